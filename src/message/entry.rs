@@ -1,0 +1,251 @@
+//! The form that a message has in a queue's page, in the log and in a segment: the same in all three,
+//! so that moving between them is a copy and never a conversion.
+//!
+//! | Bytes | Field, little-endian |
+//! | --- | --- |
+//! | 4, 4 | Size of the whole entry; size of the body |
+//! | 8, 8 | Id in its lane; stamp |
+//! | 1, 1, 1, 1 | Flags; priority; sizes of the exchange and the routing key |
+//! | 8, if flagged | Time to live |
+//! | 4 + n, if flagged | BCC keys |
+//! | the rest | Exchange, routing key, properties, body |
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{Body, LARGE_BODY, Message, Millis};
+
+const HEADER: usize = 28;
+const PERSISTENT: u8 = 1;
+const HAS_TTL: u8 = 2;
+const HAS_BCC: u8 = 4;
+
+/// A message's time of arrival, made strictly increasing within its queue so that it also orders lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stamp(pub u64);
+
+impl Stamp {
+    pub const MAX: Self = Self(u64::MAX);
+    const COUNTER_BITS: u32 = 18;
+
+    /// The earliest stamp of that millisecond.
+    pub fn at(time: Millis) -> Self {
+        Self(time.0.saturating_mul(1 << Self::COUNTER_BITS))
+    }
+
+    pub fn next(self, now: Millis) -> Self {
+        Self::at(now).max(Self(self.0.saturating_add(1)))
+    }
+
+    pub fn time(self) -> Millis {
+        Millis(self.0 >> Self::COUNTER_BITS)
+    }
+}
+
+/// One encoded message. A large body lies outside `bytes`, so that queues can share it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    bytes: &'a [u8],
+    large_body: Option<&'a Bytes>,
+}
+
+impl<'a> Entry<'a> {
+    /// Appends `message` to `out`, without an id as yet. A large body is returned instead of being copied.
+    pub fn encode(message: &Message<'_>, out: &mut Vec<u8>) -> Option<Bytes> {
+        let (start, body, large_body) = (out.len(), message.body.bytes(), message.body.share());
+        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        let mut header = [0; HEADER];
+        header[4..8].copy_from_slice(&(body.len() as u32).to_le_bytes());
+        header[24] = flag(message.persistent, PERSISTENT)
+            | flag(message.ttl.is_some(), HAS_TTL)
+            | flag(!message.bcc.is_empty(), HAS_BCC);
+        header[25..].copy_from_slice(&[
+            message.priority,
+            message.exchange.len() as u8,
+            message.routing_key.len() as u8,
+        ]);
+        out.extend_from_slice(&header);
+        if let Some(ttl) = message.ttl {
+            out.extend_from_slice(&ttl.to_le_bytes());
+        }
+        if !message.bcc.is_empty() {
+            out.extend_from_slice(&(message.bcc.len() as u32).to_le_bytes());
+            out.extend_from_slice(message.bcc);
+        }
+        out.extend_from_slice(message.exchange);
+        out.extend_from_slice(message.routing_key);
+        out.extend_from_slice(message.properties);
+        let size = (out.len() - start + body.len()) as u32;
+        out[start..start + 4].copy_from_slice(&size.to_le_bytes());
+        if large_body.is_none() {
+            out.extend_from_slice(body);
+        }
+        large_body
+    }
+
+    /// Views what one call of [`Entry::encode`] wrote and returned.
+    pub fn new(bytes: &'a [u8], large_body: Option<&'a Bytes>) -> Self {
+        Self { bytes, large_body }
+    }
+
+    /// Appends a copy under a new id and stamp, again without its large body.
+    #[inline]
+    pub fn copy_as(&self, id: u64, stamp: Stamp, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(self.bytes);
+        out[start + 8..start + 16].copy_from_slice(&id.to_le_bytes());
+        out[start + 16..start + 24].copy_from_slice(&stamp.0.to_le_bytes());
+    }
+
+    /// Appends the whole entry, as it is stored on disk.
+    pub fn copy_whole(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.bytes);
+        out.extend_from_slice(self.large_body.map_or(&[], |body| body));
+    }
+
+    #[inline]
+    fn field<const N: usize>(&self, at: usize) -> [u8; N] {
+        self.bytes.get(at..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
+    }
+
+    /// The size of the whole entry, body included.
+    #[inline]
+    pub fn size(&self) -> usize {
+        u32::from_le_bytes(self.field(0)) as usize
+    }
+
+    /// How many bytes this entry takes among its neighbours.
+    #[inline]
+    pub fn span(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn body_size(&self) -> u32 {
+        u32::from_le_bytes(self.field(4))
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        u64::from_le_bytes(self.field(8))
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        Stamp(u64::from_le_bytes(self.field(16)))
+    }
+
+    #[inline]
+    fn has(&self, flag: u8) -> bool {
+        self.field::<1>(24)[0] & flag != 0
+    }
+
+    #[inline]
+    pub fn persistent(&self) -> bool {
+        self.has(PERSISTENT)
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.field::<1>(25)[0]
+    }
+
+    #[inline]
+    pub fn ttl(&self) -> Option<u64> {
+        self.has(HAS_TTL).then(|| u64::from_le_bytes(self.field(HEADER)))
+    }
+
+    pub fn large_body(&self) -> Option<&'a Bytes> {
+        self.large_body
+    }
+
+    #[inline]
+    pub fn message(&self) -> Message<'a> {
+        self.decode().unwrap_or_default()
+    }
+
+    #[inline]
+    fn decode(&self) -> Option<Message<'a>> {
+        let (header, mut rest) = self.bytes.split_first_chunk::<HEADER>()?;
+        let mut bcc: &[u8] = &[];
+        if self.has(HAS_TTL) {
+            rest = rest.get(8..)?;
+        }
+        if self.has(HAS_BCC) {
+            let (size, after) = rest.split_first_chunk()?;
+            (bcc, rest) = after.split_at_checked(u32::from_le_bytes(*size) as usize)?;
+        }
+        let (exchange, rest) = rest.split_at_checked(header[26].into())?;
+        let (routing_key, rest) = rest.split_at_checked(header[27].into())?;
+        let (properties, body) = match self.large_body {
+            Some(body) => (rest, Body::Shared(body)),
+            None => {
+                let (properties, body) = rest.split_at(rest.len().checked_sub(self.body_size() as usize)?);
+                (properties, Body::Borrowed(body))
+            }
+        };
+        let (persistent, priority, ttl) = (self.persistent(), self.priority(), self.ttl());
+        Some(Message { exchange, routing_key, bcc, properties, body, persistent, priority, ttl })
+    }
+}
+
+/// Entries side by side, in order of id: a page or a part of one. A large message is always alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entries {
+    bytes: Bytes,
+    large_body: Option<Bytes>,
+}
+
+impl Entries {
+    pub fn new(bytes: Bytes, large_body: Option<Bytes>) -> Self {
+        Self { bytes, large_body }
+    }
+
+    /// Checks bytes that came from a disk: at least one entry, all whole, their ids rising.
+    pub fn from_disk(bytes: Bytes) -> Option<Self> {
+        let mut entries = Self { bytes, large_body: None };
+        let (mut spanned, mut least) = (0, 0);
+        for entry in entries.iter() {
+            entry.decode().filter(|_| entry.id() >= least && entry.size() == entry.span())?;
+            (spanned, least) = (spanned + entry.span(), entry.id().checked_add(1)?);
+        }
+        let first = entries.iter().next().filter(|_| spanned == entries.bytes.len())?;
+        let body_size = first.body_size() as usize;
+        if first.span() == spanned && body_size >= LARGE_BODY {
+            entries.large_body = Some(entries.bytes.split_off(spanned - body_size));
+        }
+        Some(entries)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.iter_from(0)
+    }
+
+    /// Starts at `offset`, which is a sum of spans.
+    #[inline]
+    pub fn iter_from(&self, offset: usize) -> impl Iterator<Item = Entry<'_>> {
+        let mut rest = self.bytes.get(offset..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let size = u32::from_le_bytes(*rest.first_chunk()?) as usize;
+            let bytes;
+            (bytes, rest) = rest.split_at(size.max(HEADER).min(rest.len()));
+            Some(Entry { bytes, large_body: self.large_body.as_ref() })
+        })
+    }
+
+    /// The entries between two sums of spans.
+    pub fn slice(&self, spans: Range<usize>) -> Self {
+        Self { bytes: self.bytes.slice(spans), large_body: self.large_body.clone() }
+    }
+
+    /// The form on disk is these two, one after the other.
+    pub fn parts(&self) -> [&[u8]; 2] {
+        [&self.bytes, self.large_body.as_ref().map_or(&[], |body| body)]
+    }
+
+    pub fn size(&self) -> usize {
+        self.parts().iter().map(|part| part.len()).sum()
+    }
+}

@@ -1,0 +1,131 @@
+//! Frames, and the content header that one kind of frame carries.
+
+use nom::Parser;
+use nom::number::complete::{be_u16, be_u64};
+
+use super::Method;
+use crate::message::{Parsed, put_long};
+
+pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
+pub const FRAME_END: u8 = 0xCE;
+/// Kind, channel and size before the payload, and the end marker after it.
+pub const FRAME_OVERHEAD: usize = 8;
+/// The least `frame_max` that the specification lets a peer ask for.
+pub const MIN_FRAME_MAX: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameKind {
+    Method = 1,
+    Header = 2,
+    Body = 3,
+    Heartbeat = 8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Frame<'a> {
+    pub kind: FrameKind,
+    pub channel: u16,
+    pub payload: &'a [u8],
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum FrameError {
+    #[error("type {0}: unknown_frame")]
+    UnknownKind(u8),
+    #[error("frame_too_large: {size} bytes of payload, but the negotiated maximum is {max}")]
+    TooLarge { size: usize, max: usize },
+    #[error("invalid_frame_end_marker: {0}")]
+    BadEnd(u8),
+}
+
+impl<'a> Frame<'a> {
+    /// The first frame of `input`, or `None` until all of it is there.
+    /// A size above `max_payload` is refused as soon as it can be read.
+    #[inline]
+    pub fn decode(input: &'a [u8], max_payload: usize) -> Result<Option<Self>, FrameError> {
+        let Some((&[kind, c0, c1, s0, s1, s2, s3], rest)) = input.split_first_chunk() else { return Ok(None) };
+        let kind = match kind {
+            1 => FrameKind::Method,
+            2 => FrameKind::Header,
+            3 => FrameKind::Body,
+            8 => FrameKind::Heartbeat,
+            other => return Err(FrameError::UnknownKind(other)),
+        };
+        let size = u32::from_be_bytes([s0, s1, s2, s3]) as usize;
+        if size > max_payload {
+            return Err(FrameError::TooLarge { size, max: max_payload });
+        }
+        match rest.get(size) {
+            None => Ok(None),
+            Some(&FRAME_END) => Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), payload: &rest[..size] })),
+            Some(&other) => Err(FrameError::BadEnd(other)),
+        }
+    }
+
+    /// How many bytes the frame that starts `input` takes, once its size has arrived.
+    pub fn expected_size(input: &[u8]) -> Option<usize> {
+        Some(u32::from_be_bytes(*input.get(3..)?.first_chunk()?) as usize + FRAME_OVERHEAD)
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.payload.len() + FRAME_OVERHEAD
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.start());
+        out.extend_from_slice(self.payload);
+        out.push(FRAME_END);
+    }
+
+    /// What comes before the payload.
+    #[inline]
+    pub fn start(&self) -> [u8; 7] {
+        let ([c0, c1], [s0, s1, s2, s3]) = (self.channel.to_be_bytes(), (self.payload.len() as u32).to_be_bytes());
+        [self.kind as u8, c0, c1, s0, s1, s2, s3]
+    }
+}
+
+#[inline]
+fn put_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
+    let [c0, c1] = channel.to_be_bytes();
+    out.extend_from_slice(&[kind as u8, c0, c1]);
+    put_long(out, payload);
+    out.push(FRAME_END);
+}
+
+impl Method<'_> {
+    #[inline(always)]
+    pub fn encode_frame(&self, channel: u16, out: &mut Vec<u8>) {
+        put_frame(out, FrameKind::Method, channel, |out| self.encode(out));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ContentHeader<'a> {
+    pub class: u16,
+    pub body_size: u64,
+    /// Not yet checked.
+    pub properties: &'a [u8],
+}
+
+impl<'a> ContentHeader<'a> {
+    /// The only class that has content.
+    pub const BASIC: u16 = 60;
+
+    #[inline]
+    pub fn decode(payload: &'a [u8]) -> Option<Self> {
+        let parsed: Parsed<'_, _> = (be_u16, be_u16, be_u64).parse(payload);
+        parsed.ok().map(|(properties, (class, _weight, body_size))| Self { class, body_size, properties })
+    }
+
+    #[inline]
+    pub fn encode_frame(&self, channel: u16, out: &mut Vec<u8>) {
+        put_frame(out, FrameKind::Header, channel, |out| {
+            out.extend_from_slice(&(u32::from(self.class) << 16).to_be_bytes());
+            out.extend_from_slice(&self.body_size.to_be_bytes());
+            out.extend_from_slice(self.properties);
+        });
+    }
+}

@@ -1,0 +1,9 @@
+//! The AMQP 0-9-1 codec. Decoding borrows from the input and never allocates.
+
+mod frame;
+mod method;
+
+pub use frame::{
+    ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameError, FrameKind, MIN_FRAME_MAX, PROTOCOL_HEADER,
+};
+pub use method::{Long, Method, MethodError, MethodId};
