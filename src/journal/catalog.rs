@@ -1,0 +1,109 @@
+//! The checkpoint's home in sled: definitions, and what each durable queue holds and where.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Checkpoint,
+    Definition(Id),
+    Queue(Id),
+}
+
+/// New values, with `None` for a key that goes.
+pub type Edits = Vec<(Key, Option<Vec<u8>>)>;
+
+pub trait Catalog: Send + Sync {
+    fn load(&self) -> io::Result<BTreeMap<Key, Vec<u8>>>;
+    /// Applies all of the edits or none, and returns once they would survive a power cut.
+    fn commit(&self, edits: Edits) -> io::Result<()>;
+}
+
+/// sled puts a tree node of over 128 KiB into a blob file that it never syncs, so long values are cut up.
+const CHUNK: usize = 4096;
+
+impl Key {
+    /// A chunk's key is this and its number.
+    fn prefix(self) -> Vec<u8> {
+        let (kind, id) = match self {
+            Self::Checkpoint => (b'c', 0),
+            Self::Definition(id) => (b'd', id),
+            Self::Queue(id) => (b'q', id),
+        };
+        [&[kind], &id.to_be_bytes()[..]].concat()
+    }
+
+    fn of_chunk(key: &[u8]) -> Option<Self> {
+        let id = Id::from_be_bytes(*key.get(1..)?.first_chunk()?);
+        [Self::Checkpoint, Self::Definition(id), Self::Queue(id)].into_iter().find(|own| key.starts_with(&own.prefix()))
+    }
+}
+
+pub struct Sled {
+    db: sled::Db,
+    path: PathBuf,
+}
+
+impl Sled {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // The catalog is read once and written at checkpoints: it needs neither a cache nor a flushing timer.
+        let db = sled::Config::new().path(path).cache_capacity(256 * 1024).flush_every_ms(None).open()?;
+        let catalog = Self { db, path: path.into() };
+        // What a killed process left in the page cache must be on disk before recovery acts on it.
+        catalog.sync()?;
+        fs::File::open(path.join(".."))?.sync_all()?;
+        Ok(catalog)
+    }
+
+    /// sled's `flush` only calls `sync_file_range`, which leaves the data in the device's cache.
+    fn sync(&self) -> io::Result<()> {
+        self.db.flush()?;
+        sync_tree(&self.path)
+    }
+}
+
+fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    match fs::File::open(path) {
+        // sled deletes old snapshots and blobs in the background.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        file => file?.sync_all(),
+    }
+}
+
+impl Catalog for Sled {
+    fn load(&self) -> io::Result<BTreeMap<Key, Vec<u8>>> {
+        let mut values = BTreeMap::<Key, Vec<u8>>::new();
+        for chunk in self.db.iter() {
+            let (key, bytes) = chunk?;
+            let key = Key::of_chunk(&key).ok_or_else(|| io::Error::other("the catalog has an unknown key"))?;
+            values.entry(key).or_default().extend_from_slice(&bytes);
+        }
+        Ok(values)
+    }
+
+    fn commit(&self, edits: Edits) -> io::Result<()> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in edits {
+            let (prefix, value) = (key.prefix(), value.unwrap_or_default());
+            let mut chunks = value.chunks(CHUNK);
+            for number in 0_u32.. {
+                let key = [&prefix[..], &number.to_be_bytes()].concat();
+                match (chunks.next(), self.db.get(&key)?) {
+                    (None, None) => break,
+                    (None, Some(_)) => batch.remove(key),
+                    (Some(new), Some(old)) if old == new => {}
+                    (Some(new), _) => batch.insert(key, new),
+                }
+            }
+        }
+        self.db.apply_batch(batch)?;
+        self.sync()
+    }
+}

@@ -1,0 +1,187 @@
+//! Stores the state that the log has led to, so that the log can be dropped.
+//!
+//! The order is what makes it safe: sync the log; sync segments and their folder; commit the catalog; only then delete.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::catalog::{Edits, Key};
+use super::collect::collect;
+use super::disk::Folder;
+use super::engine::{Changes, Engine};
+use super::pager::Unwritten;
+use super::segment::{self, Segment};
+use super::snapshot::{Checkpoint, LaneSnapshot};
+use super::store::Shelf;
+
+/// What sled may need beyond the values that it is given, in whole segments of its own.
+const CATALOG_HEADROOM: u64 = 2 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Nothing was lost, and a later checkpoint may succeed.
+    #[error(transparent)]
+    Retry(#[from] io::Error),
+    /// Only recovery, from the last checkpoint and the log, can tell what is true now.
+    #[error(transparent)]
+    Fatal(io::Error),
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Retry(error) | Failure::Fatal(error)) = failure;
+        error
+    }
+}
+
+pub fn run(engine: &Engine) -> Result<(), Failure> {
+    checkpoint(engine, false)
+}
+
+/// The checkpoint of a clean stop, which also stores which messages have been delivered.
+pub fn run_last(engine: &Engine) -> Result<(), Failure> {
+    engine.commit()?;
+    for shelf in engine.all_shelves() {
+        let mut lanes = shelf.lock(engine);
+        if lanes.summaries().any(|lane| lane.id.durable() && lane.delivered > 0 && !lane.live.is_empty()) {
+            lanes.mark_dirty();
+        }
+    }
+    checkpoint(engine, true)
+}
+
+fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
+    engine.collection_asked.store(false, Relaxed);
+    // Read before the changes are taken, so that they include all that the log holds before this block.
+    let (first_block, log_length) = (engine.log_files.lock().next_block, engine.log_length.load(Relaxed));
+    let mut changes = std::mem::take(&mut *engine.changes.lock());
+    if let Err(failure) = store(engine, &mut changes, first_block, clean) {
+        put_back(engine, changes);
+        return Err(failure);
+    }
+
+    let busy = log_length >= engine.sizes.checkpoint;
+    let spares =
+        if engine.reserve.is_spent() || !busy { 1 } else { 2 * engine.sizes.checkpoint / engine.sizes.log_file };
+    let surplus = engine.log_files.lock().trim(first_block, spares as usize);
+    if engine.log_length.fetch_sub(log_length, Relaxed) - log_length >= engine.sizes.checkpoint {
+        engine.checkpoint_due.now();
+    } else if busy {
+        // If the traffic ends here, one more round gives the spare files back.
+        engine.collect_soon();
+    }
+    engine.room.notify_waiters();
+    let segments = changes.garbage.into_iter().map(|number| (Folder::Segments, segment::name(number)));
+    for (folder, name) in segments.chain(surplus.iter().map(|file| (Folder::Log, file.name()))) {
+        match engine.disk.remove(folder, &name) {
+            Err(error) if error.kind() != ErrorKind::NotFound => tracing::warn!(%error, name, "cannot delete a file"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) -> Result<(), Failure> {
+    let definitions = changes.definitions.iter();
+    let mut edits: Edits =
+        definitions.map(|(&id, value)| (Key::Definition(id), value.as_deref().map(Vec::from))).collect();
+    let mut unsynced = Vec::new();
+    for shelf in &changes.shelves {
+        // Whatever changes from here on puts the shelf on the next list.
+        shelf.lock(engine).contents.dirty = false;
+        collect(engine, shelf, &mut changes.garbage)?;
+        gather(engine, shelf, &mut edits, &mut unsynced)?;
+    }
+
+    // The shelves were taken at different moments. The log has the other half of any change that was caught midway.
+    engine.commit()?;
+    for (shelf, segment) in &unsynced {
+        sync_segment(engine, shelf, segment)?;
+    }
+    if !unsynced.is_empty() {
+        engine.disk.sync_folder(Folder::Segments)?;
+    }
+    // sled cannot carry on after a failed write, so it is not led into one.
+    let size: usize = edits.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
+    if engine.disk.space()?.free < 2 * size as u64 + CATALOG_HEADROOM {
+        return Err(io::Error::from(ErrorKind::StorageFull).into());
+    }
+    let (next_id, next_log_file) = (engine.next_id.load(Relaxed), engine.log_files.lock().next_number());
+    let checkpoint = Checkpoint { first_block, next_id, next_log_file, clean, ..Checkpoint::default() };
+    edits.push((Key::Checkpoint, Some(checkpoint.encode())));
+    engine.catalog.commit(edits).map_err(Failure::Fatal)?;
+    for (shelf, segment) in &unsynced {
+        update_segment(engine, shelf, segment, |listed| listed.synced = segment.size);
+    }
+    Ok(())
+}
+
+/// Adds the shelf's value to `edits`, and the segments that it relies on to `unsynced`.
+fn gather<'a>(
+    engine: &Engine,
+    shelf: &'a Arc<Shelf>,
+    edits: &mut Edits,
+    unsynced: &mut Vec<(&'a Arc<Shelf>, Segment)>,
+) -> io::Result<()> {
+    let _writing = shelf.writing.lock();
+    let mut lanes = shelf.lock(engine);
+    let contents = &mut *lanes.contents;
+    let (discarded, stored) = (contents.discarded, contents.in_catalog);
+    let durable = contents.lanes.iter_mut().filter(|lane| lane.summary.id.durable() && !discarded);
+    let taken: Vec<_> = durable.map(|lane| (lane.summary.clone(), Unwritten::take(lane))).collect();
+    drop(lanes);
+    if taken.is_empty() && stored.is_none() {
+        return Ok(());
+    }
+
+    let inline_elsewhere = engine.inline_bytes.load(Relaxed) - stored.unwrap_or(0);
+    let mut room = engine.sizes.inline.min(engine.sizes.all_inline.saturating_sub(inline_elsewhere));
+    let (mut value, mut inline_bytes) = (Vec::new(), 0);
+    for (summary, unwritten) in taken {
+        let live =
+            || unwritten.pages.iter().flat_map(|page| page.iter()).filter(|one| unwritten.live.contains(one.id()));
+        let mut inline = Vec::new();
+        if let Some(left) = live().try_fold(room, |room, entry| room.checked_sub(entry.size())) {
+            live().for_each(|entry| entry.copy_whole(&mut inline));
+            (room, inline_bytes) = (left, inline_bytes + inline.len());
+        } else {
+            unwritten.write(engine, shelf)?;
+        }
+        let segments = Vec::from(shelf.lock(engine).contents.lane_or_new(summary.id).segments.clone());
+        unsynced.extend(segments.iter().filter(|one| one.synced < one.size).map(|one| (shelf, one.clone())));
+        LaneSnapshot { summary, segments, inline }.encode(&mut value);
+    }
+    engine.inline_bytes.store(inline_elsewhere + inline_bytes, Relaxed);
+    shelf.lock(engine).contents.in_catalog = Some(inline_bytes);
+    edits.push((Key::Queue(shelf.id), (!discarded).then_some(value)));
+    Ok(())
+}
+
+fn sync_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment) -> io::Result<()> {
+    let file = engine.disk.open(Folder::Segments, &segment::name(segment.number))?;
+    // The kernel reports a lost write once. A second sync would succeed and mean nothing.
+    file.sync().inspect_err(|_| update_segment(engine, shelf, segment, |listed| listed.suspect = true))
+}
+
+fn update_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment, update: impl Fn(&mut Segment)) {
+    for lane in &mut shelf.lock(engine).contents.lanes {
+        lane.segment_from(segment.ids.start).filter(|listed| listed.number == segment.number).map(&update);
+    }
+}
+
+/// Leaves the work of a failed checkpoint to the next one.
+fn put_back(engine: &Engine, failed: Changes) {
+    for shelf in failed.shelves {
+        let mut lanes = shelf.lock(engine);
+        lanes.contents.dirty = false;
+        lanes.mark_dirty();
+    }
+    let mut changes = engine.changes.lock();
+    changes.shelves.sort_by_key(|shelf| shelf.id);
+    changes.shelves.dedup_by_key(|shelf| shelf.id);
+    changes.garbage.extend(failed.garbage);
+    for (id, value) in failed.definitions {
+        changes.definitions.entry(id).or_insert(value);
+    }
+}

@@ -1,0 +1,114 @@
+//! Frees disk space: drops segments that are settled, and rewrites those that mostly are.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use super::checkpoint::Failure;
+use super::engine::Engine;
+use super::pager::{keep_aside, lose};
+use super::segment::{self, Segment};
+use super::store::Shelf;
+use super::{IdSet, LaneId};
+
+/// Neighbouring segments whose live messages are to be copied into a new one.
+struct Rewrite {
+    lane: LaneId,
+    segments: Vec<Segment>,
+    live: IdSet,
+    /// About how large the copy will be.
+    size: u64,
+}
+
+/// Adds the segments that the shelf no longer lists to `garbage`.
+pub fn collect(engine: &Engine, shelf: &Arc<Shelf>, garbage: &mut Vec<u64>) -> Result<(), Failure> {
+    for rewrite in plan(engine, shelf, garbage) {
+        let numbers: Vec<_> = rewrite.segments.iter().map(|segment| segment.number).collect();
+        let needed = rewrite.segments.iter().any(|segment| segment.suspect);
+        match rewrite.run(engine, shelf) {
+            Ok(()) => garbage.extend(numbers),
+            // On a full disk, the checkpoint that frees whole segments matters more.
+            Err(Failure::Retry(error)) if !needed => tracing::warn!(%error, "cannot rewrite a segment"),
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(())
+}
+
+fn plan(engine: &Engine, shelf: &Arc<Shelf>, garbage: &mut Vec<u64>) -> Vec<Rewrite> {
+    let _writing = shelf.writing.lock();
+    let mut lanes = shelf.lock(engine);
+    let (mut rewrites, mut look_again) = (Vec::<Rewrite>::new(), false);
+    for lane in &mut lanes.contents.lanes {
+        let (id, all_live) = (lane.summary.id, &lane.summary.live);
+        let mut follows_rewrite = false;
+        lane.segments.retain_mut(|segment| {
+            let live = all_live.count_within(segment.ids.clone());
+            if live == 0 {
+                garbage.push(segment.number);
+                return false;
+            }
+            let sparse = live <= segment.messages / 2 && segment.size > engine.sizes.inline as u64;
+            // One that is being drained will soon be free without any copying.
+            let stalled = std::mem::replace(&mut segment.live_before, live) == live;
+            look_again |= sparse && !stalled;
+            let chosen = sparse && stalled || segment.suspect;
+            if chosen {
+                segment.open = false;
+                let size = segment.size / segment.messages.max(1) * live;
+                if !follows_rewrite || rewrites.last().is_none_or(|last| last.size + size > engine.sizes.segment) {
+                    rewrites.push(Rewrite { lane: id, segments: Vec::new(), live: IdSet::default(), size: 0 });
+                }
+                if let Some(rewrite) = rewrites.last_mut() {
+                    all_live.within(segment.ids.clone()).for_each(|ids| rewrite.live.insert(ids));
+                    rewrite.segments.push(segment.clone());
+                    rewrite.size += size;
+                }
+            }
+            follows_rewrite = chosen;
+            true
+        });
+    }
+    if look_again {
+        lanes.mark_dirty();
+        engine.collect_soon();
+    }
+    rewrites
+}
+
+impl Rewrite {
+    fn run(self, engine: &Engine, shelf: &Arc<Shelf>) -> Result<(), Failure> {
+        let mut writer = segment::Writer::new(engine, shelf.id, self.lane, None);
+        let mut lost = Vec::new();
+        for segment in &self.segments {
+            let mut missing: IdSet = self.live.within(segment.ids.clone()).collect();
+            match segment::Reader::open(&*engine.disk, segment, 0) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                reader => {
+                    let mut reader = reader?;
+                    while let Some((ids, entries)) = reader.next(|ids| self.live.overlaps(ids))? {
+                        writer.add(&entries, &self.live)?;
+                        missing.remove(ids);
+                    }
+                }
+            }
+            if segment.suspect && !missing.is_empty() {
+                return Err(Failure::Fatal(std::io::Error::other(
+                    "a failed sync has cost pages that only the log has",
+                )));
+            }
+            lost.extend(missing.ranges().map(|ids| (ids, segment.number)));
+        }
+        let mut copies = writer.finish()?;
+        copies.iter_mut().for_each(|copy| copy.open = false);
+        lost.iter().for_each(|(_, number)| keep_aside(engine, *number));
+
+        let mut lanes = shelf.lock(engine);
+        lost.into_iter().for_each(|(ids, number)| lose(&mut lanes, shelf, self.lane, ids, Some(number)));
+        let listed = &mut lanes.contents.lane_or_new(self.lane).segments;
+        listed.retain(|segment| self.segments.iter().all(|old| old.number != segment.number));
+        for copy in copies {
+            listed.insert(listed.partition_point(|segment| segment.ids.start < copy.ids.start), copy);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The state that the journal's handles and threads share. It starts no thread, so a test can run each step itself.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Id;
+use super::catalog::Catalog;
+use super::disk::Disk;
+use super::log::{Log, NotSynced, Position};
+use super::log_files::LogFiles;
+use super::record::Record;
+use super::reserve::Reserve;
+use super::signal::Signal;
+use super::store::{Contents, Shelf};
+
+/// How long freed disk space and changed definitions wait for a checkpoint.
+const COLLECT_AFTER: Duration = Duration::from_secs(2);
+
+/// The sizes that shape the files. Only tests change them, to meet every boundary with few messages.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub page_memory: usize,
+    pub log_file: u64,
+    pub segment: u64,
+    /// So much log brings on a checkpoint. At four times as much publishers pause, which bounds a restart.
+    pub checkpoint: u64,
+    /// Publishers pause while the log is this far behind them.
+    pub unsynced: usize,
+    /// The bytes of messages that the catalog holds for one queue, and for all.
+    pub inline: usize,
+    pub all_inline: usize,
+}
+
+impl Sizes {
+    pub fn new(page_memory: usize) -> Self {
+        const MIB: u64 = 1 << 20;
+        let (log_file, segment, checkpoint) = (16 * MIB, 16 * MIB, 64 * MIB);
+        Self { page_memory, log_file, segment, checkpoint, unsynced: 4 << 20, inline: 64 << 10, all_inline: 2 << 20 }
+    }
+}
+
+/// What the next checkpoint has to store or delete.
+#[derive(Default)]
+pub struct Changes {
+    pub definitions: BTreeMap<Id, Option<Bytes>>,
+    pub shelves: Vec<Arc<Shelf>>,
+    /// Segments that no lane lists any more.
+    pub garbage: Vec<u64>,
+}
+
+pub struct Engine {
+    pub sizes: Sizes,
+    pub catalog: Box<dyn Catalog>,
+    // After the catalog, so that the directory's lock is the last thing to go.
+    pub disk: Box<dyn Disk>,
+    pub reserve: Reserve,
+
+    pub log: Arc<Log>,
+    pub log_files: Mutex<LogFiles>,
+    /// The bytes of log that a restart would replay.
+    pub log_length: AtomicU64,
+
+    pub shelves: Mutex<foldhash::HashMap<Id, Arc<Shelf>>>,
+    pub next_id: AtomicU64,
+    pub next_segment: AtomicU64,
+
+    /// The bytes of pages in RAM.
+    memory: AtomicUsize,
+    pub loads: Mutex<VecDeque<Arc<Shelf>>>,
+    pub pager_due: Signal,
+
+    pub changes: Mutex<Changes>,
+    pub inline_bytes: AtomicUsize,
+    pub checkpoint_due: Signal,
+    pub collection_asked: AtomicBool,
+
+    /// Told whenever congestion may have ended.
+    pub room: Notify,
+}
+
+impl Engine {
+    pub fn new(disk: Box<dyn Disk>, catalog: Box<dyn Catalog>, sizes: Sizes) -> Self {
+        Self {
+            sizes,
+            catalog,
+            disk,
+            reserve: Reserve::default(),
+            log: Arc::default(),
+            log_files: Mutex::new(LogFiles::new(sizes.log_file)),
+            log_length: AtomicU64::new(0),
+            shelves: Mutex::default(),
+            next_id: AtomicU64::new(1),
+            next_segment: AtomicU64::new(0),
+            memory: AtomicUsize::new(0),
+            loads: Mutex::default(),
+            pager_due: Signal::default(),
+            changes: Mutex::default(),
+            inline_bytes: AtomicUsize::new(0),
+            checkpoint_due: Signal::default(),
+            collection_asked: AtomicBool::new(false),
+            room: Notify::new(),
+        }
+    }
+
+    pub fn new_id(&self) -> Id {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub fn new_segment_number(&self) -> u64 {
+        self.next_segment.fetch_add(1, Relaxed)
+    }
+
+    pub fn define(&self, edits: Vec<(Id, Option<Bytes>)>) -> Position {
+        // Held across the append, so that a checkpoint has only edits that its sync of the log will cover.
+        let mut changes = self.changes.lock();
+        changes.definitions.extend(edits.iter().cloned());
+        self.collect_soon();
+        let record = |(id, value)| match value {
+            Some(value) => Record::Define { id, value },
+            None => Record::Undefine { id },
+        };
+        self.log.append(edits.into_iter().map(record), true)
+    }
+
+    /// Writes and syncs every record that has been appended, and wakes those who wait for them.
+    pub fn commit(&self) -> io::Result<()> {
+        let mut files = self.log_files.lock();
+        let position = self.log.take(&mut files.records);
+        let mut result = files.commit(&*self.disk);
+        if result.as_ref().is_err_and(|error| self.reserve.release_if_full(&*self.disk, error)) {
+            result = files.commit(&*self.disk);
+        }
+        self.log.finish(position, result.as_ref().copied().map_err(|_| NotSynced));
+        let bytes = result? as u64;
+        let before = self.log_length.fetch_add(bytes, Relaxed);
+        if (before + 1..=before + bytes).contains(&self.sizes.checkpoint) {
+            self.checkpoint_due.now();
+        }
+        self.room.notify_waiters();
+        Ok(())
+    }
+
+    pub fn shelf(&self, id: Id) -> Arc<Shelf> {
+        self.shelves.lock().entry(id).or_insert_with(|| Shelf::new(id, Contents::default())).clone()
+    }
+
+    pub fn all_shelves(&self) -> Vec<Arc<Shelf>> {
+        let mut shelves: Vec<_> = self.shelves.lock().values().cloned().collect();
+        shelves.sort_unstable_by_key(|shelf| shelf.id);
+        shelves
+    }
+
+    pub fn forget(&self, id: Id) {
+        self.shelves.lock().remove(&id);
+    }
+
+    pub fn mark_dirty(&self, shelf: Arc<Shelf>) {
+        self.changes.lock().shelves.push(shelf);
+    }
+
+    pub fn collect_soon(&self) {
+        if !self.collection_asked.load(Relaxed) && !self.collection_asked.swap(true, Relaxed) {
+            self.checkpoint_due.within(COLLECT_AFTER);
+        }
+    }
+
+    pub fn request_load(&self, shelf: Arc<Shelf>) {
+        self.loads.lock().push_back(shelf);
+        self.pager_due.now();
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory.load(Relaxed)
+    }
+
+    /// Notes that a shelf's pages have gone from `before` to `after` bytes.
+    pub fn count_memory(&self, before: usize, after: usize) {
+        let change = after.wrapping_sub(before);
+        let old = self.memory.fetch_add(change, Relaxed);
+        let (new, pause) = (old.wrapping_add(change), self.pause_at());
+        if old <= self.sizes.page_memory && new > self.sizes.page_memory {
+            self.pager_due.now();
+        } else if old > pause && new <= pause {
+            self.room.notify_waiters();
+        }
+    }
+
+    /// The pager starts at the budget, and publishers pause only if it falls this far behind.
+    fn pause_at(&self) -> usize {
+        self.sizes.page_memory + self.sizes.page_memory / 8
+    }
+
+    pub fn congested(&self) -> bool {
+        self.memory() > self.pause_at()
+            || self.log.unsynced_bytes() > self.sizes.unsynced
+            || self.log_length.load(Relaxed) > 4 * self.sizes.checkpoint
+            || self.reserve.is_spent()
+    }
+}

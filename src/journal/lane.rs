@@ -1,0 +1,294 @@
+//! A lane: messages with rising ids, in pages that are in RAM, in segments, or in both. No I/O happens here.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use bytes::Bytes;
+use rangemap::RangeMap;
+
+use super::IdSet;
+use super::segment::{PAGE_BYTES, PAGE_MESSAGES, Segment};
+use crate::message::{Entries, Entry, Stamp};
+
+/// What a page costs in RAM beyond its content.
+const PAGE_OVERHEAD: usize = 256;
+
+/// Names a lane within its queue. Persistent and transient messages never share a lane, so a restart drops the
+/// transient ones without looking at them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneId(pub(super) u32);
+
+impl LaneId {
+    pub const fn new(priority: u8, durable: bool) -> Self {
+        Self((priority as u32) << 1 | durable as u32)
+    }
+
+    pub fn priority(self) -> u8 {
+        (self.0 >> 1) as u8
+    }
+
+    pub fn durable(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// All that is known about a lane's messages without reading them. A checkpoint stores exactly this.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LaneSummary {
+    pub id: LaneId,
+    /// The id that the next message will get.
+    pub next: u64,
+    pub last_stamp: Stamp,
+    /// The messages that are not settled, and the size of their bodies.
+    pub live: IdSet,
+    pub live_bytes: u64,
+    /// Messages before this id have been delivered before, or may have been.
+    pub delivered: u64,
+    /// How often messages have come back, in queues that count that.
+    pub returns: RangeMap<u64, u32>,
+    /// Whether any message may have a time to live of its own.
+    pub expiring: bool,
+}
+
+pub enum Read {
+    /// The message asked for, and those after it in its page, settled or not.
+    Page(Entries),
+    /// It is on disk and has been sent for.
+    Loading,
+    /// It is settled or was lost to damage, and so is everything before this id.
+    GoneUntil(u64),
+}
+
+struct Page {
+    end: u64,
+    entries: Entries,
+    cost: usize,
+    /// The id last read and its offset, since the next read is rarely far behind it.
+    bookmark: (u64, usize),
+}
+
+/// The page that is being filled.
+#[derive(Default)]
+struct Tail {
+    bytes: Vec<u8>,
+    first: u64,
+    /// How many of the bytes have been handed to the log.
+    logged: usize,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    pub summary: LaneSummary,
+    /// Ids from here to `next` are appended but not yet in the summary's set, which is updated once per batch.
+    unlisted: u64,
+    pub segments: VecDeque<Segment>,
+    /// Every live message before this id is in a segment.
+    pub written: u64,
+    /// The pages in RAM, under their first ids.
+    pages: BTreeMap<u64, Page>,
+    pages_cost: usize,
+    tail: Tail,
+    last_read: u64,
+    /// Appended entries that the log has yet to be given.
+    pub unlogged: Vec<Entries>,
+}
+
+impl Lane {
+    pub fn new(summary: LaneSummary, segments: VecDeque<Segment>) -> Self {
+        let written = segments.back().map_or(0, |last| last.ids.end);
+        Self { unlisted: summary.next, summary, segments, written, ..Self::default() }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.pages_cost + self.tail.bytes.capacity()
+    }
+
+    /// Adds a message under the next id. `coming` is how many bytes may follow at once, this entry included.
+    #[inline]
+    pub fn append(&mut self, entry: &Entry<'_>, stamp: Stamp, coming: usize) {
+        let (id, span) = (self.summary.next, entry.span());
+        let full = id - self.tail.first >= PAGE_MESSAGES || self.tail.bytes.len() + span > PAGE_BYTES;
+        if full || entry.large_body().is_some() {
+            self.seal(None);
+        }
+        let Tail { bytes, first, .. } = &mut self.tail;
+        if bytes.is_empty() {
+            *first = id;
+        }
+        if bytes.capacity() - bytes.len() < span {
+            let room = (span * (PAGE_MESSAGES - (id - *first)) as usize).min(PAGE_BYTES - bytes.len());
+            let wanted = if entry.large_body().is_some() { span } else { coming.max(bytes.len()) };
+            bytes.reserve_exact(wanted.min(room).max(span));
+        }
+        entry.copy_as(id, stamp, bytes);
+        self.summary.next += 1;
+        self.summary.last_stamp = stamp;
+        self.summary.live_bytes += u64::from(entry.body_size());
+        self.summary.expiring |= entry.ttl().is_some();
+        if let Some(body) = entry.large_body() {
+            self.seal(Some(body.clone()));
+        }
+    }
+
+    /// Puts back a message that the log or the catalog kept. Returns how many ids were missing before it.
+    pub fn restore(&mut self, entry: &Entry<'_>, coming: usize) -> u64 {
+        let missing = entry.id() - self.summary.next;
+        if missing > 0 {
+            self.seal(None);
+            self.list();
+            (self.summary.next, self.unlisted) = (entry.id(), entry.id());
+        }
+        self.append(entry, entry.stamp(), coming);
+        self.tail.logged = self.tail.bytes.len();
+        self.unlogged.clear();
+        missing
+    }
+
+    /// Brings the summary's set of ids up to date.
+    #[inline]
+    pub fn list(&mut self) {
+        self.summary.live.insert(self.unlisted..self.summary.next);
+        self.unlisted = self.summary.next;
+    }
+
+    /// Moves what the tail has gained to `unlogged`.
+    pub fn log_tail(&mut self) {
+        let Tail { bytes, logged, .. } = &mut self.tail;
+        if self.summary.id.durable() && *logged < bytes.len() {
+            self.unlogged.push(Entries::new(Bytes::copy_from_slice(&bytes[*logged..]), None));
+            *logged = bytes.len();
+        }
+    }
+
+    /// Turns the tail into a page, which can be shared because it no longer changes.
+    fn seal(&mut self, large_body: Option<Bytes>) {
+        if self.tail.bytes.is_empty() {
+            return;
+        }
+        let Tail { bytes, first, logged } = std::mem::take(&mut self.tail);
+        let (size, spare) = (bytes.len(), bytes.capacity() - bytes.len());
+        let entries = Entries::new(bytes.into(), large_body);
+        if self.summary.id.durable() && logged < size {
+            self.unlogged.push(entries.slice(logged..size));
+        }
+        self.add_page(first..self.summary.next, entries, spare);
+    }
+
+    pub fn add_page(&mut self, ids: Range<u64>, entries: Entries, spare: usize) {
+        let cost = entries.size() + spare + PAGE_OVERHEAD;
+        self.pages_cost += cost;
+        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0) });
+    }
+
+    /// Takes in a page from disk, where pages may be cut differently than they were in RAM.
+    pub fn add_loaded_page(&mut self, ids: Range<u64>, entries: Entries) {
+        if self.summary.live.overlaps(ids.clone()) {
+            self.drop_pages(ids.clone(), |_, _| true);
+            self.add_page(ids, entries, 0);
+        }
+    }
+
+    /// Of the pages that overlap `ids`, drops those that are `unwanted` given the live messages.
+    fn drop_pages(&mut self, ids: Range<u64>, unwanted: impl Fn(&IdSet, Range<u64>) -> bool) {
+        let mut before = ids.end;
+        while let Some((&first, page)) = self.pages.range(..before).next_back()
+            && page.end > ids.start
+        {
+            before = first;
+            if unwanted(&self.summary.live, first..page.end) {
+                self.pages_cost -= page.cost;
+                self.pages.remove(&first);
+            }
+        }
+        if self.pages.is_empty() {
+            self.pages = BTreeMap::new();
+        }
+    }
+
+    /// Also returns an id whose page should be fetched: this one, or the next that a reader will want.
+    pub fn read(&mut self, id: u64) -> (Read, Option<u64>) {
+        self.list();
+        match self.next_live(id) {
+            Some(live) if live == id => self.last_read = id,
+            later => return (Read::GoneUntil(later.unwrap_or(self.summary.next)), None),
+        }
+        if id >= self.tail.first {
+            self.seal(None);
+        }
+        let Some((_, page)) = self.pages.range_mut(..=id).next_back().filter(|(_, page)| id < page.end) else {
+            return (Read::Loading, Some(id));
+        };
+        let start = if page.bookmark.0 <= id { page.bookmark.1 } else { 0 };
+        let skipped = page.entries.iter_from(start).take_while(|entry| entry.id() < id);
+        page.bookmark = (id, start + skipped.map(|entry| entry.span()).sum::<usize>());
+        let (entries, end) = (page.entries.slice(page.bookmark.1..page.entries.parts()[0].len()), page.end);
+        let ahead =
+            if end < self.written { self.next_live(end).filter(|&next| self.is_only_on_disk(next)) } else { None };
+        (Read::Page(entries), ahead)
+    }
+
+    fn next_live(&self, from: u64) -> Option<u64> {
+        self.summary.live.within(from..u64::MAX).next().map(|ids| ids.start)
+    }
+
+    pub fn is_only_on_disk(&self, id: u64) -> bool {
+        let in_tail = !self.tail.bytes.is_empty() && id >= self.tail.first;
+        !in_tail && self.pages.range(..=id).next_back().is_none_or(|(_, page)| page.end <= id)
+    }
+
+    /// Returns how many of the messages were live.
+    pub fn settle(&mut self, ids: Range<u64>, bytes: u64) -> u64 {
+        self.list();
+        let summary = &mut self.summary;
+        let settled = summary.live.remove(ids.clone());
+        if settled == 0 {
+            return 0;
+        }
+        summary.live_bytes = summary.live_bytes.saturating_sub(bytes);
+        if !summary.returns.is_empty() {
+            summary.returns.remove(ids.clone());
+        }
+        if summary.live.is_empty() {
+            (summary.live_bytes, summary.expiring) = (0, false);
+        }
+        if !self.tail.bytes.is_empty() && !summary.live.overlaps(self.tail.first..summary.next) {
+            self.log_tail();
+            self.tail = Tail::default();
+        }
+        self.drop_pages(ids, |live, page| !live.overlaps(page));
+        settled
+    }
+
+    /// The pages that no segment holds yet. With them everything before `next` would be written.
+    pub fn unwritten(&mut self) -> Vec<Entries> {
+        self.seal(None);
+        self.pages.range(self.written..).map(|(_, page)| page.entries.clone()).collect()
+    }
+
+    /// Drops the pages that can be read again, except for `keep` bytes from where the lane was last read.
+    pub fn evict(&mut self, mut keep: usize) {
+        let mut freed = 0;
+        self.pages.retain(|_, page| {
+            let ahead = page.end > self.last_read;
+            let kept = page.end > self.written || ahead && page.cost <= keep;
+            keep = keep.saturating_sub(if ahead { page.cost } else { 0 });
+            freed += if kept { 0 } else { page.cost };
+            kept
+        });
+        self.pages_cost -= freed;
+    }
+
+    /// The segment that holds `id`, or else the first after it.
+    pub fn segment_from(&mut self, id: u64) -> Option<&mut Segment> {
+        let index = self.segments.partition_point(|segment| segment.ids.end <= id);
+        self.segments.get_mut(index)
+    }
+
+    /// An id that is not after the first message to arrive at `stamp` or later, and not far before it.
+    pub fn seek(&self, stamp: Stamp) -> u64 {
+        let on_disk = self.segments.iter().rfind(|segment| segment.first_stamp <= stamp).map(|found| found.ids.start);
+        let starts_before = |page: &Page| page.entries.iter().next().is_some_and(|first| first.stamp() <= stamp);
+        let in_memory = self.pages.iter().rfind(|(_, page)| starts_before(page)).map(|(&first, _)| first);
+        on_disk.max(in_memory).unwrap_or(0)
+    }
+}

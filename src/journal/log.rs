@@ -1,0 +1,147 @@
+//! The commit log's front: records wait here for the next commit, and tasks wait here for their records.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::record::Record;
+use super::signal::Signal;
+
+/// How long records that nobody waits for, such as acks, may wait for a commit to ride on.
+const RIDE: Duration = Duration::from_millis(20);
+/// So many bytes are worth a commit of their own.
+const FULL_COMMIT: usize = 1 << 20;
+
+/// A point in this process's log. The default is before everything, and so always synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[error("the broker could not write to its disk")]
+pub struct NotSynced;
+
+/// A record, and whether a crash may separate it from the next one.
+pub struct Pending {
+    pub record: Record,
+    pub ends_unit: bool,
+}
+
+#[derive(Default)]
+pub struct Log {
+    state: Mutex<State>,
+    synced: AtomicU64,
+    unsynced_bytes: AtomicUsize,
+    pub commit_due: Signal,
+}
+
+#[derive(Default)]
+struct State {
+    records: Vec<Pending>,
+    bytes: usize,
+    appended: Position,
+    /// The end of what the writer has taken, and of what it last failed to write.
+    taken: Position,
+    failed: Position,
+    waiters: Vec<(Position, Waker)>,
+}
+
+impl Log {
+    /// If `atomic`, a crash keeps all of the records or none.
+    pub fn append(&self, records: impl ExactSizeIterator<Item = Record>, atomic: bool) -> Position {
+        let last = records.len().saturating_sub(1);
+        let mut state = self.state.lock();
+        let before = state.bytes;
+        for (index, record) in records.enumerate() {
+            state.bytes += record.size();
+            state.records.push(Pending { record, ends_unit: !atomic || index == last });
+        }
+        state.appended.0 += 1;
+        let (position, after) = (state.appended, state.bytes);
+        self.unsynced_bytes.fetch_add(after - before, Ordering::Relaxed);
+        drop(state);
+        if before < FULL_COMMIT && after >= FULL_COMMIT {
+            self.commit_due.now();
+        } else if before == 0 {
+            self.commit_due.within(RIDE);
+        }
+        position
+    }
+
+    pub fn unsynced_bytes(&self) -> usize {
+        self.unsynced_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn synced(self: &Arc<Self>, position: Position) -> Synced {
+        Synced { log: self.clone(), position, waiting: None }
+    }
+
+    /// Hands every waiting record to the writer, and returns the position after them.
+    pub fn take(&self, records: &mut Vec<Pending>) -> Position {
+        let mut state = self.state.lock();
+        if records.is_empty() {
+            std::mem::swap(records, &mut state.records);
+        } else {
+            records.append(&mut state.records);
+        }
+        (state.bytes, state.taken) = (0, state.appended);
+        state.taken
+    }
+
+    /// Reports how the commit up to `position` went: with the bytes that it synced, or as a failure.
+    pub fn finish(&self, position: Position, outcome: Result<usize, NotSynced>) {
+        let mut state = self.state.lock();
+        match outcome {
+            Ok(bytes) => {
+                self.synced.store(position.0, Ordering::Release);
+                self.unsynced_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            }
+            Err(NotSynced) => state.failed = position,
+        }
+        let due: Vec<_> = state.waiters.extract_if(.., |(awaited, _)| *awaited <= position).collect();
+        drop(state);
+        due.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+/// Resolves once a position is on disk, or its commit has failed.
+pub struct Synced {
+    log: Arc<Log>,
+    position: Position,
+    waiting: Option<Waker>,
+}
+
+impl Synced {
+    fn reached(&self) -> bool {
+        self.log.synced.load(Ordering::Acquire) >= self.position.0
+    }
+}
+
+impl Future for Synced {
+    type Output = Result<(), NotSynced>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        if this.reached() {
+            return Poll::Ready(Ok(()));
+        }
+        let mut state = this.log.state.lock();
+        if this.reached() {
+            return Poll::Ready(Ok(()));
+        } else if state.failed >= this.position {
+            return Poll::Ready(Err(NotSynced));
+        }
+        if !this.waiting.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            state.waiters.push((this.position, this.waiting.insert(context.waker().clone()).clone()));
+            let untaken = this.position > state.taken;
+            drop(state);
+            if untaken {
+                this.log.commit_due.now();
+            }
+        }
+        Poll::Pending
+    }
+}

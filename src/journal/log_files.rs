@@ -1,0 +1,188 @@
+//! The commit log's back: blocks of records in preallocated files that are used over and over.
+//!
+//! A block's fields are its sequence number, the number of the first block of its commit (all blocks before that
+//! one were synced when it was written), and three that are kept for a Raft group, term and index.
+
+use std::collections::VecDeque;
+use std::io;
+
+use super::block;
+use super::disk::{Disk, File, Folder};
+use super::log::Pending;
+
+/// Damage costs a whole block, so a block ends here unless an atomic unit goes on.
+const BLOCK_SIZE: usize = 256 * 1024;
+/// Small parts are gathered into writes of about this size.
+const WRITE_SIZE: usize = 256 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogFile {
+    pub number: u64,
+    pub first_block: u64,
+    pub salt: u32,
+    /// Kept aside under another name, so never to be written again.
+    pub damaged: bool,
+}
+
+impl LogFile {
+    /// The name says everything, so renaming a file is all that it takes to disown its content.
+    pub fn name(&self) -> String {
+        format!("{:016x}-{:016x}-{:08x}.log", self.number, self.first_block, self.salt)
+    }
+
+    /// The log's files, oldest first.
+    pub fn list(disk: &dyn Disk) -> io::Result<Vec<Self>> {
+        let parse = |name: &String| {
+            let mut parts = name.strip_suffix(".log")?.split('-').map(|part| u64::from_str_radix(part, 16).ok());
+            let (number, first_block, salt) = (parts.next()??, parts.next()??, parts.next()??.try_into().ok()?);
+            Some(Self { number, first_block, salt, damaged: false }).filter(|file| file.name() == *name)
+        };
+        let mut files: Vec<_> = disk.list(Folder::Log)?.iter().filter_map(parse).collect();
+        files.sort_unstable();
+        Ok(files)
+    }
+}
+
+struct Open {
+    file: Box<dyn File>,
+    salt: u32,
+    offset: u64,
+}
+
+pub struct LogFiles {
+    file_size: u64,
+    /// Those that recovery would read, oldest first.
+    files: VecDeque<LogFile>,
+    /// Those that a checkpoint has replaced. Overwriting one syncs faster than filling a new one.
+    spares: Vec<LogFile>,
+    open: Option<Open>,
+    next_number: u64,
+    /// Every block before this one is synced.
+    pub next_block: u64,
+    /// The records of the commit under way. After a failure they stay, to be written again into another file.
+    pub records: Vec<Pending>,
+    buffer: Vec<u8>,
+}
+
+impl LogFiles {
+    pub fn new(file_size: u64) -> Self {
+        let (files, spares, records, buffer) = Default::default();
+        Self { file_size, files, spares, open: None, next_number: 0, next_block: 0, records, buffer }
+    }
+
+    /// Carries on after the files that recovery has read.
+    pub fn resume(&mut self, files: Vec<LogFile>, next_number: u64, next_block: u64) {
+        (self.files, self.next_number, self.next_block) = (files.into(), next_number, next_block);
+    }
+
+    /// The number that the next file will have.
+    pub fn next_number(&self) -> u64 {
+        self.next_number
+    }
+
+    /// Writes and syncs the records, and returns their size.
+    pub fn commit(&mut self, disk: &dyn Disk) -> io::Result<usize> {
+        let size = self.records.iter().map(|pending| pending.record.size()).sum();
+        if size == 0 {
+            return Ok(0);
+        }
+        let fits = |open: &Open| open.offset == 0 || open.offset + (size + block::HEADER) as u64 <= self.file_size;
+        // Taken, so that any failure below abandons the file: after a failed sync nothing is known about it.
+        let mut open = match self.open.take().filter(fits) {
+            Some(open) => open,
+            None => self.next_file(disk)?,
+        };
+        let blocks = self.write(&mut open)?;
+        open.file.sync()?;
+        self.next_block += blocks;
+        self.open = Some(open);
+        self.records.clear();
+        Ok(size)
+    }
+
+    fn write(&mut self, open: &mut Open) -> io::Result<u64> {
+        self.buffer.clear();
+        let (mut rest, mut blocks) = (&self.records[..], 0);
+        while !rest.is_empty() {
+            let records;
+            (records, rest) = rest.split_at(block_length(rest));
+            let heads: Vec<_> = records.iter().map(|pending| pending.record.head()).collect();
+            let parts = heads.iter().zip(records).flat_map(|(head, pending)| {
+                let [first, second] = pending.record.parts();
+                [head, first, second]
+            });
+            let header = block::header(open.salt, [self.next_block + blocks, self.next_block, 0, 0, 0], parts.clone());
+            for piece in [&header[..]].into_iter().chain(parts).flat_map(|part| part.chunks(WRITE_SIZE)) {
+                self.buffer.extend_from_slice(piece);
+                if self.buffer.len() >= WRITE_SIZE {
+                    open.write(&mut self.buffer)?;
+                }
+            }
+            blocks += 1;
+        }
+        open.write(&mut self.buffer)?;
+        Ok(blocks)
+    }
+
+    /// Starts a file now rather than at the next commit.
+    pub fn start_file(&mut self, disk: &dyn Disk) -> io::Result<()> {
+        self.open = Some(self.next_file(disk)?);
+        Ok(())
+    }
+
+    fn next_file(&mut self, disk: &dyn Disk) -> io::Result<Open> {
+        // A file whose first commit failed holds nothing of worth, so a disk that keeps failing does not fill up.
+        let unused = self.files.len() > 1 && self.files.back().is_some_and(|last| last.first_block == self.next_block);
+        let old = if unused { self.files.pop_back().filter(|file| !file.damaged) } else { self.spares.pop() };
+        let new = LogFile {
+            number: self.next_number,
+            first_block: self.next_block,
+            salt: block::new_salt()?,
+            damaged: false,
+        };
+        self.next_number += 1;
+        let file = match old {
+            Some(old) => {
+                let file = disk.open(Folder::Log, &old.name());
+                let renamed = file.and_then(|file| disk.rename(Folder::Log, &old.name(), &new.name()).map(|()| file));
+                renamed.inspect_err(|_| _ = disk.remove(Folder::Log, &old.name()))?
+            }
+            None => disk.create(Folder::Log, &new.name())?,
+        };
+        self.files.push_back(new);
+        file.allocate(self.file_size)?;
+        disk.sync_folder(Folder::Log)?;
+        Ok(Open { file, salt: new.salt, offset: 0 })
+    }
+
+    /// Retires the files that hold only blocks before `start`, keeps up to `spares` of them, and returns the rest.
+    pub fn trim(&mut self, start: u64, spares: usize) -> Vec<LogFile> {
+        let replaced = self.files.iter().rposition(|file| file.first_block <= start).unwrap_or(0);
+        let (mut surplus, sound): (Vec<_>, Vec<_>) = self.files.drain(..replaced).partition(|file| file.damaged);
+        self.spares.extend(sound);
+        surplus.extend(self.spares.drain(spares.min(self.spares.len())..));
+        surplus
+    }
+}
+
+impl Open {
+    fn write(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        self.file.write(buffer, self.offset)?;
+        self.offset += buffer.len() as u64;
+        buffer.clear();
+        Ok(())
+    }
+}
+
+/// How many records go into the next block: whole units, and at least one.
+fn block_length(records: &[Pending]) -> usize {
+    let (mut length, mut size) = (0, 0);
+    for unit in records.split_inclusive(|pending| pending.ends_unit) {
+        size += unit.iter().map(|pending| pending.record.size()).sum::<usize>();
+        if length > 0 && size > BLOCK_SIZE {
+            break;
+        }
+        length += unit.len();
+    }
+    length
+}

@@ -1,0 +1,130 @@
+//! Records in, durability out; pages back on request.
+//!
+//! A change goes to the commit log first. From time to time a checkpoint puts the state that the log has led to
+//! into the catalog (sled) and into segment files, after which that part of the log is dropped. Queues keep running
+//! during a checkpoint, so it may hold more than the log before it; replaying a record twice is therefore harmless.
+
+mod block;
+mod catalog;
+mod checkpoint;
+mod collect;
+mod disk;
+mod engine;
+mod ids;
+mod lane;
+mod log;
+mod log_files;
+mod pager;
+mod record;
+mod recovery;
+mod reserve;
+mod segment;
+mod signal;
+mod snapshot;
+mod store;
+mod threads;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use ids::IdSet;
+pub use lane::{LaneId, LaneSummary, Read};
+pub use log::{NotSynced, Position, Synced};
+pub use store::{Lanes, Store};
+
+use engine::{Engine, Sizes};
+use threads::Threads;
+
+/// The version of the data directory's format, which every file carries too.
+const FORMAT: u32 = 1;
+
+/// Names a definition. A queue's messages are stored under the id of its definition.
+pub type Id = u64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the data directory {} is in use by another process", .0.display())]
+    InUse(PathBuf),
+    #[error("the data has format {0}, but this leveret reads format {FORMAT}; nothing was changed")]
+    NewerFormat(u32),
+    #[error("the data is inconsistent, and nothing was deleted: {0}")]
+    Inconsistent(String),
+    #[error("cannot use the data directory {}: {}", .0.display(), .1)]
+    Directory(PathBuf, io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Journal {
+    engine: Arc<Engine>,
+    threads: Threads,
+}
+
+impl Journal {
+    /// Opens or creates the journal in `directory`, and returns it with the definitions that it holds.
+    /// `page_memory` is how many bytes of messages all queues together may keep in RAM.
+    pub fn open(directory: &Path, page_memory: usize) -> Result<(Self, BTreeMap<Id, Bytes>), Error> {
+        let open = || {
+            let disk = disk::Directory::open(directory)?;
+            let catalog = catalog::Sled::open(&directory.join("catalog"))?;
+            let (engine, definitions) = recovery::recover(Box::new(disk), Box::new(catalog), Sizes::new(page_memory))?;
+            Ok((Self { threads: Threads::start(&engine)?, engine }, definitions))
+        };
+        open().map_err(|error| match error {
+            Error::Io(error) => Error::Directory(directory.into(), error),
+            other => other,
+        })
+    }
+
+    /// An id that no stored definition has ever had.
+    pub fn new_id(&self) -> Id {
+        self.engine.new_id()
+    }
+
+    /// Stores or, given `None`, removes definitions: all of them or none.
+    pub fn define(&self, edits: Vec<(Id, Option<Bytes>)>) -> Position {
+        self.engine.define(edits)
+    }
+
+    /// The messages of a queue, which `label` names in reports. Durable lanes need `id` to be defined.
+    pub fn store(&self, id: Id, label: String) -> Store {
+        Store::open(&self.engine, id, label)
+    }
+
+    /// Resolves once everything up to `position` is on disk. Polling it is what asks for a commit.
+    pub fn synced(&self, position: Position) -> Synced {
+        self.engine.log.synced(position)
+    }
+
+    /// Whether messages arrive faster than the disk takes them, so that publishers should pause.
+    pub fn congested(&self) -> bool {
+        self.engine.congested()
+    }
+
+    /// Resolves once the journal is not congested.
+    pub async fn room(&self) {
+        loop {
+            let changed = self.engine.room.notified();
+            if !self.congested() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Stops the threads and writes a last checkpoint. Nothing that is changed afterwards is stored.
+    pub fn close(&self) -> io::Result<()> {
+        self.threads.stop(&self.engine);
+        Ok(checkpoint::run_last(&self.engine)?)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.threads.stop(&self.engine);
+    }
+}

@@ -1,0 +1,93 @@
+//! What the log says. Records name things by id, never by place in a file.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{Id, LaneId};
+use crate::message::Entries;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Define {
+        id: Id,
+        value: Bytes,
+    },
+    /// Removes a definition, and with it any messages stored under its id.
+    Undefine {
+        id: Id,
+    },
+    Enqueue {
+        queue: Id,
+        lane: LaneId,
+        entries: Entries,
+    },
+    /// These messages are gone; their bodies came to `bytes`.
+    Settle {
+        queue: Id,
+        lane: LaneId,
+        ids: Range<u64>,
+        bytes: u64,
+    },
+    /// These messages have now come back from a consumer `count` times.
+    Return {
+        queue: Id,
+        lane: LaneId,
+        ids: Range<u64>,
+        count: u32,
+    },
+}
+
+/// Every record starts with its kind, an id, a lane and three numbers. Where content follows, the last is its size.
+const HEAD: usize = 1 + 8 + 4 + 3 * 8;
+
+impl Record {
+    pub fn head(&self) -> [u8; HEAD] {
+        let size = (self.size() - HEAD) as u64;
+        let (kind, id, lane, numbers) = match self {
+            Self::Define { id, .. } => (1, id, 0, [0, 0, size]),
+            Self::Undefine { id } => (2, id, 0, [0, 0, size]),
+            Self::Enqueue { queue, lane, .. } => (3, queue, lane.0, [0, 0, size]),
+            Self::Settle { queue, lane, ids, bytes } => (4, queue, lane.0, [ids.start, ids.end, *bytes]),
+            Self::Return { queue, lane, ids, count } => (5, queue, lane.0, [ids.start, ids.end, (*count).into()]),
+        };
+        let mut head = [0; HEAD];
+        let mut out = &mut head[..];
+        out.put_u8(kind);
+        out.put_u64_le(*id);
+        out.put_u32_le(lane);
+        numbers.into_iter().for_each(|number| out.put_u64_le(number));
+        head
+    }
+
+    /// What follows the head.
+    pub fn parts(&self) -> [&[u8]; 2] {
+        match self {
+            Self::Define { value, .. } => [value, &[]],
+            Self::Enqueue { entries, .. } => entries.parts(),
+            _ => [&[], &[]],
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        HEAD + self.parts().iter().map(|part| part.len()).sum::<usize>()
+    }
+
+    /// Takes one record off the front of `input`.
+    pub fn decode(input: &mut Bytes) -> Option<Self> {
+        if input.len() < HEAD {
+            return None;
+        }
+        let (kind, id, lane) = (input.get_u8(), input.get_u64_le(), LaneId(input.get_u32_le()));
+        let (ids, last) = (input.get_u64_le()..input.get_u64_le(), input.get_u64_le());
+        let mut content = || (last <= input.len() as u64).then(|| input.split_to(last as usize));
+        Some(match kind {
+            1 => Self::Define { id, value: Bytes::copy_from_slice(&content()?) },
+            2 => Self::Undefine { id },
+            3 => Self::Enqueue { queue: id, lane, entries: Entries::from_disk(content()?)? },
+            4 if !ids.is_empty() => Self::Settle { queue: id, lane, ids, bytes: last },
+            5 if !ids.is_empty() => Self::Return { queue: id, lane, ids, count: last.try_into().ok()? },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! What a checkpoint puts in the catalog, as little-endian numbers of eight bytes.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::lane::{Lane, LaneSummary};
+use super::segment::Segment;
+use super::{FORMAT, Id, LaneId};
+use crate::message::{Entries, Stamp};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub format: u64,
+    /// The first block that recovery replays.
+    pub first_block: u64,
+    pub next_id: Id,
+    /// The number that the log's next file was to have.
+    pub next_log_file: u64,
+    /// Written by a clean stop. It counts only until that next file exists, which a start sees to first.
+    pub clean: bool,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Self {
+        Self { format: FORMAT.into(), first_block: 0, next_id: 1, next_log_file: 0, clean: false }
+    }
+}
+
+fn put(out: &mut Vec<u8>, numbers: impl IntoIterator<Item = u64>) {
+    numbers.into_iter().for_each(|number| out.put_u64_le(number));
+}
+
+fn get<const N: usize>(input: &mut &[u8]) -> Option<[u64; N]> {
+    (input.len() >= 8 * N).then(|| std::array::from_fn(|_| input.get_u64_le()))
+}
+
+/// A count, then that many items.
+fn get_list<const N: usize>(input: &mut &[u8]) -> Option<Vec<[u64; N]>> {
+    let [count] = get(input)?;
+    (0..count).map(|_| get(input)).collect()
+}
+
+fn ids(start: u64, end: u64) -> Option<Range<u64>> {
+    (start < end).then_some(start..end)
+}
+
+impl Checkpoint {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        put(&mut out, [self.format, self.first_block, self.next_id, self.next_log_file, self.clean.into()]);
+        out
+    }
+
+    pub fn decode(mut input: &[u8]) -> Option<Self> {
+        let [format, first_block, next_id, next_log_file, clean] = get(&mut input)?;
+        Some(Self { format, first_block, next_id, next_log_file, clean: clean == 1 })
+    }
+}
+
+/// One durable lane. A queue's value is these, one after another.
+pub struct LaneSnapshot {
+    pub summary: LaneSummary,
+    pub segments: Vec<Segment>,
+    /// The entries of the live messages that come after the segments.
+    pub inline: Vec<u8>,
+}
+
+impl LaneSnapshot {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let LaneSummary { id, next, last_stamp, live, live_bytes, delivered, returns, expiring } = &self.summary;
+        // Segments go first because they change least, and an unchanged chunk is not written again.
+        put(out, [id.0.into(), self.segments.len() as u64]);
+        for Segment { number, salt, ids, first_stamp, messages, size, .. } in &self.segments {
+            put(out, [*number, (*salt).into(), ids.start, ids.end, first_stamp.0, *messages, *size]);
+        }
+        put(out, [*next, last_stamp.0, *live_bytes, *delivered, (*expiring).into(), live.ranges().len() as u64]);
+        put(out, live.ranges().flat_map(|ids| [ids.start, ids.end]));
+        put(out, [returns.len() as u64]);
+        put(out, returns.iter().flat_map(|(ids, &count)| [ids.start, ids.end, count.into()]));
+        put(out, [self.inline.len() as u64]);
+        out.extend_from_slice(&self.inline);
+    }
+
+    pub fn decode(input: &mut &[u8]) -> Option<Self> {
+        let [id] = get(input)?;
+        let segment = |[number, salt, start, end, stamp, messages, size]: [u64; 7]| {
+            let (salt, ids, first_stamp) = (salt.try_into().ok()?, ids(start, end)?, Stamp(stamp));
+            Some(Segment { number, salt, ids, first_stamp, messages, size, synced: size, ..Segment::default() })
+        };
+        let segments = get_list(input)?.into_iter().map(segment).collect::<Option<_>>()?;
+        let [next, last_stamp, live_bytes, delivered, expiring] = get(input)?;
+        let live = get_list(input)?.into_iter().map(|[start, end]| ids(start, end).filter(|_| end <= next));
+        let returns = get_list(input)?.into_iter().map(|[start, end, n]| Some((ids(start, end)?, n.try_into().ok()?)));
+        let summary = LaneSummary {
+            id: LaneId(id.try_into().ok()?),
+            next,
+            last_stamp: Stamp(last_stamp),
+            live: live.collect::<Option<_>>()?,
+            live_bytes,
+            delivered,
+            returns: returns.collect::<Option<_>>()?,
+            expiring: expiring == 1,
+        };
+        let [size] = get(input)?;
+        Some(Self { summary, segments, inline: input.split_off(..size.try_into().ok()?)?.to_vec() })
+    }
+
+    pub fn into_lane(self) -> Option<Lane> {
+        let mut lane = Lane::new(self.summary, self.segments.into());
+        if !self.inline.is_empty() {
+            let entries = Entries::from_disk(Bytes::from(self.inline))?;
+            let ids = entries.iter().next()?.id()..entries.iter().last()?.id() + 1;
+            lane.add_page(ids, entries, 0);
+        }
+        Some(lane)
+    }
+}

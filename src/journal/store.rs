@@ -1,0 +1,271 @@
+//! A queue's handle on its messages. Every change to a durable lane becomes a record in the log.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::Id;
+use super::engine::Engine;
+use super::lane::{Lane, LaneId, LaneSummary, Read};
+use super::log::Position;
+use super::record::Record;
+use crate::message::{Entry, Millis, Stamp};
+
+/// The part of a store that the journal's threads work on too.
+#[derive(Default)]
+pub struct Shelf {
+    pub id: Id,
+    pub label: OnceLock<String>,
+    contents: Mutex<Contents>,
+    /// Held while adding to or removing from the lanes' last segments.
+    pub writing: Mutex<()>,
+    /// What the lanes have in RAM, as last counted into the node's total.
+    pub memory: AtomicUsize,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    /// In order of id.
+    pub lanes: Vec<Lane>,
+    pub last_stamp: Stamp,
+    /// Whether the next checkpoint has this shelf on its list.
+    pub dirty: bool,
+    /// Whether the catalog has anything under this id, and how many bytes of that are messages.
+    pub in_catalog: Option<usize>,
+    pub discarded: bool,
+    /// Messages whose pages have been asked for, and who wants to know when they come.
+    pub wanted: Vec<(LaneId, u64)>,
+    pub waiters: Vec<Waker>,
+    /// Messages that recovery found missing from the log.
+    pub lost: u64,
+}
+
+impl Contents {
+    pub fn lane(&mut self, id: LaneId) -> Option<&mut Lane> {
+        let index = self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).ok()?;
+        self.lanes.get_mut(index)
+    }
+
+    #[inline]
+    pub fn lane_or_new(&mut self, id: LaneId) -> &mut Lane {
+        let index = self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).unwrap_or_else(|index| {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane::new(LaneSummary { id, ..LaneSummary::default() }, Default::default()));
+            index
+        });
+        &mut self.lanes[index]
+    }
+}
+
+impl Shelf {
+    pub fn new(id: Id, contents: Contents) -> Arc<Self> {
+        Arc::new(Self { id, contents: Mutex::new(contents), ..Self::default() })
+    }
+
+    pub fn lock<'a>(self: &'a Arc<Self>, engine: &'a Engine) -> Lanes<'a> {
+        Lanes { engine, shelf: self, contents: self.contents.lock(), records: Vec::new() }
+    }
+
+    pub fn label(&self) -> &str {
+        self.label.get().map_or("a queue", String::as_str)
+    }
+}
+
+pub struct Store {
+    engine: Arc<Engine>,
+    shelf: Arc<Shelf>,
+}
+
+impl Store {
+    pub(super) fn open(engine: &Arc<Engine>, id: Id, label: String) -> Self {
+        let store = Self { shelf: engine.shelf(id), engine: engine.clone() };
+        let label = store.shelf.label.get_or_init(|| label);
+        let lost = std::mem::take(&mut store.lock().contents.lost);
+        if lost > 0 {
+            tracing::error!(queue = label, messages = lost, "messages were lost to damage in the log");
+        }
+        store
+    }
+
+    pub fn lock(&self) -> Lanes<'_> {
+        self.shelf.lock(&self.engine)
+    }
+
+    /// The bytes of messages that are in RAM.
+    pub fn memory(&self) -> usize {
+        self.shelf.memory.load(Ordering::Relaxed)
+    }
+}
+
+/// A locked store. Its records go to the log before the lock is let go, which keeps them in order.
+pub struct Lanes<'a> {
+    engine: &'a Engine,
+    shelf: &'a Arc<Shelf>,
+    pub(super) contents: MutexGuard<'a, Contents>,
+    /// Records other than enqueues, which wait in their lanes.
+    records: Vec<Record>,
+}
+
+impl Lanes<'_> {
+    pub fn summaries(&mut self) -> impl Iterator<Item = &LaneSummary> {
+        self.contents.lanes.iter_mut().map(|lane| {
+            lane.list();
+            &lane.summary
+        })
+    }
+
+    pub fn summary(&mut self, lane: LaneId) -> &LaneSummary {
+        let lane = self.contents.lane_or_new(lane);
+        lane.list();
+        &lane.summary
+    }
+
+    /// Adds a message and returns its id. `coming` is how many bytes may follow at once, this entry included.
+    #[inline]
+    pub fn append(&mut self, lane: LaneId, entry: &Entry<'_>, now: Millis, coming: usize) -> u64 {
+        let stamp = self.contents.last_stamp.next(now);
+        self.contents.last_stamp = stamp;
+        let lane = self.contents.lane_or_new(lane);
+        lane.append(entry, stamp, coming);
+        lane.summary.next - 1
+    }
+
+    pub fn read(&mut self, lane: LaneId, id: u64) -> Read {
+        let (read, wanted) = self.contents.lane_or_new(lane).read(id);
+        if let Some(wanted) = wanted.map(|id| (lane, id)).filter(|wanted| !self.contents.wanted.contains(wanted)) {
+            self.contents.wanted.push(wanted);
+            if self.contents.wanted.len() == 1 {
+                self.engine.request_load(self.shelf.clone());
+            }
+        }
+        read
+    }
+
+    /// Whether a read has sent for a page that has not come yet.
+    pub fn is_loading(&self) -> bool {
+        !self.contents.wanted.is_empty()
+    }
+
+    /// Has `waker` woken, once, when the next page comes.
+    pub fn wake_on_load(&mut self, waker: &Waker) {
+        if !self.contents.waiters.iter().any(|other| other.will_wake(waker)) {
+            self.contents.waiters.push(waker.clone());
+        }
+    }
+
+    /// An id from which to look for the first message that arrived at `time` or later.
+    pub fn seek(&mut self, lane: LaneId, time: Millis) -> u64 {
+        self.contents.lane_or_new(lane).seek(Stamp::at(time))
+    }
+
+    /// Notes that the messages before `end` have been delivered. Only a clean stop stores this.
+    pub fn mark_delivered(&mut self, lane: LaneId, end: u64) {
+        let summary = &mut self.contents.lane_or_new(lane).summary;
+        summary.delivered = summary.delivered.max(end);
+    }
+
+    /// Removes messages for good. `bytes` is the size of their bodies.
+    pub fn settle(&mut self, lane: LaneId, ids: Range<u64>, bytes: u64) {
+        let Some(found) = self.contents.lane(lane) else { return };
+        if found.settle(ids.clone(), bytes) == 0 {
+            return;
+        }
+        if !found.segments.is_empty() {
+            self.mark_dirty();
+            self.engine.collect_soon();
+        }
+        match self.records.last_mut() {
+            _ if !lane.durable() => {}
+            Some(Record::Settle { lane: same, ids: run, bytes: sum, .. }) if *same == lane && run.end == ids.start => {
+                (run.end, *sum) = (ids.end, *sum + bytes);
+            }
+            _ => self.records.push(Record::Settle { queue: self.shelf.id, lane, ids, bytes }),
+        }
+    }
+
+    /// Notes that these messages have come back from a consumer `count` times.
+    pub fn set_returns(&mut self, lane: LaneId, ids: Range<u64>, count: u32) {
+        let Some(found) = self.contents.lane(lane).filter(|_| !ids.is_empty()) else { return };
+        found.summary.returns.insert(ids.clone(), count);
+        if lane.durable() {
+            self.records.push(Record::Return { queue: self.shelf.id, lane, ids, count });
+        }
+    }
+
+    /// Drops every message without a record: the queue's definition must have been removed first.
+    pub fn discard(&mut self) {
+        for lane in &mut self.contents.lanes {
+            lane.settle(0..u64::MAX, 0);
+        }
+        self.contents.discarded = true;
+        self.contents.waiters.clear();
+        self.engine.forget(self.shelf.id);
+        if self.contents.lanes.iter().any(|lane| lane.summary.next > 0) {
+            self.mark_dirty();
+            self.engine.collect_soon();
+        }
+    }
+
+    pub(super) fn mark_dirty(&mut self) {
+        if !std::mem::replace(&mut self.contents.dirty, true) {
+            self.engine.mark_dirty(self.shelf.clone());
+        }
+    }
+
+    fn take_records(&mut self, records: &mut Vec<Record>) {
+        let (queue, before) = (self.shelf.id, records.len());
+        for lane in &mut self.contents.lanes {
+            lane.list();
+            lane.log_tail();
+            let id = lane.summary.id;
+            records.extend(lane.unlogged.drain(..).map(|entries| Record::Enqueue { queue, lane: id, entries }));
+        }
+        records.append(&mut self.records);
+        if records.len() > before {
+            self.mark_dirty();
+        }
+    }
+
+    /// Logs the changes so far, and returns the position at which they are durable.
+    pub fn log(&mut self) -> Position {
+        Self::append_records([self], false)
+    }
+
+    /// Logs the changes to several stores as one: a crash keeps them all or none.
+    pub fn log_together<'a>(stores: impl IntoIterator<Item = &'a mut Self>) -> Position
+    where
+        Self: 'a,
+    {
+        Self::append_records(stores, true)
+    }
+
+    fn append_records<'a>(stores: impl IntoIterator<Item = &'a mut Self>, atomic: bool) -> Position
+    where
+        Self: 'a,
+    {
+        let (mut records, mut engine) = (Vec::new(), None);
+        for store in stores {
+            store.take_records(&mut records);
+            engine = Some(store.engine);
+        }
+        match engine {
+            Some(engine) if !records.is_empty() => engine.log.append(records.into_iter(), atomic),
+            _ => Position::default(),
+        }
+    }
+}
+
+impl Drop for Lanes<'_> {
+    fn drop(&mut self) {
+        self.log();
+        let memory = self.contents.lanes.iter().map(Lane::memory).sum();
+        let before = self.shelf.memory.load(Ordering::Relaxed);
+        if memory != before {
+            self.shelf.memory.store(memory, Ordering::Relaxed);
+            self.engine.count_memory(before, memory);
+        }
+    }
+}
