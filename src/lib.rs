@@ -1,5 +1,10 @@
 //! leveret, an AMQP 0-9-1 message broker.
 
+pub mod config;
+pub mod ctl;
+pub mod data_dir;
 pub mod journal;
+pub mod logging;
 pub mod message;
+pub mod text;
 pub mod wire;

@@ -1,0 +1,120 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use clap::Parser;
+
+use super::*;
+
+const SAMPLE: &str = include_str!("../../config/leveret.toml");
+
+fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str]) -> Result<Config, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("leveret.toml");
+    std::fs::write(&path, file).unwrap();
+    let flags = Flags::parse_from([&["leveret", "--config", path.to_str().unwrap()], flags].concat());
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    Config::layer(flags, variables).map(|config| Config { file: None, ..config }).map_err(|error| error.to_string())
+}
+
+/// The sample with its `#key = value` lines switched on.
+fn uncommented_sample() -> String {
+    SAMPLE
+        .lines()
+        .filter(|line| !line.starts_with("# "))
+        .flat_map(|line| [line.trim_start_matches('#'), "\n"])
+        .collect()
+}
+
+#[test]
+fn the_sample_shows_the_defaults() {
+    assert_eq!(toml::from_str::<Config>(SAMPLE).unwrap(), Config::default());
+    let shown: Config = toml::from_str(&uncommented_sample()).unwrap();
+    assert_eq!(shown, Config { data_dir: "/var/lib/leveret".into(), ..Config::default() });
+}
+
+#[test]
+fn the_sample_shows_every_key() {
+    let sample: toml::Table = uncommented_sample().parse().unwrap();
+    let sections = sample.iter().filter_map(|(name, keys)| Some((format!("[{name}]"), keys.as_table()?)));
+    for (header, keys) in sections.chain([(String::new(), &sample)]) {
+        // The complaint about an unknown key lists the known ones.
+        let complaint = load(format!("{header}\nunknown = 1"), &[], &[]).unwrap_err();
+        let known: BTreeSet<_> = complaint.split('`').skip(3).step_by(2).collect();
+        assert_eq!(known, keys.keys().map(String::as_str).collect(), "{header}");
+    }
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let file = "[amqp]\nlisten = '127.0.0.1:1'\nchannel_max = 7";
+    let variable = [("LEVERET_AMQP_LISTEN", "127.0.0.1:2")];
+    for (variables, flags, port) in [
+        (&[][..], &[][..], Some(1)),
+        (&variable, &[], Some(2)),
+        (&variable, &["--amqp-listen", "[::1]:3"], Some(3)),
+        (&variable, &["--amqp-listen", "off"], None),
+    ] {
+        let amqp = load(file, variables, flags).unwrap().amqp;
+        assert_eq!((amqp.listen.map(|address| address.port()), amqp.channel_max), (port, 7));
+    }
+}
+
+#[test]
+fn a_variable_means_what_its_key_does() {
+    let file = "log.level = 'debug'\nstorage.page_memory = '2MiB'\n\
+                [amqp]\nidentify_as_rabbitmq = false\nframe_max = 4096\nconsumer_timeout = '30m'";
+    let variables = [
+        ("LEVERET_LOG_LEVEL", "DEBUG"),
+        ("LEVERET_STORAGE_PAGE_MEMORY", "2 mib"),
+        ("LEVERET_AMQP_IDENTIFY_AS_RABBITMQ", "False"),
+        ("LEVERET_AMQP_FRAME_MAX", "4096"),
+        ("LEVERET_AMQP_CONSUMER_TIMEOUT", "1800s"),
+    ];
+    assert_eq!(load("", &variables, &[]).unwrap(), load(file, &[], &[]).unwrap());
+    for name in ["LEVERET_AMQP_FRAME_MAX", "LEVERET_AMQP_FRAMEMAX"] {
+        assert!(load("", &[(name, "12")], &[]).unwrap_err().starts_with(name));
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line_however_the_file_was_saved() {
+    for (file, expected) in [
+        ("nodename = 'a'", "line 1: nodename: unknown field `nodename`"),
+        ("node_name = '../a'", "line 1: node_name: a node name is"),
+        ("data_dir = ''", "line 1: data_dir: the path is empty"),
+        ("\n[ampq]", "line 2: ampq: unknown field"),
+        ("[log]\n\nlevel = 'loud'", "line 3: log.level: expected off, error"),
+        ("[amqp]\nlisten = 5672", "line 2: amqp.listen: expected HOST:PORT or off"),
+        ("[amqp]\nheartbeat = 60", "line 2: amqp.heartbeat: expected a duration"),
+        ("[amqp]\nheartbeat = 60s", "line 2: heartbeat: "),
+        ("[amqp]\nheartbeat = '1500ms'", "line 2: amqp.heartbeat: must be whole seconds"),
+        ("[amqp]\nhandshake_timeout = '0s'", "line 2: amqp.handshake_timeout: must be from 1ms"),
+        ("[amqp]\nchannel_max = 65536", "line 2: amqp.channel_max: expected a number"),
+        ("[amqp]\nframe_max = 4095", "line 2: amqp.frame_max: must be from 4 KiB"),
+        ("[amqp]\nmax_message_size = '513MiB'", "line 2: amqp.max_message_size: must be from 1 B to 512 MiB"),
+        ("[amqp]\nidentify_as_rabbitmq = 'no'", "line 2: amqp.identify_as_rabbitmq: invalid type"),
+        ("[amqp]\nchannel_max = 1\nchannel_max = 2", "line 3: channel_max: duplicate key"),
+        ("[storage]\npage_memory = '1MB'", "line 2: storage.page_memory: must be from 1 MiB"),
+    ] {
+        for file in [file.to_owned(), format!("\u{feff}{}\r\n", file.replace('\n', "\r\n"))] {
+            let error = load(&file, &[], &[]).unwrap_err();
+            assert!(error.contains(expected) && !error.contains('\n'), "{file:?} gave {error:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_from_windows_reads_the_same() {
+    let file = uncommented_sample();
+    let windows = format!("\u{feff}{}", file.replace('\n', "\r\n"));
+    assert_eq!(load(windows, &[], &[]).unwrap(), load(file, &[], &[]).unwrap());
+    assert!(load(b"\xff\xfe#\0", &[], &[]).unwrap_err().contains("UTF-8"));
+}
+
+#[test]
+fn the_data_directory_follows_the_name_or_the_file() {
+    let dir = |file, flags| load(file, &[], flags).unwrap().data_dir;
+    assert!(dir("node_name = 'a@b'", &[]).ends_with("leveret/a@b"));
+    assert_eq!(dir("data_dir = '/a'", &["--data-dir", "/b"]), Path::new("/b"));
+    assert_eq!(dir("data_dir = 'a'", &[]).ancestors().nth(2), Some(&*std::env::temp_dir()));
+}

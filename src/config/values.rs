@@ -1,0 +1,111 @@
+//! How each kind of value is written, and its limits. Checking while parsing is what gives an error its line.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::de::{Deserialize, Deserializer, Error};
+use toml::Value;
+use tracing::level_filters::LevelFilter;
+
+use crate::data_dir;
+
+/// Far longer than anyone waits, and far from overflowing a deadline.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// `HOST:PORT` or `off`.
+#[derive(Clone, Copy, Debug)]
+pub struct Listen(pub Option<SocketAddr>);
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if is_off(text) {
+            return Ok(Self(None));
+        }
+        let addresses = text.to_socket_addrs().map_err(|error| format!("expected HOST:PORT or off: {error}"))?;
+        let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?;
+        Ok(Self(Some(address)))
+    }
+}
+
+fn is_off(text: &str) -> bool {
+    text.eq_ignore_ascii_case("off")
+}
+
+/// Parses a string or an integer by its text, so that it means the same in the file and in a variable.
+fn parsed<'de, D: Deserializer<'de>, T>(from: D, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, D::Error> {
+    match Value::deserialize(from)? {
+        Value::String(text) => parse(&text),
+        Value::Integer(number) => parse(&number.to_string()),
+        other => Err(format!("unexpected {}", other.type_str())),
+    }
+    .map_err(D::Error::custom)
+}
+
+pub fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    parsed(from, |text| if text.is_empty() { Err("the path is empty".into()) } else { Ok(text.into()) })
+}
+
+pub fn node_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    parsed(from, data_dir::node_name)
+}
+
+pub fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
+    parsed(from, |text| Ok(text.parse::<Listen>()?.0))
+}
+
+pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<LevelFilter, D::Error> {
+    parsed(from, |text| match text.to_ascii_lowercase().as_str() {
+        "off" => Ok(LevelFilter::OFF),
+        "error" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        "trace" => Ok(LevelFilter::TRACE),
+        _ => Err("expected off, error, warn, info, debug or trace".into()),
+    })
+}
+
+pub fn channel_max<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> {
+    parsed(from, |text| text.parse().ok().filter(|&max| max > 0).ok_or("expected a number from 1 to 65535".into()))
+}
+
+pub fn size<'de, D: Deserializer<'de>, T: TryFrom<u64>, const MIN: u64, const MAX: u64>(
+    from: D,
+) -> Result<T, D::Error> {
+    parsed(from, |text| {
+        let ByteSize(bytes) = text.parse().map_err(|_| "expected a size such as \"16MiB\"")?;
+        let allowed = T::try_from(bytes).ok().filter(|_| (MIN..=MAX).contains(&bytes));
+        allowed.ok_or_else(|| format!("must be from {:.0} to {:.0}", ByteSize(MIN), ByteSize(MAX)))
+    })
+}
+
+pub fn heartbeat<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    parsed(from, |text| {
+        let interval = if is_off(text) { Duration::ZERO } else { duration(text)? };
+        let fits_the_wire = interval.subsec_nanos() == 0 && u16::try_from(interval.as_secs()).is_ok();
+        fits_the_wire.then_some(interval).ok_or("must be whole seconds, at most 65535".into())
+    })
+}
+
+pub fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    parsed(from, parse_timeout)
+}
+
+pub fn optional_timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, |text| if is_off(text) { Ok(None) } else { parse_timeout(text).map(Some) })
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = duration(text)?;
+    let allowed = Duration::from_millis(1)..=LONGEST_TIMEOUT;
+    allowed.contains(&timeout).then_some(timeout).ok_or("must be from 1ms to 365d".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|error| format!("expected a duration such as \"30s\": {error}"))
+}

@@ -1,0 +1,77 @@
+//! The command line, in rabbitmqctl's words.
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
+use clap::{Parser, Subcommand, value_parser};
+
+use super::failure::{Exit, Failure};
+use super::list;
+use super::output::Style;
+use crate::data_dir::{self, DEFAULT_NODE_NAME};
+
+/// Inspects and controls a leveret node.
+#[derive(Parser)]
+#[command(name = "leveretctl", version, args_override_self = true)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The virtual host to act in
+    #[arg(short = 'p', long, global = true, default_value = "/", value_parser = NonEmpty::new())]
+    pub vhost: String,
+    /// Reach the node of this name, in its default data directory
+    #[arg(short, long, global = true, value_name = "NAME", env = "LEVERET_NODE_NAME", value_parser = data_dir::node_name)]
+    pub node: Option<String>,
+    /// Reach the node that uses this data directory
+    #[arg(long, global = true, value_name = "DIR", env = "LEVERET_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// Give up after this long
+    #[arg(short, long, global = true, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    pub timeout: u32,
+    #[command(flatten)]
+    pub style: Style,
+}
+
+#[derive(Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Show the node's version, directory, totals and listeners
+    Status,
+    /// Stop the node, and wait until it has released its data directory
+    Stop,
+    /// List a virtual host's queues
+    ListQueues {
+        #[arg(value_delimiter = ',', value_parser = list::QUEUE_COLUMNS, default_values = ["name", "messages"])]
+        columns: Vec<String>,
+    },
+    /// List a virtual host's exchanges
+    ListExchanges {
+        #[arg(value_delimiter = ',', value_parser = list::EXCHANGE_COLUMNS, default_values = ["name", "type"])]
+        columns: Vec<String>,
+    },
+    /// List a virtual host's bindings
+    ListBindings {
+        #[arg(value_delimiter = ',', value_parser = list::BINDING_COLUMNS, default_values = list::BINDING_COLUMNS)]
+        columns: Vec<String>,
+    },
+    /// Remove a queue's ready messages
+    PurgeQueue {
+        #[arg(value_parser = NonEmpty::new())]
+        queue: String,
+    },
+    /// Create a virtual host, unless it exists
+    AddVhost {
+        #[arg(value_parser = NonEmpty::new())]
+        name: String,
+    },
+}
+
+impl Args {
+    pub fn data_dir(&self) -> Result<PathBuf, Failure> {
+        match &self.data_dir {
+            Some(dir) => Ok(dir.clone()),
+            None => data_dir::default_for(self.node.as_deref().unwrap_or(DEFAULT_NODE_NAME))
+                .map_err(|reason| Exit::Usage.because(reason)),
+        }
+    }
+}

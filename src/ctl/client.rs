@@ -1,0 +1,80 @@
+//! The admin API's client, over a node's Unix socket.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Method, Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+
+use super::failure::{Exit, Failure};
+use crate::data_dir::{DataDir, SOCKET};
+
+/// Room for a list of some millions of queues.
+const MAX_REPLY_SIZE: usize = 1 << 30;
+
+pub struct Client {
+    data_dir: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    reason: String,
+}
+
+impl Client {
+    pub fn new(data_dir: PathBuf) -> Self {
+        Self { data_dir }
+    }
+
+    pub fn data_dir(&self) -> Result<DataDir, Failure> {
+        DataDir::open(&self.data_dir).map_err(|error| self.unreachable(error))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
+        let body = self.send(Method::GET, path).await?;
+        serde_json::from_slice(&body)
+            .map_err(|error| Exit::Unavailable.because(format!("cannot read the node's reply: {error}")))
+    }
+
+    /// Requests the route under `/api` that has these segments.
+    pub async fn send(&self, method: Method, path: &[&str]) -> Result<Bytes, Failure> {
+        let stream = self.data_dir()?.connect().await.map_err(|error| self.unreachable(error))?;
+        let (status, body) = exchange(stream, method, path).await.map_err(|error| self.unreachable(error))?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        let reason = serde_json::from_slice(&body).map_or_else(|_| status.to_string(), |Refusal { reason }| reason);
+        Err(if status == StatusCode::NOT_FOUND { Exit::NotFound } else { Exit::Unavailable }.because(reason))
+    }
+
+    fn unreachable(&self, cause: impl Display) -> Failure {
+        Exit::Unavailable.because(format!(
+            "no node answers at {}: {cause}. Start leveret, or choose another node with --data-dir or -n",
+            self.data_dir.join(SOCKET).display()
+        ))
+    }
+}
+
+async fn exchange(
+    stream: UnixStream,
+    method: Method,
+    path: &[&str],
+) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+    let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string()).collect();
+    let request = Request::builder()
+        .method(method)
+        .uri(format!("/api/{}", path.join("/")))
+        .header(header::HOST, "localhost")
+        .body(Empty::<Bytes>::new())?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    Ok((head.status, Limited::new(body, MAX_REPLY_SIZE).collect().await?.to_bytes()))
+}

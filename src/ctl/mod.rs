@@ -1,0 +1,82 @@
+//! `leveretctl`: turns a command line into admin API requests, and their JSON into rabbitmqctl's output.
+
+mod args;
+mod client;
+mod failure;
+mod list;
+mod node;
+mod objects;
+mod output;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+use crate::text::Printable;
+use args::{Args, Command};
+use client::Client;
+use failure::{Exit, Failure};
+use output::Output;
+
+/// What every command works with.
+struct Context {
+    client: Client,
+    output: Output,
+    vhost: String,
+    timeout: Duration,
+}
+
+/// Runs the process's command line.
+pub fn main() -> ExitCode {
+    let args = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { Exit::Usage.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    match run(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { exit, reason }) => {
+            let _ = writeln!(io::stderr(), "Error: {}", Printable(reason));
+            exit.into()
+        }
+    }
+}
+
+fn run(args: Args) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Exit::Unavailable.because(format!("cannot start: {error}")))?;
+    let seconds = args.timeout;
+    let outcome = runtime.block_on(async {
+        let timed = tokio::time::timeout(Duration::from_secs(seconds.into()), execute(args)).await;
+        timed
+            .map_err(|_| Exit::Timeout.because(format!("the node did not finish within {seconds} s; see --timeout")))?
+    });
+    // A `stop` that timed out leaves a thread waiting for the directory.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn execute(args: Args) -> Result<(), Failure> {
+    let context = Context {
+        client: Client::new(args.data_dir()?),
+        output: Output::new(args.style),
+        vhost: args.vhost,
+        timeout: Duration::from_secs(args.timeout.into()),
+    };
+    if let Some(name) = &args.node {
+        node::expect_name(&context, name).await?;
+    }
+    match args.command {
+        Command::Status => node::status(&context).await,
+        Command::Stop => node::stop(&context).await,
+        Command::ListQueues { columns } => list::queues(&context, &columns).await,
+        Command::ListExchanges { columns } => list::exchanges(&context, &columns).await,
+        Command::ListBindings { columns } => list::bindings(&context, &columns).await,
+        Command::PurgeQueue { queue } => objects::purge_queue(&context, &queue).await,
+        Command::AddVhost { name } => objects::add_vhost(&context, &name).await,
+    }
+}

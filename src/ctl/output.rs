@@ -1,0 +1,156 @@
+//! Standard output, in the formats that scripts written for rabbitmqctl read.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::failure::{Exit, Failure};
+use crate::text::Printable;
+
+#[derive(clap::Args)]
+pub struct Style {
+    /// Print no banner
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Print no banner and no table header
+    #[arg(short, long, global = true)]
+    silent: bool,
+    /// Print no header
+    #[arg(long, global = true)]
+    no_table_headers: bool,
+    /// The output's format
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    formatter: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub struct Output {
+    format: Format,
+    banners: bool,
+    headers: bool,
+}
+
+impl Output {
+    pub fn new(Style { quiet, silent, no_table_headers, formatter: format }: Style) -> Self {
+        let table = format == Format::Table;
+        Self { format, banners: table && !quiet && !silent, headers: !(no_table_headers || (table && silent)) }
+    }
+
+    pub fn banner(&self, text: impl Display) -> Result<(), Failure> {
+        if self.banners { print(|out| writeln!(out, "{}", Printable(text))) } else { Ok(()) }
+    }
+
+    /// Ends a command that has nothing to show.
+    pub fn done(&self) -> Result<(), Failure> {
+        if self.format == Format::Json { print(|out| writeln!(out, "{}", json!({"result": "ok"}))) } else { Ok(()) }
+    }
+
+    /// One object, and the prose that stands for it when a person is reading.
+    pub fn report(&self, object: &Value, prose: &str) -> Result<(), Failure> {
+        match self.format {
+            Format::Table => print(|out| write!(out, "{prose}")),
+            Format::Json => print(|out| writeln!(out, "{object}")),
+            Format::Csv => {
+                let fields = object.as_object().into_iter().flatten();
+                let (columns, row): (Vec<_>, _) = fields.map(|(name, value)| (name.clone(), value.clone())).unzip();
+                self.table(&columns, [row].into_iter())
+            }
+        }
+    }
+
+    pub fn table(&self, columns: &[String], rows: impl ExactSizeIterator<Item = Vec<Value>>) -> Result<(), Failure> {
+        let header = (self.headers && rows.len() > 0).then(|| columns.iter().cloned().map(Value::String).collect());
+        print(|out| match self.format {
+            Format::Table => write_tabs(out, header.into_iter().chain(rows)),
+            Format::Csv => write_csv(out, header.into_iter().chain(rows)),
+            Format::Json => write_json(out, columns, rows),
+        })
+    }
+}
+
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.map_err(|error| Exit::Output.because(format!("cannot write the output: {error}"))),
+    }
+}
+
+fn write_tabs(out: &mut dyn Write, mut rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
+    rows.try_for_each(|row| {
+        let cells: Vec<_> = row.iter().map(|value| Cell(value).to_string()).collect();
+        writeln!(out, "{}", cells.join("\t"))
+    })
+}
+
+fn write_csv(out: &mut dyn Write, mut rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
+    rows.try_for_each(|row| {
+        let cells = row.iter().map(|value| {
+            // A spreadsheet would run such a name as a formula.
+            let guard =
+                if value.as_str().is_some_and(|text| text.starts_with(['=', '+', '-', '@'])) { "'" } else { "" };
+            format!("\"{guard}{}\"", Cell(value).to_string().replace('"', "\"\""))
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join(","))
+    })
+}
+
+fn write_json(out: &mut dyn Write, columns: &[String], rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
+    writeln!(out, "[")?;
+    for (index, row) in rows.enumerate() {
+        let object: Map<_, _> = columns.iter().cloned().zip(row.into_iter().map(with_typed_fields)).collect();
+        writeln!(out, "{}{}", if index == 0 { "" } else { "," }, Value::Object(object))?;
+    }
+    writeln!(out, "]")
+}
+
+/// In rabbitmqctl's JSON a field table is a list of `[name, type, value]`.
+fn with_typed_fields(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let typed = fields.into_iter().map(|(name, value)| {
+        let kind = match &value {
+            Value::Null => "void",
+            Value::Bool(_) => "bool",
+            Value::Number(number) if number.is_f64() => "double",
+            Value::Number(_) => "long",
+            Value::String(_) => "longstr",
+            Value::Array(_) => "array",
+            Value::Object(_) => "table",
+        };
+        json!([name, kind, with_typed_fields(value)])
+    });
+    typed.collect()
+}
+
+/// A value as one cell of a table.
+pub struct Cell<'a>(pub &'a Value);
+
+impl Display for Cell<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Value::Null => Ok(()),
+            Value::String(text) => Printable(text).fmt(f),
+            other => Printable(erlang_term(other)).fmt(f),
+        }
+    }
+}
+
+/// rabbitmqctl shows arguments as `[{"x-max-length",5}]`.
+fn erlang_term(value: &Value) -> String {
+    let items: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(erlang_term).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| format!("{{{},{}}}", json!(name), erlang_term(value))).collect()
+        }
+        scalar => return scalar.to_string(),
+    };
+    format!("[{}]", items.join(","))
+}
