@@ -7,6 +7,7 @@
 //! | 8, 8 | Id in its lane; stamp |
 //! | 1, 1, 1, 1 | Flags; priority; sizes of the exchange and the routing key |
 //! | 8, if flagged | Time to live |
+//! | 4, if flagged | Deaths |
 //! | 4 + n, if flagged | BCC keys |
 //! | the rest | Exchange, routing key, properties, body |
 
@@ -20,6 +21,7 @@ const HEADER: usize = 28;
 const PERSISTENT: u8 = 1;
 const HAS_TTL: u8 = 2;
 const HAS_BCC: u8 = 4;
+const HAS_DEATHS: u8 = 8;
 
 /// A message's time of arrival, made strictly increasing within its queue so that it also orders lanes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +61,7 @@ impl<'a> Entry<'a> {
         header[4..8].copy_from_slice(&(body.len() as u32).to_le_bytes());
         header[24] = flag(message.persistent, PERSISTENT)
             | flag(message.ttl.is_some(), HAS_TTL)
+            | flag(message.deaths > 0, HAS_DEATHS)
             | flag(!message.bcc.is_empty(), HAS_BCC);
         header[25..].copy_from_slice(&[
             message.priority,
@@ -68,6 +71,9 @@ impl<'a> Entry<'a> {
         out.extend_from_slice(&header);
         if let Some(ttl) = message.ttl {
             out.extend_from_slice(&ttl.to_le_bytes());
+        }
+        if message.deaths > 0 {
+            out.extend_from_slice(&message.deaths.to_le_bytes());
         }
         if !message.bcc.is_empty() {
             out.extend_from_slice(&(message.bcc.len() as u32).to_le_bytes());
@@ -168,9 +174,13 @@ impl<'a> Entry<'a> {
     #[inline]
     fn decode(&self) -> Option<Message<'a>> {
         let (header, mut rest) = self.bytes.split_first_chunk::<HEADER>()?;
-        let mut bcc: &[u8] = &[];
+        let (mut bcc, mut deaths): (&[u8], _) = (&[], 0);
         if self.has(HAS_TTL) {
             rest = rest.get(8..)?;
+        }
+        if self.has(HAS_DEATHS) {
+            let (count, after) = rest.split_first_chunk()?;
+            (deaths, rest) = (u32::from_le_bytes(*count), after);
         }
         if self.has(HAS_BCC) {
             let (size, after) = rest.split_first_chunk()?;
@@ -186,7 +196,7 @@ impl<'a> Entry<'a> {
             }
         };
         let (persistent, priority, ttl) = (self.persistent(), self.priority(), self.ttl());
-        Some(Message { exchange, routing_key, bcc, properties, body, persistent, priority, ttl })
+        Some(Message { exchange, routing_key, bcc, properties, body, persistent, priority, ttl, deaths })
     }
 }
 

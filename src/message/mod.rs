@@ -30,6 +30,8 @@ pub struct Message<'a> {
     pub priority: u8,
     /// The `expiration` property, in milliseconds.
     pub ttl: Option<u64>,
+    /// How many leading items of `x-death` date from after the client published it. Only those can show a cycle.
+    pub deaths: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
