@@ -33,10 +33,6 @@ fn checksum<'a>(salt: u32, parts: impl IntoIterator<Item = &'a [u8]>) -> u32 {
     hasher.finalize()
 }
 
-pub fn new_salt() -> io::Result<u32> {
-    getrandom::u32().map_err(|error| io::Error::other(error.to_string()))
-}
-
 /// The header for a payload made of `parts`.
 pub fn header<'a>(salt: u32, fields: [u64; 5], parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; HEADER] {
     let (mut header, mut size) = ([0; HEADER], 0);
@@ -94,13 +90,14 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    /// The payload of the header just returned, or `None` if it is damaged or cut short.
-    pub fn payload(&self, header: &Header) -> io::Result<Option<Bytes>> {
+    /// The payload of the header just returned, and whether it is sound. One that is cut short is empty.
+    pub fn payload(&self, header: &Header) -> io::Result<(Bytes, bool)> {
         if self.offset > self.end {
-            return Ok(None);
+            return Ok((Bytes::new(), false));
         }
         let mut payload = vec![0; usize::try_from(header.size).map_err(|_| ErrorKind::OutOfMemory)?];
         self.file.read(&mut payload, self.offset - header.size)?;
-        Ok((checksum(self.salt, [&payload[..]]) == header.checksum).then(|| payload.into()))
+        let sound = checksum(self.salt, [&payload[..]]) == header.checksum;
+        Ok((payload.into(), sound))
     }
 }

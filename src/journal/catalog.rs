@@ -23,6 +23,8 @@ pub trait Catalog: Send + Sync {
     fn commit(&self, edits: Edits) -> io::Result<()>;
 }
 
+/// sled's folder in the data directory.
+pub const FOLDER: &str = "catalog";
 /// sled puts a tree node of over 128 KiB into a blob file that it never syncs, so long values are cut up.
 const CHUNK: usize = 4096;
 
@@ -91,8 +93,10 @@ impl Catalog for Sled {
     fn commit(&self, edits: Edits) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         for (key, value) in edits {
-            let (prefix, value) = (key.prefix(), value.unwrap_or_default());
-            let mut chunks = value.chunks(CHUNK);
+            let prefix = key.prefix();
+            // An empty value takes one chunk, or it would read back as no value.
+            let mut chunks =
+                value.iter().flat_map(|value| value.chunks(CHUNK).chain(value.is_empty().then_some(&[][..])));
             for number in 0_u32.. {
                 let key = [&prefix[..], &number.to_be_bytes()].concat();
                 match (chunks.next(), self.db.get(&key)?) {

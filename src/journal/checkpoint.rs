@@ -1,22 +1,20 @@
 //! Stores the state that the log has led to, so that the log can be dropped.
 //!
 //! The order is what makes it safe: sync the log; sync segments and their folder; commit the catalog; only then delete.
+//! Only segments that are wholly settled go sooner, once the log says so: a full disk needs them gone to get any further.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::catalog::{Edits, Key};
-use super::collect::collect;
+use super::collect;
 use super::disk::Folder;
 use super::engine::{Changes, Engine};
 use super::pager::Unwritten;
 use super::segment::{self, Segment};
 use super::snapshot::{Checkpoint, LaneSnapshot};
 use super::store::Shelf;
-
-/// What sled may need beyond the values that it is given, in whole segments of its own.
-const CATALOG_HEADROOM: u64 = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -36,7 +34,12 @@ impl From<Failure> for io::Error {
 }
 
 pub fn run(engine: &Engine) -> Result<(), Failure> {
-    checkpoint(engine, false)
+    checkpoint(engine, false)?;
+    if engine.reserve.is_spent() {
+        engine.reserve.restore(&*engine.disk)?;
+        engine.room.notify_waiters();
+    }
+    Ok(())
 }
 
 /// The checkpoint of a clean stop, which also stores which messages have been delivered.
@@ -72,25 +75,36 @@ fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
         engine.collect_soon();
     }
     engine.room.notify_waiters();
-    let segments = changes.garbage.into_iter().map(|number| (Folder::Segments, segment::name(number)));
-    for (folder, name) in segments.chain(surplus.iter().map(|file| (Folder::Log, file.name()))) {
-        match engine.disk.remove(folder, &name) {
-            Err(error) if error.kind() != ErrorKind::NotFound => tracing::warn!(%error, name, "cannot delete a file"),
-            _ => {}
-        }
-    }
+    delete_segments(engine, changes.replaced);
+    surplus.iter().for_each(|file| delete(engine, Folder::Log, &file.name()));
     Ok(())
 }
 
+pub fn delete_segments(engine: &Engine, numbers: Vec<u64>) {
+    numbers.into_iter().for_each(|number| delete(engine, Folder::Segments, &segment::name(number)));
+}
+
+/// A file that stays is found again by the next start.
+fn delete(engine: &Engine, folder: Folder, name: &str) {
+    match engine.disk.remove(folder, name) {
+        Err(error) if error.kind() != ErrorKind::NotFound => tracing::warn!(%error, name, "cannot delete a file"),
+        _ => {}
+    }
+}
+
 fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) -> Result<(), Failure> {
+    changes.shelves.iter().for_each(|shelf| collect::drop_settled(engine, shelf, &mut changes.settled));
+    if !changes.settled.is_empty() {
+        engine.commit()?;
+        delete_segments(engine, std::mem::take(&mut changes.settled));
+    }
+
     let definitions = changes.definitions.iter();
     let mut edits: Edits =
         definitions.map(|(&id, value)| (Key::Definition(id), value.as_deref().map(Vec::from))).collect();
     let mut unsynced = Vec::new();
     for shelf in &changes.shelves {
-        // Whatever changes from here on puts the shelf on the next list.
-        shelf.lock(engine).contents.dirty = false;
-        collect(engine, shelf, &mut changes.garbage)?;
+        collect::rewrite(engine, shelf, &mut changes.replaced)?;
         gather(engine, shelf, &mut edits, &mut unsynced)?;
     }
 
@@ -102,15 +116,19 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     if !unsynced.is_empty() {
         engine.disk.sync_folder(Folder::Segments)?;
     }
-    // sled cannot carry on after a failed write, so it is not led into one.
-    let size: usize = edits.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
-    if engine.disk.space()?.free < 2 * size as u64 + CATALOG_HEADROOM {
-        return Err(io::Error::from(ErrorKind::StorageFull).into());
-    }
     let (next_id, next_log_file) = (engine.next_id.load(Relaxed), engine.log_files.lock().next_number());
     let checkpoint = Checkpoint { first_block, next_id, next_log_file, clean, ..Checkpoint::default() };
+    if edits.is_empty() && !clean && first_block == engine.last_checkpoint.lock().first_block {
+        return Ok(());
+    }
+    // sled cannot carry on after a failed write, so it is not led into one.
+    let size: usize = edits.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
+    if engine.disk.space()?.free < 2 * size as u64 + engine.sizes.catalog_headroom {
+        return Err(io::Error::from(ErrorKind::StorageFull).into());
+    }
     edits.push((Key::Checkpoint, Some(checkpoint.encode())));
     engine.catalog.commit(edits).map_err(Failure::Fatal)?;
+    *engine.last_checkpoint.lock() = checkpoint;
     for (shelf, segment) in &unsynced {
         update_segment(engine, shelf, segment, |listed| listed.synced = segment.size);
     }
@@ -159,9 +177,12 @@ fn gather<'a>(
 }
 
 fn sync_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment) -> io::Result<()> {
-    let file = engine.disk.open(Folder::Segments, &segment::name(segment.number))?;
+    let synced = match engine.disk.open(Folder::Segments, &segment::name(segment.number)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(error),
+        file => file?.sync(),
+    };
     // The kernel reports a lost write once. A second sync would succeed and mean nothing.
-    file.sync().inspect_err(|_| update_segment(engine, shelf, segment, |listed| listed.suspect = true))
+    synced.inspect_err(|_| update_segment(engine, shelf, segment, |listed| listed.suspect = true))
 }
 
 fn update_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment, update: impl Fn(&mut Segment)) {
@@ -180,7 +201,8 @@ fn put_back(engine: &Engine, failed: Changes) {
     let mut changes = engine.changes.lock();
     changes.shelves.sort_by_key(|shelf| shelf.id);
     changes.shelves.dedup_by_key(|shelf| shelf.id);
-    changes.garbage.extend(failed.garbage);
+    changes.settled.extend(failed.settled);
+    changes.replaced.extend(failed.replaced);
     for (id, value) in failed.definitions {
         changes.definitions.entry(id).or_insert(value);
     }

@@ -1,6 +1,5 @@
 //! Frees disk space: drops segments that are settled, and rewrites those that mostly are.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use super::checkpoint::Failure;
@@ -19,34 +18,47 @@ struct Rewrite {
     size: u64,
 }
 
-/// Adds the segments that the shelf no longer lists to `garbage`.
-pub fn collect(engine: &Engine, shelf: &Arc<Shelf>, garbage: &mut Vec<u64>) -> Result<(), Failure> {
-    for rewrite in plan(engine, shelf, garbage) {
+/// Takes the segments without a live message off the shelf's lists, and adds them to `settled`.
+pub fn drop_settled(engine: &Engine, shelf: &Arc<Shelf>, settled: &mut Vec<u64>) {
+    let _writing = shelf.writing.lock();
+    let mut lanes = shelf.lock(engine);
+    // Whatever changes from here on puts the shelf on the next checkpoint's list.
+    lanes.contents.dirty = false;
+    for lane in &mut lanes.contents.lanes {
+        lane.segments.retain(|segment| {
+            let live = lane.summary.live.overlaps(segment.ids.clone());
+            settled.extend((!live).then_some(segment.number));
+            live
+        });
+    }
+}
+
+/// Copies the live messages out of sparse and suspect segments, and adds those to `replaced`.
+pub fn rewrite(engine: &Engine, shelf: &Arc<Shelf>, replaced: &mut Vec<u64>) -> Result<(), Failure> {
+    for rewrite in plan(engine, shelf) {
         let numbers: Vec<_> = rewrite.segments.iter().map(|segment| segment.number).collect();
         let needed = rewrite.segments.iter().any(|segment| segment.suspect);
         match rewrite.run(engine, shelf) {
-            Ok(()) => garbage.extend(numbers),
-            // On a full disk, the checkpoint that frees whole segments matters more.
-            Err(Failure::Retry(error)) if !needed => tracing::warn!(%error, "cannot rewrite a segment"),
+            Ok(()) => replaced.extend(numbers),
+            // On a full disk, the checkpoint that frees the log matters more.
+            Err(Failure::Retry(error)) if !needed => {
+                tracing::warn!(%error, queue = shelf.label(), "cannot rewrite a segment");
+            }
             Err(failure) => return Err(failure),
         }
     }
     Ok(())
 }
 
-fn plan(engine: &Engine, shelf: &Arc<Shelf>, garbage: &mut Vec<u64>) -> Vec<Rewrite> {
+fn plan(engine: &Engine, shelf: &Arc<Shelf>) -> Vec<Rewrite> {
     let _writing = shelf.writing.lock();
     let mut lanes = shelf.lock(engine);
     let (mut rewrites, mut look_again) = (Vec::<Rewrite>::new(), false);
     for lane in &mut lanes.contents.lanes {
         let (id, all_live) = (lane.summary.id, &lane.summary.live);
         let mut follows_rewrite = false;
-        lane.segments.retain_mut(|segment| {
+        for segment in &mut lane.segments {
             let live = all_live.count_within(segment.ids.clone());
-            if live == 0 {
-                garbage.push(segment.number);
-                return false;
-            }
             let sparse = live <= segment.messages / 2 && segment.size > engine.sizes.inline as u64;
             // One that is being drained will soon be free without any copying.
             let stalled = std::mem::replace(&mut segment.live_before, live) == live;
@@ -65,8 +77,7 @@ fn plan(engine: &Engine, shelf: &Arc<Shelf>, garbage: &mut Vec<u64>) -> Vec<Rewr
                 }
             }
             follows_rewrite = chosen;
-            true
-        });
+        }
     }
     if look_again {
         lanes.mark_dirty();
@@ -80,17 +91,7 @@ impl Rewrite {
         let mut writer = segment::Writer::new(engine, shelf.id, self.lane, None);
         let mut lost = Vec::new();
         for segment in &self.segments {
-            let mut missing: IdSet = self.live.within(segment.ids.clone()).collect();
-            match segment::Reader::open(&*engine.disk, segment, 0) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                reader => {
-                    let mut reader = reader?;
-                    while let Some((ids, entries)) = reader.next(|ids| self.live.overlaps(ids))? {
-                        writer.add(&entries, &self.live)?;
-                        missing.remove(ids);
-                    }
-                }
-            }
+            let missing = segment::read_all(&*engine.disk, segment, &self.live, |page| writer.add(page, &self.live))?;
             if segment.suspect && !missing.is_empty() {
                 return Err(Failure::Fatal(std::io::Error::other(
                     "a failed sync has cost pages that only the log has",

@@ -42,6 +42,8 @@ pub trait Disk: Send + Sync {
     /// Makes the folder's entries durable, which syncing a file does not.
     fn sync_folder(&self, folder: Folder) -> io::Result<()>;
     fn space(&self) -> io::Result<Space>;
+    /// A random number for a new file's checksums.
+    fn new_salt(&self) -> io::Result<u32>;
 }
 
 pub trait File: Send {
@@ -59,18 +61,14 @@ pub trait File: Send {
 pub struct Directory {
     path: PathBuf,
     handle: fs::File,
+    writable: bool,
 }
 
 impl Directory {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let mut folders = DirBuilder::new();
         folders.recursive(true).mode(0o700).create(path)?;
-        let handle = fs::File::open(path)?;
-        handle.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse(path.into()),
-            TryLockError::Error(error) => error.into(),
-        })?;
-        let directory = Self { path: path.into(), handle };
+        let directory = Self::lock(path, true)?;
         if directory.has_format()? {
             return Ok(directory);
         }
@@ -86,6 +84,24 @@ impl Directory {
             parent.sync_all()?;
         }
         Ok(directory)
+    }
+
+    /// Opens a directory that is only to be read, and which may belong to someone else.
+    pub fn inspect(path: &Path) -> Result<Self, Error> {
+        let directory = Self::lock(path, false)?;
+        match directory.has_format()? {
+            true => Ok(directory),
+            false => Err(io::Error::new(ErrorKind::NotFound, "it holds no leveret data").into()),
+        }
+    }
+
+    fn lock(path: &Path, writable: bool) -> Result<Self, Error> {
+        let handle = fs::File::open(path)?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse(path.into()),
+            TryLockError::Error(error) => error.into(),
+        })?;
+        Ok(Self { path: path.into(), handle, writable })
     }
 
     /// Read before anything else, since merely opening sled writes to its files.
@@ -106,7 +122,7 @@ impl Directory {
 
 impl Disk for Directory {
     fn open(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(OpenOptions::new().read(true).write(true).open(self.path(folder, name))?))
+        Ok(Box::new(OpenOptions::new().read(true).write(self.writable).open(self.path(folder, name))?))
     }
 
     fn create(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
@@ -142,10 +158,13 @@ impl Disk for Directory {
 
     fn space(&self) -> io::Result<Space> {
         let stat = rustix::fs::fstatvfs(&self.handle)?;
-        Ok(Space {
-            free: stat.f_bavail.saturating_mul(stat.f_frsize),
-            total: stat.f_blocks.saturating_mul(stat.f_frsize),
-        })
+        // Some FUSE file systems have no size to tell, which must not pass for being full.
+        let bytes = |blocks: u64| if stat.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(stat.f_frsize) };
+        Ok(Space { free: bytes(stat.f_bavail), total: bytes(stat.f_blocks) })
+    }
+
+    fn new_salt(&self) -> io::Result<u32> {
+        getrandom::u32().map_err(|error| io::Error::other(error.to_string()))
     }
 }
 

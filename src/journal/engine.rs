@@ -18,41 +18,22 @@ use super::log_files::LogFiles;
 use super::record::Record;
 use super::reserve::Reserve;
 use super::signal::Signal;
+use super::sizes::Sizes;
+use super::snapshot::Checkpoint;
 use super::store::{Contents, Shelf};
 
 /// How long freed disk space and changed definitions wait for a checkpoint.
 const COLLECT_AFTER: Duration = Duration::from_secs(2);
-
-/// The sizes that shape the files. Only tests change them, to meet every boundary with few messages.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    pub page_memory: usize,
-    pub log_file: u64,
-    pub segment: u64,
-    /// So much log brings on a checkpoint. At four times as much publishers pause, which bounds a restart.
-    pub checkpoint: u64,
-    /// Publishers pause while the log is this far behind them.
-    pub unsynced: usize,
-    /// The bytes of messages that the catalog holds for one queue, and for all.
-    pub inline: usize,
-    pub all_inline: usize,
-}
-
-impl Sizes {
-    pub fn new(page_memory: usize) -> Self {
-        const MIB: u64 = 1 << 20;
-        let (log_file, segment, checkpoint) = (16 * MIB, 16 * MIB, 64 * MIB);
-        Self { page_memory, log_file, segment, checkpoint, unsynced: 4 << 20, inline: 64 << 10, all_inline: 2 << 20 }
-    }
-}
 
 /// What the next checkpoint has to store or delete.
 #[derive(Default)]
 pub struct Changes {
     pub definitions: BTreeMap<Id, Option<Bytes>>,
     pub shelves: Vec<Arc<Shelf>>,
-    /// Segments that no lane lists any more.
-    pub garbage: Vec<u64>,
+    /// Segments that nothing needs once the log is synced.
+    pub settled: Vec<u64>,
+    /// Segments that have been copied, and are needed until the catalog lists the copies.
+    pub replaced: Vec<u64>,
 }
 
 pub struct Engine {
@@ -77,6 +58,8 @@ pub struct Engine {
     pub pager_due: Signal,
 
     pub changes: Mutex<Changes>,
+    /// The one in the catalog.
+    pub last_checkpoint: Mutex<Checkpoint>,
     pub inline_bytes: AtomicUsize,
     pub checkpoint_due: Signal,
     pub collection_asked: AtomicBool,
@@ -91,9 +74,9 @@ impl Engine {
             sizes,
             catalog,
             disk,
-            reserve: Reserve::default(),
+            reserve: Reserve::new(&sizes),
             log: Arc::default(),
-            log_files: Mutex::new(LogFiles::new(sizes.log_file)),
+            log_files: Mutex::new(LogFiles::new(&sizes)),
             log_length: AtomicU64::new(0),
             shelves: Mutex::default(),
             next_id: AtomicU64::new(1),
@@ -102,6 +85,7 @@ impl Engine {
             loads: Mutex::default(),
             pager_due: Signal::default(),
             changes: Mutex::default(),
+            last_checkpoint: Mutex::default(),
             inline_bytes: AtomicUsize::new(0),
             checkpoint_due: Signal::default(),
             collection_asked: AtomicBool::new(false),
@@ -133,12 +117,13 @@ impl Engine {
     pub fn commit(&self) -> io::Result<()> {
         let mut files = self.log_files.lock();
         let position = self.log.take(&mut files.records);
-        let mut result = files.commit(&*self.disk);
+        let mut result = files.commit(&*self.disk, &self.reserve);
         if result.as_ref().is_err_and(|error| self.reserve.release_if_full(&*self.disk, error)) {
-            result = files.commit(&*self.disk);
+            result = files.commit(&*self.disk, &self.reserve);
         }
         self.log.finish(position, result.as_ref().copied().map_err(|_| NotSynced));
-        let bytes = result? as u64;
+        // A failure abandons a file, and only a checkpoint gives it back.
+        let bytes = result.inspect_err(|_| self.collect_soon())? as u64;
         let before = self.log_length.fetch_add(bytes, Relaxed);
         if (before + 1..=before + bytes).contains(&self.sizes.checkpoint) {
             self.checkpoint_due.now();

@@ -12,6 +12,9 @@ use crate::message::{Entries, Entry, Stamp};
 
 /// What a page costs in RAM beyond its content.
 const PAGE_OVERHEAD: usize = 256;
+/// How many evictions pass over a page whose reader has yet to come for it. Otherwise a message larger than the
+/// budget would be loaded and dropped for ever.
+const PATIENCE: u8 = 100;
 
 /// Names a lane within its queue. Persistent and transient messages never share a lane, so a restart drops the
 /// transient ones without looking at them.
@@ -65,6 +68,7 @@ struct Page {
     cost: usize,
     /// The id last read and its offset, since the next read is rarely far behind it.
     bookmark: (u64, usize),
+    patience: u8,
 }
 
 /// The page that is being filled.
@@ -130,18 +134,29 @@ impl Lane {
         }
     }
 
-    /// Puts back a message that the log or the catalog kept. Returns how many ids were missing before it.
-    pub fn restore(&mut self, entry: &Entry<'_>, coming: usize) -> u64 {
-        let missing = entry.id() - self.summary.next;
-        if missing > 0 {
+    /// Moves `next` on to `id`, and returns the ids that are left out.
+    pub fn skip_to(&mut self, id: u64) -> Range<u64> {
+        let skipped = self.summary.next..id;
+        if !skipped.is_empty() {
             self.seal(None);
             self.list();
-            (self.summary.next, self.unlisted) = (entry.id(), entry.id());
+            (self.summary.next, self.unlisted) = (id, id);
         }
+        skipped
+    }
+
+    /// Puts back the next message, which the log has already.
+    pub fn restore(&mut self, entry: &Entry<'_>, coming: usize) {
         self.append(entry, entry.stamp(), coming);
         self.tail.logged = self.tail.bytes.len();
         self.unlogged.clear();
-        missing
+    }
+
+    /// Notes how often those of `ids` that are live have come back.
+    pub fn set_returns(&mut self, ids: Range<u64>, count: u32) {
+        self.list();
+        let summary = &mut self.summary;
+        summary.live.within(ids).for_each(|live| summary.returns.insert(live, count));
     }
 
     /// Brings the summary's set of ids up to date.
@@ -177,14 +192,17 @@ impl Lane {
     pub fn add_page(&mut self, ids: Range<u64>, entries: Entries, spare: usize) {
         let cost = entries.size() + spare + PAGE_OVERHEAD;
         self.pages_cost += cost;
-        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0) });
+        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0), patience: 0 });
     }
 
     /// Takes in a page from disk, where pages may be cut differently than they were in RAM.
     pub fn add_loaded_page(&mut self, ids: Range<u64>, entries: Entries) {
         if self.summary.live.overlaps(ids.clone()) {
             self.drop_pages(ids.clone(), |_, _| true);
-            self.add_page(ids, entries, 0);
+            self.add_page(ids.clone(), entries, 0);
+            if let Some(page) = self.pages.get_mut(&ids.start).filter(|_| ids.contains(&self.last_read)) {
+                page.patience = PATIENCE;
+            }
         }
     }
 
@@ -218,6 +236,7 @@ impl Lane {
         let Some((_, page)) = self.pages.range_mut(..=id).next_back().filter(|(_, page)| id < page.end) else {
             return (Read::Loading, Some(id));
         };
+        page.patience = 0;
         let start = if page.bookmark.0 <= id { page.bookmark.1 } else { 0 };
         let skipped = page.entries.iter_from(start).take_while(|entry| entry.id() < id);
         page.bookmark = (id, start + skipped.map(|entry| entry.span()).sum::<usize>());
@@ -266,16 +285,26 @@ impl Lane {
     }
 
     /// Drops the pages that can be read again, except for `keep` bytes from where the lane was last read.
-    pub fn evict(&mut self, mut keep: usize) {
-        let mut freed = 0;
+    /// Returns whether a page was spared only because its reader is on the way.
+    pub fn evict(&mut self, mut keep: usize) -> bool {
+        let (mut freed, mut spared) = (0, false);
         self.pages.retain(|_, page| {
             let ahead = page.end > self.last_read;
-            let kept = page.end > self.written || ahead && page.cost <= keep;
+            let needed = page.end > self.written || ahead && page.cost <= keep;
+            let awaited = !needed && page.patience > 0;
+            page.patience -= u8::from(awaited);
+            spared |= awaited;
             keep = keep.saturating_sub(if ahead { page.cost } else { 0 });
-            freed += if kept { 0 } else { page.cost };
-            kept
+            freed += if needed || awaited { 0 } else { page.cost };
+            needed || awaited
         });
         self.pages_cost -= freed;
+        spared
+    }
+
+    /// Drops every page, for one who only counts messages.
+    pub fn forget_pages(&mut self) {
+        (self.pages, self.pages_cost, self.tail) = Default::default();
     }
 
     /// The segment that holds `id`, or else the first after it.

@@ -4,14 +4,14 @@
 //! one were synced when it was written), and three that are kept for a Raft group, term and index.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, ErrorKind};
 
 use super::block;
 use super::disk::{Disk, File, Folder};
 use super::log::Pending;
+use super::reserve::Reserve;
+use super::sizes::Sizes;
 
-/// Damage costs a whole block, so a block ends here unless an atomic unit goes on.
-const BLOCK_SIZE: usize = 256 * 1024;
 /// Small parts are gathered into writes of about this size.
 const WRITE_SIZE: usize = 256 * 1024;
 
@@ -51,10 +51,12 @@ struct Open {
 
 pub struct LogFiles {
     file_size: u64,
+    block_size: usize,
     /// Those that recovery would read, oldest first.
     files: VecDeque<LogFile>,
-    /// Those that a checkpoint has replaced. Overwriting one syncs faster than filling a new one.
-    spares: Vec<LogFile>,
+    /// Those that a checkpoint has replaced. Overwriting one syncs faster than filling a new one. The oldest
+    /// goes first, so that the files left never have a gap that would hide a catalog older than the log.
+    spares: VecDeque<LogFile>,
     open: Option<Open>,
     next_number: u64,
     /// Every block before this one is synced.
@@ -65,9 +67,10 @@ pub struct LogFiles {
 }
 
 impl LogFiles {
-    pub fn new(file_size: u64) -> Self {
+    pub fn new(sizes: &Sizes) -> Self {
+        let (file_size, block_size) = (sizes.log_file, sizes.log_block);
         let (files, spares, records, buffer) = Default::default();
-        Self { file_size, files, spares, open: None, next_number: 0, next_block: 0, records, buffer }
+        Self { file_size, block_size, files, spares, open: None, next_number: 0, next_block: 0, records, buffer }
     }
 
     /// Carries on after the files that recovery has read.
@@ -81,7 +84,7 @@ impl LogFiles {
     }
 
     /// Writes and syncs the records, and returns their size.
-    pub fn commit(&mut self, disk: &dyn Disk) -> io::Result<usize> {
+    pub fn commit(&mut self, disk: &dyn Disk, reserve: &Reserve) -> io::Result<usize> {
         let size = self.records.iter().map(|pending| pending.record.size()).sum();
         if size == 0 {
             return Ok(0);
@@ -90,7 +93,7 @@ impl LogFiles {
         // Taken, so that any failure below abandons the file: after a failed sync nothing is known about it.
         let mut open = match self.open.take().filter(fits) {
             Some(open) => open,
-            None => self.next_file(disk)?,
+            None => self.next_file(disk, reserve)?,
         };
         let blocks = self.write(&mut open)?;
         open.file.sync()?;
@@ -105,7 +108,7 @@ impl LogFiles {
         let (mut rest, mut blocks) = (&self.records[..], 0);
         while !rest.is_empty() {
             let records;
-            (records, rest) = rest.split_at(block_length(rest));
+            (records, rest) = rest.split_at(block_length(rest, self.block_size));
             let heads: Vec<_> = records.iter().map(|pending| pending.record.head()).collect();
             let parts = heads.iter().zip(records).flat_map(|(head, pending)| {
                 let [first, second] = pending.record.parts();
@@ -125,43 +128,46 @@ impl LogFiles {
     }
 
     /// Starts a file now rather than at the next commit.
-    pub fn start_file(&mut self, disk: &dyn Disk) -> io::Result<()> {
-        self.open = Some(self.next_file(disk)?);
+    pub fn start_file(&mut self, disk: &dyn Disk, reserve: &Reserve) -> io::Result<()> {
+        self.open = Some(self.next_file(disk, reserve)?);
         Ok(())
     }
 
-    fn next_file(&mut self, disk: &dyn Disk) -> io::Result<Open> {
+    fn next_file(&mut self, disk: &dyn Disk, reserve: &Reserve) -> io::Result<Open> {
+        let new =
+            LogFile { number: self.next_number, first_block: self.next_block, salt: disk.new_salt()?, damaged: false };
+        self.next_number = self.next_number.saturating_add(1);
         // A file whose first commit failed holds nothing of worth, so a disk that keeps failing does not fill up.
         let unused = self.files.len() > 1 && self.files.back().is_some_and(|last| last.first_block == self.next_block);
-        let old = if unused { self.files.pop_back().filter(|file| !file.damaged) } else { self.spares.pop() };
-        let new = LogFile {
-            number: self.next_number,
-            first_block: self.next_block,
-            salt: block::new_salt()?,
-            damaged: false,
+        let old = if unused { self.files.back() } else { self.spares.front() };
+        let reused = match old.map(|old| disk.rename(Folder::Log, &old.name(), &new.name())) {
+            Some(Err(error)) if error.kind() != ErrorKind::NotFound => return Err(error),
+            renamed => renamed.is_some_and(|result| result.is_ok()),
         };
-        self.next_number += 1;
-        let file = match old {
-            Some(old) => {
-                let file = disk.open(Folder::Log, &old.name());
-                let renamed = file.and_then(|file| disk.rename(Folder::Log, &old.name(), &new.name()).map(|()| file));
-                renamed.inspect_err(|_| _ = disk.remove(Folder::Log, &old.name()))?
-            }
-            None => disk.create(Folder::Log, &new.name())?,
-        };
+        _ = if unused { self.files.pop_back() } else { self.spares.pop_front() };
+        let file =
+            if reused { disk.open(Folder::Log, &new.name()) } else { Ok(disk.create(Folder::Log, &new.name())?) };
         self.files.push_back(new);
-        file.allocate(self.file_size)?;
+        let file = file?;
+        match self.file_size.checked_sub(file.size()?) {
+            // One huge commit has stretched it.
+            None => file.truncate(self.file_size)?,
+            // On a full disk the file grows as it is written, since acks need little.
+            Some(missing) if missing == 0 || reserve.is_spent() => {}
+            Some(missing) => reserve.admit(disk, missing).and_then(|()| file.allocate(self.file_size))?,
+        }
         disk.sync_folder(Folder::Log)?;
         Ok(Open { file, salt: new.salt, offset: 0 })
     }
 
     /// Retires the files that hold only blocks before `start`, keeps up to `spares` of them, and returns the rest.
     pub fn trim(&mut self, start: u64, spares: usize) -> Vec<LogFile> {
-        let replaced = self.files.iter().rposition(|file| file.first_block <= start).unwrap_or(0);
-        let (mut surplus, sound): (Vec<_>, Vec<_>) = self.files.drain(..replaced).partition(|file| file.damaged);
-        self.spares.extend(sound);
-        surplus.extend(self.spares.drain(spares.min(self.spares.len())..));
-        surplus
+        // After a failure the newest file's name may not be on disk, so the one before it stays.
+        let lasting = self.files.len().saturating_sub(self.open.is_none().into());
+        let replaced = self.files.range(..lasting).rposition(|file| file.first_block <= start).unwrap_or(0);
+        self.spares.extend(self.files.drain(..replaced));
+        let damaged = self.spares.iter().rposition(|file| file.damaged).map_or(0, |index| index + 1);
+        self.spares.drain(..damaged.max(self.spares.len().saturating_sub(spares))).collect()
     }
 }
 
@@ -175,11 +181,11 @@ impl Open {
 }
 
 /// How many records go into the next block: whole units, and at least one.
-fn block_length(records: &[Pending]) -> usize {
+fn block_length(records: &[Pending], block_size: usize) -> usize {
     let (mut length, mut size) = (0, 0);
     for unit in records.split_inclusive(|pending| pending.ends_unit) {
         size += unit.iter().map(|pending| pending.record.size()).sum::<usize>();
-        if length > 0 && size > BLOCK_SIZE {
+        if length > 0 && size > block_size {
             break;
         }
         length += unit.len();

@@ -6,6 +6,7 @@
 
 mod block;
 mod catalog;
+mod check;
 mod checkpoint;
 mod collect;
 mod disk;
@@ -17,9 +18,13 @@ mod log_files;
 mod pager;
 mod record;
 mod recovery;
+mod replay;
 mod reserve;
 mod segment;
 mod signal;
+#[cfg(test)]
+mod sim;
+mod sizes;
 mod snapshot;
 mod store;
 mod threads;
@@ -31,12 +36,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use check::{Damage, Report, check};
 pub use ids::IdSet;
 pub use lane::{LaneId, LaneSummary, Read};
 pub use log::{NotSynced, Position, Synced};
 pub use store::{Lanes, Store};
 
-use engine::{Engine, Sizes};
+use disk::Disk;
+use engine::Engine;
+use sizes::Sizes;
 use threads::Threads;
 
 /// The version of the data directory's format, which every file carries too.
@@ -59,6 +67,15 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+impl Error {
+    fn in_directory(self, directory: &Path) -> Self {
+        match self {
+            Self::Io(error) => Self::Directory(directory.into(), error),
+            other => other,
+        }
+    }
+}
+
 pub struct Journal {
     engine: Arc<Engine>,
     threads: Threads,
@@ -70,14 +87,13 @@ impl Journal {
     pub fn open(directory: &Path, page_memory: usize) -> Result<(Self, BTreeMap<Id, Bytes>), Error> {
         let open = || {
             let disk = disk::Directory::open(directory)?;
-            let catalog = catalog::Sled::open(&directory.join("catalog"))?;
-            let (engine, definitions) = recovery::recover(Box::new(disk), Box::new(catalog), Sizes::new(page_memory))?;
+            let sizes = Sizes::new(page_memory, disk.space()?.total);
+            reserve::make_room_to_start(&disk, &sizes)?;
+            let catalog = catalog::Sled::open(&directory.join(catalog::FOLDER))?;
+            let (engine, definitions) = recovery::recover(Box::new(disk), Box::new(catalog), sizes)?;
             Ok((Self { threads: Threads::start(&engine)?, engine }, definitions))
         };
-        open().map_err(|error| match error {
-            Error::Io(error) => Error::Directory(directory.into(), error),
-            other => other,
-        })
+        open().map_err(|error: Error| error.in_directory(directory))
     }
 
     /// An id that no stored definition has ever had.

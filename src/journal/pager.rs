@@ -66,24 +66,39 @@ impl Unwritten {
 }
 
 /// If pages are over their budget, frees an eighth of it, from the queues that hold the most.
-pub fn spill(engine: &Engine) -> io::Result<()> {
+/// Returns whether it fell short because of pages that readers are about to take.
+pub fn spill(engine: &Engine) -> io::Result<bool> {
+    let mut result = Ok(());
+    // Even on a failing disk, pages that are already written can go.
+    let spared = free_memory(engine, |shelf| {
+        if result.is_ok() {
+            result = write_all(engine, shelf);
+        }
+    });
+    result.map(|()| spared && engine.memory() > engine.sizes.page_memory)
+}
+
+/// Like `spill`, but without writing.
+pub fn evict(engine: &Engine) {
+    free_memory(engine, |_| {});
+}
+
+fn free_memory(engine: &Engine, mut write: impl FnMut(&Arc<Shelf>)) -> bool {
     let budget = engine.sizes.page_memory;
     if engine.memory() <= budget {
-        return Ok(());
+        return false;
     }
     let mut shelves = engine.all_shelves();
     shelves.retain(|shelf| shelf.memory.load(Relaxed) > 0);
     shelves.sort_by_cached_key(|shelf| Reverse(shelf.memory.load(Relaxed)));
-    let share = budget / 2 / shelves.len().max(1);
-    let mut result = Ok(());
+    let (share, mut spared) = (budget / 2 / shelves.len().max(1), false);
     for shelf in shelves.iter().take_while(|_| engine.memory() > budget - budget / 8) {
-        // Even on a failing disk, pages that are already written can go.
-        result = result.and_then(|()| write_all(engine, shelf));
+        write(shelf);
         let lanes = &mut shelf.lock(engine).contents.lanes;
         let keep = (share / lanes.len().max(1)).min(2 * READ_AHEAD);
-        lanes.iter_mut().for_each(|lane| lane.evict(keep));
+        lanes.iter_mut().for_each(|lane| spared |= lane.evict(keep));
     }
-    result
+    spared
 }
 
 fn write_all(engine: &Engine, shelf: &Arc<Shelf>) -> io::Result<()> {
@@ -92,12 +107,12 @@ fn write_all(engine: &Engine, shelf: &Arc<Shelf>) -> io::Result<()> {
     unwritten.into_iter().try_for_each(|lane| lane.write(engine, shelf))
 }
 
-/// Serves one request for a page. Returns whether there was one.
-pub fn load_next(engine: &Engine) -> io::Result<bool> {
+/// Serves one request for a page, and returns whether there was one. If it fails, its shelf goes to `stalled`.
+pub fn load_next(engine: &Engine, stalled: &mut Vec<Arc<Shelf>>) -> io::Result<bool> {
     let Some(shelf) = engine.loads.lock().pop_front() else { return Ok(false) };
     let wanted = shelf.lock(engine).contents.wanted.first().copied();
     if let Some((lane, id)) = wanted {
-        load(engine, &shelf, lane, id).inspect_err(|_| engine.loads.lock().push_back(shelf.clone()))?;
+        load(engine, &shelf, lane, id).inspect_err(|_| stalled.push(shelf.clone()))?;
     }
     let mut lanes = shelf.lock(engine);
     lanes.contents.wanted.retain(|other| Some(*other) != wanted);
@@ -134,6 +149,10 @@ fn load(engine: &Engine, shelf: &Arc<Shelf>, lane_id: LaneId, id: u64) -> io::Re
     // If the segment has been rewritten meanwhile, the reader will ask again.
     let Some(listed) = lane.segment_from(id).filter(|listed| listed.number == segment.number) else { return Ok(()) };
     let found = pages.first().map_or(segment.ids.end, |(ids, _)| ids.start);
+    if found > id && listed.suspect {
+        // The log still has these messages. The checkpoint that finds them missing sees to a recovery.
+        return Err(io::Error::other("a page was lost by a failed sync"));
+    }
     listed.bookmark = pages.last().map_or((0, 0), |(ids, _)| (ids.end, offset));
     pages.into_iter().for_each(|(ids, entries)| lane.add_loaded_page(ids, entries));
     if found > id {

@@ -1,51 +1,74 @@
-//! A file that holds disk space back, so that consumers can still drain a node whose disk has filled.
+//! Disk space that is held back, so that consumers can still drain a node whose disk has filled.
+//!
+//! A file holds some, and is deleted when the disk fills. Below that, pages and new log files always leave a floor
+//! free, for acks and for sled, which cannot carry on after a failed write.
 
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::disk::{Disk, Folder};
+use super::sizes::Sizes;
 
 const NAME: &str = "reserve";
-/// Enough for the pages in RAM, a log file and a checkpoint. A small disk gives an eighth of itself.
-const SIZE: u64 = 64 << 20;
 
-#[derive(Default)]
 pub struct Reserve {
+    size: u64,
+    floor: u64,
     spent: AtomicBool,
 }
 
+/// Opening sled writes to it, before there is anything else that could give the reserve up.
+pub fn make_room_to_start(disk: &dyn Disk, sizes: &Sizes) -> io::Result<()> {
+    if disk.space()?.free < sizes.catalog_headroom {
+        _ = disk.remove(Folder::Top, NAME);
+    }
+    Ok(())
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
 impl Reserve {
+    pub fn new(sizes: &Sizes) -> Self {
+        Self { size: sizes.reserve, floor: 3 * sizes.catalog_headroom, spent: AtomicBool::new(false) }
+    }
+
     /// While this holds, publishers are paused.
     pub fn is_spent(&self) -> bool {
         self.spent.load(Relaxed)
     }
 
-    /// Gives the space up if `error` says that the disk is full. Returns whether that is worth another try.
+    /// Fails as a full disk does, if taking `bytes` would cut into the floor.
+    pub fn admit(&self, disk: &dyn Disk, bytes: u64) -> io::Result<()> {
+        if disk.space()?.free < bytes + self.floor { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    /// Gives the file up if `error` says that the disk is full, and returns whether it does.
     pub fn release_if_full(&self, disk: &dyn Disk, error: &io::Error) -> bool {
-        if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
-            return false;
+        if is_full(error) {
+            if !self.spent.swap(true, Relaxed) {
+                tracing::error!(%error, "the disk is full; publishers are paused until there is room");
+            }
+            _ = disk.remove(Folder::Top, NAME);
         }
-        if !self.spent.swap(true, Relaxed) {
-            tracing::error!(%error, "the disk is full; publishers are paused until there is room");
-        }
-        disk.remove(Folder::Top, NAME).is_ok()
+        is_full(error)
     }
 
     /// Takes the space. Once it has been spent, that waits until as much again is free.
     pub fn restore(&self, disk: &dyn Disk) -> io::Result<()> {
-        let space = disk.space()?;
-        let size = SIZE.min(space.total / 8).max(1);
-        if self.is_spent() && space.free < 2 * size {
+        if self.is_spent() && self.admit(disk, 2 * self.size).is_err() {
             return Ok(());
         }
         let file = disk.open(Folder::Top, NAME).or_else(|_| disk.create(Folder::Top, NAME));
-        match file.and_then(|file| file.allocate(size)) {
+        let taken = file.and_then(|file| {
+            self.admit(disk, self.size.saturating_sub(file.size()?))?;
+            file.allocate(self.size)
+        });
+        match taken {
             Ok(()) if self.spent.swap(false, Relaxed) => tracing::info!("the disk has room again"),
-            Ok(()) => {}
-            Err(error) => {
-                self.release_if_full(disk, &error);
-                return if self.is_spent() { Ok(()) } else { Err(error) };
-            }
+            Err(error) if !self.release_if_full(disk, &error) => return Err(error),
+            _ => {}
         }
         Ok(())
     }

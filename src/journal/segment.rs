@@ -2,7 +2,7 @@
 //!
 //! A page's fields are its first id, the id after its last, its number of messages, and its queue and lane.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use super::block;
@@ -63,7 +63,8 @@ impl Reader {
         while let Some(header) = blocks.next_header()? {
             let [first, end, ..] = header.fields;
             if wanted(first..end)
-                && let Some(entries) = blocks.payload(&header)?.and_then(Entries::from_disk)
+                && let (payload, true) = blocks.payload(&header)?
+                && let Some(entries) = Entries::from_disk(payload)
             {
                 self.offset = blocks.offset;
                 return Ok(Some((first..end, entries)));
@@ -71,6 +72,25 @@ impl Reader {
         }
         Ok(None)
     }
+}
+
+/// Hands every sound page that holds a `live` message to `each`, and returns the messages that were not found.
+pub fn read_all(
+    disk: &dyn Disk,
+    segment: &Segment,
+    live: &IdSet,
+    mut each: impl FnMut(&Entries) -> io::Result<()>,
+) -> io::Result<IdSet> {
+    let mut missing: IdSet = live.within(segment.ids.clone()).collect();
+    let mut reader = match Reader::open(disk, segment, 0) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(missing),
+        reader => reader?,
+    };
+    while let Some((ids, entries)) = reader.next(|ids| live.overlaps(ids))? {
+        each(&entries)?;
+        missing.remove(ids);
+    }
+    Ok(missing)
 }
 
 /// Packs messages into pages, and pages into segments.
@@ -122,10 +142,11 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         let disk = &*self.engine.disk;
+        self.engine.reserve.admit(disk, bytes.len() as u64)?;
         let mut segment = match self.segments.pop_if(|last| last.size < self.engine.sizes.segment) {
             Some(last) => last,
             None => {
-                let (number, salt) = (self.engine.new_segment_number(), block::new_salt()?);
+                let (number, salt) = (self.engine.new_segment_number(), disk.new_salt()?);
                 self.created.push(number);
                 self.file = Some(disk.create(Folder::Segments, &name(number))?);
                 Segment { number, salt, ids: ids.clone(), first_stamp: *first_stamp, open: true, ..Segment::default() }

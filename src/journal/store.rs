@@ -170,6 +170,8 @@ impl Lanes<'_> {
     /// Removes messages for good. `bytes` is the size of their bodies.
     pub fn settle(&mut self, lane: LaneId, ids: Range<u64>, bytes: u64) {
         let Some(found) = self.contents.lane(lane) else { return };
+        // Replayed over a later checkpoint, a record must not reach messages that came after it.
+        let ids = ids.start..ids.end.min(found.summary.next);
         if found.settle(ids.clone(), bytes) == 0 {
             return;
         }
@@ -188,24 +190,29 @@ impl Lanes<'_> {
 
     /// Notes that these messages have come back from a consumer `count` times.
     pub fn set_returns(&mut self, lane: LaneId, ids: Range<u64>, count: u32) {
-        let Some(found) = self.contents.lane(lane).filter(|_| !ids.is_empty()) else { return };
-        found.summary.returns.insert(ids.clone(), count);
-        if lane.durable() {
+        let Some(found) = self.contents.lane(lane) else { return };
+        let ids = ids.start..ids.end.min(found.summary.next);
+        found.set_returns(ids.clone(), count);
+        if lane.durable() && !ids.is_empty() {
             self.records.push(Record::Return { queue: self.shelf.id, lane, ids, count });
         }
     }
 
     /// Drops every message without a record: the queue's definition must have been removed first.
     pub fn discard(&mut self) {
-        for lane in &mut self.contents.lanes {
-            lane.settle(0..u64::MAX, 0);
-        }
         self.contents.discarded = true;
         self.contents.waiters.clear();
+        self.drop_messages();
         self.engine.forget(self.shelf.id);
-        if self.contents.lanes.iter().any(|lane| lane.summary.next > 0) {
+        if self.contents.lanes.iter().any(|lane| lane.summary.id.durable() || !lane.segments.is_empty()) {
             self.mark_dirty();
             self.engine.collect_soon();
+        }
+    }
+
+    fn drop_messages(&mut self) {
+        for lane in &mut self.contents.lanes {
+            lane.settle(0..u64::MAX, 0);
         }
     }
 
@@ -260,6 +267,10 @@ impl Lanes<'_> {
 
 impl Drop for Lanes<'_> {
     fn drop(&mut self) {
+        // The pager no longer knows this shelf, so a publish that raced the delete would hold its memory for good.
+        if self.contents.discarded {
+            self.drop_messages();
+        }
         self.log();
         let memory = self.contents.lanes.iter().map(Lane::memory).sum();
         let before = self.shelf.memory.load(Ordering::Relaxed);

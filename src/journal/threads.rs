@@ -3,101 +3,131 @@
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::checkpoint::{self, Failure};
 use super::engine::Engine;
 use super::pager;
-use super::signal::Signal;
 
 /// How long a thread leaves a failing disk alone.
 const RETRY: Duration = Duration::from_millis(500);
+/// How long the pager waits for readers to take pages that it would like to drop.
+const READER_PAUSE: Duration = Duration::from_millis(1);
 /// `EX_IOERR` of sysexits.h.
 const EXIT_IO_ERROR: i32 = 74;
 
-struct Job {
-    name: &'static str,
-    due: fn(&Engine) -> &Signal,
-    step: fn(&Engine) -> io::Result<()>,
-}
-
-static JOBS: [Job; 3] = [
-    Job { name: "log", due: |engine| &engine.log.commit_due, step: Engine::commit },
-    Job { name: "pager", due: |engine| &engine.pager_due, step: page },
-    Job { name: "checkpoint", due: |engine| &engine.checkpoint_due, step: checkpoint },
-];
-
+#[derive(Default)]
 pub struct Threads(Mutex<Vec<JoinHandle<()>>>);
 
 impl Threads {
     pub fn start(engine: &Arc<Engine>) -> io::Result<Self> {
-        engine.reserve.restore(&*engine.disk)?;
-        if engine.reserve.is_spent() {
+        // Recovery may have left pages over their budget, a long log or a full disk.
+        engine.pager_due.now();
+        if engine.congested() {
             engine.checkpoint_due.now();
         }
-        let spawn = |job: &'static Job| {
-            let engine = engine.clone();
-            thread::Builder::new().name(job.name.into()).spawn(move || job.run(&engine))
-        };
-        Ok(Self(Mutex::new(JOBS.iter().map(spawn).collect::<io::Result<_>>()?)))
+        let threads = Self::default();
+        for (name, job) in [("log", commit as fn(&Engine)), ("pager", page), ("checkpoint", checkpoint)] {
+            let shared = engine.clone();
+            let spawned = thread::Builder::new().name(name.into()).spawn(move || job(&shared));
+            let thread = spawned.inspect_err(|_| threads.stop(engine))?;
+            threads.0.lock().push(thread);
+        }
+        Ok(threads)
     }
 
     pub fn stop(&self, engine: &Engine) {
-        JOBS.iter().for_each(|job| (job.due)(engine).stop());
+        [&engine.log.commit_due, &engine.pager_due, &engine.checkpoint_due].iter().for_each(|due| due.stop());
         self.0.lock().drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
-impl Job {
-    fn run(&self, engine: &Engine) {
-        let (due, mut failing) = ((self.due)(engine), false);
-        while due.wait() {
-            match (self.step)(engine) {
-                Ok(()) if std::mem::take(&mut failing) => tracing::info!(job = self.name, "the disk works again"),
-                Ok(()) => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
-                        tracing::error!(job = self.name, %error, "the disk failed; trying again until it works");
-                    }
-                    engine.reserve.release_if_full(&*engine.disk, &error);
-                    due.retry_after(RETRY);
+/// How one kind of work has been going, so that a lasting failure is logged once.
+struct Health {
+    job: &'static str,
+    retry_at: Option<Instant>,
+}
+
+impl Health {
+    fn new(job: &'static str) -> Self {
+        Self { job, retry_at: None }
+    }
+
+    fn note<T>(&mut self, engine: &Engine, result: io::Result<T>) -> Option<T> {
+        match &result {
+            Ok(_) if self.retry_at.take().is_some() => tracing::info!(job = self.job, "the disk works again"),
+            Ok(_) => {}
+            Err(error) => {
+                if self.retry_at.replace(Instant::now() + RETRY).is_none() {
+                    tracing::error!(job = self.job, %error, "the disk failed; trying again until it works");
                 }
+                engine.reserve.release_if_full(&*engine.disk, error);
             }
-            if engine.reserve.is_spent() {
-                engine.checkpoint_due.within(RETRY);
-            }
+        }
+        // Room may come back without a word, so the checkpoint thread keeps looking.
+        if engine.reserve.is_spent() {
+            engine.checkpoint_due.within(RETRY);
+        }
+        result.ok()
+    }
+
+    /// How long the last failure is still to be left alone.
+    fn rest(&self) -> Option<Duration> {
+        self.retry_at?.checked_duration_since(Instant::now())
+    }
+}
+
+fn commit(engine: &Engine) {
+    let (due, mut health) = (&engine.log.commit_due, Health::new("commit"));
+    while due.wait() {
+        if health.note(engine, engine.commit()).is_none() {
+            due.retry_after(RETRY);
         }
     }
 }
 
-/// Goes on until no page is wanted and memory is within its budget. A disk that takes no writes is still read.
-fn page(engine: &Engine) -> io::Result<()> {
-    loop {
-        let spilled = pager::spill(engine);
-        if !pager::load_next(engine)? {
-            match spilled {
-                Ok(()) if engine.memory() > engine.sizes.page_memory => {}
-                Ok(()) => return Ok(()),
-                Err(error) => return Err(error),
-            }
+/// A disk that takes no writes is still read, and a page that cannot be read holds up only its own queue.
+fn page(engine: &Engine) {
+    let (due, mut stalled) = (&engine.pager_due, Vec::new());
+    let (mut writes, mut reads) = (Health::new("write pages"), Health::new("read pages"));
+    while due.wait() {
+        if writes.rest().is_some() {
+            pager::evict(engine);
+        } else if writes.note(engine, pager::spill(engine)) == Some(true) {
+            due.retry_after(READER_PAUSE);
+            continue;
+        }
+        if reads.rest().is_none() {
+            engine.loads.lock().extend(stalled.drain(..));
+        }
+        let loaded = pager::load_next(engine, &mut stalled);
+        let idle = matches!(loaded, Ok(false));
+        if loaded.is_err() || idle && stalled.is_empty() {
+            reads.note(engine, loaded);
+        }
+        if !idle {
+            due.now();
+        } else if engine.memory() > engine.sizes.page_memory {
+            due.within(writes.rest().unwrap_or_default());
+        }
+        if !stalled.is_empty() {
+            due.within(reads.rest().unwrap_or_default());
         }
     }
 }
 
-fn checkpoint(engine: &Engine) -> io::Result<()> {
-    match checkpoint::run(engine) {
-        Ok(()) => {}
-        Err(Failure::Retry(error)) => return Err(error),
-        Err(Failure::Fatal(error)) => {
+fn checkpoint(engine: &Engine) {
+    let (due, mut health) = (&engine.checkpoint_due, Health::new("checkpoint"));
+    while due.wait() {
+        let result = checkpoint::run(engine);
+        if let Err(Failure::Fatal(error)) = &result {
             tracing::error!(%error, "cannot write a checkpoint; stopping, so that the next start recovers from the log");
             std::process::exit(EXIT_IO_ERROR);
         }
+        if health.note(engine, result.map_err(io::Error::from)).is_none() {
+            due.retry_after(RETRY);
+        }
     }
-    if engine.reserve.is_spent() {
-        engine.reserve.restore(&*engine.disk)?;
-        engine.room.notify_waiters();
-    }
-    Ok(())
 }

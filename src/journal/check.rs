@@ -1,0 +1,95 @@
+//! Verifies a stopped node's directory without changing it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use bytes::Bytes;
+
+use super::disk::{Directory, Folder};
+use super::engine::Engine;
+use super::lane::Lane;
+use super::replay::Replay;
+use super::sizes::Sizes;
+use super::{Error, Id, catalog, recovery, segment};
+
+/// What a start on the directory would find.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub definitions: BTreeMap<Id, Bytes>,
+    /// The persistent messages that can be read.
+    pub messages: u64,
+    pub damage: Vec<Damage>,
+}
+
+/// Files are named from the data directory.
+#[derive(Debug, PartialEq)]
+pub enum Damage {
+    /// Blocks that had been synced cannot be read.
+    Log { file: String, blocks: u64 },
+    /// Unsettled messages cannot be read from this segment or, without one, from the log.
+    Messages { queue: Id, messages: u64, segment: Option<String> },
+}
+
+/// Reads the catalog, the log since the last checkpoint, and every page that holds an unsettled message.
+pub fn check(directory: &Path) -> Result<Report, Error> {
+    let check = || {
+        let disk = Directory::inspect(directory)?;
+        // sled has no way to open its files without writing to them.
+        let copy = tempfile::tempdir()?;
+        copy_tree(&directory.join(catalog::FOLDER), copy.path())?;
+        let catalog = catalog::Sled::open(copy.path())?;
+        inspect(&Engine::new(Box::new(disk), Box::new(catalog), Sizes::new(0, 0)))
+    };
+    check().map_err(|error| error.in_directory(directory))
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true => copy_tree(&entry.path(), &to.join(entry.file_name()))?,
+            // Not `fs::copy`, which would make the copy of a read-only backup read-only.
+            false => {
+                _ = io::copy(&mut fs::File::open(entry.path())?, &mut fs::File::create(to.join(entry.file_name()))?)?
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn inspect(engine: &Engine) -> Result<Report, Error> {
+    /// Replayed pages are of no use here, and are dropped whenever they come to this much.
+    const PAGES: usize = 8 << 20;
+    let found = recovery::survey(engine)?;
+    let mut replay = Replay::new(engine, found.definitions, found.checkpoint.first_block);
+    replay.run(&found.log_files[found.first_file..], || {
+        for shelf in if engine.memory() > PAGES { engine.all_shelves() } else { Vec::new() } {
+            shelf.lock(engine).contents.lanes.iter_mut().for_each(Lane::forget_pages);
+        }
+    })?;
+
+    let path = |folder: Folder, name: String| format!("{}/{name}", folder.name());
+    let mut report = Report::default();
+    for &(file, blocks) in &replay.damaged {
+        report.damage.push(Damage::Log { file: path(Folder::Log, file.name()), blocks });
+    }
+    for (queue, messages) in replay.lost() {
+        report.damage.push(Damage::Messages { queue, messages, segment: None });
+    }
+    for shelf in engine.all_shelves().iter().filter(|shelf| replay.definitions.contains_key(&shelf.id)) {
+        for lane in &shelf.lock(engine).contents.lanes {
+            report.messages += lane.summary.live.len();
+            for listed in &lane.segments {
+                let messages = segment::read_all(&*engine.disk, listed, &lane.summary.live, |_| Ok(()))?.len();
+                if messages > 0 {
+                    report.messages -= messages;
+                    let segment = Some(path(Folder::Segments, segment::name(listed.number)));
+                    report.damage.push(Damage::Messages { queue: shelf.id, messages, segment });
+                }
+            }
+        }
+    }
+    Ok(Report { definitions: replay.definitions, ..report })
+}

@@ -1,0 +1,40 @@
+//! The sizes that shape the files. The simulation shrinks them, to meet every boundary with few messages.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub page_memory: usize,
+    pub log_file: u64,
+    /// Damage costs a whole block of the log, so a block ends here unless an atomic unit goes on.
+    pub log_block: usize,
+    pub segment: u64,
+    /// So much log brings on a checkpoint. At four times as much publishers pause, which bounds a restart.
+    pub checkpoint: u64,
+    /// Publishers pause while the log is this far behind them.
+    pub unsynced: usize,
+    /// The bytes of messages that the catalog holds for one queue, and for all.
+    pub inline: usize,
+    pub all_inline: usize,
+    /// What sled may need beyond the values that it is given, in whole segments of its own.
+    pub catalog_headroom: u64,
+    /// Enough for the pages in RAM, a log file and a checkpoint.
+    pub reserve: u64,
+}
+
+impl Sizes {
+    /// On a disk of less than 512 MiB the files shrink with it.
+    pub fn new(page_memory: usize, disk: u64) -> Self {
+        let file = (disk / 32).clamp(256 << 10, 16 << 20);
+        Self {
+            page_memory,
+            log_file: file,
+            log_block: 256 << 10,
+            segment: file,
+            checkpoint: 4 * file,
+            unsynced: 4 << 20,
+            inline: 64 << 10,
+            all_inline: 2 << 20,
+            catalog_headroom: 2 << 20,
+            reserve: 4 * file,
+        }
+    }
+}
