@@ -48,13 +48,21 @@ impl Key {
 pub struct Sled {
     db: sled::Db,
     path: PathBuf,
+    fsync: Fsync,
 }
+
+/// Makes one file or folder durable. A test puts its own here, to see what would survive a power cut.
+pub type Fsync = Box<dyn Fn(&Path) -> io::Result<()> + Send + Sync>;
 
 impl Sled {
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_with(path, Box::new(|path| fs::File::open(path)?.sync_all()))
+    }
+
+    pub fn open_with(path: &Path, fsync: Fsync) -> io::Result<Self> {
         // The catalog is read once and written at checkpoints: it needs neither a cache nor a flushing timer.
         let db = sled::Config::new().path(path).cache_capacity(256 * 1024).flush_every_ms(None).open()?;
-        let catalog = Self { db, path: path.into() };
+        let catalog = Self { db, path: path.into(), fsync };
         // What a killed process left in the page cache must be on disk before recovery acts on it.
         catalog.sync()?;
         fs::File::open(path.join(".."))?.sync_all()?;
@@ -64,18 +72,18 @@ impl Sled {
     /// sled's `flush` only calls `sync_file_range`, which leaves the data in the device's cache.
     fn sync(&self) -> io::Result<()> {
         self.db.flush()?;
-        sync_tree(&self.path)
+        self.sync_tree(&self.path)
     }
-}
 
-fn sync_tree(path: &Path) -> io::Result<()> {
-    if path.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
-    }
-    match fs::File::open(path) {
-        // sled deletes old snapshots and blobs in the background.
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        file => file?.sync_all(),
+    fn sync_tree(&self, path: &Path) -> io::Result<()> {
+        if path.is_dir() {
+            fs::read_dir(path)?.try_for_each(|entry| self.sync_tree(&entry?.path()))?;
+        }
+        match (self.fsync)(path) {
+            // sled deletes old snapshots and blobs in the background.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub fn check(directory: &Path) -> Result<Report, Error> {
     check().map_err(|error| error.in_directory(directory))
 }
 
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;

@@ -108,7 +108,6 @@ impl State {
     }
 
     /// Loses what is not synced, or some of it.
-    #[expect(dead_code)]
     pub fn cut_power(&mut self) {
         for naming in std::mem::take(&mut self.unsynced_names) {
             if self.random.bool() {

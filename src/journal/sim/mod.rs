@@ -1,6 +1,11 @@
 //! The journal on a simulated machine: in memory, without threads, and as unreliable as a test wants it.
 
+mod clients;
+mod damage;
 mod machine;
+mod model;
+mod real;
+mod run;
 
 use std::collections::BTreeMap;
 
@@ -8,8 +13,9 @@ use bytes::Bytes;
 
 use super::sizes::Sizes;
 use super::threads::Threads;
-use super::{Error, Id, Journal, checkpoint, pager, recovery};
+use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery};
 use machine::Machine;
+use model::Letter;
 
 /// For unit tests of what stands on the journal. Nothing happens unless the test takes a step.
 impl Journal {
@@ -42,25 +48,64 @@ impl Journal {
     }
 }
 
-#[test]
-fn a_message_goes_to_disk_and_comes_back_step_by_step() {
-    use super::{LaneId, Read};
-    use crate::message::{Body, Entry, Message, Millis};
+/// A durable queue with one lane, whose messages have their ids as serial numbers.
+struct Queue {
+    id: Id,
+    store: Store,
+}
 
-    let (journal, lane, mut bytes) = (Journal::in_memory(0), LaneId::new(0, true), Vec::new());
-    let message = Message { body: Body::Borrowed(b"hello"), ..Message::default() };
-    let store = journal.store(journal.new_id(), "q".into());
-    Entry::encode(&message, &mut bytes);
-    store.lock().append(lane, &Entry::new(&bytes, None), Millis(1), 0);
+const LANE: LaneId = LaneId::new(0, true);
+
+impl Queue {
+    fn declare(journal: &Journal) -> Self {
+        let id = journal.new_id();
+        journal.define(vec![(id, Some(Bytes::new()))]);
+        Self::open(journal, id)
+    }
+
+    fn open(journal: &Journal, id: Id) -> Self {
+        Self { id, store: journal.store(id, "orders".into()) }
+    }
+
+    fn publish(&self, count: u64, size: usize) -> Position {
+        let mut lanes = self.store.lock();
+        let next = lanes.summary(LANE).next;
+        (next..next + count).for_each(|serial| _ = Letter { serial, size, returns: 0 }.append(&mut lanes, LANE));
+        lanes.log()
+    }
+
+    /// The messages that can be read, each checked. `wait` is called for a page that is on its way.
+    fn read_all(&self, wait: impl Fn()) -> IdSet {
+        let (mut id, mut found) = (0, IdSet::default());
+        loop {
+            let mut lanes = self.store.lock();
+            let Some(live) = lanes.summary(LANE).live.within(id..u64::MAX).next() else { return found };
+            if let Some(letter) = Letter::read(&mut lanes, LANE, live.start) {
+                assert_eq!(letter.serial, live.start);
+                id = live.start + 1;
+                found.insert(live.start..id);
+            } else {
+                drop(lanes);
+                wait();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_page_far_over_the_budget_waits_for_its_reader_but_not_for_ever() {
+    let journal = Journal::in_memory(0);
+    let queue = Queue::declare(&journal);
+    queue.publish(1, 100);
     journal.run_commit();
     journal.run_spill();
-    journal.run_checkpoint();
-    assert!(matches!(store.lock().read(lane, 0), Read::Loading));
-    assert!(journal.run_loads());
-    // Far over a budget of nothing, the page still waits for its reader.
+    for (spills, kept) in [(200, false), (3, true)] {
+        assert_eq!(Letter::read(&mut queue.store.lock(), LANE, 0), None);
+        assert!(journal.run_loads());
+        (0..spills).for_each(|_| journal.run_spill());
+        assert_eq!(queue.store.memory() > 0, kept);
+    }
+    assert_eq!(queue.read_all(|| panic!("the page was dropped")).len(), 1);
     journal.run_spill();
-    let Read::Page(page) = store.lock().read(lane, 0) else { panic!("the page did not come") };
-    assert_eq!(page.iter().next().unwrap().message(), message);
-    journal.run_spill();
-    assert_eq!(store.memory(), 0);
+    assert_eq!(queue.store.memory(), 0);
 }
