@@ -60,6 +60,10 @@ impl<'a> RawValue<'a> {
         self.content(b'S')
     }
 
+    pub fn as_integer(self) -> Option<i64> {
+        self.0.first().filter(|tag| b"bBsuIilL".contains(tag)).and_then(|_| self.decode().as_integer())
+    }
+
     /// The content of an array, for [`RawValue::items`].
     pub fn as_array(self) -> Option<&'a [u8]> {
         self.content(b'A')

@@ -1,0 +1,224 @@
+//! Publishes and settlements gathered by queue, so that each queue is locked once for all of them.
+//! A connection's read, a transaction and a move to a dead-letter queue are each one batch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::exchange::Exchange;
+use super::queue::{Held, Locked, Queue, Verdict};
+use super::{Envelope, Vhost};
+use crate::journal::{Id, Position};
+use crate::message::{Entry, Millis};
+
+#[derive(Default)]
+pub struct Batch {
+    /// Every routed message, encoded once however many queues it goes to.
+    encoded: Vec<u8>,
+    messages: Vec<Staged>,
+    /// How many messages were published, routed or not.
+    published: u32,
+    size: usize,
+    parcels: Vec<Parcel>,
+    parcel_of: foldhash::HashMap<Id, usize>,
+    pub(super) route: Route,
+}
+
+struct Staged {
+    number: u32,
+    bytes: Range<usize>,
+    large_body: Option<Bytes>,
+}
+
+/// What the batch holds for one queue.
+struct Parcel {
+    queue: Arc<Queue>,
+    messages: Vec<u32>,
+    bytes: usize,
+    settlements: Vec<(Held, Verdict)>,
+}
+
+/// The last message's way, which the next one usually takes too.
+#[derive(Default)]
+pub(super) struct Route {
+    pub exchange: Option<Arc<Exchange>>,
+    key: Vec<u8>,
+    reusable: bool,
+    parcels: Vec<usize>,
+}
+
+impl Route {
+    pub fn start_at(&mut self, exchange: Option<Arc<Exchange>>) {
+        (self.exchange, self.reusable) = (exchange, false);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Where the batch is durable.
+    pub position: Position,
+    /// The numbers, rising, of the messages that a full queue refused.
+    pub refused: Vec<u32>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.published == 0 && self.parcels.is_empty()
+    }
+
+    /// The number that the next published message will have.
+    pub fn published(&self) -> u32 {
+        self.published
+    }
+
+    /// About how much memory the messages take.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Makes room for messages of about this many bytes.
+    pub fn reserve(&mut self, bytes: usize) {
+        if self.encoded.is_empty() {
+            self.encoded.reserve(bytes);
+        }
+    }
+
+    /// A batch that stays open for long calls this, so that it sees changes to bindings and permissions.
+    pub fn forget_route(&mut self) {
+        self.route.start_at(None);
+    }
+
+    /// Routes from the route's exchange to those queues that are `wanted`, and returns whether there were any.
+    #[inline]
+    pub(super) fn publish(&mut self, vhost: &Vhost, envelope: &Envelope<'_>, wanted: impl Fn(&Queue) -> bool) -> bool {
+        let Self { route, parcels, parcel_of, .. } = self;
+        let key = envelope.message.routing_key;
+        if !(route.reusable && envelope.has_one_key() && route.key == key) {
+            route.parcels.clear();
+            let Some(exchange) = &route.exchange else { return false };
+            let follows_key = vhost.route(exchange, envelope, &mut |queue| {
+                route.parcels.extend(wanted(queue).then(|| parcel_for(queue, parcels, parcel_of)));
+            });
+            route.reusable = follows_key && envelope.has_one_key();
+            key.clone_into(&mut route.key);
+        }
+        let number = self.published;
+        self.published += 1;
+        if route.parcels.is_empty() {
+            return false;
+        }
+        let (index, start) = (self.messages.len() as u32, self.encoded.len());
+        let large_body = Entry::encode(&envelope.message, &mut self.encoded);
+        let bytes = start..self.encoded.len();
+        for &parcel in &route.parcels {
+            let parcel = &mut parcels[parcel];
+            if parcel.messages.last() != Some(&index) {
+                parcel.messages.push(index);
+                parcel.bytes += bytes.len();
+            }
+        }
+        self.size +=
+            size_of::<Staged>() + bytes.len() + large_body.as_ref().map_or(0, Bytes::len) + 4 * route.parcels.len();
+        self.messages.push(Staged { number, bytes, large_body });
+        true
+    }
+
+    pub fn settle(&mut self, held: Held, verdict: Verdict) {
+        let parcel = parcel_for(&held.queue, &mut self.parcels, &mut self.parcel_of);
+        let settlements = &mut self.parcels[parcel].settlements;
+        // Only acks are merged: the others may be split again, which needs the messages to be of one size.
+        match settlements.last_mut() {
+            Some((last, Verdict::Ack)) if verdict == Verdict::Ack && last.is_followed_by(&held) => {
+                last.span.absorb(&held.span)
+            }
+            _ => settlements.push((held, verdict)),
+        }
+    }
+
+    /// Applies the batch queue by queue, and leaves it empty.
+    pub fn flush(&mut self) -> Outcome {
+        let (mut batch, mut outcome, now) = (std::mem::take(self), Outcome::default(), Millis::now());
+        for mut parcel in std::mem::take(&mut batch.parcels) {
+            let mut queue = parcel.queue.lock(now);
+            batch.apply(&mut queue, &mut parcel.settlements, (&parcel.messages, parcel.bytes), &mut outcome.refused);
+            let position = Locked::log(&mut [queue], false);
+            // A publisher does not wait for the record of somebody's ack.
+            if !parcel.messages.is_empty() {
+                outcome.position = outcome.position.max(position);
+            }
+        }
+        outcome.sorted()
+    }
+
+    /// Applies the batch to all of its queues at once: a crash keeps all of it or none.
+    pub fn commit(self) -> Outcome {
+        self.commit_unless(|_, _| false).unwrap_or_default()
+    }
+
+    /// Like [`Batch::commit`], but does nothing if a queue is too full for one of the messages.
+    pub(super) fn commit_unless_refused(self) -> Option<Outcome> {
+        self.commit_unless(|queue, entry| queue.refuses(entry))
+    }
+
+    fn commit_unless(mut self, objects: impl Fn(&Locked<'_>, &Entry<'_>) -> bool) -> Option<Outcome> {
+        let (mut parcels, mut outcome, now) = (std::mem::take(&mut self.parcels), Outcome::default(), Millis::now());
+        // Everyone who holds several queues takes them in this order.
+        parcels.sort_unstable_by_key(|parcel| parcel.queue.id);
+        let queues: Vec<_> = parcels.iter().map(|parcel| parcel.queue.clone()).collect();
+        let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
+        let objected =
+            |(queue, parcel): (_, &Parcel)| parcel.messages.iter().any(|&one| objects(queue, &self.entry(one)));
+        if locked.iter().zip(&parcels).any(objected) {
+            return None;
+        }
+        for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {
+            self.apply(queue, &mut parcel.settlements, (&parcel.messages, parcel.bytes), &mut outcome.refused);
+        }
+        outcome.position = Locked::log(&mut locked, true);
+        Some(outcome.sorted())
+    }
+
+    #[inline]
+    fn entry(&self, index: u32) -> Entry<'_> {
+        let staged = &self.messages[index as usize];
+        Entry::new(&self.encoded[staged.bytes.clone()], staged.large_body.as_ref())
+    }
+
+    fn apply(
+        &self,
+        queue: &mut Locked<'_>,
+        settlements: &mut Vec<(Held, Verdict)>,
+        (messages, bytes): (&[u32], usize),
+        refused: &mut Vec<u32>,
+    ) {
+        queue.settle(settlements.drain(..));
+        let entries = messages.iter().map(|&index| self.entry(index));
+        queue.enqueue(entries, bytes, |nth| refused.push(self.messages[messages[nth] as usize].number));
+    }
+}
+
+impl Outcome {
+    fn sorted(mut self) -> Self {
+        self.refused.sort_unstable();
+        self.refused.dedup();
+        self
+    }
+}
+
+#[inline]
+fn parcel_for(queue: &Arc<Queue>, parcels: &mut Vec<Parcel>, parcel_of: &mut foldhash::HashMap<Id, usize>) -> usize {
+    match parcels.first() {
+        // Most batches are for one queue, and need no map.
+        Some(first) if first.queue.id == queue.id => return 0,
+        Some(_) => {
+            let index = *parcel_of.entry(queue.id).or_insert(parcels.len());
+            if index < parcels.len() {
+                return index;
+            }
+        }
+        None => {}
+    }
+    parcels.push(Parcel { queue: queue.clone(), messages: Vec::new(), bytes: 0, settlements: Vec::new() });
+    parcels.len() - 1
+}

@@ -1,0 +1,84 @@
+//! A published message, with the properties that the broker acts on read out of it.
+
+use super::queue::MAX_TTL;
+use super::{Exception, ReplyCode};
+use crate::message::{Body, Message, Properties, RawTable, RawValue};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Envelope<'a> {
+    pub message: Message<'a>,
+    pub(super) headers: RawTable<'a>,
+    /// The items of the `CC` header.
+    pub(super) cc: &'a [u8],
+    pub(super) user_id: Option<&'a [u8]>,
+}
+
+impl<'a> Envelope<'a> {
+    /// `properties` is `encoded`, decoded. If they have to change, the new form is kept in `rewritten`.
+    #[inline]
+    pub fn new(
+        (exchange, routing_key): (&'a [u8], &'a [u8]),
+        (encoded, properties): (&'a [u8], &Properties<'a>),
+        body: Body<'a>,
+        rewritten: &'a mut Vec<u8>,
+    ) -> Result<Self, Exception> {
+        let message = Message {
+            exchange,
+            routing_key,
+            properties: encoded,
+            body,
+            persistent: properties.delivery_mode == Some(2),
+            priority: properties.priority.unwrap_or(0),
+            ttl: properties.expiration.map(ttl).transpose()?,
+            ..Message::default()
+        };
+        let headers = properties.headers.unwrap_or_default();
+        let mut envelope = Self { message, headers, cc: &[], user_id: properties.user_id };
+        let mut has_bcc = false;
+        for (name, value) in headers.iter() {
+            match name {
+                b"CC" => envelope.cc = keys("CC", value)?,
+                b"BCC" => (envelope.message.bcc, has_bcc) = (keys("BCC", value)?, true),
+                _ => {}
+            }
+        }
+        if has_bcc {
+            *rewritten = properties.encode_with_headers(|headers| _ = headers.remove("BCC"));
+            envelope.message.properties = rewritten;
+        }
+        Ok(envelope)
+    }
+
+    pub(super) fn has_one_key(&self) -> bool {
+        self.cc.is_empty() && self.message.bcc.is_empty()
+    }
+
+    pub(super) fn routing_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let more = RawValue::items(self.cc).chain(RawValue::items(self.message.bcc));
+        [self.message.routing_key]
+            .into_iter()
+            .chain(more.filter_map(RawValue::as_string).filter(|key| key.len() <= 255))
+    }
+}
+
+fn keys<'a>(header: &str, value: RawValue<'a>) -> Result<&'a [u8], Exception> {
+    value.as_array().ok_or_else(|| {
+        let kind = value.decode().type_name();
+        ReplyCode::PreconditionFailed
+            .because(format_args!("invalid message: {{unacceptable_type_in_header,\"{header}\",{kind}}}"))
+    })
+}
+
+fn ttl(expiration: &[u8]) -> Result<u64, Exception> {
+    let text = String::from_utf8_lossy(expiration);
+    let sign = usize::from(text.starts_with(['+', '-']));
+    let (number, rest) = text.split_at(sign + text[sign..].bytes().take_while(u8::is_ascii_digit).count());
+    let why = match number.parse::<i64>() {
+        _ if number.len() == sign => "no_integer".into(),
+        _ if !rest.is_empty() => format!("{{leftover_string,\"{rest}\"}}"),
+        Ok(ttl @ 0..=MAX_TTL) => return Ok(ttl as u64),
+        _ if number.starts_with('-') => format!("{{value_negative,{number}}}"),
+        _ => format!("{{value_too_large,{number}}}"),
+    };
+    Err(ReplyCode::PreconditionFailed.because(format_args!("invalid expiration '{text}': {why}")))
+}

@@ -1,0 +1,112 @@
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::equivalence::{same_argument, same_flag};
+use super::routing::{Router, router};
+use super::{Exception, Queue, ReplyCode, Resource};
+use crate::journal::Id;
+use crate::message::Table;
+
+const ALTERNATE: &str = "alternate-exchange";
+
+/// An exchange as it is declared.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExchangeSpec {
+    pub name: String,
+    pub kind: String,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+/// Where a binding leads.
+#[derive(Clone)]
+pub enum Target {
+    Queue(Arc<Queue>),
+    Exchange(Arc<Exchange>),
+}
+
+pub struct Exchange {
+    pub(super) id: Id,
+    pub spec: ExchangeSpec,
+    pub(super) routes: RwLock<Routes>,
+}
+
+pub(super) struct Routes {
+    pub router: Box<dyn Router<Target>>,
+    /// The exchange for messages that match no binding.
+    pub alternate: Option<String>,
+}
+
+impl ExchangeSpec {
+    /// The exchanges that every vhost has.
+    pub(super) fn built_in() -> impl Iterator<Item = Self> {
+        [
+            ("", "direct"),
+            ("amq.direct", "direct"),
+            ("amq.fanout", "fanout"),
+            ("amq.topic", "topic"),
+            ("amq.headers", "headers"),
+            ("amq.match", "headers"),
+            ("amq.rabbitmq.trace", "topic"),
+        ]
+        .into_iter()
+        .map(|(name, kind)| {
+            let internal = name == "amq.rabbitmq.trace";
+            Self { name: name.into(), kind: kind.into(), durable: true, internal, ..Self::default() }
+        })
+    }
+
+    /// Checks the type and the arguments.
+    pub(super) fn routes(&self, of: Resource<'_>) -> Result<Routes, Exception> {
+        let invalid = || ReplyCode::PreconditionFailed.because(format_args!("invalid exchange type '{}'", self.kind));
+        let router = router(&self.kind).ok_or_else(invalid)?;
+        Ok(Routes { router, alternate: exchange_argument(of, &self.arguments, ALTERNATE)? })
+    }
+
+    pub(super) fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
+        same_flag(of, "type", &self.kind, &current.kind)?;
+        same_flag(of, "durable", self.durable, current.durable)?;
+        same_flag(of, "auto_delete", self.auto_delete, current.auto_delete)?;
+        same_flag(of, "internal", self.internal, current.internal)?;
+        same_argument(of, ALTERNATE, &self.arguments, &current.arguments)
+    }
+}
+
+/// An argument that names an exchange, which need not exist.
+pub(super) fn exchange_argument(of: Resource<'_>, arguments: &Table, key: &str) -> Result<Option<String>, Exception> {
+    let Some(value) = arguments.get(key) else { return Ok(None) };
+    let kind = value.type_name();
+    let invalid =
+        || ReplyCode::PreconditionFailed.because(format_args!("invalid type '{kind}' for arg '{key}' in {of}"));
+    Ok(Some(value.as_str().ok_or_else(invalid)?.into()))
+}
+
+impl Exchange {
+    pub(super) fn new(id: Id, spec: ExchangeSpec, routes: Routes) -> Arc<Self> {
+        Arc::new(Self { id, spec, routes: RwLock::new(routes) })
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.spec.name.is_empty()
+    }
+}
+
+impl Target {
+    pub(super) fn id(&self) -> Id {
+        match self {
+            Self::Queue(queue) => queue.id,
+            Self::Exchange(exchange) => exchange.id,
+        }
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        match self {
+            Self::Queue(queue) => queue.spec.is_stored(),
+            Self::Exchange(exchange) => exchange.spec.durable,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The queue arguments: which types take each, what values it may have, and what it sets.
+
+use super::QueueSpec;
+use super::QueueType::{self, Classic, Quorum, Stream};
+use crate::broker::exchange::exchange_argument;
+use crate::broker::{Exception, ReplyCode, Resource};
+use crate::message::Value;
+
+/// Ten years, in milliseconds.
+pub const MAX_TTL: i64 = 315_360_000_000;
+const QUORUM_DELIVERY_LIMIT: u32 = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}
+
+/// What a queue's arguments come to. Times are in milliseconds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub kind: QueueType,
+    /// Whether the queue outlives a restart, and its persistent messages with it.
+    pub stored: bool,
+    /// For a stream, its `x-max-age`.
+    pub message_ttl: Option<u64>,
+    pub expires: Option<u64>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub max_priority: u8,
+    pub single_active_consumer: bool,
+    pub delivery_limit: Option<u32>,
+    pub consumer_timeout: Option<u64>,
+    pub dead_letter_exchange: Option<String>,
+    pub dead_letter_routing_key: Option<String>,
+    /// Whether a dead letter waits here until some queue takes it, instead of being dropped.
+    pub at_least_once: bool,
+}
+
+struct Argument {
+    key: &'static str,
+    types: &'static [QueueType],
+    /// On failure, says what is wrong with the value.
+    set: fn(&mut Settings, &Value) -> Result<(), String>,
+}
+
+const ALL: &[QueueType] = &[Classic, Quorum, Stream];
+const QUEUES: &[QueueType] = &[Classic, Quorum];
+
+macro_rules! arguments {
+    ($($key:literal, $types:expr, $set:expr;)*) => { &[$(Argument { key: $key, types: $types, set: $set }),*] };
+}
+
+const ARGUMENTS: &[Argument] = arguments! {
+    "x-expires", QUEUES, |to, value| number(value, 1, MAX_TTL).map(|n| to.expires = Some(n));
+    "x-message-ttl", QUEUES, |to, value| number(value, 0, MAX_TTL).map(|n| to.message_ttl = Some(n));
+    // Read apart from this table, since its error has another form.
+    "x-dead-letter-exchange", QUEUES, |_, _| Ok(());
+    "x-dead-letter-routing-key", QUEUES, dead_letter_routing_key;
+    "x-dead-letter-strategy", &[Quorum], |to, value| {
+        let strategies = [("at-most-once", false), ("at-least-once", true)];
+        choice(value, &strategies, "invalid_dlx_strategy").map(|chosen| to.at_least_once = chosen)
+    };
+    "x-max-length", QUEUES, |to, value| number(value, 0, i64::MAX).map(|n| to.max_length = Some(n));
+    "x-max-length-bytes", ALL, |to, value| number(value, 0, i64::MAX).map(|n| to.max_bytes = Some(n));
+    "x-max-priority", &[Classic], |to, value| {
+        let n = number(value, 0, i64::MAX)?;
+        n.try_into().map(|n| to.max_priority = n).map_err(|_| format!("{{max_value_exceeded,{n}}}"))
+    };
+    "x-overflow", QUEUES, |to, value| {
+        let kinds = [
+            ("drop-head", Overflow::DropHead),
+            ("reject-publish", Overflow::RejectPublish),
+            ("reject-publish-dlx", Overflow::RejectPublishDlx),
+        ];
+        choice(value, &kinds, "invalid_overflow").map(|chosen| to.overflow = chosen)
+    };
+    "x-single-active-consumer", QUEUES, |to, value| match value {
+        Value::Bool(flag) => {
+            to.single_active_consumer = *flag;
+            Ok(())
+        }
+        other => Err(unacceptable(other)),
+    };
+    // A negative limit, or one too large to reach, is none.
+    "x-delivery-limit", QUEUES, |to, value| integer(value).map(|n| to.delivery_limit = n.try_into().ok());
+    "x-consumer-timeout", ALL, |to, value| number(value, 1, i64::MAX).map(|n| to.consumer_timeout = Some(n));
+    "x-max-age", &[Stream], |to, value| {
+        interval(text(value)?).map(|age| to.message_ttl = Some(age)).ok_or_else(|| "invalid_max_age".into())
+    };
+
+    // These tune how RabbitMQ stores a queue or where it puts it. They are checked, and change nothing here.
+    "x-queue-mode", &[Classic], |_, value| {
+        choice(value, &[("default", ()), ("lazy", ())], &format!("\"unsupported queue mode '{value}'\""))
+    };
+    "x-queue-version", &[Classic], |_, value| match integer(value)? {
+        1 | 2 => Ok(()),
+        other => Err(format!("\"unsupported queue version '{other}'\"")),
+    };
+    "x-queue-master-locator", &[Classic], |_, value| text(value).map(drop);
+    "x-queue-leader-locator", ALL, |_, value| {
+        let locators = ["balanced", "client-local", "random", "least-leaders"].map(|name| (name, ()));
+        choice(value, &locators, "invalid_queue_locator_arg")
+    };
+    "x-max-in-memory-length", &[Quorum], |_, value| number(value, 0, i64::MAX).map(drop);
+    "x-max-in-memory-bytes", &[Quorum], |_, value| number(value, 0, i64::MAX).map(drop);
+    "x-quorum-initial-group-size", &[Quorum], |_, value| number(value, 1, i64::MAX).map(drop);
+    "x-initial-cluster-size", &[Stream], |_, value| number(value, 1, i64::MAX).map(drop);
+    "x-stream-max-segment-size-bytes", &[Stream], |_, value| number(value, 0, i64::MAX).map(drop);
+};
+
+/// The arguments that a redeclare must repeat.
+pub fn compared(kind: QueueType) -> impl Iterator<Item = &'static str> {
+    let known = ARGUMENTS.iter().filter(move |argument| argument.types.contains(&kind));
+    known.map(|argument| argument.key).filter(|&key| key != "x-consumer-timeout")
+}
+
+impl Settings {
+    pub fn new(spec: &QueueSpec, of: Resource<'_>) -> Result<Self, Exception> {
+        let kind = spec.kind(of)?;
+        let mut settings = Self {
+            kind,
+            stored: spec.is_stored(),
+            delivery_limit: (kind == Quorum).then_some(QUORUM_DELIVERY_LIMIT),
+            dead_letter_exchange: exchange_argument(of, &spec.arguments, "x-dead-letter-exchange")?,
+            ..Self::default()
+        };
+        let refuse = |text: String| Err(ReplyCode::PreconditionFailed.because(text));
+        for Argument { key, types, set } in ARGUMENTS {
+            match spec.arguments.get(key) {
+                Some(_) if !types.contains(&kind) => {
+                    return refuse(format!("invalid arg '{key}' for {of} of queue type {kind}"));
+                }
+                Some(value) => set(&mut settings, value).map_err(|why| of.invalid_argument(key, why))?,
+                None => {}
+            }
+        }
+        let flags = [
+            ("auto-delete", spec.auto_delete),
+            ("exclusive-owner", spec.owner.is_some()),
+            ("non-durable", !spec.durable),
+        ];
+        match flags.iter().find(|(_, set)| *set) {
+            _ if kind == Classic => Ok(settings),
+            _ if spec.server_named => refuse(format!("Cannot declare a server-named queue for type {kind}")),
+            Some((flag, _)) => refuse(format!("invalid property '{flag}' for {of}")),
+            None => Ok(settings),
+        }
+    }
+
+    /// Whether the queue keeps count of how often each message comes back.
+    pub(super) fn counts_returns(&self) -> bool {
+        self.kind == Quorum || self.delivery_limit.is_some()
+    }
+}
+
+fn dead_letter_routing_key(settings: &mut Settings, value: &Value) -> Result<(), String> {
+    let key = text(value)?;
+    if settings.dead_letter_exchange.is_none() {
+        return Err("routing_key_but_no_dlx_defined".into());
+    } else if key.len() > 255 {
+        return Err("a routing key has at most 255 bytes".into());
+    }
+    settings.dead_letter_routing_key = Some(key.into());
+    Ok(())
+}
+
+fn unacceptable(value: &Value) -> String {
+    format!("{{unacceptable_type,{}}}", value.type_name())
+}
+
+pub fn text(value: &Value) -> Result<&str, String> {
+    value.as_str().ok_or_else(|| unacceptable(value))
+}
+
+fn choice<T: Copy>(value: &Value, choices: &[(&str, T)], complaint: &str) -> Result<T, String> {
+    let name = text(value)?;
+    choices.iter().find(|(known, _)| *known == name).map(|&(_, chosen)| chosen).ok_or_else(|| complaint.into())
+}
+
+pub fn integer(value: &Value) -> Result<i64, String> {
+    value.as_integer().ok_or_else(|| format!("\"expected integer, got {}\"", value.type_name()))
+}
+
+/// `least` is 0 or 1.
+pub fn number(value: &Value, least: i64, most: i64) -> Result<u64, String> {
+    match integer(value)? {
+        n if n < 0 => Err(format!("{{value_negative,{n}}}")),
+        n if n < least => Err(format!("{{value_zero,{n}}}")),
+        n if n > most => Err(format!("{{value_too_large,{n}}}")),
+        n => Ok(n as u64),
+    }
+}
+
+/// A time such as `7D`, in milliseconds.
+pub fn interval(text: &str) -> Option<u64> {
+    const DAY: u64 = 86_400;
+    let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
+    let (count, seconds) = units.into_iter().find_map(|(unit, seconds)| Some((text.strip_suffix(unit)?, seconds)))?;
+    count.parse::<u64>().ok().filter(|&count| count > 0)?.checked_mul(seconds * 1000)
+}

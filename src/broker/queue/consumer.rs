@@ -1,0 +1,84 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::stream::Offset;
+use super::{Gate, Inbox, Queue, QueueType, Settings, arguments};
+use crate::broker::{Exception, ReplyCode};
+use crate::message::{Millis, Table, Value};
+
+/// A consumer as its client asks for it.
+pub struct ConsumerSpec {
+    pub tag: String,
+    pub channel: u16,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// How many deliveries may await a verdict; 0 for any number.
+    pub prefetch: u16,
+    pub arguments: Table,
+    pub inbox: Arc<Inbox>,
+    /// Counts the deliveries that await a verdict, for all of the channel's consumers.
+    pub channel_gate: Arc<Gate>,
+    /// Whether the client has put a limit on that.
+    pub global_prefetch: bool,
+}
+
+pub struct Consumer {
+    /// Later consumers have higher ids.
+    pub(super) id: u64,
+    pub spec: ConsumerSpec,
+    pub queue: Arc<Queue>,
+    pub(super) priority: i64,
+    /// How many milliseconds a delivery may await its verdict, if the consumer or its queue says.
+    pub timeout: Option<u64>,
+    pub(super) offset: Offset,
+}
+
+impl Consumer {
+    pub(super) fn new(
+        queue: &Arc<Queue>,
+        settings: &Settings,
+        spec: ConsumerSpec,
+        now: Millis,
+    ) -> Result<Self, Exception> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let (of, kind) = (queue.resource(), settings.kind);
+        let precondition = |text: String| Err(ReplyCode::PreconditionFailed.because(text));
+        let unsupported = |text: String| Err(ReplyCode::NotImplemented.because(text));
+        match kind {
+            QueueType::Stream if spec.no_ack => {
+                return unsupported(format!("automatic acknowledgement not supported by stream {of}"));
+            }
+            QueueType::Stream if spec.prefetch == 0 => {
+                return precondition(format!("consumer prefetch count is not set for stream {of}"));
+            }
+            QueueType::Stream | QueueType::Quorum if spec.global_prefetch => {
+                return unsupported(format!("{of} does not support global qos"));
+            }
+            QueueType::Classic | QueueType::Quorum if spec.arguments.get("x-stream-offset").is_some() => {
+                return precondition(format!("invalid arg 'x-stream-offset' for {of} of queue type {kind}"));
+            }
+            _ => {}
+        }
+        let read = Reader(queue, &spec.arguments);
+        if kind == QueueType::Stream {
+            read.argument("x-stream-filter", |_| Err::<(), _>("streams are not filtered by this broker".into()))?;
+        }
+        Ok(Self {
+            id: NEXT.fetch_add(1, Relaxed),
+            priority: read.argument("x-priority", arguments::integer)?.unwrap_or(0),
+            timeout: (read.argument("x-consumer-timeout", |value| arguments::number(value, 1, i64::MAX))?)
+                .or(settings.consumer_timeout),
+            offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
+            queue: queue.clone(),
+            spec,
+        })
+    }
+}
+
+struct Reader<'a>(&'a Queue, &'a Table);
+
+impl Reader<'_> {
+    fn argument<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, Exception> {
+        self.1.get(key).map(read).transpose().map_err(|why| self.0.resource().invalid_argument(key, why))
+    }
+}

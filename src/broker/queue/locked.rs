@@ -1,0 +1,178 @@
+//! A locked queue. Letting go of it carries out what its rules have decided.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+use tokio::task::AbortHandle;
+
+use super::rules::{Rules, Turn};
+use super::{Condition, Event, Held, Queue, Verdict, dead_letters};
+use crate::broker::Broker;
+use crate::journal::{Lanes, Position};
+use crate::message::{Entry, Millis};
+
+/// A timer looks again at least this often, in case the wall clock has been set.
+const LONGEST_SLEEP: u64 = 600_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Life {
+    Open,
+    /// Deleted, but the journal has not been told yet.
+    Closed,
+    /// The journal knows. The messages go once the last dead letter has left.
+    Forgotten,
+    Discarded,
+}
+
+pub struct State {
+    pub rules: Rules,
+    pub life: Life,
+    timer: Option<(Millis, AbortHandle)>,
+    pub dead_lettering: bool,
+    pub warned_of_cycle: bool,
+    /// For a stream: where its last message is durable, and whether a task is waiting for that.
+    logged: Position,
+    awaiting_sync: bool,
+}
+
+impl State {
+    pub fn new(rules: Rules) -> Self {
+        let (timer, dead_lettering, warned_of_cycle, logged, awaiting_sync) = Default::default();
+        Self { rules, life: Life::Open, timer, dead_lettering, warned_of_cycle, logged, awaiting_sync }
+    }
+}
+
+pub struct Locked<'a> {
+    pub(super) queue: &'a Arc<Queue>,
+    // Before the state, so that the lanes' records are logged while the queue is still locked.
+    pub(super) turn: Turn<'a>,
+    pub(super) state: MutexGuard<'a, State>,
+}
+
+impl<'a> Locked<'a> {
+    pub(super) fn is_open(&self) -> bool {
+        self.state.life == Life::Open
+    }
+
+    pub fn refuses(&self, entry: &Entry<'_>) -> bool {
+        self.state.rules.refuses(entry)
+    }
+
+    /// A deleted queue takes messages and drops them, as if it had been deleted a moment later.
+    pub fn enqueue<'e>(
+        &mut self,
+        entries: impl ExactSizeIterator<Item = Entry<'e>>,
+        bytes: usize,
+        refused: impl FnMut(usize),
+    ) {
+        if self.is_open() && entries.len() > 0 {
+            self.state.rules.enqueue(&mut self.turn, entries, bytes, refused);
+        }
+    }
+
+    /// The caller resumes the channel's gate afterwards.
+    pub fn settle(&mut self, settlements: impl ExactSizeIterator<Item = (Held, Verdict)>) {
+        if settlements.len() == 0 {
+            return;
+        }
+        for (Held { consumer, span, .. }, verdict) in settlements {
+            consumer.iter().for_each(|consumer| consumer.spec.channel_gate.release(span.count()));
+            if self.is_open() {
+                self.state.rules.settle(&mut self.turn, consumer.as_deref(), span, verdict);
+            }
+        }
+        self.state.rules.trim(&mut self.turn);
+        self.state.rules.advance(&mut self.turn);
+    }
+
+    /// Logs what has been done to these queues, and returns where it is durable.
+    pub fn log(queues: &mut [Self], atomic: bool) -> Position {
+        let lanes = queues.iter_mut().map(|queue| &mut queue.turn.lanes);
+        let position =
+            if atomic { Lanes::log_together(lanes) } else { lanes.map(Lanes::log).max().unwrap_or_default() };
+        queues.iter_mut().for_each(|queue| queue.state.logged = queue.state.logged.max(position));
+        position
+    }
+
+    fn spawn<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        task: impl FnOnce(Arc<Broker>, Arc<Queue>) -> F,
+    ) -> Option<AbortHandle> {
+        let broker = self.queue.broker.upgrade().filter(|broker| broker.is_serving())?;
+        Some(broker.runtime.clone().spawn(task(broker, self.queue.clone())).abort_handle())
+    }
+
+    /// A timer that is too early is left alone, so busy queues do not set one for every message.
+    fn set_timer(&mut self) {
+        let Some(due) = self.state.rules.next_due() else { return };
+        if self.state.timer.as_ref().is_none_or(|(set, _)| due < *set) {
+            let pause = Duration::from_millis(due.0.saturating_sub(self.turn.now.0).min(LONGEST_SLEEP));
+            let timer = self.spawn(|_, queue| async move {
+                tokio::time::sleep(pause).await;
+                queue.on_timer(due);
+            });
+            self.replace_timer(timer.map(|timer| (due, timer)));
+        }
+    }
+
+    fn replace_timer(&mut self, timer: Option<(Millis, AbortHandle)>) {
+        std::mem::replace(&mut self.state.timer, timer).into_iter().for_each(|(_, old)| old.abort());
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        if self.is_open() {
+            self.state.rules.advance(&mut self.turn);
+            if self.turn.lanes.is_loading() {
+                self.turn.lanes.wake_on_load(&Waker::from(self.queue.clone()));
+            }
+            self.set_timer();
+            let rules = &self.state.rules;
+            if rules.stream.synced < rules.stream.end && rules.is_stream() && !self.state.awaiting_sync {
+                self.state.awaiting_sync = self.spawn(reveal_synced).is_some();
+            }
+        }
+        // Still under the lock, so that two threads' deliveries cannot pass each other.
+        for event in self.turn.effects.drain(..) {
+            let (Event::Deliver(consumer, _) | Event::Cancelled(consumer)) = &event;
+            consumer.spec.inbox.clone().push(event);
+        }
+        if !self.state.dead_lettering && !self.state.rules.dying.is_empty() {
+            self.state.dead_lettering = self.spawn(dead_letters::run).is_some();
+        }
+        if self.state.life == Life::Forgotten && !self.state.dead_lettering {
+            self.state.life = Life::Discarded;
+            self.replace_timer(None);
+            self.turn.lanes.discard();
+        }
+    }
+}
+
+impl Queue {
+    fn on_timer(self: &Arc<Self>, due: Millis) {
+        let mut locked = self.lock(Millis::now());
+        if locked.state.rules.expires_at().is_some_and(|expires| expires <= locked.turn.now) {
+            // The timer stays in place meanwhile, so that letting go sets no new one.
+            drop(locked);
+            self.delete_itself(Condition::Expired(self.id));
+            locked = self.lock(Millis::now());
+        }
+        locked.state.timer.take_if(|(set, _)| *set == due);
+    }
+}
+
+/// Shows a stream's consumers its new messages, once they are on disk.
+async fn reveal_synced(broker: Arc<Broker>, queue: Arc<Queue>) {
+    let (end, position) = {
+        let state = queue.state.lock();
+        (state.rules.stream.end, state.logged)
+    };
+    while broker.synced(position).await.is_err() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    let mut locked = queue.lock(Millis::now());
+    (locked.state.rules.stream.synced, locked.state.awaiting_sync) = (end, false);
+}

@@ -1,0 +1,169 @@
+//! The messages that wait for a consumer, as ranges of ids in each lane, and which of them is the queue's head.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::span::Span;
+use crate::journal::{IdSet, LaneId, Lanes, Read};
+use crate::message::{Entries, Stamp};
+
+#[derive(Default)]
+struct Lane {
+    id: LaneId,
+    /// Requeued and recovered messages, which all come before the fresh ones.
+    older: IdSet,
+    fresh: Range<u64>,
+    bytes: u64,
+    /// The id and stamp of the first message when it was last read. With this, comparing lanes needs no page.
+    head: Option<(u64, Stamp)>,
+}
+
+impl Lane {
+    fn first(&self) -> Option<Range<u64>> {
+        self.older.first().or_else(|| (!self.fresh.is_empty()).then(|| self.fresh.clone()))
+    }
+
+    fn len(&self) -> u64 {
+        self.older.len() + (self.fresh.end - self.fresh.start)
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        self.head.filter(|&(id, _)| self.first().is_some_and(|ids| ids.start == id)).map(|(_, stamp)| stamp)
+    }
+}
+
+/// Which lanes the head is chosen from. Among those, the oldest message is first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Priority,
+    /// The lowest priority has a turn.
+    Lowest,
+    Arrival,
+}
+
+/// The first messages of the queue, as far as one page has them.
+pub struct Head {
+    pub lane: LaneId,
+    pub entries: Entries,
+    /// Only these are ready, and only those stamped before `until` are ahead of all other lanes.
+    pub ids: Range<u64>,
+    pub until: Stamp,
+}
+
+#[derive(Default)]
+pub struct Ready {
+    /// Those that are not empty, highest priority first.
+    lanes: Vec<Lane>,
+    pub len: u64,
+    pub bytes: u64,
+}
+
+impl Ready {
+    pub fn recover(lanes: &mut Lanes<'_>) -> Self {
+        let mut ready = Self::default();
+        for summary in lanes.summaries().filter(|summary| !summary.live.is_empty()) {
+            let lane = ready.lane(summary.id);
+            (lane.older, lane.bytes) = (summary.live.clone(), summary.live_bytes);
+            ready.len += summary.live.len();
+            ready.bytes += summary.live_bytes;
+        }
+        ready
+    }
+
+    #[inline]
+    fn lane(&mut self, id: LaneId) -> &mut Lane {
+        let index = self.lanes.binary_search_by_key(&Reverse(id), |lane| Reverse(lane.id)).unwrap_or_else(|index| {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane { id, ..Lane::default() });
+            index
+        });
+        &mut self.lanes[index]
+    }
+
+    /// Adds a new message, and returns whether it is the first of its lane.
+    #[inline]
+    pub fn push(&mut self, lane: LaneId, id: u64, bytes: u64) -> bool {
+        (self.len, self.bytes) = (self.len + 1, self.bytes + bytes);
+        let lane = self.lane(lane);
+        if lane.fresh.end != id {
+            lane.older.insert(std::mem::replace(&mut lane.fresh, id..id));
+        }
+        lane.fresh.end += 1;
+        lane.bytes += bytes;
+        lane.len() == 1
+    }
+
+    pub fn put_back(&mut self, span: Span) {
+        (self.len, self.bytes) = (self.len + span.count(), self.bytes + span.bytes);
+        let lane = self.lane(span.lane);
+        lane.older.insert(span.ids);
+        lane.bytes += span.bytes;
+    }
+
+    /// Takes out messages that were the first of their lane.
+    pub fn remove(&mut self, span: &Span) {
+        let lane = self.lane(span.lane);
+        let (len, bytes) = (lane.len(), lane.bytes);
+        lane.older.remove(span.ids.clone());
+        lane.fresh.start = lane.fresh.start.max(span.ids.end).min(lane.fresh.end);
+        let left = lane.len();
+        // Sizes can be estimates, and an empty lane forgets their error.
+        lane.bytes = if left == 0 { 0 } else { bytes.saturating_sub(span.bytes) };
+        let freed = bytes - lane.bytes;
+        (self.len, self.bytes) = (self.len - (len - left), self.bytes - freed);
+        if left == 0 {
+            self.lanes.retain(|lane| lane.id != span.lane);
+        }
+    }
+
+    /// Empties the queue, and returns what was in it.
+    pub fn take_all(&mut self) -> Vec<Span> {
+        let mut spans = Vec::new();
+        for Lane { id, mut older, fresh, mut bytes, .. } in std::mem::take(self).lanes {
+            older.insert(fresh);
+            // They are settled together, so the first may carry the bytes of all.
+            spans.extend(older.ranges().map(|ids| Span { lane: id, ids, bytes: std::mem::take(&mut bytes) }));
+        }
+        spans
+    }
+
+    pub fn has_several_priorities(&self) -> bool {
+        self.lanes.first().map(|lane| lane.id.priority()) != self.lanes.last().map(|lane| lane.id.priority())
+    }
+
+    /// `None` if the queue is empty or its head is being fetched from disk.
+    pub fn head(&mut self, lanes: &mut Lanes<'_>, order: Order) -> Option<Head> {
+        loop {
+            let priority = match order {
+                Order::Priority => Some(self.lanes.first()?.id.priority()),
+                Order::Lowest => Some(self.lanes.last()?.id.priority()),
+                Order::Arrival => None,
+            };
+            let rivals = self.lanes.iter().filter(|lane| priority.is_none_or(|wanted| lane.id.priority() == wanted));
+            // A lane whose stamp is unknown sorts first, and is read to learn it.
+            let chosen = rivals.clone().min_by_key(|lane| lane.stamp())?;
+            let until = rivals.filter(|lane| lane.id != chosen.id).map(Lane::stamp).min();
+            let (lane, ids) = (chosen.id, chosen.first()?);
+            let gone_until = match lanes.read(lane, ids.start) {
+                Read::Loading => return None,
+                Read::GoneUntil(end) => end,
+                Read::Page(entries) => {
+                    let first =
+                        entries.iter().next().filter(|first| first.id() == ids.start).map(|first| first.stamp());
+                    if let Some(stamp) = first {
+                        self.lane(lane).head = Some((ids.start, stamp));
+                        match until.unwrap_or(Some(Stamp::MAX)) {
+                            Some(until) if stamp <= until => return Some(Head { lane, entries, ids, until }),
+                            _ => continue,
+                        }
+                    }
+                    0
+                }
+            };
+            // The journal has reported these as lost to damage.
+            let ids = ids.start..gone_until.clamp(ids.start + 1, ids.end);
+            let bytes = self.bytes / self.len * (ids.end - ids.start);
+            self.remove(&Span { lane, ids, bytes });
+        }
+    }
+}

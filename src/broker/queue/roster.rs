@@ -1,0 +1,204 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::stream::Cursor;
+use super::{Consumer, Delivery, QueueType, Settings};
+use crate::message::Entry;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// In the rotation.
+    Ready,
+    /// At its prefetch count, or standing by for a single active consumer.
+    Resting,
+    /// In the line of its channel's or its connection's gate.
+    Waiting,
+    /// About to leave, and given nothing more.
+    Paused,
+}
+
+pub struct Member {
+    pub consumer: Arc<Consumer>,
+    state: State,
+    unacked: u64,
+    pub cursor: Cursor,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    members: foldhash::HashMap<u64, Member>,
+    /// The priority and id of each ready consumer: highest priority first, and then in turn.
+    rotation: VecDeque<(i64, u64)>,
+    /// With a single active consumer: the one that is, and the one that should be once that one has finished.
+    active: Option<(u64, u64)>,
+    pub exclusive: bool,
+}
+
+impl Member {
+    fn has_credit(&self) -> bool {
+        let spec = &self.consumer.spec;
+        spec.prefetch == 0 || self.unacked < spec.prefetch.into()
+    }
+
+    /// Takes room for `entry` at both gates.
+    #[inline]
+    fn admit(&mut self, entry: &Entry<'_>) -> bool {
+        let (consumer, spec) = (&self.consumer, &self.consumer.spec);
+        // A no-ack consumer is outside the channel's limit.
+        let admitted = spec.inbox.window.admits(consumer) && (spec.no_ack || spec.channel_gate.admits_one(consumer));
+        if admitted {
+            spec.inbox.window.charge(Delivery::weight_of(entry));
+            self.unacked += u64::from(!spec.no_ack);
+        }
+        admitted
+    }
+}
+
+impl Roster {
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn any_ready(&self) -> bool {
+        !self.rotation.is_empty()
+    }
+
+    pub fn ready(&self) -> Vec<u64> {
+        self.rotation.iter().map(|&(_, id)| id).collect()
+    }
+
+    pub fn member(&mut self, id: u64) -> Option<&mut Member> {
+        self.members.get_mut(&id)
+    }
+
+    /// Each consumer, and whether it may be given messages.
+    pub fn consumers(&self) -> impl Iterator<Item = (&Arc<Consumer>, bool)> {
+        self.members.iter().map(|(&id, member)| (&member.consumer, self.active.is_none_or(|(active, _)| active == id)))
+    }
+
+    pub fn add(&mut self, consumer: Arc<Consumer>, cursor: Cursor, settings: &Settings) {
+        let id = consumer.id;
+        self.members.insert(id, Member { consumer, state: State::Resting, unacked: 0, cursor });
+        self.elect(settings);
+        self.wake(id);
+    }
+
+    pub fn remove(&mut self, id: u64, settings: &Settings) -> bool {
+        self.pause(id);
+        let removed = self.members.remove(&id).is_some();
+        self.exclusive &= !removed;
+        self.elect(settings);
+        removed
+    }
+
+    pub fn pause(&mut self, id: u64) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        match std::mem::replace(&mut member.state, State::Paused) {
+            State::Ready => self.rotation.retain(|&(_, other)| other != id),
+            State::Waiting => {
+                member.consumer.spec.channel_gate.forget(&member.consumer);
+                member.consumer.spec.inbox.window.forget(&member.consumer);
+            }
+            State::Resting | State::Paused => {}
+        }
+    }
+
+    /// A classic queue keeps to its earliest consumer. A quorum queue prefers a higher priority.
+    fn elect(&mut self, settings: &Settings) {
+        if !settings.single_active_consumer {
+            return;
+        }
+        let current = self.active.map(|(active, _)| active).filter(|id| self.members.contains_key(id));
+        let rank = |member: &Member| if settings.kind == QueueType::Quorum { member.consumer.priority } else { 0 };
+        let best = self.members.iter().min_by_key(|&(&id, member)| (Reverse(rank(member)), Some(id) != current, id));
+        self.active = best.map(|(&best, _)| (current.unwrap_or(best), best));
+        if let Some((active, best)) = self.active {
+            if active != best
+                && let Some((_, id)) = self.rotation.pop_front()
+            {
+                self.members.entry(id).and_modify(|member| member.state = State::Resting);
+            }
+            self.credit(active, 0);
+        }
+    }
+
+    /// Notes that a consumer has given its verdict on `count` deliveries.
+    pub fn credit(&mut self, mut id: u64, count: u64) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        member.unacked = member.unacked.saturating_sub(count);
+        if let Some((active, best)) = &mut self.active
+            && *active == id
+            && member.unacked == 0
+        {
+            (*active, id) = (*best, *best);
+        }
+        self.wake(id);
+    }
+
+    /// Notes that a consumer has left the line at a gate.
+    pub fn resume(&mut self, id: u64) {
+        if let Some(member) = self.members.get_mut(&id).filter(|member| member.state == State::Waiting) {
+            member.state = State::Resting;
+            self.wake(id);
+        }
+    }
+
+    fn wake(&mut self, id: u64) {
+        let allowed = self.active.is_none_or(|active| active == (id, id));
+        if let Some(member) =
+            self.members.get_mut(&id).filter(|one| allowed && one.state == State::Resting && one.has_credit())
+        {
+            member.state = State::Ready;
+            join(&mut self.rotation, (member.consumer.priority, id));
+        }
+    }
+
+    /// Gives `entry` to the consumer whose turn it is, passing over those that cannot take it.
+    #[inline]
+    pub fn assign(&mut self, entry: &Entry<'_>) -> Option<u64> {
+        while let Some(turn @ (_, id)) = self.rotation.pop_front() {
+            let (admitted, still_ready) = self.offer(id, entry);
+            if still_ready {
+                join(&mut self.rotation, turn);
+            }
+            if admitted {
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    /// Offers `entry` to one ready consumer. Returns whether it took it, and whether it is still ready.
+    /// If it is not, the caller takes it out of the rotation.
+    #[inline]
+    pub fn offer(&mut self, id: u64, entry: &Entry<'_>) -> (bool, bool) {
+        let Some(member) = self.members.get_mut(&id) else { return (false, false) };
+        let admitted = member.admit(entry);
+        if !admitted {
+            member.state = State::Waiting;
+        } else if !member.has_credit() {
+            member.state = State::Resting;
+        }
+        (admitted, member.state == State::Ready)
+    }
+
+    pub fn drop_unready(&mut self) {
+        self.rotation.retain(|(_, id)| self.members.get(id).is_some_and(|member| member.state == State::Ready));
+    }
+}
+
+#[inline]
+fn join(rotation: &mut VecDeque<(i64, u64)>, turn: (i64, u64)) {
+    if rotation.back().is_none_or(|last| last.0 >= turn.0) {
+        rotation.push_back(turn);
+    } else {
+        rotation.insert(rotation.partition_point(|other| other.0 >= turn.0), turn);
+    }
+}

@@ -1,0 +1,397 @@
+//! What a queue does with its messages. The time comes in with each turn, and what should happen goes out as
+//! effects, so nothing here reads a clock, takes a lock, or touches a socket or a disk.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::arguments::Overflow;
+use super::inbox::{Annotation, Event};
+use super::ready::{Head, Order, Ready};
+use super::roster::Roster;
+use super::span::Span;
+use super::stream::Stream;
+use super::{Consumer, Delivery, QueueType, Settings, Verdict};
+use crate::journal::{LaneId, Lanes};
+use crate::message::{Entry, Millis};
+
+const NEVER: Millis = Millis(u64::MAX);
+
+/// One visit to a queue.
+pub struct Turn<'a> {
+    pub now: Millis,
+    pub lanes: Lanes<'a>,
+    pub effects: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Rejected,
+    Expired,
+    MaxLength,
+    DeliveryLimit,
+}
+
+/// Who may have the head.
+enum Taker<'a> {
+    Consumers,
+    Get { no_ack: bool, got: &'a mut Option<Delivery> },
+    Nobody,
+}
+
+/// What becomes of a message at the head. Neighbours with the same fate are dealt with as one.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Deliver { consumer: Option<u64>, redelivered: bool, returns: u32 },
+    Die(Reason),
+}
+
+pub struct Rules {
+    pub settings: Settings,
+    pub ready: Ready,
+    pub roster: Roster,
+    pub unacked: u64,
+    /// Messages that wait to be dead-lettered. They stay stored until their move is made.
+    pub dying: VecDeque<(Span, Reason)>,
+    pub stream: Stream,
+    /// When the head expires. Zero if the head has changed since it was last looked at.
+    head_expires: Millis,
+    /// Whether any message may have a time to live of its own.
+    expiring: bool,
+    last_used: Millis,
+    /// In a quorum queue, how many messages of high priority have gone out in a row.
+    high_streak: u8,
+}
+
+impl Rules {
+    /// Takes up whatever the lanes already hold.
+    pub fn new(settings: Settings, lanes: &mut Lanes<'_>, now: Millis) -> Self {
+        Self {
+            ready: Ready::recover(lanes),
+            stream: Stream::recover(lanes),
+            expiring: lanes.summaries().any(|lane| lane.expiring),
+            settings,
+            roster: Roster::default(),
+            unacked: 0,
+            dying: VecDeque::new(),
+            head_expires: Millis(0),
+            last_used: now,
+            high_streak: 0,
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.settings.kind == QueueType::Stream
+    }
+
+    /// Adds messages, which come to about `coming` bytes, and tells `refused` the index of each that does not fit.
+    pub fn enqueue<'e>(
+        &mut self,
+        turn: &mut Turn<'_>,
+        entries: impl Iterator<Item = Entry<'e>>,
+        mut coming: usize,
+        mut refused: impl FnMut(usize),
+    ) {
+        // A waiting consumer would have had each message as it came, before any of a higher priority.
+        let mut order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
+        let limited = self.settings.max_length.is_some() || self.settings.max_bytes.is_some();
+        for (index, entry) in entries.enumerate() {
+            let bytes = u64::from(entry.body_size());
+            if limited && self.exceeds(self.ready.len + 1, self.ready.bytes + bytes) {
+                self.catch_up(turn, &mut order);
+            }
+            let fits = !limited || !self.refuses(&entry);
+            if !fits {
+                refused(index);
+            }
+            if fits || self.settings.overflow == Overflow::RejectPublishDlx {
+                let lane = self.lane_for(&entry);
+                let id = turn.lanes.append(lane, &entry, turn.now, coming);
+                if !fits {
+                    self.kill(turn, Span { lane, ids: id..id + 1, bytes }, Reason::MaxLength);
+                } else if self.ready.push(lane, id, bytes) {
+                    self.head_expires = Millis(0);
+                }
+                self.expiring |= entry.ttl().is_some();
+            }
+            coming = coming.saturating_sub(entry.span());
+        }
+        self.catch_up(turn, &mut order);
+    }
+
+    fn catch_up(&mut self, turn: &mut Turn<'_>, order: &mut Order) {
+        if *order == Order::Arrival && self.ready.has_several_priorities() {
+            self.run(turn, Order::Arrival, Taker::Consumers);
+        }
+        self.run(turn, Order::Priority, Taker::Consumers);
+        *order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
+    }
+
+    #[inline]
+    fn lane_for(&self, entry: &Entry<'_>) -> LaneId {
+        let settings = &self.settings;
+        match settings.kind {
+            QueueType::Classic => {
+                LaneId::new(entry.priority().min(settings.max_priority), settings.stored && entry.persistent())
+            }
+            QueueType::Quorum => LaneId::new((entry.priority() > 4).into(), true),
+            QueueType::Stream => Stream::LANE,
+        }
+    }
+
+    #[inline]
+    fn exceeds(&self, length: u64, bytes: u64) -> bool {
+        self.settings.max_length.is_some_and(|max| length > max)
+            || self.settings.max_bytes.is_some_and(|max| bytes > max)
+    }
+
+    pub fn refuses(&self, entry: &Entry<'_>) -> bool {
+        self.settings.overflow != Overflow::DropHead
+            && self.exceeds(self.ready.len + 1, self.ready.bytes + u64::from(entry.body_size()))
+    }
+
+    #[inline]
+    fn must_drop(&self, length: u64, bytes: u64) -> bool {
+        self.settings.overflow == Overflow::DropHead && self.exceeds(length, bytes)
+    }
+
+    /// Does whatever can be done now: expires, delivers, and drops what is over the limit.
+    pub fn advance(&mut self, turn: &mut Turn<'_>) {
+        self.run(turn, Order::Priority, Taker::Consumers);
+        if self.is_stream() {
+            self.stream.serve(turn, &mut self.roster, &mut self.unacked);
+        }
+    }
+
+    /// `None` if the queue is empty, or else its head is being fetched from disk.
+    pub fn get(&mut self, turn: &mut Turn<'_>, no_ack: bool) -> Option<Delivery> {
+        self.touch(turn.now);
+        let mut got = None;
+        self.run(turn, Order::Priority, Taker::Get { no_ack, got: &mut got });
+        got
+    }
+
+    fn run(&mut self, turn: &mut Turn<'_>, order: Order, mut taker: Taker<'_>) {
+        if self.is_stream() {
+            // A stream's consumers take nothing away.
+            taker = Taker::Nobody;
+        }
+        while self.ready.len > 0 {
+            let wanted = match &taker {
+                Taker::Consumers => self.roster.any_ready(),
+                Taker::Get { got, .. } => got.is_none(),
+                Taker::Nobody => false,
+            };
+            let may_expire = self.may_expire() && self.head_expires <= turn.now;
+            if !wanted && (order == Order::Arrival || !may_expire && !self.must_drop(self.ready.len, self.ready.bytes))
+            {
+                return;
+            }
+            // A quorum queue gives two turns to high priority, and then one to the rest.
+            let shared = self.settings.kind == QueueType::Quorum
+                && order == Order::Priority
+                && self.ready.has_several_priorities();
+            let low_turn = shared && self.high_streak >= 2;
+            self.head_expires = Millis(0);
+            let Some(mut head) = self.ready.head(&mut turn.lanes, if low_turn { Order::Lowest } else { order }) else {
+                return;
+            };
+            if shared {
+                head.ids.end = head.ids.start + 1;
+            }
+            if self.take_from(turn, &head, order, &mut taker) && shared {
+                self.high_streak = if low_turn { 0 } else { self.high_streak + 1 };
+            }
+        }
+        self.expiring &= self.unacked > 0;
+    }
+
+    fn may_expire(&self) -> bool {
+        self.settings.message_ttl.is_some() || self.expiring && !self.is_stream()
+    }
+
+    /// Decides the fate of one message after another, until one has to stay. Returns whether any left.
+    fn take_from(&mut self, turn: &mut Turn<'_>, head: &Head, order: Order, taker: &mut Taker<'_>) -> bool {
+        let (mut length, mut bytes) = (self.ready.len, self.ready.bytes);
+        let summary = turn.lanes.summary(head.lane);
+        let (delivered, any_returns) = (summary.delivered, !summary.returns.is_empty());
+        let mut span = Span { lane: head.lane, ids: head.ids.start..head.ids.start, bytes: 0 };
+        let (mut shared_fate, mut offsets, mut asking) = (None, 0..0, matches!(taker, Taker::Get { got: None, .. }));
+        for entry in head.entries.iter() {
+            let id = entry.id();
+            if id != span.ids.end || id == head.ids.end || entry.stamp() > head.until {
+                break;
+            }
+            let (deadline, redelivered) = (self.deadline(&entry), id < delivered);
+            // On its deadline a new message may still go to a consumer: that is what a time to live of 0 means.
+            let stale = deadline < turn.now || deadline == turn.now && redelivered;
+            let receiver = match taker {
+                Taker::Consumers if !stale => self.roster.assign(&entry).map(Some),
+                Taker::Get { .. } if deadline > turn.now => std::mem::take(&mut asking).then_some(None),
+                _ => None,
+            };
+            let fate = match receiver {
+                Some(consumer) => {
+                    let returns =
+                        if any_returns { turn.lanes.summary(head.lane).returns.get(&id).copied() } else { None };
+                    Fate::Deliver { consumer, redelivered, returns: returns.unwrap_or(0) }
+                }
+                None if deadline <= turn.now => Fate::Die(Reason::Expired),
+                None if order == Order::Arrival => break,
+                None if self.must_drop(length, bytes) => Fate::Die(Reason::MaxLength),
+                None => {
+                    self.head_expires = deadline;
+                    break;
+                }
+            };
+            if let Some(earlier) = shared_fate.replace(fate).filter(|&earlier| earlier != fate) {
+                let done = span.split_front(span.count());
+                self.carry_out(turn, earlier, done, || head.entries.slice(offsets.clone()), taker);
+                offsets.start = offsets.end;
+            }
+            let size = u64::from(entry.body_size());
+            (span.ids.end, span.bytes, offsets.end) = (id + 1, span.bytes + size, offsets.end + entry.span());
+            (length, bytes) = (length - 1, bytes.saturating_sub(size));
+        }
+        shared_fate.map(|fate| self.carry_out(turn, fate, span, || head.entries.slice(offsets), taker)).is_some()
+    }
+
+    #[inline]
+    fn deadline(&self, entry: &Entry<'_>) -> Millis {
+        let own = entry.ttl().filter(|_| !self.is_stream());
+        own.into_iter().chain(self.settings.message_ttl).min().map_or(NEVER, |ttl| entry.stamp().time().plus(ttl))
+    }
+
+    fn carry_out(
+        &mut self,
+        turn: &mut Turn<'_>,
+        fate: Fate,
+        span: Span,
+        entries: impl FnOnce() -> crate::message::Entries,
+        taker: &mut Taker<'_>,
+    ) {
+        self.ready.remove(&span);
+        let (consumer, redelivered, returns) = match fate {
+            Fate::Die(reason) => return self.kill(turn, span, reason),
+            Fate::Deliver { consumer, redelivered, returns } => (consumer, redelivered, returns),
+        };
+        let consumer = consumer.and_then(|id| self.roster.member(id)).map(|member| member.consumer.clone());
+        if consumer.as_ref().map_or(matches!(taker, Taker::Get { no_ack: true, .. }), |consumer| consumer.spec.no_ack) {
+            turn.lanes.settle(span.lane, span.ids.clone(), span.bytes);
+        } else {
+            turn.lanes.mark_delivered(span.lane, span.ids.end);
+            self.unacked += span.count();
+        }
+        let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
+        let delivery = Delivery { entries: entries(), span, redelivered, annotation };
+        match (consumer, taker) {
+            (Some(consumer), _) => turn.effects.push(Event::Deliver(consumer, delivery)),
+            (None, Taker::Get { got, .. }) => **got = Some(delivery),
+            (None, _) => {}
+        }
+    }
+
+    fn kill(&mut self, turn: &mut Turn<'_>, span: Span, reason: Reason) {
+        match self.dying.back_mut() {
+            _ if self.settings.dead_letter_exchange.is_none() => turn.lanes.settle(span.lane, span.ids, span.bytes),
+            Some((last, same)) if *same == reason && last.is_followed_by(&span) => last.absorb(&span),
+            _ => self.dying.push_back((span, reason)),
+        }
+    }
+
+    /// Takes the verdict on delivered messages.
+    pub fn settle(&mut self, turn: &mut Turn<'_>, consumer: Option<&Consumer>, span: Span, verdict: Verdict) {
+        self.unacked = self.unacked.saturating_sub(span.count());
+        if let Some(consumer) = consumer {
+            self.roster.credit(consumer.id, span.count());
+        }
+        match verdict {
+            _ if self.is_stream() => {}
+            Verdict::Ack => turn.lanes.settle(span.lane, span.ids, span.bytes),
+            Verdict::Reject => self.kill(turn, span, Reason::Rejected),
+            Verdict::Requeue => self.requeue(turn, span),
+        }
+    }
+
+    fn requeue(&mut self, turn: &mut Turn<'_>, mut span: Span) {
+        self.head_expires = Millis(0);
+        if !self.settings.counts_returns() {
+            return self.ready.put_back(span);
+        }
+        while span.count() > 0 {
+            let counted = turn.lanes.summary(span.lane).returns.overlapping(&span.ids).next();
+            let (end, before) = match counted {
+                Some((ids, &count)) if ids.start <= span.ids.start => (ids.end.min(span.ids.end), count),
+                Some((ids, _)) => (ids.start, 0),
+                None => (span.ids.end, 0),
+            };
+            let (part, returns) = (span.split_front(end - span.ids.start), before.saturating_add(1));
+            if self.settings.delivery_limit.is_some_and(|limit| returns > limit) {
+                self.kill(turn, part, Reason::DeliveryLimit);
+            } else {
+                turn.lanes.set_returns(part.lane, part.ids.clone(), returns);
+                self.ready.put_back(part);
+            }
+        }
+    }
+
+    /// Drops what requeues have put over the limit, before any consumer can have it.
+    pub fn trim(&mut self, turn: &mut Turn<'_>) {
+        if self.settings.kind == QueueType::Classic && self.must_drop(self.ready.len, self.ready.bytes) {
+            self.run(turn, Order::Priority, Taker::Nobody);
+        }
+    }
+
+    /// Returns how many messages were ready.
+    pub fn purge(&mut self, turn: &mut Turn<'_>) -> u64 {
+        let count = self.ready.len;
+        self.ready.take_all().into_iter().for_each(|span| turn.lanes.settle(span.lane, span.ids, span.bytes));
+        count
+    }
+
+    /// Returns false if an exclusive consumer is in the way, or this one cannot be one.
+    pub fn add_consumer(&mut self, turn: &mut Turn<'_>, consumer: &Arc<Consumer>) -> bool {
+        let exclusive = consumer.spec.exclusive && self.settings.kind == QueueType::Classic;
+        if self.roster.exclusive || exclusive && (!self.roster.is_empty() || self.settings.single_active_consumer) {
+            return false;
+        }
+        self.roster.exclusive = exclusive;
+        let cursor =
+            if self.is_stream() { self.stream.cursor(&mut turn.lanes, consumer.offset) } else { Default::default() };
+        self.roster.add(consumer.clone(), cursor, &self.settings);
+        true
+    }
+
+    /// Returns whether that was the last consumer.
+    pub fn remove_consumer(&mut self, now: Millis, consumer: &Consumer) -> bool {
+        self.touch(now);
+        self.roster.remove(consumer.id, &self.settings) && self.roster.is_empty()
+    }
+
+    /// Cancels the consumers and forgets the ready messages, without a record of either.
+    pub fn close(&mut self, turn: &mut Turn<'_>) -> u64 {
+        let mut roster = std::mem::take(&mut self.roster);
+        let consumers: Vec<_> = roster.consumers().map(|(consumer, _)| consumer.clone()).collect();
+        for consumer in consumers {
+            roster.pause(consumer.id);
+            turn.effects.push(Event::Cancelled(consumer));
+        }
+        std::mem::take(&mut self.ready).len
+    }
+
+    /// Counts as use, for `x-expires`.
+    pub fn touch(&mut self, now: Millis) {
+        self.last_used = now;
+    }
+
+    /// When the queue will have been unused for too long.
+    pub fn expires_at(&self) -> Option<Millis> {
+        self.settings.expires.filter(|_| self.roster.is_empty()).map(|expires| self.last_used.plus(expires))
+    }
+
+    /// When something will be due if nothing else happens.
+    pub fn next_due(&self) -> Option<Millis> {
+        // An unknown head is being fetched, and its arrival is a turn of its own.
+        let head = Some(self.head_expires).filter(|&at| self.ready.len > 0 && at != Millis(0) && at != NEVER);
+        head.into_iter().chain(self.expires_at()).min()
+    }
+}

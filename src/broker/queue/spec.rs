@@ -1,0 +1,81 @@
+//! A queue as it is declared.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::arguments;
+use crate::broker::equivalence::{same_argument, same_flag};
+use crate::broker::{Exception, Resource, SessionId};
+use crate::message::Table;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueSpec {
+    pub name: String,
+    /// Whether the broker chose the name, which may then start with `amq.`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub server_named: bool,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The session that has an exclusive queue to itself.
+    #[serde(skip)]
+    pub owner: Option<SessionId>,
+    pub arguments: Table,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+    Stream,
+}
+
+impl QueueType {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+        }
+    }
+}
+
+/// As RabbitMQ's errors name it.
+impl fmt::Display for QueueType {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "rabbit_{}_queue", self.name())
+    }
+}
+
+impl QueueSpec {
+    /// An exclusive queue ends with its connection, so there is no point in storing it.
+    pub fn is_stored(&self) -> bool {
+        self.durable && self.owner.is_none()
+    }
+
+    pub(super) fn kind(&self, of: Resource<'_>) -> Result<QueueType, Exception> {
+        const KEY: &str = "x-queue-type";
+        let Some(value) = self.arguments.get(KEY) else { return Ok(QueueType::Classic) };
+        let name = arguments::text(value).map_err(|why| of.invalid_argument(KEY, why))?;
+        QueueType::named(name)
+            .ok_or_else(|| of.invalid_argument(KEY, format_args!("\"unsupported queue type '{name}'\"")))
+    }
+
+    pub(in crate::broker) fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
+        if self.owner != current.owner {
+            return Err(of.locked());
+        }
+        if self.owner.is_none() {
+            same_flag(of, "durable", self.durable, current.durable)?;
+        }
+        same_flag(of, "auto_delete", self.auto_delete, current.auto_delete)?;
+        let kind = current.kind(of)?;
+        same_flag(of, "x-queue-type", self.kind(of)?.name(), kind.name())?;
+        arguments::compared(kind).try_for_each(|key| same_argument(of, key, &self.arguments, &current.arguments))
+    }
+}

@@ -1,0 +1,106 @@
+//! Routing by headers. A binding is tested only if the message has a header that could make it match.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use super::Router;
+use crate::broker::{Exception, ReplyCode};
+use crate::journal::Id;
+use crate::message::{RawTable, Table, Value};
+
+struct Binding<T> {
+    all: bool,
+    fields: Vec<(Vec<u8>, Value)>,
+    /// Where it stands in the index.
+    clues: Vec<u64>,
+    target: T,
+}
+
+pub struct Headers<T> {
+    bindings: BTreeMap<Id, Binding<T>>,
+    /// Bindings by the hash of a field that they want: any one for `all`, each one for `any`.
+    index: foldhash::HashMap<u64, BTreeSet<Id>>,
+}
+
+/// The clue of a binding that wants nothing, and so matches everything.
+const ALWAYS: u64 = 0;
+
+impl<T> Default for Headers<T> {
+    fn default() -> Self {
+        Self { bindings: BTreeMap::new(), index: Default::default() }
+    }
+}
+
+/// Whether all fields must match, and whether those that start with `x-` count.
+fn mode(arguments: &Table) -> Result<(bool, bool), Exception> {
+    let Some(value) = arguments.get("x-match") else { return Ok((true, false)) };
+    let invalid = |text: String| Err(ReplyCode::PreconditionFailed.because(text));
+    match value.as_bytes() {
+        Some(b"all") => Ok((true, false)),
+        Some(b"any") => Ok((false, false)),
+        Some(b"all-with-x") => Ok((true, true)),
+        Some(b"any-with-x") => Ok((false, true)),
+        Some(_) => invalid(format!(
+            "Invalid x-match field value <<\"{value}\">>; expected all, any, all-with-x, or any-with-x"
+        )),
+        None => invalid(format!("Invalid x-match field type {} (value {value}); expected longstr", value.type_name())),
+    }
+}
+
+impl<T> Headers<T> {
+    /// Strings and integers are indexed by value, and anything else by its name alone.
+    fn clue(&self, name: &[u8], string: Option<&[u8]>, integer: Option<i64>) -> u64 {
+        self.index.hasher().hash_one((name, string, integer))
+    }
+}
+
+impl<T> Binding<T> {
+    fn matches(&self, headers: RawTable<'_>) -> bool {
+        let has = |(name, wanted): &(Vec<u8>, Value)| {
+            headers.get(name).is_some_and(|value| *wanted == Value::Void || value.equivalent(wanted))
+        };
+        if self.all { self.fields.iter().all(has) } else { self.fields.iter().any(has) }
+    }
+}
+
+impl<T: Send + Sync> Router<T> for Headers<T> {
+    fn check(&self, _: &str, arguments: &Table) -> Result<(), Exception> {
+        mode(arguments).map(drop)
+    }
+
+    fn bind(&mut self, id: Id, _: &str, arguments: &Table, target: T) {
+        let (all, with_x) = mode(arguments).unwrap_or((true, false));
+        let counts = |name: &[u8]| name != b"x-match" && (with_x || !name.starts_with(b"x-"));
+        let fields = arguments.iter().filter(|(name, _)| counts(name));
+        let fields: Vec<_> = fields.map(|(name, value)| (name.to_vec(), value.clone())).collect();
+        let clues = fields.iter().map(|(name, value)| self.clue(name, value.as_bytes(), value.as_integer()));
+        let rarest = || clues.clone().min_by_key(|clue| self.index.get(clue).map_or(0, BTreeSet::len));
+        let clues = if all { vec![rarest().unwrap_or(ALWAYS)] } else { clues.collect() };
+        clues.iter().for_each(|&clue| _ = self.index.entry(clue).or_default().insert(id));
+        self.bindings.insert(id, Binding { all, fields, clues, target });
+    }
+
+    fn unbind(&mut self, id: Id, _: &str) {
+        for clue in self.bindings.remove(&id).into_iter().flat_map(|binding| binding.clues) {
+            if self.index.get_mut(&clue).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+                self.index.remove(&clue);
+            }
+        }
+    }
+
+    fn route(&self, _: &[u8], headers: RawTable<'_>, visit: &mut dyn FnMut(&T)) {
+        let clues = headers.iter().flat_map(|(name, value)| {
+            let (string, integer) = (value.as_string(), value.as_integer());
+            let by_value = (string.is_some() || integer.is_some()).then(|| self.clue(name, string, integer));
+            by_value.into_iter().chain([self.clue(name, None, None)])
+        });
+        let candidates = clues.chain([ALWAYS]).filter_map(|clue| self.index.get(&clue)).flatten();
+        for binding in candidates.filter_map(|id| self.bindings.get(id)).filter(|binding| binding.matches(headers)) {
+            visit(&binding.target);
+        }
+    }
+
+    fn follows_key(&self) -> bool {
+        false
+    }
+}

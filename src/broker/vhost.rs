@@ -1,0 +1,104 @@
+//! A vhost's exchanges and queues, and a message's way through them.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use serde::{Deserialize, Serialize};
+
+use super::exchange::{Exchange, Target};
+use super::{Envelope, Exception, Queue, Resource};
+
+/// The pseudo-queue of direct reply-to. Each of its consumers has a hidden queue, named this and a suffix.
+pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+pub(super) type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    pub name: String,
+}
+
+pub struct Vhost {
+    pub name: String,
+    pub(super) exchanges: Registry<Exchange>,
+    pub(super) queues: Registry<Queue>,
+    pub(super) reply_queues: Registry<Queue>,
+}
+
+impl Vhost {
+    pub(super) fn new(name: String) -> Self {
+        Self { name, exchanges: Registry::default(), queues: Registry::default(), reply_queues: Registry::default() }
+    }
+
+    pub fn exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {
+        find(&self.exchanges, name).ok_or_else(|| Resource::exchange(&self.name, name).not_found())
+    }
+
+    pub fn queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        find(&self.queues, name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
+    }
+
+    pub fn exchanges(&self) -> Vec<Arc<Exchange>> {
+        all(&self.exchanges)
+    }
+
+    pub fn queues(&self) -> Vec<Arc<Queue>> {
+        all(&self.queues)
+    }
+
+    /// Visits every queue that the message reaches, some perhaps twice.
+    /// Returns whether any message with the same routing key and no other would reach the same.
+    pub(super) fn route(&self, first: &Exchange, envelope: &Envelope<'_>, visit: &mut impl FnMut(&Arc<Queue>)) -> bool {
+        let mut onward = Vec::new();
+        let mut follows_key = self.step(first, envelope, visit, &mut onward);
+        if !onward.is_empty() {
+            // Bindings and alternate exchanges may form cycles.
+            let mut seen = foldhash::HashSet::from_iter([first.id]);
+            while let Some(exchange) = onward.pop() {
+                if seen.insert(exchange.id) {
+                    follows_key &= self.step(&exchange, envelope, visit, &mut onward);
+                }
+            }
+        }
+        follows_key
+    }
+
+    fn step(
+        &self,
+        exchange: &Exchange,
+        envelope: &Envelope<'_>,
+        visit: &mut impl FnMut(&Arc<Queue>),
+        onward: &mut Vec<Arc<Exchange>>,
+    ) -> bool {
+        if exchange.is_default() {
+            for name in envelope.routing_keys().filter_map(|key| str::from_utf8(key).ok()) {
+                let queues = if name.starts_with(REPLY_TO) { &self.reply_queues } else { &self.queues };
+                queues.get(name).inspect(|queue| visit(queue));
+            }
+            return true;
+        }
+        let (routes, mut matched) = (exchange.routes.read(), false);
+        for key in envelope.routing_keys() {
+            routes.router.route(key, envelope.headers, &mut |target| {
+                matched = true;
+                match target {
+                    Target::Queue(queue) => visit(queue),
+                    Target::Exchange(exchange) => onward.push(exchange.clone()),
+                }
+            });
+        }
+        if !matched && let Some(alternate) = &routes.alternate {
+            onward.extend(find(&self.exchanges, alternate));
+        }
+        routes.router.follows_key()
+    }
+}
+
+/// Clones, so that no shard stays locked while the caller takes other locks.
+pub(super) fn find<T>(registry: &Registry<T>, name: &str) -> Option<Arc<T>> {
+    registry.get(name).map(|found| found.clone())
+}
+
+pub(super) fn all<T>(registry: &Registry<T>) -> Vec<Arc<T>> {
+    registry.iter().map(|one| one.clone()).collect()
+}
