@@ -1,9 +1,9 @@
 //! A node's data directory as the daemon and `leveretctl` both see it: its place, its lock and its admin socket.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -41,23 +41,12 @@ impl DataDir {
         Ok(Self { path: path.to_owned(), handle: File::open(path)? })
     }
 
-    /// Creates the directory if need be, and keeps other nodes out of it until the value is dropped.
-    pub fn claim(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let dir = Self::open(path)?;
-        match dir.handle.try_lock() {
-            Ok(()) => Ok(dir),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other("another leveret is using it")),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    /// Blocks until no node claims the directory.
+    /// Blocks until no node's journal has the directory locked.
     pub fn wait_until_released(self) -> io::Result<()> {
         self.handle.lock_shared()
     }
 
-    /// Opens the admin socket to its owner alone. The claim proves that one already there is a dead node's.
+    /// Opens the admin socket to its owner alone. The journal's lock proves that one already there is a dead node's.
     pub fn listen(&self) -> io::Result<UnixListener> {
         self.remove_socket()?;
         let socket = UnixSocket::new_stream()?;

@@ -1,10 +1,13 @@
 //! leveret, an AMQP 0-9-1 message broker.
 
+pub mod amqp;
+pub mod broker;
 pub mod config;
 pub mod ctl;
 pub mod data_dir;
 pub mod journal;
 pub mod logging;
 pub mod message;
+pub mod node;
 pub mod text;
 pub mod wire;

@@ -1,0 +1,302 @@
+//! A channel's state, and which method leads where.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+
+use super::confirms::Confirms;
+use super::link::Link;
+use super::output::Output;
+use super::publish::{Incoming, Transaction};
+use crate::broker::{Batch, Consumer, Exception, Gate, Outcome, Position, Queue, ReplyCode, Synced, Unacked, Verdict};
+use crate::wire::{Frame, FrameKind, Method, MethodError, MethodId};
+
+/// An exception, and the method that caused it.
+pub struct Fault {
+    pub exception: Exception,
+    pub method: MethodId,
+}
+
+impl Fault {
+    pub fn new(exception: Exception, method: MethodId) -> Self {
+        Self { exception, method }
+    }
+
+    pub fn misplaced(frame: &Frame<'_>) -> Self {
+        let text = match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, channel) => format!("a heartbeat on channel {channel}"),
+            (_, 0) => "content on channel 0".into(),
+            _ => "expected method frame, got non method frame instead".into(),
+        };
+        Self::new(ReplyCode::UnexpectedFrame.because(text), MethodId::default())
+    }
+
+    #[inline]
+    pub fn expect_method<'a>(frame: &Frame<'a>) -> Result<Method<'a>, Self> {
+        if frame.kind == FrameKind::Method { Ok(Method::decode(frame.payload)?) } else { Err(Self::misplaced(frame)) }
+    }
+}
+
+impl From<MethodError> for Fault {
+    fn from(error: MethodError) -> Self {
+        let (MethodError::Unknown(method) | MethodError::Malformed(method, _)) = error;
+        Self::new(ReplyCode::FrameError.because(error), method)
+    }
+}
+
+/// What a method leaves for the connection to do.
+pub enum Next<'a> {
+    Nothing,
+    /// Poll the channel, and hold its frames, until it has answered.
+    Wait,
+    /// Send this once every delivery so far has gone out.
+    AfterDeliveries(Method<'a>),
+    Close,
+    /// The client has confirmed the broker's close.
+    Gone,
+}
+
+pub enum Wait {
+    /// The reply to this method promises that something is on disk.
+    Sync(Synced, Output, MethodId),
+    Get {
+        queue: Arc<Queue>,
+        no_ack: bool,
+    },
+}
+
+pub enum Mode {
+    Plain,
+    Confirm(Confirms),
+    Transaction(Box<Transaction>),
+}
+
+pub struct Channel {
+    pub(super) number: u16,
+    /// The broker has closed it, and discards all but the client's answer.
+    closing: bool,
+    pub(super) wait: Option<Wait>,
+    /// Whether the link's batch has something of this channel.
+    batched: bool,
+    /// What an empty queue name stands for.
+    pub(super) last_queue: Option<String>,
+
+    pub(super) mode: Mode,
+    pub(super) incoming: Option<Box<Incoming>>,
+
+    pub(super) consumers: BTreeMap<String, Arc<Consumer>>,
+    /// The consumer of direct reply-to.
+    pub(super) replies: Option<Arc<Consumer>>,
+    pub(super) unacked: Unacked,
+    pub(super) last_tag: u64,
+    pub(super) prefetch: u16,
+    pub(super) global_prefetch: u16,
+    pub(super) gate: Arc<Gate>,
+}
+
+fn verdict(requeue: bool) -> Verdict {
+    if requeue { Verdict::Requeue } else { Verdict::Reject }
+}
+
+impl Channel {
+    pub fn new(number: u16) -> Self {
+        Self {
+            number,
+            closing: false,
+            wait: None,
+            batched: false,
+            last_queue: None,
+            mode: Mode::Plain,
+            incoming: None,
+            consumers: BTreeMap::new(),
+            replies: None,
+            unacked: Unacked::default(),
+            last_tag: 0,
+            prefetch: 0,
+            global_prefetch: 0,
+            gate: Arc::new(Gate::new(Gate::NO_LIMIT)),
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some()
+    }
+
+    pub fn owes_confirms(&self) -> bool {
+        matches!(&self.mode, Mode::Confirm(confirms) if confirms.any_pending())
+    }
+
+    /// Takes publishes and verdicts into the link's batch. Any other method is returned, for [`Channel::call`].
+    #[inline]
+    pub fn frame<'a>(
+        &mut self,
+        frame: Frame<'a>,
+        rest: &mut &[u8],
+        link: &mut Link,
+    ) -> Result<Option<Method<'a>>, Fault> {
+        if self.closing {
+            let answers =
+                |method: &Method<'_>| matches!(method, Method::ChannelClose { .. } | Method::ChannelCloseOk {});
+            return Ok(Fault::expect_method(&frame).ok().filter(answers));
+        } else if self.incoming.is_some() {
+            return self.content_frame(frame, link).map(|()| None);
+        }
+        let method = Fault::expect_method(&frame)?;
+        match method {
+            Method::BasicPublish { exchange, routing_key, mandatory, immediate, .. } => {
+                self.begin_publish((exchange, routing_key), mandatory, immediate, rest, link)
+            }
+            Method::BasicAck { delivery_tag, multiple } => self.settle(delivery_tag, multiple, Verdict::Ack, link),
+            // A batch applies verdicts before publishes, which must not move a requeue ahead of an earlier publish.
+            _ if link.batch.published() > 0 => return Ok(Some(method)),
+            Method::BasicReject { delivery_tag, requeue } => self.settle(delivery_tag, false, verdict(requeue), link),
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                self.settle(delivery_tag, multiple, verdict(requeue), link)
+            }
+            _ => return Ok(Some(method)),
+        }
+        .map_err(|exception| Fault::new(exception, method.id()))?;
+        Ok(None)
+    }
+
+    pub fn call<'a>(&mut self, method: Method<'a>, link: &mut Link) -> Result<Next<'a>, Exception> {
+        let unsupported = |text: &str| Err(ReplyCode::NotImplemented.because(text));
+        match method {
+            Method::ChannelOpen { .. } => return Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
+            // The two closes have crossed, and the client still owes its answer.
+            Method::ChannelClose { .. } if self.closing => self.reply(link, Method::ChannelCloseOk {}),
+            Method::ChannelClose { .. } => return Ok(Next::Close),
+            Method::ChannelCloseOk {} if self.closing => return Ok(Next::Gone),
+            Method::ChannelFlow { active: true } => self.reply(link, Method::ChannelFlowOk { active: true }),
+            Method::ChannelFlow { active: false } => return unsupported("active=false"),
+            Method::AccessRequest { .. } => self.reply(link, Method::AccessRequestOk { ticket: 1 }),
+
+            Method::BasicQos { prefetch_size: 0, prefetch_count, global } => self.qos(prefetch_count, global, link),
+            Method::BasicQos { prefetch_size, .. } => {
+                return unsupported(&format!("prefetch_size!=0 ({prefetch_size})"));
+            }
+            Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
+                let consumer_tag = &self.consume(queue, consumer_tag, (no_ack, exclusive), arguments, link)?;
+                self.reply_unless(no_wait, link, Method::BasicConsumeOk { consumer_tag });
+            }
+            Method::BasicCancel { consumer_tag, no_wait } => {
+                self.cancel(consumer_tag, link);
+                if !no_wait {
+                    return Ok(Next::AfterDeliveries(Method::BasicCancelOk { consumer_tag }));
+                }
+            }
+            Method::BasicGet { queue, no_ack, .. } => return self.get(queue, no_ack, link),
+            Method::BasicReject { delivery_tag, requeue } => {
+                self.settle(delivery_tag, false, verdict(requeue), link)?
+            }
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                self.settle(delivery_tag, multiple, verdict(requeue), link)?
+            }
+            Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false } => {
+                return unsupported("requeue=false");
+            }
+            Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
+                let batch = self.join_batch(link);
+                self.unacked.take(0, true, |taken| batch.settle(taken.held, Verdict::Requeue))?;
+                self.reply_unless(matches!(method, Method::BasicRecoverAsync { .. }), link, Method::BasicRecoverOk {});
+            }
+
+            Method::ConfirmSelect { no_wait } => {
+                self.select_confirms()?;
+                self.reply_unless(no_wait, link, Method::ConfirmSelectOk {});
+            }
+            Method::TxSelect {} => self.select_transactions(link)?,
+            Method::TxCommit {} => return self.commit(link),
+            Method::TxRollback {} => self.rollback(link)?,
+            _ => return self.declare(method, link),
+        }
+        Ok(Next::Nothing)
+    }
+
+    pub(super) fn reply(&self, link: &mut Link, reply: Method<'_>) {
+        link.output.method(self.number, reply);
+    }
+
+    fn reply_unless(&self, no_wait: bool, link: &mut Link, reply: Method<'_>) {
+        if !no_wait {
+            self.reply(link, reply);
+        }
+    }
+
+    /// Replies to `request` once `position` is on disk.
+    pub(super) fn reply_at(
+        &mut self,
+        position: Position,
+        link: &mut Link,
+        request: MethodId,
+        reply: Method<'_>,
+    ) -> Next<'static> {
+        if position == Position::default() {
+            self.reply(link, reply);
+            return Next::Nothing;
+        }
+        let mut output = Output::new(link.client.frame_max);
+        output.method(self.number, reply);
+        self.wait = Some(Wait::Sync(link.session.broker.synced(position), output, request));
+        Next::Wait
+    }
+
+    #[inline]
+    pub(super) fn join_batch<'a>(&mut self, link: &'a mut Link) -> &'a mut Batch {
+        if !std::mem::replace(&mut self.batched, true) {
+            link.batched_channels.push(self.number);
+        }
+        &mut link.batch
+    }
+
+    /// The link's batch has reached its queues. Returns whether confirms are now waiting for the disk.
+    pub fn flushed(&mut self, outcome: &Outcome, link: &mut Link) -> bool {
+        self.batched = false;
+        self.update_gate();
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            confirms.flushed(self.number, outcome, link);
+        }
+        self.owes_confirms()
+    }
+
+    /// Returns whether a wait has ended.
+    pub fn poll(&mut self, link: &mut Link, context: &mut Context<'_>) -> Result<bool, Fault> {
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            confirms.poll(self.number, &mut link.output, context);
+        }
+        match self.wait.take() {
+            None => return Ok(false),
+            Some(Wait::Sync(mut synced, reply, request)) => match synced.poll_unpin(context) {
+                Poll::Ready(result) => {
+                    result.map(|()| link.output.append(reply)).map_err(|error| Fault::new(error.into(), request))?
+                }
+                Poll::Pending => self.wait = Some(Wait::Sync(synced, reply, request)),
+            },
+            Some(Wait::Get { queue, no_ack }) => {
+                self.poll_get(queue, no_ack, link, context)
+                    .map_err(|exception| Fault::new(exception, MethodId(60, 70)))?;
+            }
+        }
+        Ok(self.wait.is_none())
+    }
+
+    pub fn pause_consumers(&self) {
+        self.consumers.values().for_each(|consumer| consumer.queue.pause(consumer));
+    }
+
+    /// Gives back all that the channel holds. Its consumers are paused, and their deliveries have gone out.
+    pub fn shut(&mut self, link: &Link) {
+        self.abandon_transaction();
+        let mut batch = Batch::default();
+        // Taking everything cannot fail.
+        _ = self.unacked.take(0, true, |taken| batch.settle(taken.held, Verdict::Requeue));
+        // Before the consumers leave, so that a single active consumer's successor starts with these.
+        batch.flush();
+        while let Some((tag, _)) = self.consumers.first_key_value() {
+            self.cancel(&tag.clone(), link);
+        }
+        *self = Self { closing: true, ..Self::new(self.number) };
+    }
+}

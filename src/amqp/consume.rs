@@ -1,0 +1,200 @@
+//! Consuming: consumers, gets, deliveries, and the client's verdicts on them.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::channel::{Channel, Mode, Next, Wait};
+use super::link::Link;
+use crate::broker::{
+    Consumer, ConsumerSpec, Delivery, Exception, Gate, Got, Queue, REPLY_TO, ReplyCode, Verdict, generated_name,
+};
+use crate::message::{Message, Millis, RawTable};
+use crate::wire::Method;
+
+/// The milliseconds that a delivery may await its verdict: what its consumer or queue says, or else the node.
+fn timeout(own: Option<u64>, link: &Link) -> Option<u64> {
+    own.or(link.settings.consumer_timeout.map(|timeout| timeout.as_millis() as u64))
+}
+
+impl Channel {
+    pub(super) fn qos(&mut self, count: u16, global: bool, link: &mut Link) {
+        (self.prefetch, self.global_prefetch) = if global { (self.prefetch, count) } else { (count, 0) };
+        self.reply(link, Method::BasicQosOk {});
+        self.update_gate();
+    }
+
+    /// Lets consumers that wait for this channel have what room there is now.
+    pub(super) fn update_gate(&self) {
+        self.gate.set_limit(match self.global_prefetch {
+            _ if self.unacked.is_full() => 0,
+            0 => Gate::NO_LIMIT,
+            count => count.into(),
+        });
+        self.gate.resume();
+    }
+
+    /// Returns the consumer's tag.
+    pub(super) fn consume(
+        &mut self,
+        queue: &str,
+        tag: &str,
+        (no_ack, exclusive): (bool, bool),
+        arguments: RawTable<'_>,
+        link: &Link,
+    ) -> Result<String, Exception> {
+        if self.consumers.contains_key(tag) {
+            return Err(ReplyCode::NotAllowed.because(format_args!("attempt to reuse consumer tag '{tag}'")));
+        }
+        let tag = if tag.is_empty() { generated_name("amq.ctag-")? } else { tag.into() };
+        let spec = ConsumerSpec {
+            tag: tag.clone(),
+            channel: self.number,
+            no_ack,
+            exclusive,
+            prefetch: self.prefetch,
+            arguments: arguments.decode(),
+            inbox: link.inbox.clone(),
+            channel_gate: self.gate.clone(),
+            global_prefetch: self.global_prefetch > 0,
+        };
+        let consumer = match queue {
+            REPLY_TO if self.replies.is_some() => {
+                return Err(ReplyCode::PreconditionFailed.because("reply consumer already set"));
+            }
+            REPLY_TO if !no_ack => {
+                return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
+            }
+            REPLY_TO => {
+                let queue = link.session.open_reply_queue()?;
+                let consumer = queue.consume(spec).inspect_err(|_| link.session.close_reply_queue(&queue))?;
+                self.replies.insert(consumer).clone()
+            }
+            _ => link.session.readable_queue(&self.queue_name(queue)?)?.consume(spec)?,
+        };
+        self.consumers.insert(tag.clone(), consumer);
+        Ok(tag)
+    }
+
+    pub(super) fn cancel(&mut self, tag: &str, link: &Link) {
+        let Some(consumer) = self.consumers.remove(tag) else { return };
+        consumer.queue.cancel(&consumer);
+        if self.replies.take_if(|replies| Arc::ptr_eq(replies, &consumer)).is_some() {
+            link.session.close_reply_queue(&consumer.queue);
+        }
+    }
+
+    /// The consumer's queue has been deleted.
+    pub fn cancelled(&mut self, consumer: &Arc<Consumer>, link: &mut Link) {
+        let consumer_tag = &consumer.spec.tag;
+        if self.consumers.get(consumer_tag).is_some_and(|own| Arc::ptr_eq(own, consumer)) {
+            self.consumers.remove(consumer_tag);
+            if link.client.can("consumer_cancel_notify") {
+                self.reply(link, Method::BasicCancel { consumer_tag, no_wait: true });
+            }
+        }
+    }
+
+    /// About how much of the output buffer a delivery takes.
+    pub fn output_size(consumer: &Consumer, delivery: &Delivery) -> usize {
+        delivery.entries.parts()[0].len() + delivery.count() as usize * (consumer.spec.tag.len() + 32)
+    }
+
+    pub fn deliver(&mut self, consumer: &Arc<Consumer>, delivery: &Delivery, link: &mut Link) {
+        if !consumer.spec.no_ack {
+            self.await_verdicts(delivery, &consumer.queue, Some(consumer), timeout(consumer.timeout, link));
+        }
+        let (consumer_tag, redelivered) = (&consumer.spec.tag, delivery.redelivered);
+        for entry in delivery.entries.iter() {
+            self.last_tag += 1;
+            let (Message { exchange, routing_key, properties, body, .. }, delivery_tag) =
+                (entry.message(), self.last_tag);
+            link.output.method(
+                self.number,
+                Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
+            );
+            link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body);
+        }
+    }
+
+    /// Comes before the delivery's tags are counted.
+    fn await_verdicts(
+        &mut self,
+        delivery: &Delivery,
+        queue: &Arc<Queue>,
+        consumer: Option<&Arc<Consumer>>,
+        timeout: Option<u64>,
+    ) {
+        let (mut tag, deadline) = (self.last_tag + 1, timeout.map(|timeout| Millis::now().plus(timeout)));
+        for held in delivery.held(queue, consumer, self.unacked.averages_sizes()) {
+            let count = held.count();
+            self.unacked.push(tag, held, deadline);
+            tag += count;
+        }
+        if self.unacked.is_full() {
+            self.update_gate();
+        }
+    }
+
+    pub(super) fn get(&mut self, queue: &str, no_ack: bool, link: &Link) -> Result<Next<'static>, Exception> {
+        let queue = link.session.readable_queue(&self.queue_name(queue)?)?;
+        if !no_ack && self.unacked.is_full() {
+            return Err(ReplyCode::PreconditionFailed.because("too many unacknowledged messages on this channel"));
+        }
+        self.wait = Some(Wait::Get { queue, no_ack });
+        Ok(Next::Wait)
+    }
+
+    pub(super) fn poll_get(
+        &mut self,
+        queue: Arc<Queue>,
+        no_ack: bool,
+        link: &mut Link,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        match queue.poll_get(no_ack, context)? {
+            Poll::Pending => self.wait = Some(Wait::Get { queue, no_ack }),
+            Poll::Ready(None) => self.reply(link, Method::BasicGetEmpty { reserved: b"" }),
+            Poll::Ready(Some(Got { delivery, left })) => {
+                if !no_ack {
+                    self.await_verdicts(&delivery, &queue, None, timeout(queue.consumer_timeout(), link));
+                }
+                self.last_tag += 1;
+                let (delivery_tag, redelivered, messages) =
+                    (self.last_tag, delivery.redelivered, left.try_into().unwrap_or(u32::MAX));
+                for entry in delivery.entries.iter() {
+                    let Message { exchange, routing_key, properties, body, .. } = entry.message();
+                    self.reply(link, Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages });
+                    link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        verdict: Verdict,
+        link: &mut Link,
+    ) -> Result<(), Exception> {
+        if let Mode::Transaction(transaction) = &mut self.mode {
+            return self.unacked.take(tag, multiple, |taken| transaction.verdicts.push((taken, verdict)));
+        }
+        let batch = self.join_batch(link);
+        self.unacked.take(tag, multiple, |taken| batch.settle(taken.held, verdict))
+    }
+
+    /// The reason to close the channel, if a delivery has waited too long for its verdict.
+    pub fn overdue(&mut self, now: Millis, link: &Link) -> Option<Exception> {
+        self.unacked.next_deadline().filter(|&deadline| deadline <= now)?;
+        let held = self.unacked.overdue(now)?;
+        let own = held.consumer.as_ref().map_or_else(|| held.queue.consumer_timeout(), |consumer| consumer.timeout);
+        let (number, timeout) = (self.number, timeout(own, link).unwrap_or_default());
+        Some(ReplyCode::PreconditionFailed.because(format_args!(
+            "delivery acknowledgement on channel {number} timed out. Timeout value used: {timeout} ms. \
+             This timeout value can be configured, see consumers doc guide to learn more"
+        )))
+    }
+}

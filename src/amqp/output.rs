@@ -1,0 +1,117 @@
+//! Frames on their way to the socket. Small ones are copied into one buffer; large bodies are only pointed at.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes};
+
+use crate::broker::Exception;
+use crate::message::Body;
+use crate::wire::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Method};
+
+/// Below this a frame's part of a shared body is copied all the same, which is cheaper than one more slice to write.
+const WORTH_SHARING: usize = 16 * 1024;
+
+pub struct Output {
+    max_payload: usize,
+    buffer: Vec<u8>,
+    /// How much of the buffer has been written.
+    sent: usize,
+    /// Parts of bodies, each with the place in the buffer where it belongs.
+    shared: VecDeque<(usize, Bytes)>,
+    shared_bytes: usize,
+}
+
+impl Output {
+    pub fn new(frame_max: u32) -> Self {
+        let max_payload = frame_max as usize - FRAME_OVERHEAD;
+        Self { max_payload, buffer: Vec::new(), sent: 0, shared: VecDeque::new(), shared_bytes: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.buffer.len() - self.sent + self.shared_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.buffer.reserve(bytes);
+    }
+
+    #[inline(always)]
+    pub fn method(&mut self, channel: u16, method: Method<'_>) {
+        method.encode_frame(channel, &mut self.buffer);
+    }
+
+    pub fn heartbeat(&mut self) {
+        Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] }.encode(&mut self.buffer);
+    }
+
+    /// A content header and its body frames.
+    #[inline]
+    pub fn content(&mut self, channel: u16, properties: &[u8], body: Body<'_>) {
+        let body_size = body.bytes().len() as u64;
+        ContentHeader { class: ContentHeader::BASIC, body_size, properties }.encode_frame(channel, &mut self.buffer);
+        for payload in body.bytes().chunks(self.max_payload) {
+            let frame = Frame { kind: FrameKind::Body, channel, payload };
+            match body {
+                Body::Shared(whole) if payload.len() >= WORTH_SHARING => {
+                    self.buffer.extend_from_slice(&frame.start());
+                    self.shared.push_back((self.buffer.len(), whole.slice_ref(payload)));
+                    self.shared_bytes += payload.len();
+                    self.buffer.push(FRAME_END);
+                }
+                _ => frame.encode(&mut self.buffer),
+            }
+        }
+    }
+
+    /// Adds frames that were held back, none of them written yet.
+    pub fn append(&mut self, later: Self) {
+        let base = self.buffer.len();
+        self.shared.extend(later.shared.into_iter().map(|(at, bytes)| (base + at, bytes)));
+        self.shared_bytes += later.shared_bytes;
+        self.buffer.extend_from_slice(&later.buffer);
+    }
+
+    /// What to write next, in order.
+    pub fn slices(&self) -> impl Iterator<Item = IoSlice<'_>> {
+        let mut from = self.sent;
+        let stops = self.shared.iter().map(|(at, bytes)| (*at, &bytes[..])).chain([(self.buffer.len(), &[][..])]);
+        let parts = stops.flat_map(move |(at, shared)| [&self.buffer[std::mem::replace(&mut from, at)..at], shared]);
+        parts.filter(|part| !part.is_empty()).map(IoSlice::new)
+    }
+
+    pub fn advance(&mut self, mut written: usize) {
+        while let Some((at, bytes)) = self.shared.front_mut()
+            && written > *at - self.sent
+        {
+            written -= *at - std::mem::replace(&mut self.sent, *at);
+            let part = written.min(bytes.len());
+            bytes.advance(part);
+            (written, self.shared_bytes) = (written - part, self.shared_bytes - part);
+            self.shared.pop_front_if(|(_, bytes)| bytes.is_empty());
+        }
+        self.sent += written;
+        if self.is_empty() {
+            // An idle connection holds no buffer.
+            (self.buffer, self.sent, self.shared) = Default::default();
+        } else if self.sent > self.buffer.len() / 2 {
+            self.buffer.drain(..self.sent);
+            self.shared.iter_mut().for_each(|(at, _)| *at -= self.sent);
+            self.sent = 0;
+        }
+    }
+}
+
+/// A close frame has room for 255 bytes of text.
+pub fn close_text(exception: &Exception) -> String {
+    let mut text = exception.to_string();
+    if text.len() > 255 {
+        text.truncate(text.floor_char_boundary(252));
+        text.push_str("...");
+    }
+    text
+}
