@@ -76,20 +76,20 @@ fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
     }
     engine.room.notify_waiters();
     delete_segments(engine, changes.replaced);
-    surplus.iter().for_each(|file| delete(engine, Folder::Log, &file.name()));
+    surplus.iter().for_each(|file| _ = delete(engine, Folder::Log, &file.name()));
     Ok(())
 }
 
-pub fn delete_segments(engine: &Engine, numbers: Vec<u64>) {
-    numbers.into_iter().for_each(|number| delete(engine, Folder::Segments, &segment::name(number)));
+/// Those that stay are left to the next checkpoint.
+pub fn delete_segments(engine: &Engine, mut numbers: Vec<u64>) {
+    numbers.retain(|&number| !delete(engine, Folder::Segments, &segment::name(number)));
+    engine.changes.lock().settled.append(&mut numbers);
 }
 
-/// A file that stays is found again by the next start.
-fn delete(engine: &Engine, folder: Folder, name: &str) {
-    match engine.disk.remove(folder, name) {
-        Err(error) if error.kind() != ErrorKind::NotFound => tracing::warn!(%error, name, "cannot delete a file"),
-        _ => {}
-    }
+/// Returns whether the file is gone. If not, the next start finds it again.
+fn delete(engine: &Engine, folder: Folder, name: &str) -> bool {
+    let error = engine.disk.remove(folder, name).err().filter(|error| error.kind() != ErrorKind::NotFound);
+    error.inspect(|error| tracing::warn!(%error, name, "cannot delete a file")).is_none()
 }
 
 fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) -> Result<(), Failure> {

@@ -179,8 +179,9 @@ impl<'a> Writer<'a> {
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
         for &number in &self.created {
-            // If this fails too, the next start finds the file unlisted.
-            _ = self.engine.disk.remove(Folder::Segments, &name(number));
+            if self.engine.disk.remove(Folder::Segments, &name(number)).is_err() {
+                self.engine.changes.lock().settled.push(number);
+            }
         }
     }
 }
