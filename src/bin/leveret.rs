@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use leveret::config::{Config, Flags};
+use leveret::text::Printable;
 
 fn main() -> ExitCode {
     let run = || {
@@ -13,7 +14,7 @@ fn main() -> ExitCode {
     };
     run().map_or_else(
         |error| {
-            eprintln!("leveret: {error:#}");
+            eprintln!("leveret: {}", Printable(format_args!("{error:#}")));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

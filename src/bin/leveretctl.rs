@@ -1,3 +1,5 @@
+//! The control tool.
+
 fn main() -> std::process::ExitCode {
     leveret::ctl::main()
 }

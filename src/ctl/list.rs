@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Context;
 use super::failure::Failure;
 
-pub const QUEUE_COLUMNS: [&str; 11] = [
+pub const QUEUE_COLUMNS: [&str; 12] = [
     "name",
     "messages",
     "messages_ready",
@@ -17,6 +17,7 @@ pub const QUEUE_COLUMNS: [&str; 11] = [
     "arguments",
     "type",
     "state",
+    "memory",
 ];
 pub const EXCHANGE_COLUMNS: [&str; 6] = ["name", "type", "durable", "auto_delete", "internal", "arguments"];
 pub const BINDING_COLUMNS: [&str; 6] =

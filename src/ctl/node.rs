@@ -56,7 +56,6 @@ fn describe(status: &Value) -> String {
         field("Node name", &status["name"]),
     ];
     let totals = [
-        field("Connection count", &status["totals"]["connection_count"]),
         field("Queue count", &status["totals"]["queue_count"]),
         field("Virtual host count", &status["totals"]["virtual_host_count"]),
     ];

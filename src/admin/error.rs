@@ -1,0 +1,47 @@
+//! A refused request.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::broker::{Exception, ReplyCode};
+
+pub struct Error {
+    status: StatusCode,
+    /// RabbitMQ's word for the status.
+    error: &'static str,
+    reason: String,
+}
+
+impl Error {
+    pub fn bad_request(reason: impl Display) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, error: "bad_request", reason: reason.to_string() }
+    }
+
+    pub fn not_found(reason: impl Display) -> Self {
+        Self { status: StatusCode::NOT_FOUND, error: "Object Not Found", reason: reason.to_string() }
+    }
+
+    pub fn internal(reason: impl Display) -> Self {
+        Self { status: StatusCode::INTERNAL_SERVER_ERROR, error: "internal_server_error", reason: reason.to_string() }
+    }
+}
+
+impl From<Exception> for Error {
+    fn from(Exception { code, text }: Exception) -> Self {
+        match code {
+            ReplyCode::NotFound => Self::not_found(text),
+            ReplyCode::InternalError => Self::internal(text),
+            _ => Self::bad_request(text),
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({"error": self.error, "reason": self.reason}))).into_response()
+    }
+}

@@ -1,0 +1,70 @@
+//! The admin API: HTTP and JSON, with the routes and field names of RabbitMQ's management API where it has them.
+
+mod error;
+mod exchanges;
+mod fields;
+mod node;
+mod queues;
+mod vhosts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post, put};
+use axum::{Json, Router};
+use serde_json::Value;
+use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
+
+pub use node::{Listener, Node};
+
+use crate::broker::Broker;
+use error::Error;
+
+/// How long requests that are under way may delay a stop.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What the routes act on.
+pub struct Api {
+    pub broker: Arc<Broker>,
+    pub node: Node,
+    /// Cancelled to stop the node, by the API or by anything else.
+    pub stop: CancellationToken,
+}
+
+type State = axum::extract::State<Arc<Api>>;
+
+/// Serves the node's owner until the node stops. Being able to open the socket is all the login there is.
+pub async fn listen(listener: UnixListener, api: Api) {
+    let stop = api.stop.clone();
+    let server = axum::serve(listener, routes(api)).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        // The server deals with failed accepts itself, and never returns an error.
+        _ = server => {}
+        () = overdue => {}
+    }
+}
+
+fn routes(api: Api) -> Router {
+    Router::new()
+        .route("/api/node/status", get(node::status))
+        .route("/api/node/stop", post(node::stop))
+        .route("/api/vhosts/{vhost}", put(vhosts::add))
+        .route("/api/exchanges/{vhost}", get(exchanges::list))
+        .route("/api/bindings/{vhost}", get(exchanges::list_bindings))
+        .route("/api/queues/{vhost}", get(queues::list))
+        .route("/api/queues/{vhost}/{queue}/contents", delete(queues::purge))
+        .fallback(async || Error::not_found("no such route"))
+        .with_state(Arc::new(api))
+}
+
+/// Builds a list away from the threads that carry messages, since it may be long.
+async fn listing(build: impl FnOnce() -> Vec<Value> + Send + 'static) -> Result<Response, Error> {
+    let reply = move || Json(build()).into_response();
+    tokio::task::spawn_blocking(reply).await.map_err(Error::internal)
+}

@@ -1,0 +1,52 @@
+//! `/api/node`: the process itself, for which RabbitMQ's API has no routes.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use axum::Json;
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use super::State;
+
+/// What is settled when a node starts.
+pub struct Node {
+    pub name: String,
+    pub started: Instant,
+    pub data_dir: PathBuf,
+    pub config_file: Option<PathBuf>,
+    pub listeners: Vec<Listener>,
+}
+
+pub struct Listener {
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+}
+
+/// The fields are those of `rabbitmqctl status --formatter json`.
+pub async fn status(api: State) -> Json<Value> {
+    let (node, vhosts) = (&api.node, api.broker.vhosts());
+    let listeners = node.listeners.iter().map(|Listener { protocol, address }| {
+        json!({"node": node.name, "protocol": protocol, "interface": address.ip(), "port": address.port()})
+    });
+    Json(json!({
+        "name": node.name,
+        "pid": std::process::id(),
+        "uptime": node.started.elapsed().as_secs(),
+        "product_name": env!("CARGO_PKG_NAME"),
+        "product_version": env!("CARGO_PKG_VERSION"),
+        "data_directory": node.data_dir.to_string_lossy(),
+        "config_files": node.config_file.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
+        "totals": {
+            "virtual_host_count": vhosts.len(),
+            "queue_count": vhosts.iter().map(|vhost| vhost.queues().len()).sum::<usize>(),
+        },
+        "listeners": listeners.collect::<Value>(),
+    }))
+}
+
+pub async fn stop(api: State) -> StatusCode {
+    api.stop.cancel();
+    StatusCode::ACCEPTED
+}
