@@ -5,6 +5,7 @@ pub mod amqp;
 pub mod broker;
 pub mod config;
 pub mod ctl;
+pub mod data_check;
 mod data_dir;
 pub mod journal;
 pub mod logging;

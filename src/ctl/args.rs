@@ -39,6 +39,8 @@ pub enum Command {
     Status,
     /// Stop the node, and wait until it has released its data directory
     Stop,
+    /// Verify a stopped node's data directory, without changing it
+    CheckData,
     /// List a virtual host's queues
     ListQueues {
         #[arg(value_delimiter = ',', value_parser = list::QUEUE_COLUMNS, default_values = ["name", "messages"])]

@@ -19,6 +19,9 @@ pub struct Failure {
 }
 
 impl Exit {
+    /// `EX_DATAERR`, which rabbitmqctl also gives for a name that it does not find.
+    pub const DAMAGED: Self = Self::NotFound;
+
     pub fn because(self, reason: String) -> Failure {
         Failure { exit: self, reason }
     }

@@ -2,6 +2,7 @@
 
 mod args;
 mod client;
+mod data;
 mod failure;
 mod list;
 mod node;
@@ -17,6 +18,7 @@ use clap::Parser;
 use crate::text::Printable;
 use args::{Args, Command};
 use client::Client;
+pub use data::CheckData;
 use failure::{Exit, Failure};
 use output::Output;
 
@@ -29,7 +31,7 @@ struct Context {
 }
 
 /// Runs the process's command line.
-pub fn main() -> ExitCode {
+pub fn main(check_data: CheckData) -> ExitCode {
     let args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) => {
@@ -37,7 +39,7 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { Exit::Usage.into() } else { ExitCode::SUCCESS };
         }
     };
-    match run(args) {
+    match run(args, check_data) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { exit, reason }) => {
             let _ = writeln!(io::stderr(), "Error: {}", Printable(reason));
@@ -46,12 +48,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(args: Args) -> Result<(), Failure> {
+fn run(args: Args, check_data: CheckData) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Unavailable.because(format!("cannot start: {error}")))?;
     let seconds = args.timeout;
     let outcome = runtime.block_on(async {
-        let timed = tokio::time::timeout(Duration::from_secs(seconds.into()), execute(args)).await;
+        let timed = tokio::time::timeout(Duration::from_secs(seconds.into()), execute(args, check_data)).await;
         timed
             .map_err(|_| Exit::Timeout.because(format!("the node did not finish within {seconds} s; see --timeout")))?
     });
@@ -60,19 +62,21 @@ fn run(args: Args) -> Result<(), Failure> {
     outcome
 }
 
-async fn execute(args: Args) -> Result<(), Failure> {
+async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
+    let directory = args.data_dir()?;
     let context = Context {
-        client: Client::new(args.data_dir()?),
+        client: Client::new(directory.clone()),
         output: Output::new(args.style),
         vhost: args.vhost,
         timeout: Duration::from_secs(args.timeout.into()),
     };
-    if let Some(name) = &args.node {
+    if let Some(name) = args.node.as_ref().filter(|_| !matches!(args.command, Command::CheckData)) {
         node::expect_name(&context, name).await?;
     }
     match args.command {
         Command::Status => node::status(&context).await,
         Command::Stop => node::stop(&context).await,
+        Command::CheckData => data::check(check_data, directory, &context.output).await,
         Command::ListQueues { columns } => list::queues(&context, &columns).await,
         Command::ListExchanges { columns } => list::exchanges(&context, &columns).await,
         Command::ListBindings { columns } => list::bindings(&context, &columns).await,

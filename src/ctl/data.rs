@@ -1,0 +1,37 @@
+//! The one command that works on a stopped node's files.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::failure::{Exit, Failure};
+use super::output::{Cell, Output};
+
+/// Reads a data directory and reports on it. The binary supplies it, since ctl knows nothing of the formats.
+pub type CheckData = fn(&Path) -> Result<Value, String>;
+
+pub async fn check(check_data: CheckData, directory: PathBuf, output: &Output) -> Result<(), Failure> {
+    output.banner(format_args!("Checking the data in {} ...", directory.display()))?;
+    let checked = tokio::task::spawn_blocking(move || check_data(&directory)).await;
+    let report =
+        checked.unwrap_or_else(|error| Err(error.to_string())).map_err(|why| Exit::Unavailable.because(why))?;
+    let damage: String = report["damage"].as_array().into_iter().flatten().map(describe).collect();
+    let (definitions, messages) = (&report["definitions"], &report["messages"]);
+    output.report(&report, &format!("Definitions: {definitions}\nReadable messages: {messages}\n{damage}"))?;
+    match damage.is_empty() {
+        true => Ok(()),
+        false => Err(Exit::DAMAGED.because("the data is damaged; a node started on it keeps what is readable".into())),
+    }
+}
+
+fn describe(damage: &Value) -> String {
+    let [file, vhost, queue, messages] = ["file", "vhost", "queue", "messages"].map(|name| Cell(&damage[name]));
+    let place = if damage["file"].is_null() { "the log".into() } else { file.to_string() };
+    match (damage.get("blocks"), damage["queue"].is_null()) {
+        (Some(blocks), _) => format!("Damage in {place}: blocks lost: {blocks}\n"),
+        (None, true) => format!("Damage in {place}: messages lost with their queue's definition: {messages}\n"),
+        (None, false) => {
+            format!("Damage in {place}: messages lost from queue '{queue}' in vhost '{vhost}': {messages}\n")
+        }
+    }
+}
