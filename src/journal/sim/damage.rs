@@ -7,8 +7,9 @@ use super::machine::{Machine, ROOMY};
 use super::{LANE, Queue};
 use crate::journal::disk::{Disk, Folder};
 use crate::journal::engine::Engine;
+use crate::journal::log_files::{LogFile, LogFiles};
 use crate::journal::sizes::Sizes;
-use crate::journal::{Damage, IdSet, Journal, NotSynced, Report, block, check, checkpoint, pager};
+use crate::journal::{Damage, IdSet, Journal, NotSynced, Read, Report, block, check, checkpoint, pager};
 
 const MESSAGES: u64 = 1000;
 
@@ -191,4 +192,35 @@ fn a_commit_that_fails_is_reported_as_failed_and_written_later() {
     assert_eq!(outcome(), Poll::Ready(Ok(())));
     machine.state().cut_power();
     assert_eq!(read_all(&machine).len(), 10);
+}
+
+#[test]
+fn a_page_that_a_failed_sync_has_cost_is_recovered_from_the_log() {
+    let machine = Machine::new(0);
+    let (journal, _) = Journal::on(&machine, Sizes { page_memory: 0, ..sizes() }).unwrap();
+    let queue = Queue::declare(&journal);
+    queue.publish(10, 1000);
+    journal.run_commit();
+    journal.run_spill();
+    queue.store.lock().contents.lanes[0].segments[0].suspect = true;
+    edit(&machine, Folder::Segments, |bytes| bytes.fill(0));
+
+    assert!(matches!(queue.store.lock().read(LANE, 0), Read::Loading));
+    assert!(pager::load_next(&journal.engine, &mut Vec::new()).is_err());
+    assert!(matches!(checkpoint::run(&journal.engine), Err(checkpoint::Failure::Fatal(_))));
+    assert_eq!(read_all(&machine).len(), 10);
+}
+
+#[test]
+fn a_log_file_is_kept_until_the_name_of_the_next_is_on_disk() {
+    let machine = Machine::new(0);
+    let (journal, _) = Journal::on(&machine, sizes()).unwrap();
+    let (engine, mut files) = (&journal.engine, LogFiles::new(&sizes()));
+    files.resume(LogFile::list(&machine).unwrap(), 1, 5);
+    machine.state().capacity = 0;
+    assert!(files.start_file(&machine, &engine.reserve).is_err());
+    assert_eq!((machine.list(Folder::Log).unwrap().len(), files.trim(5, 0)), (2, Vec::new()));
+    machine.state().capacity = ROOMY;
+    files.start_file(&machine, &engine.reserve).unwrap();
+    assert_eq!(files.trim(5, 0).len(), 1);
 }

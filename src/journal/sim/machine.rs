@@ -98,6 +98,8 @@ pub struct State {
     pub dead: bool,
     /// One operation in so many fails.
     pub failure_odds: Option<u32>,
+    /// On top of that, a third of all syncs fail.
+    pub syncs_fail: bool,
     pub ignored: Option<SyncOf>,
     pub kept_aside: Vec<String>,
 }
@@ -134,6 +136,10 @@ impl State {
             true => Err(io::Error::other("simulated failure")),
             false => Ok(()),
         }
+    }
+
+    fn attempt_sync(&mut self) -> io::Result<()> {
+        if self.syncs_fail && self.random.u8(..3) == 0 { Err(io::Error::other("simulated failure")) } else { Ok(()) }
     }
 
     fn find(&self, folder: Folder, name: &str) -> io::Result<usize> {
@@ -226,6 +232,7 @@ impl Disk for Machine {
 
     fn sync_folder(&self, folder: Folder) -> io::Result<()> {
         let state = &mut *self.attempt()?;
+        state.attempt_sync()?;
         if state.ignored != Some(SyncOf::Entries(folder)) {
             let synced = state.unsynced_names.extract_if(.., |(own, ..)| *own == folder);
             synced.for_each(|naming| name_inode(&mut state.stored_names, naming));
@@ -270,6 +277,7 @@ impl File for Handle {
     /// As on Linux, what a failed sync did not store counts as clean: it can be read for a while, and is never stored.
     fn sync(&self) -> io::Result<()> {
         let (mut state, fate) = self.machine.begin()?;
+        let fate = fate.and_then(|()| state.attempt_sync());
         let State { inodes, random, dead, ignored, .. } = &mut *state;
         let inode = &mut inodes[self.inode];
         if fate.is_err() && !*dead {

@@ -109,3 +109,21 @@ fn a_page_far_over_the_budget_waits_for_its_reader_but_not_for_ever() {
     journal.run_spill();
     assert_eq!(queue.store.memory(), 0);
 }
+
+#[test]
+fn the_disk_comes_back_although_a_message_in_each_segment_stays_unsettled() {
+    let machine = Machine::new(0);
+    let (journal, _) = Journal::on(&machine, Sizes::new(0, 0)).unwrap();
+    let (queue, empty) = (Queue::declare(&journal), machine.state().used());
+    for _ in 0..50 {
+        queue.publish(100, 1000);
+        journal.run_checkpoint();
+    }
+    assert!(machine.state().used() > empty + 5_000_000);
+    (0..5000).step_by(200).for_each(|kept| queue.store.lock().settle(LANE, kept + 1..kept + 200, 199_000));
+    // The first sees that the segments are being drained, the second that this has stopped.
+    (0..2).for_each(|_| journal.run_checkpoint());
+    assert!(machine.state().used() < empty + 400_000, "{} bytes", machine.state().used());
+    journal.run_spill();
+    assert!(queue.read_all(|| _ = journal.run_loads()).ranges().flatten().eq((0..5000).step_by(200)));
+}

@@ -11,7 +11,7 @@ use super::machine::{Machine, ROOMY, SyncOf};
 use crate::journal::checkpoint::{self, Failure};
 use crate::journal::disk::{Disk, Folder};
 use crate::journal::sizes::Sizes;
-use crate::journal::{Error, Journal, pager};
+use crate::journal::{Error, Journal, Store, pager};
 
 const LIVES: usize = 4;
 
@@ -103,12 +103,14 @@ impl Run {
         let (random, mut state) = (&mut self.random, self.machine.state());
         state.dies_in = (random.u8(..4) > 0).then(|| random.u32(..operations));
         state.failure_odds = (random.u8(..3) == 0).then(|| random.u32(4..60));
+        state.syncs_fail = random.u8(..4) == 0;
         state.capacity = if random.u8(..4) == 0 { state.used() + random.u64(..5000) } else { ROOMY };
     }
 
     fn heal(&self) {
         let mut state = self.machine.state();
-        (state.dies_in, state.dead, state.failure_odds, state.capacity) = (None, false, None, ROOMY);
+        (state.dies_in, state.dead, state.capacity) = (None, false, ROOMY);
+        (state.failure_odds, state.syncs_fail) = (None, false);
     }
 
     /// After a kill, what was not synced stays at risk until a later power cut.
@@ -159,6 +161,7 @@ impl Run {
         let mut clients = self.clients.lock();
         clients.desk.model.confirm(&process.journal);
         assert!(!self.clean || clients.desk.model.is_all_confirmed(), "a clean stop stores everything");
+        assert_eq!(process.journal.engine.memory(), clients.stores.values().map(Store::memory).sum::<usize>());
         clients.stores.clear();
         drop((clients, process));
         self.end_process();
