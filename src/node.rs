@@ -33,6 +33,10 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    let resources = broker.set_watermarks(config.alarms.memory_high_watermark, config.alarms.disk_free_limit);
+    if resources.memory_used.zip(resources.memory_limit).is_none() {
+        tracing::warn!("this system does not tell how much memory is used, so there is no memory alarm");
+    }
 
     // Even a start that fails closes the journal, or the next one would take it for a crash.
     let served = runtime.block_on(serve(config, &broker, signalled));

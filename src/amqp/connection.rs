@@ -10,7 +10,8 @@ use bytes::{Buf, BytesMut};
 use super::channel::{Channel, Fault, Next};
 use super::link::Link;
 use super::output::{Output, close_text};
-use crate::broker::{Broker, Event, Exception, ReplyCode};
+use super::throttle::Throttle;
+use crate::broker::{Broker, Event, Exception, Pressure, ReplyCode};
 use crate::message::Millis;
 use crate::wire::{FRAME_END, Frame, FrameKind, Method, MethodId};
 
@@ -18,8 +19,6 @@ use crate::wire::{FRAME_END, Frame, FrameKind, Method, MethodId};
 const MAX_REPLIES: usize = 8 << 20;
 /// Nor is one whose channels hold this much of frames while they wait.
 const MAX_HELD: usize = 1 << 20;
-/// What a connection may publish while the disk is behind, so that a quiet one does not notice.
-const CONGESTED_ALLOWANCE: usize = 16 * 1024;
 /// Queues are asked for more once the socket has all but this much.
 const LOW_WATER: usize = 128 * 1024;
 
@@ -37,8 +36,14 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
     Output,
-    Congestion,
+    Pressure(Pressure),
     Channels,
+}
+
+impl Pause {
+    fn pressure(self) -> Option<Pressure> {
+        if let Self::Pressure(pressure) = self { Some(pressure) } else { None }
+    }
 }
 
 pub struct Connection {
@@ -51,12 +56,11 @@ pub struct Connection {
     held_bytes: usize,
     /// The weight of the deliveries in the output.
     delivering: u64,
-    /// What has been published since the disk fell behind.
-    overdraft: usize,
+    throttle: Throttle,
     pub phase: Phase,
     pub pause: Option<Pause>,
-    /// Whether the frames that some channel holds are paused for congestion.
-    held_for_room: bool,
+    /// The pressure that keeps back the frames which some channel holds.
+    held_by: Option<Pressure>,
     /// Not after the earliest deadline for a verdict.
     pub verdict_due: Option<Millis>,
 }
@@ -65,7 +69,7 @@ impl Connection {
     pub fn new(link: Link) -> Self {
         let Link { client, session, .. } = &link;
         tracing::info!(peer = %client.peer, name = client.name(), user = session.user, vhost = session.vhost.name, "connection opened");
-        let (channels, waiting, held, held_bytes, delivering, overdraft, pause, held_for_room, verdict_due) =
+        let (channels, waiting, held, held_bytes, delivering, throttle, pause, held_by, verdict_due) =
             Default::default();
         Self {
             link,
@@ -74,10 +78,10 @@ impl Connection {
             held,
             held_bytes,
             delivering,
-            overdraft,
+            throttle,
             phase: Phase::Open,
             pause,
-            held_for_room,
+            held_by,
             verdict_due,
         }
     }
@@ -94,8 +98,9 @@ impl Connection {
         self.pause.is_some()
     }
 
-    pub fn wants_room(&self) -> bool {
-        self.pause == Some(Pause::Congestion) || self.held_for_room
+    /// The pressure that a publish is waiting out.
+    pub fn pressure(&self) -> Option<Pressure> {
+        self.pause.and_then(Pause::pressure).or(self.held_by)
     }
 
     /// Whether frames that have arrived are still to be carried out.
@@ -116,8 +121,9 @@ impl Connection {
 
     /// `held` says that these are the frames which one channel has held while it waited.
     fn take_frames(&mut self, input: &[u8], held: bool) -> (usize, Option<Pause>) {
-        let congested = self.broker().congested();
-        self.overdraft *= usize::from(congested);
+        if self.phase == Phase::Open {
+            self.throttle.refresh(&mut self.link);
+        }
         // RabbitMQ lets the payload alone be as large as the frame, and some clients have come to rely on it.
         let max_payload = self.link.client.frame_max as usize;
         let mut rest = input;
@@ -131,7 +137,7 @@ impl Connection {
                     break;
                 }
             };
-            if let Some(pause) = self.reason_to_pause(&frame, congested, held) {
+            if let Some(pause) = self.reason_to_pause(&frame, held) {
                 return (input.len() - rest.len(), Some(pause));
             }
             let before = rest.len();
@@ -139,20 +145,20 @@ impl Connection {
             if let Err(fault) = self.frame(frame, &mut rest, held) {
                 self.fail(frame.channel, &fault);
             }
-            self.overdraft += if congested { before - rest.len() } else { 0 };
+            self.throttle.count(before - rest.len());
         }
         (input.len(), None)
     }
 
     #[inline]
-    fn reason_to_pause(&self, frame: &Frame<'_>, congested: bool, held: bool) -> Option<Pause> {
+    fn reason_to_pause(&mut self, frame: &Frame<'_>, held: bool) -> Option<Pause> {
         let is = |id: &[u8]| frame.kind == FrameKind::Method && frame.payload.starts_with(id);
         if self.phase != Phase::Open {
             None
         } else if self.link.output.len() > MAX_REPLIES + self.delivering as usize {
             Some(Pause::Output)
-        } else if congested && self.overdraft > CONGESTED_ALLOWANCE && is(&[0, 60, 0, 40]) {
-            Some(Pause::Congestion)
+        } else if let Some(pressure) = self.throttle.holds(frame, &mut self.link) {
+            Some(Pause::Pressure(pressure))
         } else if self.waiting.is_empty() {
             None
         } else if held {
@@ -297,7 +303,7 @@ impl Connection {
     /// Goes on with all that does not need new input. Returns whether anything happened.
     pub fn poll(&mut self, context: &mut Context<'_>) -> bool {
         self.flush();
-        self.held_for_room = false;
+        self.held_by = None;
         let (mut after, mut advanced) = (0, false);
         while let Some(&number) = self.waiting.range((Bound::Excluded(after), Bound::Unbounded)).next() {
             advanced |= self.poll_channel(number, context);
@@ -320,7 +326,7 @@ impl Connection {
         let Some(mut frames) = self.held.remove(&number) else { return false };
         let (taken, pause) = self.take_frames(&frames, true);
         self.flush();
-        self.held_for_room |= pause == Some(Pause::Congestion);
+        self.held_by = self.held_by.or(pause.and_then(Pause::pressure));
         self.held_bytes = self.held_bytes.saturating_sub(taken);
         frames.advance(taken);
         if !frames.is_empty() {

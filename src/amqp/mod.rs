@@ -11,6 +11,7 @@ mod link;
 mod output;
 mod publish;
 mod socket;
+mod throttle;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -18,17 +18,20 @@ use super::Transport;
 use super::connection::{Connection, Pause, Phase};
 use super::handshake::Opened;
 use super::input::Input;
-use crate::broker::ReplyCode;
+use crate::broker::{Pressure, ReplyCode};
 use crate::message::Millis;
 
 const READ_SIZE: usize = 256 * 1024;
-/// While the disk is behind, a read is likely to be kept instead of used, and so is small.
+/// Under pressure, a read is likely to be kept instead of used, and so is small.
 const CONGESTED_READ_SIZE: usize = 16 * 1024;
 /// After moving this much a task lets every other socket have a turn.
 const FAIR_SHARE: usize = 64 * 1024;
 /// How long a client has to answer `connection.close`, and how long to hang up after `close-ok`.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(1);
+/// A client that is not being read cannot be seen to hang up, since that comes after its unread bytes. So it is
+/// sent a heartbeat this often, asked for or not. If it has gone, the second one fails.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 thread_local! {
     static READ_BUFFER: RefCell<Box<[MaybeUninit<u8>]>> = RefCell::new(Box::new_uninit_slice(READ_SIZE));
@@ -57,7 +60,9 @@ struct Socket {
     stopping: bool,
     /// The connection's next deadline for a verdict, on both clocks.
     verdict_due: Option<(Millis, Instant)>,
-    room: Option<BoxFuture<'static, ()>>,
+    /// The pressure that the connection waits out, and its end.
+    relief: Option<(Pressure, BoxFuture<'static, ()>)>,
+    probe_at: Option<Instant>,
 }
 
 pub async fn drive(transport: Box<dyn Transport>, Opened { link, input }: Opened, stop: CancellationToken) {
@@ -70,7 +75,7 @@ pub async fn drive(transport: Box<dyn Transport>, Opened { link, input }: Opened
         silent: 0,
     });
     let (connection, input) = (Connection::new(link), Input::new(input));
-    let (input_ended, unflushed, hang_up_at, stopping, verdict_due, room) = Default::default();
+    let (input_ended, unflushed, hang_up_at, stopping, verdict_due, relief, probe_at) = Default::default();
     let mut socket = Socket {
         transport,
         connection,
@@ -81,7 +86,8 @@ pub async fn drive(transport: Box<dyn Transport>, Opened { link, input }: Opened
         hang_up_at,
         stopping,
         verdict_due,
-        room,
+        relief,
+        probe_at,
     };
     socket.input.retry(&mut socket.connection);
     let (mut timer, mut stop, mut moved) = (pin!(tokio::time::sleep(Duration::ZERO)), pin!(stop.cancelled()), 0);
@@ -120,10 +126,11 @@ impl Socket {
         if ended || self.connection.phase == Phase::Ended {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the client hung up")));
         }
+        self.probe_at.take_if(|_| resumed || read > 0);
         let busy = resumed || advanced || read + written > 0;
         if self.poll_timer(timer, context)?
             || busy
-            || self.poll_room(context)
+            || self.poll_relief(context)
             || !self.connection.sleep(context.waker())
         {
             return Poll::Ready(Ok(read + written));
@@ -136,7 +143,7 @@ impl Socket {
             return 0;
         }
         READ_BUFFER.with_borrow_mut(|buffer| {
-            let size = if self.connection.broker().congested() { CONGESTED_READ_SIZE } else { READ_SIZE };
+            let size = if self.connection.broker().pressure().is_some() { CONGESTED_READ_SIZE } else { READ_SIZE };
             let mut buffer = ReadBuf::uninit(&mut buffer[..size]);
             match Pin::new(&mut self.transport).poll_read(context, &mut buffer) {
                 Poll::Pending => {}
@@ -184,17 +191,13 @@ impl Socket {
     }
 
     /// Returns whether publishers that were paused may go on.
-    fn poll_room(&mut self, context: &mut Context<'_>) -> bool {
-        if !self.connection.wants_room() {
-            self.room = None;
-            return false;
+    fn poll_relief(&mut self, context: &mut Context<'_>) -> bool {
+        let pressure = self.connection.pressure();
+        if pressure != self.relief.as_ref().map(|(awaited, _)| *awaited) {
+            let broker = self.connection.broker().clone();
+            self.relief = pressure.map(|pressure| (pressure, async move { broker.outlast(pressure).await }.boxed()));
         }
-        let broker = self.connection.broker();
-        self.room.get_or_insert_with(|| {
-            let broker = broker.clone();
-            async move { broker.room().await }.boxed()
-        });
-        self.room.take_if(|room| room.poll_unpin(context).is_ready()).is_some()
+        self.relief.take_if(|(_, relief)| relief.poll_unpin(context).is_ready()).is_some()
     }
 
     /// Returns whether something was due.
@@ -208,8 +211,10 @@ impl Socket {
             let left = |due: Millis| Duration::from_millis(due.0.saturating_sub(Millis::now().0).min(86_400_000));
             self.verdict_due = self.connection.verdict_due.map(|due| (due, Instant::now() + left(due)));
         }
-        let times =
-            [self.hang_up_at, self.heartbeat.as_ref().map(|beat| beat.next), self.verdict_due.map(|(_, at)| at)];
+        self.probe_at =
+            self.connection.pressure().map(|_| self.probe_at.unwrap_or_else(|| Instant::now() + PROBE_EVERY));
+        let next_beat = self.heartbeat.as_ref().map(|beat| beat.next);
+        let times = [self.hang_up_at, next_beat, self.verdict_due.map(|(_, at)| at), self.probe_at];
         let Some(due) = times.into_iter().flatten().min() else { return Ok(false) };
         if timer.deadline() != due {
             timer.as_mut().reset(due);
@@ -221,6 +226,10 @@ impl Socket {
             return Err(io::ErrorKind::TimedOut.into());
         } else if self.verdict_due.take_if(|(_, at)| *at == due).is_some() {
             self.connection.check_verdicts(Millis::now());
+        } else if self.probe_at.take_if(|at| *at == due).is_some() {
+            if self.connection.output().is_empty() {
+                self.connection.send_heartbeat();
+            }
         } else {
             self.beat()?;
         }
@@ -231,7 +240,7 @@ impl Socket {
         let Some(heartbeat) = &mut self.heartbeat else { return Ok(()) };
         heartbeat.next = Instant::now() + heartbeat.period;
         // A client that the broker has chosen not to read is not silent. If it has died, a heartbeat will fail.
-        let unread = matches!(self.connection.pause, Some(Pause::Congestion | Pause::Channels));
+        let unread = matches!(self.connection.pause, Some(Pause::Pressure(_) | Pause::Channels));
         heartbeat.silent = if unread { 0 } else { heartbeat.silent + 1 };
         if heartbeat.silent > 4 {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "missed heartbeats from the client"));

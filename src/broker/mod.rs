@@ -1,5 +1,6 @@
 //! Vhosts, exchanges and queues: the rules of messaging, whatever the protocol.
 
+mod alarms;
 mod batch;
 mod binding;
 mod change;
@@ -7,6 +8,7 @@ mod envelope;
 mod equivalence;
 mod exception;
 mod exchange;
+mod memory;
 mod queue;
 pub mod routing;
 mod session;
@@ -22,6 +24,7 @@ use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio::runtime::Handle;
 
+pub use alarms::{Alarms, Pressure, Resources, Watermark};
 pub use batch::{Batch, Outcome};
 pub use binding::{BindingSpec, Destination};
 pub use change::{Applied, Change, Definition};
@@ -55,6 +58,7 @@ pub struct Broker {
     runtime: Handle,
     /// Whether clients are being served. Otherwise nothing expires, and no queue takes their absence as disuse.
     serving: AtomicBool,
+    monitor: alarms::Monitor,
 }
 
 impl Broker {
@@ -62,7 +66,7 @@ impl Broker {
     pub fn open(directory: &Path, page_memory: usize, runtime: Handle) -> Result<Arc<Self>, OpenError> {
         let (journal, stored) = Journal::open(directory, page_memory)?;
         let (vhosts, definitions, serving) = Default::default();
-        let broker = Arc::new(Self { journal, vhosts, definitions, runtime, serving });
+        let broker = Arc::new(Self { journal, vhosts, definitions, runtime, serving, monitor: Default::default() });
         let declare = |definition, id: Option<_>| {
             let failed = |error: Exception| OpenError::Definition(id.unwrap_or(0), error.text);
             broker.edit(Change::Declare(definition), id).map_err(failed)
@@ -75,6 +79,7 @@ impl Broker {
                 serde_json::from_slice(&value).map_err(|error| OpenError::Definition(id, error.to_string()))?;
             declare(definition, Some(id))?;
         }
+        broker.start_monitor();
         broker.resume();
         Ok(broker)
     }
@@ -124,15 +129,5 @@ impl Broker {
     /// Resolves once everything up to `position` is on disk.
     pub fn synced(&self, position: Position) -> Synced {
         self.journal.synced(position)
-    }
-
-    /// Whether publishers should pause until the disk has caught up.
-    pub fn congested(&self) -> bool {
-        self.journal.congested()
-    }
-
-    /// Resolves once publishers may go on.
-    pub async fn room(&self) {
-        self.journal.room().await;
     }
 }

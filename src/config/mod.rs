@@ -15,6 +15,7 @@ use tracing::level_filters::LevelFilter;
 
 pub use sources::{Error, Flags};
 
+use crate::broker::Watermark;
 use crate::data_dir::DEFAULT_NODE_NAME;
 
 /// Every setting, checked. `config/leveret.toml` explains each.
@@ -32,6 +33,7 @@ pub struct Config {
     pub log: Log,
     pub amqp: Amqp,
     pub storage: Storage,
+    pub alarms: Alarms,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -71,6 +73,15 @@ pub struct Storage {
     pub page_memory: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [alarms] section")]
+pub struct Alarms {
+    #[serde(deserialize_with = "values::memory_watermark")]
+    pub memory_high_watermark: Watermark,
+    #[serde(deserialize_with = "values::disk_watermark")]
+    pub disk_free_limit: Watermark,
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -80,6 +91,7 @@ impl Default for Config {
             log: Log::default(),
             amqp: Amqp::default(),
             storage: Storage::default(),
+            alarms: Alarms::default(),
         }
     }
 }
@@ -102,6 +114,12 @@ impl Default for Amqp {
             frame_max: 128 << 10,
             max_message_size: 16 << 20,
         }
+    }
+}
+
+impl Default for Alarms {
+    fn default() -> Self {
+        Self { memory_high_watermark: Watermark::DEFAULT_MEMORY, disk_free_limit: Watermark::DEFAULT_DISK }
     }
 }
 

@@ -12,7 +12,7 @@ use super::values::Listen;
 use crate::data_dir;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these.
-const SECTIONS: [&str; 3] = ["log", "amqp", "storage"];
+const SECTIONS: [&str; 4] = ["log", "amqp", "storage", "alarms"];
 const MAX_FILE_SIZE: u64 = bytesize::MIB;
 
 /// An AMQP 0-9-1 message broker that stands in for RabbitMQ.

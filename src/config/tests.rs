@@ -94,6 +94,8 @@ fn a_mistake_is_named_with_its_line_however_the_file_was_saved() {
         ("[amqp]\nmax_message_size = '513MiB'", "line 2: amqp.max_message_size: must be from 1 B to 512 MiB"),
         ("[amqp]\nidentify_as_rabbitmq = 'no'", "line 2: amqp.identify_as_rabbitmq: invalid type"),
         ("[amqp]\nchannel_max = 1\nchannel_max = 2", "line 3: channel_max: duplicate key"),
+        ("[alarms]\nmemory_high_watermark = 60", "line 2: alarms.memory_high_watermark: expected a fraction"),
+        ("[alarms]\ndisk_free_limit = 1.5", "line 2: alarms.disk_free_limit: expected a size"),
         ("[storage]\npage_memory = '1MB'", "line 2: storage.page_memory: must be from 1 MiB"),
     ] {
         for file in [file.to_owned(), format!("\u{feff}{}\r\n", file.replace('\n', "\r\n"))] {

@@ -10,6 +10,7 @@ use serde::de::{Deserialize, Deserializer, Error};
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
+use crate::broker::Watermark;
 use crate::data_dir;
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
@@ -36,11 +37,12 @@ fn is_off(text: &str) -> bool {
     text.eq_ignore_ascii_case("off")
 }
 
-/// Parses a string or an integer by its text, so that it means the same in the file and in a variable.
+/// Parses a string or a number by its text, so that it means the same in the file and in a variable.
 fn parsed<'de, D: Deserializer<'de>, T>(from: D, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, D::Error> {
     match Value::deserialize(from)? {
         Value::String(text) => parse(&text),
         Value::Integer(number) => parse(&number.to_string()),
+        Value::Float(number) => parse(&format!("{number:?}")),
         other => Err(format!("unexpected {}", other.type_str())),
     }
     .map_err(D::Error::custom)
@@ -78,10 +80,25 @@ pub fn size<'de, D: Deserializer<'de>, T: TryFrom<u64>, const MIN: u64, const MA
     from: D,
 ) -> Result<T, D::Error> {
     parsed(from, |text| {
-        let ByteSize(bytes) = text.parse().map_err(|_| "expected a size such as \"16MiB\"")?;
+        // A fraction with no unit would be cut to whole bytes.
+        let size = text.parse().ok().filter(|_| !text.contains('.') || text.ends_with(char::is_alphabetic));
+        let ByteSize(bytes) = size.ok_or("expected a size such as \"16MiB\"")?;
         let allowed = T::try_from(bytes).ok().filter(|_| (MIN..=MAX).contains(&bytes));
         allowed.ok_or_else(|| format!("must be from {:.0} to {:.0}", ByteSize(MIN), ByteSize(MAX)))
     })
+}
+
+pub fn memory_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark, D::Error> {
+    parsed(from, |text| match (text.parse(), text.parse()) {
+        (Ok(fraction @ 0.0..=1.0), _) => Ok(Watermark::Relative(fraction)),
+        // A smaller number, such as 60, was hardly meant as bytes.
+        (_, Ok(ByteSize(bytes @ bytesize::MIB..))) => Ok(Watermark::Absolute(bytes)),
+        _ => Err("expected a fraction from 0 to 1, or a size of at least 1 MiB".into()),
+    })
+}
+
+pub fn disk_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark, D::Error> {
+    size::<_, _, 0, { bytesize::PIB }>(from).map(Watermark::Absolute)
 }
 
 pub fn heartbeat<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {

@@ -121,6 +121,15 @@ impl Journal {
         self.engine.congested()
     }
 
+    /// Whether the disk has filled, and the reserve has not been won back yet.
+    pub fn is_full(&self) -> bool {
+        self.engine.reserve.is_spent()
+    }
+
+    pub fn free_space(&self) -> io::Result<u64> {
+        Ok(self.engine.disk.space()?.free)
+    }
+
     /// Resolves once the journal is not congested.
     pub async fn room(&self) {
         loop {

@@ -32,7 +32,7 @@ pub async fn run(broker: Arc<Broker>, queue: Arc<Queue>) {
         }
         drop(doomed);
         // A queue that expires a backlog is a publisher like any other.
-        broker.room().await;
+        broker.journal.room().await;
         tokio::task::coop::consume_budget().await;
     }
 }

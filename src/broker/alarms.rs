@@ -1,0 +1,213 @@
+//! What holds publishers back: a disk that is behind them, or too little memory or disk space.
+//!
+//! The figures are sampled only while something publishes or is held back, so an idle node sleeps.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Broker, memory};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Watermark {
+    /// A multiple of the memory that the node may use. As in RabbitMQ, that goes for the disk's watermark too.
+    Relative(f64),
+    /// In bytes.
+    Absolute(u64),
+}
+
+impl Watermark {
+    pub const DEFAULT_MEMORY: Self = Self::Relative(0.6);
+    pub const DEFAULT_DISK: Self = Self::Absolute(50_000_000);
+
+    fn bytes(self, total_memory: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Relative(factor) => Some((total_memory? as f64 * factor) as u64),
+            Self::Absolute(bytes) => Some(bytes),
+        }
+    }
+}
+
+/// Which resources are short. It displays as the reason that blocked clients are given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Alarms {
+    pub memory: bool,
+    pub disk: bool,
+}
+
+impl Alarms {
+    pub fn any(self) -> bool {
+        self.memory || self.disk
+    }
+}
+
+impl fmt::Display for Alarms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match (self.memory, self.disk) {
+            (true, true) => "low on disk & memory",
+            (true, false) => "low on memory",
+            (false, true) => "low on disk",
+            (false, false) => "no alarm",
+        })
+    }
+}
+
+/// Why publishers have to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pressure {
+    /// The disk is behind, and will catch up by itself.
+    Congestion,
+    Alarm(Alarms),
+}
+
+/// One sample, in bytes. A figure that the system does not give is `None`, and raises no alarm.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    /// The process's resident set.
+    pub memory_used: Option<u64>,
+    /// The machine's memory or the control group's, whichever is less.
+    pub memory_total: Option<u64>,
+    pub memory_watermark: Watermark,
+    pub memory_limit: Option<u64>,
+    pub disk_free: Option<u64>,
+    pub disk_watermark: Watermark,
+    pub disk_free_limit: Option<u64>,
+    pub alarms: Alarms,
+}
+
+struct Watermarks {
+    memory: Watermark,
+    disk: Watermark,
+}
+
+pub(super) struct Monitor {
+    /// Held for the whole of a sample, so that an older one never overrules a newer.
+    watermarks: Mutex<Watermarks>,
+    memory_alarm: AtomicBool,
+    disk_alarm: AtomicBool,
+    changed: Notify,
+    /// Whether another sample has been asked for.
+    wanted: AtomicBool,
+    sample_due: Arc<Notify>,
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        let watermarks = Mutex::new(Watermarks { memory: Watermark::DEFAULT_MEMORY, disk: Watermark::DEFAULT_DISK });
+        let (memory_alarm, disk_alarm, changed, wanted, sample_due) = Default::default();
+        Self { watermarks, memory_alarm, disk_alarm, changed, wanted, sample_due }
+    }
+}
+
+impl Broker {
+    /// Takes a sample, and raises or clears the alarms by it.
+    pub fn resources(&self) -> Resources {
+        self.sample(|_| {})
+    }
+
+    pub fn set_memory_watermark(&self, watermark: Watermark) -> Resources {
+        self.sample(|watermarks| watermarks.memory = watermark)
+    }
+
+    pub fn set_disk_watermark(&self, watermark: Watermark) -> Resources {
+        self.sample(|watermarks| watermarks.disk = watermark)
+    }
+
+    pub fn set_watermarks(&self, memory: Watermark, disk: Watermark) -> Resources {
+        self.sample(|watermarks| *watermarks = Watermarks { memory, disk })
+    }
+
+    /// As of the last sample.
+    #[inline]
+    pub fn pressure(&self) -> Option<Pressure> {
+        let alarms =
+            Alarms { memory: self.monitor.memory_alarm.load(Relaxed), disk: self.monitor.disk_alarm.load(Relaxed) };
+        if alarms.any() {
+            Some(Pressure::Alarm(alarms))
+        } else {
+            self.journal.congested().then_some(Pressure::Congestion)
+        }
+    }
+
+    /// Resolves once the pressure is no longer this one.
+    pub async fn outlast(&self, pressure: Pressure) {
+        loop {
+            let changed = self.monitor.changed.notified();
+            if self.pressure() != Some(pressure) {
+                return;
+            }
+            tokio::select! {
+                () = changed => {}
+                () = self.journal.room(), if pressure == Pressure::Congestion => {}
+            }
+        }
+    }
+
+    /// Asks for a sample soon. A protocol calls this for whatever is published, or is about to be.
+    #[inline]
+    pub fn watch_resources(&self) {
+        if !self.monitor.wanted.load(Relaxed) && !self.monitor.wanted.swap(true, Relaxed) {
+            self.monitor.sample_due.notify_one();
+        }
+    }
+
+    pub(super) fn start_monitor(self: &Arc<Self>) {
+        self.runtime.spawn(keep_sampling(Arc::downgrade(self), self.monitor.sample_due.clone()));
+    }
+
+    fn sample(&self, change: impl FnOnce(&mut Watermarks)) -> Resources {
+        let mut watermarks = self.monitor.watermarks.lock();
+        change(&mut watermarks);
+        let (memory_used, memory_total) = (memory::resident(), memory::total(Path::new("/")));
+        let (memory_limit, disk_free_limit) =
+            (watermarks.memory.bytes(memory_total), watermarks.disk.bytes(memory_total));
+        let disk_free = self.journal.free_space().ok();
+        let exceeds = |one: Option<u64>, other| one.zip(other).is_some_and(|(one, other)| one > other);
+        let memory = exceeds(memory_used, memory_limit);
+        let disk = exceeds(disk_free_limit, disk_free) || self.journal.is_full();
+
+        match (self.monitor.memory_alarm.swap(memory, Relaxed), memory) {
+            (false, true) => tracing::warn!(memory_used, memory_limit, "memory alarm: publishers are blocked"),
+            (true, false) => tracing::info!(memory_used, memory_limit, "the memory alarm has cleared"),
+            _ => {}
+        }
+        match (self.monitor.disk_alarm.swap(disk, Relaxed), disk) {
+            (false, true) => tracing::warn!(disk_free, disk_free_limit, "disk alarm: publishers are blocked"),
+            (true, false) => tracing::info!(disk_free, disk_free_limit, "the disk alarm has cleared"),
+            _ => {}
+        }
+        self.monitor.changed.notify_waiters();
+        // Congestion counts, since it may turn out to be a full disk.
+        if self.pressure().is_some() {
+            self.watch_resources();
+        }
+        Resources {
+            memory_used,
+            memory_total,
+            memory_watermark: watermarks.memory,
+            memory_limit,
+            disk_free,
+            disk_watermark: watermarks.disk,
+            disk_free_limit,
+            alarms: Alarms { memory, disk },
+        }
+    }
+}
+
+async fn keep_sampling(broker: Weak<Broker>, due: Arc<Notify>) {
+    loop {
+        due.notified().await;
+        let Some(broker) = broker.upgrade() else { return };
+        broker.monitor.wanted.store(false, Relaxed);
+        // Asking a network file system for its free space can take long.
+        _ = tokio::task::spawn_blocking(move || broker.resources()).await;
+        tokio::time::sleep(SAMPLE_EVERY).await;
+    }
+}
