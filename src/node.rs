@@ -8,6 +8,7 @@ use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +19,8 @@ use crate::{admin, amqp};
 
 /// Connections that the kernel holds until they are accepted: enough for a fleet that reconnects at once.
 const BACKLOG: u32 = 4096;
+/// File descriptors that clients cannot take, so that the journal and `leveretctl` work however many come.
+const OWN_DESCRIPTORS: u64 = 64;
 
 /// Runs the node until it is told to stop.
 pub fn run(config: &Config) -> anyhow::Result<()> {
@@ -111,7 +114,12 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-fn amqp_settings(config: &Config) -> amqp::Settings {
+fn client_descriptors() -> usize {
+    let files = getrlimit(Resource::Nofile).current.map_or(u32::MAX.into(), |files| files.min(u32::MAX.into()));
+    files.saturating_sub(OWN_DESCRIPTORS).max(1) as usize
+}
+
+pub fn amqp_settings(config: &Config) -> amqp::Settings {
     let amqp = &config.amqp;
     amqp::Settings {
         cluster_name: config.node_name.clone(),
@@ -122,5 +130,10 @@ fn amqp_settings(config: &Config) -> amqp::Settings {
         channel_max: amqp.channel_max,
         frame_max: amqp.frame_max,
         max_message_size: amqp.max_message_size,
+        max_transaction_size: amqp.max_transaction_size,
+        max_connection_memory: amqp.max_connection_memory,
+        consumer_max_per_channel: amqp.consumer_max_per_channel.unwrap_or(usize::MAX),
+        connections: amqp::Quota::new(amqp.connection_max.unwrap_or(usize::MAX)),
+        sockets: Arc::new(Semaphore::new(client_descriptors())),
     }
 }

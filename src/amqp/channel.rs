@@ -9,7 +9,8 @@ use futures_util::FutureExt;
 use super::confirms::Confirms;
 use super::link::Link;
 use super::output::Output;
-use super::publish::{Incoming, Transaction};
+use super::publish::Incoming;
+use super::transaction::Transaction;
 use crate::broker::{Batch, Consumer, Exception, Gate, Outcome, Position, Queue, ReplyCode, Synced, Unacked, Verdict};
 use crate::wire::{Frame, FrameKind, Method, MethodError, MethodId};
 

@@ -9,15 +9,13 @@ use bytes::{Buf, BytesMut};
 
 use super::channel::{Channel, Fault, Next};
 use super::link::Link;
-use super::output::{Output, close_text};
+use super::output::{MAX_REPLIES, Output, close_text};
 use super::throttle::Throttle;
 use crate::broker::{Broker, Event, Exception, Pressure, ReplyCode};
 use crate::message::Millis;
 use crate::wire::{FRAME_END, Frame, FrameKind, Method, MethodId};
 
-/// A client with this much of unread replies, deliveries aside, is not read either.
-const MAX_REPLIES: usize = 8 << 20;
-/// Nor is one whose channels hold this much of frames while they wait.
+/// A client is not read while its waiting channels hold this much of frames.
 const MAX_HELD: usize = 1 << 20;
 /// Queues are asked for more once the socket has all but this much.
 const LOW_WATER: usize = 128 * 1024;

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use super::channel::{Channel, Mode, Next, Wait};
 use super::link::Link;
+use super::output::MAX_REPLIES;
 use crate::broker::{
     Consumer, ConsumerSpec, Delivery, Exception, Gate, Got, Queue, REPLY_TO, ReplyCode, Verdict, generated_name,
 };
@@ -44,6 +45,12 @@ impl Channel {
     ) -> Result<String, Exception> {
         if self.consumers.contains_key(tag) {
             return Err(ReplyCode::NotAllowed.because(format_args!("attempt to reuse consumer tag '{tag}'")));
+        }
+        let most = link.settings.consumer_max_per_channel;
+        if self.consumers.len() >= most {
+            return Err(
+                ReplyCode::NotAllowed.because(format_args!("reached maximum ({most}) of consumers per channel"))
+            );
         }
         let tag = if tag.is_empty() { generated_name("amq.ctag-")? } else { tag.into() };
         let spec = ConsumerSpec {
@@ -151,7 +158,9 @@ impl Channel {
         link: &mut Link,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        match queue.poll_get(no_ack, context)? {
+        // Or a client that does not read could have a large message waiting for each of its channels.
+        let got = if link.output.len() > MAX_REPLIES { Poll::Pending } else { queue.poll_get(no_ack, context)? };
+        match got {
             Poll::Pending => self.wait = Some(Wait::Get { queue, no_ack }),
             Poll::Ready(None) => self.reply(link, Method::BasicGetEmpty { reserved: b"" }),
             Poll::Ready(Some(Got { delivery, left })) => {
@@ -180,7 +189,8 @@ impl Channel {
         link: &mut Link,
     ) -> Result<(), Exception> {
         if let Mode::Transaction(transaction) = &mut self.mode {
-            return self.unacked.take(tag, multiple, |taken| transaction.verdicts.push((taken, verdict)));
+            self.unacked.take(tag, multiple, |taken| transaction.verdicts.push((taken, verdict)))?;
+            return transaction.check_size(link);
         }
         let batch = self.join_batch(link);
         self.unacked.take(tag, multiple, |taken| batch.settle(taken.held, verdict))

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::link::{Client, Link};
 use super::output::close_text;
+use super::quota::Share;
 use super::{Settings, Transport};
 use crate::broker::{Broker, Exception, ReplyCode, Session};
 use crate::message::{RawTable, Table, Value};
@@ -116,9 +117,9 @@ impl Handshake<'_> {
         let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.open"));
         };
-        match Session::open(broker, user, vhost) {
-            Ok(session) => {
-                let mut link = Link::new(session, client, settings.clone());
+        match take_place(settings).and_then(|place| Ok((place, Session::open(broker, user, vhost)?))) {
+            Ok((place, session)) => {
+                let mut link = Link::new(session, client, settings.clone(), place);
                 link.output.method(0, Method::ConnectionOpenOk { reserved: b"" });
                 Ok(link)
             }
@@ -188,6 +189,13 @@ impl Handshake<'_> {
             _ = tokio::time::timeout(LINGER, self.receive()).await;
         }
     }
+}
+
+fn take_place(settings: &Settings) -> Result<Share, Exception> {
+    let (mut place, most) = (settings.connections.share(), settings.connections.limit);
+    place.resize(1).then_some(place).ok_or_else(|| {
+        ReplyCode::NotAllowed.because(format_args!("connection refused: node connection limit ({most}) is reached"))
+    })
 }
 
 fn expected(what: &str) -> Failure {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::Settings;
 use super::output::Output;
-use crate::broker::{Batch, Inbox, Session};
+use super::quota::{Quota, Share};
+use crate::broker::{Batch, Exception, Inbox, ReplyCode, Session};
 use crate::message::{Table, Value};
 
 /// What the client said about itself, and what was agreed with it.
@@ -43,11 +44,23 @@ pub struct Link {
     /// The publishes and verdicts of the read in hand, and the channels that they came on.
     pub batch: Batch,
     pub batched_channels: Vec<u16>,
+    /// For half-received messages and open transactions.
+    pub memory: Quota,
+    /// This connection's place among the node's.
+    _place: Share,
 }
 
 impl Link {
-    pub fn new(session: Session, client: Client, settings: Arc<Settings>) -> Self {
+    pub fn new(session: Session, client: Client, settings: Arc<Settings>, place: Share) -> Self {
         let (output, (inbox, batch, batched_channels)) = (Output::new(client.frame_max), Default::default());
-        Self { session, client, settings, output, inbox, batch, batched_channels }
+        let memory = Quota::new(settings.max_connection_memory);
+        Self { session, client, settings, output, inbox, batch, batched_channels, memory, _place: place }
+    }
+
+    pub fn out_of_memory(&self) -> Exception {
+        ReplyCode::PreconditionFailed.because(format_args!(
+            "this connection's unfinished messages and transactions are larger than configured max size {}",
+            self.memory.limit
+        ))
     }
 }

@@ -10,17 +10,25 @@ mod input;
 mod link;
 mod output;
 mod publish;
+mod quota;
 mod socket;
 mod throttle;
+mod transaction;
 
+use std::fmt::Display;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+pub use quota::Quota;
 
 use crate::broker::Broker;
 
@@ -35,6 +43,13 @@ pub struct Settings {
     pub channel_max: u16,
     pub frame_max: u32,
     pub max_message_size: usize,
+    pub max_transaction_size: usize,
+    pub max_connection_memory: usize,
+    pub consumer_max_per_channel: usize,
+    /// Open connections. One too many is told so.
+    pub connections: Quota,
+    /// The file descriptors that clients may take. One too many waits to be accepted.
+    pub sockets: Arc<Semaphore>,
 }
 
 /// A byte stream to a client.
@@ -45,23 +60,42 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 /// Serves clients until `stop`, then asks them to leave, and returns once they have.
 pub async fn listen(listener: TcpListener, broker: Arc<Broker>, settings: Settings, stop: CancellationToken) {
     let (settings, connections) = (Arc::new(settings), TaskTracker::new());
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
-                _ = socket.set_nodelay(true);
-                connections.spawn(serve(Box::new(socket), peer, broker.clone(), settings.clone(), stop.child_token()));
-            }
-            Err(error) => {
-                // Usually no descriptor is free, which passes. The client waits in the backlog meanwhile.
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-        }
+    let mut warned = None;
+    while let Some(accepted) = stop.run_until_cancelled(accept(&listener, &settings.sockets, &mut warned)).await {
+        let (socket, peer, descriptor) = accepted;
+        // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
+        _ = socket.set_nodelay(true);
+        let (broker, settings, stop) = (broker.clone(), settings.clone(), stop.child_token());
+        connections.spawn(serve(Box::new(socket), peer, broker, settings, stop).map(|()| drop(descriptor)));
     }
     drop(listener);
     connections.close();
     connections.wait().await;
+}
+
+/// Without a free descriptor, clients wait in the backlog. `warned` is when the log last said so.
+async fn accept(
+    listener: &TcpListener,
+    sockets: &Arc<Semaphore>,
+    warned: &mut Option<Instant>,
+) -> (TcpStream, SocketAddr, OwnedSemaphorePermit) {
+    let mut warn = |reason: &dyn Display| {
+        if warned.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
+            *warned = Some(Instant::now());
+            tracing::warn!(%reason, "cannot accept connections for now");
+        }
+    };
+    loop {
+        if sockets.available_permits() == 0 {
+            warn(&"the limit on open files (ulimit -n) is reached");
+        }
+        let descriptor = sockets.clone().acquire_owned().await.map_err(io::Error::other);
+        match listener.accept().await.and_then(|(socket, peer)| Ok((socket, peer, descriptor?))) {
+            Ok(accepted) => return accepted,
+            Err(error) => warn(&error),
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
 }
 
 /// Serves one client, from its protocol header to its last frame.

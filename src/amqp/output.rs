@@ -9,6 +9,8 @@ use crate::broker::Exception;
 use crate::message::Body;
 use crate::wire::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Method};
 
+/// A client with this much of unread replies, deliveries aside, is not read either.
+pub const MAX_REPLIES: usize = 8 << 20;
 /// Below this a frame's part of a shared body is copied all the same, which is cheaper than one more slice to write.
 const WORTH_SHARING: usize = 16 * 1024;
 

@@ -2,17 +2,17 @@
 
 use bytes::Bytes;
 
-use super::channel::{Channel, Fault, Mode, Next};
+use super::channel::{Channel, Fault, Mode};
 use super::confirms::Confirms;
 use super::link::Link;
 use super::output::Output;
-use crate::broker::{Batch, Envelope, Exception, REPLY_TO, ReplyCode, Taken, Verdict};
+use super::quota::Share;
+use super::transaction::Transaction;
+use crate::broker::{Envelope, Exception, REPLY_TO, ReplyCode};
 use crate::message::{Body, MAX_NESTING, Properties};
 use crate::wire::{ContentHeader, Frame, FrameKind, Method, MethodId};
 
 const PUBLISH: MethodId = MethodId(60, 40);
-/// The bytes of messages that a transaction may hold, if that is not less than one message.
-const MAX_TRANSACTION: usize = 256 << 20;
 
 /// An exchange and a routing key.
 type Address<'a> = (&'a [u8], &'a [u8]);
@@ -25,18 +25,7 @@ pub struct Incoming {
     /// The properties and the size of the body.
     header: Option<(Vec<u8>, usize)>,
     body: Vec<u8>,
-}
-
-pub struct Transaction {
-    batch: Batch,
-    returns: Output,
-    pub verdicts: Vec<(Taken, Verdict)>,
-}
-
-impl Transaction {
-    fn new(link: &Link) -> Self {
-        Self { batch: Batch::default(), returns: Output::new(link.client.frame_max), verdicts: Vec::new() }
-    }
+    memory: Share,
 }
 
 fn unexpected(text: impl std::fmt::Display) -> Exception {
@@ -80,7 +69,8 @@ impl Channel {
             return self.publish(address, mandatory, properties, Body::Borrowed(body), link);
         }
         let (exchange, routing_key) = (address.0.into(), address.1.into());
-        self.incoming = Some(Box::new(Incoming { exchange, routing_key, mandatory, header: None, body: Vec::new() }));
+        let (header, body, memory) = (None, Vec::new(), link.memory.share());
+        self.incoming = Some(Box::new(Incoming { exchange, routing_key, mandatory, header, body, memory }));
         Ok(())
     }
 
@@ -104,10 +94,13 @@ impl Channel {
         let Some(mut incoming) = self.incoming.take() else { return Ok(()) };
         let fault = |exception| Fault::new(exception, PUBLISH);
         if !incoming.add(&frame, link).map_err(fault)? {
+            incoming.check_size(link).map_err(fault)?;
             self.incoming = Some(incoming);
             return Ok(());
         }
-        let Incoming { exchange, routing_key, mandatory, header, body } = *incoming;
+        let Incoming { exchange, routing_key, mandatory, header, body, memory } = *incoming;
+        // Or a transaction would count the message twice.
+        drop(memory);
         let (properties, body) = (header.unwrap_or_default().0, Bytes::from(body));
         self.publish((&exchange, &routing_key), mandatory, &properties, Body::Shared(&body), link).map_err(fault)
     }
@@ -146,13 +139,7 @@ impl Channel {
             if !link.session.publish(batch, &envelope)? && mandatory {
                 send_back(returns);
             }
-            let most = MAX_TRANSACTION.max(2 * link.settings.max_message_size);
-            if batch.size() + returns.len() > most {
-                return Err(
-                    ReplyCode::PreconditionFailed.because(format_args!("a transaction holds at most {most} bytes"))
-                );
-            }
-            return Ok(());
+            return transaction.check_size(link);
         }
         let position_in_batch = self.join_batch(link).published();
         if !link.session.publish(&mut link.batch, &envelope)? && mandatory {
@@ -174,55 +161,15 @@ impl Channel {
         }
         Ok(())
     }
-
-    pub(super) fn select_transactions(&mut self, link: &mut Link) -> Result<(), Exception> {
-        match self.mode {
-            Mode::Plain => self.mode = Mode::Transaction(Box::new(Transaction::new(link))),
-            Mode::Confirm(_) => {
-                return Err(ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode"));
-            }
-            Mode::Transaction(_) => {}
-        }
-        self.reply(link, Method::TxSelectOk {});
-        Ok(())
-    }
-
-    fn transaction(&mut self) -> Result<&mut Transaction, Exception> {
-        match &mut self.mode {
-            Mode::Transaction(transaction) => Ok(transaction),
-            _ => Err(ReplyCode::PreconditionFailed.because("channel is not transactional")),
-        }
-    }
-
-    pub(super) fn commit(&mut self, link: &mut Link) -> Result<Next<'static>, Exception> {
-        let Transaction { mut batch, returns, verdicts } =
-            std::mem::replace(self.transaction()?, Transaction::new(link));
-        verdicts.into_iter().for_each(|(taken, verdict)| batch.settle(taken.held, verdict));
-        link.output.append(returns);
-        let outcome = batch.commit();
-        self.update_gate();
-        if !outcome.refused.is_empty() {
-            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
-        }
-        Ok(self.reply_at(outcome.position, link, Method::TxCommit {}.id(), Method::TxCommitOk {}))
-    }
-
-    pub(super) fn rollback(&mut self, link: &mut Link) -> Result<(), Exception> {
-        self.abandon_transaction();
-        *self.transaction()? = Transaction::new(link);
-        self.reply(link, Method::TxRollbackOk {});
-        Ok(())
-    }
-
-    /// Makes the deliveries that the transaction has judged unacknowledged again.
-    pub(super) fn abandon_transaction(&mut self) {
-        if let Mode::Transaction(transaction) = &mut self.mode {
-            transaction.verdicts.drain(..).for_each(|(taken, _)| self.unacked.restore(taken));
-        }
-    }
 }
 
 impl Incoming {
+    /// One message alone always fits.
+    fn check_size(&mut self, link: &Link) -> Result<(), Exception> {
+        let size = self.header.as_ref().map_or(0, |(properties, _)| properties.len()) + self.body.len();
+        if self.memory.resize(size) || self.memory.is_alone() { Ok(()) } else { Err(link.out_of_memory()) }
+    }
+
     /// Returns whether the message is now whole.
     fn add(&mut self, frame: &Frame<'_>, link: &Link) -> Result<bool, Exception> {
         let Some((_, size)) = self.header else {

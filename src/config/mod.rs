@@ -63,6 +63,15 @@ pub struct Amqp {
     pub frame_max: u32,
     #[serde(deserialize_with = "values::size::<_, _, 1, { 512 * MIB }>")]
     pub max_message_size: usize,
+    #[serde(deserialize_with = "values::size::<_, _, 1, { 2 * bytesize::GIB }>")]
+    pub max_transaction_size: usize,
+    /// For half-received messages and open transactions, across a connection's channels.
+    #[serde(deserialize_with = "values::size::<_, _, 1, { bytesize::TIB }>")]
+    pub max_connection_memory: usize,
+    #[serde(deserialize_with = "values::optional_count")]
+    pub connection_max: Option<usize>,
+    #[serde(deserialize_with = "values::optional_count")]
+    pub consumer_max_per_channel: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -113,6 +122,10 @@ impl Default for Amqp {
             channel_max: 2047,
             frame_max: 128 << 10,
             max_message_size: 16 << 20,
+            max_transaction_size: 256 << 20,
+            max_connection_memory: 512 << 20,
+            connection_max: None,
+            consumer_max_per_channel: Some(100_000),
         }
     }
 }

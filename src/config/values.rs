@@ -76,6 +76,14 @@ pub fn channel_max<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error> 
     parsed(from, |text| text.parse().ok().filter(|&max| max > 0).ok_or("expected a number from 1 to 65535".into()))
 }
 
+pub fn optional_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    parsed(from, |text| match text.parse() {
+        Ok(count @ 1..) => Ok(Some(count)),
+        _ if is_off(text) => Ok(None),
+        _ => Err("expected a number above 0, or off".into()),
+    })
+}
+
 pub fn size<'de, D: Deserializer<'de>, T: TryFrom<u64>, const MIN: u64, const MAX: u64>(
     from: D,
 ) -> Result<T, D::Error> {

@@ -1,0 +1,83 @@
+//! Transactions: publishes, returns and verdicts that wait for a commit.
+
+use super::channel::{Channel, Mode, Next};
+use super::link::Link;
+use super::output::Output;
+use super::quota::Share;
+use crate::broker::{Batch, Exception, ReplyCode, Taken, Verdict};
+use crate::wire::Method;
+
+pub struct Transaction {
+    pub batch: Batch,
+    pub returns: Output,
+    pub verdicts: Vec<(Taken, Verdict)>,
+    memory: Share,
+}
+
+impl Transaction {
+    fn new(link: &Link) -> Self {
+        let (returns, memory) = (Output::new(link.client.frame_max), link.memory.share());
+        Self { batch: Batch::default(), returns, verdicts: Vec::new(), memory }
+    }
+
+    /// Comes after each addition. One message alone always fits.
+    pub fn check_size(&mut self, link: &Link) -> Result<(), Exception> {
+        let size = self.batch.size() + self.returns.len() + size_of_val(&self.verdicts[..]);
+        let (most, lone) =
+            (link.settings.max_transaction_size, self.batch.published() == 1 && self.verdicts.is_empty());
+        if size > most && !lone {
+            let text = format!("transaction size {size} is larger than configured max size {most}");
+            return Err(ReplyCode::PreconditionFailed.because(text));
+        }
+        let fits = self.memory.resize(size) || lone && self.memory.is_alone();
+        if fits { Ok(()) } else { Err(link.out_of_memory()) }
+    }
+}
+
+impl Channel {
+    pub(super) fn select_transactions(&mut self, link: &mut Link) -> Result<(), Exception> {
+        match self.mode {
+            Mode::Plain => self.mode = Mode::Transaction(Box::new(Transaction::new(link))),
+            Mode::Confirm(_) => {
+                return Err(ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode"));
+            }
+            Mode::Transaction(_) => {}
+        }
+        self.reply(link, Method::TxSelectOk {});
+        Ok(())
+    }
+
+    fn transaction(&mut self) -> Result<&mut Transaction, Exception> {
+        match &mut self.mode {
+            Mode::Transaction(transaction) => Ok(transaction),
+            _ => Err(ReplyCode::PreconditionFailed.because("channel is not transactional")),
+        }
+    }
+
+    pub(super) fn commit(&mut self, link: &mut Link) -> Result<Next<'static>, Exception> {
+        let Transaction { mut batch, returns, verdicts, .. } =
+            std::mem::replace(self.transaction()?, Transaction::new(link));
+        verdicts.into_iter().for_each(|(taken, verdict)| batch.settle(taken.held, verdict));
+        link.output.append(returns);
+        let outcome = batch.commit();
+        self.update_gate();
+        if !outcome.refused.is_empty() {
+            return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
+        }
+        Ok(self.reply_at(outcome.position, link, Method::TxCommit {}.id(), Method::TxCommitOk {}))
+    }
+
+    pub(super) fn rollback(&mut self, link: &mut Link) -> Result<(), Exception> {
+        self.abandon_transaction();
+        *self.transaction()? = Transaction::new(link);
+        self.reply(link, Method::TxRollbackOk {});
+        Ok(())
+    }
+
+    /// Makes the deliveries that the transaction has judged unacknowledged again.
+    pub(super) fn abandon_transaction(&mut self) {
+        if let Mode::Transaction(transaction) = &mut self.mode {
+            transaction.verdicts.drain(..).for_each(|(taken, _)| self.unacked.restore(taken));
+        }
+    }
+}
