@@ -1,0 +1,24 @@
+//! What an AMQP client sees of the real `leveret` binary. Every test starts a broker of its own.
+
+mod support;
+
+mod arguments;
+mod bad_frames;
+mod confirms;
+mod consumers;
+mod crash;
+mod dead_letter;
+mod everyday;
+mod exchanges;
+mod extensions;
+mod handshake;
+mod limits;
+mod old_clients;
+mod priorities;
+mod queues;
+mod quorum;
+mod restart;
+mod routing;
+mod streams;
+mod transactions;
+mod ttl;

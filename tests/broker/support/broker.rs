@@ -1,0 +1,163 @@
+//! The broker's process.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::process::{Child, Command, ExitStatus};
+
+use lapin::{Channel, Connection, ConnectionProperties};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Client, Request, Tune, eventually};
+
+const LISTENING: &str = "listening for AMQP address=";
+
+pub struct Broker {
+    process: Child,
+    folder: TempDir,
+    pub address: SocketAddr,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        Self::with_config("")
+    }
+
+    pub fn with_config(config: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("leveret.toml"), config).unwrap();
+        let process = spawn(&folder, "log");
+        let mut broker = Self { process, folder, address: ([127, 0, 0, 1], 0).into() };
+        broker.await_listener();
+        broker
+    }
+
+    /// Stops the broker with SIGTERM and starts it again on the same data.
+    pub fn restart(&mut self) {
+        self.terminate();
+        self.resume();
+    }
+
+    /// Stops the broker with SIGKILL and starts it again on the same data.
+    pub fn crash(&mut self) {
+        self.kill();
+        self.resume();
+    }
+
+    pub fn terminate(&mut self) {
+        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        let status = exit_status(&mut self.process);
+        assert!(status.success(), "{status}");
+    }
+
+    pub fn kill(&mut self) {
+        assert_eq!(self.process.try_wait().unwrap(), None, "the broker had already ended");
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    pub fn resume(&mut self) {
+        self.process = spawn(&self.folder, "log");
+        self.await_listener();
+    }
+
+    /// Runs another process on the same data directory, and returns how it ended and what it said.
+    pub fn second_process(&self) -> (ExitStatus, String) {
+        let status = exit_status(&mut spawn(&self.folder, "second-log"));
+        (status, fs::read_to_string(self.folder.path().join("second-log")).unwrap())
+    }
+
+    /// Runs `leveretctl` against this broker, and returns what it printed.
+    pub fn ctl(&self, arguments: &[&str]) -> String {
+        let mut ctl = Command::new(env!("CARGO_BIN_EXE_leveretctl"));
+        let output = ctl.arg("--data-dir").arg(self.folder.path().join("data")).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// A client with channel 1 open.
+    pub fn client(&self) -> Client {
+        self.client_tuned(Tune::default())
+    }
+
+    pub fn client_tuned(&self, tune: Tune) -> Client {
+        self.open(tune, "/")
+    }
+
+    pub fn client_in(&self, vhost: &str) -> Client {
+        self.open(Tune::default(), vhost)
+    }
+
+    fn open(&self, tune: Tune, vhost: &str) -> Client {
+        let mut client = Client::connect(self.address);
+        client.handshake(tune, vhost).unwrap();
+        client.open_channel(1);
+        client
+    }
+
+    pub async fn lapin(&self) -> (Connection, Channel) {
+        let uri = format!("amqp://guest:guest@{}/%2f", self.address);
+        let connection = Connection::connect(&uri, ConnectionProperties::default()).await.unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        (connection, channel)
+    }
+
+    /// Sends each row's requests on a new connection, and checks how the refusal starts.
+    #[track_caller]
+    pub fn assert_refuses<'a>(&self, rows: impl IntoIterator<Item = (Vec<Request>, &'a str)>) {
+        let mut wrong = Vec::new();
+        for (requests, expected) in rows {
+            let outcome = self.client().attempt(requests).err().unwrap_or("accepted".into());
+            if !outcome.starts_with(expected) {
+                wrong.push(format!("expected: {expected}\n     got: {outcome}"));
+            }
+        }
+        assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    fn await_listener(&mut self) {
+        let mut address = None;
+        eventually(true, || {
+            assert_eq!(self.process.try_wait().unwrap(), None, "the broker did not start");
+            address = self
+                .log()
+                .split_once(LISTENING)
+                .and_then(|(_, rest)| rest.split_once(char::is_whitespace)?.0.parse().ok());
+            address.is_some()
+        });
+        self.address = address.unwrap();
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        // Either fails only if the process has been stopped already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        let log = self.log();
+        if std::thread::panicking() {
+            eprintln!("The broker's log:\n{log}");
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+        }
+    }
+}
+
+fn spawn(folder: &TempDir, log: &str) -> Child {
+    Command::new(env!("CARGO_BIN_EXE_leveret"))
+        .current_dir(folder)
+        .args(["--config", "leveret.toml", "--amqp-listen", "127.0.0.1:0", "--data-dir"])
+        .arg(folder.path().join("data"))
+        .stderr(File::create(folder.path().join(log)).unwrap())
+        .spawn()
+        .unwrap()
+}
+
+fn exit_status(process: &mut Child) -> ExitStatus {
+    eventually(true, || process.try_wait().unwrap().is_some());
+    process.wait().unwrap()
+}

@@ -1,0 +1,41 @@
+//! A broker to start and stop, and two ways to talk to it: lapin, and a blocking client that can
+//! send anything and shows every reply in order.
+
+mod broker;
+mod client;
+mod delivery;
+mod request;
+mod table;
+
+use std::time::{Duration, Instant};
+
+pub use broker::Broker;
+pub use client::{Client, Tune};
+pub use delivery::{Delivery, summary};
+pub use request::{Flag::*, *};
+pub use serde_json::{Value, json};
+pub use table::{table, to_json};
+
+/// How long anything may take before its test fails. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Asks `observe` until it gives `expected`.
+#[track_caller]
+pub fn eventually<T: PartialEq + std::fmt::Debug>(expected: T, mut observe: impl FnMut() -> T) {
+    let start = Instant::now();
+    loop {
+        let seen = observe();
+        if seen == expected {
+            return;
+        }
+        assert!(start.elapsed() < PATIENCE, "still {seen:?}, not {expected:?}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Queue arguments that send dead letters straight to the queue `target`, beside `others`.
+pub fn dead_letters_to(target: &str, mut others: Value) -> Value {
+    others["x-dead-letter-exchange"] = json!("");
+    others["x-dead-letter-routing-key"] = json!(target);
+    others
+}
