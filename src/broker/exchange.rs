@@ -62,8 +62,8 @@ impl ExchangeSpec {
 
     /// Checks the type and the arguments.
     pub(super) fn routes(&self, of: Resource<'_>) -> Result<Routes, Exception> {
-        let invalid = || ReplyCode::PreconditionFailed.because(format_args!("invalid exchange type '{}'", self.kind));
-        let router = router(&self.kind).ok_or_else(invalid)?;
+        let unknown = || ReplyCode::PreconditionFailed.because(format_args!("unknown exchange type '{}'", self.kind));
+        let router = router(&self.kind).ok_or_else(unknown)?;
         Ok(Routes { router, alternate: exchange_argument(of, &self.arguments, ALTERNATE)? })
     }
 

@@ -26,7 +26,9 @@ impl Offset {
             (_, Some("last")) => Some(Self::Last),
             (_, Some("next")) => Some(Self::Next),
             (_, Some(ago)) => interval(ago).map(|ago| Self::Time(Millis(now.0.saturating_sub(ago)))),
-            (Value::Timestamp(seconds), _) => Some(Self::Time(Millis(seconds.saturating_mul(1000)))),
+            // A time still to come means the end, so that a client whose clock is ahead misses nothing.
+            (Value::Timestamp(seconds), _) if *seconds > now.seconds() => Some(Self::Next),
+            (Value::Timestamp(seconds), _) => Some(Self::Time(Millis(seconds * 1000))),
             _ => value.as_integer().map(|id| Self::Id(id.try_into().unwrap_or(0))),
         };
         offset.ok_or_else(|| "expected first, last, next, a number, a timestamp or an interval such as 1h".into())
