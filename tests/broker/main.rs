@@ -8,6 +8,7 @@ mod confirms;
 mod consumers;
 mod crash;
 mod dead_letter;
+mod disk;
 mod everyday;
 mod exchanges;
 mod extensions;

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::process::{Child, Command, ExitStatus};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output};
 
 use lapin::{Channel, Connection, ConnectionProperties};
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,9 +25,14 @@ impl Broker {
     }
 
     pub fn with_config(config: &str) -> Self {
+        Self::wrapped(config, &[])
+    }
+
+    /// Starts the broker, this once, through a command that ends by executing its arguments.
+    pub fn wrapped(config: &str, wrapper: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("leveret.toml"), config).unwrap();
-        let process = spawn(&folder, "log");
+        let process = spawn(wrapper, &folder, "log");
         let mut broker = Self { process, folder, address: ([127, 0, 0, 1], 0).into() };
         broker.await_listener();
         broker
@@ -45,7 +51,7 @@ impl Broker {
     }
 
     pub fn terminate(&mut self) {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        kill_process(self.pid(), Signal::TERM).unwrap();
         let status = exit_status(&mut self.process);
         assert!(status.success(), "{status}");
     }
@@ -57,22 +63,38 @@ impl Broker {
     }
 
     pub fn resume(&mut self) {
-        self.process = spawn(&self.folder, "log");
+        self.process = spawn(&[], &self.folder, "log");
         self.await_listener();
     }
 
     /// Runs another process on the same data directory, and returns how it ended and what it said.
     pub fn second_process(&self) -> (ExitStatus, String) {
-        let status = exit_status(&mut spawn(&self.folder, "second-log"));
+        let status = exit_status(&mut spawn(&[], &self.folder, "second-log"));
         (status, fs::read_to_string(self.folder.path().join("second-log")).unwrap())
     }
 
     /// Runs `leveretctl` against this broker, and returns what it printed.
     pub fn ctl(&self, arguments: &[&str]) -> String {
-        let mut ctl = Command::new(env!("CARGO_BIN_EXE_leveretctl"));
-        let output = ctl.arg("--data-dir").arg(self.folder.path().join("data")).args(arguments).output().unwrap();
+        let output = self.try_ctl(arguments);
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn try_ctl(&self, arguments: &[&str]) -> Output {
+        Command::new(env!("CARGO_BIN_EXE_leveretctl"))
+            .arg("--data-dir")
+            .arg(self.data())
+            .args(arguments)
+            .output()
+            .unwrap()
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
     }
 
     /// A client with channel 1 open.
@@ -115,7 +137,7 @@ impl Broker {
         assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
@@ -147,8 +169,10 @@ impl Drop for Broker {
     }
 }
 
-fn spawn(folder: &TempDir, log: &str) -> Child {
-    Command::new(env!("CARGO_BIN_EXE_leveret"))
+fn spawn(wrapper: &[&str], folder: &TempDir, log: &str) -> Child {
+    let words = [wrapper, &[env!("CARGO_BIN_EXE_leveret")]].concat();
+    Command::new(words[0])
+        .args(&words[1..])
         .current_dir(folder)
         .args(["--config", "leveret.toml", "--amqp-listen", "127.0.0.1:0", "--data-dir"])
         .arg(folder.path().join("data"))
