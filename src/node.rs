@@ -32,7 +32,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
     let _inside = runtime.enter();
     // First, so that a signal during recovery leads to a clean stop after it.
     let signalled = stop_signal()?;
-    let broker = Broker::open(&config.data_dir, config.storage.page_memory, runtime.handle().clone())?;
+    let broker = Broker::recover(&config.data_dir, config.storage.page_memory, runtime.handle().clone())?;
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
@@ -49,6 +49,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
 }
 
 async fn serve(config: &Config, broker: &Arc<Broker>, signalled: impl Future<Output = ()>) -> anyhow::Result<()> {
+    broker.seed("/", "guest", "guest")?;
     // Everything is bound before anything is served or announced, so that a start either works or says why not.
     let mut listeners = Vec::new();
     let mut bind = |protocol: &'static str, address| {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 
 use super::confirms::Confirms;
 use super::link::Link;
 use super::output::Output;
 use super::publish::Incoming;
 use super::transaction::Transaction;
-use crate::broker::{Batch, Consumer, Exception, Gate, Outcome, Position, Queue, ReplyCode, Synced, Unacked, Verdict};
+use crate::broker::{
+    Batch, ChannelReport, Consumer, Exception, Gate, Outcome, Position, Queue, ReplyCode, Synced, Unacked, Verdict,
+};
 use crate::wire::{Frame, FrameKind, Method, MethodError, MethodId};
 
 /// An exception, and the method that caused it.
@@ -95,6 +98,7 @@ pub struct Channel {
     pub(super) prefetch: u16,
     pub(super) global_prefetch: u16,
     pub(super) gate: Arc<Gate>,
+    report: Arc<Mutex<ChannelReport>>,
 }
 
 fn verdict(requeue: bool) -> Verdict {
@@ -102,7 +106,7 @@ fn verdict(requeue: bool) -> Verdict {
 }
 
 impl Channel {
-    pub fn new(number: u16) -> Self {
+    pub fn new(number: u16, report: Arc<Mutex<ChannelReport>>) -> Self {
         Self {
             number,
             closing: false,
@@ -118,7 +122,25 @@ impl Channel {
             prefetch: 0,
             global_prefetch: 0,
             gate: Arc::new(Gate::new(Gate::NO_LIMIT)),
+            report,
         }
+    }
+
+    /// Brings what listings say about the channel up to date.
+    pub fn report(&self) {
+        let (consumers, unacked, prefetch, global_prefetch) =
+            (self.consumers.len(), self.unacked.count(), self.prefetch, self.global_prefetch);
+        let mut report = ChannelReport { consumers, unacked, prefetch, global_prefetch, ..ChannelReport::default() };
+        match &self.mode {
+            Mode::Plain => {}
+            Mode::Confirm(confirms) => (report.confirm, report.unconfirmed) = (true, confirms.unconfirmed()),
+            Mode::Transaction(transaction) => {
+                report.transactional = true;
+                (report.uncommitted_messages, report.uncommitted_acks) =
+                    (transaction.batch.published().into(), transaction.verdicts.len() as u64);
+            }
+        }
+        *self.report.lock() = report;
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -259,6 +281,7 @@ impl Channel {
         if let Mode::Confirm(confirms) = &mut self.mode {
             confirms.flushed(self.number, outcome, link);
         }
+        self.report();
         self.owes_confirms()
     }
 
@@ -298,6 +321,7 @@ impl Channel {
         while let Some((tag, _)) = self.consumers.first_key_value() {
             self.cancel(&tag.clone(), link);
         }
-        *self = Self { closing: true, ..Self::new(self.number) };
+        *self = Self { closing: true, ..Self::new(self.number, self.report.clone()) };
+        self.report();
     }
 }

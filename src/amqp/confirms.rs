@@ -33,6 +33,10 @@ impl Confirms {
         !self.pending.is_empty()
     }
 
+    pub fn unconfirmed(&self) -> u64 {
+        self.last_tag - self.last_sent
+    }
+
     #[inline]
     pub fn published(&mut self, number: u32) {
         match self.batched.last_mut() {

@@ -66,7 +66,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(link: Link) -> Self {
         let Link { client, session, .. } = &link;
-        tracing::info!(peer = %client.peer, name = client.name(), user = session.user, vhost = session.vhost.name, "connection opened");
+        tracing::info!(peer = %client.peer, name = client.provided_name(), user = session.user(), vhost = session.vhost.name, "connection opened");
         let (channels, waiting, held, held_bytes, delivering, throttle, pause, held_by, verdict_due) =
             Default::default();
         Self {
@@ -195,11 +195,11 @@ impl Connection {
             Next::Close => {
                 self.shut_channel(frame.channel);
                 self.link.output.method(frame.channel, Method::ChannelCloseOk {});
-                self.channels.remove(&frame.channel);
+                self.remove_channel(frame.channel);
             }
-            Next::Gone => _ = self.channels.remove(&frame.channel),
+            Next::Gone => self.remove_channel(frame.channel),
         }
-        self.note_deadline(frame.channel);
+        self.take_note(frame.channel);
         Ok(())
     }
 
@@ -241,7 +241,9 @@ impl Connection {
         let method = Fault::expect_method(&frame)?;
         let exception = match method {
             Method::ChannelOpen { .. } if most == 0 || number <= most => {
-                self.channels.insert(number, Box::new(Channel::new(number)));
+                let report =
+                    self.link.presence.open_channel(number).map_err(|refusal| Fault::new(refusal, method.id()))?;
+                self.channels.insert(number, Box::new(Channel::new(number, report)));
                 self.link.output.method(number, Method::ChannelOpenOk { reserved: Default::default() });
                 return Ok(());
             }
@@ -257,8 +259,18 @@ impl Connection {
         self.held.contains_key(&number) || self.channels.get(&number).is_some_and(|channel| channel.is_waiting())
     }
 
-    fn note_deadline(&mut self, number: u16) {
-        let deadline = self.channels.get(&number).and_then(|channel| channel.unacked.next_deadline());
+    fn remove_channel(&mut self, number: u16) {
+        self.channels.remove(&number);
+        self.link.presence.close_channel(number);
+    }
+
+    /// Comes after whatever may have changed the channel.
+    fn take_note(&mut self, number: u16) {
+        let deadline = self
+            .channels
+            .get(&number)
+            .inspect(|channel| channel.report())
+            .and_then(|channel| channel.unacked.next_deadline());
         self.verdict_due = self.verdict_due.into_iter().chain(deadline).min();
     }
 
@@ -290,10 +302,10 @@ impl Connection {
                 Event::Deliver(_, delivery) => {
                     self.delivering += delivery.weight();
                     channel.deliver(consumer, delivery, &mut self.link);
-                    self.verdict_due = self.verdict_due.into_iter().chain(channel.unacked.next_deadline()).min();
                 }
                 Event::Cancelled(_) => channel.cancelled(consumer, &mut self.link),
             }
+            self.take_note(consumer.spec.channel);
         }
         !events.is_empty()
     }
@@ -316,7 +328,7 @@ impl Connection {
 
     fn poll_channel(&mut self, number: u16, context: &mut Context<'_>) -> bool {
         let polled = self.channels.get_mut(&number).map_or(Ok(false), |channel| channel.poll(&mut self.link, context));
-        self.note_deadline(number);
+        self.take_note(number);
         polled.inspect_err(|fault| self.fail(number, fault)).unwrap_or(true)
     }
 
@@ -365,6 +377,11 @@ impl Connection {
         self.link.output.method(number, Method::ChannelClose { code, text: text.as_bytes(), class, method });
     }
 
+    /// The node is stopping, or an operator wants this connection closed.
+    pub fn dismiss(&mut self) {
+        self.close(&self.link.presence.connection.close_reason(), MethodId::default());
+    }
+
     /// Closes the connection from the broker's side.
     pub fn close(&mut self, exception: &Exception, MethodId(class, method): MethodId) {
         if self.phase == Phase::Open {
@@ -402,6 +419,7 @@ impl Connection {
         self.deliver();
         std::mem::take(&mut self.channels).into_values().for_each(|mut channel| channel.shut(&self.link));
         self.link.session.close();
+        self.link.presence.leave();
         self.link.inbox.take();
         (self.waiting, self.held, self.held_bytes, self.verdict_due) = Default::default();
     }

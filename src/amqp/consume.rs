@@ -55,6 +55,7 @@ impl Channel {
         let tag = if tag.is_empty() { generated_name("amq.ctag-")? } else { tag.into() };
         let spec = ConsumerSpec {
             tag: tag.clone(),
+            session: link.session.id,
             channel: self.number,
             no_ack,
             exclusive,
@@ -108,7 +109,7 @@ impl Channel {
 
     pub fn deliver(&mut self, consumer: &Arc<Consumer>, delivery: &Delivery, link: &mut Link) {
         if !consumer.spec.no_ack {
-            self.await_verdicts(delivery, &consumer.queue, Some(consumer), timeout(consumer.timeout, link));
+            self.await_verdicts(delivery, &consumer.queue, Some(consumer), timeout(consumer.timeout(), link));
         }
         let (consumer_tag, redelivered) = (&consumer.spec.tag, delivery.redelivered);
         for entry in delivery.entries.iter() {
@@ -200,7 +201,7 @@ impl Channel {
     pub fn overdue(&mut self, now: Millis, link: &Link) -> Option<Exception> {
         self.unacked.next_deadline().filter(|&deadline| deadline <= now)?;
         let held = self.unacked.overdue(now)?;
-        let own = held.consumer.as_ref().map_or_else(|| held.queue.consumer_timeout(), |consumer| consumer.timeout);
+        let own = held.consumer.as_ref().map_or_else(|| held.queue.consumer_timeout(), |consumer| consumer.timeout());
         let (number, timeout) = (self.number, timeout(own, link).unwrap_or_default());
         Some(ReplyCode::PreconditionFailed.because(format_args!(
             "delivery acknowledgement on channel {number} timed out. Timeout value used: {timeout} ms. \

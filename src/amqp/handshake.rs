@@ -1,17 +1,17 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
 
-use super::link::{Client, Link};
+use super::link::Link;
 use super::output::close_text;
 use super::quota::Share;
-use super::{Settings, Transport};
-use crate::broker::{Broker, Exception, ReplyCode, Session};
+use super::{Ends, Settings, Transport};
+use crate::broker::{Broker, Client, Exception, Presence, ReplyCode, Session};
 use crate::message::{RawTable, Table, Value};
 use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, MethodId, PROTOCOL_HEADER};
 
@@ -21,6 +21,8 @@ const RABBITMQ_VERSION: &str = "4.2.5";
 const MAX_PAYLOAD: usize = 64 * 1024;
 /// How long a refused client has to read why.
 const LINGER: Duration = Duration::from_secs(1);
+/// A wrong password is answered only after this, so that a flood of them takes little from other clients.
+const LOGIN_PENALTY: Duration = Duration::from_millis(250);
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -63,12 +65,14 @@ struct Handshake<'a> {
 /// Logs the reason if it fails.
 pub async fn run(
     transport: &mut dyn Transport,
-    peer: SocketAddr,
+    ends: &Ends,
     broker: &Arc<Broker>,
     settings: &Arc<Settings>,
+    stop: &CancellationToken,
 ) -> Option<Opened> {
+    let peer = ends.peer;
     let mut handshake = Handshake { transport, input: Vec::new() };
-    match tokio::time::timeout(settings.handshake_timeout, handshake.open(peer, broker, settings)).await {
+    match tokio::time::timeout(settings.handshake_timeout, handshake.open(ends, broker, settings, stop)).await {
         Ok(Ok(link)) => return Some(Opened { link, input: handshake.input }),
         Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
         Ok(Err(reason)) => tracing::warn!(%peer, %reason, "refused a connection"),
@@ -80,9 +84,10 @@ pub async fn run(
 impl Handshake<'_> {
     async fn open(
         &mut self,
-        peer: SocketAddr,
+        &Ends { peer, local }: &Ends,
         broker: &Arc<Broker>,
         settings: &Arc<Settings>,
+        stop: &CancellationToken,
     ) -> Result<Link, Failure> {
         self.greet(settings).await?;
 
@@ -90,9 +95,19 @@ impl Handshake<'_> {
         let Method::ConnectionStartOk { properties, mechanism, response, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.start_ok"));
         };
-        let mut client = Client::new(peer, properties.decode());
+        let mut client = Client {
+            peer,
+            local,
+            protocol: "AMQP 0-9-1",
+            mechanism: mechanism.into(),
+            properties: properties.decode(),
+            channel_max: 0,
+            frame_max: 0,
+            heartbeat: 0,
+        };
         let (user, password) = credentials(mechanism, response.0)?;
-        if let Err(reason) = broker.authenticate(&user, &password, peer.ip()) {
+        if let Err(reason) = broker.authenticate(&user, &password, Some(peer.ip())) {
+            tokio::time::sleep(LOGIN_PENALTY).await;
             if client.can("authentication_failure_close") {
                 let text = format!(
                     "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
@@ -117,9 +132,13 @@ impl Handshake<'_> {
         let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.open"));
         };
-        match take_place(settings).and_then(|place| Ok((place, Session::open(broker, user, vhost)?))) {
-            Ok((place, session)) => {
-                let mut link = Link::new(session, client, settings.clone(), place);
+        let link = take_place(settings).and_then(|place| {
+            let session = Session::open(broker, user, vhost)?;
+            let presence = Presence::new(&session, Arc::new(client), stop.clone())?;
+            Ok(Link::new(session, presence, settings.clone(), place))
+        });
+        match link {
+            Ok(mut link) => {
                 link.output.method(0, Method::ConnectionOpenOk { reserved: b"" });
                 Ok(link)
             }

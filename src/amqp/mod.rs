@@ -57,16 +57,25 @@ pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
+/// The two ends of a transport.
+#[derive(Clone, Debug)]
+pub struct Ends {
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+}
+
 /// Serves clients until `stop`, then asks them to leave, and returns once they have.
 pub async fn listen(listener: TcpListener, broker: Arc<Broker>, settings: Settings, stop: CancellationToken) {
     let (settings, connections) = (Arc::new(settings), TaskTracker::new());
     let mut warned = None;
     while let Some(accepted) = stop.run_until_cancelled(accept(&listener, &settings.sockets, &mut warned)).await {
         let (socket, peer, descriptor) = accepted;
+        let Ok(local) = socket.local_addr() else { continue };
         // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
         _ = socket.set_nodelay(true);
         let (broker, settings, stop) = (broker.clone(), settings.clone(), stop.child_token());
-        connections.spawn(serve(Box::new(socket), peer, broker, settings, stop).map(|()| drop(descriptor)));
+        connections
+            .spawn(serve(Box::new(socket), Ends { peer, local }, broker, settings, stop).map(|()| drop(descriptor)));
     }
     drop(listener);
     connections.close();
@@ -101,13 +110,13 @@ async fn accept(
 /// Serves one client, from its protocol header to its last frame.
 pub async fn serve(
     mut transport: Box<dyn Transport>,
-    peer: SocketAddr,
+    ends: Ends,
     broker: Arc<Broker>,
     settings: Arc<Settings>,
     stop: CancellationToken,
 ) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(handshake::run(&mut *transport, peer, &broker, &settings)));
+    let opening = Box::pin(stop.run_until_cancelled(handshake::run(&mut *transport, &ends, &broker, &settings, &stop)));
     let Some(Some(opened)) = opening.await else { return };
     socket::drive(transport, opened, stop).await;
 }

@@ -18,7 +18,7 @@ use super::Transport;
 use super::connection::{Connection, Pause, Phase};
 use super::handshake::Opened;
 use super::input::Input;
-use crate::broker::{Pressure, ReplyCode};
+use crate::broker::Pressure;
 use crate::message::Millis;
 
 const READ_SIZE: usize = 256 * 1024;
@@ -111,8 +111,7 @@ pub async fn drive(transport: Box<dyn Transport>, Opened { link, input }: Opened
 
 impl Socket {
     fn stop(&mut self) {
-        let reason = "broker forced connection closure with reason 'shutdown'";
-        self.connection.close(&ReplyCode::ConnectionForced.because(reason), Default::default());
+        self.connection.dismiss();
         (self.stopping, self.hang_up_at) = (true, Some(Instant::now() + LINGER));
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::exchange::Exchange;
+use super::permission::Grant;
 use super::queue::{Held, Locked, Queue, Verdict};
 use super::{Envelope, Vhost};
 use crate::journal::{Id, Position};
@@ -43,12 +44,20 @@ struct Parcel {
 #[derive(Default)]
 pub(super) struct Route {
     pub exchange: Option<Arc<Exchange>>,
+    /// The routing keys that the publisher may use there, if not all.
+    pub topics: Option<Arc<Grant>>,
     key: Vec<u8>,
     reusable: bool,
     parcels: Vec<usize>,
 }
 
 impl Route {
+    /// Whether this message goes where the last one went.
+    #[inline]
+    pub fn serves(&self, envelope: &Envelope<'_>) -> bool {
+        self.reusable && envelope.has_one_key() && self.key == envelope.message.routing_key
+    }
+
     pub fn start_at(&mut self, exchange: Option<Arc<Exchange>>) {
         (self.exchange, self.reusable) = (exchange, false);
     }
@@ -94,7 +103,7 @@ impl Batch {
     pub(super) fn publish(&mut self, vhost: &Vhost, envelope: &Envelope<'_>, wanted: impl Fn(&Queue) -> bool) -> bool {
         let Self { route, parcels, parcel_of, .. } = self;
         let key = envelope.message.routing_key;
-        if !(route.reusable && envelope.has_one_key() && route.key == key) {
+        if !route.serves(envelope) {
             route.parcels.clear();
             let Some(exchange) = &route.exchange else { return false };
             let follows_key = vhost.route(exchange, envelope, &mut |queue| {

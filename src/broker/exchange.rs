@@ -4,6 +4,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::equivalence::{same_argument, same_flag};
+use super::policy::{Effective, Policies};
 use super::routing::{Router, router};
 use super::{Exception, Queue, ReplyCode, Resource};
 use crate::journal::Id;
@@ -39,6 +40,7 @@ pub(super) struct Routes {
     pub router: Box<dyn Router<Target>>,
     /// The exchange for messages that match no binding.
     pub alternate: Option<String>,
+    policy: Option<Box<Effective>>,
 }
 
 impl ExchangeSpec {
@@ -64,7 +66,7 @@ impl ExchangeSpec {
     pub(super) fn routes(&self, of: Resource<'_>) -> Result<Routes, Exception> {
         let unknown = || ReplyCode::PreconditionFailed.because(format_args!("unknown exchange type '{}'", self.kind));
         let router = router(&self.kind).ok_or_else(unknown)?;
-        Ok(Routes { router, alternate: exchange_argument(of, &self.arguments, ALTERNATE)? })
+        Ok(Routes { router, alternate: exchange_argument(of, &self.arguments, ALTERNATE)?, policy: None })
     }
 
     pub(super) fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
@@ -88,6 +90,20 @@ pub(super) fn exchange_argument(of: Resource<'_>, arguments: &Table, key: &str) 
 impl Exchange {
     pub(super) fn new(id: Id, spec: ExchangeSpec, routes: Routes) -> Arc<Self> {
         Arc::new(Self { id, spec, routes: RwLock::new(routes) })
+    }
+
+    /// Takes up the policy that now applies. The exchange's own argument wins over it.
+    pub(super) fn follow(&self, policies: &Policies) {
+        let policy = policies.effective(&self.spec.name, None).filter(|_| !self.is_default());
+        let mut routes = self.routes.write();
+        if self.spec.arguments.get(ALTERNATE).is_none() {
+            routes.alternate = policy.as_ref().and_then(|policy| policy.alternate_exchange());
+        }
+        routes.policy = policy;
+    }
+
+    pub fn policy(&self) -> Effective {
+        self.routes.read().policy.as_deref().cloned().unwrap_or_default()
     }
 
     pub fn is_default(&self) -> bool {

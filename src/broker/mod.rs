@@ -4,15 +4,21 @@ mod alarms;
 mod batch;
 mod binding;
 mod change;
+mod connections;
+mod definition;
 mod envelope;
 mod equivalence;
 mod exception;
 mod exchange;
 mod memory;
+mod pattern;
+mod permission;
+mod policy;
 mod queue;
 pub mod routing;
 mod session;
 mod unacked;
+mod user;
 mod vhost;
 
 use std::net::IpAddr;
@@ -20,23 +26,27 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-use subtle::ConstantTimeEq;
+use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
 pub use alarms::{Alarms, Pressure, Resources, Watermark};
 pub use batch::{Batch, Outcome};
 pub use binding::{BindingSpec, Destination};
-pub use change::{Applied, Change, Definition};
+pub use change::{Applied, Change};
+pub use connections::{ChannelReport, Client, Connection, Connections, Presence, SessionId};
+pub use definition::{Definition, Key};
 pub use envelope::Envelope;
 pub use exception::{Exception, ReplyCode, Resource};
 pub use exchange::{Exchange, ExchangeSpec};
+pub use permission::{Access, PermissionSpec, TopicPermissionSpec};
+pub use policy::{ApplyTo, Effective, PolicySpec};
 pub use queue::{
     Condition, Consumer, ConsumerSpec, Counts, Delivery, Event, Gate, Got, Held, Inbox, Queue, QueueSpec, QueueType,
     Verdict,
 };
-pub use session::{Session, SessionId, generated_name};
+pub use session::{Session, generated_name};
 pub use unacked::{Taken, Unacked};
+pub use user::{Hashing, Password, UserSpec};
 pub use vhost::{REPLY_TO, Vhost, VhostSpec};
 
 use crate::journal::{self, Journal};
@@ -53,6 +63,10 @@ pub enum OpenError {
 pub struct Broker {
     journal: Journal,
     vhosts: vhost::Registry<Vhost>,
+    users: vhost::Registry<UserSpec>,
+    /// Those who may log in from this machine only.
+    pub loopback_users: RwLock<Vec<String>>,
+    pub connections: Connections,
     definitions: Mutex<change::Definitions>,
     /// Runs the queues' timers and dead-lettering, which the journal's threads may start too.
     runtime: Handle,
@@ -62,26 +76,51 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Recovers what `directory` holds, or starts it with the vhost `/`.
-    pub fn open(directory: &Path, page_memory: usize, runtime: Handle) -> Result<Arc<Self>, OpenError> {
+    /// Recovers what `directory` holds. A new one holds nothing until it is [seeded](Self::seed).
+    pub fn recover(directory: &Path, page_memory: usize, runtime: Handle) -> Result<Arc<Self>, OpenError> {
         let (journal, stored) = Journal::open(directory, page_memory)?;
-        let (vhosts, definitions, serving) = Default::default();
-        let broker = Arc::new(Self { journal, vhosts, definitions, runtime, serving, monitor: Default::default() });
-        let declare = |definition, id: Option<_>| {
-            let failed = |error: Exception| OpenError::Definition(id.unwrap_or(0), error.text);
-            broker.edit(Change::Declare(definition), id).map_err(failed)
-        };
-        if stored.is_empty() {
-            declare(Definition::Vhost(VhostSpec { name: "/".into() }), None)?;
-        }
+        let (vhosts, users, connections, definitions, serving, monitor) = Default::default();
+        let loopback_users = RwLock::new(vec!["guest".into()]);
+        let broker = Arc::new(Self {
+            journal,
+            vhosts,
+            users,
+            loopback_users,
+            connections,
+            definitions,
+            runtime,
+            serving,
+            monitor,
+        });
         for (id, value) in stored {
             let definition =
                 serde_json::from_slice(&value).map_err(|error| OpenError::Definition(id, error.to_string()))?;
-            declare(definition, Some(id))?;
+            broker.restore(id, definition).map_err(|error| OpenError::Definition(id, error.text))?;
         }
+        broker.vhosts().iter().for_each(|vhost| vhost.apply_policies());
         broker.start_monitor();
         broker.resume();
         Ok(broker)
+    }
+
+    /// Gives a node that has never had them its first vhost and its first administrator.
+    pub fn seed(self: &Arc<Self>, vhost: &str, user: &str, password: &str) -> Result<(), Exception> {
+        if self.definition(&Key::Seeded).is_some() {
+            return Ok(());
+        }
+        let (password, tags) = (Password::new(password, Hashing::default())?, vec!["administrator".into()]);
+        let [configure, write, read] = [".*"; 3].map(String::from);
+        let description = "Default virtual host".into();
+        let definitions = [
+            Definition::Vhost(VhostSpec { name: vhost.into(), description, ..VhostSpec::default() }),
+            Definition::User(UserSpec { name: user.into(), password, tags, ..UserSpec::default() }),
+            Definition::Permission {
+                vhost: vhost.into(),
+                spec: PermissionSpec { user: user.into(), configure, write, read },
+            },
+            Definition::Seeded,
+        ];
+        definitions.into_iter().try_for_each(|definition| self.apply(Change::Declare(definition)).map(drop))
     }
 
     /// Starts the queues' clocks, now that every exchange that they might dead-letter to is there.
@@ -104,12 +143,41 @@ impl Broker {
         self.journal.close()
     }
 
-    /// The one user is `guest`, who may connect from this machine only.
-    pub fn authenticate(&self, user: &str, password: &[u8], peer: IpAddr) -> Result<(), &'static str> {
-        if user != "guest" || !bool::from(password.ct_eq(b"guest")) {
+    /// `peer` is `None` where the login does not come over the network. The error is for the log, not the client.
+    pub fn authenticate(
+        &self,
+        user: &str,
+        password: &[u8],
+        peer: Option<IpAddr>,
+    ) -> Result<Arc<UserSpec>, &'static str> {
+        // An unknown user takes as long as a known one.
+        if !self.user(user).unwrap_or_default().password.admits(password) {
             return Err("invalid credentials");
         }
-        if peer.to_canonical().is_loopback() { Ok(()) } else { Err("this user can only connect from loopback") }
+        self.admit(user, peer)
+    }
+
+    /// The rest of a login, for a user who has proved who they are.
+    pub fn admit(&self, user: &str, peer: Option<IpAddr>) -> Result<Arc<UserSpec>, &'static str> {
+        let remote = peer.is_some_and(|peer| !peer.to_canonical().is_loopback());
+        if remote && self.loopback_users.read().iter().any(|name| name == user) {
+            return Err("this user can only connect from loopback");
+        }
+        self.user(user).ok_or("no such user")
+    }
+
+    pub fn user(&self, name: &str) -> Option<Arc<UserSpec>> {
+        vhost::find(&self.users, name)
+    }
+
+    pub fn definition(&self, key: &Key) -> Option<Definition> {
+        self.definitions.lock().keyed.get(key).map(|(_, definition)| definition.clone())
+    }
+
+    /// The definitions whose keys are `wanted`, in the order of their keys.
+    pub fn definitions(&self, wanted: impl Fn(&Key) -> bool) -> Vec<Definition> {
+        let keyed = &self.definitions.lock().keyed;
+        keyed.iter().filter(|(key, _)| wanted(key)).map(|(_, (_, definition))| definition.clone()).collect()
     }
 
     pub fn vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {

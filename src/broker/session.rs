@@ -1,26 +1,25 @@
 //! One client's access to one vhost. Every protocol goes through this, so what a client may do is decided here.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use super::change::check_not_default;
+use super::definition::check_not_default;
+use super::permission::Grant;
 use super::queue::{Condition, Settings};
 use super::vhost::{REPLY_TO, find};
 use super::{
-    Applied, Batch, BindingSpec, Broker, Change, Definition, Destination, Envelope, Exception, ExchangeSpec, Position,
-    Queue, QueueSpec, ReplyCode, Resource, Vhost,
+    Access, Applied, Batch, BindingSpec, Broker, Change, Definition, Destination, Envelope, Exception, Exchange,
+    ExchangeSpec, Position, Queue, QueueSpec, ReplyCode, Resource, SessionId, Vhost,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SessionId(u64);
+use crate::message::{Table, Value};
 
 pub struct Session {
     pub id: SessionId,
     pub broker: Arc<Broker>,
     pub vhost: Arc<Vhost>,
-    pub user: String,
+    /// `None` for the node's operator, who needs no permissions and may act on any queue.
+    user: Option<String>,
 }
 
 /// A name that nobody can guess, such as `amq.gen-JzTY20BRgKO-HjmUJj0wLg`.
@@ -33,9 +32,67 @@ pub fn generated_name(prefix: &str) -> Result<String, Exception> {
 impl Session {
     /// `user` has been authenticated.
     pub fn open(broker: &Arc<Broker>, user: String, vhost: &str) -> Result<Self, Exception> {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
         let vhost = broker.vhost(vhost).map_err(|missing| ReplyCode::NotAllowed.because(missing.text))?;
-        Ok(Self { id: SessionId(NEXT.fetch_add(1, Relaxed)), broker: broker.clone(), vhost, user })
+        let session = Self { id: SessionId::new(), broker: broker.clone(), vhost, user: Some(user) };
+        session.check_admitted()?;
+        Ok(session)
+    }
+
+    /// For whoever has shown that they run the node.
+    pub fn of_operator(broker: &Arc<Broker>, vhost: &str) -> Result<Self, Exception> {
+        Ok(Self { id: SessionId::new(), broker: broker.clone(), vhost: broker.vhost(vhost)?, user: None })
+    }
+
+    pub fn user(&self) -> &str {
+        self.user.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn check_admitted(&self) -> Result<(), Exception> {
+        match (&self.user, &self.vhost.name) {
+            (Some(user), vhost) if !self.vhost.admits(user) => {
+                Err(ReplyCode::NotAllowed.because(format_args!("access to vhost '{vhost}' refused for user '{user}'")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Permissions are looked up each time, so a change holds at once.
+    fn check(&self, access: Access, to: Resource<'_>) -> Result<(), Exception> {
+        let Some(user) = &self.user else { return Ok(()) };
+        let to = if to.name.is_empty() && to.kind == "exchange" { Resource { name: "amq.default", ..to } } else { to };
+        let allowed = self.vhost.grants.get(user).is_some_and(|grant| grant.allows(access, to.name));
+        if allowed { Ok(()) } else { Err(access.refused(to, user)) }
+    }
+
+    fn check_queue(&self, access: Access, name: &str) -> Result<(), Exception> {
+        self.check(access, Resource::queue(&self.vhost.name, name))
+    }
+
+    fn check_exchange(&self, access: Access, name: &str) -> Result<(), Exception> {
+        self.check(access, Resource::exchange(&self.vhost.name, name))
+    }
+
+    /// Declaring something that passes its messages on to an exchange is reading the one and writing the other.
+    fn check_declare(&self, of: Resource<'_>, arguments: &Table, onward: &str) -> Result<(), Exception> {
+        self.check(Access::Configure, of)?;
+        let Some(exchange) = arguments.get(onward).and_then(Value::as_str) else { return Ok(()) };
+        self.check(Access::Read, of).and_then(|()| self.check_exchange(Access::Write, exchange))
+    }
+
+    fn topics(&self, exchange: &Exchange) -> Option<Arc<Grant>> {
+        let user = self.user.as_ref().filter(|_| exchange.spec.kind == "topic")?;
+        find(&*find(&self.vhost.topic_grants, user)?, &exchange.spec.name)
+    }
+
+    fn check_topic(&self, access: Access, topics: &Grant, exchange: &[u8], key: &str) -> Result<(), Exception> {
+        if topics.allows(access, key) {
+            return Ok(());
+        }
+        Err(access.refused_topic(
+            key,
+            Resource::exchange(&self.vhost.name, &String::from_utf8_lossy(exchange)),
+            self.user(),
+        ))
     }
 
     /// Deletes the session's exclusive queues.
@@ -49,6 +106,8 @@ impl Session {
     }
 
     pub fn declare_exchange(&self, spec: ExchangeSpec) -> Result<Applied, Exception> {
+        check_not_default(&spec.name)?;
+        self.check_declare(Resource::exchange(&self.vhost.name, &spec.name), &spec.arguments, "alternate-exchange")?;
         self.broker.apply(Change::Declare(Definition::Exchange { vhost: self.vhost_name(), spec }))
     }
 
@@ -58,6 +117,8 @@ impl Session {
     }
 
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Applied, Exception> {
+        check_not_default(name)?;
+        self.check_exchange(Access::Configure, name)?;
         self.broker.apply(Change::DeleteExchange { vhost: self.vhost_name(), name: name.into(), if_unused })
     }
 
@@ -66,6 +127,8 @@ impl Session {
         if spec.name.is_empty() {
             (spec.name, spec.server_named) = (generated_name("amq.gen-")?, true);
         }
+        self.check_declare(Resource::queue(&self.vhost.name, &spec.name), &spec.arguments, "x-dead-letter-exchange")?;
+        self.vhost.apply_default_type(&mut spec);
         let Applied { queue, position, .. } =
             self.broker.apply(Change::Declare(Definition::Queue { vhost: self.vhost_name(), spec }))?;
         Ok((queue.ok_or_else(|| ReplyCode::InternalError.because("a declare gave no queue"))?, position))
@@ -80,11 +143,16 @@ impl Session {
 
     /// A queue to get or consume from, or to purge.
     pub fn readable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        self.check_queue(Access::Read, name)?;
         self.find_queue(name)
     }
 
     fn check_owner(&self, queue: &Queue) -> Result<(), Exception> {
-        if queue.spec.owner.is_some_and(|owner| owner != self.id) { Err(queue.resource().locked()) } else { Ok(()) }
+        if queue.spec.owner.is_some_and(|owner| owner != self.id && self.user.is_some()) {
+            Err(queue.resource().locked())
+        } else {
+            Ok(())
+        }
     }
 
     fn check_owner_if_exists(&self, queue: &str) -> Result<(), Exception> {
@@ -92,6 +160,7 @@ impl Session {
     }
 
     pub fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
+        self.check_queue(Access::Configure, name)?;
         self.check_owner_if_exists(name)?;
         let condition = Condition::Asked { if_unused, if_empty };
         self.broker.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition })
@@ -109,9 +178,17 @@ impl Session {
 
     fn check_binding(&self, spec: &BindingSpec) -> Result<(), Exception> {
         match &spec.destination {
-            Destination::Queue(name) => self.check_owner_if_exists(name),
-            Destination::Exchange(_) => Ok(()),
+            Destination::Queue(name) => self.check_queue(Access::Write, name)?,
+            Destination::Exchange(name) => {
+                check_not_default(name).and_then(|()| self.check_exchange(Access::Write, name))?
+            }
         }
+        check_not_default(&spec.source)?;
+        self.check_exchange(Access::Read, &spec.source)?;
+        if let Some(topics) = find(&self.vhost.exchanges, &spec.source).and_then(|source| self.topics(&source)) {
+            self.check_topic(Access::Read, &topics, spec.source.as_bytes(), &spec.routing_key)?;
+        }
+        if let Destination::Queue(name) = &spec.destination { self.check_owner_if_exists(name) } else { Ok(()) }
     }
 
     /// Routes a message into `batch`, and returns whether it reaches any queue.
@@ -119,19 +196,39 @@ impl Session {
     pub fn publish(&self, batch: &mut Batch, envelope: &Envelope<'_>) -> Result<bool, Exception> {
         let name = envelope.message.exchange;
         if batch.route.exchange.as_ref().is_none_or(|last| last.spec.name.as_bytes() != name) {
-            let exchange = self.vhost.exchange(&String::from_utf8_lossy(name))?;
-            if exchange.spec.internal {
-                let of = Resource::exchange(&self.vhost.name, &exchange.spec.name);
-                return Err(ReplyCode::AccessRefused.because(format_args!("cannot publish to internal {of}")));
-            }
+            let exchange = self.writable_exchange(&String::from_utf8_lossy(name))?;
+            batch.route.topics = self.topics(&exchange);
             batch.route.start_at(Some(exchange));
         }
-        if let Some(claimed) = envelope.user_id.filter(|&claimed| claimed != self.user.as_bytes()) {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), &self.user);
-            return Err(ReplyCode::PreconditionFailed
-                .because(format_args!("user_id property set to '{claimed}' but authenticated user was '{user}'")));
+        if let Some(topics) = batch.route.topics.as_ref().filter(|_| !batch.route.serves(envelope)) {
+            envelope
+                .routing_keys()
+                .try_for_each(|key| self.check_topic(Access::Write, topics, name, &String::from_utf8_lossy(key)))?;
+        }
+        if let Some(claimed) = envelope.user_id {
+            self.check_user_id(claimed)?;
         }
         Ok(batch.publish(&self.vhost, envelope, |_| true))
+    }
+
+    fn writable_exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {
+        self.check_exchange(Access::Write, name)?;
+        let exchange = self.vhost.exchange(name)?;
+        if exchange.spec.internal {
+            let of = Resource::exchange(&self.vhost.name, name);
+            return Err(ReplyCode::AccessRefused.because(format_args!("cannot publish to internal {of}")));
+        }
+        Ok(exchange)
+    }
+
+    fn check_user_id(&self, claimed: &[u8]) -> Result<(), Exception> {
+        let Some(user) = self.user.as_ref().filter(|user| user.as_bytes() != claimed) else { return Ok(()) };
+        if self.broker.user(user).is_some_and(|user| user.has_tag("impersonator")) {
+            return Ok(());
+        }
+        let claimed = String::from_utf8_lossy(claimed);
+        Err(ReplyCode::PreconditionFailed
+            .because(format_args!("user_id property set to '{claimed}' but authenticated user was '{user}'")))
     }
 
     /// Makes the hidden queue behind one consumer of direct reply-to.

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::exchange::{Exchange, Target};
-use super::{Envelope, Exception, Queue, Resource};
+use super::permission::Grant;
+use super::policy::Policies;
+use super::{Envelope, Exception, Queue, QueueSpec, QueueType, Resource};
 
 /// The pseudo-queue of direct reply-to. Each of its consumers has a hidden queue, named this and a suffix.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -14,8 +17,15 @@ pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 pub(super) type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct VhostSpec {
     pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    /// For durable, shared queues that are declared without `x-queue-type`.
+    pub default_queue_type: QueueType,
+    pub max_connections: Option<u64>,
+    pub max_queues: Option<u64>,
 }
 
 pub struct Vhost {
@@ -23,11 +33,42 @@ pub struct Vhost {
     pub(super) exchanges: Registry<Exchange>,
     pub(super) queues: Registry<Queue>,
     pub(super) reply_queues: Registry<Queue>,
+    pub(super) spec: RwLock<Arc<VhostSpec>>,
+    pub(super) policies: RwLock<Policies>,
+    /// By user, and by user and then exchange.
+    pub(super) grants: Registry<Grant>,
+    pub(super) topic_grants: Registry<Registry<Grant>>,
 }
 
 impl Vhost {
     pub(super) fn new(name: String) -> Self {
-        Self { name, exchanges: Registry::default(), queues: Registry::default(), reply_queues: Registry::default() }
+        let (exchanges, queues, reply_queues, spec, policies, grants, topic_grants) = Default::default();
+        Self { name, exchanges, queues, reply_queues, spec, policies, grants, topic_grants }
+    }
+
+    pub fn spec(&self) -> Arc<VhostSpec> {
+        self.spec.read().clone()
+    }
+
+    /// Whether the user has any permissions here.
+    pub fn admits(&self, user: &str) -> bool {
+        self.grants.contains_key(user)
+    }
+
+    /// Gives a queue the vhost's default type, unless it names one, cannot have that one, or exists as a classic queue.
+    pub fn apply_default_type(&self, spec: &mut QueueSpec) {
+        let kind = self.spec().default_queue_type;
+        let suits = spec.is_stored() && !spec.auto_delete && !spec.server_named;
+        let is_classic = || find(&self.queues, &spec.name).is_some_and(|queue| queue.kind == QueueType::Classic);
+        if kind != QueueType::Classic && suits && spec.arguments.get("x-queue-type").is_none() && !is_classic() {
+            spec.arguments.insert("x-queue-type", kind.name().into());
+        }
+    }
+
+    pub(super) fn apply_policies(&self) {
+        let policies = self.policies.read();
+        self.exchanges().iter().for_each(|exchange| exchange.follow(&policies));
+        self.queues().iter().for_each(|queue| queue.follow(&policies));
     }
 
     pub fn exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {

@@ -118,8 +118,35 @@ pub fn compared(kind: QueueType) -> impl Iterator<Item = &'static str> {
     known.map(|argument| argument.key).filter(|&key| key != "x-consumer-timeout")
 }
 
+/// The argument that a policy sets with this key.
+fn for_policy(key: &str) -> Option<&'static Argument> {
+    let fixed = ["max-priority", "single-active-consumer", "quorum-initial-group-size"];
+    ARGUMENTS.iter().find(|argument| argument.key.strip_prefix("x-") == Some(key)).filter(|_| !fixed.contains(&key))
+}
+
+/// `None` if no policy has such a key.
+pub fn check_policy_value(key: &str, value: &Value) -> Option<Result<(), String>> {
+    for_policy(key).map(|argument| (argument.set)(&mut Settings::default(), value))
+}
+
+/// A policy with a key that a queue's type lacks is passed over.
+pub fn takes_policy_key(kind: QueueType, key: &str) -> bool {
+    // Policies written for RabbitMQ count on this key to keep them off classic queues.
+    let lacking = kind == Classic && key == "delivery-limit";
+    !lacking && for_policy(key).is_none_or(|argument| argument.types.contains(&kind))
+}
+
 impl Settings {
-    pub fn new(spec: &QueueSpec, of: Resource<'_>) -> Result<Self, Exception> {
+    /// From the queue's own arguments.
+    pub fn declared(spec: &QueueSpec, of: Resource<'_>) -> Result<Self, Exception> {
+        let settings = Self::new(spec, of)?;
+        if settings.dead_letter_routing_key.is_some() && settings.dead_letter_exchange.is_none() {
+            return Err(of.invalid_argument("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined"));
+        }
+        Ok(settings)
+    }
+
+    pub(super) fn new(spec: &QueueSpec, of: Resource<'_>) -> Result<Self, Exception> {
         let kind = spec.kind(of)?;
         let mut settings = Self {
             kind,
@@ -159,9 +186,7 @@ impl Settings {
 
 fn dead_letter_routing_key(settings: &mut Settings, value: &Value) -> Result<(), String> {
     let key = text(value)?;
-    if settings.dead_letter_exchange.is_none() {
-        return Err("routing_key_but_no_dlx_defined".into());
-    } else if key.len() > 255 {
+    if key.len() > 255 {
         return Err("a routing key has at most 255 bytes".into());
     }
     settings.dead_letter_routing_key = Some(key.into());

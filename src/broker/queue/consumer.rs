@@ -3,12 +3,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::stream::Offset;
 use super::{Gate, Inbox, Queue, QueueType, Settings, arguments};
-use crate::broker::{Exception, ReplyCode};
+use crate::broker::{Exception, ReplyCode, SessionId};
 use crate::message::{Millis, Table, Value};
 
 /// A consumer as its client asks for it.
 pub struct ConsumerSpec {
     pub tag: String,
+    pub session: SessionId,
     pub channel: u16,
     pub no_ack: bool,
     pub exclusive: bool,
@@ -28,12 +29,16 @@ pub struct Consumer {
     pub spec: ConsumerSpec,
     pub queue: Arc<Queue>,
     pub(super) priority: i64,
-    /// How many milliseconds a delivery may await its verdict, if the consumer or its queue says.
-    pub timeout: Option<u64>,
+    timeout: Option<u64>,
     pub(super) offset: Offset,
 }
 
 impl Consumer {
+    /// How many milliseconds a delivery may await its verdict, if the consumer or its queue says.
+    pub fn timeout(&self) -> Option<u64> {
+        self.timeout.or_else(|| self.queue.consumer_timeout())
+    }
+
     pub(super) fn new(
         queue: &Arc<Queue>,
         settings: &Settings,
@@ -66,8 +71,7 @@ impl Consumer {
         Ok(Self {
             id: NEXT.fetch_add(1, Relaxed),
             priority: read.argument("x-priority", arguments::integer)?.unwrap_or(0),
-            timeout: (read.argument("x-consumer-timeout", |value| arguments::number(value, 1, i64::MAX))?)
-                .or(settings.consumer_timeout),
+            timeout: read.argument("x-consumer-timeout", |value| arguments::number(value, 1, i64::MAX))?,
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
             queue: queue.clone(),
             spec,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::death::Death;
 use super::rules::Reason;
 use super::span::Span;
-use super::{Held, Queue, Settings, Verdict};
+use super::{Held, Queue, Verdict};
 use crate::broker::{Batch, Broker};
 use crate::journal::Read;
 use crate::message::{Entries, Millis};
@@ -21,7 +21,6 @@ struct Doomed {
     span: Span,
     entries: Entries,
     reason: Reason,
-    settings: Settings,
 }
 
 /// Runs for as long as the queue has dying messages.
@@ -65,7 +64,7 @@ fn next(queue: &Arc<Queue>, context: &mut Context<'_>) -> Poll<Option<Doomed>> {
         if span.count() > 0 {
             // Until it is settled it is held like any delivery.
             rules.unacked += span.count();
-            return Poll::Ready(Some(Doomed { span, entries, reason, settings: rules.settings.clone() }));
+            return Poll::Ready(Some(Doomed { span, entries, reason }));
         }
     }
     locked.state.dead_lettering = false;
@@ -74,7 +73,7 @@ fn next(queue: &Arc<Queue>, context: &mut Context<'_>) -> Poll<Option<Doomed>> {
 
 /// Returns false if the messages have to be offered again.
 fn forward(broker: &Broker, queue: &Arc<Queue>, doomed: &Doomed) -> bool {
-    let Doomed { span, entries, reason, settings } = doomed;
+    let (Doomed { span, entries, reason }, settings) = (doomed, queue.state.lock().rules.settings.clone());
     let (mut batch, mut routed, cut) = (Batch::default(), false, Cell::new(false));
     if let (Ok(vhost), Some(exchange)) = (broker.vhost(&queue.vhost), &settings.dead_letter_exchange) {
         let routing_key = settings.dead_letter_routing_key.as_deref();
@@ -95,7 +94,7 @@ fn forward(broker: &Broker, queue: &Arc<Queue>, doomed: &Doomed) -> bool {
         tracing::warn!(queue = %queue.resource(), "dropping dead letters that would cycle with no rejection");
     }
     batch.settle(Held { queue: queue.clone(), consumer: None, span: span.clone() }, Verdict::Ack);
-    if settings.at_least_once {
+    if settings.at_least_once && settings.dead_letter_exchange.is_some() {
         return (routed || cut.get()) && batch.commit_unless_refused().is_some();
     }
     batch.commit();

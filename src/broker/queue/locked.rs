@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 
 use super::rules::{Rules, Turn};
 use super::{Condition, Event, Held, Queue, Verdict, dead_letters};
-use crate::broker::Broker;
+use crate::broker::{Broker, Effective};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis};
 
@@ -28,6 +28,7 @@ pub enum Life {
 
 pub struct State {
     pub rules: Rules,
+    pub policy: Option<Box<Effective>>,
     pub life: Life,
     timer: Option<(Millis, AbortHandle)>,
     pub dead_lettering: bool,
@@ -40,7 +41,7 @@ pub struct State {
 impl State {
     pub fn new(rules: Rules) -> Self {
         let (timer, dead_lettering, warned_of_cycle, logged, awaiting_sync) = Default::default();
-        Self { rules, life: Life::Open, timer, dead_lettering, warned_of_cycle, logged, awaiting_sync }
+        Self { rules, policy: None, life: Life::Open, timer, dead_lettering, warned_of_cycle, logged, awaiting_sync }
     }
 }
 

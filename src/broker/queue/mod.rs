@@ -13,18 +13,20 @@ mod span;
 mod spec;
 mod stream;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake};
 
 use parking_lot::Mutex;
 
-pub(super) use arguments::{MAX_TTL, Settings};
+pub(super) use arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use consumer::{Consumer, ConsumerSpec};
 pub use inbox::{Delivery, Event, Gate, Held, Inbox, Verdict};
 pub(super) use locked::Locked;
 pub use spec::{QueueSpec, QueueType};
 
-use super::{Broker, Change, Exception, ReplyCode, Resource};
+use super::policy::Policies;
+use super::{Broker, Change, Effective, Exception, ReplyCode, Resource};
 use crate::journal::{Id, Position, Store};
 use crate::message::Millis;
 use locked::{Life, State};
@@ -37,6 +39,8 @@ pub struct Queue {
     pub kind: QueueType,
     broker: Weak<Broker>,
     store: Store,
+    /// The setting, or 0 for none, where a delivery can read it without the lock.
+    consumer_timeout: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -81,13 +85,45 @@ impl Queue {
         settings: Settings,
     ) -> Arc<Self> {
         let (store, kind) = (broker.journal.store(id, of.to_string()), settings.kind);
+        let consumer_timeout = settings.consumer_timeout.unwrap_or(0).into();
         let state = Mutex::new(State::new(Rules::new(settings, &mut store.lock(), Millis::now())));
-        let queue =
-            Arc::new(Self { id, vhost: of.vhost.into(), spec, kind, broker: Arc::downgrade(broker), store, state });
+        let queue = Arc::new(Self {
+            id,
+            vhost: of.vhost.into(),
+            spec,
+            kind,
+            broker: Arc::downgrade(broker),
+            store,
+            consumer_timeout,
+            state,
+        });
         if broker.is_serving() {
             queue.touch();
         }
         queue
+    }
+
+    /// Takes up the policies that now apply.
+    pub(super) fn follow(self: &Arc<Self>, policies: &Policies) {
+        let policy = policies.effective(&self.spec.name, Some(self.kind));
+        if self.state.lock().policy == policy {
+            return;
+        }
+        let own = &self.spec.arguments;
+        let arguments = policy.as_ref().map_or_else(|| own.clone(), |policy| policy.merged(own, self.kind));
+        match Settings::new(&QueueSpec { arguments, ..self.spec.clone() }, self.resource()) {
+            Ok(settings) => {
+                self.consumer_timeout.store(settings.consumer_timeout.unwrap_or(0), Relaxed);
+                let state = &mut self.lock(Millis::now()).state;
+                state.policy = policy;
+                state.rules.configure(settings);
+            }
+            Err(error) => tracing::error!(%error, "cannot apply a policy"),
+        }
+    }
+
+    pub fn policy(&self) -> Effective {
+        self.state.lock().policy.as_deref().cloned().unwrap_or_default()
     }
 
     pub fn resource(&self) -> Resource<'_> {
@@ -129,7 +165,7 @@ impl Queue {
 
     /// How many milliseconds a delivery may await its verdict, if the queue says.
     pub fn consumer_timeout(&self) -> Option<u64> {
-        self.state.lock().rules.settings.consumer_timeout
+        Some(self.consumer_timeout.load(Relaxed)).filter(|&timeout| timeout > 0)
     }
 
     /// Each consumer, and whether it is active.

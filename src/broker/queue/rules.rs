@@ -79,6 +79,11 @@ impl Rules {
         }
     }
 
+    /// The new settings hold for the messages that are already here too.
+    pub fn configure(&mut self, settings: Settings) {
+        (self.settings, self.head_expires) = (settings, Millis(0));
+    }
+
     pub fn is_stream(&self) -> bool {
         self.settings.kind == QueueType::Stream
     }

@@ -23,7 +23,8 @@ pub struct QueueSpec {
     pub arguments: Table,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum QueueType {
     #[default]
     Classic,

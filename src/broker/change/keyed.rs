@@ -1,0 +1,107 @@
+//! Changes to vhosts, users, permissions, policies and parameters.
+
+use std::sync::Arc;
+
+use super::Edit;
+use crate::broker::vhost::find;
+use crate::broker::{Definition, Exception, Exchange, ExchangeSpec, Key, ReplyCode, Resource, Vhost, VhostSpec};
+
+impl Edit<'_> {
+    pub(super) fn put(&mut self, definition: &Definition) -> Result<(), Exception> {
+        let (Some(key), broker) = (definition.key(), self.broker) else { return Ok(()) };
+        let current = self.definitions.keyed.get(&key);
+        if current.is_some_and(|(_, current)| current == definition) {
+            return Ok(());
+        }
+        let replaced = current.map(|&(id, _)| id);
+        if self.restoring.is_none() {
+            definition.check(None)?;
+        }
+        if let Key::Permission { user, .. } | Key::TopicPermission { user, .. } = &key {
+            broker.user(user).ok_or_else(|| ReplyCode::NotFound.because(format_args!("user {user} not found")))?;
+        }
+        if let Key::Permission { vhost, .. } | Key::TopicPermission { vhost, .. } | Key::Policy { vhost, .. } = &key {
+            broker.vhost(vhost)?;
+        }
+
+        let id = self.record(definition, replaced)?;
+        self.definitions.keyed.insert(key, (id, definition.clone()));
+        match definition {
+            Definition::Vhost(spec) => self.put_vhost(spec)?,
+            Definition::User(spec) => _ = broker.users.insert(spec.name.clone(), Arc::new(spec.clone())),
+            Definition::Permission { vhost, spec } => {
+                _ = broker.vhost(vhost)?.grants.insert(spec.user.clone(), Arc::new(spec.grant()?))
+            }
+            Definition::TopicPermission { vhost, spec } => {
+                let (vhost, grant) = (broker.vhost(vhost)?, Arc::new(spec.grant(vhost)?));
+                vhost.topic_grants.entry(spec.user.clone()).or_default().insert(spec.exchange.clone(), grant);
+            }
+            Definition::Policy { vhost, spec } => {
+                let vhost = broker.vhost(vhost)?;
+                vhost.policies.write().insert(spec.clone(), spec.compile()?);
+                // Recovery applies them once it has them all: a lesser one must not drop messages meanwhile.
+                if self.restoring.is_none() {
+                    vhost.apply_policies();
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn put_vhost(&self, spec: &VhostSpec) -> Result<(), Exception> {
+        let vhost = find(&self.broker.vhosts, &spec.name).unwrap_or_else(|| Arc::new(Vhost::new(spec.name.clone())));
+        *vhost.spec.write() = Arc::new(spec.clone());
+        for spec in ExchangeSpec::built_in().filter(|spec| !vhost.exchanges.contains_key(&spec.name)) {
+            let routes = spec.routes(Resource::exchange(&vhost.name, &spec.name))?;
+            vhost.exchanges.insert(spec.name.clone(), Exchange::new(self.broker.journal.new_id(), spec, routes));
+        }
+        self.broker.vhosts.insert(spec.name.clone(), vhost);
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Result<(), Exception> {
+        let (Some((id, _)), broker) = (self.definitions.keyed.remove(key), self.broker) else { return Ok(()) };
+        self.forget(id, true);
+        match key {
+            Key::Vhost(name) => {
+                // Its queues go before its policies, whose going could otherwise set off dead-lettering.
+                self.empty(&*broker.vhost(name)?)?;
+                self.remove_belongings(key)?;
+                broker.vhosts.remove(name);
+                broker.connections.close(|connection| connection.vhost == *name, &format!("vhost '{name}' is deleted"));
+            }
+            Key::User(name) => {
+                self.remove_belongings(key)?;
+                broker.users.remove(name);
+                broker.connections.close(|connection| connection.user == *name, &format!("user '{name}' is deleted"));
+            }
+            Key::Permission { vhost, user } => _ = broker.vhost(vhost)?.grants.remove(user),
+            Key::TopicPermission { vhost, user, exchange } => {
+                broker
+                    .vhost(vhost)?
+                    .topic_grants
+                    .remove_if(user, |_, grants| grants.remove(exchange).is_some() && grants.is_empty());
+            }
+            Key::Policy { vhost, operator, name } => {
+                let vhost = broker.vhost(vhost)?;
+                vhost.policies.write().remove(*operator, name);
+                vhost.apply_policies();
+            }
+            Key::GlobalParameter(_) | Key::Seeded => {}
+        }
+        Ok(())
+    }
+
+    fn remove_belongings(&mut self, owner: &Key) -> Result<(), Exception> {
+        let keys: Vec<_> = self.definitions.keyed.keys().filter(|key| key.belongs_to(owner)).cloned().collect();
+        keys.iter().try_for_each(|key| self.remove(key))
+    }
+
+    pub(super) fn reset(&mut self) -> Result<(), Exception> {
+        while let Some(key) = self.definitions.keyed.keys().next().cloned() {
+            self.remove(&key)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Changes to exchanges, queues and bindings.
+
+use std::sync::Arc;
+
+use super::Edit;
+use crate::broker::binding::Binding;
+use crate::broker::definition::{check_bindable, check_not_default};
+use crate::broker::exchange::Target;
+use crate::broker::queue::Settings;
+use crate::broker::vhost::find;
+use crate::broker::{
+    BindingSpec, Condition, Definition, Destination, Exception, Exchange, ExchangeSpec, Queue, QueueSpec, ReplyCode,
+    Resource, SessionId, Vhost,
+};
+
+impl Edit<'_> {
+    pub(super) fn declare_exchange(
+        &mut self,
+        definition: &Definition,
+        vhost: &Vhost,
+        spec: &ExchangeSpec,
+    ) -> Result<(), Exception> {
+        let of = Resource::exchange(&vhost.name, &spec.name);
+        let routes = spec.routes(of)?;
+        check_not_default(&spec.name)?;
+        self.durable = spec.durable;
+        if let Some(current) = find(&vhost.exchanges, &spec.name) {
+            return spec.check_equivalent(&current.spec, of);
+        }
+        definition.check(None)?;
+        let exchange = Exchange::new(self.record(definition, None)?, spec.clone(), routes);
+        if self.restoring.is_none() {
+            exchange.follow(&vhost.policies.read());
+        }
+        vhost.exchanges.insert(spec.name.clone(), exchange);
+        Ok(())
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        definition: &Definition,
+        vhost: &Vhost,
+        spec: &QueueSpec,
+    ) -> Result<(), Exception> {
+        let of = Resource::queue(&vhost.name, &spec.name);
+        self.durable = spec.is_stored();
+        if let Some(current) = find(&vhost.queues, &spec.name) {
+            spec.check_equivalent(&current.spec, of)?;
+            self.applied.queue = Some(current);
+            return Ok(());
+        }
+        definition.check(None)?;
+        let limit = vhost.spec().max_queues.filter(|_| self.restoring.is_none());
+        if let Some(limit) = limit.filter(|&limit| vhost.queues.len() as u64 >= limit) {
+            let (name, vhost) = (&spec.name, &vhost.name);
+            return Err(ReplyCode::PreconditionFailed.because(format_args!(
+                "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({limit}) is reached"
+            )));
+        }
+        let settings = Settings::declared(spec, of)?;
+        let queue = Queue::new(self.broker, self.record(definition, None)?, of, spec.clone(), settings);
+        if self.restoring.is_none() {
+            queue.follow(&vhost.policies.read());
+        }
+        self.definitions.exclusive.extend(spec.owner.map(|owner| (owner, spec.name.clone())));
+        vhost.queues.insert(spec.name.clone(), queue.clone());
+        self.applied.queue = Some(queue);
+        Ok(())
+    }
+
+    pub(super) fn bind(&mut self, definition: &Definition, vhost: &Vhost, spec: &BindingSpec) -> Result<(), Exception> {
+        check_bindable(spec)?;
+        let (source, target) = ends(vhost, spec)?;
+        self.durable = source.spec.durable && target.is_stored();
+        if self.definitions.bindings.find(&source, &target, spec).is_none() {
+            source.routes.read().router.check(&spec.routing_key, &spec.arguments)?;
+            let id = self.record(definition, None)?;
+            self.definitions.bindings.insert(Binding { id, spec: spec.clone(), source, target });
+        }
+        Ok(())
+    }
+
+    pub(super) fn unbind(&mut self, vhost: &Vhost, spec: &BindingSpec) -> Result<(), Exception> {
+        check_bindable(spec)?;
+        if let Ok((source, target)) = ends(vhost, spec) {
+            self.durable = source.spec.durable && target.is_stored();
+            self.remove_bindings(vhost, self.definitions.bindings.find(&source, &target, spec).into_iter().collect());
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_exchange(&mut self, vhost: &Vhost, name: &str, if_unused: bool) -> Result<(), Exception> {
+        let of = Resource::exchange(&vhost.name, name);
+        check_not_default(name)?;
+        if name.starts_with("amq.") {
+            return Err(ReplyCode::AccessRefused.because(format_args!("deletion of system {of} not allowed")));
+        }
+        let Some(exchange) = find(&vhost.exchanges, name) else { return Ok(()) };
+        if if_unused && self.definitions.bindings.from(exchange.id).next().is_some() {
+            return Err(ReplyCode::PreconditionFailed.because(format_args!("{of} in use")));
+        }
+        self.durable = exchange.spec.durable;
+        let bindings = self.remove_exchange(vhost, &exchange);
+        self.remove_bindings(vhost, bindings);
+        Ok(())
+    }
+
+    /// Returns the bindings that must go with it.
+    fn remove_exchange(&mut self, vhost: &Vhost, exchange: &Exchange) -> Vec<Arc<Binding>> {
+        if vhost.exchanges.remove(&exchange.spec.name).is_some() {
+            self.forget(exchange.id, exchange.spec.durable);
+        }
+        let bindings = &self.definitions.bindings;
+        bindings.from(exchange.id).chain(bindings.to(exchange.id)).cloned().collect()
+    }
+
+    /// An auto-delete exchange goes with its last binding, which may take further ones with it.
+    fn remove_bindings(&mut self, vhost: &Vhost, mut bindings: Vec<Arc<Binding>>) {
+        while let Some(binding) = bindings.pop() {
+            if self.definitions.bindings.remove(&binding) {
+                self.forget(binding.id, binding.is_stored());
+                let source = &binding.source;
+                if source.spec.auto_delete && self.definitions.bindings.from(source.id).next().is_none() {
+                    bindings.extend(self.remove_exchange(vhost, source));
+                }
+            }
+        }
+    }
+
+    pub(super) fn delete_queue(&mut self, vhost: &Vhost, name: &str, condition: Condition) -> Result<(), Exception> {
+        let Some(queue) = find(&vhost.queues, name) else { return Ok(()) };
+        let Some(messages) = queue.close(condition)? else { return Ok(()) };
+        (self.applied.messages, self.durable) = (messages, queue.spec.is_stored());
+        vhost.queues.remove(name);
+        if let Some(owner) = queue.spec.owner {
+            self.definitions.exclusive.remove(&(owner, name.into()));
+        }
+        self.forget(queue.id, queue.spec.is_stored());
+        self.remove_bindings(vhost, self.definitions.bindings.to(queue.id).cloned().collect());
+        self.deleted_queues.push(queue);
+        Ok(())
+    }
+
+    /// Deletes all of a vhost's queues, exchanges and bindings.
+    pub(super) fn empty(&mut self, vhost: &Vhost) -> Result<(), Exception> {
+        vhost.queues().iter().try_for_each(|queue| self.delete_queue(vhost, &queue.spec.name, Condition::ALWAYS))?;
+        for exchange in vhost.exchanges() {
+            let bindings = self.remove_exchange(vhost, &exchange);
+            self.remove_bindings(vhost, bindings);
+        }
+        Ok(())
+    }
+
+    pub(super) fn disown(&mut self, vhost: &Vhost, owner: SessionId) -> Result<(), Exception> {
+        let owned = self.definitions.exclusive.range((owner, String::new())..).take_while(|(other, _)| *other == owner);
+        let names: Vec<_> = owned.map(|(_, name)| name.clone()).collect();
+        names.iter().try_for_each(|name| self.delete_queue(vhost, name, Condition::ALWAYS))
+    }
+}
+
+fn ends(vhost: &Vhost, spec: &BindingSpec) -> Result<(Arc<Exchange>, Target), Exception> {
+    let source = vhost.exchange(&spec.source)?;
+    Ok(match &spec.destination {
+        Destination::Queue(name) => (source, Target::Queue(vhost.queue(name)?)),
+        Destination::Exchange(name) => (source, Target::Exchange(vhost.exchange(name)?)),
+    })
+}

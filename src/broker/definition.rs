@@ -1,0 +1,167 @@
+//! Everything that can be declared, as the journal stores it: JSON, under an id.
+
+use serde::{Deserialize, Serialize};
+
+use super::queue::Settings;
+use super::routing::router;
+use super::{
+    BindingSpec, Destination, Exception, ExchangeSpec, PermissionSpec, PolicySpec, QueueSpec, ReplyCode, Resource,
+    TopicPermissionSpec, UserSpec, VhostSpec,
+};
+
+/// Recovery declares these again in the order of their ids, which is the order in which they depend on each other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Exchange {
+        vhost: String,
+        spec: ExchangeSpec,
+    },
+    Queue {
+        vhost: String,
+        spec: QueueSpec,
+    },
+    Binding {
+        vhost: String,
+        spec: BindingSpec,
+    },
+
+    // Each of these has a key, and takes the place of any other with that key.
+    Vhost(VhostSpec),
+    User(UserSpec),
+    Permission {
+        vhost: String,
+        spec: PermissionSpec,
+    },
+    TopicPermission {
+        vhost: String,
+        spec: TopicPermissionSpec,
+    },
+    Policy {
+        vhost: String,
+        spec: PolicySpec,
+    },
+    /// A value that the node keeps for its operators' tools.
+    GlobalParameter {
+        name: String,
+        value: serde_json::Value,
+    },
+    /// The node has been given its first vhost and user, so these stay away if they are deleted.
+    Seeded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Vhost(String),
+    User(String),
+    Permission { vhost: String, user: String },
+    TopicPermission { vhost: String, user: String, exchange: String },
+    Policy { vhost: String, operator: bool, name: String },
+    GlobalParameter(String),
+    Seeded,
+}
+
+impl Key {
+    /// Whether this goes when `owner`, a vhost or a user, does.
+    pub(super) fn belongs_to(&self, owner: &Self) -> bool {
+        match (self, owner) {
+            (
+                Self::Permission { vhost, .. } | Self::TopicPermission { vhost, .. } | Self::Policy { vhost, .. },
+                Self::Vhost(name),
+            ) => vhost == name,
+            (Self::Permission { user, .. } | Self::TopicPermission { user, .. }, Self::User(name)) => user == name,
+            _ => false,
+        }
+    }
+}
+
+impl Definition {
+    /// `None` for exchanges, queues and bindings.
+    pub fn key(&self) -> Option<Key> {
+        Some(match self {
+            Self::Exchange { .. } | Self::Queue { .. } | Self::Binding { .. } => return None,
+            Self::Vhost(spec) => Key::Vhost(spec.name.clone()),
+            Self::User(spec) => Key::User(spec.name.clone()),
+            Self::Permission { vhost, spec } => Key::Permission { vhost: vhost.clone(), user: spec.user.clone() },
+            Self::TopicPermission { vhost, spec } => {
+                Key::TopicPermission { vhost: vhost.clone(), user: spec.user.clone(), exchange: spec.exchange.clone() }
+            }
+            Self::Policy { vhost, spec } => {
+                Key::Policy { vhost: vhost.clone(), operator: spec.operator, name: spec.name.clone() }
+            }
+            Self::GlobalParameter { name, .. } => Key::GlobalParameter(name.clone()),
+            Self::Seeded => Key::Seeded,
+        })
+    }
+
+    /// Finds all that could be wrong with a new definition, whatever else is or is not defined.
+    /// `source_kind` is the type of a binding's source.
+    pub fn check(&self, source_kind: Option<&str>) -> Result<(), Exception> {
+        match self {
+            Self::Exchange { vhost, spec } => {
+                let of = Resource::exchange(vhost, &spec.name);
+                spec.routes(of).and(check_not_default(&spec.name)).and(check_new_name(of))
+            }
+            Self::Queue { vhost, spec } => {
+                let of = Resource::queue(vhost, &spec.name);
+                if spec.server_named { Ok(()) } else { check_new_name(of) }?;
+                Settings::declared(spec, of).map(drop)
+            }
+            Self::Binding { spec, .. } => {
+                check_bindable(spec)?;
+                source_kind
+                    .and_then(router::<()>)
+                    .map_or(Ok(()), |router| router.check(&spec.routing_key, &spec.arguments))
+            }
+            Self::Vhost(spec) => check_length("vhost name", &spec.name, 1),
+            Self::User(UserSpec { name, password, .. }) => {
+                check_length("user name", name, 1)?;
+                let invalid = |why| {
+                    ReplyCode::PreconditionFailed
+                        .because(format_args!("invalid password hash for user '{name}': {why}"))
+                };
+                password.check().map_err(invalid)
+            }
+            Self::Permission { spec, .. } => spec.grant().map(drop),
+            Self::TopicPermission { vhost, spec } => spec.grant(vhost).map(drop),
+            Self::Policy { spec, .. } => check_length("policy name", &spec.name, 1).and(spec.compile().map(drop)),
+            Self::GlobalParameter { name, .. } => check_length("parameter name", name, 1),
+            Self::Seeded => Ok(()),
+        }
+    }
+}
+
+pub(super) fn check_bindable(spec: &BindingSpec) -> Result<(), Exception> {
+    check_not_default(&spec.source)?;
+    if let Destination::Exchange(name) = &spec.destination {
+        check_not_default(name)?;
+    }
+    check_length("routing key", &spec.routing_key, 0)
+}
+
+pub(super) fn check_not_default(exchange: &str) -> Result<(), Exception> {
+    if exchange.is_empty() {
+        return Err(ReplyCode::AccessRefused.because("operation not permitted on the default exchange"));
+    }
+    Ok(())
+}
+
+fn check_new_name(Resource { kind, name, .. }: Resource<'_>) -> Result<(), Exception> {
+    if name.starts_with("amq.") {
+        return Err(
+            ReplyCode::AccessRefused.because(format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'"))
+        );
+    }
+    check_length(&format!("{kind} name"), name, 1)
+}
+
+/// AMQP could not name anything longer.
+fn check_length(what: &str, text: &str, least: usize) -> Result<(), Exception> {
+    if !(least..=255).contains(&text.len()) {
+        let length = text.len();
+        return Err(
+            ReplyCode::PreconditionFailed.because(format_args!("a {what} has {least} to 255 bytes, not {length}"))
+        );
+    }
+    Ok(())
+}
