@@ -142,7 +142,7 @@ fn damage(folder: &Path, number: usize) -> PathBuf {
 
 fn check_data(broker: &Broker) -> (Option<i32>, String) {
     let output = broker.try_ctl(&["check_data"]);
-    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (output.code, output.stdout + &output.stderr)
 }
 
 #[test]

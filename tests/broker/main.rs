@@ -7,6 +7,8 @@ mod bad_frames;
 mod confirms;
 mod consumers;
 mod crash;
+mod ctl;
+mod daemon;
 mod dead_letter;
 mod disk;
 mod everyday;

@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Output};
+use std::process::{Child, ExitStatus};
 
 use lapin::{Channel, Connection, ConnectionProperties};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Client, Request, Tune, eventually};
+use super::{Client, Ended, Request, Tune, confined, eventually, leveretctl};
 
 const LISTENING: &str = "listening for AMQP address=";
 
@@ -74,19 +74,13 @@ impl Broker {
     }
 
     /// Runs `leveretctl` against this broker, and returns what it printed.
+    #[track_caller]
     pub fn ctl(&self, arguments: &[&str]) -> String {
-        let output = self.try_ctl(arguments);
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        self.try_ctl(arguments).output()
     }
 
-    pub fn try_ctl(&self, arguments: &[&str]) -> Output {
-        Command::new(env!("CARGO_BIN_EXE_leveretctl"))
-            .arg("--data-dir")
-            .arg(self.data())
-            .args(arguments)
-            .output()
-            .unwrap()
+    pub fn try_ctl(&self, arguments: &[&str]) -> Ended {
+        Ended::run(leveretctl(self.folder.path()).arg("--data-dir").arg(self.data()).args(arguments))
     }
 
     pub fn data(&self) -> PathBuf {
@@ -171,9 +165,8 @@ impl Drop for Broker {
 
 fn spawn(wrapper: &[&str], folder: &TempDir, log: &str) -> Child {
     let words = [wrapper, &[env!("CARGO_BIN_EXE_leveret")]].concat();
-    Command::new(words[0])
+    confined(words[0], folder.path())
         .args(&words[1..])
-        .current_dir(folder)
         .args(["--config", "leveret.toml", "--amqp-listen", "127.0.0.1:0", "--data-dir"])
         .arg(folder.path().join("data"))
         .stderr(File::create(folder.path().join(log)).unwrap())
