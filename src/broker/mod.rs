@@ -95,7 +95,11 @@ impl Broker {
         for (id, value) in stored {
             let definition =
                 serde_json::from_slice(&value).map_err(|error| OpenError::Definition(id, error.to_string()))?;
-            broker.restore(id, definition).map_err(|error| OpenError::Definition(id, error.text))?;
+            match broker.restore(id, definition) {
+                // Damage to the log has cost what this depends on. It stays stored, and the rest still runs.
+                Err(error) if error.code == ReplyCode::NotFound => tracing::error!(id, %error, "skipping a definition"),
+                restored => restored.map_err(|error| OpenError::Definition(id, error.text))?,
+            }
         }
         broker.vhosts().iter().for_each(|vhost| vhost.apply_policies());
         broker.start_monitor();
