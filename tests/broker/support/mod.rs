@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use broker::Broker;
 pub use client::{Client, Tune};
 pub use delivery::{Delivery, summary};
-pub use programs::{Ended, leveret, leveretctl};
+pub use programs::{Ended, confined, leveret, leveretctl};
 pub use request::{Flag::*, *};
 pub use serde_json::{Value, json};
 pub use table::{table, to_json};
