@@ -201,7 +201,6 @@ impl Lanes<'_> {
     /// Drops every message without a record: the queue's definition must have been removed first.
     pub fn discard(&mut self) {
         self.contents.discarded = true;
-        self.contents.waiters.clear();
         self.drop_messages();
         self.engine.forget(self.shelf.id);
         if self.contents.lanes.iter().any(|lane| lane.summary.id.durable() || !lane.segments.is_empty()) {

@@ -12,6 +12,8 @@ mod rules;
 mod span;
 mod spec;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};

@@ -60,6 +60,8 @@ pub struct Rules {
     last_used: Millis,
     /// In a quorum queue, how many messages of high priority have gone out in a row.
     high_streak: u8,
+    /// Whether messages over the limit wait for their page to be dropped. Nobody may take them meanwhile.
+    shedding: bool,
 }
 
 impl Rules {
@@ -76,6 +78,7 @@ impl Rules {
             head_expires: Millis(0),
             last_used: now,
             high_streak: 0,
+            shedding: false,
         }
     }
 
@@ -181,6 +184,7 @@ impl Rules {
             taker = Taker::Nobody;
         }
         while self.ready.len > 0 {
+            self.shedding = self.shedding && self.must_drop(self.ready.len, self.ready.bytes);
             let wanted = match &taker {
                 Taker::Consumers => self.roster.any_ready(),
                 Taker::Get { got, .. } => got.is_none(),
@@ -198,6 +202,7 @@ impl Rules {
             let low_turn = shared && self.high_streak >= 2;
             self.head_expires = Millis(0);
             let Some(mut head) = self.ready.head(&mut turn.lanes, if low_turn { Order::Lowest } else { order }) else {
+                self.shedding |= !wanted && self.must_drop(self.ready.len, self.ready.bytes);
                 return;
             };
             if shared {
@@ -208,6 +213,7 @@ impl Rules {
             }
         }
         self.expiring &= self.unacked > 0;
+        self.shedding = false;
     }
 
     fn may_expire(&self) -> bool {
@@ -230,6 +236,7 @@ impl Rules {
             // On its deadline a new message may still go to a consumer: that is what a time to live of 0 means.
             let stale = deadline < turn.now || deadline == turn.now && redelivered;
             let receiver = match taker {
+                _ if self.shedding && self.must_drop(length, bytes) => None,
                 Taker::Consumers if !stale => self.roster.assign(&entry).map(Some),
                 Taker::Get { .. } if deadline > turn.now => std::mem::take(&mut asking).then_some(None),
                 _ => None,

@@ -1,0 +1,75 @@
+//! A queue on a journal in memory, and on a clock that the test moves.
+
+mod model;
+mod reference;
+mod unacked;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Wake, Waker};
+
+use super::locked::State;
+use super::rules::{Rules, Turn};
+use super::{Condition, Queue, QueueSpec, Settings};
+use crate::journal::Journal;
+use crate::message::{Entry, Message, Millis};
+
+/// With no broker behind it, it starts no timer and moves no dead letter.
+fn queue(journal: &Journal, settings: Settings) -> Arc<Queue> {
+    let (id, kind) = (journal.new_id(), settings.kind);
+    let store = journal.store(id, "orders".into());
+    let state = State::new(Rules::new(settings, &mut store.lock(), Millis(0))).into();
+    let (vhost, spec) = ("/".into(), QueueSpec::default());
+    Arc::new(Queue { id, vhost, spec, kind, broker: Weak::new(), store, consumer_timeout: 0.into(), state })
+}
+
+fn turn(queue: &Queue, now: u64) -> Turn<'_> {
+    Turn { now: Millis(now), lanes: queue.store.lock(), effects: Vec::new() }
+}
+
+/// A queue whose only message is on disk.
+fn spilled(journal: &Journal, settings: Settings) -> Arc<Queue> {
+    let queue = queue(journal, settings);
+    publish(&queue);
+    journal.run_spill();
+    queue
+}
+
+fn publish(queue: &Arc<Queue>) {
+    let mut encoded = Vec::new();
+    Entry::encode(&Message::default(), &mut encoded);
+    queue.lock(Millis::now()).enqueue([Entry::new(&encoded, None)].into_iter(), 0, |_| panic!("refused"));
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[test]
+fn a_get_that_waits_for_the_disk_is_woken_although_its_queue_is_deleted() {
+    let (journal, woken) = (Journal::in_memory(0), Arc::new(Woken::default()));
+    let (queue, waker) = (spilled(&journal, Settings::default()), Waker::from(woken.clone()));
+    assert!(queue.poll_get(true, &mut Context::from_waker(&waker)).is_pending());
+    queue.close(Condition::ALWAYS).unwrap();
+    queue.discard();
+    journal.run_loads();
+    assert!(woken.0.load(Relaxed));
+    assert_eq!(Arc::strong_count(&queue), 1);
+}
+
+#[test]
+fn a_message_over_the_limit_is_not_handed_out_when_its_page_comes() {
+    let journal = Journal::in_memory(0);
+    let queue = spilled(&journal, Settings { max_length: Some(1), ..Settings::default() });
+    let mut encoded = Vec::new();
+    Entry::encode(&Message::default(), &mut encoded);
+    let (rules, now) = (&mut queue.state.lock().rules, Millis::now().0);
+    rules.enqueue(&mut turn(&queue, now), [Entry::new(&encoded, None)].into_iter(), 0, |_| panic!("refused"));
+    assert!(journal.run_loads());
+    assert_eq!(rules.get(&mut turn(&queue, now), true).unwrap().span.ids, 1..2);
+}

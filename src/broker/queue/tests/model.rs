@@ -1,0 +1,246 @@
+//! Random operations on a queue with random settings, each compared with the reference.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::reference::{Letter, Reader, Reference, Seen};
+use super::{queue, turn};
+use crate::broker::Unacked;
+use crate::broker::queue::arguments::Overflow::{DropHead, RejectPublish, RejectPublishDlx};
+use crate::broker::queue::inbox::Annotation;
+use crate::broker::queue::rules::{Rules, Turn};
+use crate::broker::queue::{Consumer, ConsumerSpec, Delivery, Event, Gate, Queue, QueueType, Settings, Verdict};
+use crate::journal::{Journal, Read};
+use crate::message::{Body, Entry, Message, Millis, Value};
+
+struct Run {
+    random: Rng,
+    /// Whether pages leave memory between steps.
+    spills: bool,
+    journal: Journal,
+    queue: Arc<Queue>,
+    consumers: BTreeMap<u64, Arc<Consumer>>,
+    unacked: Unacked,
+    last_tag: u64,
+    last_serial: u64,
+    loads: u32,
+    seen: Seen,
+    reference: Reference,
+}
+
+/// The clock moves in tens. At the very deadline, a wait for the disk may rightly decide a message's fate.
+fn ttl(random: &mut Rng, spills: bool) -> u64 {
+    random.u64(..8) * 10 + if spills { 5 } else { 0 }
+}
+
+fn serial(entry: &Entry<'_>) -> u64 {
+    u64::from_be_bytes(entry.message().routing_key.try_into().unwrap())
+}
+
+impl Run {
+    fn new(seed: u64) -> Self {
+        let (mut random, spills, journal) = (Rng::with_seed(seed), seed % 2 == 1, Journal::in_memory(0));
+        let quorum = random.u8(..3) == 0;
+        let settings = Settings {
+            kind: if quorum { QueueType::Quorum } else { QueueType::Classic },
+            stored: quorum || random.bool(),
+            message_ttl: (random.u8(..3) == 0).then(|| ttl(&mut random, spills)),
+            max_length: (random.u8(..3) == 0).then(|| random.u64(..12)),
+            max_bytes: (random.u8(..3) == 0).then(|| random.u64(..150)),
+            overflow: [DropHead, DropHead, RejectPublish, RejectPublishDlx][random.usize(..4)],
+            max_priority: if quorum { 0 } else { [0, 1, 5][random.usize(..3)] },
+            single_active_consumer: random.u8(..3) == 0,
+            delivery_limit: random.bool().then(|| random.u32(..3)),
+            dead_letter_exchange: (random.u8(..4) > 0).then(String::new),
+            ..Settings::default()
+        };
+        let (queue, reference) = (queue(&journal, settings.clone()), Reference { settings, ..Reference::default() });
+        let (consumers, unacked, last_tag, last_serial, loads, seen) = Default::default();
+        Self { random, spills, journal, queue, consumers, unacked, last_tag, last_serial, loads, seen, reference }
+    }
+
+    /// One turn, and one more for each page that comes, as a locked queue takes them.
+    fn visit<T>(&mut self, act: impl FnOnce(&mut Rules, &mut Turn<'_>) -> T) -> T {
+        let (queue, now) = (self.queue.clone(), self.reference.now);
+        let (rules, mut this) = (&mut queue.state.lock().rules, turn(&queue, now));
+        let result = act(rules, &mut this);
+        loop {
+            rules.advance(&mut this);
+            for event in std::mem::take(&mut this.effects) {
+                let Event::Deliver(consumer, delivery) = event else { panic!("a consumer was cancelled") };
+                self.receive(&delivery, Some(&consumer), consumer.spec.no_ack);
+            }
+            drop(this);
+            if !self.journal.run_loads() {
+                return result;
+            }
+            self.loads += 1;
+            this = turn(&queue, now);
+        }
+    }
+
+    fn receive(&mut self, delivery: &Delivery, consumer: Option<&Arc<Consumer>>, no_ack: bool) {
+        let count = if let Annotation::DeliveryCount(count) = delivery.annotation { count } else { 0 };
+        let seen = |entry| (serial(&entry), consumer.map(|one| one.id), delivery.redelivered, count);
+        self.seen.delivered.extend(delivery.entries.iter().map(seen));
+        for held in delivery.held(&self.queue, consumer, false) {
+            let first_tag = self.last_tag + 1;
+            self.last_tag += held.count();
+            if !no_ack {
+                self.unacked.push(first_tag, held, None);
+            }
+        }
+    }
+
+    fn publish(&mut self) {
+        let Self { random, spills, reference, last_serial, .. } = self;
+        let settings = &reference.settings;
+        // In a batch, a message that cannot leave at once may rightly be overtaken by the next.
+        let limited = settings.max_length.is_some() || settings.max_bytes.is_some();
+        let count = if *spills && limited || settings.message_ttl == Some(0) { 1 } else { random.u8(1..6) };
+        let (mut serials, mut encoded) = (Vec::new(), Vec::new());
+        for _ in 0..count {
+            *last_serial += 1;
+            let ttl = (random.u8(..4) == 0).then(|| ttl(random, *spills)).filter(|&ttl| ttl > 0 || count == 1);
+            let (size, priority, persistent) = (random.u64(..4) * 10, random.u8(..3) * 3, random.bool());
+            let letter =
+                Letter { serial: *last_serial, size, priority, persistent, ttl, arrived: reference.now, deliveries: 0 };
+            let (routing_key, body) = (&letter.serial.to_be_bytes(), Body::Borrowed(&[0; 30][..size as usize]));
+            let (persistent, mut bytes) = (letter.persistent, Vec::new());
+            Entry::encode(&Message { routing_key, body, priority, persistent, ttl, ..Message::default() }, &mut bytes);
+            serials.push(letter.serial);
+            encoded.push(bytes);
+            reference.publish(letter);
+        }
+        let (entries, mut refused) = (encoded.iter().map(|bytes| Entry::new(bytes, None)), Vec::new());
+        self.visit(|rules, turn| rules.enqueue(turn, entries, 0, |index| refused.push(serials[index])));
+        self.seen.refused = refused;
+    }
+
+    fn consume(&mut self) {
+        let random = &mut self.random;
+        let (priority, prefetch, no_ack) = (random.i64(-1..2), random.u16(..6), random.u8(..8) == 0);
+        let spec = ConsumerSpec {
+            tag: String::new(),
+            session: crate::broker::SessionId(0),
+            channel: 1,
+            no_ack,
+            exclusive: false,
+            prefetch,
+            arguments: [("x-priority", Value::I64(priority))].into_iter().collect(),
+            inbox: Arc::default(),
+            channel_gate: Arc::new(Gate::new(Gate::NO_LIMIT)),
+            global_prefetch: false,
+        };
+        let consumer = Arc::new(Consumer::new(&self.queue, &self.reference.settings, spec, Millis(0)).unwrap());
+        self.reference.readers.insert(consumer.id, Reader { priority, prefetch, no_ack, turn: 0 });
+        self.reference.send_to_back(consumer.id);
+        assert!(self.visit(|rules, turn| rules.add_consumer(turn, &consumer)));
+        self.consumers.insert(consumer.id, consumer);
+    }
+
+    fn cancel(&mut self) {
+        let Some(&id) = self.random.choice(self.consumers.keys()) else { return };
+        let consumer = self.consumers.remove(&id).unwrap();
+        self.reference.readers.remove(&id);
+        let was_last = self.visit(|rules, turn| rules.remove_consumer(turn.now, &consumer));
+        assert_eq!(was_last, self.consumers.is_empty());
+    }
+
+    fn get(&mut self) {
+        let no_ack = self.random.u8(..4) == 0;
+        self.reference.get(no_ack);
+        loop {
+            match self.visit(|rules, turn| (rules.get(turn, no_ack), rules.ready.len)) {
+                (Some(delivery), _) => return self.receive(&delivery, None, no_ack),
+                (None, 0) => return,
+                (None, _) => assert!(self.spills, "a get waits for a page that is in memory"),
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        let Some(&tag) = self.random.choice(self.reference.unacked.keys()) else { return };
+        let verdict = [Verdict::Ack, Verdict::Reject, Verdict::Requeue, Verdict::Requeue][self.random.usize(..4)];
+        let (multiple, mut taken) = (self.random.bool(), Vec::new());
+        self.reference.settle(tag, multiple, verdict);
+        self.unacked.take(tag, multiple, |run| taken.push(run.held)).unwrap();
+        self.visit(|rules, turn| {
+            taken.into_iter().for_each(|held| rules.settle(turn, held.consumer.as_deref(), held.span, verdict));
+            rules.trim(turn);
+        });
+    }
+
+    /// The queue gets a turn only if it has asked for a timer.
+    fn wait(&mut self) {
+        self.reference.now += self.random.u64(1..4) * 10;
+        let due = self.queue.state.lock().rules.next_due();
+        if due.is_some_and(|due| due.0 <= self.reference.now) {
+            self.visit(|_, _| ());
+        }
+    }
+
+    /// Reads each dying message back, and removes it as its move would.
+    fn collect_dead(&mut self) {
+        let dying = std::mem::take(&mut self.queue.state.lock().rules.dying);
+        for (span, reason) in dying {
+            for id in span.ids.clone() {
+                let page = loop {
+                    let read = self.queue.store.lock().read(span.lane, id);
+                    match read {
+                        Read::Page(page) => break page,
+                        _ => assert!(self.journal.run_loads(), "a dying message is gone"),
+                    }
+                };
+                assert_eq!(self.seen.dead.insert(serial(&page.iter().next().unwrap()), reason), None);
+            }
+            self.queue.store.lock().settle(span.lane, span.ids, span.bytes);
+        }
+    }
+
+    fn step(&mut self, label: &str) {
+        match self.random.u8(..40) {
+            0..12 => self.publish(),
+            12..22 => self.settle(),
+            22..27 => self.get(),
+            27..30 => self.consume(),
+            30..34 => self.cancel(),
+            34..39 => self.wait(),
+            _ => {
+                let ready = std::mem::take(&mut self.reference.ready).len() as u64;
+                assert_eq!(self.visit(|rules, turn| rules.purge(turn)), ready, "{label}");
+            }
+        }
+        self.reference.elect();
+        self.reference.flow(true);
+        self.collect_dead();
+        assert_eq!(std::mem::take(&mut self.seen), std::mem::take(&mut self.reference.seen), "{label}");
+        let (counts, reference) = (self.queue.counts(), &self.reference);
+        let held: u64 = reference.unacked.values().map(|(letter, _)| letter.size).sum();
+        assert_eq!(
+            (counts.ready, counts.unacked, counts.ready_bytes, counts.bytes),
+            (reference.ready.len() as u64, reference.unacked.len() as u64, reference.bytes(), reference.bytes() + held),
+            "{label}"
+        );
+        if self.spills && self.random.u8(..3) == 0 {
+            self.journal.run_commit();
+            self.journal.run_spill();
+        }
+    }
+}
+
+#[test]
+fn a_queue_agrees_with_a_naive_one() {
+    let mut loads = 0;
+    for seed in 0..300 {
+        let mut run = Run::new(seed);
+        let settings = format!("{:?}", run.reference.settings);
+        (0..200).for_each(|step| run.step(&format!("seed {seed}, step {step}, {settings}")));
+        loads += run.loads;
+        // Consumers and their queue refer to each other.
+        run.queue.state.lock().rules.close(&mut turn(&run.queue, 0));
+    }
+    assert!(loads > 1000, "only {loads} pages came from disk");
+}
