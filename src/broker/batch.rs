@@ -36,6 +36,8 @@ struct Staged {
 struct Parcel {
     queue: Arc<Queue>,
     messages: Vec<u32>,
+    /// The number of the last message that was routed here.
+    reached_by: Option<u32>,
     bytes: usize,
     settlements: Vec<(Held, Verdict)>,
 }
@@ -101,18 +103,20 @@ impl Batch {
     /// Routes from the route's exchange to those queues that are `wanted`, and returns whether there were any.
     #[inline]
     pub(super) fn publish(&mut self, vhost: &Vhost, envelope: &Envelope<'_>, wanted: impl Fn(&Queue) -> bool) -> bool {
+        let number = self.published;
         let Self { route, parcels, parcel_of, .. } = self;
         let key = envelope.message.routing_key;
         if !route.serves(envelope) {
             route.parcels.clear();
             let Some(exchange) = &route.exchange else { return false };
             let follows_key = vhost.route(exchange, envelope, &mut |queue| {
-                route.parcels.extend(wanted(queue).then(|| parcel_for(queue, parcels, parcel_of)));
+                // Each of thousands of CC keys may reach every queue again.
+                let parcel = wanted(queue).then(|| parcel_for(queue, parcels, parcel_of));
+                route.parcels.extend(parcel.filter(|&one| parcels[one].reached_by.replace(number) != Some(number)));
             });
             route.reusable = follows_key && envelope.has_one_key();
             key.clone_into(&mut route.key);
         }
-        let number = self.published;
         self.published += 1;
         if route.parcels.is_empty() {
             return false;
@@ -122,10 +126,8 @@ impl Batch {
         let bytes = start..self.encoded.len();
         for &parcel in &route.parcels {
             let parcel = &mut parcels[parcel];
-            if parcel.messages.last() != Some(&index) {
-                parcel.messages.push(index);
-                parcel.bytes += bytes.len();
-            }
+            parcel.messages.push(index);
+            parcel.bytes += bytes.len();
         }
         self.size +=
             size_of::<Staged>() + bytes.len() + large_body.as_ref().map_or(0, Bytes::len) + 4 * route.parcels.len();
@@ -228,6 +230,12 @@ fn parcel_for(queue: &Arc<Queue>, parcels: &mut Vec<Parcel>, parcel_of: &mut fol
         }
         None => {}
     }
-    parcels.push(Parcel { queue: queue.clone(), messages: Vec::new(), bytes: 0, settlements: Vec::new() });
+    parcels.push(Parcel {
+        queue: queue.clone(),
+        messages: Vec::new(),
+        reached_by: None,
+        bytes: 0,
+        settlements: Vec::new(),
+    });
     parcels.len() - 1
 }

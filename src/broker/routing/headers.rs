@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use super::Router;
 use crate::broker::{Exception, ReplyCode};
 use crate::journal::Id;
-use crate::message::{RawTable, Table, Value};
+use crate::message::{RawTable, RawValue, Table, Value};
 
 struct Binding<T> {
     all: bool,
@@ -55,9 +55,11 @@ impl<T> Headers<T> {
 }
 
 impl<T> Binding<T> {
-    fn matches(&self, headers: RawTable<'_>) -> bool {
+    /// `headers` are sorted by name.
+    fn matches(&self, headers: &[(&[u8], RawValue<'_>)]) -> bool {
         let has = |(name, wanted): &(Vec<u8>, Value)| {
-            headers.get(name).is_some_and(|value| *wanted == Value::Void || value.equivalent(wanted))
+            let found = headers.binary_search_by_key(&&name[..], |&(name, _)| name);
+            found.is_ok_and(|index| *wanted == Value::Void || headers[index].1.equivalent(wanted))
         };
         if self.all { self.fields.iter().all(has) } else { self.fields.iter().any(has) }
     }
@@ -89,18 +91,74 @@ impl<T: Send + Sync> Router<T> for Headers<T> {
     }
 
     fn route(&self, _: &[u8], headers: RawTable<'_>, visit: &mut dyn FnMut(&T)) {
-        let clues = headers.iter().flat_map(|(name, value)| {
+        // Each name and each binding is looked at once, or a message with many headers would cost their square.
+        let mut headers: Vec<_> = headers.iter().collect();
+        headers.sort_by_key(|&(name, _)| name);
+        headers.dedup_by_key(|&mut (name, _)| name);
+        let clues = headers.iter().flat_map(|&(name, value)| {
             let (string, integer) = (value.as_string(), value.as_integer());
             let by_value = (string.is_some() || integer.is_some()).then(|| self.clue(name, string, integer));
             by_value.into_iter().chain([self.clue(name, None, None)])
         });
-        let candidates = clues.chain([ALWAYS]).filter_map(|clue| self.index.get(&clue)).flatten();
-        for binding in candidates.filter_map(|id| self.bindings.get(id)).filter(|binding| binding.matches(headers)) {
+        let mut candidates: Vec<_> = clues.chain([ALWAYS]).filter_map(|clue| self.index.get(&clue)).flatten().collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        for binding in candidates.iter().filter_map(|id| self.bindings.get(id)).filter(|one| one.matches(&headers)) {
             visit(&binding.target);
         }
     }
 
     fn follows_key(&self) -> bool {
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn fields(random: &mut Rng) -> Table {
+        let values =
+            [Value::Void, Value::Bool(true), Value::I8(1), Value::I64(1), Value::U16(2), Value::F32(1.0), "1".into()];
+        let field = |_| (["a", "b", "c", "x-a"][random.usize(..4)], values[random.usize(..values.len())].clone());
+        (0..4).map(field).collect::<Vec<_>>().into_iter().take(random.usize(..5)).collect()
+    }
+
+    fn matches(arguments: &Table, headers: &Table) -> bool {
+        let mode = arguments.get("x-match").and_then(Value::as_str).unwrap_or("all");
+        let counts = |name: &[u8]| name != b"x-match" && (mode.ends_with("-x") || !name.starts_with(b"x-"));
+        let mut met = arguments.iter().filter(|(name, _)| counts(name)).map(|(name, wanted)| {
+            let value = headers.get(str::from_utf8(name).unwrap());
+            value.is_some_and(|value| *wanted == Value::Void || value.equivalent(wanted))
+        });
+        if mode.starts_with("all") { met.all(|met| met) } else { met.any(|met| met) }
+    }
+
+    #[test]
+    fn it_visits_once_each_binding_that_a_naive_matcher_finds() {
+        for seed in 0..200 {
+            let (mut random, mut router, mut bindings) = (Rng::with_seed(seed), Headers::default(), BTreeMap::new());
+            for id in 0..40 {
+                let mut arguments = fields(&mut random);
+                if let Some(&mode) = ["all", "any", "all-with-x", "any-with-x"].get(random.usize(..5)) {
+                    arguments.insert("x-match", mode.into());
+                }
+                router.bind(id, "", &arguments, id);
+                bindings.insert(id, arguments);
+                let gone = random.u64(..80);
+                router.unbind(gone, "");
+                bindings.remove(&gone);
+
+                let (headers, mut visited) = (fields(&mut random), Vec::new());
+                router.route(b"", headers.to_raw(&mut Vec::new()), &mut |&id| visited.push(id));
+                visited.sort_unstable();
+                let expected = bindings.iter().filter(|(_, arguments)| matches(arguments, &headers));
+                assert_eq!(visited, expected.map(|(&id, _)| id).collect::<Vec<_>>(), "seed {seed}: {headers:?}");
+            }
+            bindings.keys().for_each(|&id| router.unbind(id, ""));
+            assert!(router.index.is_empty(), "seed {seed}");
+        }
     }
 }
