@@ -3,6 +3,8 @@
 mod entry;
 mod properties;
 mod table;
+#[cfg(test)]
+pub(crate) mod tests;
 mod time;
 
 use bytes::Bytes;

@@ -2,6 +2,8 @@
 
 mod frame;
 mod method;
+#[cfg(test)]
+mod tests;
 
 pub use frame::{
     ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameError, FrameKind, MIN_FRAME_MAX, PROTOCOL_HEADER,
