@@ -117,3 +117,34 @@ pub fn close_text(exception: &Exception) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_are_the_same_however_the_writes_are_cut() {
+        let whole: Bytes = (0..70_000).map(|nth| (nth % 251) as u8).collect();
+        for seed in 0..200 {
+            let (mut random, frame_max) = (fastrand::Rng::with_seed(seed), [4096, 20_000, 131_072][seed as usize % 3]);
+            let (mut output, mut expected) = (Output::new(frame_max), Vec::new());
+            for step in 0..60 {
+                if step < 40 && random.u8(..3) == 0 {
+                    let body = whole.slice(..[0, 5, WORTH_SHARING, 70_000][random.usize(..4)]);
+                    let (mut later, mut copied) = (Output::new(frame_max), Output::new(frame_max));
+                    if random.bool() { &mut output } else { &mut later }.content(1, &[0, 0], Body::Shared(&body));
+                    output.append(later);
+                    copied.content(1, &[0, 0], Body::Borrowed(&body));
+                    expected.extend_from_slice(&copied.buffer);
+                }
+                let slices: Vec<_> = output.slices().collect();
+                assert!(slices.iter().map(|slice| &**slice).collect::<Vec<_>>().concat() == expected, "seed {seed}");
+                // Often at or beside the end of a slice.
+                let edge: usize = slices.iter().take(random.usize(..4)).map(|slice| slice.len()).sum();
+                let written = [edge.saturating_sub(1), edge, edge + 1, random.usize(..30_000)][random.usize(..4)];
+                output.advance(expected.drain(..written.min(expected.len())).len());
+                assert_eq!(output.len(), expected.len(), "seed {seed}");
+            }
+        }
+    }
+}
