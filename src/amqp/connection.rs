@@ -117,6 +117,14 @@ impl Connection {
         taken
     }
 
+    /// Takes a part of a body frame as if it were a frame of its own.
+    pub fn receive_part(&mut self, part: Frame<'_>) {
+        self.throttle.count(part.payload.len());
+        if self.phase == Phase::Open && let Err(fault) = self.frame(part, &mut &[][..], false) {
+            self.fail(part.channel, &fault);
+        }
+    }
+
     /// `held` says that these are the frames which one channel has held while it waited.
     fn take_frames(&mut self, input: &[u8], held: bool) -> (usize, Option<Pause>) {
         if self.phase == Phase::Open {

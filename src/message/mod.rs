@@ -72,6 +72,7 @@ impl PartialEq for Body<'_> {
 }
 
 /// Writes a short string. Callers keep to 255 bytes; a longer one is cut so that the frame stays readable.
+#[inline]
 pub(crate) fn put_short(out: &mut Vec<u8>, bytes: &[u8]) {
     let bytes = &bytes[..bytes.len().min(255)];
     out.push(bytes.len() as u8);

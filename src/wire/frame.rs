@@ -4,7 +4,7 @@ use nom::Parser;
 use nom::number::complete::{be_u16, be_u64};
 
 use super::Method;
-use crate::message::{Parsed, put_long};
+use crate::message::Parsed;
 
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
 pub const FRAME_END: u8 = 0xCE;
@@ -38,12 +38,22 @@ pub enum FrameError {
     BadEnd(u8),
 }
 
-impl<'a> Frame<'a> {
-    /// The first frame of `input`, or `None` until all of it is there.
-    /// A size above `max_payload` is refused as soon as it can be read.
+/// What comes before a frame's payload.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FrameStart {
+    pub kind: FrameKind,
+    pub channel: u16,
+    /// Of the payload.
+    pub size: usize,
+}
+
+impl FrameStart {
+    pub const SIZE: usize = 7;
+
+    /// `None` until all of it is there.
     #[inline]
-    pub fn decode(input: &'a [u8], max_payload: usize) -> Result<Option<Self>, FrameError> {
-        let Some((&[kind, c0, c1, s0, s1, s2, s3], rest)) = input.split_first_chunk() else { return Ok(None) };
+    pub fn decode(input: &[u8]) -> Result<Option<Self>, FrameError> {
+        let Some(&[kind, c0, c1, s0, s1, s2, s3]) = input.first_chunk() else { return Ok(None) };
         let kind = match kind {
             1 => FrameKind::Method,
             2 => FrameKind::Header,
@@ -51,20 +61,31 @@ impl<'a> Frame<'a> {
             8 => FrameKind::Heartbeat,
             other => return Err(FrameError::UnknownKind(other)),
         };
-        let size = u32::from_be_bytes([s0, s1, s2, s3]) as usize;
+        Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), size: u32::from_be_bytes([s0, s1, s2, s3]) as usize }))
+    }
+
+    #[inline]
+    pub fn encode(self) -> [u8; Self::SIZE] {
+        let ([c0, c1], [s0, s1, s2, s3]) = (self.channel.to_be_bytes(), (self.size as u32).to_be_bytes());
+        [self.kind as u8, c0, c1, s0, s1, s2, s3]
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// The first frame of `input`, or `None` until all of it is there.
+    /// A size above `max_payload` is refused as soon as it can be read.
+    #[inline]
+    pub fn decode(input: &'a [u8], max_payload: usize) -> Result<Option<Self>, FrameError> {
+        let Some(FrameStart { kind, channel, size }) = FrameStart::decode(input)? else { return Ok(None) };
         if size > max_payload {
             return Err(FrameError::TooLarge { size, max: max_payload });
         }
+        let rest = &input[FrameStart::SIZE..];
         match rest.get(size) {
             None => Ok(None),
-            Some(&FRAME_END) => Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), payload: &rest[..size] })),
+            Some(&FRAME_END) => Ok(Some(Self { kind, channel, payload: &rest[..size] })),
             Some(&other) => Err(FrameError::BadEnd(other)),
         }
-    }
-
-    /// How many bytes the frame that starts `input` takes, once its size has arrived.
-    pub fn expected_size(input: &[u8]) -> Option<usize> {
-        Some(u32::from_be_bytes(*input.get(3..)?.first_chunk()?) as usize + FRAME_OVERHEAD)
     }
 
     #[inline]
@@ -79,19 +100,19 @@ impl<'a> Frame<'a> {
         out.push(FRAME_END);
     }
 
-    /// What comes before the payload.
     #[inline]
-    pub fn start(&self) -> [u8; 7] {
-        let ([c0, c1], [s0, s1, s2, s3]) = (self.channel.to_be_bytes(), (self.payload.len() as u32).to_be_bytes());
-        [self.kind as u8, c0, c1, s0, s1, s2, s3]
+    pub fn start(&self) -> [u8; FrameStart::SIZE] {
+        FrameStart { kind: self.kind, channel: self.channel, size: self.payload.len() }.encode()
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnOnce(&mut Vec<u8>)) {
-    let [c0, c1] = channel.to_be_bytes();
-    out.extend_from_slice(&[kind as u8, c0, c1]);
-    put_long(out, payload);
+    let at = out.len();
+    out.extend_from_slice(&[0; FrameStart::SIZE]);
+    payload(out);
+    let start = FrameStart { kind, channel, size: out.len() - at - FrameStart::SIZE };
+    out[at..at + FrameStart::SIZE].copy_from_slice(&start.encode());
     out.push(FRAME_END);
 }
 

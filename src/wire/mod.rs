@@ -6,6 +6,6 @@ mod method;
 mod tests;
 
 pub use frame::{
-    ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameError, FrameKind, MIN_FRAME_MAX, PROTOCOL_HEADER,
+    ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameError, FrameKind, FrameStart, MIN_FRAME_MAX, PROTOCOL_HEADER,
 };
 pub use method::{Long, Method, MethodError, MethodId};
