@@ -120,7 +120,9 @@ impl Connection {
     /// Takes a part of a body frame as if it were a frame of its own.
     pub fn receive_part(&mut self, part: Frame<'_>) {
         self.throttle.count(part.payload.len());
-        if self.phase == Phase::Open && let Err(fault) = self.frame(part, &mut &[][..], false) {
+        if self.phase == Phase::Open
+            && let Err(fault) = self.frame(part, &mut &[][..], false)
+        {
             self.fail(part.channel, &fault);
         }
     }

@@ -128,7 +128,8 @@ mod tests {
     fn the_frames_are_the_same_however_the_reads_are_cut() {
         for seed in 0..500 {
             let (mut random, mut sent, mut input) = (Rng::with_seed(seed), Vec::new(), Input::default());
-            let (longest_read, longest_payload) = [(2, 100), (12, 100), (400, 100), (30_000, 20_000)][seed as usize % 4];
+            let (longest_read, longest_payload) =
+                [(2, 100), (12, 100), (400, 100), (30_000, 20_000)][seed as usize % 4];
             let payload = |_| random.u8(..).to_be_bytes().repeat([0, 1, 7, longest_payload][random.usize(..4)]);
             let payloads: Vec<_> = (0..40).map(payload).collect();
             for (channel, payload) in (0..).zip(&payloads) {

@@ -119,7 +119,7 @@ impl Vhost {
             return true;
         }
         let (routes, mut matched) = (exchange.routes.read(), false);
-        for key in envelope.routing_keys() {
+        for key in envelope.routing_keys().take(if routes.router.reads_key() { usize::MAX } else { 1 }) {
             routes.router.route(key, envelope.headers, &mut |target| {
                 matched = true;
                 match target {

@@ -61,7 +61,11 @@ impl FrameStart {
             8 => FrameKind::Heartbeat,
             other => return Err(FrameError::UnknownKind(other)),
         };
-        Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), size: u32::from_be_bytes([s0, s1, s2, s3]) as usize }))
+        Ok(Some(Self {
+            kind,
+            channel: u16::from_be_bytes([c0, c1]),
+            size: u32::from_be_bytes([s0, s1, s2, s3]) as usize,
+        }))
     }
 
     #[inline]

@@ -14,8 +14,9 @@ use crate::broker::{Batch, Broker};
 use crate::journal::Read;
 use crate::message::{Entries, Millis};
 
-/// How long an at-least-once dead letter waits before it is offered again.
-const RETRY: Duration = Duration::from_secs(1);
+/// How long an at-least-once dead letter waits before it is offered again: doubling, from the one to the other.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(30);
 
 struct Doomed {
     span: Span,
@@ -26,8 +27,10 @@ struct Doomed {
 /// Runs for as long as the queue has dying messages.
 pub async fn run(broker: Arc<Broker>, queue: Arc<Queue>) {
     while let Some(doomed) = poll_fn(|context| next(&queue, context)).await {
+        let mut pause = FIRST_RETRY;
         while !forward(&broker, &queue, &doomed) && !queue.is_deleted() {
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(pause).await;
+            pause = LAST_RETRY.min(2 * pause);
         }
         drop(doomed);
         // A queue that expires a backlog is a publisher like any other.

@@ -108,6 +108,10 @@ impl<T: Send + Sync> Router<T> for Headers<T> {
         }
     }
 
+    fn reads_key(&self) -> bool {
+        false
+    }
+
     fn follows_key(&self) -> bool {
         false
     }

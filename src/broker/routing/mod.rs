@@ -23,6 +23,11 @@ pub trait Router<T>: Send + Sync {
     /// Visits the target of every binding that matches, some perhaps twice.
     fn route(&self, key: &[u8], headers: RawTable<'_>, visit: &mut dyn FnMut(&T));
 
+    /// If not, one routing key does for all of a message's.
+    fn reads_key(&self) -> bool {
+        true
+    }
+
     /// Whether the key alone decides, so that the next message with that key may take the same route.
     fn follows_key(&self) -> bool {
         true
@@ -76,5 +81,9 @@ impl<T: Send + Sync> Router<T> for Fanout<T> {
 
     fn route(&self, _: &[u8], _: RawTable<'_>, visit: &mut dyn FnMut(&T)) {
         self.0.values().for_each(visit);
+    }
+
+    fn reads_key(&self) -> bool {
+        false
     }
 }

@@ -1,18 +1,21 @@
 //! What a queue does with its messages. The time comes in with each turn, and what should happen goes out as
 //! effects, so nothing here reads a clock, takes a lock, or touches a socket or a disk.
 
+mod dispatch;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::arguments::Overflow;
-use super::inbox::{Annotation, Event};
-use super::ready::{Head, Order, Ready};
+use super::inbox::Event;
+use super::ready::{Order, Ready};
 use super::roster::Roster;
 use super::span::Span;
 use super::stream::Stream;
 use super::{Consumer, Delivery, QueueType, Settings, Verdict};
 use crate::journal::{LaneId, Lanes};
 use crate::message::{Entry, Millis};
+use dispatch::Taker;
 
 const NEVER: Millis = Millis(u64::MAX);
 
@@ -29,20 +32,6 @@ pub enum Reason {
     Expired,
     MaxLength,
     DeliveryLimit,
-}
-
-/// Who may have the head.
-enum Taker<'a> {
-    Consumers,
-    Get { no_ack: bool, got: &'a mut Option<Delivery> },
-    Nobody,
-}
-
-/// What becomes of a message at the head. Neighbours with the same fate are dealt with as one.
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Deliver { consumer: Option<u64>, redelivered: bool, returns: u32 },
-    Die(Reason),
 }
 
 pub struct Rules {
@@ -176,130 +165,6 @@ impl Rules {
         let mut got = None;
         self.run(turn, Order::Priority, Taker::Get { no_ack, got: &mut got });
         got
-    }
-
-    fn run(&mut self, turn: &mut Turn<'_>, order: Order, mut taker: Taker<'_>) {
-        if self.is_stream() {
-            // A stream's consumers take nothing away.
-            taker = Taker::Nobody;
-        }
-        while self.ready.len > 0 {
-            self.shedding = self.shedding && self.must_drop(self.ready.len, self.ready.bytes);
-            let wanted = match &taker {
-                Taker::Consumers => self.roster.any_ready(),
-                Taker::Get { got, .. } => got.is_none(),
-                Taker::Nobody => false,
-            };
-            let may_expire = self.may_expire() && self.head_expires <= turn.now;
-            if !wanted && (order == Order::Arrival || !may_expire && !self.must_drop(self.ready.len, self.ready.bytes))
-            {
-                return;
-            }
-            // A quorum queue gives two turns to high priority, and then one to the rest.
-            let shared = self.settings.kind == QueueType::Quorum
-                && order == Order::Priority
-                && self.ready.has_several_priorities();
-            let low_turn = shared && self.high_streak >= 2;
-            self.head_expires = Millis(0);
-            let Some(mut head) = self.ready.head(&mut turn.lanes, if low_turn { Order::Lowest } else { order }) else {
-                self.shedding |= !wanted && self.must_drop(self.ready.len, self.ready.bytes);
-                return;
-            };
-            if shared {
-                head.ids.end = head.ids.start + 1;
-            }
-            if self.take_from(turn, &head, order, &mut taker) && shared {
-                self.high_streak = if low_turn { 0 } else { self.high_streak + 1 };
-            }
-        }
-        self.expiring &= self.unacked > 0;
-        self.shedding = false;
-    }
-
-    fn may_expire(&self) -> bool {
-        self.settings.message_ttl.is_some() || self.expiring && !self.is_stream()
-    }
-
-    /// Decides the fate of one message after another, until one has to stay. Returns whether any left.
-    fn take_from(&mut self, turn: &mut Turn<'_>, head: &Head, order: Order, taker: &mut Taker<'_>) -> bool {
-        let (mut length, mut bytes) = (self.ready.len, self.ready.bytes);
-        let summary = turn.lanes.summary(head.lane);
-        let (delivered, any_returns) = (summary.delivered, !summary.returns.is_empty());
-        let mut span = Span { lane: head.lane, ids: head.ids.start..head.ids.start, bytes: 0 };
-        let (mut shared_fate, mut offsets, mut asking) = (None, 0..0, matches!(taker, Taker::Get { got: None, .. }));
-        for entry in head.entries.iter() {
-            let id = entry.id();
-            if id != span.ids.end || id == head.ids.end || entry.stamp() > head.until {
-                break;
-            }
-            let (deadline, redelivered) = (self.deadline(&entry), id < delivered);
-            // On its deadline a new message may still go to a consumer: that is what a time to live of 0 means.
-            let stale = deadline < turn.now || deadline == turn.now && redelivered;
-            let receiver = match taker {
-                _ if self.shedding && self.must_drop(length, bytes) => None,
-                Taker::Consumers if !stale => self.roster.assign(&entry).map(Some),
-                Taker::Get { .. } if deadline > turn.now => std::mem::take(&mut asking).then_some(None),
-                _ => None,
-            };
-            let fate = match receiver {
-                Some(consumer) => {
-                    let returns =
-                        if any_returns { turn.lanes.summary(head.lane).returns.get(&id).copied() } else { None };
-                    Fate::Deliver { consumer, redelivered, returns: returns.unwrap_or(0) }
-                }
-                None if deadline <= turn.now => Fate::Die(Reason::Expired),
-                None if order == Order::Arrival => break,
-                None if self.must_drop(length, bytes) => Fate::Die(Reason::MaxLength),
-                None => {
-                    self.head_expires = deadline;
-                    break;
-                }
-            };
-            if let Some(earlier) = shared_fate.replace(fate).filter(|&earlier| earlier != fate) {
-                let done = span.split_front(span.count());
-                self.carry_out(turn, earlier, done, || head.entries.slice(offsets.clone()), taker);
-                offsets.start = offsets.end;
-            }
-            let size = u64::from(entry.body_size());
-            (span.ids.end, span.bytes, offsets.end) = (id + 1, span.bytes + size, offsets.end + entry.span());
-            (length, bytes) = (length - 1, bytes.saturating_sub(size));
-        }
-        shared_fate.map(|fate| self.carry_out(turn, fate, span, || head.entries.slice(offsets), taker)).is_some()
-    }
-
-    #[inline]
-    fn deadline(&self, entry: &Entry<'_>) -> Millis {
-        let own = entry.ttl().filter(|_| !self.is_stream());
-        own.into_iter().chain(self.settings.message_ttl).min().map_or(NEVER, |ttl| entry.stamp().time().plus(ttl))
-    }
-
-    fn carry_out(
-        &mut self,
-        turn: &mut Turn<'_>,
-        fate: Fate,
-        span: Span,
-        entries: impl FnOnce() -> crate::message::Entries,
-        taker: &mut Taker<'_>,
-    ) {
-        self.ready.remove(&span);
-        let (consumer, redelivered, returns) = match fate {
-            Fate::Die(reason) => return self.kill(turn, span, reason),
-            Fate::Deliver { consumer, redelivered, returns } => (consumer, redelivered, returns),
-        };
-        let consumer = consumer.and_then(|id| self.roster.member(id)).map(|member| member.consumer.clone());
-        if consumer.as_ref().map_or(matches!(taker, Taker::Get { no_ack: true, .. }), |consumer| consumer.spec.no_ack) {
-            turn.lanes.settle(span.lane, span.ids.clone(), span.bytes);
-        } else {
-            turn.lanes.mark_delivered(span.lane, span.ids.end);
-            self.unacked += span.count();
-        }
-        let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
-        let delivery = Delivery { entries: entries(), span, redelivered, annotation };
-        match (consumer, taker) {
-            (Some(consumer), _) => turn.effects.push(Event::Deliver(consumer, delivery)),
-            (None, Taker::Get { got, .. }) => **got = Some(delivery),
-            (None, _) => {}
-        }
     }
 
     fn kill(&mut self, turn: &mut Turn<'_>, span: Span, reason: Reason) {
