@@ -152,7 +152,8 @@ impl Batch {
         let (mut batch, mut outcome, now) = (std::mem::take(self), Outcome::default(), Millis::now());
         for mut parcel in std::mem::take(&mut batch.parcels) {
             let mut queue = parcel.queue.lock(now);
-            batch.apply(&mut queue, &mut parcel.settlements, (&parcel.messages, parcel.bytes), &mut outcome.refused);
+            queue.settle(parcel.settlements.drain(..));
+            batch.enqueue(&mut queue, (&parcel.messages, parcel.bytes), &mut outcome.refused);
             let position = Locked::log(&mut [queue], false);
             // A publisher does not wait for the record of somebody's ack.
             if !parcel.messages.is_empty() {
@@ -184,7 +185,9 @@ impl Batch {
             return None;
         }
         for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {
-            self.apply(queue, &mut parcel.settlements, (&parcel.messages, parcel.bytes), &mut outcome.refused);
+            // Publishes first, as in RabbitMQ: a transaction's requeues do not crowd out its own messages.
+            self.enqueue(queue, (&parcel.messages, parcel.bytes), &mut outcome.refused);
+            queue.settle(parcel.settlements.drain(..));
         }
         outcome.position = Locked::log(&mut locked, true);
         Some(outcome.sorted())
@@ -196,14 +199,7 @@ impl Batch {
         Entry::new(&self.encoded[staged.bytes.clone()], staged.large_body.as_ref())
     }
 
-    fn apply(
-        &self,
-        queue: &mut Locked<'_>,
-        settlements: &mut Vec<(Held, Verdict)>,
-        (messages, bytes): (&[u32], usize),
-        refused: &mut Vec<u32>,
-    ) {
-        queue.settle(settlements.drain(..));
+    fn enqueue(&self, queue: &mut Locked<'_>, (messages, bytes): (&[u32], usize), refused: &mut Vec<u32>) {
         let entries = messages.iter().map(|&index| self.entry(index));
         queue.enqueue(entries, bytes, |nth| refused.push(self.messages[messages[nth] as usize].number));
     }

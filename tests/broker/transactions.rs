@@ -52,6 +52,15 @@ fn an_uncommitted_acknowledgement_frees_no_prefetch() {
 }
 
 #[test]
+fn a_commit_publishes_before_it_requeues() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(json!({"x-max-length": 1, "x-overflow": "reject-publish"})), put("q", "a"), get("q")]);
+    client.run([tx_select(), reject(1).with(Requeue), put("q", "b"), commit()]);
+    assert_eq!(client.drain("q"), "a* b");
+}
+
+#[test]
 fn misuse_is_refused_in_rabbitmqs_words() {
     let full = || queue("full").args(json!({"x-max-length": 0, "x-overflow": "reject-publish"}));
     Broker::start().assert_refuses([
