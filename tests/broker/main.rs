@@ -2,6 +2,7 @@
 
 mod support;
 
+mod alarms;
 mod arguments;
 mod bad_frames;
 mod confirms;
@@ -15,6 +16,7 @@ mod everyday;
 mod exchanges;
 mod extensions;
 mod handshake;
+mod hostile;
 mod limits;
 mod old_clients;
 mod priorities;

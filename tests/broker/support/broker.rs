@@ -131,6 +131,18 @@ impl Broker {
         assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
     }
 
+    /// A figure from the process's `/proc/PID/status`.
+    pub fn status(&self, label: &str) -> u64 {
+        figure(&fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap(), label)
+    }
+
+    /// How often the threads that it has now have gone to sleep.
+    pub fn wake_ups(&self) -> u64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
+        let statuses = threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+        statuses.map(|status| figure(&status, "voluntary_ctxt_switches:")).sum()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
@@ -161,6 +173,10 @@ impl Drop for Broker {
             assert!(!log.contains("panicked"), "{log}");
         }
     }
+}
+
+fn figure(status: &str, label: &str) -> u64 {
+    status.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 fn spawn(wrapper: &[&str], folder: &TempDir, log: &str) -> Child {

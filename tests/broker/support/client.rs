@@ -40,6 +40,8 @@ pub struct Client {
     pub deliveries: VecDeque<Delivery>,
     pub returns: Vec<Delivery>,
     pub cancelled: Vec<String>,
+    /// The reason for each `connection.blocked`, and "unblocked".
+    pub notices: Vec<String>,
     /// Each confirmed publish's number, and whether it was acked.
     pub verdicts: BTreeMap<u64, bool>,
     fetched: Option<Delivery>,
@@ -60,6 +62,7 @@ impl Client {
             deliveries: VecDeque::new(),
             returns: Vec::new(),
             cancelled: Vec::new(),
+            notices: Vec::new(),
             verdicts: BTreeMap::new(),
             fetched: None,
         }
@@ -75,7 +78,8 @@ impl Client {
 
     pub fn handshake(&mut self, tune: Tune, vhost: &str) -> Outcome<()> {
         self.greet();
-        let properties = json!({"capabilities": {"consumer_cancel_notify": tune.capable}});
+        let properties =
+            json!({"capabilities": {"consumer_cancel_notify": tune.capable, "connection.blocked": tune.capable}});
         self.call(start_ok(&properties, "PLAIN", b"\0guest\0guest"))?;
         let tune_ok = Request::new(10, 31).short(tune.channel_max).long(tune.frame_max);
         self.send(&tune_ok.short(tune.heartbeat));
@@ -87,6 +91,14 @@ impl Client {
     pub fn write(&mut self, bytes: &[u8]) {
         // If the broker has hung up, the next read shows it, after whatever it said first.
         let _ = self.socket.get_mut().write_all(bytes);
+    }
+
+    /// Repeats `bytes` until the broker stops reading.
+    pub fn write_until_unread(&mut self, bytes: &[u8]) {
+        let socket = self.socket.get_mut();
+        socket.set_write_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
+        let error = (0..(100 << 20) / bytes.len()).find_map(|_| socket.write_all(bytes).err());
+        assert_eq!(error.expect("the broker reads on and on").kind(), ErrorKind::WouldBlock);
     }
 
     pub fn send(&mut self, request: &Request) {
@@ -182,6 +194,8 @@ impl Client {
             AMQPClass::Basic(Basic::Ack(ack)) => self.record_verdict(ack.delivery_tag, ack.multiple, true),
             AMQPClass::Basic(Basic::Nack(nack)) => self.record_verdict(nack.delivery_tag, nack.multiple, false),
             AMQPClass::Basic(Basic::Cancel(cancel)) => self.cancelled.push(cancel.consumer_tag.to_string()),
+            AMQPClass::Connection(Connection::Blocked(blocked)) => self.notices.push(blocked.reason.to_string()),
+            AMQPClass::Connection(Connection::Unblocked(_)) => self.notices.push("unblocked".into()),
             _ => return Ok(Some(method)),
         }
         Ok(None)
