@@ -16,6 +16,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::FORMAT;
 use super::disk::File;
+use crate::message::MAX_COUNT;
 
 pub const HEADER: usize = 64;
 const MAGIC: &[u8; 4] = b"\xF0LEV";
@@ -50,11 +51,12 @@ pub fn header<'a>(salt: u32, fields: [u64; 5], parts: impl IntoIterator<Item = &
 fn decode(salt: u32, bytes: &[u8]) -> Option<Header> {
     let (checked, mut own) = bytes.get(..HEADER)?.split_at(HEADER - 4);
     let mut input = checked.strip_prefix(MAGIC)?;
-    (own.get_u32_le() == checksum(salt, [checked]) && input.get_u32_le() == FORMAT).then(|| Header {
+    let header = (own.get_u32_le() == checksum(salt, [checked]) && input.get_u32_le() == FORMAT).then(|| Header {
         fields: std::array::from_fn(|_| input.get_u64_le()),
         size: input.get_u64_le(),
         checksum: input.get_u32_le(),
-    })
+    });
+    header.filter(|header| header.fields.iter().all(|&field| field < MAX_COUNT))
 }
 
 /// Walks the blocks of one file, and finds its footing again after damage.

@@ -22,7 +22,8 @@ mod replay;
 mod reserve;
 mod segment;
 mod signal;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(unused))]
 mod sim;
 mod sizes;
 mod snapshot;
@@ -40,6 +41,8 @@ pub use check::{Damage, Report, check};
 pub use ids::IdSet;
 pub use lane::{LaneId, LaneSummary, Read};
 pub use log::{NotSynced, Position, Synced};
+#[cfg(fuzzing)]
+pub use sim::recover_from_edits;
 pub use store::{Lanes, Store};
 
 use disk::Disk;

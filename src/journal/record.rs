@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::{Id, LaneId};
-use crate::message::Entries;
+use crate::message::{Entries, MAX_COUNT};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
@@ -82,6 +82,7 @@ impl Record {
         let (ids, last) = (input.get_u64_le()..input.get_u64_le(), input.get_u64_le());
         let mut content = || (last <= input.len() as u64).then(|| input.split_to(last as usize));
         Some(match kind {
+            _ if id >= MAX_COUNT => return None,
             1 => Self::Define { id, value: Bytes::copy_from_slice(&content()?) },
             2 => Self::Undefine { id },
             3 => Self::Enqueue { queue: id, lane, entries: Entries::from_disk(content()?)? },

@@ -12,7 +12,6 @@ use super::engine::Engine;
 use super::log_files::LogFile;
 use super::record::Record;
 use super::{Id, IdSet, LaneId, block};
-use crate::message::Entries;
 
 pub type Definitions = BTreeMap<Id, Bytes>;
 
@@ -138,7 +137,7 @@ impl<'a> Replay<'a> {
             // Either the checkpoint is ahead of the queue's deletion, or its definition was in a damaged block.
             engine.next_id.fetch_max(queue.saturating_add(1), Relaxed);
             if let (Record::Enqueue { entries, .. }, false) = (&record, self.damaged.is_empty()) {
-                self.lose(queue, lane_id, ids_of(entries));
+                self.lose(queue, lane_id, entries.ids());
             }
             return;
         }
@@ -180,11 +179,6 @@ impl<'a> Replay<'a> {
             self.lost.entry((queue, lane)).or_default().insert(ids);
         }
     }
-}
-
-fn ids_of(entries: &Entries) -> Range<u64> {
-    let id = |entry: Option<crate::message::Entry<'_>>| entry.map_or(0, |entry| entry.id());
-    id(entries.iter().next())..id(entries.iter().last()) + 1
 }
 
 /// The block before which the newest file proves everything synced. A bad block before it is damage; a bad block

@@ -65,6 +65,8 @@ impl Reader {
             if wanted(first..end)
                 && let (payload, true) = blocks.payload(&header)?
                 && let Some(entries) = Entries::from_disk(payload)
+                && entries.ids() == (first..end)
+                && (self.segment.ids.start <= first && end <= self.segment.ids.end)
             {
                 self.offset = blocks.offset;
                 return Ok(Some((first..end, entries)));

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::lane::{Lane, LaneSummary};
 use super::segment::Segment;
 use super::{FORMAT, Id, LaneId};
-use crate::message::{Entries, Stamp};
+use crate::message::{Entries, MAX_COUNT, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Checkpoint {
@@ -54,7 +54,8 @@ impl Checkpoint {
 
     pub fn decode(mut input: &[u8]) -> Option<Self> {
         let [format, first_block, next_id, next_log_file, clean] = get(&mut input)?;
-        Some(Self { format, first_block, next_id, next_log_file, clean: clean == 1 })
+        let sane = first_block.max(next_id).max(next_log_file) < MAX_COUNT;
+        sane.then_some(Self { format, first_block, next_id, next_log_file, clean: clean == 1 })
     }
 }
 
@@ -88,8 +89,13 @@ impl LaneSnapshot {
             let (salt, ids, first_stamp) = (salt.try_into().ok()?, ids(start, end)?, Stamp(stamp));
             Some(Segment { number, salt, ids, first_stamp, messages, size, synced: size, ..Segment::default() })
         };
-        let segments = get_list(input)?.into_iter().map(segment).collect::<Option<_>>()?;
+        let segments: Vec<_> = get_list(input)?.into_iter().map(segment).collect::<Option<_>>()?;
         let [next, last_stamp, live_bytes, delivered, expiring] = get(input)?;
+        let bounds = segments.iter().flat_map(|one| [one.ids.start, one.ids.end]).chain([next]);
+        let counts = segments.iter().flat_map(|one| [one.number, one.messages, one.size]).chain([next, live_bytes]);
+        if !bounds.is_sorted() || counts.max() >= Some(MAX_COUNT) {
+            return None;
+        }
         let live = get_list(input)?.into_iter().map(|[start, end]| ids(start, end).filter(|_| end <= next));
         let returns = get_list(input)?.into_iter().map(|[start, end, n]| Some((ids(start, end)?, n.try_into().ok()?)));
         let summary = LaneSummary {
@@ -110,7 +116,7 @@ impl LaneSnapshot {
         let mut lane = Lane::new(self.summary, self.segments.into());
         if !self.inline.is_empty() {
             let entries = Entries::from_disk(Bytes::from(self.inline))?;
-            let ids = entries.iter().next()?.id()..entries.iter().last()?.id() + 1;
+            let ids = Some(entries.ids()).filter(|ids| lane.written <= ids.start && ids.end <= lane.summary.next)?;
             lane.add_page(ids, entries, 0);
         }
         Some(lane)

@@ -7,11 +7,11 @@ use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Id;
 use super::engine::Engine;
 use super::lane::{Lane, LaneId, LaneSummary, Read};
 use super::log::Position;
 use super::record::Record;
+use super::{Id, pager};
 use crate::message::{Entry, Millis, Stamp};
 
 /// The part of a store that the journal's threads work on too.
@@ -140,6 +140,12 @@ impl Lanes<'_> {
             if self.contents.wanted.len() == 1 {
                 self.engine.request_load(self.shelf.clone());
             }
+        }
+        if let Read::Page(entries) = &read
+            && let Some(found) = entries.iter().next().map(|entry| entry.id()).filter(|&found| found > id)
+        {
+            pager::lose(self, self.shelf, lane, id..found, None);
+            return Read::GoneUntil(found);
         }
         read
     }

@@ -17,6 +17,8 @@ use bytes::Bytes;
 
 use super::{Body, LARGE_BODY, Message, Millis};
 
+/// No id or total on a disk comes near this. Refusing those that do keeps sums of them from overflowing.
+pub const MAX_COUNT: u64 = 1 << 60;
 const HEADER: usize = 28;
 const PERSISTENT: u8 = 1;
 const HAS_TTL: u8 = 2;
@@ -217,8 +219,8 @@ impl Entries {
         let mut entries = Self { bytes, large_body: None };
         let (mut spanned, mut least) = (0, 0);
         for entry in entries.iter() {
-            entry.decode().filter(|_| entry.id() >= least && entry.size() == entry.span())?;
-            (spanned, least) = (spanned + entry.span(), entry.id().checked_add(1)?);
+            entry.decode().filter(|_| (least..MAX_COUNT).contains(&entry.id()) && entry.size() == entry.span())?;
+            (spanned, least) = (spanned + entry.span(), entry.id() + 1);
         }
         let first = entries.iter().next().filter(|_| spanned == entries.bytes.len())?;
         let body_size = first.body_size() as usize;
@@ -243,6 +245,11 @@ impl Entries {
             (bytes, rest) = rest.split_at(size.max(HEADER).min(rest.len()));
             Some(Entry { bytes, large_body: self.large_body.as_ref() })
         })
+    }
+
+    /// From the first id to after the last. It walks the entries.
+    pub fn ids(&self) -> Range<u64> {
+        self.iter().next().map_or(0, |first| first.id())..self.iter().last().map_or(0, |last| last.id() + 1)
     }
 
     /// The entries between two sums of spans.

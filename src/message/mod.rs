@@ -9,7 +9,7 @@ mod time;
 
 use bytes::Bytes;
 
-pub use entry::{Entries, Entry, Stamp};
+pub use entry::{Entries, Entry, MAX_COUNT, Stamp};
 pub use properties::Properties;
 pub use table::{MAX_NESTING, RawTable, RawValue, Table, Value};
 pub use time::Millis;

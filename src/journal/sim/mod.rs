@@ -2,6 +2,7 @@
 
 mod clients;
 mod damage;
+mod edits;
 mod machine;
 mod model;
 mod real;
@@ -14,6 +15,8 @@ use bytes::Bytes;
 use super::sizes::Sizes;
 use super::threads::Threads;
 use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery};
+#[cfg(fuzzing)]
+pub use edits::recover_from_edits;
 use machine::Machine;
 use model::Letter;
 
