@@ -1,0 +1,172 @@
+//! A blocking client with one channel, quick enough that the broker is what gets measured.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use leveret::message::{Properties, RawTable, Table};
+use leveret::wire::{ContentHeader, Frame, FrameKind, Long, Method, Method::*, PROTOCOL_HEADER};
+
+const FRAME_MAX: usize = 128 << 10;
+
+/// A message whose body starts with its serial number.
+#[derive(Clone, Copy)]
+pub struct Letter {
+    pub serial: u64,
+    pub size: usize,
+    pub persistent: bool,
+}
+
+pub struct Client {
+    pub socket: TcpStream,
+    /// Written when it is large, and before any read.
+    pub output: Vec<u8>,
+    input: Vec<u8>,
+    start: usize,
+    published: u64,
+    confirmed: u64,
+}
+
+impl Client {
+    /// Logs in, and opens a channel.
+    pub fn connect(address: SocketAddr) -> Self {
+        let socket = TcpStream::connect(address).unwrap();
+        socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        let mut output = PROTOCOL_HEADER.to_vec();
+        let (properties, response) = (RawTable::default(), Long(b"\0guest\0guest"));
+        ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: b"en_US" }.encode_frame(0, &mut output);
+        ConnectionTuneOk { channel_max: 1, frame_max: FRAME_MAX as u32, heartbeat: 0 }.encode_frame(0, &mut output);
+        ConnectionOpen { vhost: "/", reserved: b"", insist: false }.encode_frame(0, &mut output);
+        let mut client = Self { socket, output, input: Vec::new(), start: 0, published: 0, confirmed: 0 };
+        (0..3).for_each(|_| _ = client.method());
+        client.call(ChannelOpen { reserved: b"" });
+        client
+    }
+
+    pub fn close(mut self) {
+        ConnectionClose { code: 200, text: b"", class: 0, method: 0 }.encode_frame(0, &mut self.output);
+        while !matches!(self.method(), ConnectionCloseOk {}) {}
+    }
+
+    pub fn send(&mut self, method: Method<'_>) {
+        if self.output.len() > FRAME_MAX {
+            self.flush();
+        }
+        method.encode_frame(1, &mut self.output);
+    }
+
+    pub fn flush(&mut self) {
+        self.socket.write_all(&self.output).unwrap();
+        self.output.clear();
+    }
+
+    fn frame(&mut self) -> Frame<'_> {
+        while Frame::decode(&self.input[self.start..], FRAME_MAX).unwrap().is_none() {
+            self.flush();
+            self.input.drain(..std::mem::take(&mut self.start));
+            let mut buffer = [0; 64 << 10];
+            let size = self.socket.read(&mut buffer).unwrap();
+            assert!(size > 0, "the broker hung up");
+            self.input.extend_from_slice(&buffer[..size]);
+        }
+        let frame = Frame::decode(&self.input[self.start..], FRAME_MAX).unwrap().unwrap();
+        self.start += frame.size();
+        frame
+    }
+
+    /// Skips heartbeats and content.
+    fn method(&mut self) -> Method<'_> {
+        let size = loop {
+            if let Frame { kind: FrameKind::Method, payload, .. } = self.frame() {
+                break payload.len();
+            }
+        };
+        match Method::decode(&self.input[self.start - 1 - size..self.start - 1]).unwrap() {
+            ChannelClose { text, .. } | ConnectionClose { text, .. } => panic!("{}", text.escape_ascii()),
+            method => method,
+        }
+    }
+
+    pub fn call(&mut self, method: Method<'_>) -> Method<'_> {
+        self.send(method);
+        self.method()
+    }
+
+    /// Declares a durable queue, and returns how many messages are ready.
+    pub fn declare(&mut self, queue: &str) -> u64 {
+        self.declare_with(queue, false, &Table::default())
+    }
+
+    pub fn declare_with(&mut self, queue: &str, exclusive: bool, arguments: &Table) -> u64 {
+        let ([passive, auto_delete, no_wait], durable, mut buffer) = ([false; 3], !exclusive, Vec::new());
+        let arguments = arguments.to_raw(&mut buffer);
+        match self.call(QueueDeclare { ticket: 0, queue, passive, durable, exclusive, auto_delete, no_wait, arguments })
+        {
+            QueueDeclareOk { messages, .. } => messages.into(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn delete(&mut self, queue: &str) {
+        self.call(QueueDelete { ticket: 0, queue, if_unused: false, if_empty: false, no_wait: false });
+    }
+
+    pub fn confirming(mut self) -> Self {
+        self.call(ConfirmSelect { no_wait: false });
+        self
+    }
+
+    pub fn publish(&mut self, exchange: &str, key: &str, Letter { serial, size, persistent }: Letter) {
+        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+        self.send(BasicPublish { ticket: 0, exchange, routing_key, mandatory: false, immediate: false });
+        let properties = &Properties { delivery_mode: persistent.then_some(2), ..Properties::default() }.encode();
+        ContentHeader { class: ContentHeader::BASIC, body_size: size as u64, properties }
+            .encode_frame(1, &mut self.output);
+        let mut body = vec![b'.'; size];
+        body[..8].copy_from_slice(&serial.to_be_bytes());
+        for payload in body.chunks(FRAME_MAX - 8) {
+            Frame { kind: FrameKind::Body, channel: 1, payload }.encode(&mut self.output);
+        }
+        self.published += 1;
+    }
+
+    pub fn await_confirms(&mut self) {
+        while self.confirmed < self.published {
+            self.confirmed = match self.method() {
+                BasicAck { delivery_tag, .. } => delivery_tag,
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+
+    /// A prefetch of 0 is no limit.
+    pub fn qos(&mut self, prefetch_count: u16) {
+        self.call(BasicQos { prefetch_size: 0, prefetch_count, global: false });
+    }
+
+    pub fn consume(&mut self, queue: &str) {
+        let ([no_local, no_ack, exclusive], arguments) = ([false; 3], RawTable::default());
+        self.send(BasicConsume {
+            ticket: 0,
+            queue,
+            consumer_tag: queue,
+            no_local,
+            no_ack,
+            exclusive,
+            no_wait: true,
+            arguments,
+        });
+    }
+
+    /// The next delivery's tag and serial number.
+    pub fn receive(&mut self) -> (u64, u64) {
+        let BasicDeliver { delivery_tag, .. } = self.method() else { panic!("expected a delivery") };
+        self.frame();
+        (delivery_tag, u64::from_be_bytes(*self.frame().payload.first_chunk().unwrap()))
+    }
+
+    pub fn ack(&mut self, delivery_tag: u64, multiple: bool) {
+        self.send(BasicAck { delivery_tag, multiple });
+    }
+}

@@ -1,0 +1,132 @@
+//! The real binary, its figures from `/proc`, and a verdict on each.
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+mod client;
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub use client::{Client, Letter};
+
+pub struct Node {
+    process: Child,
+    folder: TempDir,
+    pub address: SocketAddr,
+    /// Of the processes before this one.
+    earlier_peak: f64,
+}
+
+impl Node {
+    /// With default settings, and a limit of 1,024 open files.
+    pub fn start() -> Self {
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (process, address) = spawn(folder.path());
+        Self { process, folder, address, earlier_peak: 0.0 }
+    }
+
+    /// Kills the process, and returns the seconds from starting another until it has opened a channel.
+    pub fn crash(&mut self) -> f64 {
+        self.earlier_peak = self.peak_memory();
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+        let start = Instant::now();
+        (self.process, self.address) = spawn(self.folder.path());
+        self.client();
+        start.elapsed().as_secs_f64()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    /// Sizes are in MiB.
+    pub fn memory(&self) -> f64 {
+        self.status("VmRSS:")
+    }
+
+    pub fn peak_memory(&self) -> f64 {
+        self.status("VmHWM:").max(self.earlier_peak)
+    }
+
+    pub fn disk(&self) -> f64 {
+        blocks(&self.folder.path().join("data")) as f64 / 2048.0
+    }
+
+    pub fn descriptors(&self) -> f64 {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count() as f64
+    }
+
+    pub fn logged_errors(&self) -> f64 {
+        let log = fs::read_to_string(self.folder.path().join("log")).unwrap();
+        log.lines().filter(|line| line.contains("ERROR")).inspect(|line| eprintln!("{line}")).count() as f64
+    }
+
+    fn status(&self, label: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        word_after(&status, label).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+fn spawn(folder: &Path) -> (Child, SocketAddr) {
+    let mut process = Command::new("sh")
+        .args(["-c", "ulimit -n 1024 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_leveret")])
+        .args(["--amqp-listen", "127.0.0.1:0", "--data-dir"])
+        .arg(folder.join("data"))
+        .stderr(File::create(folder.join("log")).unwrap())
+        .spawn()
+        .unwrap();
+    loop {
+        let log = fs::read_to_string(folder.join("log")).unwrap();
+        if let Some(address) = word_after(&log, "listening for AMQP address=") {
+            return (process, address.parse().unwrap());
+        }
+        assert!(process.try_wait().unwrap().is_none(), "the node did not start: {log}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+fn word_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    Some(text.split_once(label)?.1.trim_start().split_once(char::is_whitespace)?.0)
+}
+
+/// Files may go while they are counted.
+fn blocks(path: &Path) -> u64 {
+    let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| blocks(&entry.path()));
+    path.metadata().map_or(0, |metadata| metadata.blocks()) + inside.sum::<u64>()
+}
+
+#[derive(Default)]
+pub struct Report {
+    missed: bool,
+}
+
+impl Report {
+    pub fn check(&mut self, what: impl Display, figure: f64, bound: f64) {
+        self.missed |= figure > bound;
+        let verdict = if figure > bound { "MISSED" } else { "ok" };
+        println!("  {:<52}{figure:>9.2}  at most {bound:<8.1}{verdict}", what.to_string());
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        if self.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
+
+/// What follows `--` on cargo's command line.
+pub fn arguments() -> Vec<String> {
+    std::env::args().skip(1).filter(|argument| argument != "--bench").collect()
+}
