@@ -1,10 +1,12 @@
 //! A node's data directory as the daemon and `leveretctl` both see it: its place, its lock and its admin socket.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::{self, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -30,6 +32,56 @@ pub fn default_for(node_name: &str) -> Result<PathBuf, String> {
     Ok(base.data_dir().join("leveret").join(node_name))
 }
 
+/// The directory of this user's running node of that name, or else the default one.
+pub fn find(node_name: &str) -> Result<PathBuf, String> {
+    let default = default_for(node_name)?;
+    let places = links(node_name).filter_map(|link| link.canonicalize().ok()).chain(default.canonicalize());
+    let mut running: BTreeSet<_> = places.filter(|place| answers(place)).collect();
+    if running.len() > 1 {
+        let places: Vec<_> = running.iter().map(|place| place.to_string_lossy()).collect();
+        return Err(format!("several nodes are named {node_name}; choose with --data-dir: {}", places.join(", ")));
+    }
+    Ok(running.pop_first().unwrap_or(default))
+}
+
+/// A link to a running node's data directory, by which [`find`] knows of it. It lasts until this is dropped.
+pub struct Registration(PathBuf);
+
+impl Registration {
+    /// `None` for a node in its default directory, which is found without one.
+    pub fn new(node_name: &str, data_dir: &Path) -> io::Result<Option<Self>> {
+        if default_for(node_name).is_ok_and(|default| default == data_dir) {
+            return Ok(None);
+        }
+        let folder = links_folder(node_name)?;
+        let own = folder.join(format!("{:08x}", crc32fast::hash(data_dir.as_os_str().as_bytes())));
+        // A node that was killed has left its link.
+        links(node_name).filter(|link| *link == own || !answers(link)).for_each(|link| _ = fs::remove_file(link));
+        let linked = fs::create_dir_all(&folder).and_then(|()| symlink(data_dir, &own));
+        linked.map_err(|error| io::Error::other(format!("cannot write to {}: {error}", folder.display())))?;
+        Ok(Some(Self(own)))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
+    }
+}
+
+fn links_folder(node_name: &str) -> io::Result<PathBuf> {
+    let base = etcetera::choose_base_strategy().map_err(io::Error::other)?;
+    Ok(base.state_dir().unwrap_or_else(|| base.cache_dir()).join("leveret/nodes").join(node_name))
+}
+
+fn links(node_name: &str) -> impl Iterator<Item = PathBuf> {
+    links_folder(node_name).and_then(fs::read_dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn answers(data_dir: &Path) -> bool {
+    DataDir::open(data_dir).and_then(|dir| net::UnixStream::connect(dir.socket_address())).is_ok()
+}
+
 /// An open data directory.
 pub struct DataDir {
     path: PathBuf,
@@ -39,6 +91,16 @@ pub struct DataDir {
 impl DataDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { path: path.to_owned(), handle: File::open(path)? })
+    }
+
+    /// Takes every right away from the group and from others.
+    pub fn make_private(&self) -> io::Result<()> {
+        const STICKY: u32 = 0o1000;
+        match self.handle.metadata()?.permissions().mode() {
+            mode if mode & 0o077 == 0 => Ok(()),
+            mode if mode & STICKY != 0 => Err(io::Error::other("it is meant to be shared, as /tmp is")),
+            mode => self.handle.set_permissions(Permissions::from_mode(mode & 0o7700)),
+        }
     }
 
     /// Blocks until no node's journal has the directory locked.

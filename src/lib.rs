@@ -12,4 +12,5 @@ pub mod logging;
 pub mod message;
 pub mod node;
 pub mod text;
+pub mod tls;
 pub mod wire;

@@ -25,6 +25,11 @@ impl Error {
         Self { status: StatusCode::NOT_FOUND, error: "Object Not Found", reason: reason.to_string() }
     }
 
+    /// The app is stopped and should be running, or the reverse.
+    pub fn wrong_state(reason: impl Display) -> Self {
+        Self { status: StatusCode::SERVICE_UNAVAILABLE, error: "wrong_state", reason: reason.to_string() }
+    }
+
     pub fn internal(reason: impl Display) -> Self {
         Self { status: StatusCode::INTERNAL_SERVER_ERROR, error: "internal_server_error", reason: reason.to_string() }
     }

@@ -3,6 +3,7 @@
 mod error;
 mod exchanges;
 mod fields;
+mod lifecycle;
 mod node;
 mod queues;
 mod vhosts;
@@ -10,6 +11,7 @@ mod vhosts;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
@@ -17,6 +19,7 @@ use serde_json::Value;
 use tokio::net::UnixListener;
 use tokio_util::sync::CancellationToken;
 
+pub use lifecycle::{Order, Orders, Refusal};
 pub use node::{Listener, Node};
 
 use crate::broker::Broker;
@@ -51,16 +54,22 @@ pub async fn listen(listener: UnixListener, api: Api) {
 }
 
 fn routes(api: Api) -> Router {
+    let api = Arc::new(api);
     Router::new()
         .route("/api/node/status", get(node::status))
         .route("/api/node/stop", post(node::stop))
+        .route("/api/node/stop-app", post(lifecycle::stop_app))
+        .route("/api/node/start-app", post(lifecycle::start_app))
+        .route("/api/node/reset", post(lifecycle::reset))
+        .route("/api/node/log-level/{level}", put(lifecycle::set_log_level))
         .route("/api/vhosts/{vhost}", put(vhosts::add))
         .route("/api/exchanges/{vhost}", get(exchanges::list))
         .route("/api/bindings/{vhost}", get(exchanges::list_bindings))
         .route("/api/queues/{vhost}", get(queues::list))
         .route("/api/queues/{vhost}/{queue}/contents", delete(queues::purge))
         .fallback(async || Error::not_found("no such route"))
-        .with_state(Arc::new(api))
+        .layer(from_fn_with_state(api.clone(), lifecycle::require_app))
+        .with_state(api)
 }
 
 /// Builds a list away from the threads that carry messages, since it may be long.

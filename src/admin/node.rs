@@ -7,16 +7,19 @@ use std::time::Instant;
 use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::State;
+use super::{Orders, State};
 
-/// What is settled when a node starts.
+/// The process that the API is part of.
 pub struct Node {
     pub name: String,
     pub started: Instant,
     pub data_dir: PathBuf,
     pub config_file: Option<PathBuf>,
-    pub listeners: Vec<Listener>,
+    /// `None` while the app is stopped.
+    pub listeners: watch::Receiver<Option<Vec<Listener>>>,
+    pub orders: Orders,
 }
 
 pub struct Listener {
@@ -27,11 +30,13 @@ pub struct Listener {
 /// The fields are those of `rabbitmqctl status --formatter json`.
 pub async fn status(api: State) -> Json<Value> {
     let (node, vhosts) = (&api.node, api.broker.vhosts());
-    let listeners = node.listeners.iter().map(|Listener { protocol, address }| {
+    let app = node.listeners.borrow();
+    let listeners = app.iter().flatten().map(|Listener { protocol, address }| {
         json!({"node": node.name, "protocol": protocol, "interface": address.ip(), "port": address.port()})
     });
     Json(json!({
         "name": node.name,
+        "running": app.is_some(),
         "pid": std::process::id(),
         "uptime": node.started.elapsed().as_secs(),
         "product_name": env!("CARGO_PKG_NAME"),

@@ -1,4 +1,4 @@
-//! From the protocol header to `connection.open-ok`.
+//! From the first byte, of TLS or of the protocol header, to `connection.open-ok`.
 
 use std::io;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use super::link::Link;
 use super::output::close_text;
 use super::quota::Share;
 use super::{Ends, Settings, Transport};
-use crate::broker::{Broker, Client, Exception, Presence, ReplyCode, Session};
+use crate::broker::{Broker, Client, Encryption, Exception, Presence, ReplyCode, Session};
 use crate::message::{RawTable, Table, Value};
+use crate::tls::Acceptor;
 use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, MethodId, PROTOCOL_HEADER};
 
 /// The release whose behaviour leveret follows.
@@ -49,6 +50,8 @@ enum Failure {
     Probe,
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -57,23 +60,34 @@ enum Failure {
     Refused(String),
 }
 
-struct Handshake<'a> {
-    transport: &'a mut dyn Transport,
+struct Handshake {
+    transport: Box<dyn Transport>,
+    tls: Option<Box<Encryption>>,
     input: Vec<u8>,
+}
+
+/// How a client claims to be a user.
+enum Proof {
+    Password(Vec<u8>),
+    Certificate,
 }
 
 /// Logs the reason if it fails.
 pub async fn run(
-    transport: &mut dyn Transport,
+    transport: Box<dyn Transport>,
     ends: &Ends,
     broker: &Arc<Broker>,
     settings: &Arc<Settings>,
     stop: &CancellationToken,
-) -> Option<Opened> {
+) -> Option<(Box<dyn Transport>, Opened)> {
     let peer = ends.peer;
-    let mut handshake = Handshake { transport, input: Vec::new() };
-    match tokio::time::timeout(settings.handshake_timeout, handshake.open(ends, broker, settings, stop)).await {
-        Ok(Ok(link)) => return Some(Opened { link, input: handshake.input }),
+    let open = async {
+        let mut handshake = Handshake::begin(transport, settings.tls.as_deref()).await?;
+        let link = handshake.open(ends, broker, settings, stop).await?;
+        Ok((handshake.transport, Opened { link, input: handshake.input }))
+    };
+    match tokio::time::timeout(settings.handshake_timeout, open).await {
+        Ok(Ok(opened)) => return Some(opened),
         Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
         Ok(Err(reason)) => tracing::warn!(%peer, %reason, "refused a connection"),
         Err(_) => tracing::warn!(%peer, "refused a connection: the handshake took too long"),
@@ -81,7 +95,17 @@ pub async fn run(
     None
 }
 
-impl Handshake<'_> {
+impl Handshake {
+    async fn begin(transport: Box<dyn Transport>, tls: Option<&Acceptor>) -> Result<Self, Failure> {
+        let Some(tls) = tls else { return Ok(Self { transport, tls: None, input: Vec::new() }) };
+        // Boxed, so that a plain connection does not pay for the room that this takes.
+        match Box::pin(tls.accept(transport)).await {
+            Ok((stream, tls)) => Ok(Self { transport: Box::new(stream), tls: Some(tls.into()), input: Vec::new() }),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Failure::Probe),
+            Err(error) => Err(Failure::Tls(error)),
+        }
+    }
+
     async fn open(
         &mut self,
         &Ends { peer, local }: &Ends,
@@ -104,9 +128,14 @@ impl Handshake<'_> {
             channel_max: 0,
             frame_max: 0,
             heartbeat: 0,
+            tls: self.tls.take(),
         };
-        let (user, password) = credentials(mechanism, response.0)?;
-        if let Err(reason) = broker.authenticate(&user, &password, Some(peer.ip())) {
+        let (user, proof) = credentials(&client, response.0)?;
+        let login = match proof {
+            Proof::Password(password) => broker.authenticate(&user, &password, Some(peer.ip())),
+            Proof::Certificate => broker.admit(&user, Some(peer.ip())),
+        };
+        if let Err(reason) = login {
             tokio::time::sleep(LOGIN_PENALTY).await;
             if client.can("authentication_failure_close") {
                 let text = format!(
@@ -161,7 +190,9 @@ impl Handshake<'_> {
             _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
             return Err(Failure::Refused(format!("\"{}\" is not the header of AMQP 0-9-1", header.escape_ascii())));
         }
-        let (mechanisms, locales, mut buffer) = (Long(b"PLAIN AMQPLAIN ANONYMOUS"), Long(b"en_US"), Vec::new());
+        let certified = self.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
+        let mechanisms = if certified { "PLAIN AMQPLAIN ANONYMOUS EXTERNAL" } else { "PLAIN AMQPLAIN ANONYMOUS" };
+        let (mechanisms, locales, mut buffer) = (Long(mechanisms.as_bytes()), Long(b"en_US"), Vec::new());
         let properties = server_properties(settings).to_raw(&mut buffer);
         Ok(self.send(Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales }).await?)
     }
@@ -229,8 +260,15 @@ fn check_tuning(name: &str, chosen: u32, least: u32, most: u32) -> Result<(), Fa
     Err(Failure::Refused(format!("the client chose {name} {chosen}, but it must be from {least} to {most}")))
 }
 
-fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Failure> {
+fn credentials(client: &Client, response: &[u8]) -> Result<(String, Proof), Failure> {
+    let mechanism = client.mechanism.as_str();
     let pair = match mechanism {
+        // As in RabbitMQ, the response counts for nothing.
+        "EXTERNAL" => {
+            let name = client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()?.common_name.clone());
+            let nameless = || Failure::Refused("EXTERNAL needs a client certificate with one common name".into());
+            return Ok((name.ok_or_else(nameless)?, Proof::Certificate));
+        }
         "PLAIN" => {
             let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
             parts.next().zip(parts.next())
@@ -241,7 +279,7 @@ fn credentials(mechanism: &str, response: &[u8]) -> Result<(String, Vec<u8>), Fa
         _ => return Err(Failure::Refused(format!("unknown authentication mechanism '{mechanism}'"))),
     };
     let (user, password) = pair.ok_or_else(|| Failure::Refused(format!("a malformed {mechanism} response")))?;
-    Ok((String::from_utf8_lossy(user).into(), password.into()))
+    Ok((String::from_utf8_lossy(user).into(), Proof::Password(password.into())))
 }
 
 fn server_properties(settings: &Settings) -> Table {

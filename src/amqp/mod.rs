@@ -31,6 +31,7 @@ use tokio_util::task::TaskTracker;
 pub use quota::Quota;
 
 use crate::broker::Broker;
+use crate::tls::Acceptor;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -38,6 +39,8 @@ pub struct Settings {
     /// Whether `product` and `version` say RabbitMQ, since clients choose their behaviour by them.
     pub identify_as_rabbitmq: bool,
     pub heartbeat: Duration,
+    /// With this, a connection begins with a TLS handshake, which counts towards the timeout.
+    pub tls: Option<Arc<Acceptor>>,
     pub handshake_timeout: Duration,
     pub consumer_timeout: Option<Duration>,
     pub channel_max: u16,
@@ -74,8 +77,8 @@ pub async fn listen(listener: TcpListener, broker: Arc<Broker>, settings: Settin
         // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
         _ = socket.set_nodelay(true);
         let (broker, settings, stop) = (broker.clone(), settings.clone(), stop.child_token());
-        connections
-            .spawn(serve(Box::new(socket), Ends { peer, local }, broker, settings, stop).map(|()| drop(descriptor)));
+        let served = serve(Box::new(socket), Ends { peer, local }, broker, settings, stop);
+        connections.spawn(served.map(|()| drop(descriptor)));
     }
     drop(listener);
     connections.close();
@@ -107,16 +110,16 @@ async fn accept(
     }
 }
 
-/// Serves one client, from its protocol header to its last frame.
+/// Serves one client, from its first byte to its last frame.
 pub async fn serve(
-    mut transport: Box<dyn Transport>,
+    transport: Box<dyn Transport>,
     ends: Ends,
     broker: Arc<Broker>,
     settings: Arc<Settings>,
     stop: CancellationToken,
 ) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(handshake::run(&mut *transport, &ends, &broker, &settings, &stop)));
-    let Some(Some(opened)) = opening.await else { return };
+    let opening = Box::pin(stop.run_until_cancelled(handshake::run(transport, &ends, &broker, &settings, &stop)));
+    let Some(Some((transport, opened))) = opening.await else { return };
     socket::drive(transport, opened, stop).await;
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -100,7 +100,12 @@ pub async fn drive(transport: Box<dyn Transport>, Opened { link, input }: Opened
         });
         match turn.await {
             Ok(bytes) => moved += bytes,
-            Err(reason) => return socket.connection.lost(&reason),
+            Err(reason) => {
+                socket.connection.lost(&reason);
+                // A TLS client takes an end that is not announced for an attack.
+                _ = socket.transport.shutdown().now_or_never();
+                return;
+            }
         }
         if moved >= FAIR_SHARE {
             moved = 0;

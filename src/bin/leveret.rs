@@ -1,26 +1,19 @@
 //! The daemon.
 
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use leveret::config::{Config, Flags};
+use leveret::config::Flags;
 use leveret::text::Printable;
 
 fn main() -> ExitCode {
     use_one_heap();
-    let run = || {
-        let config = Config::load(Flags::parse())?;
-        leveret::logging::init(config.log.level);
-        leveret::node::run(&config)
-    };
-    run().map_or_else(
-        |error| {
-            eprintln!("leveret: {}", Printable(format_args!("{error:#}")));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = leveret::node::main(Flags::parse()) else { return ExitCode::SUCCESS };
+    // A detached node's standard error leads nowhere, and `eprintln!` would panic.
+    _ = writeln!(io::stderr(), "leveret: {}", Printable(format_args!("{error:#}")));
+    ExitCode::FAILURE
 }
 
 /// glibc gives each thread a heap of its own, and each heap grows to hold the whole budget for pages in its turn. So

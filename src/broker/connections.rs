@@ -34,6 +34,26 @@ pub struct Client {
     pub frame_max: u32,
     /// In seconds; 0 for none.
     pub heartbeat: u16,
+    /// `None` without TLS.
+    pub tls: Option<Box<Encryption>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Encryption {
+    /// As RabbitMQ writes it: `tlsv1.3`.
+    pub version: &'static str,
+    pub cipher: &'static str,
+    pub certificate: Option<PeerCertificate>,
+}
+
+/// A client's certificate, which has been verified.
+#[derive(Clone, Debug)]
+pub struct PeerCertificate {
+    /// `None` unless the subject has exactly one.
+    pub common_name: Option<String>,
+    pub subject: String,
+    pub issuer: String,
+    pub validity: String,
 }
 
 impl Client {

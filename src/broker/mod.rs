@@ -33,7 +33,9 @@ pub use alarms::{Alarms, Pressure, Resources, Watermark};
 pub use batch::{Batch, Outcome};
 pub use binding::{BindingSpec, Destination};
 pub use change::{Applied, Change};
-pub use connections::{ChannelReport, Client, Connection, Connections, Presence, SessionId};
+pub use connections::{
+    ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, SessionId,
+};
 pub use definition::{Definition, Key};
 pub use envelope::Envelope;
 pub use exception::{Exception, ReplyCode, Resource};
@@ -136,6 +138,25 @@ impl Broker {
     /// Call before sending clients away, so that their leaving deletes no auto-delete queue.
     pub fn suspend(&self) {
         self.serving.store(false, Relaxed);
+    }
+
+    /// Lets go of all that would not outlast a restart. It comes after the last client has gone.
+    pub fn drop_transient(self: &Arc<Self>) -> Result<(), Exception> {
+        for vhost in self.vhosts() {
+            for queue in vhost.queues() {
+                if queue.spec.is_stored() {
+                    queue.purge_transient();
+                } else {
+                    let (vhost, name) = (vhost.name.clone(), queue.spec.name.clone());
+                    self.apply(Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS })?;
+                }
+            }
+            for exchange in vhost.exchanges().iter().filter(|exchange| !exchange.spec.durable) {
+                let (vhost, name) = (vhost.name.clone(), exchange.spec.name.clone());
+                self.apply(Change::DeleteExchange { vhost, name, if_unused: false })?;
+            }
+        }
+        Ok(())
     }
 
     fn is_serving(&self) -> bool {

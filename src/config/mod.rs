@@ -13,10 +13,12 @@ use bytesize::MIB;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-pub use sources::{Error, Flags};
+pub use sources::{Error, Flags, Keys, Run};
+pub use values::Secret;
 
 use crate::broker::Watermark;
 use crate::data_dir::DEFAULT_NODE_NAME;
+use crate::{logging, tls};
 
 /// Every setting, checked. `config/leveret.toml` explains each.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -30,8 +32,17 @@ pub struct Config {
     pub data_dir: PathBuf,
     #[serde(deserialize_with = "values::node_name")]
     pub node_name: String,
+    /// These three are given to a node that is new or has been reset.
+    #[serde(deserialize_with = "values::name")]
+    pub default_vhost: String,
+    #[serde(deserialize_with = "values::name")]
+    pub default_user: String,
+    pub default_pass: Secret,
+    #[serde(deserialize_with = "values::names")]
+    pub loopback_users: Vec<String>,
     pub log: Log,
     pub amqp: Amqp,
+    pub tls: Tls,
     pub storage: Storage,
     pub alarms: Alarms,
 }
@@ -41,6 +52,21 @@ pub struct Config {
 pub struct Log {
     #[serde(deserialize_with = "values::level")]
     pub level: LevelFilter,
+    #[serde(deserialize_with = "values::log_format")]
+    pub format: logging::Format,
+    #[serde(deserialize_with = "values::optional_path")]
+    pub file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::size::<_, _, 4096, { bytesize::TIB }>")]
+    pub max_size: u64,
+    #[serde(deserialize_with = "values::max_files")]
+    pub max_files: usize,
+}
+
+impl Log {
+    pub fn settings(&self) -> logging::Settings {
+        let Self { level, format, file, max_size, max_files } = self.clone();
+        logging::Settings { level, format, file, max_size, max_files }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -49,6 +75,8 @@ pub struct Amqp {
     /// `None` is `off`.
     #[serde(deserialize_with = "values::listen")]
     pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::listen")]
+    pub tls_listen: Option<SocketAddr>,
     pub identify_as_rabbitmq: bool,
     /// Whole seconds that fit a `u16`; zero proposes no heartbeats.
     #[serde(deserialize_with = "values::heartbeat")]
@@ -74,6 +102,38 @@ pub struct Amqp {
     pub consumer_max_per_channel: Option<usize>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls] section")]
+pub struct Tls {
+    #[serde(deserialize_with = "values::optional_path")]
+    pub certificate: Option<PathBuf>,
+    #[serde(deserialize_with = "values::optional_path")]
+    pub key: Option<PathBuf>,
+    #[serde(deserialize_with = "values::optional_path")]
+    pub client_ca: Option<PathBuf>,
+    /// With `client_ca`, `None` means required.
+    #[serde(deserialize_with = "values::client_certificate")]
+    pub client_certificate: Option<ClientCertificate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClientCertificate {
+    Required,
+    Optional,
+}
+
+impl Tls {
+    /// `None` if the node has no certificate.
+    pub fn files(&self) -> Option<tls::Files<'_>> {
+        Some(tls::Files {
+            certificate: self.certificate.as_deref()?,
+            key: self.key.as_deref()?,
+            client_ca: self.client_ca.as_deref(),
+            client_certificate_optional: self.client_certificate == Some(ClientCertificate::Optional),
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [storage] section")]
 pub struct Storage {
@@ -91,14 +151,42 @@ pub struct Alarms {
     pub disk_free_limit: Watermark,
 }
 
+impl Config {
+    /// Finds a key that is set without another that it needs.
+    fn check(&self) -> Result<(), Error> {
+        let Tls { certificate, key, client_ca, client_certificate } = &self.tls;
+        let (certificate, key) = (("tls.certificate", certificate.is_some()), ("tls.key", key.is_some()));
+        let client_ca = ("tls.client_ca", client_ca.is_some());
+        let needs = [
+            (("amqp.tls_listen", self.amqp.tls_listen.is_some()), certificate),
+            (certificate, key),
+            (key, certificate),
+            (client_ca, certificate),
+            (("tls.client_certificate", client_certificate.is_some()), client_ca),
+        ];
+        let unmet = needs.into_iter().find(|&((_, set), (_, present))| set && !present);
+        unmet.map_or(Ok(()), |((key, _), (needed, _))| Err(Error::Incomplete { key, needed }))
+    }
+
+    /// The files that keys name.
+    fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
+        [&mut self.log.file, &mut self.tls.certificate, &mut self.tls.key, &mut self.tls.client_ca].into_iter()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             file: None,
             data_dir: PathBuf::new(),
             node_name: DEFAULT_NODE_NAME.into(),
+            default_vhost: "/".into(),
+            default_user: "guest".into(),
+            default_pass: Secret("guest".into()),
+            loopback_users: vec!["guest".into()],
             log: Log::default(),
             amqp: Amqp::default(),
+            tls: Tls::default(),
             storage: Storage::default(),
             alarms: Alarms::default(),
         }
@@ -107,7 +195,7 @@ impl Default for Config {
 
 impl Default for Log {
     fn default() -> Self {
-        Self { level: LevelFilter::INFO }
+        Self { level: LevelFilter::INFO, format: logging::Format::Text, file: None, max_size: 10 << 20, max_files: 5 }
     }
 }
 
@@ -115,6 +203,7 @@ impl Default for Amqp {
     fn default() -> Self {
         Self {
             listen: Some((Ipv4Addr::LOCALHOST, 5672).into()),
+            tls_listen: None,
             identify_as_rabbitmq: true,
             heartbeat: Duration::from_secs(60),
             handshake_timeout: Duration::from_secs(10),

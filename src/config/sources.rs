@@ -1,5 +1,6 @@
 //! Lays the file, the variables and the flags over one another.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,11 +13,15 @@ use super::values::Listen;
 use crate::data_dir;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these.
-const SECTIONS: [&str; 4] = ["log", "amqp", "storage", "alarms"];
+const SECTIONS: [&str; 5] = ["log", "amqp", "tls", "storage", "alarms"];
+/// `LEVERET_KEY` sets one of these.
+const TOP_KEYS: [&str; 4] = ["default_vhost", "default_user", "default_pass", "loopback_users"];
+/// In the data directory, for a detached node that names no other.
+const LOG_FILE: &str = "leveret.log";
 const MAX_FILE_SIZE: u64 = bytesize::MIB;
 
 /// An AMQP 0-9-1 message broker that stands in for RabbitMQ.
-#[derive(Debug, Default, clap::Parser)]
+#[derive(Clone, Debug, Default, clap::Parser)]
 #[command(name = "leveret", version, after_help = "LEVERET_SECTION_KEY sets any other key: LEVERET_LOG_LEVEL=debug.")]
 pub struct Flags {
     /// Read settings from this TOML file
@@ -31,6 +36,56 @@ pub struct Flags {
     /// Accept AMQP clients here [default: 127.0.0.1:5672]
     #[arg(long, value_name = "HOST:PORT|off")]
     amqp_listen: Option<Listen>,
+    /// Run in the background and log to a file. Returns once clients can connect
+    #[arg(long)]
+    detached: bool,
+    /// Check the settings and the certificates that they name, and start nothing
+    #[arg(long, conflicts_with = "detached")]
+    check_config: bool,
+    #[arg(long, hide = true, requires = "detached")]
+    in_background: bool,
+}
+
+/// What the process is to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Run {
+    Foreground,
+    /// Start another process, which is then `Detached`.
+    Detach,
+    Detached,
+    CheckConfig,
+}
+
+impl Flags {
+    /// What a process that detaches adds to its command line for the one that it starts.
+    pub const IN_BACKGROUND: &str = "--in-background";
+
+    pub fn mode(&self) -> Run {
+        match self {
+            Self { check_config: true, .. } => Run::CheckConfig,
+            Self { in_background: true, .. } => Run::Detached,
+            Self { detached: true, .. } => Run::Detach,
+            _ => Run::Foreground,
+        }
+    }
+}
+
+/// The keys that the file and the variables have set, as written, by names such as `amqp.listen`.
+pub struct Keys(BTreeMap<String, Value>);
+
+impl Keys {
+    fn new(table: Table) -> Self {
+        let flat = table.into_iter().flat_map(|(name, value)| match value {
+            Value::Table(section) => section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect(),
+            value => vec![(name, value)],
+        });
+        Self(flat.collect())
+    }
+
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).map(String::as_str).collect();
+        names.into_iter().filter(|&name| self.0.get(name) != other.0.get(name))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,24 +96,36 @@ pub enum Error {
     File { file: PathBuf, line: usize, reason: String },
     #[error("{name}: {reason}")]
     Variable { name: String, reason: String },
+    #[error("{key} is set, so {needed} must be set too")]
+    Incomplete { key: &'static str, needed: &'static str },
     #[error("cannot locate the data directory: {0}")]
     DataDir(String),
 }
 
 impl Config {
     /// The settings that these flags, the process's environment and the file they name add up to.
-    pub fn load(flags: Flags) -> Result<Self, Error> {
+    pub fn load(flags: Flags) -> Result<(Self, Keys), Error> {
         Self::layer(flags, std::env::vars_os())
     }
 
-    pub(super) fn layer(flags: Flags, variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
+    pub(super) fn layer(
+        flags: Flags,
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<(Self, Keys), Error> {
         let (mut config, mut keys) = flags.config.as_deref().map(read_file).transpose()?.unwrap_or_default();
+        let mut in_file = config.clone();
         for (name, value) in variables {
             let name = name.to_string_lossy();
             if let Some((section, key)) = key_of_variable(&name) {
-                config = set(&mut keys, section, key, &value.to_string_lossy())
-                    .map_err(|error| Error::Variable { name: name.into(), reason: error.message().into() })?;
+                let wrong = |reason: &str| Error::Variable { name: name.to_string(), reason: reason.into() };
+                let text = value.to_str().ok_or_else(|| wrong("the value is not UTF-8"))?;
+                config = set(&mut keys, section, key, text).map_err(|error| wrong(error.message()))?;
             }
+        }
+        config.check()?;
+        // A path in the file starts at the file's folder, and one in a variable where the process was started.
+        for (path, written) in config.paths().zip(in_file.paths()).filter(|(path, written)| path == written) {
+            *path = flags.config.as_ref().zip(written.take()).map(|(file, path)| file.with_file_name("").join(path));
         }
 
         if let Some(name) = flags.node_name {
@@ -74,7 +141,10 @@ impl Config {
         };
         config.data_dir = path::absolute(dir).map_err(|error| Error::DataDir(error.to_string()))?;
         config.file = flags.config.map(|file| path::absolute(&file).unwrap_or(file));
-        Ok(config)
+        if flags.detached {
+            config.log.file.get_or_insert_with(|| config.data_dir.join(LOG_FILE));
+        }
+        Ok((config, Keys::new(keys)))
     }
 }
 
@@ -87,16 +157,17 @@ fn read_file(file: &Path) -> Result<(Config, Table), Error> {
         Error::File { file: file.into(), line, reason }
     };
     let syntax = |error: toml::de::Error| {
-        // Only the start of the line is quoted, since a value may be a secret.
-        let before = error.span().and_then(|span| text.get(..span.end)).unwrap_or_default();
-        let line = before.rsplit('\n').next().unwrap_or_default();
-        let key = line.split('=').next().unwrap_or_default().trim_start_matches('\u{feff}').trim();
-        locate(&error, if key.is_empty() { error.message().into() } else { format!("{key}: {}", error.message()) })
+        // Only the line's key is quoted, since anything else may be a secret.
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+        let key = line.split_once('=').map(|(key, _)| key.trim_start_matches('\u{feff}').trim());
+        let key = key.filter(|key| !key.is_empty() && key.chars().all(|c| c.is_ascii_lowercase() || "_.".contains(c)));
+        locate(&error, key.map_or_else(|| error.message().into(), |key| format!("{key}: {}", error.message())))
     };
-    let keys = text.parse().map_err(syntax)?;
     let config = serde_path_to_error::deserialize(toml::Deserializer::parse(&text).map_err(syntax)?)
         .map_err(|error| locate(error.inner(), format!("{}: {}", error.path(), error.inner().message())))?;
-    Ok((config, keys))
+    // Only now, since its complaint about a value would quote the value.
+    Ok((config, text.parse().map_err(syntax)?))
 }
 
 fn read_text(file: &Path) -> io::Result<String> {
@@ -105,15 +176,23 @@ fn read_text(file: &Path) -> io::Result<String> {
     if reader.limit() == 0 { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(text) }
 }
 
-fn key_of_variable(name: &str) -> Option<(&'static str, String)> {
-    let (section, key) = name.strip_prefix("LEVERET_")?.split_once('_')?;
-    Some((SECTIONS.into_iter().find(|known| known.eq_ignore_ascii_case(section))?, key.to_ascii_lowercase()))
+/// The section, if any, and the key.
+fn key_of_variable(name: &str) -> Option<(Option<&'static str>, String)> {
+    let name = name.strip_prefix("LEVERET_")?.to_ascii_lowercase();
+    if TOP_KEYS.contains(&name.as_str()) {
+        return Some((None, name));
+    }
+    let (section, key) = name.split_once('_')?;
+    Some((Some(SECTIONS.into_iter().find(|&known| known == section)?), key.into()))
 }
 
 /// Sets one key, and returns the settings as they then stand.
-fn set(keys: &mut Table, section: &str, key: String, text: &str) -> Result<Config, toml::de::Error> {
-    if let Value::Table(section) = keys.entry(section).or_insert(Table::new().into()) {
-        section.insert(key, text.to_ascii_lowercase().parse().map_or_else(|_| text.into(), Value::Boolean));
-    }
+fn set(keys: &mut Table, section: Option<&str>, key: String, text: &str) -> Result<Config, toml::de::Error> {
+    match section.map(|section| keys.entry(section).or_insert(Table::new().into())) {
+        Some(Value::Table(section)) => {
+            section.insert(key, text.to_ascii_lowercase().parse().map_or_else(|_| text.into(), Value::Boolean))
+        }
+        _ => keys.insert(key, text.into()),
+    };
     keys.clone().try_into()
 }

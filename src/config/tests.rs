@@ -13,7 +13,9 @@ fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str]) -> R
     std::fs::write(&path, file).unwrap();
     let flags = Flags::parse_from([&["leveret", "--config", path.to_str().unwrap()], flags].concat());
     let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-    Config::layer(flags, variables).map(|config| Config { file: None, ..config }).map_err(|error| error.to_string())
+    Config::layer(flags, variables)
+        .map(|(config, _)| Config { file: None, ..config })
+        .map_err(|error| error.to_string())
 }
 
 /// The sample with its `#key = value` lines switched on.
@@ -29,7 +31,9 @@ fn uncommented_sample() -> String {
 fn the_sample_shows_the_defaults() {
     assert_eq!(toml::from_str::<Config>(SAMPLE).unwrap(), Config::default());
     let shown: Config = toml::from_str(&uncommented_sample()).unwrap();
-    assert_eq!(shown, Config { data_dir: "/var/lib/leveret".into(), ..Config::default() });
+    // Paths, and what goes with them, are examples.
+    let (data_dir, tls, log) = (PathBuf::new(), Tls::default(), Log { file: None, ..shown.log.clone() });
+    assert_eq!(Config { data_dir, tls, log, ..shown }, Config::default());
 }
 
 #[test]
@@ -96,6 +100,14 @@ fn a_mistake_is_named_with_its_line_however_the_file_was_saved() {
         ("[amqp]\nchannel_max = 1\nchannel_max = 2", "line 3: channel_max: duplicate key"),
         ("[alarms]\nmemory_high_watermark = 60", "line 2: alarms.memory_high_watermark: expected a fraction"),
         ("[alarms]\ndisk_free_limit = 1.5", "line 2: alarms.disk_free_limit: expected a size"),
+        ("default_user = ''", "line 1: default_user: must have 1 to 255 bytes"),
+        ("default_pass = ''", "line 1: default_pass: must not be empty"),
+        ("loopback_users = '[\"guest\"]'", "line 1: loopback_users: in a string, only commas"),
+        ("[log]\nformat = 'xml'", "line 2: log.format: expected text or json"),
+        ("[log]\nmax_files = 0", "line 2: log.max_files: expected a number from 1"),
+        ("[amqp]\ntls_listen = '127.0.0.1:5671'", "amqp.tls_listen is set, so tls.certificate must be set too"),
+        ("[tls]\ncertificate = 'a'", "tls.certificate is set, so tls.key must be set too"),
+        ("[tls]\nclient_certificate = 'required'", "so tls.client_ca must be set too"),
         ("[storage]\npage_memory = '1MB'", "line 2: storage.page_memory: must be from 1 MiB"),
     ] {
         for file in [file.to_owned(), format!("\u{feff}{}\r\n", file.replace('\n', "\r\n"))] {
@@ -119,4 +131,40 @@ fn the_data_directory_follows_the_name_or_the_file() {
     assert!(dir("node_name = 'a@b'", &[]).ends_with("leveret/a@b"));
     assert_eq!(dir("data_dir = '/a'", &["--data-dir", "/b"]), Path::new("/b"));
     assert_eq!(dir("data_dir = 'a'", &[]).ancestors().nth(2), Some(&*std::env::temp_dir()));
+}
+
+#[test]
+fn a_relative_path_starts_where_it_was_written() {
+    let tls = load("[tls]\ncertificate = 'a'\nkey = 'b'", &[("LEVERET_TLS_KEY", "c")], &[]).unwrap().tls;
+    assert_eq!(tls.certificate.unwrap().ancestors().nth(2), Some(&*std::env::temp_dir()));
+    assert_eq!(tls.key.unwrap(), Path::new("c"));
+}
+
+#[test]
+fn the_first_user_can_come_from_variables() {
+    let file = "default_user = 'a'\ndefault_pass = 'True'\nloopback_users = ['a', 'b']";
+    let variables =
+        [("LEVERET_DEFAULT_USER", "a"), ("LEVERET_DEFAULT_PASS", "True"), ("LEVERET_LOOPBACK_USERS", "a, b")];
+    assert_eq!(load("", &variables, &[]).unwrap(), load(file, &[], &[]).unwrap());
+    assert!(load("", &[("LEVERET_LOOPBACK_USERS", "none")], &[]).unwrap().loopback_users.is_empty());
+}
+
+#[test]
+fn no_mistake_shows_the_password() {
+    for file in [
+        "default_pass = hunter2",
+        "default_pass = 'hunter2",
+        "default_pass hunter2",
+        "default_pass: hunter2=",
+        "default_pass = ['hunter2']",
+        "default_pass = \"hunter2\\q\"",
+        "default_pass = 20242024",
+        "default_pass = 2024202420242024202420242024",
+        "default_password = 'hunter2'",
+        "[log]\ndefault_pass = 'hunter2'",
+    ] {
+        let error = load(file, &[], &[]).unwrap_err();
+        assert!(!error.contains("hunter") && !error.contains("20242024"), "{error}");
+    }
+    assert!(!format!("{:?}", load("default_pass = 'hunter2'", &[], &[]).unwrap()).contains("hunter"));
 }

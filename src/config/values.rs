@@ -1,5 +1,6 @@
 //! How each kind of value is written, and its limits. Checking while parsing is what gives an error its line.
 
+use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -10,8 +11,10 @@ use serde::de::{Deserialize, Deserializer, Error};
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
+use super::ClientCertificate;
 use crate::broker::Watermark;
 use crate::data_dir;
+use crate::logging::{self, Format};
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -30,6 +33,32 @@ impl FromStr for Listen {
         let addresses = text.to_socket_addrs().map_err(|error| format!("expected HOST:PORT or off: {error}"))?;
         let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?;
         Ok(Self(Some(address)))
+    }
+}
+
+/// A password. Neither `Debug` nor an error shows it.
+#[derive(Clone, PartialEq)]
+pub struct Secret(pub(super) String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Secret").finish_non_exhaustive()
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from) {
+            Ok(Value::String(text)) if text.is_empty() => Err(D::Error::custom("must not be empty")),
+            Ok(Value::String(text)) => Ok(Self(text)),
+            _ => Err(D::Error::custom("expected a string in quotes")),
+        }
     }
 }
 
@@ -52,6 +81,10 @@ pub fn path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
     parsed(from, |text| if text.is_empty() { Err("the path is empty".into()) } else { Ok(text.into()) })
 }
 
+pub fn optional_path<'de, D: Deserializer<'de>>(from: D) -> Result<Option<PathBuf>, D::Error> {
+    path(from).map(Some)
+}
+
 pub fn node_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     parsed(from, data_dir::node_name)
 }
@@ -60,15 +93,50 @@ pub fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, 
     parsed(from, |text| Ok(text.parse::<Listen>()?.0))
 }
 
+/// Of a user or a vhost.
+pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    parsed(from, |text| (1..=255).contains(&text.len()).then(|| text.into()).ok_or("must have 1 to 255 bytes".into()))
+}
+
+/// A list, or what a variable can hold: names between commas, or `none`.
+pub fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::Array(items) => {
+            items.into_iter().map(name).collect::<Result<_, _>>().map_err(|error| error.message().into())
+        }
+        Value::String(text) if text.eq_ignore_ascii_case("none") => Ok(Vec::new()),
+        // Taken as names, this would leave the users that were meant unprotected.
+        Value::String(text) if text.contains(['[', '"']) => Err("in a string, only commas go between names".into()),
+        Value::String(text) => {
+            Ok(text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect())
+        }
+        _ => Err("expected a list of names".to_owned()),
+    }
+    .map_err(D::Error::custom::<String>)
+}
+
 pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<LevelFilter, D::Error> {
-    parsed(from, |text| match text.to_ascii_lowercase().as_str() {
-        "off" => Ok(LevelFilter::OFF),
-        "error" => Ok(LevelFilter::ERROR),
-        "warn" | "warning" => Ok(LevelFilter::WARN),
-        "info" => Ok(LevelFilter::INFO),
-        "debug" => Ok(LevelFilter::DEBUG),
-        "trace" => Ok(LevelFilter::TRACE),
-        _ => Err("expected off, error, warn, info, debug or trace".into()),
+    parsed(from, logging::level)
+}
+
+pub fn log_format<'de, D: Deserializer<'de>>(from: D) -> Result<Format, D::Error> {
+    either(from, [("text", Format::Text), ("json", Format::Json)])
+}
+
+pub fn client_certificate<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ClientCertificate>, D::Error> {
+    either(from, [("required", ClientCertificate::Required), ("optional", ClientCertificate::Optional)]).map(Some)
+}
+
+fn either<'de, D: Deserializer<'de>, T: Copy>(from: D, choices: [(&str, T); 2]) -> Result<T, D::Error> {
+    parsed(from, |text| {
+        let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        chosen.map(|&(_, value)| value).ok_or_else(|| format!("expected {} or {}", choices[0].0, choices[1].0))
+    })
+}
+
+pub fn max_files<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    parsed(from, |text| {
+        text.parse().ok().filter(|count| (1..=1000).contains(count)).ok_or("expected a number from 1 to 1000".into())
     })
 }
 

@@ -19,7 +19,7 @@ pub struct Args {
     /// The virtual host to act in
     #[arg(short = 'p', long, global = true, default_value = "/", value_parser = NonEmpty::new())]
     pub vhost: String,
-    /// Reach the node of this name, in its default data directory
+    /// Reach your node of this name
     #[arg(short, long, global = true, value_name = "NAME", env = "LEVERET_NODE_NAME", value_parser = data_dir::node_name)]
     pub node: Option<String>,
     /// Reach the node that uses this data directory
@@ -37,8 +37,8 @@ pub struct Args {
 pub enum Command {
     /// Show the node's version, directory, totals and listeners
     Status,
-    /// Stop the node, and wait until it has released its data directory
-    Stop,
+    #[command(flatten)]
+    Lifecycle(super::lifecycle::Command),
     /// Verify a stopped node's data directory, without changing it
     CheckData,
     /// List a virtual host's queues
@@ -70,10 +70,11 @@ pub enum Command {
 
 impl Args {
     pub fn data_dir(&self) -> Result<PathBuf, Failure> {
-        match &self.data_dir {
-            Some(dir) => Ok(dir.clone()),
-            None => data_dir::default_for(self.node.as_deref().unwrap_or(DEFAULT_NODE_NAME))
-                .map_err(|reason| Exit::Usage.because(reason)),
+        match (&self.data_dir, &self.node) {
+            (Some(dir), _) => Ok(dir.clone()),
+            (None, Some(name)) => data_dir::find(name),
+            (None, None) => data_dir::default_for(DEFAULT_NODE_NAME),
         }
+        .map_err(|reason| Exit::Usage.because(reason))
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
@@ -18,6 +18,9 @@ use crate::data_dir::{DataDir, SOCKET};
 
 /// Room for a list of some millions of queues.
 const MAX_REPLY_SIZE: usize = 1 << 30;
+
+/// The router does not decode the fixed segments of a route, and some have a hyphen.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 pub struct Client {
     data_dir: PathBuf,
@@ -51,7 +54,12 @@ impl Client {
             return Ok(body);
         }
         let reason = serde_json::from_slice(&body).map_or_else(|_| status.to_string(), |Refusal { reason }| reason);
-        Err(if status == StatusCode::NOT_FOUND { Exit::NotFound } else { Exit::Unavailable }.because(reason))
+        let exit = match status {
+            StatusCode::NOT_FOUND => Exit::NotFound,
+            StatusCode::SERVICE_UNAVAILABLE => Exit::Usage,
+            _ => Exit::Unavailable,
+        };
+        Err(exit.because(reason))
     }
 
     fn unreachable(&self, cause: impl Display) -> Failure {
@@ -67,7 +75,7 @@ async fn exchange(
     method: Method,
     path: &[&str],
 ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
-    let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, NON_ALPHANUMERIC).to_string()).collect();
+    let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, ESCAPED).to_string()).collect();
     let request = Request::builder()
         .method(method)
         .uri(format!("/api/{}", path.join("/")))

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod data;
 mod failure;
+mod lifecycle;
 mod list;
 mod node;
 mod objects;
@@ -75,7 +76,7 @@ async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
     }
     match args.command {
         Command::Status => node::status(&context).await,
-        Command::Stop => node::stop(&context).await,
+        Command::Lifecycle(command) => lifecycle::run(&context, command).await,
         Command::CheckData => data::check(check_data, directory, &context.output).await,
         Command::ListQueues { columns } => list::queues(&context, &columns).await,
         Command::ListExchanges { columns } => list::exchanges(&context, &columns).await,

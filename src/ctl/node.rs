@@ -1,6 +1,5 @@
 //! Commands about the node itself.
 
-use hyper::Method;
 use serde_json::Value;
 
 use super::Context;
@@ -23,18 +22,6 @@ pub async fn status(Context { client, output, .. }: &Context) -> Result<(), Fail
     let status: Value = client.get(STATUS).await?;
     output.banner(format_args!("Status of node {} ...", Cell(&status["name"])))?;
     output.report(&status, &describe(&status))
-}
-
-pub async fn stop(Context { client, output, .. }: &Context) -> Result<(), Failure> {
-    let status: Value = client.get(STATUS).await?;
-    output.banner(format_args!("Stopping and halting node {} ...", Cell(&status["name"])))?;
-    let dir = client.data_dir()?;
-    client.send(Method::POST, &["node", "stop"]).await?;
-    let released = tokio::task::spawn_blocking(|| dir.wait_until_released()).await;
-    released
-        .unwrap_or_else(|error| Err(error.into()))
-        .map_err(|error| Exit::Unavailable.because(format!("cannot tell whether the node has stopped: {error}")))?;
-    output.done()
 }
 
 /// The sections and labels are rabbitmqctl's, since scripts search for them.

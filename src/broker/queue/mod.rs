@@ -190,6 +190,11 @@ impl Queue {
         Ok((state.rules.purge(turn), Locked::log(&mut [locked], false)))
     }
 
+    pub(super) fn purge_transient(self: &Arc<Self>) {
+        let Locked { state, turn, .. } = &mut self.lock(Millis::now());
+        state.rules.purge_transient(turn);
+    }
+
     /// Pending while the head is fetched from disk.
     pub fn poll_get(self: &Arc<Self>, no_ack: bool, context: &mut Context<'_>) -> Poll<Result<Option<Got>, Exception>> {
         self.unless_stream("basic.get")?;

@@ -116,11 +116,12 @@ impl Ready {
         }
     }
 
-    /// Empties the queue, and returns what was in it.
-    pub fn take_all(&mut self) -> Vec<Span> {
+    /// Empties the `chosen` lanes, and returns what was in them.
+    pub fn take(&mut self, chosen: impl Fn(LaneId) -> bool) -> Vec<Span> {
         let mut spans = Vec::new();
-        for Lane { id, mut older, fresh, mut bytes, .. } in std::mem::take(self).lanes {
+        for Lane { id, mut older, fresh, mut bytes, .. } in self.lanes.extract_if(.., |lane| chosen(lane.id)) {
             older.insert(fresh);
+            (self.len, self.bytes) = (self.len - older.len(), self.bytes - bytes);
             // They are settled together, so the first may carry the bytes of all.
             spans.extend(older.ranges().map(|ids| Span { lane: id, ids, bytes: std::mem::take(&mut bytes) }));
         }

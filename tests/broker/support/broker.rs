@@ -83,6 +83,23 @@ impl Broker {
         Ended::run(leveretctl(self.folder.path()).arg("--data-dir").arg(self.data()).args(arguments))
     }
 
+    /// Where `leveretctl status` says that this protocol is served.
+    pub fn listener(&self, protocol: &str) -> Option<SocketAddr> {
+        let status = self.try_ctl(&["status", "--formatter", "json"]).json();
+        let listener = status["listeners"].as_array()?.iter().find(|listener| listener["protocol"] == protocol)?;
+        format!("{}:{}", listener["interface"].as_str()?, listener["port"]).parse().ok()
+    }
+
+    /// Writes the config file anew, sends SIGHUP, and returns what the broker logs about it.
+    pub fn reload(&self, config: &str) -> String {
+        fs::write(self.folder.path().join("leveret.toml"), config).unwrap();
+        let before = self.log().len();
+        kill_process(self.pid(), Signal::HUP).unwrap();
+        let ends = ["reloaded the settings", "cannot reload"];
+        eventually(true, || self.log().ends_with('\n') && ends.iter().any(|end| self.log()[before..].contains(end)));
+        self.log().split_off(before)
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }

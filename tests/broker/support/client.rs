@@ -9,6 +9,7 @@ use lapin::protocol::channel::AMQPMethod as Channel;
 use lapin::protocol::connection::{AMQPMethod as Connection, Start};
 use lapin::protocol::queue::{AMQPMethod as Queue, DeclareOk};
 use lapin::protocol::{AMQPClass, parse_class};
+use tokio_rustls::rustls::{ClientConnection, StreamOwned};
 
 use super::*;
 
@@ -30,8 +31,25 @@ impl Default for Tune {
     }
 }
 
+/// A socket, or TLS on one.
+pub trait Stream: Read + Write + Send {
+    fn tcp(&mut self) -> &mut TcpStream;
+}
+
+impl Stream for TcpStream {
+    fn tcp(&mut self) -> &mut TcpStream {
+        self
+    }
+}
+
+impl Stream for StreamOwned<ClientConnection, TcpStream> {
+    fn tcp(&mut self) -> &mut TcpStream {
+        &mut self.sock
+    }
+}
+
 pub struct Client {
-    socket: BufReader<TcpStream>,
+    socket: BufReader<Box<dyn Stream>>,
     frame_max: usize,
     /// Where requests go.
     pub channel: u16,
@@ -50,12 +68,16 @@ pub struct Client {
 /// Frames and the handshake.
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
+        Self::connect_through(address, |socket| socket)
+    }
+
+    pub fn connect_through<S: Stream + 'static>(address: SocketAddr, layer: impl FnOnce(TcpStream) -> S) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
         Self {
-            socket: BufReader::new(socket),
+            socket: BufReader::new(Box::new(layer(socket))),
             frame_max: 4096,
             channel: 0,
             blamed: (0, 0),
@@ -78,9 +100,14 @@ impl Client {
 
     pub fn handshake(&mut self, tune: Tune, vhost: &str) -> Outcome<()> {
         self.greet();
+        self.log_in("PLAIN", b"\0guest\0guest", tune, vhost)
+    }
+
+    /// The handshake from `connection.start-ok` on.
+    pub fn log_in(&mut self, mechanism: &str, response: &[u8], tune: Tune, vhost: &str) -> Outcome<()> {
         let properties =
             json!({"capabilities": {"consumer_cancel_notify": tune.capable, "connection.blocked": tune.capable}});
-        self.call(start_ok(&properties, "PLAIN", b"\0guest\0guest"))?;
+        self.call(start_ok(&properties, mechanism, response))?;
         let tune_ok = Request::new(10, 31).short(tune.channel_max).long(tune.frame_max);
         self.send(&tune_ok.short(tune.heartbeat));
         self.call(connection_open(vhost))?;
@@ -95,7 +122,7 @@ impl Client {
 
     /// Repeats `bytes` until the broker stops reading.
     pub fn write_until_unread(&mut self, bytes: &[u8]) {
-        let socket = self.socket.get_mut();
+        let socket = self.socket.get_mut().tcp();
         socket.set_write_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
         let error = (0..(100 << 20) / bytes.len()).find_map(|_| socket.write_all(bytes).err());
         assert_eq!(error.expect("the broker reads on and on").kind(), ErrorKind::WouldBlock);

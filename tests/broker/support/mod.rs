@@ -4,6 +4,7 @@
 mod broker;
 mod client;
 mod delivery;
+mod detached;
 mod programs;
 mod request;
 mod table;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use broker::Broker;
 pub use client::{Client, Tune};
 pub use delivery::{Delivery, summary};
+pub use detached::Detached;
 pub use programs::{Ended, confined, leveret, leveretctl};
 pub use request::{Flag::*, *};
 pub use serde_json::{Value, json};

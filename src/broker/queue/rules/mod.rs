@@ -221,8 +221,14 @@ impl Rules {
     /// Returns how many messages were ready.
     pub fn purge(&mut self, turn: &mut Turn<'_>) -> u64 {
         let count = self.ready.len;
-        self.ready.take_all().into_iter().for_each(|span| turn.lanes.settle(span.lane, span.ids, span.bytes));
+        self.ready.take(|_| true).into_iter().for_each(|span| turn.lanes.settle(span.lane, span.ids, span.bytes));
         count
+    }
+
+    pub fn purge_transient(&mut self, turn: &mut Turn<'_>) {
+        self.head_expires = Millis(0);
+        let spans = self.ready.take(|lane| !lane.durable());
+        spans.into_iter().for_each(|span| turn.lanes.settle(span.lane, span.ids, span.bytes));
     }
 
     /// Returns false if an exclusive consumer is in the way, or this one cannot be one.

@@ -1,0 +1,83 @@
+//! Commands that stop and start a node or its app.
+
+use hyper::Method;
+use serde_json::Value;
+
+use super::Context;
+use super::failure::{Exit, Failure};
+use super::output::Cell;
+use crate::logging;
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Stop the node, and wait until it has released its data directory
+    Stop,
+    /// Stop the node, as `stop` does
+    Shutdown {
+        /// Return as soon as the node has been told
+        #[arg(long, overrides_with = "wait")]
+        no_wait: bool,
+        /// Wait until the node has stopped, which is the default
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Close the listeners and every connection, but keep the process
+    StopApp,
+    /// Serve clients again after `stop_app`
+    StartApp,
+    /// Delete every definition and message. The app must be stopped
+    #[command(alias = "force_reset")]
+    Reset,
+    /// Change how much the node logs, until it reloads or restarts
+    SetLogLevel {
+        /// off, error, warn, info, debug or trace
+        #[arg(value_parser = |text: &str| logging::level(text).map(|_| text.to_owned()))]
+        level: String,
+    },
+}
+
+pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
+    let Context { client, output, .. } = context;
+    let status: Value = client.get(&["node", "status"]).await?;
+    let (node, pid) = (Cell(&status["name"]), &status["pid"]);
+    match command {
+        Command::Stop => {
+            output.banner(format_args!("Stopping and halting node {node} ..."))?;
+            stop(context, true).await?;
+        }
+        Command::Shutdown { no_wait, .. } => {
+            output.banner(format_args!("Shutting down node {node} running at PID {pid} ..."))?;
+            stop(context, !no_wait).await?;
+        }
+        Command::StopApp => {
+            output.banner(format_args!("Stopping the application on node {node} ..."))?;
+            client.send(Method::POST, &["node", "stop-app"]).await?;
+        }
+        Command::StartApp => {
+            output.banner(format_args!("Starting node {node} ..."))?;
+            client.send(Method::POST, &["node", "start-app"]).await?;
+        }
+        Command::Reset => {
+            output.banner(format_args!("Resetting node {node} ..."))?;
+            client.send(Method::POST, &["node", "reset"]).await?;
+        }
+        Command::SetLogLevel { level } => {
+            output.banner(format_args!("Setting log level to \"{level}\" ..."))?;
+            client.send(Method::PUT, &["node", "log-level", &level]).await?;
+        }
+    }
+    output.done()
+}
+
+async fn stop(Context { client, .. }: &Context, wait: bool) -> Result<(), Failure> {
+    let dir = client.data_dir()?;
+    client.send(Method::POST, &["node", "stop"]).await?;
+    if !wait {
+        return Ok(());
+    }
+    let released = tokio::task::spawn_blocking(|| dir.wait_until_released()).await;
+    released
+        .unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| Exit::Unavailable.because(format!("cannot tell whether the node has stopped: {error}")))
+}

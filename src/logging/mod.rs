@@ -1,0 +1,131 @@
+//! The log: one line per event, as text or JSON, on standard error or in a file.
+
+mod file;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::fmt::{self, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
+
+use crate::text::Printable;
+use file::LogFile;
+
+pub struct Settings {
+    pub level: LevelFilter,
+    pub format: Format,
+    /// `None` is standard error.
+    pub file: Option<PathBuf>,
+    pub max_size: u64,
+    pub max_files: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Reads a level's name, or RabbitMQ's name for the nearest one.
+pub fn level(name: &str) -> Result<LevelFilter, String> {
+    match name.to_ascii_lowercase().as_str() {
+        "off" | "none" => Ok(LevelFilter::OFF),
+        "error" | "critical" => Ok(LevelFilter::ERROR),
+        "warn" | "warning" => Ok(LevelFilter::WARN),
+        "info" | "notice" => Ok(LevelFilter::INFO),
+        "debug" => Ok(LevelFilter::DEBUG),
+        "trace" => Ok(LevelFilter::TRACE),
+        _ => Err("expected off, error, warn, info, debug or trace".into()),
+    }
+}
+
+/// The process's log.
+pub struct Log {
+    filter: reload::Handle<Targets, Registry>,
+    file: Option<Arc<LogFile>>,
+}
+
+impl Log {
+    /// Call it once.
+    pub fn start(settings: &Settings) -> anyhow::Result<Self> {
+        let open = |path: &PathBuf| {
+            let file = LogFile::open(path, settings.max_size, settings.max_files);
+            file.map(Arc::new).with_context(|| format!("cannot write the log to {}", path.display()))
+        };
+        let file = settings.file.as_ref().map(open).transpose()?;
+        let mut lines = fmt::layer()
+            .with_writer(file.clone().map_or_else(|| BoxMakeWriter::new(io::stderr), BoxMakeWriter::new))
+            .with_target(false)
+            // A failed write would be reported with `eprintln!`, which panics once standard error is gone.
+            .log_internal_errors(false);
+        // Left alone, the layer uses colour unless `NO_COLOR` is set.
+        if file.is_some() || !io::stderr().is_terminal() {
+            lines.set_ansi(false);
+        }
+        let lines = match settings.format {
+            Format::Text => lines.fmt_fields(fields()).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let (layer, filter) = reload::Layer::new(targets(settings.level));
+        tracing_subscriber::registry().with(layer).with(lines).try_init()?;
+        if file.is_some() {
+            // Nobody may be reading standard error.
+            let usual = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                usual(panic);
+                tracing::error!("{panic}");
+            }));
+        }
+        Ok(Self { filter, file })
+    }
+
+    pub fn set_level(&self, level: LevelFilter) -> anyhow::Result<()> {
+        Ok(self.filter.reload(targets(level))?)
+    }
+
+    /// For a tool such as logrotate, once it has moved the file away.
+    pub fn reopen(&self) -> io::Result<()> {
+        self.file.as_deref().map_or(Ok(()), LogFile::reopen)
+    }
+}
+
+fn targets(level: LevelFilter) -> Targets {
+    Targets::new().with_target("leveret", level).with_default(level.min(LevelFilter::WARN))
+}
+
+/// Escapes every field here, so that no call site can forget to.
+fn fields() -> impl for<'w> FormatFields<'w> {
+    fmt::format::debug_fn(|line, field, value| {
+        if field.name() != "message" {
+            write!(line, "{field}=")?;
+        }
+        write!(line, "{}", Printable(format_args!("{value:?}")))
+    })
+    .delimited(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let log = fmt::fmt().with_writer(file.reopen().unwrap()).with_ansi(false).fmt_fields(fields()).finish();
+        let name = "q\nERROR \x1b[31m";
+        tracing::subscriber::with_default(log, || {
+            let _span = tracing::info_span!("connection", user = %name).entered();
+            tracing::info!(queue = %name, "declared {name}");
+        });
+        let written = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(written.lines().count(), 1, "{written}");
+        assert_eq!(written.matches(r"q\nERROR \u{1b}[31m").count(), 3, "{written}");
+    }
+}

@@ -1,0 +1,193 @@
+//! The app, in RabbitMQ's word: the part of a node that serves clients, and can stop while the process goes on.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::{Broker, Change, Key};
+use crate::config::Config;
+use crate::tls::Acceptor;
+use crate::{admin, amqp};
+
+/// Connections that the kernel holds until they are accepted: enough for a fleet that reconnects at once.
+const BACKLOG: u32 = 4096;
+/// File descriptors that clients cannot take, so that the journal and `leveretctl` work however many come.
+const OWN_DESCRIPTORS: u64 = 64;
+
+pub struct App {
+    /// As it was when the process started.
+    pub config: Config,
+    pub broker: Arc<Broker>,
+    pub tls: Option<Arc<Acceptor>>,
+    /// `None` while the app is stopped.
+    listeners: watch::Sender<Option<Vec<admin::Listener>>>,
+    servers: JoinSet<()>,
+    dismiss: CancellationToken,
+}
+
+/// A listener that is bound, and not yet served.
+pub struct Socket {
+    listener: TcpListener,
+    address: SocketAddr,
+    protocol: Protocol,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Amqp,
+    Amqps,
+}
+
+impl Protocol {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Amqp => "AMQP",
+            Self::Amqps => "AMQPS",
+        }
+    }
+
+    /// As `rabbitmqctl status` has it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Amqp => "amqp",
+            Self::Amqps => "amqp/ssl",
+        }
+    }
+}
+
+impl App {
+    pub fn new(config: Config, broker: Arc<Broker>, tls: Option<Arc<Acceptor>>) -> Self {
+        let (listeners, servers, dismiss) = Default::default();
+        Self { config, broker, tls, listeners, servers, dismiss }
+    }
+
+    pub fn listeners(&self) -> watch::Receiver<Option<Vec<admin::Listener>>> {
+        self.listeners.subscribe()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.listeners.borrow().is_some()
+    }
+
+    /// The part of a start that can fail.
+    pub async fn prepare(&self) -> anyhow::Result<Vec<Socket>> {
+        let wanted = [(Protocol::Amqp, self.config.amqp.listen), (Protocol::Amqps, self.config.amqp.tls_listen)];
+        let sockets = wanted.into_iter().filter_map(|(protocol, address)| Some(bind(protocol, address?)));
+        let sockets = sockets.collect::<anyhow::Result<_>>()?;
+        self.seed()?;
+        Ok(sockets)
+    }
+
+    pub fn serve(&mut self, sockets: Vec<Socket>) {
+        if self.tls.is_some() && self.config.amqp.tls_listen.is_none() {
+            tracing::warn!("no listener uses the TLS certificate: set amqp.tls_listen");
+        }
+        let (settings, mut listeners) = (amqp_settings(&self.config), Vec::new());
+        self.dismiss = CancellationToken::new();
+        for Socket { listener, address, protocol } in sockets {
+            tracing::info!(%address, "listening for {}", protocol.title());
+            listeners.push(admin::Listener { protocol: protocol.name(), address });
+            let tls = self.tls.clone().filter(|_| protocol == Protocol::Amqps);
+            let (broker, stop) = (self.broker.clone(), self.dismiss.clone());
+            self.servers.spawn(amqp::listen(listener, broker, amqp::Settings { tls, ..settings.clone() }, stop));
+        }
+        self.listeners.send_replace(Some(listeners));
+    }
+
+    /// Closes the listeners, and returns once every client has gone.
+    pub async fn dismiss_clients(&mut self) {
+        self.listeners.send_replace(None);
+        self.broker.suspend();
+        self.dismiss.cancel();
+        std::mem::take(&mut self.servers).join_all().await;
+    }
+
+    pub async fn start(&mut self) -> anyhow::Result<()> {
+        if !self.is_running() {
+            let sockets = self.prepare().await?;
+            self.broker.resume();
+            self.serve(sockets);
+            tracing::info!("the app has started");
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) -> anyhow::Result<()> {
+        if self.is_running() {
+            self.dismiss_clients().await;
+            self.broker.drop_transient()?;
+            tracing::info!("the app has stopped");
+        }
+        Ok(())
+    }
+
+    pub async fn reset(&self) -> anyhow::Result<()> {
+        let position = self.broker.apply(Change::Reset)?.position;
+        self.broker.synced(position).await.context("cannot store the reset")?;
+        tracing::warn!("the node has been reset: every definition and message is gone");
+        Ok(())
+    }
+
+    /// Gives a node that is new, or has been reset, its first vhost and user.
+    fn seed(&self) -> anyhow::Result<()> {
+        let Config { default_vhost: vhost, default_user: user, default_pass: password, .. } = &self.config;
+        if self.broker.definition(&Key::Seeded).is_none() {
+            return self.broker.seed(vhost, user, password.reveal()).context("cannot create the first vhost and user");
+        }
+        let usual = Config::default();
+        let unmet = [
+            ("default_vhost", *vhost != usual.default_vhost && self.broker.vhost(vhost).is_err()),
+            ("default_user", *user != usual.default_user && self.broker.user(user).is_none()),
+            (
+                "default_pass",
+                *password != usual.default_pass
+                    && self.broker.user(user).is_some_and(|user| !user.password.admits(password.reveal().as_bytes())),
+            ),
+        ];
+        for (key, _) in unmet.into_iter().filter(|&(_, unmet)| unmet) {
+            tracing::info!("{key} has no effect, since this node is not new");
+        }
+        Ok(())
+    }
+}
+
+fn bind(protocol: Protocol, address: SocketAddr) -> anyhow::Result<Socket> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        std::io::Result::Ok(Socket { address: socket.local_addr()?, listener: socket.listen(BACKLOG)?, protocol })
+    };
+    listen().with_context(|| format!("cannot listen for {} on {address}", protocol.title()))
+}
+
+fn client_descriptors() -> usize {
+    let files = getrlimit(Resource::Nofile).current.map_or(u32::MAX.into(), |files| files.min(u32::MAX.into()));
+    files.saturating_sub(OWN_DESCRIPTORS).max(1) as usize
+}
+
+pub fn amqp_settings(config: &Config) -> amqp::Settings {
+    let amqp = &config.amqp;
+    amqp::Settings {
+        cluster_name: config.node_name.clone(),
+        identify_as_rabbitmq: amqp.identify_as_rabbitmq,
+        heartbeat: amqp.heartbeat,
+        tls: None,
+        handshake_timeout: amqp.handshake_timeout,
+        consumer_timeout: amqp.consumer_timeout,
+        channel_max: amqp.channel_max,
+        frame_max: amqp.frame_max,
+        max_message_size: amqp.max_message_size,
+        max_transaction_size: amqp.max_transaction_size,
+        max_connection_memory: amqp.max_connection_memory,
+        consumer_max_per_channel: amqp.consumer_max_per_channel.unwrap_or(usize::MAX),
+        connections: amqp::Quota::new(amqp.connection_max.unwrap_or(usize::MAX)),
+        sockets: Arc::new(Semaphore::new(client_descriptors())),
+    }
+}

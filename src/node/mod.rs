@@ -1,0 +1,169 @@
+//! Starts the parts of a node, does what signals and `leveretctl` ask of it, and stops the parts in order.
+
+mod app;
+mod detach;
+mod reload;
+mod supervisor;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Context;
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+pub use app::amqp_settings;
+
+use crate::admin::{self, Order, Refusal};
+use crate::broker::Broker;
+use crate::config::{Config, Flags, Keys, Run};
+use crate::data_dir::{DataDir, Registration, SOCKET};
+use crate::logging::Log;
+use crate::text::Printable;
+use crate::tls::{self, Acceptor, Certificates};
+use app::App;
+
+/// Does what the command line says.
+pub fn main(flags: Flags) -> anyhow::Result<()> {
+    if flags.mode() == Run::Detach {
+        return detach::spawn();
+    }
+    let (config, keys) = Config::load(flags.clone())?;
+    let certificates = certificates(&config)?;
+    match flags.mode() {
+        Run::CheckConfig => return check_config(&config),
+        Run::Detached => detach::leave_terminal()?,
+        Run::Detach | Run::Foreground => {}
+    }
+    // Whatever the node creates is its owner's alone, even in a directory that is not.
+    umask(Mode::RWXG | Mode::RWXO);
+    let log = Log::start(&config.log.settings())?;
+    let to_file = config.log.file.is_some();
+    let ran = run(Setup { flags, keys, log }, config, certificates);
+    ran.inspect_err(|error| {
+        if to_file {
+            tracing::error!("{error:#}");
+        }
+    })
+}
+
+fn certificates(config: &Config) -> Result<Option<Certificates>, tls::Error> {
+    config.tls.files().as_ref().map(Certificates::load).transpose()
+}
+
+fn check_config(config: &Config) -> anyhow::Result<()> {
+    let place = Printable(config.data_dir.display());
+    Ok(writeln!(io::stdout(), "The settings are valid: node {}, data in {place}", config.node_name)?)
+}
+
+/// How the process was started, which a reload goes back to.
+struct Setup {
+    flags: Flags,
+    keys: Keys,
+    log: Log,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+/// Runs the node until it is told to stop.
+fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyhow::Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let _inside = runtime.enter();
+    // First, so that a signal during recovery is acted on after it.
+    let signals = Signals {
+        terminate: signal(SignalKind::terminate())?,
+        interrupt: signal(SignalKind::interrupt())?,
+        hang_up: signal(SignalKind::hangup())?,
+    };
+    let broker = Broker::recover(&config.data_dir, config.storage.page_memory, runtime.handle().clone())?;
+    // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
+    // a drop. So both last until the process ends.
+    std::mem::forget(broker.clone());
+    let resources = reload::apply(&config, &broker);
+    if resources.memory_used.zip(resources.memory_limit).is_none() {
+        tracing::warn!("this system does not tell how much memory is used, so there is no memory alarm");
+    }
+
+    // Even a start that fails closes the journal, or the next one would take it for a crash.
+    let tls = certificates.map(|certificates| Arc::new(Acceptor::new(certificates)));
+    let served = runtime.block_on(serve(&setup, App::new(config, broker.clone(), tls), signals));
+    broker.suspend();
+    let closed = broker.close().context("cannot write the last checkpoint; the next start recovers from the log");
+    served.and(closed).inspect(|()| tracing::info!("stopped"))
+}
+
+async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Result<()> {
+    // Everything is bound before anything is served or announced, so that a start either works or says why not.
+    let sockets = app.prepare().await?;
+    let Config { data_dir, node_name, file, .. } = app.config.clone();
+    let no_socket = || format!("cannot listen on {}", data_dir.join(SOCKET).display());
+    let dir = DataDir::open(&data_dir).with_context(no_socket)?;
+    let admin_listener = dir.listen().with_context(no_socket)?;
+
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(node = %node_name, data_dir = %data_dir.display(), "leveret {version} started");
+    if let Err(error) = dir.make_private() {
+        tracing::warn!(%error, "cannot close the data directory to other users");
+    }
+    let _registration = Registration::new(&node_name, &data_dir)
+        .inspect_err(|error| tracing::warn!(%error, "leveretctl will need --data-dir to find this node"));
+    app.serve(sockets);
+
+    let (stop, (orders, mut ordered)) = (CancellationToken::new(), mpsc::channel(1));
+    let listeners = app.listeners();
+    let node = admin::Node { name: node_name, started: Instant::now(), data_dir, config_file: file, listeners, orders };
+    let api = admin::Api { broker: app.broker.clone(), node, stop: stop.clone() };
+    let admin = tokio::spawn(admin::listen(admin_listener, api));
+    supervisor::ready();
+    if setup.flags.mode() == Run::Detached {
+        detach::release_parent();
+    }
+
+    // One thing at a time, and on the main thread, where waiting for a disk holds up no client.
+    loop {
+        tokio::select! {
+            _ = signals.terminate.recv() => break,
+            _ = signals.interrupt.recv() => break,
+            () = stop.cancelled() => break,
+            _ = signals.hang_up.recv() => reload::run(setup, &app),
+            Some((order, reply)) = ordered.recv() => drop(reply.send(obey(order, setup, &mut app).await)),
+        }
+    }
+
+    tracing::info!("stopping");
+    supervisor::stopping();
+    drop(ordered);
+    stop.cancel();
+    app.dismiss_clients().await;
+    _ = admin.await;
+    if let Err(error) = dir.remove_socket() {
+        tracing::warn!(%error, "cannot remove the admin socket");
+    }
+    Ok(())
+}
+
+async fn obey(order: Order, setup: &Setup, app: &mut App) -> Result<(), Refusal> {
+    let done = match order {
+        Order::StopApp => app.stop().await,
+        Order::StartApp => app.start().await,
+        Order::Reset if app.is_running() => return Err(Refusal::AppIsRunning),
+        Order::Reset => app.reset().await,
+        Order::SetLogLevel(level) => setup.log.set_level(level),
+    };
+    done.map_err(|error| {
+        tracing::error!("{error:#}");
+        Refusal::Failed(format!("{error:#}"))
+    })
+}
