@@ -227,6 +227,6 @@ impl Default for Alarms {
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { page_memory: 24 << 20 }
+        Self { page_memory: 16 << 20 }
     }
 }

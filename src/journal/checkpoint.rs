@@ -11,6 +11,7 @@ use super::catalog::{Edits, Key};
 use super::collect;
 use super::disk::Folder;
 use super::engine::{Changes, Engine};
+use super::lane::Lane;
 use super::pager::Unwritten;
 use super::segment::{self, Segment};
 use super::snapshot::{Checkpoint, LaneSnapshot};
@@ -147,7 +148,9 @@ fn gather<'a>(
     let contents = &mut *lanes.contents;
     let (discarded, stored) = (contents.discarded, contents.in_catalog);
     let durable = contents.lanes.iter_mut().filter(|lane| lane.summary.id.durable() && !discarded);
-    let taken: Vec<_> = durable.map(|lane| (lane.summary.clone(), Unwritten::take(lane))).collect();
+    // sled takes several times their size in memory for messages, and spares no sync to a lane that needs one anyway.
+    let growing = |lane: &Lane| lane.segments.back().is_some_and(|last| last.open && last.synced < last.size);
+    let taken: Vec<_> = durable.map(|lane| (lane.summary.clone(), growing(lane), Unwritten::take(lane))).collect();
     drop(lanes);
     if taken.is_empty() && stored.is_none() {
         return Ok(());
@@ -156,11 +159,11 @@ fn gather<'a>(
     let inline_elsewhere = engine.inline_bytes.load(Relaxed) - stored.unwrap_or(0);
     let mut room = engine.sizes.inline.min(engine.sizes.all_inline.saturating_sub(inline_elsewhere));
     let (mut value, mut inline_bytes) = (Vec::new(), 0);
-    for (summary, unwritten) in taken {
+    for (summary, growing, unwritten) in taken {
         let live =
             || unwritten.pages.iter().flat_map(|page| page.iter()).filter(|one| unwritten.live.contains(one.id()));
         let mut inline = Vec::new();
-        if let Some(left) = live().try_fold(room, |room, entry| room.checked_sub(entry.size())) {
+        if !growing && let Some(left) = live().try_fold(room, |room, entry| room.checked_sub(entry.size())) {
             live().for_each(|entry| entry.copy_whole(&mut inline));
             (room, inline_bytes) = (left, inline_bytes + inline.len());
         } else {
