@@ -21,6 +21,20 @@ impl Error {
         Self { status: StatusCode::BAD_REQUEST, error: "bad_request", reason: reason.to_string() }
     }
 
+    pub fn unauthorized(reason: impl Display) -> Self {
+        Self { status: StatusCode::UNAUTHORIZED, error: "not_authorized", reason: reason.to_string() }
+    }
+
+    /// For the routes where RabbitMQ answers a missing vhost or user with 400.
+    pub fn missing_is_bad(self) -> Self {
+        if self.status == StatusCode::NOT_FOUND { Self::bad_request(self.reason) } else { self }
+    }
+
+    /// What was only to be created exists.
+    pub fn exists(reason: impl Display) -> Self {
+        Self { status: StatusCode::PRECONDITION_FAILED, error: "precondition_failed", reason: reason.to_string() }
+    }
+
     pub fn not_found(reason: impl Display) -> Self {
         Self { status: StatusCode::NOT_FOUND, error: "Object Not Found", reason: reason.to_string() }
     }

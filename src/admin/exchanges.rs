@@ -2,26 +2,40 @@
 
 use std::sync::Arc;
 
-use axum::extract::Path;
+use axum::Router;
 use axum::response::Response;
+use axum::routing::get;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use super::{Error, State, fields, listing};
-use crate::broker::{BindingSpec, Destination, Exchange, ExchangeSpec, Vhost};
+use super::{Error, Routes, Scope, State, fields, listing};
+use crate::broker::{BindingSpec, Broker, Destination, Exchange, Vhost};
 use crate::message::Table;
 
-pub async fn list(api: State, Path(vhost): Path<String>) -> Result<Response, Error> {
-    let vhost = api.broker.vhost(&vhost)?;
-    listing(move || by_name(&vhost).iter().map(|exchange| describe(&exchange.spec, &vhost.name)).collect()).await
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+pub fn routes() -> Routes {
+    Router::new()
+        .route("/api/exchanges", get(list))
+        .route("/api/exchanges/{vhost}", get(list))
+        .route("/api/bindings", get(list_bindings))
+        .route("/api/bindings/{vhost}", get(list_bindings))
 }
 
-pub async fn list_bindings(api: State, Path(vhost): Path<String>) -> Result<Response, Error> {
-    let vhost = api.broker.vhost(&vhost)?;
-    listing(move || {
-        let declared = by_name(&vhost).into_iter().flat_map(|exchange| api.broker.bindings(&exchange));
-        default_bindings(&vhost).chain(declared).map(|binding| describe_binding(&binding, &vhost.name)).collect()
-    })
-    .await
+async fn list(api: State, scope: Scope) -> Result<Response, Error> {
+    let of = |vhost: &Arc<Vhost>| Vec::from_iter(by_name(vhost).iter().map(|exchange| describe(exchange, &vhost.name)));
+    listing(move || scope.vhosts(&api.broker).iter().flat_map(of).collect()).await
+}
+
+async fn list_bindings(api: State, scope: Scope) -> Result<Response, Error> {
+    listing(move || scope.vhosts(&api.broker).iter().flat_map(|vhost| bindings(&api.broker, vhost)).collect()).await
+}
+
+fn bindings(broker: &Broker, vhost: &Vhost) -> Vec<Value> {
+    let declared = by_name(vhost).into_iter().flat_map(|exchange| broker.bindings(&exchange));
+    default_bindings(vhost).chain(declared).map(|binding| describe_binding(&binding, &vhost.name)).collect()
 }
 
 fn by_name(vhost: &Vhost) -> Vec<Arc<Exchange>> {
@@ -42,7 +56,8 @@ fn default_bindings(vhost: &Vhost) -> impl Iterator<Item = BindingSpec> {
     })
 }
 
-fn describe(exchange: &ExchangeSpec, vhost: &str) -> Value {
+fn describe(exchange: &Exchange, vhost: &str) -> Value {
+    let (policy, exchange) = (exchange.policy().policy, &exchange.spec);
     json!({
         "name": exchange.name,
         "vhost": vhost,
@@ -51,6 +66,7 @@ fn describe(exchange: &ExchangeSpec, vhost: &str) -> Value {
         "auto_delete": exchange.auto_delete,
         "internal": exchange.internal,
         "arguments": fields::to_json(&exchange.arguments),
+        "policy": policy,
     })
 }
 
@@ -66,5 +82,16 @@ fn describe_binding(binding: &BindingSpec, vhost: &str) -> Value {
         "destination_type": kind,
         "routing_key": binding.routing_key,
         "arguments": fields::to_json(&binding.arguments),
+        "properties_key": properties_key(binding),
     })
+}
+
+/// Tells apart the bindings between the same two ends, in one segment of a path.
+fn properties_key(BindingSpec { routing_key, arguments, .. }: &BindingSpec) -> String {
+    let key = utf8_percent_encode(routing_key, ESCAPED);
+    if arguments.is_empty() {
+        return if routing_key.is_empty() { "~".into() } else { key.to_string() };
+    }
+    let digest = Sha256::digest(arguments.canonical().to_raw(&mut Vec::new()).bytes());
+    format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&digest[..9]))
 }

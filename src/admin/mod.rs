@@ -1,11 +1,19 @@
 //! The admin API: HTTP and JSON, with the routes and field names of RabbitMQ's management API where it has them.
 
+mod alarms;
+mod change;
+mod connections;
 mod error;
 mod exchanges;
 mod fields;
 mod lifecycle;
+mod limits;
 mod node;
+mod permissions;
+mod policies;
 mod queues;
+mod scope;
+mod users;
 mod vhosts;
 
 use std::sync::Arc;
@@ -13,7 +21,7 @@ use std::time::Duration;
 
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post, put};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde_json::Value;
 use tokio::net::UnixListener;
@@ -24,6 +32,7 @@ pub use node::{Listener, Node};
 
 use crate::broker::Broker;
 use error::Error;
+use scope::Scope;
 
 /// How long requests that are under way may delay a stop.
 const GRACE: Duration = Duration::from_secs(2);
@@ -36,6 +45,7 @@ pub struct Api {
     pub stop: CancellationToken,
 }
 
+type Routes = Router<Arc<Api>>;
 type State = axum::extract::State<Arc<Api>>;
 
 /// Serves the node's owner until the node stops. Being able to open the socket is all the login there is.
@@ -62,11 +72,15 @@ fn routes(api: Api) -> Router {
         .route("/api/node/start-app", post(lifecycle::start_app))
         .route("/api/node/reset", post(lifecycle::reset))
         .route("/api/node/log-level/{level}", put(lifecycle::set_log_level))
-        .route("/api/vhosts/{vhost}", put(vhosts::add))
-        .route("/api/exchanges/{vhost}", get(exchanges::list))
-        .route("/api/bindings/{vhost}", get(exchanges::list_bindings))
-        .route("/api/queues/{vhost}", get(queues::list))
-        .route("/api/queues/{vhost}/{queue}/contents", delete(queues::purge))
+        .merge(alarms::routes())
+        .merge(vhosts::routes())
+        .merge(users::routes())
+        .merge(limits::routes())
+        .merge(permissions::routes())
+        .merge(policies::routes())
+        .merge(exchanges::routes())
+        .merge(queues::routes())
+        .merge(connections::routes())
         .fallback(async || Error::not_found("no such route"))
         .layer(from_fn_with_state(api.clone(), lifecycle::require_app))
         .with_state(api)

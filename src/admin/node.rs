@@ -34,6 +34,7 @@ pub async fn status(api: State) -> Json<Value> {
     let listeners = app.iter().flatten().map(|Listener { protocol, address }| {
         json!({"node": node.name, "protocol": protocol, "interface": address.ip(), "port": address.port()})
     });
+    let resources = api.broker.resources();
     Json(json!({
         "name": node.name,
         "running": app.is_some(),
@@ -43,7 +44,13 @@ pub async fn status(api: State) -> Json<Value> {
         "product_version": env!("CARGO_PKG_VERSION"),
         "data_directory": node.data_dir.to_string_lossy(),
         "config_files": node.config_file.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
+        "alarms": super::alarms::describe(&resources, &node.name),
+        "memory": {"total": {"rss": resources.memory_used}},
+        "vm_memory_high_watermark_limit": resources.memory_limit,
+        "disk_free": resources.disk_free,
+        "disk_free_limit": resources.disk_free_limit,
         "totals": {
+            "connection_count": api.broker.connections.all().len(),
             "virtual_host_count": vhosts.len(),
             "queue_count": vhosts.iter().map(|vhost| vhost.queues().len()).sum::<usize>(),
         },

@@ -1,48 +1,90 @@
 //! `/api/queues`.
 
-use axum::extract::Path;
+use std::sync::Arc;
+
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
+use axum::routing;
+use axum::{Json, Router};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Error, State, fields, listing};
-use crate::broker::Queue;
+use super::{Api, Error, Routes, Scope, State, change, connections, fields, listing};
+use crate::broker::{Queue, Resource, Session};
 
-pub async fn list(api: State, Path(vhost): Path<String>) -> Result<Response, Error> {
-    let vhost = api.broker.vhost(&vhost)?;
-    listing(move || {
-        let mut queues = vhost.queues();
-        queues.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        queues.iter().map(|queue| describe(queue, &api.node.name)).collect()
-    })
-    .await
+pub fn routes() -> Routes {
+    Router::new()
+        .route("/api/queues", routing::get(list))
+        .route("/api/queues/{vhost}", routing::get(list))
+        .route("/api/queues/{vhost}/{queue}", routing::get(show).delete(delete))
+        .route("/api/queues/{vhost}/{queue}/contents", routing::delete(purge))
 }
 
-pub async fn purge(api: State, Path((vhost, queue)): Path<(String, String)>) -> Result<StatusCode, Error> {
-    let (_, position) = api.broker.vhost(&vhost)?.queue(&queue)?.purge()?;
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Conditions {
+    if_empty: bool,
+    if_unused: bool,
+}
+
+/// By vhost, and then by name.
+pub fn within(api: &Api, scope: &Scope) -> Vec<Arc<Queue>> {
+    let mut queues = Vec::from_iter(scope.vhosts(&api.broker).iter().flat_map(|vhost| vhost.queues()));
+    queues.sort_unstable_by(|a, b| (&a.vhost, &a.spec.name).cmp(&(&b.vhost, &b.spec.name)));
+    queues
+}
+
+async fn list(api: State, scope: Scope) -> Result<Response, Error> {
+    listing(move || within(&api, &scope).iter().map(|queue| describe(&api, queue)).collect()).await
+}
+
+async fn show(api: State, Path((vhost, queue)): Path<(String, String)>) -> Result<Json<Value>, Error> {
+    Ok(Json(describe(&api, &*api.broker.vhost(&vhost)?.queue(&queue)?)))
+}
+
+async fn delete(
+    api: State,
+    Path((vhost, queue)): Path<(String, String)>,
+    Query(only): Query<Conditions>,
+) -> Result<StatusCode, Error> {
+    let (session, missing) = (Session::of_operator(&api.broker, &vhost)?, Resource::queue(&vhost, &queue).not_found());
+    let applied = change::durably(&api, move |_| session.delete_queue(&queue, only.if_unused, only.if_empty)).await?;
+    if applied.changed { Ok(StatusCode::NO_CONTENT) } else { Err(missing.into()) }
+}
+
+async fn purge(api: State, Path((vhost, queue)): Path<(String, String)>) -> Result<StatusCode, Error> {
+    let (_, position) = Session::of_operator(&api.broker, &vhost)?.readable_queue(&queue)?.purge()?;
     api.broker.synced(position).await.map_err(Error::internal)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn describe(queue: &Queue, node: &str) -> Value {
-    let (spec, counts) = (&queue.spec, queue.counts());
+fn describe(api: &Api, queue: &Queue) -> Value {
+    let (spec, counts, policy) = (&queue.spec, queue.counts(), queue.policy());
     // RabbitMQ shows the type among the arguments even if the declaration left it out.
     let mut arguments = fields::to_json(&spec.arguments);
     arguments["x-queue-type"] = queue.kind.name().into();
     json!({
         "name": spec.name,
         "vhost": queue.vhost,
-        "node": node,
+        "node": api.node.name,
         "type": queue.kind.name(),
         "state": "running",
         "durable": spec.durable,
         "auto_delete": spec.auto_delete,
         "exclusive": spec.owner.is_some(),
+        "owner_pid": spec.owner.map(|owner| connections::pid(api, owner, 0)),
         "arguments": arguments,
+        "policy": policy.policy,
+        "operator_policy": policy.operator_policy,
+        "effective_policy_definition": policy.definition,
         "consumers": counts.consumers,
         "messages": counts.ready + counts.unacked,
         "messages_ready": counts.ready,
         "messages_unacknowledged": counts.unacked,
+        "message_bytes": counts.bytes,
+        "message_bytes_ready": counts.ready_bytes,
+        "message_bytes_unacknowledged": counts.bytes.saturating_sub(counts.ready_bytes),
         "memory": counts.memory,
     })
 }

@@ -2,12 +2,72 @@
 
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Error, State};
-use crate::broker::{Change, Definition, VhostSpec};
+use super::change::{self, Body, Tags};
+use super::{Error, Routes, Scope, State};
+use crate::broker::{Definition, Key, QueueType, VhostSpec};
 
-pub async fn add(api: State, Path(name): Path<String>) -> Result<StatusCode, Error> {
-    let applied = api.broker.apply(Change::Declare(Definition::Vhost(VhostSpec { name, ..VhostSpec::default() })))?;
-    api.broker.synced(applied.position).await.map_err(Error::internal)?;
-    Ok(if applied.changed { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
+pub fn routes() -> Routes {
+    Router::new().route("/api/vhosts", get(list)).route("/api/vhosts/{vhost}", get(show).put(put).delete(delete))
+}
+
+/// What is left out stays as it is.
+#[derive(Deserialize)]
+struct Settings {
+    description: Option<String>,
+    tags: Option<Tags>,
+    default_queue_type: Option<String>,
+    tracing: Option<bool>,
+}
+
+async fn list(api: State, scope: Scope) -> Json<Value> {
+    Json(scope.vhosts(&api.broker).iter().map(|vhost| describe(&vhost.spec())).collect())
+}
+
+async fn show(api: State, Path(name): Path<String>) -> Result<Json<Value>, Error> {
+    Ok(Json(describe(&api.broker.vhost(&name)?.spec())))
+}
+
+async fn put(api: State, Path(name): Path<String>, Body(new): Body<Settings>) -> Result<StatusCode, Error> {
+    if new.tracing == Some(true) {
+        return Err(Error::bad_request("tracing is not supported"));
+    }
+    let unknown =
+        |kind| Error::bad_request(format_args!("'{kind}' is not a queue type: use classic, quorum or stream"));
+    // RabbitMQ reports an unset type as "undefined", and tools send that back.
+    let kind = new.default_queue_type.as_deref().filter(|&kind| kind != "undefined");
+    let kind = kind.map(|kind| QueueType::named(kind).ok_or_else(|| unknown(kind))).transpose()?;
+    let key = Key::Vhost(name.clone());
+    let update = move |current| {
+        let old = match current {
+            Some(Definition::Vhost(spec)) => spec,
+            _ => VhostSpec { name, ..VhostSpec::default() },
+        };
+        Ok(Definition::Vhost(VhostSpec {
+            description: new.description.unwrap_or(old.description),
+            tags: new.tags.map_or(old.tags, Into::into),
+            default_queue_type: kind.unwrap_or(old.default_queue_type),
+            ..old
+        }))
+    };
+    change::durably(&api, move |broker| broker.update(&key, update)).await.map(change::put_status)
+}
+
+async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Error> {
+    change::remove(&api, Key::Vhost(name)).await
+}
+
+fn describe(VhostSpec { name, description, tags, default_queue_type, .. }: &VhostSpec) -> Value {
+    json!({
+        "name": name,
+        "description": description,
+        "tags": tags,
+        "default_queue_type": default_queue_type,
+        "tracing": false,
+        "metadata": {"description": description, "tags": tags, "default_queue_type": default_queue_type},
+    })
 }

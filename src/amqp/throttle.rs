@@ -24,6 +24,7 @@ impl Throttle {
         self.overdraft *= usize::from(self.pressure.is_some());
         if self.blocked && !matches!(self.pressure, Some(Pressure::Alarm(_))) {
             self.blocked = false;
+            link.presence.connection.set_blocked(false);
             notify(link, Method::ConnectionUnblocked {});
         }
     }
@@ -51,6 +52,7 @@ impl Throttle {
     #[cold]
     fn block(&mut self, alarms: Alarms, link: &mut Link) {
         self.blocked = true;
+        link.presence.connection.set_blocked(true);
         notify(link, Method::ConnectionBlocked { reason: &alarms.to_string() });
     }
 }

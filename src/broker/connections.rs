@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -89,6 +89,7 @@ pub struct Connection {
     pub client: Arc<Client>,
     pub connected_at: Millis,
     channels: Mutex<BTreeMap<u16, Arc<Mutex<ChannelReport>>>>,
+    blocked: AtomicBool,
     stop: CancellationToken,
     reason: OnceLock<String>,
 }
@@ -101,6 +102,15 @@ impl Connection {
 
     pub fn channels(&self) -> Vec<(u16, ChannelReport)> {
         self.channels.lock().iter().map(|(&number, report)| (number, *report.lock())).collect()
+    }
+
+    /// Whether a publish of its waits for an alarm to clear.
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.load(Relaxed)
+    }
+
+    pub fn set_blocked(&self, blocked: bool) {
+        self.blocked.store(blocked, Relaxed);
     }
 
     /// Asks the connection to tell its client why, and end.
@@ -191,8 +201,9 @@ impl Presence {
         }
         registry.by_vhost.add(&vhost);
         registry.by_user.add(&user);
-        let (id, connected_at, (channels, reason)) = (session.id, Millis::now(), Default::default());
-        let connection = Arc::new(Connection { id, user, vhost, client, connected_at, channels, stop, reason });
+        let (id, connected_at, (channels, blocked, reason)) = (session.id, Millis::now(), Default::default());
+        let connection =
+            Arc::new(Connection { id, user, vhost, client, connected_at, channels, blocked, stop, reason });
         registry.all.insert(id, connection.clone());
         drop(registry);
         Ok(Self { broker, connection })

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use clap::{Parser, Subcommand, value_parser};
+use serde_json::{Map, Value};
 
 use super::failure::{Exit, Failure};
-use super::list;
 use super::output::Style;
+use super::{alarms, connections, list, permissions, policies, queues, users, vhosts};
 use crate::data_dir::{self, DEFAULT_NODE_NAME};
 
 /// Inspects and controls a leveret node.
@@ -39,33 +40,28 @@ pub enum Command {
     Status,
     #[command(flatten)]
     Lifecycle(super::lifecycle::Command),
+    /// Check that the node answers
+    Ping,
+    /// Wait until the node serves clients
+    AwaitStartup,
     /// Verify a stopped node's data directory, without changing it
     CheckData,
-    /// List a virtual host's queues
-    ListQueues {
-        #[arg(value_delimiter = ',', value_parser = list::QUEUE_COLUMNS, default_values = ["name", "messages"])]
-        columns: Vec<String>,
-    },
-    /// List a virtual host's exchanges
-    ListExchanges {
-        #[arg(value_delimiter = ',', value_parser = list::EXCHANGE_COLUMNS, default_values = ["name", "type"])]
-        columns: Vec<String>,
-    },
-    /// List a virtual host's bindings
-    ListBindings {
-        #[arg(value_delimiter = ',', value_parser = list::BINDING_COLUMNS, default_values = list::BINDING_COLUMNS)]
-        columns: Vec<String>,
-    },
-    /// Remove a queue's ready messages
-    PurgeQueue {
-        #[arg(value_parser = NonEmpty::new())]
-        queue: String,
-    },
-    /// Create a virtual host, unless it exists
-    AddVhost {
-        #[arg(value_parser = NonEmpty::new())]
-        name: String,
-    },
+    #[command(flatten)]
+    List(list::Command),
+    #[command(flatten)]
+    Queues(queues::Command),
+    #[command(flatten)]
+    Connections(connections::Command),
+    #[command(flatten)]
+    Vhosts(vhosts::Command),
+    #[command(flatten)]
+    Users(users::Command),
+    #[command(flatten)]
+    Permissions(permissions::Command),
+    #[command(flatten)]
+    Policies(policies::Command),
+    #[command(flatten)]
+    Alarms(alarms::Command),
 }
 
 impl Args {
@@ -77,4 +73,10 @@ impl Args {
         }
         .map_err(|reason| Exit::Usage.because(reason))
     }
+}
+
+/// An argument such as a policy's definition.
+pub fn json_object(text: &str) -> Result<Map<String, Value>, Failure> {
+    serde_json::from_str(text)
+        .map_err(|error| Exit::Unavailable.because(format!("{text} is not a JSON object: {error}")))
 }

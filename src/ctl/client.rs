@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::net::UnixStream;
 
 use super::failure::{Exit, Failure};
@@ -48,15 +49,57 @@ impl Client {
 
     /// Requests the route under `/api` that has these segments.
     pub async fn send(&self, method: Method, path: &[&str]) -> Result<Bytes, Failure> {
+        self.request(method, path, "", &[], Bytes::new()).await
+    }
+
+    pub async fn put(&self, path: &[&str], body: Value) -> Result<(), Failure> {
+        self.call(Method::PUT, path, &[], body).await.map(drop)
+    }
+
+    pub async fn patch(&self, path: &[&str], body: Value) -> Result<(), Failure> {
+        self.call(Method::PATCH, path, &[], body).await.map(drop)
+    }
+
+    pub async fn delete_if_there(&self, path: &[&str]) -> Result<(), Failure> {
+        match self.send(Method::DELETE, path).await {
+            Ok(_) | Err(Failure { exit: Exit::NotFound, .. }) => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &[&str],
+        headers: &[(&str, &str)],
+        body: Value,
+    ) -> Result<Bytes, Failure> {
+        self.request(method, path, "", headers, body.to_string().into()).await
+    }
+
+    pub async fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &str,
+        headers: &[(&str, &str)],
+        body: Bytes,
+    ) -> Result<Bytes, Failure> {
+        let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, ESCAPED).to_string()).collect();
+        let head = Request::builder().method(method).uri(format!("/api/{}?{query}", path.join("/")));
+        let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value.as_bytes()));
+        let request = head.header(header::HOST, "localhost").body(Full::new(body));
+        let request = request.map_err(|error| Exit::Usage.because(format!("cannot send these arguments: {error}")))?;
         let stream = self.data_dir()?.connect().await.map_err(|error| self.unreachable(error))?;
-        let (status, body) = exchange(stream, method, path).await.map_err(|error| self.unreachable(error))?;
+        let (status, body) = exchange(stream, request).await.map_err(|error| self.unreachable(error))?;
         if status.is_success() {
             return Ok(body);
         }
         let reason = serde_json::from_slice(&body).map_or_else(|_| status.to_string(), |Refusal { reason }| reason);
         let exit = match status {
-            StatusCode::NOT_FOUND => Exit::NotFound,
             StatusCode::SERVICE_UNAVAILABLE => Exit::Usage,
+            StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED => Exit::NotFound,
+            StatusCode::PRECONDITION_FAILED => Exit::Exists,
             _ => Exit::Unavailable,
         };
         Err(exit.because(reason))
@@ -72,15 +115,8 @@ impl Client {
 
 async fn exchange(
     stream: UnixStream,
-    method: Method,
-    path: &[&str],
+    request: Request<Full<Bytes>>,
 ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
-    let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, ESCAPED).to_string()).collect();
-    let request = Request::builder()
-        .method(method)
-        .uri(format!("/api/{}", path.join("/")))
-        .header(header::HOST, "localhost")
-        .body(Empty::<Bytes>::new())?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();

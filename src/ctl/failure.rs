@@ -7,7 +7,9 @@ use std::process::ExitCode;
 pub enum Exit {
     Usage = 64,
     NotFound = 65,
+    NoUser = 67,
     Unavailable = 69,
+    Exists = 70,
     Output = 74,
     Timeout = 75,
 }
@@ -24,6 +26,13 @@ impl Exit {
 
     pub fn because(self, reason: String) -> Failure {
         Failure { exit: self, reason }
+    }
+}
+
+impl Failure {
+    /// For the commands where rabbitmqctl has another code for something that is not there.
+    pub fn if_missing(self, exit: Exit) -> Self {
+        if matches!(self.exit, Exit::NotFound) { Self { exit, ..self } } else { self }
     }
 }
 

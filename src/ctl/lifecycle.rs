@@ -16,7 +16,7 @@ pub enum Command {
     /// Stop the node, as `stop` does
     Shutdown {
         /// Return as soon as the node has been told
-        #[arg(long, overrides_with = "wait")]
+        #[arg(long = "no-wait", overrides_with = "wait")]
         no_wait: bool,
         /// Wait until the node has stopped, which is the default
         #[arg(long)]

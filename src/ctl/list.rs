@@ -1,49 +1,115 @@
-//! The `list_` commands. A column is the API's field of the same name, unless `cell` says otherwise.
+//! The listings. A column is the API's field of the same name, unless `cell` says otherwise.
 
+use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 
 use super::Context;
 use super::failure::Failure;
 
-pub const QUEUE_COLUMNS: [&str; 12] = [
-    "name",
-    "messages",
-    "messages_ready",
-    "messages_unacknowledged",
-    "consumers",
-    "durable",
-    "auto_delete",
-    "exclusive",
-    "arguments",
-    "type",
-    "state",
-    "memory",
-];
-pub const EXCHANGE_COLUMNS: [&str; 6] = ["name", "type", "durable", "auto_delete", "internal", "arguments"];
-pub const BINDING_COLUMNS: [&str; 6] =
-    ["source_name", "source_kind", "destination_name", "destination_kind", "routing_key", "arguments"];
+const QUEUES: &str = "name messages messages_ready messages_unacknowledged consumers durable auto_delete exclusive \
+    owner_pid arguments policy operator_policy effective_policy_definition type state memory message_bytes \
+    message_bytes_ready message_bytes_unacknowledged";
+const EXCHANGES: &str = "name type durable auto_delete internal arguments policy";
+const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";
+const CONNECTIONS: &str = "pid name user vhost host port peer_host peer_port state channels protocol auth_mechanism \
+    timeout frame_max channel_max client_properties connected_at";
+const CHANNELS: &str = "pid connection name number user vhost state transactional confirm consumer_count \
+    messages_unacknowledged messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
+    global_prefetch_count";
+const CONSUMERS: &str = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments";
 
-pub async fn queues(context: &Context, columns: &[String]) -> Result<(), Failure> {
-    context.output.banner(format_args!("Timeout: {:.1} seconds ...", context.timeout.as_secs_f64()))?;
-    context.output.banner(format_args!("Listing queues for vhost {} ...", context.vhost))?;
-    list(context, &["queues", &context.vhost], columns).await
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List a virtual host's queues
+    #[command(name = "list_queues")]
+    Queues {
+        #[arg(value_delimiter = ',', value_parser = among(QUEUES), default_value = "name,messages")]
+        columns: Vec<String>,
+    },
+    /// List a virtual host's exchanges
+    #[command(name = "list_exchanges")]
+    Exchanges {
+        #[arg(value_delimiter = ',', value_parser = among(EXCHANGES), default_value = "name,type")]
+        columns: Vec<String>,
+    },
+    /// List a virtual host's bindings
+    #[command(name = "list_bindings")]
+    Bindings {
+        #[arg(value_delimiter = ',', value_parser = among(BINDINGS), default_values = BINDINGS.split(' '))]
+        columns: Vec<String>,
+    },
+    /// List the node's connections
+    #[command(name = "list_connections")]
+    Connections {
+        #[arg(value_delimiter = ',', value_parser = among(CONNECTIONS), default_value = "user,peer_host,peer_port,state")]
+        columns: Vec<String>,
+    },
+    /// List the node's channels
+    #[command(name = "list_channels")]
+    Channels {
+        #[arg(value_delimiter = ',', value_parser = among(CHANNELS))]
+        #[arg(default_value = "pid,user,consumer_count,messages_unacknowledged")]
+        columns: Vec<String>,
+    },
+    /// List a virtual host's consumers
+    #[command(name = "list_consumers")]
+    Consumers {
+        #[arg(value_delimiter = ',', value_parser = among(CONSUMERS), default_values = CONSUMERS.split(' '))]
+        columns: Vec<String>,
+    },
 }
 
-pub async fn exchanges(context: &Context, columns: &[String]) -> Result<(), Failure> {
-    context.output.banner(format_args!("Listing exchanges for vhost {} ...", context.vhost))?;
-    list(context, &["exchanges", &context.vhost], columns).await
+fn among(columns: &'static str) -> PossibleValuesParser {
+    PossibleValuesParser::new(columns.split(' '))
 }
 
-pub async fn bindings(context: &Context, columns: &[String]) -> Result<(), Failure> {
-    // rabbitmqctl has no space before these dots.
-    context.output.banner(format_args!("Listing bindings for vhost {}...", context.vhost))?;
-    list(context, &["bindings", &context.vhost], columns).await
+pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
+    let Context { output, vhost, timeout, .. } = context;
+    let (banner, path, columns) = match command {
+        Command::Queues { columns } => {
+            output.banner(format_args!("Timeout: {:.1} seconds ...", timeout.as_secs_f64()))?;
+            (format!("queues for vhost {vhost} "), vec!["queues", vhost], columns)
+        }
+        Command::Exchanges { columns } => (format!("exchanges for vhost {vhost} "), vec!["exchanges", vhost], columns),
+        // rabbitmqctl has no space before this banner's dots.
+        Command::Bindings { columns } => (format!("bindings for vhost {vhost}"), vec!["bindings", vhost], columns),
+        Command::Connections { columns } => ("connections ".into(), vec!["connections"], columns),
+        Command::Channels { columns } => ("channels ".into(), vec!["channels"], columns),
+        Command::Consumers { columns } => (format!("consumers in vhost {vhost} "), vec!["consumers", vhost], columns),
+    };
+    output.banner(format_args!("Listing {banner}..."))?;
+    fields(context, &path, &columns).await
 }
 
-async fn list(context: &Context, path: &[&str], columns: &[String]) -> Result<(), Failure> {
+pub async fn fields(context: &Context, path: &[&str], columns: &[impl AsRef<str>]) -> Result<(), Failure> {
+    table(context, path, columns, cell).await
+}
+
+pub async fn table(
+    context: &Context,
+    path: &[&str],
+    columns: &[impl AsRef<str>],
+    cell: impl Fn(&Value, &str) -> Value,
+) -> Result<(), Failure> {
+    let columns: Vec<String> = columns.iter().map(|column| column.as_ref().into()).collect();
     let objects: Vec<Value> = context.client.get(path).await?;
     let rows = objects.iter().map(|object| columns.iter().map(|column| cell(object, column)).collect());
-    context.output.table(columns, rows)
+    context.output.table(&columns, rows)
+}
+
+/// The limits of one `kind` of owner, `vhost` or `user`: of the one named, or of all.
+pub async fn limits(context: &Context, kind: &str, name: Option<&str>) -> Result<(), Failure> {
+    let route = format!("{kind}-limits");
+    if let Some(name) = name {
+        let owners: Value = context.client.get(&[&route, name]).await?;
+        let limits = Value::Object(owners[0]["value"].as_object().cloned().unwrap_or_default());
+        return context.output.report(&limits, &format!("{limits}\n"));
+    }
+    let cell = |owner: &Value, column: &str| match column {
+        "limits" => owner["value"].to_string().into(),
+        _ => owner[column].clone(),
+    };
+    table(context, &[&route], &[kind, "limits"], cell).await
 }
 
 fn cell(object: &Value, column: &str) -> Value {
@@ -52,6 +118,8 @@ fn cell(object: &Value, column: &str) -> Value {
         "source_kind" => "exchange".into(),
         "destination_name" => object["destination"].clone(),
         "destination_kind" => object["destination_type"].clone(),
+        "queue_name" => object["queue"]["name"].clone(),
+        "policy" | "operator_policy" | "owner_pid" => object[column].as_str().unwrap_or_default().into(),
         field => object[field].clone(),
     }
 }

@@ -1,14 +1,20 @@
 //! `leveretctl`: turns a command line into admin API requests, and their JSON into rabbitmqctl's output.
 
+mod alarms;
 mod args;
 mod client;
+mod connections;
 mod data;
 mod failure;
 mod lifecycle;
 mod list;
 mod node;
-mod objects;
 mod output;
+mod permissions;
+mod policies;
+mod queues;
+mod users;
+mod vhosts;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -49,7 +55,10 @@ pub fn main(check_data: CheckData) -> ExitCode {
     }
 }
 
-fn run(args: Args, check_data: CheckData) -> Result<(), Failure> {
+fn run(mut args: Args, check_data: CheckData) -> Result<(), Failure> {
+    if let Command::Users(command) = &mut args.command {
+        command.read_password()?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Unavailable.because(format!("cannot start: {error}")))?;
     let seconds = args.timeout;
@@ -71,17 +80,25 @@ async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
         vhost: args.vhost,
         timeout: Duration::from_secs(args.timeout.into()),
     };
+    if matches!(args.command, Command::AwaitStartup) {
+        node::await_process(&context).await;
+    }
     if let Some(name) = args.node.as_ref().filter(|_| !matches!(args.command, Command::CheckData)) {
         node::expect_name(&context, name).await?;
     }
     match args.command {
         Command::Status => node::status(&context).await,
         Command::Lifecycle(command) => lifecycle::run(&context, command).await,
+        Command::Ping => node::ping(&context).await,
+        Command::AwaitStartup => node::await_startup(&context).await,
         Command::CheckData => data::check(check_data, directory, &context.output).await,
-        Command::ListQueues { columns } => list::queues(&context, &columns).await,
-        Command::ListExchanges { columns } => list::exchanges(&context, &columns).await,
-        Command::ListBindings { columns } => list::bindings(&context, &columns).await,
-        Command::PurgeQueue { queue } => objects::purge_queue(&context, &queue).await,
-        Command::AddVhost { name } => objects::add_vhost(&context, &name).await,
+        Command::List(command) => list::run(&context, command).await,
+        Command::Queues(command) => queues::run(&context, command).await,
+        Command::Connections(command) => connections::run(&context, command).await,
+        Command::Vhosts(command) => vhosts::run(&context, command).await,
+        Command::Users(command) => users::run(&context, command).await,
+        Command::Permissions(command) => permissions::run(&context, command).await,
+        Command::Policies(command) => policies::run(&context, command).await,
+        Command::Alarms(command) => alarms::run(&context, command).await,
     }
 }

@@ -1,11 +1,16 @@
 //! Commands about the node itself.
 
-use serde_json::Value;
+use std::time::Duration;
+
+use hyper::Method;
+use serde_json::{Value, json};
 
 use super::Context;
+use super::client::Client;
 use super::failure::{Exit, Failure};
 use super::output::Cell;
 
+const POLL: Duration = Duration::from_millis(20);
 const STATUS: &[&str] = &["node", "status"];
 
 /// Makes sure that a command meant for one node does not act on another.
@@ -22,6 +27,29 @@ pub async fn status(Context { client, output, .. }: &Context) -> Result<(), Fail
     let status: Value = client.get(STATUS).await?;
     output.banner(format_args!("Status of node {} ...", Cell(&status["name"])))?;
     output.report(&status, &describe(&status))
+}
+
+pub async fn name(client: &Client) -> Result<String, Failure> {
+    Ok(Cell(&client.get::<Value>(STATUS).await?["name"]).to_string())
+}
+
+pub async fn ping(Context { client, output, timeout, .. }: &Context) -> Result<(), Failure> {
+    output.banner(format_args!("Will ping {}. Timeout: {} ms.", name(client).await?, timeout.as_millis()))?;
+    output.report(&json!({"result": "ok"}), "Ping succeeded\n")
+}
+
+/// A node that is still recovering has no socket yet, so no answer is no reason to give up.
+pub async fn await_process(context: &Context) {
+    while context.client.send(Method::GET, STATUS).await.is_err() {
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+pub async fn await_startup(Context { client, output, .. }: &Context) -> Result<(), Failure> {
+    while client.get::<Value>(STATUS).await?["running"] == false {
+        tokio::time::sleep(POLL).await;
+    }
+    output.done()
 }
 
 /// The sections and labels are rabbitmqctl's, since scripts search for them.
@@ -42,7 +70,24 @@ fn describe(status: &Value) -> String {
         field("Product version", &status["product_version"]),
         field("Node name", &status["name"]),
     ];
+    let size = |label, bytes: &Value| match bytes.as_f64() {
+        Some(bytes) => format!("{label}: {:.4} gb\n", bytes / 1e9),
+        None => format!("{label}: unknown\n"),
+    };
+    let alarm = |alarm: &Value| match alarm["resource"].as_str() {
+        Some("memory") => format!("Memory alarm on node {}\n", Cell(&alarm["node"])),
+        _ => format!("Free disk space alarm on node {}\n", Cell(&alarm["node"])),
+    };
+    let memory = [
+        size("Total memory used", &status["memory"]["total"]["rss"]),
+        size("Memory high watermark", &status["vm_memory_high_watermark_limit"]),
+    ];
+    let disk = [
+        size("Low free disk space watermark", &status["disk_free_limit"]),
+        size("Free disk space", &status["disk_free"]),
+    ];
     let totals = [
+        field("Connection count", &status["totals"]["connection_count"]),
         field("Queue count", &status["totals"]["queue_count"]),
         field("Virtual host count", &status["totals"]["virtual_host_count"]),
     ];
@@ -50,6 +95,9 @@ fn describe(status: &Value) -> String {
         ("Runtime", runtime.concat()),
         ("Data directory", field("Node data directory", &status["data_directory"])),
         ("Config files", each("config_files", |file| format!(" * {}\n", Cell(file)))),
+        ("Alarms", each("alarms", alarm)),
+        ("Memory", memory.concat()),
+        ("Free Disk Space", disk.concat()),
         ("Totals", totals.concat()),
         ("Listeners", each("listeners", listener)),
     ]

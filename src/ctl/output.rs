@@ -1,9 +1,10 @@
 //! Standard output, in the formats that scripts written for rabbitmqctl read.
 
 use std::fmt::{self, Display};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde_json::{Map, Value, json};
+use unicode_width::UnicodeWidthStr;
 
 use super::failure::{Exit, Failure};
 use crate::text::Printable;
@@ -68,6 +69,7 @@ impl Output {
     pub fn table(&self, columns: &[String], rows: impl ExactSizeIterator<Item = Vec<Value>>) -> Result<(), Failure> {
         let header = (self.headers && rows.len() > 0).then(|| columns.iter().cloned().map(Value::String).collect());
         print(|out| match self.format {
+            Format::Table if io::stdout().is_terminal() => write_aligned(out, header.into_iter().chain(rows)),
             Format::Table => write_tabs(out, header.into_iter().chain(rows)),
             Format::Csv => write_csv(out, header.into_iter().chain(rows)),
             Format::Json => write_json(out, columns, rows),
@@ -91,6 +93,16 @@ fn write_tabs(out: &mut dyn Write, mut rows: impl Iterator<Item = Vec<Value>>) -
     })
 }
 
+fn write_aligned(out: &mut dyn Write, rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
+    let rows: Vec<Vec<_>> = rows.map(|row| row.iter().map(|value| Cell(value).to_string()).collect()).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width() + 2));
+        writeln!(out, "{}", cells.collect::<String>().trim_end())
+    })
+}
+
 fn write_csv(out: &mut dyn Write, mut rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
     rows.try_for_each(|row| {
         let cells = row.iter().map(|value| {
@@ -106,7 +118,11 @@ fn write_csv(out: &mut dyn Write, mut rows: impl Iterator<Item = Vec<Value>>) ->
 fn write_json(out: &mut dyn Write, columns: &[String], rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
     writeln!(out, "[")?;
     for (index, row) in rows.enumerate() {
-        let object: Map<_, _> = columns.iter().cloned().zip(row.into_iter().map(with_typed_fields)).collect();
+        let typed = |(column, value): (&String, _)| match column.as_str() {
+            "arguments" | "client_properties" => (column.clone(), with_typed_fields(value)),
+            _ => (column.clone(), value),
+        };
+        let object: Map<_, _> = columns.iter().zip(row).map(typed).collect();
         writeln!(out, "{}{}", if index == 0 { "" } else { "," }, Value::Object(object))?;
     }
     writeln!(out, "]")
@@ -138,6 +154,10 @@ impl Display for Cell<'_> {
         match self.0 {
             Value::Null => Ok(()),
             Value::String(text) => Printable(text).fmt(f),
+            // Tags.
+            Value::Array(items) if items.iter().all(Value::is_string) => {
+                write!(f, "[{}]", Printable(Vec::from_iter(items.iter().filter_map(Value::as_str)).join(", ")))
+            }
             other => Printable(erlang_term(other)).fmt(f),
         }
     }

@@ -78,6 +78,7 @@ fn an_added_vhost_is_separate_and_outlasts_a_crash() {
     broker.crash();
     assert_eq!(broker.ctl(&["list_queues", "-q", "-p", name]), "");
 
+    broker.ctl(&["set_permissions", "-p", name, "guest", ".*", ".*", ".*"]);
     let mut client = broker.client_in(name);
     client.run([queue("orders")]);
     assert_eq!(broker.try_ctl(&["add_vhost", name, "--formatter", "json"]).json(), json!({"result": "ok"}));
@@ -111,7 +112,7 @@ fn status_describes_the_node() {
     ] {
         assert!(status.lines().any(|printed| printed == line), "no {line:?} in {status}");
     }
-    let totals = json!({"queue_count": 1, "virtual_host_count": 1});
+    let totals = json!({"connection_count": 1, "queue_count": 1, "virtual_host_count": 1});
     assert_eq!(broker.try_ctl(&words("status --formatter json")).json()["totals"], totals);
 }
 

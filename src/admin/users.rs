@@ -1,0 +1,101 @@
+//! `/api/users`.
+
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::change::{self, Body, Tags};
+use super::{Error, Routes, State, limits};
+use crate::broker::{Definition, Exception, Hashing, Key, Password, ReplyCode, UserSpec};
+
+pub fn routes() -> Routes {
+    Router::new()
+        .route("/api/users", get(list))
+        .route("/api/users/{user}", get(show).put(put).delete(delete))
+        .route("/api/users/{user}/authenticate", post(authenticate))
+}
+
+/// What is left out stays as it is.
+#[derive(Deserialize)]
+struct Settings {
+    password: Option<String>,
+    password_hash: Option<String>,
+    #[serde(default)]
+    hashing_algorithm: Hashing,
+    tags: Option<Tags>,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    password: String,
+}
+
+async fn list(api: State) -> Json<Value> {
+    Json(api.broker.definitions(|key| matches!(key, Key::User(_))).into_iter().filter_map(describe).collect())
+}
+
+async fn show(api: State, Path(name): Path<String>) -> Result<Json<Value>, Error> {
+    let key = Key::User(name);
+    Ok(Json(api.broker.definition(&key).and_then(describe).ok_or_else(|| change::missing(&key))?))
+}
+
+/// With `If-None-Match: *` it only creates, and with `If-Match: *` it only updates.
+async fn put(
+    api: State,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    Body(new): Body<Settings>,
+) -> Result<StatusCode, Error> {
+    let hashing = new.hashing_algorithm;
+    let password = match (new.password, new.password_hash) {
+        (Some(password), None) if password.is_empty() => Some(Password::default()),
+        (Some(password), None) => Some(Password::new(&password, hashing)?),
+        (None, hash) => hash.map(|hash| Password { hashing, hash }),
+        (Some(_), Some(_)) => return Err(Error::bad_request("give password or password_hash, not both")),
+    };
+    let [must_exist, must_be_new] = [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| headers.contains_key(name));
+    let key = Key::User(name.clone());
+    let update = move |current| {
+        let old = match current {
+            Some(_) if must_be_new => {
+                return Err(ReplyCode::ResourceLocked.because(format_args!("user \"{name}\" already exists")));
+            }
+            Some(Definition::User(spec)) => spec,
+            _ if must_exist => return Err(change::missing(&Key::User(name))),
+            _ => UserSpec { name, ..UserSpec::default() },
+        };
+        let (password, tags) = (password.unwrap_or(old.password), new.tags.map_or(old.tags, Into::into));
+        Ok(Definition::User(UserSpec { password, tags, ..old }))
+    };
+    let refused = |refusal: Exception| match refusal.code {
+        ReplyCode::ResourceLocked => Error::exists(refusal.text),
+        _ => refusal.into(),
+    };
+    let applied = change::durably(&api, move |broker| broker.update(&key, update).map_err(refused)).await;
+    applied.map(change::put_status)
+}
+
+async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Error> {
+    change::remove(&api, Key::User(name)).await
+}
+
+async fn authenticate(api: State, Path(name): Path<String>, Body(login): Body<Login>) -> Result<StatusCode, Error> {
+    let refused = |why| Error::unauthorized(format_args!("failed to authenticate user \"{name}\": {why}"));
+    api.broker.authenticate(&name, login.password.as_bytes(), None).map_err(refused)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn describe(mut user: Definition) -> Option<Value> {
+    let limits = limits::describe(&mut user);
+    let Definition::User(UserSpec { name, password, tags, .. }) = user else { return None };
+    Some(json!({
+        "name": name,
+        "password_hash": password.hash,
+        "hashing_algorithm": password.hashing,
+        "tags": tags,
+        "limits": limits,
+    }))
+}

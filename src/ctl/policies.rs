@@ -1,0 +1,95 @@
+//! Commands about policies and operator policies.
+
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
+use hyper::Method;
+use serde_json::{Value, json};
+
+use super::args::json_object;
+use super::failure::{Exit, Failure};
+use super::{Context, list};
+
+const COLUMNS: [&str; 6] = ["vhost", "name", "pattern", "apply-to", "definition", "priority"];
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Command {
+    /// Give arguments to the queues and exchanges whose names match
+    SetPolicy(Policy),
+    /// Remove a policy
+    ClearPolicy(Name),
+    /// List a virtual host's policies
+    ListPolicies,
+    /// Put limits on the queues whose names match, whatever their arguments and policies say
+    SetOperatorPolicy(Policy),
+    /// Remove an operator policy
+    ClearOperatorPolicy(Name),
+    /// List a virtual host's operator policies
+    ListOperatorPolicies,
+}
+
+#[derive(clap::Args)]
+pub struct Name {
+    #[arg(value_parser = NonEmpty::new())]
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Policy {
+    #[arg(value_parser = NonEmpty::new())]
+    name: String,
+    /// A regular expression
+    pattern: String,
+    /// Such as {"max-length": 1000}
+    definition: String,
+    /// Of the policies that match, the highest applies
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    priority: i64,
+    /// all, exchanges, queues, classic_queues, quorum_queues or streams
+    #[arg(long, default_value = "all")]
+    apply_to: String,
+}
+
+pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::SetPolicy(policy) => set(context, "policies", "policy", policy).await,
+        Command::SetOperatorPolicy(policy) => {
+            set(context, "operator-policies", "operator policy override", policy).await
+        }
+        Command::ClearPolicy(name) => clear(context, "policies", "policy", name).await,
+        Command::ClearOperatorPolicy(name) => clear(context, "operator-policies", "operator policy", name).await,
+        Command::ListPolicies => show(context, "policies", "policies").await,
+        Command::ListOperatorPolicies => show(context, "operator-policies", "operator policy overrides").await,
+    }
+}
+
+async fn set(context: &Context, route: &str, noun: &str, policy: Policy) -> Result<(), Failure> {
+    let (Context { client, output, vhost, .. }, Policy { name, pattern, definition, priority, apply_to }) =
+        (context, policy);
+    output.banner(format_args!(
+        "Setting {noun} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" with priority \"{priority}\" \
+         for vhost \"{vhost}\" ..."
+    ))?;
+    let definition = json_object(&definition)?;
+    let policy = json!({"pattern": pattern, "definition": definition, "priority": priority, "apply-to": apply_to});
+    client.put(&[route, vhost, &name], policy).await?;
+    output.done()
+}
+
+async fn clear(context: &Context, route: &str, noun: &str, Name { name }: Name) -> Result<(), Failure> {
+    let Context { client, output, vhost, .. } = context;
+    output.banner(format_args!("Clearing {noun} \"{name}\" on vhost \"{vhost}\" ..."))?;
+    client
+        .send(Method::DELETE, &[route, vhost, &name])
+        .await
+        .map_err(|failure| failure.if_missing(Exit::Unavailable))?;
+    output.done()
+}
+
+async fn show(context: &Context, route: &str, noun: &str) -> Result<(), Failure> {
+    context.output.banner(format_args!("Listing {noun} for vhost \"{}\" ...", context.vhost))?;
+    let cell = |policy: &Value, column: &str| match column {
+        "definition" => policy[column].to_string().into(),
+        _ => policy[column].clone(),
+    };
+    list::table(context, &[route, &context.vhost], &COLUMNS, cell).await
+}
