@@ -56,7 +56,7 @@ fn default_bindings(vhost: &Vhost) -> impl Iterator<Item = BindingSpec> {
     })
 }
 
-fn describe(exchange: &Exchange, vhost: &str) -> Value {
+pub fn describe(exchange: &Exchange, vhost: &str) -> Value {
     let (policy, exchange) = (exchange.policy().policy, &exchange.spec);
     json!({
         "name": exchange.name,
@@ -70,7 +70,7 @@ fn describe(exchange: &Exchange, vhost: &str) -> Value {
     })
 }
 
-fn describe_binding(binding: &BindingSpec, vhost: &str) -> Value {
+pub fn describe_binding(binding: &BindingSpec, vhost: &str) -> Value {
     let (kind, destination) = match &binding.destination {
         Destination::Queue(name) => ("queue", name),
         Destination::Exchange(name) => ("exchange", name),

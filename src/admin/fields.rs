@@ -24,3 +24,27 @@ fn field(value: &Value) -> serde_json::Value {
         Value::Table(table) => to_json(table),
     }
 }
+
+/// The table that an AMQP client would send for the same values.
+pub fn from_json(fields: &serde_json::Map<String, serde_json::Value>) -> Result<Table, String> {
+    let named = |(name, value): (&String, _)| match name.len() {
+        ..=255 => Ok((name.clone(), field_from_json(value)?)),
+        length => Err(format!("an argument's name has at most 255 bytes, not {length}")),
+    };
+    fields.iter().map(named).collect()
+}
+
+fn field_from_json(value: &serde_json::Value) -> Result<Value, String> {
+    use serde_json::Value as Json;
+    Ok(match value {
+        Json::Null => Value::Void,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => {
+            let fraction = || number.as_f64().filter(|_| number.is_f64()).map(Value::F64);
+            number.as_i64().map(Value::I64).or_else(fraction).ok_or_else(|| format!("{number} is too large"))?
+        }
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => Value::Array(items.iter().map(field_from_json).collect::<Result<_, _>>()?),
+        Json::Object(fields) => Value::Table(from_json(fields)?),
+    })
+}

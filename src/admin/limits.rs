@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::change::{self, Body};
 use super::{Error, Routes, Scope, State};
-use crate::broker::{Definition, Key, ReplyCode};
+use crate::broker::{Definition, Exception, Key, ReplyCode};
 
 /// A negative number is no limit.
 const NONE: i64 = -1;
@@ -50,6 +50,16 @@ fn limits(owner: &mut Definition) -> Vec<(&'static str, &mut Option<u64>)> {
         }
         _ => Vec::new(),
     }
+}
+
+pub fn amend(owner: &mut Definition, changes: BTreeMap<String, i64>) -> Result<(), Exception> {
+    let mut limits = BTreeMap::from_iter(limits(owner));
+    let known = Vec::from_iter(limits.keys().copied()).join(" or ");
+    for (name, value) in changes {
+        let unknown = || ReplyCode::PreconditionFailed.because(format_args!("'{name}' is not a limit: use {known}"));
+        **limits.get_mut(name.as_str()).ok_or_else(unknown)? = value.try_into().ok();
+    }
+    Ok(())
 }
 
 /// The limits that are set.
@@ -95,13 +105,7 @@ async fn set_several(
     let missing = change::missing(&key);
     let update = move |current: Option<Definition>| {
         let mut owner = current.ok_or(missing)?;
-        let mut limits = BTreeMap::from_iter(limits(&mut owner));
-        let known = Vec::from_iter(limits.keys().copied()).join(" or ");
-        for (name, value) in changes {
-            let unknown =
-                || ReplyCode::PreconditionFailed.because(format_args!("'{name}' is not a limit: use {known}"));
-            **limits.get_mut(name.as_str()).ok_or_else(unknown)? = value.try_into().ok();
-        }
+        amend(&mut owner, changes)?;
         Ok(owner)
     };
     change::durably(&api, move |broker| broker.update(&key, update)).await?;

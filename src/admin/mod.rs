@@ -3,6 +3,7 @@
 mod alarms;
 mod change;
 mod connections;
+pub(crate) mod definitions;
 mod error;
 mod exchanges;
 mod fields;
@@ -81,6 +82,7 @@ fn routes(api: Api) -> Router {
         .merge(exchanges::routes())
         .merge(queues::routes())
         .merge(connections::routes())
+        .merge(definitions::routes())
         .fallback(async || Error::not_found("no such route"))
         .layer(from_fn_with_state(api.clone(), lifecycle::require_app))
         .with_state(api)

@@ -101,7 +101,7 @@ async fn clear_topic(
     change::remove(&api, Key::TopicPermission { vhost, user, exchange }).await
 }
 
-fn describe(permission: Definition) -> Option<Value> {
+pub fn describe(permission: Definition) -> Option<Value> {
     match permission {
         Definition::Permission { vhost, spec: PermissionSpec { user, configure, write, read } } => {
             Some(json!({"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read}))

@@ -25,13 +25,20 @@ fn of_kind<const OPERATOR: bool>() -> Routes {
 type VhostAndName = Path<(String, String)>;
 
 #[derive(Deserialize)]
-struct Policy {
+pub struct Policy {
     pattern: String,
     definition: Map<String, Value>,
     #[serde(default)]
     priority: i64,
     #[serde(default, rename = "apply-to")]
     apply_to: ApplyTo,
+}
+
+impl Policy {
+    pub fn named(self, name: String, operator: bool) -> PolicySpec {
+        let Self { pattern, definition, priority, apply_to } = self;
+        PolicySpec { name, operator, pattern, apply_to, priority, definition }
+    }
 }
 
 async fn list<const OPERATOR: bool>(api: State, scope: Scope) -> Json<Value> {
@@ -47,9 +54,9 @@ async fn show<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndNam
 async fn put<const OPERATOR: bool>(
     api: State,
     Path((vhost, name)): VhostAndName,
-    Body(Policy { pattern, definition, priority, apply_to }): Body<Policy>,
+    Body(policy): Body<Policy>,
 ) -> Result<StatusCode, Error> {
-    let spec = PolicySpec { name, operator: OPERATOR, pattern, apply_to, priority, definition };
+    let spec = policy.named(name, OPERATOR);
     change::declare(&api, Definition::Policy { vhost, spec }).await
 }
 
@@ -57,7 +64,7 @@ async fn clear<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndNa
     change::remove(&api, Key::Policy { vhost, operator: OPERATOR, name }).await
 }
 
-fn describe(policy: Definition) -> Option<Value> {
+pub fn describe(policy: Definition) -> Option<Value> {
     let Definition::Policy { vhost, spec } = policy else { return None };
     Some(json!({
         "vhost": vhost,

@@ -20,12 +20,31 @@ pub fn routes() -> Routes {
 
 /// What is left out stays as it is.
 #[derive(Deserialize)]
-struct Settings {
+pub struct Settings {
     password: Option<String>,
     password_hash: Option<String>,
     #[serde(default)]
     hashing_algorithm: Hashing,
     tags: Option<Tags>,
+}
+
+impl Settings {
+    pub fn onto(self, name: String, current: Option<Definition>) -> Result<Definition, Exception> {
+        let old = match current {
+            Some(Definition::User(spec)) => spec,
+            _ => UserSpec { name, ..UserSpec::default() },
+        };
+        let hashing = self.hashing_algorithm;
+        let password = match (self.password, self.password_hash) {
+            (Some(password), None) if password.is_empty() => Password::default(),
+            (Some(password), None) => Password::new(&password, hashing)?,
+            (None, hash) => hash.map_or(old.password, |hash| Password { hashing, hash }),
+            (Some(_), Some(_)) => {
+                return Err(ReplyCode::PreconditionFailed.because("give password or password_hash, not both"));
+            }
+        };
+        Ok(Definition::User(UserSpec { password, tags: self.tags.map_or(old.tags, Into::into), ..old }))
+    }
 }
 
 #[derive(Deserialize)]
@@ -49,26 +68,14 @@ async fn put(
     headers: HeaderMap,
     Body(new): Body<Settings>,
 ) -> Result<StatusCode, Error> {
-    let hashing = new.hashing_algorithm;
-    let password = match (new.password, new.password_hash) {
-        (Some(password), None) if password.is_empty() => Some(Password::default()),
-        (Some(password), None) => Some(Password::new(&password, hashing)?),
-        (None, hash) => hash.map(|hash| Password { hashing, hash }),
-        (Some(_), Some(_)) => return Err(Error::bad_request("give password or password_hash, not both")),
-    };
     let [must_exist, must_be_new] = [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| headers.contains_key(name));
     let key = Key::User(name.clone());
-    let update = move |current| {
-        let old = match current {
-            Some(_) if must_be_new => {
-                return Err(ReplyCode::ResourceLocked.because(format_args!("user \"{name}\" already exists")));
-            }
-            Some(Definition::User(spec)) => spec,
-            _ if must_exist => return Err(change::missing(&Key::User(name))),
-            _ => UserSpec { name, ..UserSpec::default() },
-        };
-        let (password, tags) = (password.unwrap_or(old.password), new.tags.map_or(old.tags, Into::into));
-        Ok(Definition::User(UserSpec { password, tags, ..old }))
+    let update = move |current| match current {
+        Some(_) if must_be_new => {
+            Err(ReplyCode::ResourceLocked.because(format_args!("user \"{name}\" already exists")))
+        }
+        None if must_exist => Err(change::missing(&Key::User(name))),
+        current => new.onto(name, current),
     };
     let refused = |refusal: Exception| match refusal.code {
         ReplyCode::ResourceLocked => Error::exists(refusal.text),
@@ -88,7 +95,7 @@ async fn authenticate(api: State, Path(name): Path<String>, Body(login): Body<Lo
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn describe(mut user: Definition) -> Option<Value> {
+pub fn describe(mut user: Definition) -> Option<Value> {
     let limits = limits::describe(&mut user);
     let Definition::User(UserSpec { name, password, tags, .. }) = user else { return None };
     Some(json!({

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::change::{self, Body, Tags};
 use super::{Error, Routes, Scope, State};
-use crate::broker::{Definition, Key, QueueType, VhostSpec};
+use crate::broker::{Definition, Exception, Key, QueueType, ReplyCode, VhostSpec};
 
 pub fn routes() -> Routes {
     Router::new().route("/api/vhosts", get(list)).route("/api/vhosts/{vhost}", get(show).put(put).delete(delete))
@@ -17,11 +17,33 @@ pub fn routes() -> Routes {
 
 /// What is left out stays as it is.
 #[derive(Deserialize)]
-struct Settings {
+pub struct Settings {
     description: Option<String>,
     tags: Option<Tags>,
     default_queue_type: Option<String>,
     tracing: Option<bool>,
+}
+
+impl Settings {
+    pub fn onto(self, name: String, current: Option<Definition>) -> Result<Definition, Exception> {
+        let old = match current {
+            Some(Definition::Vhost(spec)) => spec,
+            _ => VhostSpec { name, ..VhostSpec::default() },
+        };
+        let unknown = |kind| {
+            ReplyCode::PreconditionFailed
+                .because(format_args!("'{kind}' is not a queue type: use classic, quorum or stream"))
+        };
+        // RabbitMQ reports an unset type as "undefined", and tools send that back.
+        let kind = self.default_queue_type.as_deref().filter(|&kind| kind != "undefined");
+        let kind = kind.map(|kind| QueueType::named(kind).ok_or_else(|| unknown(kind))).transpose()?;
+        Ok(Definition::Vhost(VhostSpec {
+            description: self.description.unwrap_or(old.description),
+            tags: self.tags.map_or(old.tags, Into::into),
+            default_queue_type: kind.unwrap_or(old.default_queue_type),
+            ..old
+        }))
+    }
 }
 
 async fn list(api: State, scope: Scope) -> Json<Value> {
@@ -36,24 +58,8 @@ async fn put(api: State, Path(name): Path<String>, Body(new): Body<Settings>) ->
     if new.tracing == Some(true) {
         return Err(Error::bad_request("tracing is not supported"));
     }
-    let unknown =
-        |kind| Error::bad_request(format_args!("'{kind}' is not a queue type: use classic, quorum or stream"));
-    // RabbitMQ reports an unset type as "undefined", and tools send that back.
-    let kind = new.default_queue_type.as_deref().filter(|&kind| kind != "undefined");
-    let kind = kind.map(|kind| QueueType::named(kind).ok_or_else(|| unknown(kind))).transpose()?;
     let key = Key::Vhost(name.clone());
-    let update = move |current| {
-        let old = match current {
-            Some(Definition::Vhost(spec)) => spec,
-            _ => VhostSpec { name, ..VhostSpec::default() },
-        };
-        Ok(Definition::Vhost(VhostSpec {
-            description: new.description.unwrap_or(old.description),
-            tags: new.tags.map_or(old.tags, Into::into),
-            default_queue_type: kind.unwrap_or(old.default_queue_type),
-            ..old
-        }))
-    };
+    let update = move |current| new.onto(name, current);
     change::durably(&api, move |broker| broker.update(&key, update)).await.map(change::put_status)
 }
 
@@ -61,7 +67,7 @@ async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Erro
     change::remove(&api, Key::Vhost(name)).await
 }
 
-fn describe(VhostSpec { name, description, tags, default_queue_type, .. }: &VhostSpec) -> Value {
+pub fn describe(VhostSpec { name, description, tags, default_queue_type, .. }: &VhostSpec) -> Value {
     json!({
         "name": name,
         "description": description,

@@ -9,7 +9,7 @@ use super::exchange::{Exchange, Target};
 use crate::journal::Id;
 use crate::message::Table;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Destination {
     Queue(String),

@@ -45,7 +45,7 @@ pub(super) struct Routes {
 
 impl ExchangeSpec {
     /// The exchanges that every vhost has.
-    pub(super) fn built_in() -> impl Iterator<Item = Self> {
+    pub fn built_in() -> impl Iterator<Item = Self> {
         [
             ("", "direct"),
             ("amq.direct", "direct"),
@@ -69,7 +69,7 @@ impl ExchangeSpec {
         Ok(Routes { router, alternate: exchange_argument(of, &self.arguments, ALTERNATE)?, policy: None })
     }
 
-    pub(super) fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
+    pub fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
         same_flag(of, "type", &self.kind, &current.kind)?;
         same_flag(of, "durable", self.durable, current.durable)?;
         same_flag(of, "auto_delete", self.auto_delete, current.auto_delete)?;

@@ -81,6 +81,11 @@ fn is_lower(new: Option<i64>, old: Option<i64>) -> bool {
 }
 
 impl PolicySpec {
+    /// Those of its keys that change nothing on a lone node.
+    pub fn replication_keys(&self) -> impl Iterator<Item = &str> {
+        self.definition.keys().map(String::as_str).filter(|key| REPLICATION.contains(key))
+    }
+
     /// Checks the whole policy.
     pub(super) fn compile(&self) -> Result<Pattern, Exception> {
         let invalid =

@@ -28,6 +28,16 @@ pub struct VhostSpec {
     pub max_queues: Option<u64>,
 }
 
+impl VhostSpec {
+    /// Gives a queue the default type, unless it names one or cannot have that one.
+    pub fn apply_default_type(&self, spec: &mut QueueSpec) {
+        let suits = spec.is_stored() && !spec.auto_delete && !spec.server_named;
+        if self.default_queue_type != QueueType::Classic && suits && spec.arguments.get("x-queue-type").is_none() {
+            spec.arguments.insert("x-queue-type", self.default_queue_type.name().into());
+        }
+    }
+}
+
 pub struct Vhost {
     pub name: String,
     pub(super) exchanges: Registry<Exchange>,
@@ -55,13 +65,10 @@ impl Vhost {
         self.grants.contains_key(user)
     }
 
-    /// Gives a queue the vhost's default type, unless it names one, cannot have that one, or exists as a classic queue.
+    /// As [`VhostSpec::apply_default_type`], unless the queue exists as a classic one.
     pub fn apply_default_type(&self, spec: &mut QueueSpec) {
-        let kind = self.spec().default_queue_type;
-        let suits = spec.is_stored() && !spec.auto_delete && !spec.server_named;
-        let is_classic = || find(&self.queues, &spec.name).is_some_and(|queue| queue.kind == QueueType::Classic);
-        if kind != QueueType::Classic && suits && spec.arguments.get("x-queue-type").is_none() && !is_classic() {
-            spec.arguments.insert("x-queue-type", kind.name().into());
+        if find(&self.queues, &spec.name).is_none_or(|queue| queue.kind != QueueType::Classic) {
+            self.spec().apply_default_type(spec);
         }
     }
 

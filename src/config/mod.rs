@@ -40,6 +40,9 @@ pub struct Config {
     pub default_pass: Secret,
     #[serde(deserialize_with = "values::names")]
     pub loopback_users: Vec<String>,
+    /// Imported at every start, in place of the default vhost and user.
+    #[serde(deserialize_with = "values::optional_path")]
+    pub load_definitions: Option<PathBuf>,
     pub log: Log,
     pub amqp: Amqp,
     pub tls: Tls,
@@ -170,7 +173,14 @@ impl Config {
 
     /// The files that keys name.
     fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
-        [&mut self.log.file, &mut self.tls.certificate, &mut self.tls.key, &mut self.tls.client_ca].into_iter()
+        [
+            &mut self.load_definitions,
+            &mut self.log.file,
+            &mut self.tls.certificate,
+            &mut self.tls.key,
+            &mut self.tls.client_ca,
+        ]
+        .into_iter()
     }
 }
 
@@ -184,6 +194,7 @@ impl Default for Config {
             default_user: "guest".into(),
             default_pass: Secret("guest".into()),
             loopback_users: vec!["guest".into()],
+            load_definitions: None,
             log: Log::default(),
             amqp: Amqp::default(),
             tls: Tls::default(),

@@ -15,7 +15,7 @@ use crate::data_dir;
 /// `LEVERET_SECTION_KEY` sets a key in one of these.
 const SECTIONS: [&str; 5] = ["log", "amqp", "tls", "storage", "alarms"];
 /// `LEVERET_KEY` sets one of these.
-const TOP_KEYS: [&str; 4] = ["default_vhost", "default_user", "default_pass", "loopback_users"];
+const TOP_KEYS: [&str; 5] = ["load_definitions", "default_vhost", "default_user", "default_pass", "loopback_users"];
 /// In the data directory, for a detached node that names no other.
 const LOG_FILE: &str = "leveret.log";
 const MAX_FILE_SIZE: u64 = bytesize::MIB;

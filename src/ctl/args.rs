@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::failure::{Exit, Failure};
 use super::output::Style;
-use super::{alarms, connections, list, permissions, policies, queues, users, vhosts};
+use super::{alarms, connections, definitions, list, permissions, policies, queues, users, vhosts};
 use crate::data_dir::{self, DEFAULT_NODE_NAME};
 
 /// Inspects and controls a leveret node.
@@ -17,9 +17,9 @@ use crate::data_dir::{self, DEFAULT_NODE_NAME};
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
-    /// The virtual host to act in
-    #[arg(short = 'p', long, global = true, default_value = "/", value_parser = NonEmpty::new())]
-    pub vhost: String,
+    /// The virtual host to act in [default: /, or all of them for definitions]
+    #[arg(short = 'p', long, global = true, value_parser = NonEmpty::new())]
+    pub vhost: Option<String>,
     /// Reach your node of this name
     #[arg(short, long, global = true, value_name = "NAME", env = "LEVERET_NODE_NAME", value_parser = data_dir::node_name)]
     pub node: Option<String>,
@@ -60,6 +60,8 @@ pub enum Command {
     Permissions(permissions::Command),
     #[command(flatten)]
     Policies(policies::Command),
+    #[command(flatten)]
+    Definitions(definitions::Command),
     #[command(flatten)]
     Alarms(alarms::Command),
 }

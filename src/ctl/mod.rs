@@ -5,6 +5,7 @@ mod args;
 mod client;
 mod connections;
 mod data;
+mod definitions;
 mod failure;
 mod lifecycle;
 mod list;
@@ -77,7 +78,7 @@ async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
     let context = Context {
         client: Client::new(directory.clone()),
         output: Output::new(args.style),
-        vhost: args.vhost,
+        vhost: args.vhost.clone().unwrap_or("/".into()),
         timeout: Duration::from_secs(args.timeout.into()),
     };
     if matches!(args.command, Command::AwaitStartup) {
@@ -99,6 +100,7 @@ async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
         Command::Users(command) => users::run(&context, command).await,
         Command::Permissions(command) => permissions::run(&context, command).await,
         Command::Policies(command) => policies::run(&context, command).await,
+        Command::Definitions(command) => definitions::run(&context, command, args.vhost.as_deref()).await,
         Command::Alarms(command) => alarms::run(&context, command).await,
     }
 }

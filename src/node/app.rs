@@ -1,6 +1,8 @@
 //! The app, in RabbitMQ's word: the part of a node that serves clients, and can stop while the process goes on.
 
+use std::fs::File;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -80,7 +82,10 @@ impl App {
         let wanted = [(Protocol::Amqp, self.config.amqp.listen), (Protocol::Amqps, self.config.amqp.tls_listen)];
         let sockets = wanted.into_iter().filter_map(|(protocol, address)| Some(bind(protocol, address?)));
         let sockets = sockets.collect::<anyhow::Result<_>>()?;
-        self.seed()?;
+        match &self.config.load_definitions {
+            Some(path) => self.import(path).await.with_context(|| format!("cannot import {}", path.display()))?,
+            None => self.seed()?,
+        }
         Ok(sockets)
     }
 
@@ -132,6 +137,16 @@ impl App {
         self.broker.synced(position).await.context("cannot store the reset")?;
         tracing::warn!("the node has been reset: every definition and message is gone");
         Ok(())
+    }
+
+    async fn import(&self, path: &Path) -> anyhow::Result<()> {
+        let Config { default_vhost, default_user, default_pass, .. } = Config::default();
+        let own = &self.config;
+        if own.default_vhost != default_vhost || own.default_user != default_user || own.default_pass != default_pass {
+            tracing::warn!("default_vhost, default_user and default_pass have no effect beside load_definitions");
+        }
+        let file = admin::definitions::read_file(File::open(path)?)?;
+        Ok(admin::definitions::import_at_start(&self.broker, file).await?)
     }
 
     /// Gives a node that is new, or has been reset, its first vhost and user.

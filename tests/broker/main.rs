@@ -11,6 +11,7 @@ mod crash;
 mod ctl;
 mod daemon;
 mod dead_letter;
+mod definitions;
 mod disk;
 mod everyday;
 mod exchanges;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::Edit;
 use crate::broker::vhost::find;
-use crate::broker::{Definition, Exception, Exchange, ExchangeSpec, Key, ReplyCode, Resource, Vhost, VhostSpec};
+use crate::broker::{
+    Definition, Exception, Exchange, ExchangeSpec, Key, PolicySpec, ReplyCode, Resource, Vhost, VhostSpec,
+};
 
 impl Edit<'_> {
     pub(super) fn put(&mut self, definition: &Definition) -> Result<(), Exception> {
@@ -37,16 +39,18 @@ impl Edit<'_> {
                 vhost.topic_grants.entry(spec.user.clone()).or_default().insert(spec.exchange.clone(), grant);
             }
             Definition::Policy { vhost, spec } => {
-                let vhost = broker.vhost(vhost)?;
-                vhost.policies.write().insert(spec.clone(), spec.compile()?);
-                // Recovery applies them once it has them all: a lesser one must not drop messages meanwhile.
-                if self.restoring.is_none() {
-                    vhost.apply_policies();
-                }
+                broker.vhost(vhost)?.policies.write().insert(spec.clone(), spec.compile()?)
             }
             _ => {}
         }
         Ok(())
+    }
+
+    pub(super) fn set_policies(&mut self, vhost: &Vhost, specs: &[PolicySpec]) -> Result<(), Exception> {
+        let policy = |spec: &PolicySpec| Definition::Policy { vhost: vhost.name.clone(), spec: spec.clone() };
+        let stored = specs.iter().try_for_each(|spec| self.put(&policy(spec)));
+        vhost.apply_policies();
+        stored
     }
 
     fn put_vhost(&self, spec: &VhostSpec) -> Result<(), Exception> {

@@ -7,13 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::binding::Bindings;
-use super::{BindingSpec, Broker, Condition, Definition, Exception, Key, Queue, ReplyCode, SessionId};
+use super::{BindingSpec, Broker, Condition, Definition, Exception, Key, PolicySpec, Queue, ReplyCode, SessionId};
 use crate::journal::{Id, Position};
 
 /// Declaring what exists and removing what does not both succeed.
 #[derive(Clone, Debug)]
 pub enum Change {
     Declare(Definition),
+    /// Declares policies that take effect together, so that none drops messages that another would keep.
+    SetPolicies {
+        vhost: String,
+        specs: Vec<PolicySpec>,
+    },
     /// A vhost or a user takes with it all that belongs to it, and its connections.
     Remove(Key),
     DeleteExchange {
@@ -112,6 +117,11 @@ impl<'a> Edit<'a> {
                 edit.declare_queue(all, &*broker.vhost(vhost)?, spec)
             }
             Change::Declare(all @ Definition::Binding { vhost, spec }) => edit.bind(all, &*broker.vhost(vhost)?, spec),
+            // Recovery applies policies once it has them all.
+            Change::Declare(Definition::Policy { vhost, spec }) if restoring.is_none() => {
+                edit.set_policies(&*broker.vhost(vhost)?, std::slice::from_ref(spec))
+            }
+            Change::SetPolicies { vhost, specs } => edit.set_policies(&*broker.vhost(vhost)?, specs),
             Change::Declare(keyed) => edit.put(keyed),
             Change::Remove(key) => edit.remove(key),
             Change::DeleteExchange { vhost, name, if_unused } => {

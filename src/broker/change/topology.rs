@@ -9,8 +9,8 @@ use crate::broker::exchange::Target;
 use crate::broker::queue::Settings;
 use crate::broker::vhost::find;
 use crate::broker::{
-    BindingSpec, Condition, Definition, Destination, Exception, Exchange, ExchangeSpec, Queue, QueueSpec, ReplyCode,
-    Resource, SessionId, Vhost,
+    BindingSpec, Broker, Condition, Definition, Destination, Exception, Exchange, ExchangeSpec, Queue, QueueSpec,
+    ReplyCode, Resource, SessionId, Vhost,
 };
 
 impl Edit<'_> {
@@ -155,6 +155,13 @@ impl Edit<'_> {
         let owned = self.definitions.exclusive.range((owner, String::new())..).take_while(|(other, _)| *other == owner);
         let names: Vec<_> = owned.map(|(_, name)| name.clone()).collect();
         names.iter().try_for_each(|name| self.delete_queue(vhost, name, Condition::ALWAYS))
+    }
+}
+
+impl Broker {
+    pub fn has_binding(&self, vhost: &str, spec: &BindingSpec) -> bool {
+        let ends = self.vhost(vhost).and_then(|vhost| ends(&vhost, spec));
+        ends.is_ok_and(|(source, target)| self.definitions.lock().bindings.find(&source, &target, spec).is_some())
     }
 }
 

@@ -67,7 +67,7 @@ impl QueueSpec {
             .ok_or_else(|| of.invalid_argument(KEY, format_args!("\"unsupported queue type '{name}'\"")))
     }
 
-    pub(in crate::broker) fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
+    pub fn check_equivalent(&self, current: &Self, of: Resource<'_>) -> Result<(), Exception> {
         if self.owner != current.owner {
             return Err(of.locked());
         }

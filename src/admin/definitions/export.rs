@@ -1,0 +1,120 @@
+//! Writes what a node has as a definitions file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::admin::{exchanges, fields, limits, permissions, policies, users, vhosts};
+use crate::broker::{Broker, Definition, Destination, Key, PolicySpec, Vhost};
+
+/// The version of RabbitMQ whose format this is.
+const FORMAT: &str = "4.2.0";
+const OF_NODE: [&str; 5] = ["users", "vhosts", "permissions", "topic_permissions", "global_parameters"];
+const OF_VHOST: [&str; 5] = ["parameters", "policies", "queues", "exchanges", "bindings"];
+
+type Sections = BTreeMap<&'static str, Vec<Value>>;
+
+/// Of the whole node, or `only` one vhost.
+pub fn document(broker: &Broker, only: Option<Arc<Vhost>>) -> Value {
+    let mut sections = Sections::new();
+    let mut add = |section, entry| sections.entry(section).or_default().push(entry);
+    let wanted = |key: &Key| match (&only, key) {
+        (Some(only), Key::Vhost(vhost) | Key::Policy { vhost, .. }) => *vhost == only.name,
+        _ => only.is_none(),
+    };
+    for definition in broker.definitions(wanted) {
+        add_keyed(definition.clone(), &mut add);
+        // Only vhosts that the file lists, whatever is added meanwhile.
+        if let Definition::Vhost(spec) = definition
+            && let Ok(vhost) = broker.vhost(&spec.name)
+        {
+            add_topology(broker, &vhost, &mut add);
+        }
+    }
+
+    let mut document = json!({
+        "rabbit_version": FORMAT,
+        "rabbitmq_version": FORMAT,
+        "product_name": env!("CARGO_PKG_NAME"),
+        "product_version": env!("CARGO_PKG_VERSION"),
+        "rabbitmq_definition_format": if only.is_some() { "single_virtual_host" } else { "cluster" },
+    });
+    for section in OF_NODE.into_iter().filter(|_| only.is_none()).chain(OF_VHOST) {
+        let mut entries = sections.remove(section).unwrap_or_default();
+        if only.is_some() {
+            entries = entries.into_iter().map(|entry| without("vhost", entry)).collect();
+        }
+        document[section] = entries.into();
+    }
+    document
+}
+
+fn without(field: &str, mut entry: Value) -> Value {
+    if let Some(fields) = entry.as_object_mut() {
+        fields.shift_remove(field);
+    }
+    entry
+}
+
+fn parameter(vhost: &str, component: &str, name: &str, value: Value) -> Value {
+    json!({"vhost": vhost, "component": component, "name": name, "value": value})
+}
+
+fn add_keyed(mut definition: Definition, add: &mut impl FnMut(&'static str, Value)) {
+    let limits = limits::describe(&mut definition);
+    let (section, entry) = match definition {
+        Definition::Vhost(spec) => {
+            if !limits.is_empty() {
+                add("parameters", parameter(&spec.name, "vhost-limits", "limits", limits.into()));
+            }
+            ("vhosts", Some(vhosts::describe(&spec)))
+        }
+        Definition::User(_) => ("users", users::describe(definition)),
+        Definition::Permission { .. } => ("permissions", permissions::describe(definition)),
+        Definition::TopicPermission { .. } => ("topic_permissions", permissions::describe(definition)),
+        Definition::Policy {
+            vhost,
+            spec: PolicySpec { operator: true, name, pattern, apply_to, priority, definition },
+        } => {
+            let value =
+                json!({"pattern": pattern, "apply-to": apply_to, "definition": definition, "priority": priority});
+            ("parameters", Some(parameter(&vhost, "operator_policy", &name, value)))
+        }
+        Definition::Policy { .. } => ("policies", policies::describe(definition)),
+        Definition::GlobalParameter { name, value } => {
+            ("global_parameters", Some(json!({"name": name, "value": value})))
+        }
+        _ => return,
+    };
+    entry.into_iter().for_each(|entry| add(section, entry));
+}
+
+fn add_topology(broker: &Broker, vhost: &Vhost, add: &mut impl FnMut(&'static str, Value)) {
+    let (queues, exchanges) = (vhost.queues(), vhost.exchanges());
+    let shared = queues.iter().filter(|queue| queue.spec.owner.is_none());
+    let queues: BTreeMap<_, _> = shared.map(|queue| (&queue.spec.name, queue)).collect();
+    let exchanges: BTreeMap<_, _> = exchanges.iter().map(|exchange| (&exchange.spec.name, exchange)).collect();
+    for (name, queue) in &queues {
+        let (durable, auto_delete) = (queue.spec.durable, queue.spec.auto_delete);
+        // Always named, or the importing vhost's default would decide.
+        let mut arguments = fields::to_json(&queue.spec.arguments);
+        arguments["x-queue-type"] = queue.kind.name().into();
+        let entry = json!({"name": name, "vhost": vhost.name, "durable": durable, "auto_delete": auto_delete, "arguments": arguments});
+        add("queues", entry);
+    }
+    for (name, exchange) in &exchanges {
+        if !exchange.is_default() && !name.starts_with("amq.") {
+            add("exchanges", without("policy", exchanges::describe(exchange, &vhost.name)));
+        }
+        let mut bindings = broker.bindings(exchange);
+        bindings.retain(|binding| match &binding.destination {
+            Destination::Queue(to) => queues.contains_key(to),
+            Destination::Exchange(to) => exchanges.contains_key(to),
+        });
+        bindings.sort_by(|a, b| a.destination.cmp(&b.destination));
+        bindings.iter().for_each(|binding| {
+            add("bindings", without("properties_key", exchanges::describe_binding(binding, &vhost.name)))
+        });
+    }
+}

@@ -1,0 +1,159 @@
+//! `/api/definitions`: all that is declared, in the file format that RabbitMQ exports and imports.
+
+mod export;
+mod findings;
+mod plan;
+mod read;
+mod settings;
+mod topology;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use super::{Error, Routes, State};
+use crate::broker::{Broker, Change, Definition, Position};
+use findings::{Findings, Remarks};
+use plan::{Plan, Tally};
+
+/// Room for about half a million queues with a binding each.
+const MAX_SIZE: usize = 256 << 20;
+/// How the reason for a bad file starts.
+pub const REFUSED: &str = "nothing was imported";
+
+/// A misspelt `dry_run` must not import.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    tally: Tally,
+    warnings: Vec<String>,
+}
+
+pub(super) fn routes() -> Routes {
+    Router::new()
+        .route("/api/definitions", get(show).post(import))
+        .route("/api/definitions/{vhost}", get(show).post(import))
+}
+
+async fn show(api: State, vhost: Option<Path<String>>) -> Result<Response, Error> {
+    let vhost = vhost.map(|Path(name)| api.broker.vhost(&name)).transpose()?;
+    // Indented, since such files are edited and kept under version control.
+    let text = spawn_blocking(move || format!("{:#}\n", export::document(&api.broker, vhost))).await;
+    Ok(([(header::CONTENT_TYPE, "application/json")], text.map_err(Error::internal)?).into_response())
+}
+
+async fn import(
+    api: State,
+    vhost: Option<Path<String>>,
+    options: Result<Query<Options>, QueryRejection>,
+    body: Body,
+) -> Result<Response, Error> {
+    let unread = |error| Error::bad_request(format_args!("cannot read the body, of {} at most: {error}", limit()));
+    let file = to_bytes(body, MAX_SIZE).await.map_err(unread)?;
+    let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
+    let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
+    let report = match run(api.broker.clone(), file, vhost, dry_run).await {
+        Ok(report) => report,
+        Err(ImportError::Refused(faults)) => return Err(Error::bad_request(faults)),
+        Err(ImportError::Failed(cause)) => return Err(Error::internal(cause)),
+    };
+    // RabbitMQ's answer, whenever there is nothing to add to it.
+    let plain = !dry_run && report.warnings.is_empty();
+    Ok(if plain { StatusCode::NO_CONTENT.into_response() } else { Json(report).into_response() })
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    /// A summary, and then a line for each fault.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+fn limit() -> String {
+    format!("{} MiB", MAX_SIZE >> 20)
+}
+
+/// Reads a definitions file, unless it is larger than an import takes.
+pub fn read_file(from: impl Read) -> io::Result<Bytes> {
+    let mut file = Vec::new();
+    if from.take(MAX_SIZE as u64 + 1).read_to_end(&mut file)? > MAX_SIZE {
+        return Err(io::Error::other(format!("it is larger than {}; split it by vhost", limit())));
+    }
+    Ok(file.into())
+}
+
+/// Imports a whole node's definitions, in place of [seeding](Broker::seed) it. The log gets the warnings.
+pub async fn import_at_start(broker: &Arc<Broker>, file: Bytes) -> Result<(), ImportError> {
+    match run(broker.clone(), file, None, false).await {
+        Err(ImportError::Refused(reason)) => {
+            let mut lines = reason.lines();
+            let summary = lines.next().unwrap_or_default();
+            lines.for_each(|fault| tracing::error!("definitions: {fault}"));
+            return Err(ImportError::Refused(summary.into()));
+        }
+        outcome => outcome?,
+    };
+    // A later start without the file must not bring a default user either.
+    let seeded = broker.apply(Change::Declare(Definition::Seeded)).map_err(failed)?;
+    broker.synced(seeded.position).await.map_err(failed)
+}
+
+fn failed(cause: impl ToString) -> ImportError {
+    ImportError::Failed(cause.to_string())
+}
+
+async fn run(broker: Arc<Broker>, file: Bytes, vhost: Option<String>, dry_run: bool) -> Result<Report, ImportError> {
+    let target = broker.clone();
+    let work = spawn_blocking(move || check_and_apply(&target, &file, vhost.as_deref(), dry_run));
+    let (outcome, position) = work.await.map_err(failed)?;
+    broker.synced(position).await.map_err(failed)?;
+    outcome.map_err(ImportError::Refused)
+}
+
+fn check_and_apply(
+    broker: &Arc<Broker>,
+    file: &[u8],
+    vhost: Option<&str>,
+    dry_run: bool,
+) -> (Result<Report, String>, Position) {
+    let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    let list = |summary: &str, faults: Remarks| {
+        format!("{summary} (faults: {})\n{}", faults.count(), faults.into_lines(file).join("\n"))
+    };
+    let mut plan = Plan::new(broker);
+    if let Err(cause) = read::document(file, vhost, &mut plan) {
+        return (Err(format!("{REFUSED}: {cause}")), Position::default());
+    }
+    let (changes, tally, Findings { mut faults, warnings }) = plan.finish();
+    if faults.count() > 0 {
+        return (Err(list(REFUSED, faults)), Position::default());
+    }
+    let report = Report { tally, warnings: warnings.into_lines(file) };
+    if dry_run {
+        return (Ok(report), Position::default());
+    }
+    let position = changes.apply(broker, &mut faults);
+    report.warnings.iter().for_each(|warning| tracing::warn!("definitions: {warning}"));
+    if faults.count() > 0 {
+        return (Err(list("the node changed during the import, and all but these were imported", faults)), position);
+    }
+    tracing::info!(added = tally.added, updated = tally.updated, unchanged = tally.unchanged, "imported definitions");
+    (Ok(report), position)
+}

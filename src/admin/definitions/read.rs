@@ -1,0 +1,165 @@
+//! Takes a file apart, and adds each entry to a plan. A bad entry does not hide those after it.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::findings::Place;
+use super::plan::Plan;
+use super::{settings, topology};
+use crate::broker::Definition;
+use crate::message::MAX_NESTING;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type Reader = fn(&mut Entry<'_, '_>) -> Outcome;
+
+/// In the order in which they refer to each other, and whether each is part of one vhost's export.
+const SECTIONS: [(&str, bool, Reader); 10] = [
+    ("vhosts", false, settings::vhost),
+    ("users", false, settings::user),
+    ("permissions", false, settings::permission),
+    ("topic_permissions", false, settings::topic_permission),
+    ("global_parameters", false, settings::global_parameter),
+    ("parameters", true, settings::parameter),
+    ("policies", true, settings::policy),
+    ("exchanges", true, topology::exchange),
+    ("queues", true, topology::queue),
+    ("bindings", true, topology::binding),
+];
+
+/// The members of the file's one object, still as text. A map would hide one that is there twice.
+struct Members<'f>(BTreeMap<String, &'f RawValue>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(BTreeMap::new()))
+    }
+}
+
+impl<'de> serde::de::Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("an object with sections such as \"queues\"")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, text)) = map.next_entry::<String, _>()? {
+            if self.0.insert(name.clone(), text).is_some() {
+                return Err(serde::de::Error::custom(format_args!("a second '{name}' ends")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// One object in a section.
+pub struct Entry<'p, 'b> {
+    pub plan: &'p mut Plan<'b>,
+    pub place: Place,
+    pub fields: Map<String, Value>,
+    /// Of the RabbitMQ that wrote the file, if it says.
+    pub version: &'p str,
+}
+
+impl Entry<'_, '_> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Outcome<T> {
+        Ok(serde_path_to_error::deserialize(&self.fields)?)
+    }
+
+    pub fn text(&self, field: &str) -> Outcome<String> {
+        let value = self.fields.get(field).ok_or_else(|| format!("missing field `{field}`"))?;
+        Ok(value.as_str().ok_or_else(|| format!("{field}: expected a string"))?.into())
+    }
+
+    pub fn take_value(&mut self) -> Outcome<Value> {
+        Ok(self.fields.remove("value").ok_or("missing field `value`")?)
+    }
+
+    pub fn vhost(&self) -> Outcome<String> {
+        if !self.fields.contains_key("vhost") {
+            return Err("it names no vhost; for one vhost's export, give the vhost to import into".into());
+        }
+        self.text("vhost")
+    }
+
+    pub fn add(&mut self, definition: Definition) -> Outcome {
+        Ok(self.plan.add(self.place, definition).map_err(|fault| fault.text)?)
+    }
+
+    pub fn warn(&mut self, text: impl std::fmt::Display) {
+        self.plan.findings.warnings.add(self.place, text);
+    }
+}
+
+/// With `into`, everything goes to that vhost. Fails only if `file` is not a JSON object.
+pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>) -> serde_json::Result<()> {
+    let Members(mut members) = serde_json::from_slice(file)?;
+    let version = members.get("rabbit_version").and_then(|text| serde_json::from_str(text.get()).ok());
+    let version: String = version.unwrap_or_default();
+    let place = |text: &RawValue, section, index| Place {
+        offset: text.get().as_ptr().addr() - file.as_ptr().addr(),
+        section,
+        index,
+    };
+    let mut origin = None;
+    for (section, in_vhost, reader) in SECTIONS {
+        let Some(text) = members.remove(section) else { continue };
+        let Some(entries) = entries(text) else {
+            plan.findings.faults.add(place(text, section, None), "expected a list");
+            continue;
+        };
+        if into.is_some() && !in_vhost && !entries.is_empty() {
+            plan.findings.warnings.add(place(text, section, None), "left out of an import into one vhost");
+            continue;
+        }
+        for (index, text) in entries.into_iter().enumerate() {
+            let place = place(text, section, Some(index));
+            let read = fields(text).and_then(|mut fields| {
+                if let Some(from) = into.and_then(|into| fields.insert("vhost".into(), into.into()))
+                    && *origin.get_or_insert_with(|| from.clone()) != from
+                {
+                    return Err("the file holds more than one vhost, so it cannot be imported into one".into());
+                }
+                reader(&mut Entry { plan, place, fields, version: &version })
+            });
+            read.unwrap_or_else(|fault| plan.findings.faults.add(place, fault));
+        }
+    }
+    for (name, text) in members.iter().filter(|(_, text)| entries(text).is_some_and(|entries| !entries.is_empty())) {
+        plan.findings.warnings.add(place(text, "section", None), format_args!("'{name}' is unknown, and is left out"));
+    }
+    Ok(())
+}
+
+fn entries(section: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str::<Option<_>>(section.get()).ok().map(Option::unwrap_or_default)
+}
+
+/// Without those that say nothing: Erlang writes `null` for a missing value, and `[]` for an empty table.
+fn fields(entry: &RawValue) -> Outcome<Map<String, Value>> {
+    let parsed = serde_json::from_str(entry.get()).map_err(|error| format!("{error} of this entry"))?;
+    if depth(&parsed) > MAX_NESTING {
+        return Err(format!("its values nest more than {MAX_NESTING} deep").into());
+    }
+    let Value::Object(mut fields) = parsed else { return Err("expected an object".into()) };
+    fields.retain(|name, value| match name.as_str() {
+        "arguments" | "limits" | "metadata" => !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()),
+        "value" => true,
+        _ => !value.is_null(),
+    });
+    Ok(fields)
+}
+
+/// The journal could not read back what nests much deeper than a field table may.
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
