@@ -1,0 +1,66 @@
+//! How channels and connections end, and give back what they hold.
+
+use super::{Connection, Phase};
+use crate::amqp::channel::Fault;
+use crate::amqp::output::close_text;
+use crate::broker::Exception;
+use crate::wire::{Method, MethodId};
+
+impl Connection {
+    pub(super) fn fail(&mut self, number: u16, Fault { exception, method }: &Fault) {
+        if !exception.code.is_soft() {
+            return self.close(exception, *method);
+        }
+        tracing::warn!(peer = %self.link.client.peer, channel = number, reason = %exception, "closing a channel");
+        self.shut_channel(number);
+        let (code, text, MethodId(class, method)) = (exception.code as u16, close_text(exception), *method);
+        self.link.output.method(number, Method::ChannelClose { code, text: text.as_bytes(), class, method });
+    }
+
+    /// The node is stopping, or an operator wants this connection closed.
+    pub fn dismiss(&mut self) {
+        self.close(&self.link.presence.connection.close_reason(), MethodId::default());
+    }
+
+    /// Closes the connection from the broker's side.
+    pub fn close(&mut self, exception: &Exception, MethodId(class, method): MethodId) {
+        if self.phase == Phase::Open {
+            tracing::warn!(peer = %self.link.client.peer, reason = %exception, "closing a connection");
+            self.shut();
+            let (code, text) = (exception.code as u16, close_text(exception));
+            self.link.output.method(0, Method::ConnectionClose { code, text: text.as_bytes(), class, method });
+            self.phase = Phase::Closing;
+        }
+    }
+
+    /// The socket is of no more use.
+    pub fn lost(&mut self, reason: &std::io::Error) {
+        if self.phase == Phase::Open {
+            tracing::warn!(peer = %self.link.client.peer, %reason, "connection lost");
+            self.shut();
+            self.phase = Phase::Ended;
+        }
+    }
+
+    pub(super) fn shut_channel(&mut self, number: u16) {
+        self.flush();
+        self.channels.get(&number).inspect(|channel| channel.pause_consumers());
+        self.deliver();
+        if let Some(channel) = self.channels.get_mut(&number) {
+            channel.shut(&self.link);
+        }
+    }
+
+    /// Gives back all that the connection holds.
+    pub(super) fn shut(&mut self) {
+        self.flush();
+        // All at once, or one channel's messages would be requeued to the next.
+        self.channels.values().for_each(|channel| channel.pause_consumers());
+        self.deliver();
+        std::mem::take(&mut self.channels).into_values().for_each(|mut channel| channel.shut(&self.link));
+        self.link.session.close();
+        self.link.presence.leave();
+        self.link.inbox.take();
+        (self.waiting, self.held, self.held_bytes, self.verdict_due) = Default::default();
+    }
+}

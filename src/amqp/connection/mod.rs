@@ -1,0 +1,225 @@
+//! An open connection: frames in, frames out. It owns no socket and sets no timer.
+
+mod closing;
+mod frames;
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use bytes::{Buf, BytesMut};
+
+use super::channel::{Channel, Fault};
+use super::link::Link;
+use super::output::Output;
+use super::throttle::Throttle;
+use crate::broker::{Broker, Event, Pressure};
+use crate::message::Millis;
+use crate::wire::MethodId;
+
+/// Queues are asked for more once the socket has all but this much.
+const LOW_WATER: usize = 128 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Open,
+    /// The broker has sent `close`, and waits for the answer.
+    Closing,
+    /// Nothing more will be understood or said. The client has a moment to hang up first.
+    Closed,
+    Ended,
+}
+
+/// Why the connection takes no more frames for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    Output,
+    Pressure(Pressure),
+    Channels,
+}
+
+impl Pause {
+    fn pressure(self) -> Option<Pressure> {
+        if let Self::Pressure(pressure) = self { Some(pressure) } else { None }
+    }
+}
+
+pub struct Connection {
+    link: Link,
+    channels: foldhash::HashMap<u16, Box<Channel>>,
+    /// The channels that wait for something: a sync, a page, their turn to go on.
+    waiting: BTreeSet<u16>,
+    /// The frames that came for a channel while it waited, and the size of them all.
+    held: foldhash::HashMap<u16, BytesMut>,
+    held_bytes: usize,
+    /// The weight of the deliveries in the output.
+    delivering: u64,
+    throttle: Throttle,
+    pub phase: Phase,
+    pub pause: Option<Pause>,
+    /// The pressure that keeps back the frames which some channel holds.
+    held_by: Option<Pressure>,
+    /// Not after the earliest deadline for a verdict.
+    pub verdict_due: Option<Millis>,
+}
+
+impl Connection {
+    pub fn new(link: Link) -> Self {
+        let Link { client, session, .. } = &link;
+        let (name, user, vhost) = (client.provided_name(), session.user(), &session.vhost.name);
+        tracing::info!(peer = %client.peer, name, user, vhost, "connection opened");
+        Self {
+            link,
+            channels: Default::default(),
+            waiting: BTreeSet::new(),
+            held: Default::default(),
+            held_bytes: 0,
+            delivering: 0,
+            throttle: Throttle::default(),
+            phase: Phase::Open,
+            pause: None,
+            held_by: None,
+            verdict_due: None,
+        }
+    }
+
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.link.session.broker
+    }
+
+    pub fn output(&self) -> &Output {
+        &self.link.output
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// The pressure that a publish is waiting out.
+    pub fn pressure(&self) -> Option<Pressure> {
+        self.pause.and_then(Pause::pressure).or(self.held_by)
+    }
+
+    /// Whether frames that have arrived are still to be carried out.
+    pub fn has_frames_in_hand(&self) -> bool {
+        self.held_bytes > 0
+    }
+
+    pub fn send_heartbeat(&mut self) {
+        self.link.output.heartbeat();
+    }
+
+    #[inline]
+    fn must_hold(&self, number: u16) -> bool {
+        self.held.contains_key(&number) || self.channels.get(&number).is_some_and(|channel| channel.is_waiting())
+    }
+
+    fn remove_channel(&mut self, number: u16) {
+        self.channels.remove(&number);
+        self.link.presence.close_channel(number);
+    }
+
+    /// Comes after whatever may have changed the channel.
+    fn take_note(&mut self, number: u16) {
+        let deadline = self
+            .channels
+            .get(&number)
+            .inspect(|channel| channel.report())
+            .and_then(|channel| channel.unacked.next_deadline());
+        self.verdict_due = self.verdict_due.into_iter().chain(deadline).min();
+    }
+
+    /// Hands the batch to the queues.
+    fn flush(&mut self) {
+        if self.link.batched_channels.is_empty() {
+            return;
+        }
+        let outcome = self.link.batch.flush();
+        for number in std::mem::take(&mut self.link.batched_channels) {
+            if self.channels.get_mut(&number).is_some_and(|channel| channel.flushed(&outcome, &mut self.link)) {
+                self.waiting.insert(number);
+            }
+        }
+        self.deliver();
+    }
+
+    /// Turns what the queues have sent into frames. Returns whether there was anything.
+    fn deliver(&mut self) -> bool {
+        let events = self.link.inbox.take();
+        let size = |event: &Event| {
+            if let Event::Deliver(consumer, delivery) = event { Channel::output_size(consumer, delivery) } else { 0 }
+        };
+        self.link.output.reserve(events.iter().map(size).sum());
+        for event in &events {
+            let (Event::Deliver(consumer, _) | Event::Cancelled(consumer)) = event;
+            let Some(channel) = self.channels.get_mut(&consumer.spec.channel) else { continue };
+            match event {
+                Event::Deliver(_, delivery) => {
+                    self.delivering += delivery.weight();
+                    channel.deliver(consumer, delivery, &mut self.link);
+                }
+                Event::Cancelled(_) => channel.cancelled(consumer, &mut self.link),
+            }
+            self.take_note(consumer.spec.channel);
+        }
+        !events.is_empty()
+    }
+
+    /// Goes on with all that does not need new input. Returns whether anything happened.
+    pub fn poll(&mut self, context: &mut Context<'_>) -> bool {
+        self.flush();
+        self.held_by = None;
+        let (mut after, mut advanced) = (0, false);
+        while let Some(&number) = self.waiting.range((Bound::Excluded(after), Bound::Unbounded)).next() {
+            advanced |= self.poll_channel(number, context);
+            advanced |= self.take_held(number);
+            if !self.must_hold(number) && self.channels.get(&number).is_none_or(|channel| !channel.owes_confirms()) {
+                self.waiting.remove(&number);
+            }
+            after = number;
+        }
+        self.deliver() || advanced
+    }
+
+    fn poll_channel(&mut self, number: u16, context: &mut Context<'_>) -> bool {
+        let polled = self.channels.get_mut(&number).map_or(Ok(false), |channel| channel.poll(&mut self.link, context));
+        self.take_note(number);
+        polled.inspect_err(|fault| self.fail(number, fault)).unwrap_or(true)
+    }
+
+    fn take_held(&mut self, number: u16) -> bool {
+        let Some(mut frames) = self.held.remove(&number) else { return false };
+        let (taken, pause) = self.take_frames(&frames, true);
+        self.flush();
+        self.held_by = self.held_by.or(pause.and_then(Pause::pressure));
+        self.held_bytes = self.held_bytes.saturating_sub(taken);
+        frames.advance(taken);
+        if !frames.is_empty() {
+            self.held.insert(number, frames);
+        }
+        taken > 0
+    }
+
+    /// Returns false if there is something to do after all.
+    pub fn sleep(&self, waker: &Waker) -> bool {
+        self.link.inbox.sleep(waker)
+    }
+
+    pub fn wrote(&mut self, bytes: usize) {
+        self.link.output.advance(bytes);
+        if self.delivering > 0 && self.link.output.len() <= LOW_WATER {
+            self.link.inbox.window.release(std::mem::take(&mut self.delivering));
+            self.link.inbox.window.resume();
+        }
+    }
+
+    /// Closes the channels whose deliveries have waited too long.
+    pub fn check_verdicts(&mut self, now: Millis) {
+        let overdue = |(&number, channel): (&u16, &mut Box<Channel>)| Some((number, channel.overdue(now, &self.link)?));
+        for (number, exception) in self.channels.iter_mut().filter_map(overdue).collect::<Vec<_>>() {
+            self.fail(number, &Fault::new(exception, MethodId::default()));
+        }
+        self.verdict_due = self.channels.values().filter_map(|channel| channel.unacked.next_deadline()).min();
+    }
+}
