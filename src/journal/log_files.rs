@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
 use super::block;
 use super::disk::{Disk, File, Folder};
@@ -14,6 +15,7 @@ use super::sizes::Sizes;
 
 /// Small parts are gathered into writes of about this size.
 const WRITE_SIZE: usize = 256 * 1024;
+const WRITE_AHEAD: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogFile {
@@ -47,6 +49,8 @@ struct Open {
     file: Box<dyn File>,
     salt: u32,
     offset: u64,
+    /// The part of a new file that is allocated but has never been written.
+    untouched: Range<u64>,
 }
 
 pub struct LogFiles {
@@ -96,6 +100,7 @@ impl LogFiles {
             None => self.next_file(disk, reserve)?,
         };
         let blocks = self.write(&mut open)?;
+        open.write_ahead(size)?;
         open.file.sync()?;
         self.next_block += blocks;
         self.open = Some(open);
@@ -149,15 +154,19 @@ impl LogFiles {
             if reused { disk.open(Folder::Log, &new.name()) } else { Ok(disk.create(Folder::Log, &new.name())?) };
         self.files.push_back(new);
         let file = file?;
+        let mut untouched = 0..0;
         match self.file_size.checked_sub(file.size()?) {
             // One huge commit has stretched it.
             None => file.truncate(self.file_size)?,
             // On a full disk the file grows as it is written, since acks need little.
             Some(missing) if missing == 0 || reserve.is_spent() => {}
-            Some(missing) => reserve.admit(disk, missing).and_then(|()| file.allocate(self.file_size))?,
+            Some(missing) => {
+                reserve.admit(disk, missing).and_then(|()| file.allocate(self.file_size))?;
+                untouched = self.file_size - missing..self.file_size;
+            }
         }
         disk.sync_folder(Folder::Log)?;
-        Ok(Open { file, salt: new.salt, offset: 0 })
+        Ok(Open { file, salt: new.salt, offset: 0, untouched })
     }
 
     /// Retires the files that hold only blocks before `start`, keeps up to `spares` of them, and returns the rest.
@@ -172,6 +181,16 @@ impl LogFiles {
 }
 
 impl Open {
+    /// The first write to an allocated block changes the file's metadata too, which doubles the time of a small sync.
+    /// So a small commit that reaches such blocks fills those of the next few hundred with zeros.
+    fn write_ahead(&mut self, commit_size: usize) -> io::Result<()> {
+        if commit_size < WRITE_AHEAD / 16 && self.untouched.contains(&self.offset) {
+            self.untouched.start = self.untouched.end.min(self.offset + WRITE_AHEAD as u64);
+            self.file.write(&vec![0; (self.untouched.start - self.offset) as usize], self.offset)?;
+        }
+        Ok(())
+    }
+
     fn write(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
         self.file.write(buffer, self.offset)?;
         self.offset += buffer.len() as u64;
