@@ -1,14 +1,14 @@
 //! The daemon.
 
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
 use leveret::config::Flags;
 use leveret::text::Printable;
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
     use_one_heap();
     let Err(error) = leveret::node::main(Flags::parse()) else { return ExitCode::SUCCESS };
     // A detached node's standard error leads nowhere, and `eprintln!` would panic.
@@ -16,16 +16,11 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// glibc gives each thread a heap of its own, and each heap grows to hold the whole budget for pages in its turn. So
-/// memory would grow with the number of cores. The setting is read when a program starts, so the program starts again.
+/// glibc gives each thread a heap of its own, and each heap grows to hold the whole budget for pages in its turn: with
+/// 2,000 backlogs that came to 91 MiB on two cores, and more cores would take more.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "the allocator has no safe interface for its settings")]
 fn use_one_heap() {
-    const HEAPS: &str = "MALLOC_ARENA_MAX";
-    let mut arguments = std::env::args_os();
-    if cfg!(target_env = "gnu")
-        && std::env::var_os(HEAPS).is_none()
-        && let (Ok(program), Some(name)) = (std::env::current_exe(), arguments.next())
-    {
-        // This returns only if it fails, and the node then merely takes more memory.
-        _ = Command::new(program).arg0(name).args(arguments).env(HEAPS, "1").exec();
-    }
+    // SAFETY: `mallopt` takes two integers, and no other thread exists yet.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }

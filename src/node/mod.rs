@@ -87,6 +87,8 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
         interrupt: signal(SignalKind::interrupt())?,
         hang_up: signal(SignalKind::hangup())?,
     };
+    // Caught, a write past `ulimit -f` fails like any other instead of ending the process.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let broker = Broker::recover(&config.data_dir, config.storage.page_memory, runtime.handle().clone())?;
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.

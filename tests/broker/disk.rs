@@ -105,8 +105,7 @@ fn a_disk_that_something_else_fills_is_drained_and_used_again() {
 #[test]
 fn a_failed_write_is_nacked_and_logged_and_the_node_carries_on() {
     const LIMIT: usize = 3 << 20;
-    // With the signal ignored, a write past the limit on file size fails instead of ending the process.
-    let mut broker = Broker::wrapped("", &["sh", "-c", r#"trap '' XFSZ && exec "$@""#, "sh"]);
+    let mut broker = Broker::start();
     let mut client = broker.client();
     client.run([queue("orders"), confirm_select(), put("orders", "before")]);
     assert_eq!(client.confirms(1), [true]);
