@@ -6,6 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use super::catalog::{Edits, Key};
 use super::collect;
@@ -111,9 +112,7 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
 
     // The shelves were taken at different moments. The log has the other half of any change that was caught midway.
     engine.commit()?;
-    for (shelf, segment) in &unsynced {
-        sync_segment(engine, shelf, segment)?;
-    }
+    sync_segments(engine, &unsynced)?;
     if !unsynced.is_empty() {
         engine.disk.sync_folder(Folder::Segments)?;
     }
@@ -177,6 +176,21 @@ fn gather<'a>(
     shelf.lock(engine).contents.in_catalog = Some(inline_bytes);
     edits.push((Key::Queue(shelf.id), (!discarded).then_some(value)));
     Ok(())
+}
+
+/// Syncs that wait at the same time share the file system's commit and the device's flush.
+fn sync_segments(engine: &Engine, unsynced: &[(&Arc<Shelf>, Segment)]) -> io::Result<()> {
+    const MOST_THREADS: usize = 16;
+    const LEAST_SHARE: usize = 32;
+    let sync = |share: &[(_, _)]| share.iter().try_for_each(|(shelf, segment)| sync_segment(engine, *shelf, segment));
+    let mut shares = unsynced.chunks(unsynced.len().div_ceil(MOST_THREADS).max(LEAST_SHARE));
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let others = shares.map(|share| thread::Builder::new().spawn_scoped(scope, move || sync(share)));
+        let others = others.collect::<io::Result<Vec<_>>>()?;
+        sync(own)?;
+        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }
 
 fn sync_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment) -> io::Result<()> {
