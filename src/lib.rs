@@ -1,16 +1,30 @@
 //! leveret, an AMQP 0-9-1 message broker.
+//!
+//! The product is the two programs, `leveret` and `leveretctl`. This library has no public interface: the hidden
+//! modules are open only so that those programs, the benchmarks and the fuzz targets can reach them.
 
-pub mod admin;
-pub mod amqp;
-pub mod broker;
-pub mod config;
-pub mod ctl;
-pub mod data_check;
+mod admin;
 mod data_dir;
+mod logging;
+mod tls;
+
+#[doc(hidden)]
+pub mod amqp;
+#[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod ctl;
+#[doc(hidden)]
+pub mod data_check;
+#[doc(hidden)]
 pub mod journal;
-pub mod logging;
+#[doc(hidden)]
 pub mod message;
+#[doc(hidden)]
 pub mod node;
+#[doc(hidden)]
 pub mod text;
-pub mod tls;
+#[doc(hidden)]
 pub mod wire;

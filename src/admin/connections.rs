@@ -90,6 +90,7 @@ async fn list_consumers(api: State, scope: Scope) -> Result<Response, Error> {
 
 fn describe(api: &Api, connection: &Connection) -> Value {
     let client = &connection.client;
+    let (tls, certificate) = (client.tls.as_ref(), client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()));
     json!({
         "name": connection.name(),
         "pid": pid(api, connection.id, 0),
@@ -105,6 +106,12 @@ fn describe(api: &Api, connection: &Connection) -> Value {
         "peer_host": client.peer.ip(),
         "peer_port": client.peer.port(),
         "auth_mechanism": client.mechanism,
+        "ssl": tls.is_some(),
+        "ssl_protocol": tls.map(|tls| tls.version),
+        "ssl_cipher": tls.map(|tls| tls.cipher),
+        "peer_cert_subject": certificate.map(|certificate| &certificate.subject),
+        "peer_cert_issuer": certificate.map(|certificate| &certificate.issuer),
+        "peer_cert_validity": certificate.map(|certificate| &certificate.validity),
         "channels": connection.channels().len(),
         "channel_max": client.channel_max,
         "frame_max": client.frame_max,

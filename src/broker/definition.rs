@@ -1,5 +1,7 @@
 //! Everything that can be declared, as the journal stores it: JSON, under an id.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::queue::Settings;
@@ -59,6 +61,23 @@ pub enum Key {
     Policy { vhost: String, operator: bool, name: String },
     GlobalParameter(String),
     Seeded,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Vhost(name) => write!(out, "vhost '{name}'"),
+            Self::User(name) => write!(out, "user '{name}'"),
+            Self::Permission { vhost, user } => write!(out, "permissions of '{user}' in vhost '{vhost}'"),
+            Self::TopicPermission { vhost, user, exchange } => {
+                write!(out, "topic permissions of '{user}' on exchange '{exchange}' in vhost '{vhost}'")
+            }
+            Self::Policy { vhost, operator: false, name } => write!(out, "policy '{name}' in vhost '{vhost}'"),
+            Self::Policy { vhost, operator: true, name } => write!(out, "operator policy '{name}' in vhost '{vhost}'"),
+            Self::GlobalParameter(name) => write!(out, "global parameter '{name}'"),
+            Self::Seeded => out.write_str("the mark of a node that is not new"),
+        }
+    }
 }
 
 impl Key {

@@ -1,4 +1,4 @@
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::{BytesMode, CompileError, Error, Regex, RegexBuilder};
 
 use super::{Exception, ReplyCode};
 
@@ -18,12 +18,13 @@ impl Pattern {
         if text == ".*" {
             return Ok(Self::Everything);
         }
-        let invalid = |error: fancy_regex::Error| {
-            let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            let cause = cause.lines().last().unwrap_or_default();
-            ReplyCode::PreconditionFailed.because(format_args!("'{text}' is not a regular expression: {cause}"))
-        };
-        Ok(Self::Regex(Box::new(RegexBuilder::new(text).backtrack_limit(BACKTRACK_LIMIT).build().map_err(invalid)?)))
+        // As in RabbitMQ, `\w` is ASCII. In Unicode mode a counted class such as `[\w.]{1,64}` also takes megabytes.
+        let mode = if text.is_ascii() { BytesMode::Ascii } else { BytesMode::Unicode };
+        let regex = RegexBuilder::new(text).bytes_mode(mode).backtrack_limit(BACKTRACK_LIMIT).build();
+        regex.map(|regex| Self::Regex(Box::new(regex))).map_err(|error| {
+            ReplyCode::PreconditionFailed
+                .because(format_args!("'{text}' is not a regular expression: {}", cause(&error)))
+        })
     }
 
     #[inline]
@@ -32,5 +33,37 @@ impl Pattern {
             Self::Everything => true,
             Self::Regex(regex) => regex.is_match(name).unwrap_or(false),
         }
+    }
+}
+
+/// In one line.
+fn cause(error: &Error) -> String {
+    if let Error::CompileError(error) = error
+        && let CompileError::InnerError(inner) = &**error
+        && let Some(syntax) = inner.syntax_error()
+    {
+        return syntax.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").into();
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_mean_what_they_mean_to_rabbitmq() {
+        for (pattern, name, expected) in [
+            (r"^[\w.-]{1,255}$", "shop.orders-1", true),
+            (r"^\w+$", "日本", false),
+            (r"^a.+[^b]$", "a日本", true),
+            (r"^(?!amq\.).+$", "日本", true),
+            (r"^(?!amq\.)", "amq.gen-1", false),
+            ("^仓库[东西]", "仓库东", true),
+        ] {
+            assert_eq!(Pattern::new(pattern).unwrap().matches(name), expected, "{pattern} on {name}");
+        }
+        let refusal = Pattern::new("[z-a]").unwrap_err().text;
+        assert!(refusal.contains("invalid character class range"), "{refusal}");
     }
 }

@@ -98,6 +98,9 @@ impl PolicySpec {
         for (key, value) in &self.definition {
             let for_operators = LIMITS.contains(&key.as_str()) || ["overflow", "queue-version"].contains(&key.as_str());
             let checked = match key.as_str() {
+                "ha-mode" if !matches!(value.as_str(), Some("all" | "exactly" | "nodes")) => {
+                    Some(Err("expected all, exactly or nodes".into()))
+                }
                 _ if REPLICATION.contains(&key.as_str()) => Some(Ok(())),
                 _ if self.operator && !for_operators => None,
                 ALTERNATE | "dead-letter-exchange" => {

@@ -38,6 +38,8 @@ pub struct Args {
 pub enum Command {
     /// Show the node's version, directory, totals and listeners
     Status,
+    /// Show the nodes of the cluster: this one
+    ClusterStatus,
     #[command(flatten)]
     Lifecycle(super::lifecycle::Command),
     /// Check that the node answers

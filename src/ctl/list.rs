@@ -12,7 +12,8 @@ const QUEUES: &str = "name messages messages_ready messages_unacknowledged consu
 const EXCHANGES: &str = "name type durable auto_delete internal arguments policy";
 const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";
 const CONNECTIONS: &str = "pid name user vhost host port peer_host peer_port state channels protocol auth_mechanism \
-    timeout frame_max channel_max client_properties connected_at";
+    timeout frame_max channel_max client_properties connected_at ssl ssl_protocol ssl_cipher peer_cert_subject \
+    peer_cert_issuer peer_cert_validity";
 const CHANNELS: &str = "pid connection name number user vhost state transactional confirm consumer_count \
     messages_unacknowledged messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
     global_prefetch_count";
@@ -25,6 +26,12 @@ pub enum Command {
     Queues {
         #[arg(value_delimiter = ',', value_parser = among(QUEUES), default_value = "name,messages")]
         columns: Vec<String>,
+        /// Only queues that are running, as all are
+        #[arg(long)]
+        online: bool,
+        /// Only queues on this node, as all are
+        #[arg(long)]
+        local: bool,
     },
     /// List a virtual host's exchanges
     #[command(name = "list_exchanges")]
@@ -66,7 +73,7 @@ fn among(columns: &'static str) -> PossibleValuesParser {
 pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let Context { output, vhost, timeout, .. } = context;
     let (banner, path, columns) = match command {
-        Command::Queues { columns } => {
+        Command::Queues { columns, .. } => {
             output.banner(format_args!("Timeout: {:.1} seconds ...", timeout.as_secs_f64()))?;
             (format!("queues for vhost {vhost} "), vec!["queues", vhost], columns)
         }
@@ -119,7 +126,8 @@ fn cell(object: &Value, column: &str) -> Value {
         "destination_name" => object["destination"].clone(),
         "destination_kind" => object["destination_type"].clone(),
         "queue_name" => object["queue"]["name"].clone(),
-        "policy" | "operator_policy" | "owner_pid" => object[column].as_str().unwrap_or_default().into(),
+        "policy" | "operator_policy" | "owner_pid" | "ssl_protocol" | "ssl_cipher" | "peer_cert_subject"
+        | "peer_cert_issuer" | "peer_cert_validity" => object[column].as_str().unwrap_or_default().into(),
         field => object[field].clone(),
     }
 }

@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 
 use crate::text::Printable;
 use args::{Args, Command};
@@ -42,6 +43,12 @@ struct Context {
 pub fn main(check_data: CheckData) -> ExitCode {
     let args = match Args::try_parse() {
         Ok(args) => args,
+        // The word that could not be placed may be part of a password.
+        Err(error) if error.kind() == ErrorKind::UnknownArgument && std::env::args_os().any(users::takes_password) => {
+            let remedy = "quote a password with spaces, and put `--` before one that starts with a dash";
+            let _ = writeln!(io::stderr(), "Error: an unexpected argument; {remedy}");
+            return Exit::Usage.into();
+        }
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { Exit::Usage.into() } else { ExitCode::SUCCESS };
@@ -89,6 +96,7 @@ async fn execute(args: Args, check_data: CheckData) -> Result<(), Failure> {
     }
     match args.command {
         Command::Status => node::status(&context).await,
+        Command::ClusterStatus => node::cluster_status(&context).await,
         Command::Lifecycle(command) => lifecycle::run(&context, command).await,
         Command::Ping => node::ping(&context).await,
         Command::AwaitStartup => node::await_startup(&context).await,

@@ -29,6 +29,26 @@ pub async fn status(Context { client, output, .. }: &Context) -> Result<(), Fail
     output.report(&status, &describe(&status))
 }
 
+pub async fn cluster_status(Context { client, output, .. }: &Context) -> Result<(), Failure> {
+    let status: Value = client.get(STATUS).await?;
+    let (node, name) = (&status["name"], Cell(&status["name"]));
+    if status["running"] == false {
+        return Err(Exit::Usage.because("the app is stopped; start it with `leveretctl start_app`".into()));
+    }
+    output.banner(format_args!("Cluster status of node {name} ..."))?;
+    let cluster = json!({
+        "cluster_name": node,
+        "disk_nodes": [node],
+        "running_nodes": [node],
+        "alarms": status["alarms"],
+        "partitions": {},
+    });
+    output.report(
+        &cluster,
+        &format!("Basics\n\nCluster name: {name}\n\nDisk Nodes\n\n{name}\n\nRunning Nodes\n\n{name}\n"),
+    )
+}
+
 pub async fn name(client: &Client) -> Result<String, Failure> {
     Ok(Cell(&client.get::<Value>(STATUS).await?["name"]).to_string())
 }

@@ -97,6 +97,10 @@ impl Command {
     }
 }
 
+pub fn takes_password(command: std::ffi::OsString) -> bool {
+    ["add_user", "change_password", "authenticate_user"].iter().any(|known| command == *known)
+}
+
 fn first_line() -> io::Result<String> {
     let mut input = io::stdin().lock().take(MAX_PASSWORD);
     let line = (&mut input).lines().next().transpose()?.unwrap_or_default();

@@ -250,6 +250,12 @@ impl Lane {
         self.summary.live.within(from..u64::MAX).next().map(|ids| ids.start)
     }
 
+    /// The first id after this one that is in RAM, or else the lane's end.
+    pub fn next_in_memory(&self, id: u64) -> u64 {
+        let after_pages = if self.tail.bytes.is_empty() { self.summary.next } else { self.tail.first };
+        self.pages.range(id + 1..).next().map_or(after_pages, |(&first, _)| first)
+    }
+
     pub fn is_only_on_disk(&self, id: u64) -> bool {
         let in_tail = !self.tail.bytes.is_empty() && id >= self.tail.first;
         !in_tail && self.pages.range(..=id).next_back().is_none_or(|(_, page)| page.end <= id)

@@ -132,7 +132,8 @@ fn load(engine: &Engine, shelf: &Arc<Shelf>, lane_id: LaneId, id: u64) -> io::Re
         return Ok(());
     }
     let Some(segment) = lane.segment_from(id).cloned() else {
-        lose(&mut lanes, shelf, lane_id, id..id + 1, None);
+        let end = lane.next_in_memory(id);
+        lose(&mut lanes, shelf, lane_id, id..end, None);
         return Ok(());
     };
     drop(lanes);

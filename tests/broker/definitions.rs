@@ -270,3 +270,9 @@ fn a_new_queue_takes_the_default_type_that_the_file_gives_its_vhost() {
     import(&broker, file, &[]).output();
     assert_eq!(broker.ctl(&["list_queues", "-s", "-p", "v", "name", "type"]), "q\tquorum\n");
 }
+
+#[test]
+fn some_other_json_file_is_refused() {
+    let (status, reply) = Broker::start().api("POST definitions", json!({"name": "package"}));
+    assert!(status == 400 && reply.to_string().contains("no section of a definitions file"), "{status} {reply}");
+}

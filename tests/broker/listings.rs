@@ -126,3 +126,21 @@ fn await_startup_waits_where_ping_fails() {
     broker.resume();
     waiting.join().unwrap().output();
 }
+
+#[test]
+fn a_lone_node_is_its_own_cluster_and_has_every_queue() {
+    let broker = Broker::start();
+    let _worker = worker(&broker);
+    assert_eq!(broker.script("list_queues -s --online --local name"), "jobs\n");
+    assert_eq!(broker.try_ctl(&["cluster_status", "--formatter", "json"]).json()["running_nodes"], json!(["leveret"]));
+}
+
+#[tokio::test]
+async fn a_connection_is_known_by_the_name_that_its_application_gave_it() {
+    let broker = Broker::start();
+    let named = lapin::ConnectionProperties::default().with_connection_name("billing".into());
+    let _connection = lapin::Connection::connect(&format!("amqp://{}/%2f", broker.address), named).await.unwrap();
+    assert_eq!(broker.api("GET connections", json!({})).1[0]["user_provided_name"], "billing");
+    assert!(broker.script("list_connections -s client_properties").contains("billing"));
+    eventually(true, || broker.log().contains("billing"));
+}

@@ -140,6 +140,10 @@ fn a_certificate_admits_only_the_user_that_a_trusted_authority_names() {
         }
     }
 
+    let _client = authority.connect(&required, &TLS13, Some(&guest), "EXTERNAL").unwrap();
+    let listed = || required.script("list_connections -s ssl ssl_protocol peer_cert_subject peer_cert_issuer");
+    eventually("true\ttlsv1.3\tCN=guest\tCN=ca\n".into(), listed);
+
     let mut plain = Client::connect(optional.address);
     assert!(!plain.greet().mechanisms.to_string().contains("EXTERNAL"));
     assert!(plain.log_in("EXTERNAL", b"guest", Tune::default(), "/").is_err());

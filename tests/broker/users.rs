@@ -145,3 +145,15 @@ fn others_are_served_amid_a_flood_of_wrong_passwords() {
     }
     flood.iter_mut().for_each(|client| assert_refused(client.reply(), BAD_LOGIN));
 }
+
+#[test]
+fn changes_are_logged_and_passwords_are_never_repeated() {
+    let broker = Broker::start();
+    for misplaced in [&["add_user", "ann", "--s3cret"][..], &["add_user", "ann", "my", "s3cret"]] {
+        let ended = broker.try_ctl(misplaced);
+        assert!(ended.code == Some(64) && !ended.stderr.contains("s3cret"), "{ended:?}");
+    }
+    broker.script("add_user ann s3cret\ndelete_user ann");
+    eventually(true, || broker.log().contains("removed user 'ann'"));
+    assert!(broker.log().contains("set user 'ann'") && !broker.log().contains("s3cret"));
+}

@@ -96,9 +96,12 @@ impl Entry<'_, '_> {
     }
 }
 
-/// With `into`, everything goes to that vhost. Fails only if `file` is not a JSON object.
+/// With `into`, everything goes to that vhost. Fails only if `file` is not a definitions file at all.
 pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>) -> serde_json::Result<()> {
     let Members(mut members) = serde_json::from_slice(file)?;
+    if !SECTIONS.iter().any(|(section, ..)| members.contains_key(*section)) {
+        return Err(serde::de::Error::custom("it has no section of a definitions file, such as `queues` or `users`"));
+    }
     let version = members.get("rabbit_version").and_then(|text| serde_json::from_str(text.get()).ok());
     let version: String = version.unwrap_or_default();
     let place = |text: &RawValue, section, index| Place {

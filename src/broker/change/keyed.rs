@@ -27,6 +27,9 @@ impl Edit<'_> {
         }
 
         let id = self.record(definition, replaced)?;
+        if self.restoring.is_none() && key != Key::Seeded {
+            tracing::info!("set {key}");
+        }
         self.definitions.keyed.insert(key, (id, definition.clone()));
         match definition {
             Definition::Vhost(spec) => self.put_vhost(spec)?,
@@ -67,6 +70,7 @@ impl Edit<'_> {
     pub(super) fn remove(&mut self, key: &Key) -> Result<(), Exception> {
         let (Some((id, _)), broker) = (self.definitions.keyed.remove(key), self.broker) else { return Ok(()) };
         self.forget(id, true);
+        tracing::info!("removed {key}");
         match key {
             Key::Vhost(name) => {
                 // Its queues go before its policies, whose going could otherwise set off dead-lettering.

@@ -134,3 +134,8 @@ fn edited_files_never_panic_or_hang() {
         recover_from_edits(&std::iter::repeat_with(|| random.u8(..)).take(8).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn many_listed_messages_that_no_file_holds_are_given_up_at_once() {
+    recover_from_edits(b"\x07n\xe1\x01\n##'\0\x90\0\0\0\x17?&\0\x90\x90\x90\x90");
+}
