@@ -45,7 +45,7 @@ fn a_node_started_on_a_file_exports_that_file_however_it_was_saved() {
         let file = saved(text);
         let mut broker = Broker::with_config(&importing_at_start(&file));
         // What the next start has, it has from the journal.
-        fs::write(&file, "{}").unwrap();
+        fs::write(&file, r#"{"queues": []}"#).unwrap();
         broker.crash();
         let exported = export(&broker);
         for (section, entries) in expected.as_object().unwrap().iter().filter(|(_, entries)| entries.is_array()) {
