@@ -202,7 +202,7 @@ fn a_version_3_file_imports_and_what_is_left_out_is_named() {
     let mut client = log_in(&broker, "clerk", "stamp", "library").unwrap();
     client.run(["1", "2", "3"].map(|body| publish("amq.direct", "due", body)));
     assert_eq!(client.drain("loans"), "2 3");
-    import(&broker, r#"{"queus": [{"name": "q"}]}"#, &[]).assert_fails(0, "'queus'");
+    import(&broker, r#"{"users": [], "queus": [{"name": "q"}]}"#, &[]).assert_fails(0, "'queus'");
 }
 
 #[test]

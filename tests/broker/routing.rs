@@ -146,6 +146,7 @@ fn only_an_unroutable_mandatory_message_is_returned() {
 fn vhosts_share_nothing() {
     let mut broker = Broker::start();
     broker.ctl(&["add_vhost", "other"]);
+    broker.script("set_permissions -p other guest .* .* .*");
     for vhost in ["/", "other"] {
         broker.client_in(vhost).run([queue("q"), bind("q", "amq.fanout", ""), exchange(vhost, "direct")]);
     }
