@@ -182,7 +182,9 @@ fn gather<'a>(
 fn sync_segments(engine: &Engine, unsynced: &[(&Arc<Shelf>, Segment)]) -> io::Result<()> {
     const MOST_THREADS: usize = 16;
     const LEAST_SHARE: usize = 32;
-    let sync = |share: &[(_, _)]| share.iter().try_for_each(|(shelf, segment)| sync_segment(engine, *shelf, segment));
+    let sync = |share: &[(&Arc<Shelf>, Segment)]| {
+        share.iter().try_for_each(|(shelf, segment)| sync_segment(engine, shelf, segment))
+    };
     let mut shares = unsynced.chunks(unsynced.len().div_ceil(MOST_THREADS).max(LEAST_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
