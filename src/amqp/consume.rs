@@ -97,7 +97,9 @@ impl Channel {
         if self.consumers.get(consumer_tag).is_some_and(|own| Arc::ptr_eq(own, consumer)) {
             self.consumers.remove(consumer_tag);
             if link.client.can("consumer_cancel_notify") {
-                self.reply(link, Method::BasicCancel { consumer_tag, no_wait: true });
+                // If this channel deleted the queue, clients expect to hear that first.
+                let output = if let Some(Wait::Sync(_, reply, _)) = &mut self.wait { reply } else { &mut link.output };
+                output.method(self.number, Method::BasicCancel { consumer_tag, no_wait: true });
             }
         }
     }

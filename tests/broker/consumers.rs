@@ -113,6 +113,15 @@ fn no_message_is_lost_or_late_when_a_busy_consumer_is_cancelled() {
 }
 
 #[test]
+fn a_channel_that_deletes_its_own_queue_gets_delete_ok_before_the_cancel() {
+    let (_broker, mut client) = filled("");
+    client.run([consume("q", "c")]);
+    client.send(&delete("q"));
+    let methods = [(); 2].map(|()| client.frame().unwrap().2[..4].to_vec());
+    assert_eq!(methods, [[0, 50, 0, 41], [0, 60, 0, 30]]);
+}
+
+#[test]
 fn deleting_a_queue_tells_the_consumers_that_understand_it() {
     let (broker, mut modern) = filled("");
     let mut old = broker.client_tuned(Tune { capable: false, ..Tune::default() });
