@@ -49,7 +49,7 @@ pub struct Queue {
     pub spec: QueueSpec<()>,
     pub kind: QueueType,
     broker: Weak<Broker>,
-    store: Store,
+    pub(super) store: Store,
     /// The setting, or 0 for none, where a delivery can read it without the lock.
     consumer_timeout: AtomicU64,
     state: Mutex<State>,
