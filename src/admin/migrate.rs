@@ -7,25 +7,25 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Api, Body, Error, Routes, State, Who, definitions, job};
+use super::{Api, Body, Caller, Error, Routes, State, Who, definitions, job};
 use crate::migrate::{Migration, Order, Origin, Progress};
 
 pub fn routes() -> Routes {
     Routes::new().post("/api/migrate", Who::Administrator, start)
 }
 
-async fn start(api: State, Body(order): Body<Order>) -> Result<Response, Error> {
+async fn start(api: State, caller: Caller, Body(order): Body<Order>) -> Result<Response, Error> {
     let turn = job::take_turn(&api.arrivals, "another restore or migration is under way").await?;
     let (progress, stop) = (Arc::new(Progress::default()), api.stop.child_token());
     let watch = (progress.clone(), stop.clone());
     let work = tokio::spawn(async move {
         let _turn = turn;
-        migrate(&api, order, watch).await.map_err(|cause| format!("{cause:#}"))
+        migrate(&api, caller, order, watch).await.map_err(|cause| format!("{cause:#}"))
     });
     Ok(job::follow(work, progress, stop.drop_guard()))
 }
 
-async fn migrate(api: &Api, order: Order, watch: (Arc<Progress>, CancellationToken)) -> Result<Value> {
+async fn migrate(api: &Api, caller: Caller, order: Order, watch: (Arc<Progress>, CancellationToken)) -> Result<Value> {
     let (stop, stopped) = (watch.1.clone(), "the migration was stopped");
     let origin = stop.run_until_cancelled(Origin::ask(&order)).await.ok_or(anyhow::Error::msg(stopped))??;
     let is_member =
@@ -36,7 +36,7 @@ async fn migrate(api: &Api, order: Order, watch: (Arc<Progress>, CancellationTok
     let mut migration = Migration::new(api.broker.clone(), origin, api.node.amqp.max_message_size, watch)?;
     migration.survey().await?;
     ensure!(!stop.is_cancelled(), stopped);
-    let definitions = definitions::run(api.broker.clone(), file, None, order.dry_run).await?;
+    let definitions = definitions::run(api.broker.clone(), caller, file, None, order.dry_run).await?;
     if !order.dry_run {
         migration.carry_out().await;
         tracing::info!(interrupted = stop.is_cancelled(), "a migration has ended");

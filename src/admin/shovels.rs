@@ -94,7 +94,7 @@ fn describe(api: &Api, definition: &Definition) -> Option<Value> {
     let status = api.node.shovels.status(&definition.key()?)?;
     let (state, reason) = match status.state {
         shovel::State::Starting => ("starting", None),
-        shovel::State::Running => ("running", None),
+        shovel::State::Running => ("running", (status.refused > 0).then_some(status.refusal)),
         shovel::State::Terminated(reason) => ("terminated", Some(reason)),
     };
     let since = humantime::format_rfc3339_seconds(status.since).to_string().replace('T', " ").replace('Z', "");
@@ -107,7 +107,9 @@ fn describe(api: &Api, definition: &Definition) -> Option<Value> {
         "state": state,
         "blocked_status": if status.blocked { "blocked" } else { "running" },
         "forwarded": status.forwarded,
+        "unroutable": status.unroutable,
         "pending": status.pending,
+        "refused": status.refused,
         "remaining": status.remaining.map_or(json!("unlimited"), Value::from),
         "src_protocol": "amqp091",
         "src_uri": status.uris[0],

@@ -1,6 +1,7 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -117,9 +118,11 @@ impl Handshake {
             tls: self.tls.take(),
         };
         let (user, proof) = credentials(&client, response.0)?;
+        // A node dials for whoever has set a shovel, so its address says nothing of where they are.
+        let address = if client.can(Client::NEVER_LOCAL) { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
         let login = match proof {
-            Proof::Password(password) => broker.authenticate(&user, &password, Some(peer.ip())),
-            Proof::Certificate => broker.admit(&user, Some(peer.ip())),
+            Proof::Password(password) => broker.authenticate(&user, &password, Some(address)),
+            Proof::Certificate => broker.admit(&user, Some(address)),
         };
         if let Err(reason) = login {
             tokio::time::sleep(LOGIN_PENALTY).await;

@@ -59,6 +59,9 @@ pub struct PeerCertificate {
 }
 
 impl Client {
+    /// The capability with which a client asks not to count as local, whatever its address.
+    pub const NEVER_LOCAL: &str = "never_local";
+
     pub fn can(&self, capability: &str) -> bool {
         let capabilities = self.properties.get("capabilities").and_then(Value::as_table);
         capabilities.and_then(|all| all.get(capability)) == Some(&Value::Bool(true))

@@ -7,8 +7,20 @@ use serde_json::Value;
 use super::failure::{Exit, Failure};
 use super::{Context, list};
 
-const COLUMNS: [&str; 10] =
-    ["name", "vhost", "node", "state", "blocked_status", "forwarded", "pending", "src_uri", "dest_uri", "reason"];
+const COLUMNS: [&str; 12] = [
+    "name",
+    "vhost",
+    "node",
+    "state",
+    "blocked_status",
+    "forwarded",
+    "pending",
+    "src_uri",
+    "dest_uri",
+    "reason",
+    "unroutable",
+    "refused",
+];
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -153,6 +153,7 @@ impl Source {
     /// Returns the message that this frame completes, and fails for one that this node would not take.
     fn take_content(&mut self, kind: FrameKind, payload: &[u8]) -> Result<Option<Incoming>> {
         let Some(message) = self.assembly.take(kind, payload, self.max_message_size)? else { return Ok(None) };
+        message.too_large.map_or(Ok(()), Err)?;
         convert(&message, &mut Vec::new())?;
         Ok(Some(message))
     }

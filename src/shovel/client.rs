@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::uri::Uri;
+use crate::broker::ReplyCode;
 use crate::message::Table;
 use crate::transport::Transport;
 use crate::wire::{
@@ -31,7 +32,20 @@ const READ_SIZE: usize = 64 * 1024;
 #[error("{text}")]
 pub struct Closed {
     pub code: u16,
-    text: String,
+    pub text: String,
+    /// Whether the connection is still open.
+    pub of_channel: bool,
+}
+
+impl Closed {
+    pub fn is(&self, code: ReplyCode) -> bool {
+        self.code == code as u16
+    }
+
+    /// Whether the error is that the broker has closed the channel with this code.
+    pub fn channel_with(error: &anyhow::Error, code: ReplyCode) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|closed| closed.of_channel && closed.is(code))
+    }
 }
 
 pub struct Client {
@@ -57,16 +71,26 @@ struct Heartbeat {
 }
 
 impl Client {
-    /// For a connection that is open already, or that [`Client::log_in`] opens next.
+    /// For a connection that is open already, or that [`Client::greet`] opens next.
     pub fn new(transport: Box<dyn Transport>) -> Self {
         let (input, output, written, unflushed, heartbeat, blocked) = Default::default();
         Self { transport, input, output, written, unflushed, frame_max: FRAME_MAX, heartbeat, blocked }
     }
 
-    pub async fn log_in(&mut self, uri: &Uri, properties: &Table) -> Result<()> {
+    /// Begins the handshake, and returns whether the broker is a leveret.
+    pub async fn greet(&mut self) -> Result<bool> {
         self.output.extend(PROTOCOL_HEADER);
-        self.reply(|method| matches!(method, Method::ConnectionStart { .. }).then_some(())).await?;
-        let (user, password) = uri.login.as_ref().map_or(("guest", "guest"), |(user, password)| (user, password));
+        let start = self.reply(|method| {
+            let Method::ConnectionStart { properties, .. } = method else { return None };
+            let platform = properties.get(b"platform").and_then(|platform| platform.as_string());
+            Some(platform.is_some_and(|platform| platform.starts_with(b"leveret ")))
+        });
+        start.await
+    }
+
+    /// The rest of the handshake.
+    pub async fn log_in(&mut self, uri: &Uri, properties: &Table) -> Result<()> {
+        let (user, password) = uri.credentials();
         let (response, mut buffer) = (format!("\0{user}\0{password}"), Vec::new());
         let (properties, response) = (properties.to_raw(&mut buffer), Long(response.as_bytes()));
         self.send(Method::ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: b"en_US" });
@@ -82,6 +106,10 @@ impl Client {
         let period = Duration::from_millis(u64::from(uri.heartbeat) * 500);
         self.heartbeat = (!period.is_zero()).then(|| Heartbeat { period, timer: Box::pin(sleep(period)), silent: 0 });
         self.call(Method::ConnectionOpen { vhost: &uri.vhost, reserved: b"", insist: false }).await
+    }
+
+    pub async fn open_channel(&mut self) -> Result<()> {
+        self.call(Method::ChannelOpen { reserved: b"" }).await
     }
 
     pub fn send(&mut self, method: Method<'_>) {
@@ -149,15 +177,17 @@ impl Client {
             self.input.advance(FrameStart::SIZE);
             let payload = self.input.split_to(size).freeze();
             self.input.advance(1);
-            let closed = |code, text: &[u8]| Err(Closed { code, text: String::from_utf8_lossy(text).into() }.into());
+            let closed = |code, text: &[u8], of_channel| {
+                Err(Closed { code, text: String::from_utf8_lossy(text).into(), of_channel }.into())
+            };
             match (kind == FrameKind::Method).then(|| Method::decode(&payload)).transpose()? {
                 Some(Method::ConnectionClose { code, text, .. }) => {
                     self.send(Method::ConnectionCloseOk {});
-                    return closed(code, text);
+                    return closed(code, text, false);
                 }
                 Some(Method::ChannelClose { code, text, .. }) => {
                     self.send(Method::ChannelCloseOk {});
-                    return closed(code, text);
+                    return closed(code, text, true);
                 }
                 Some(Method::ConnectionBlocked { .. }) => self.blocked = true,
                 Some(Method::ConnectionUnblocked {}) => self.blocked = false,

@@ -1,6 +1,6 @@
 //! Puts a delivered message together from its frames.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use crate::wire::{ContentHeader, FrameKind, Method};
 
@@ -11,6 +11,15 @@ pub struct Incoming {
     pub routing_key: Vec<u8>,
     pub properties: Vec<u8>,
     pub body: Vec<u8>,
+    /// If so, the body has been read past.
+    pub too_large: Option<TooLarge>,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("message size {size} is larger than configured max size {most}")]
+pub struct TooLarge {
+    size: u64,
+    most: usize,
 }
 
 impl Incoming {
@@ -20,9 +29,9 @@ impl Incoming {
     }
 }
 
-/// The message whose frames are still coming, and the size of its body once its header has come.
+/// The message whose frames are still coming, and how much of its body is to come once its header has.
 #[derive(Default)]
-pub struct Assembly(Option<(Incoming, Option<usize>)>);
+pub struct Assembly(Option<(Incoming, Option<u64>)>);
 
 impl Assembly {
     pub fn is_under_way(&self) -> bool {
@@ -36,16 +45,19 @@ impl Assembly {
             (FrameKind::Header, Some((message, awaited @ None))) => {
                 let ContentHeader { body_size: size, properties, .. } =
                     ContentHeader::decode(payload).context("a content header is cut short")?;
-                ensure!(size <= most as u64, "message size {size} is larger than configured max size {most}");
-                (message.properties, *awaited) = (properties.into(), Some(size as usize));
+                message.too_large = (size > most as u64).then_some(TooLarge { size, most });
+                (message.properties, *awaited) = (properties.into(), Some(size));
             }
-            (FrameKind::Body, Some((Incoming { body, .. }, Some(size)))) => {
-                ensure!(payload.len() <= *size - body.len(), "a body is longer than its header says");
-                body.extend_from_slice(payload);
+            (FrameKind::Body, Some((message, Some(awaited)))) => {
+                *awaited =
+                    awaited.checked_sub(payload.len() as u64).context("a body is longer than its header says")?;
+                if message.too_large.is_none() {
+                    message.body.extend_from_slice(payload);
+                }
             }
             _ => bail!("a message's frames are out of order"),
         }
-        Ok(self.0.take_if(|(message, size)| *size == Some(message.body.len())).map(|(message, _)| message))
+        Ok(self.0.take_if(|(_, awaited)| *awaited == Some(0)).map(|(message, _)| message))
     }
 }
 
@@ -55,6 +67,7 @@ fn announced(method: Method<'_>) -> Result<Incoming> {
         | Method::BasicGetOk { delivery_tag: tag, exchange, routing_key, .. } => {
             Ok(Incoming { tag, exchange: exchange.into(), routing_key: routing_key.into(), ..Incoming::default() })
         }
+        Method::BasicReturn { .. } => Ok(Incoming::default()),
         Method::BasicCancel { .. } => bail!("the queue is gone"),
         other => bail!("the broker sent an unexpected {}", other.name()),
     }

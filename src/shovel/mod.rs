@@ -2,10 +2,13 @@
 
 mod client;
 mod connect;
+pub mod declare;
+mod flight;
 mod incoming;
 mod pump;
 mod rewrite;
 mod settings;
+mod source;
 mod uri;
 mod worker;
 
@@ -27,6 +30,7 @@ pub use uri::{Tls, Uri};
 use crate::amqp;
 use crate::broker::{Broker, Definition, Key, ShovelSpec};
 use crate::cluster::{Cluster, NodeView};
+use flight::Flight;
 
 /// How often a cluster's node that has shovels looks at which nodes it can reach.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
@@ -46,11 +50,17 @@ pub struct Status {
     /// The source's and the destination's, without their logins.
     pub uris: [String; 2],
     pub forwarded: u64,
+    /// Of the forwarded, those that reached no queue.
+    pub unroutable: u64,
     /// Taken from the source, and not yet confirmed.
     pub pending: u64,
+    /// Of the pending, those that the destination will not take or that are too large for this node.
+    pub refused: u64,
+    /// Why the last one was refused.
+    pub refusal: String,
     /// Until it deletes itself.
     pub remaining: Option<u64>,
-    /// Whether the destination has an alarm, or refuses messages.
+    /// Whether the destination has an alarm, or nacks messages.
     pub blocked: bool,
 }
 
@@ -63,9 +73,18 @@ struct Shovel {
 
 impl Shovel {
     fn new(vhost: String, spec: ShovelSpec) -> Self {
-        let (uris, forwarded, pending, remaining, blocked) = Default::default();
-        let status =
-            Status { state: State::Starting, since: SystemTime::now(), uris, forwarded, pending, remaining, blocked };
+        let status = Status {
+            state: State::Starting,
+            since: SystemTime::now(),
+            uris: Default::default(),
+            forwarded: 0,
+            unroutable: 0,
+            pending: 0,
+            refused: 0,
+            refusal: String::new(),
+            remaining: None,
+            blocked: false,
+        };
         Self { vhost, spec, status: Mutex::new(status) }
     }
 
@@ -77,7 +96,41 @@ impl Shovel {
             State::Terminated(reason) => tracing::warn!(shovel, vhost, reason, "a shovel has failed"),
             _ => tracing::info!(shovel, vhost, "a shovel is running"),
         }
-        (status.state, status.since, status.pending, status.blocked) = (state, SystemTime::now(), 0, false);
+        (status.state, status.since) = (state, SystemTime::now());
+    }
+
+    fn report(&self, flight: &Flight, has_alarm: bool) {
+        let status = &mut *self.status.lock();
+        (status.pending, status.refused) = (flight.count(), flight.refused());
+        status.blocked = has_alarm || flight.has_nacked();
+    }
+
+    fn count_forwarded(&self) {
+        let status = &mut *self.status.lock();
+        status.forwarded += 1;
+        status.remaining = status.remaining.map(|left| left.saturating_sub(1));
+    }
+
+    fn count_unroutable(&self) {
+        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
+        status.unroutable += 1;
+        if status.unroutable == 1 {
+            tracing::warn!(shovel, vhost, "a shovel's destination has routed a message to no queue");
+        }
+    }
+
+    /// Only the first of the messages that are set aside together is logged.
+    fn note_refusal(&self, reason: String) {
+        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
+        if status.refused == 0 {
+            tracing::warn!(shovel, vhost, reason, "a shovel has set a message aside");
+        }
+        status.refusal = reason;
+    }
+
+    /// Whether it has moved all that it was to move.
+    fn is_finished(&self) -> bool {
+        self.status.lock().remaining == Some(0)
     }
 }
 
@@ -91,12 +144,20 @@ pub struct Shovels {
 
 impl Shovels {
     pub fn new(broker: Arc<Broker>, amqp: amqp::Settings) -> Arc<Self> {
+        // A timeout would requeue what a shovel holds for its destination, which counts towards a delivery limit.
+        let amqp = amqp::Settings { consumer_timeout: None, ..amqp };
         Arc::new(Self { broker, amqp: amqp.into(), running: Mutex::default() })
     }
 
     /// `None` unless it runs on this node.
     pub fn status(&self, key: &Key) -> Option<Status> {
         self.running.lock().get(key).map(|(shovel, _)| shovel.status.lock().clone())
+    }
+
+    /// The vhost, name and status of each shovel that runs on this node.
+    pub fn statuses(&self) -> Vec<(String, String, Status)> {
+        let describe = |shovel: &Shovel| (shovel.vhost.clone(), shovel.spec.name.clone(), shovel.status.lock().clone());
+        self.running.lock().values().map(|(shovel, _)| describe(shovel)).collect()
     }
 
     /// Returns after `stop`, once every shovel has closed its connections.

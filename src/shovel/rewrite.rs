@@ -5,6 +5,8 @@ use super::settings::Settings;
 use crate::message::{Millis, Properties, Table, Value};
 use crate::wire::Method;
 
+const CC: &str = "CC";
+
 pub struct Rewrite<'a> {
     settings: &'a Settings,
     /// What is added to `x-shovelled`.
@@ -25,7 +27,7 @@ impl<'a> Rewrite<'a> {
         Self { settings, hop: settings.forward_headers.then(|| fields.collect()) }
     }
 
-    /// A message for a queue is mandatory, or it would be confirmed even if the queue had been deleted.
+    /// It is mandatory, or one that reaches no queue would be confirmed like any other.
     pub fn publish<'m>(&'m self, exchange: &'m [u8], routing_key: &'m [u8]) -> Method<'m> {
         let end = &self.settings.destination;
         let given = |name: &'m Option<String>| name.as_deref().map(str::as_bytes);
@@ -33,14 +35,19 @@ impl<'a> Rewrite<'a> {
             Some(queue) => (&b""[..], queue),
             None => (given(&end.exchange).unwrap_or(exchange), given(&end.exchange_key).unwrap_or(routing_key)),
         };
-        Method::BasicPublish { ticket: 0, exchange, routing_key, mandatory: end.queue.is_some(), immediate: false }
+        Method::BasicPublish { ticket: 0, exchange, routing_key, mandatory: true, immediate: false }
     }
 
     /// `None` if they stay as they are.
     pub fn properties(&self, encoded: &[u8]) -> Option<Vec<u8>> {
         let Settings { properties: set, timestamp_header, .. } = self.settings;
-        let adds_headers = self.hop.is_some() || *timestamp_header;
-        let own = (set.is_some() || adds_headers).then(|| Properties::decode(encoded)).flatten()?;
+        let own = Properties::decode(encoded)?;
+        let drops_cc = self.settings.destination.queue.is_some()
+            && own.headers.is_some_and(|all| all.get(CC.as_bytes()).is_some());
+        let edits_headers = self.hop.is_some() || *timestamp_header || drops_cc;
+        if set.is_none() && !edits_headers {
+            return None;
+        }
         let set = set.as_deref().and_then(Properties::decode).unwrap_or_default();
         let properties = Properties {
             content_type: set.content_type.or(own.content_type),
@@ -58,14 +65,18 @@ impl<'a> Rewrite<'a> {
             app_id: set.app_id.or(own.app_id),
             cluster_id: set.cluster_id.or(own.cluster_id),
         };
-        Some(if adds_headers {
-            properties.encode_with_headers(|headers| self.add_headers(headers))
+        Some(if edits_headers {
+            properties.encode_with_headers(|headers| self.edit_headers(headers))
         } else {
             properties.encode()
         })
     }
 
-    fn add_headers(&self, headers: &mut Table) {
+    fn edit_headers(&self, headers: &mut Table) {
+        // The default exchange would also send the message to the queues that it names, of which the source may be one.
+        if self.settings.destination.queue.is_some() {
+            while headers.remove(CC).is_some() {}
+        }
         if let Some(hop) = &self.hop {
             let mut hops = if let Some(Value::Array(hops)) = headers.remove("x-shovelled") { hops } else { Vec::new() };
             hops.push(Value::Table(hop.clone()));

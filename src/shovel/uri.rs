@@ -52,6 +52,11 @@ impl Default for Uri {
 }
 
 impl Uri {
+    /// The user and the password for a broker on the network.
+    pub fn credentials(&self) -> (&str, &str) {
+        self.login.as_ref().map_or(("guest", "guest"), |(user, password)| (user, password))
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         Self::parse_trusting(text, None)
     }

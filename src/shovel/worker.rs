@@ -1,5 +1,6 @@
-//! One shovel's task: it connects, moves messages until something fails, and tries again.
+//! One shovel's task: it connects, moves messages until an end fails, and connects that end again.
 
+use std::future::pending;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -9,21 +10,29 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Client, GOODBYE};
-use super::connect::{consume, prepare_destination, prepare_source};
-use super::pump::{Flight, Pump};
+use super::flight::Flight;
+use super::incoming::Assembly;
+use super::pump::{Destination, Fault, Pump};
 use super::rewrite::Rewrite;
-use super::settings::{DeleteAfter, Settings};
+use super::settings::{DeleteAfter, End, Settings};
+use super::source::Source;
 use super::uri::Uri;
-use super::{Shovel, Shovels, State};
+use super::{Shovel, Shovels, State, declare};
 use crate::broker::{Change, Definition, Key};
 
 struct Worker<'a> {
     shovels: &'a Shovels,
     shovel: &'a Shovel,
-    settings: Settings,
-    stop: CancellationToken,
+    settings: &'a Settings,
+    stop: &'a CancellationToken,
     /// The other sides of its pipes.
-    tasks: TaskTracker,
+    tasks: &'a TaskTracker,
+    source: Option<Source>,
+    destination: Option<Destination>,
+    /// How often each has failed. The next attempt takes its next URI.
+    source_failures: usize,
+    destination_failures: usize,
+    flight: Flight,
 }
 
 pub async fn run(shovels: Arc<Shovels>, shovel: Arc<Shovel>, stop: CancellationToken) {
@@ -31,10 +40,40 @@ pub async fn run(shovels: Arc<Shovels>, shovel: Arc<Shovel>, stop: CancellationT
         Ok(settings) => settings,
         Err(reason) => return shovel.enter(State::Terminated(reason)),
     };
-    let worker = Worker { shovels: &shovels, shovel: &shovel, settings, stop, tasks: TaskTracker::new() };
+    let tasks = TaskTracker::new();
+    let worker = Worker {
+        shovels: &shovels,
+        shovel: &shovel,
+        settings: &settings,
+        stop: &stop,
+        tasks: &tasks,
+        source: None,
+        destination: None,
+        source_failures: 0,
+        destination_failures: 0,
+        flight: Flight::default(),
+    };
     worker.keep_trying().await;
-    worker.tasks.close();
-    worker.tasks.wait().await;
+    tasks.close();
+    tasks.wait().await;
+}
+
+fn uri(end: &End, failures: usize) -> &Uri {
+    &end.uris[failures % end.uris.len()]
+}
+
+/// Sends the heartbeats and acks of an end that is not in use while `work` runs. Its next use shows a failure.
+async fn keeping_alive<T>(idle: Option<&mut Client>, work: impl Future<Output = T>) -> T {
+    let keep_alive = async {
+        if let Some(client) = idle {
+            while client.transfer(false).await.is_ok() {}
+        }
+        pending().await
+    };
+    tokio::select! {
+        done = work => done,
+        never = keep_alive => never,
+    }
 }
 
 /// An error names the end that it comes from.
@@ -44,83 +83,147 @@ async fn opening<T>(side: &str, uri: &Uri, work: impl Future<Output = Result<T>>
     outcome.with_context(|| format!("the {side} {uri}"))
 }
 
-impl Worker<'_> {
-    async fn keep_trying(&self) {
-        let Settings { source, destination, reconnect_delay, .. } = &self.settings;
-        let (sources, destinations) = (source.uris.len(), destination.uris.len());
-        // Every pair has its turn.
-        for attempt in 0..usize::MAX {
-            let uris = [&source.uris[attempt % sources], &destination.uris[attempt / sources % destinations]];
-            self.shovel.status.lock().uris = uris.map(Uri::to_string);
-            let mut ends = [None, None];
-            let outcome = self.attempt(uris, &mut ends).await;
-            // This also sends the last acks, without which confirmed messages would be moved twice.
-            _ = timeout(GOODBYE, join_all(ends.iter_mut().flatten().map(Client::close))).await;
-            drop(ends);
-            let outcome = match outcome {
-                Ok(()) if self.shovel.status.lock().remaining == Some(0) => self.delete().await,
-                other => other,
+/// This also sends the last acks, without which confirmed messages would be moved twice.
+async fn close(clients: impl IntoIterator<Item = Client>) {
+    _ = timeout(GOODBYE, join_all(clients.into_iter().map(|mut client| async move { client.close().await }))).await;
+}
+
+impl<'a> Worker<'a> {
+    async fn keep_trying(mut self) {
+        loop {
+            let error = match self.attempt().await {
+                Ok(()) => match self.finish().await {
+                    Ok(()) => return,
+                    Err(error) => error,
+                },
+                Err(Fault::Channel) => match self.stop.run_until_cancelled(self.reopen_channel()).await {
+                    Some(Err(error)) => self.lose_destination(error).await,
+                    Some(Ok(())) => continue,
+                    None => break,
+                },
+                Err(Fault::Destination(error)) => self.lose_destination(error).await,
+                Err(Fault::Source(error)) => self.lose_source(error).await,
             };
-            let Err(error) = outcome else { return };
+            self.shovel.report(&self.flight, false);
             self.shovel.enter(State::Terminated(format!("{error:#}")));
-            if reconnect_delay.is_zero() || self.stop.run_until_cancelled(sleep(*reconnect_delay)).await.is_none() {
-                return;
+            let (delay, source) = (self.settings.reconnect_delay, self.source.as_mut().map(|end| &mut end.client));
+            let pause = keeping_alive(self.destination.as_mut().map(|end| &mut end.client), sleep(delay));
+            if delay.is_zero() || self.stop.run_until_cancelled(keeping_alive(source, pause)).await.is_none() {
+                break;
             }
         }
+        self.close_both().await;
     }
 
-    /// Leaves what it has opened in `ends`.
-    async fn attempt(&self, [from, to]: [&Uri; 2], [source, destination]: &mut [Option<Client>; 2]) -> Result<()> {
-        let Self { shovels, shovel, settings, stop, tasks } = self;
-        let open = async {
-            let destination = opening("destination", to, async {
-                let client = destination.insert(shovels.connect(shovel, to, tasks).await?);
-                prepare_destination(client, settings).await.map(|()| client)
-            });
-            let source = opening("source", from, async {
-                let client = source.insert(shovels.connect(shovel, from, tasks).await?);
-                let (queue, ready) = prepare_source(client, &settings.source).await?;
-                let remaining = self.remaining(ready);
-                if remaining != Some(0) {
-                    consume(client, &queue, settings, remaining).await?;
-                }
-                Ok(client)
-            });
-            // Nothing is taken from the source until there is somewhere to put it.
-            anyhow::Ok((destination.await?, source.await?))
-        };
-        let Some((destination, source)) = stop.run_until_cancelled(open).await.transpose()? else { return Ok(()) };
-        shovel.enter(State::Running);
-        let mut pump = Pump {
-            source,
-            destination,
-            rewrite: Rewrite::new(shovel, settings, &shovels.broker.node_name, [from, to].map(Uri::to_string)),
-            ack_mode: settings.ack_mode,
-            max_message_size: shovels.amqp.max_message_size,
-            status: &shovel.status,
-            flight: Flight::default(),
-        };
-        pump.run(stop).await
+    fn uris(&self) -> [&'a Uri; 2] {
+        [uri(&self.settings.source, self.source_failures), uri(&self.settings.destination, self.destination_failures)]
     }
 
-    /// How many messages are still to be moved. A queue's length counts as it was at the first attempt.
-    fn remaining(&self, ready: u32) -> Option<u64> {
-        let total = match self.settings.delete_after {
-            DeleteAfter::Never => return None,
-            DeleteAfter::QueueLength => ready.into(),
-            DeleteAfter::Count(count) => count,
-        };
-        Some(*self.shovel.status.lock().remaining.get_or_insert(total))
+    /// Ends well when the shovel is told to stop, or has moved all that it was to move.
+    async fn attempt(&mut self) -> Result<(), Fault> {
+        let stop = self.stop;
+        self.shovel.status.lock().uris = self.uris().map(Uri::to_string);
+        // Nothing is taken from the source until there is somewhere to put it.
+        if self.destination.is_none() {
+            let Some(opened) = stop.run_until_cancelled(self.open_destination()).await else { return Ok(()) };
+            opened.map_err(Fault::Destination)?;
+        }
+        if self.source.is_none() {
+            self.pump().await?;
+            let Some(opened) = stop.run_until_cancelled(self.open_source()).await else { return Ok(()) };
+            opened.map_err(Fault::Source)?;
+        }
+        // With messages at hand, the destination's answer shows whether the failure is over.
+        if self.flight.is_answered() {
+            self.shovel.enter(State::Running);
+        }
+        self.pump().await
     }
 
-    /// Unless it has been defined anew meanwhile.
-    async fn delete(&self) -> Result<()> {
+    async fn pump(&mut self) -> Result<(), Fault> {
+        let (shovel, settings, uris) = (self.shovel, self.settings, self.uris().map(Uri::to_string));
+        let Some(destination) = &mut self.destination else { return Ok(()) };
+        let rewrite = Rewrite::new(shovel, settings, &self.shovels.broker.node_name, uris);
+        let (source, flight) = (self.source.as_mut(), &mut self.flight);
+        Pump { shovel, settings, source, destination, flight, rewrite }.run(self.stop).await
+    }
+
+    async fn open_destination(&mut self) -> Result<()> {
+        let [_, to] = self.uris();
+        let open = opening("destination", to, async {
+            let client = self.shovels.connect(self.shovel, to, self.tasks).await?;
+            let destination = self.destination.insert(Destination { client, returned: Assembly::default() });
+            declare::destination(&mut destination.client, &self.settings.destination).await
+        });
+        keeping_alive(self.source.as_mut().map(|end| &mut end.client), open).await
+    }
+
+    async fn reopen_channel(&mut self) -> Result<()> {
+        let [_, to] = self.uris();
+        let Some(Destination { client, .. }) = &mut self.destination else { return Ok(()) };
+        let open = opening("destination", to, async {
+            client.open_channel().await?;
+            declare::destination(client, &self.settings.destination).await
+        });
+        keeping_alive(self.source.as_mut().map(|end| &mut end.client), open).await
+    }
+
+    async fn open_source(&mut self) -> Result<()> {
+        let [from, _] = self.uris();
+        let open = opening("source", from, async {
+            let client = self.shovels.connect(self.shovel, from, self.tasks).await?;
+            let source = self.source.insert(Source::new(client, self.shovels.amqp.max_message_size));
+            let (queue, ready) = declare::source(&mut source.client, &self.settings.source).await?;
+            match remaining(self.shovel, self.settings.delete_after, ready)? {
+                Some(0) => Ok(()),
+                remaining => source.consume(queue, self.settings, remaining).await,
+            }
+        });
+        keeping_alive(self.destination.as_mut().map(|end| &mut end.client), open).await
+    }
+
+    async fn lose_destination(&mut self, error: anyhow::Error) -> anyhow::Error {
+        let closing = close(self.destination.take().map(|end| end.client));
+        keeping_alive(self.source.as_mut().map(|end| &mut end.client), closing).await;
+        self.destination_failures += 1;
+        self.flight.destination_lost();
+        error
+    }
+
+    async fn lose_source(&mut self, error: anyhow::Error) -> anyhow::Error {
+        close(self.source.take().map(|end| end.client)).await;
+        self.source_failures += 1;
+        // The queue that is bound to an exchange goes with its connection.
+        self.flight.source_lost(self.settings.source.queue.is_some());
+        error
+    }
+
+    async fn close_both(&mut self) {
+        let ends = [self.source.take().map(|end| end.client), self.destination.take().map(|end| end.client)];
+        close(ends.into_iter().flatten()).await;
+        self.flight = Flight::default();
+        self.shovel.report(&self.flight, false);
+    }
+
+    /// One that has moved all that it was to move deletes itself, unless it has been defined anew meanwhile.
+    async fn finish(&mut self) -> Result<()> {
+        self.close_both().await;
         let (broker, vhost, spec) = (self.shovels.broker.clone(), self.shovel.vhost.clone(), self.shovel.spec.clone());
         let key = Key::Shovel { vhost: vhost.clone(), name: spec.name.clone() };
-        if broker.definition(&key) == Some(Definition::Shovel { vhost, spec }) {
+        if self.shovel.is_finished() && broker.definition(&key) == Some(Definition::Shovel { vhost, spec }) {
             let removed = tokio::task::spawn_blocking(move || broker.apply(Change::Remove(key))).await??;
             self.shovels.broker.synced(removed.position).await?;
         }
         Ok(())
     }
+}
+
+/// How many messages are still to be moved. A queue's length counts as it was at the first attempt.
+fn remaining(shovel: &Shovel, delete_after: DeleteAfter, ready: Option<u32>) -> Result<Option<u64>> {
+    let total = match delete_after {
+        DeleteAfter::Never => return Ok(None),
+        DeleteAfter::QueueLength => ready.context("it tells a queue's length only to who may configure it")?.into(),
+        DeleteAfter::Count(count) => count,
+    };
+    Ok(Some(*shovel.status.lock().remaining.get_or_insert(total)))
 }

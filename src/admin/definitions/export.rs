@@ -73,7 +73,7 @@ fn add_keyed(definition: Definition, add: &mut impl FnMut(&'static str, Value)) 
         Definition::Policy { spec: PolicySpec { operator: true, .. }, .. } => {
             ("parameters", parameters::describe(definition))
         }
-        // With its user, or an import would give it the operator's rights.
+        // With its user, or an import would give it the importer's rights.
         Definition::Shovel { spec, .. } => {
             let mut entry = parameters::describe(definition.clone());
             entry.iter_mut().zip(&spec.user).for_each(|(entry, user)| entry["user"] = user.as_str().into());

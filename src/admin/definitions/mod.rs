@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::{Error, Routes, State, Who};
+use super::{Caller, Error, Routes, State, Who};
 use crate::broker::{Broker, Change, Definition, Position};
 use findings::{Findings, Place, Remarks};
 use plan::{Plan, Tally};
@@ -61,6 +61,7 @@ async fn show(api: State, vhost: Option<Path<String>>) -> Result<Response, Error
 
 async fn import(
     api: State,
+    caller: Caller,
     vhost: Option<Path<String>>,
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
@@ -68,7 +69,7 @@ async fn import(
     let file = super::body::read(request, MAX_SIZE).await?;
     let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
     let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
-    let report = match run(api.broker.clone(), file, vhost, dry_run).await {
+    let report = match run(api.broker.clone(), caller, file, vhost, dry_run).await {
         Ok(report) => report,
         Err(ImportError::Refused(faults)) => return Err(Error::bad_request(faults)),
         Err(ImportError::Failed(cause)) => return Err(Error::internal(cause)),
@@ -102,7 +103,7 @@ pub fn read_file(from: impl Read) -> io::Result<Bytes> {
 
 /// Imports a whole node's definitions, in place of [seeding](Broker::seed) it. The log gets the warnings.
 pub async fn import_at_start(broker: &Arc<Broker>, file: Bytes) -> Result<(), ImportError> {
-    match run(broker.clone(), file, None, false).await {
+    match run(broker.clone(), Caller::Owner, file, None, false).await {
         Err(ImportError::Refused(reason)) => {
             let mut lines = reason.lines();
             let summary = lines.next().unwrap_or_default();
@@ -122,12 +123,13 @@ fn failed(cause: impl ToString) -> ImportError {
 
 pub(super) async fn run(
     broker: Arc<Broker>,
+    importer: Caller,
     file: Bytes,
     vhost: Option<String>,
     dry_run: bool,
 ) -> Result<Report, ImportError> {
     let target = broker.clone();
-    let work = spawn_blocking(move || check_and_apply(&target, &file, vhost.as_deref(), dry_run));
+    let work = spawn_blocking(move || check_and_apply(&target, &importer, &file, vhost.as_deref(), dry_run));
     let (outcome, position) = work.await.map_err(failed)?;
     broker.synced(position).await.map_err(failed)?;
     outcome.map_err(ImportError::Refused)
@@ -135,12 +137,14 @@ pub(super) async fn run(
 
 fn check_and_apply(
     broker: &Arc<Broker>,
+    importer: &Caller,
     file: &[u8],
     vhost: Option<&str>,
     dry_run: bool,
 ) -> (Result<Report, String>, Position) {
     let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let mut plan = Plan::new(broker);
+    plan.importer = importer.name().map(Into::into);
     if let Err(cause) = read::document(file, vhost, &mut plan) {
         return (Err(format!("{REFUSED}: {cause}")), Position::default());
     }

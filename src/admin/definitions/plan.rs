@@ -32,6 +32,8 @@ pub struct Plan<'a> {
     pub tally: Tally,
     /// Whether a queue that names no type is classic, as in the journal, and not of its vhost's default type.
     pub as_stored: bool,
+    /// Whose rights a shovel gets that names no user. `None` for the node's operator.
+    pub importer: Option<String>,
     /// Faulty ones too, so that one mistake is not reported again by all that refer to it.
     keyed: BTreeMap<Key, (Place, Definition)>,
     exchanges: Named<ExchangeSpec>,
@@ -53,7 +55,19 @@ fn named(Resource { vhost, name, .. }: Resource<'_>) -> (String, String) {
 impl<'a> Plan<'a> {
     pub fn new(broker: &'a Arc<Broker>) -> Self {
         let (findings, tally, keyed, exchanges, queues, queue_counts, topology, bindings) = Default::default();
-        Self { broker, findings, tally, as_stored: false, keyed, exchanges, queues, queue_counts, topology, bindings }
+        Self {
+            broker,
+            findings,
+            tally,
+            as_stored: false,
+            importer: None,
+            keyed,
+            exchanges,
+            queues,
+            queue_counts,
+            topology,
+            bindings,
+        }
     }
 
     /// What the node has under this key.

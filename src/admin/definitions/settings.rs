@@ -75,6 +75,7 @@ pub fn parameter(entry: &mut Entry<'_, '_>) -> Outcome {
         "shovel" => {
             let key = Key::Shovel { vhost: vhost.clone(), name: name.clone() };
             let user = entry.fields.contains_key("user").then(|| entry.text("user")).transpose()?;
+            let user = user.or_else(|| entry.plan.importer.clone());
             match shovels::define((vhost, name), value, user, entry.plan.stored(&key)) {
                 Ok(shovel) => entry.add(shovel)?,
                 Err(why) => entry.warn(format_args!("{key} is left out: {why}")),

@@ -5,6 +5,7 @@ mod node;
 mod objects;
 mod page;
 mod scrape;
+mod shovels;
 
 use std::fmt;
 use std::sync::Arc;
@@ -42,6 +43,7 @@ const FAMILIES: &[Family] = &[
     ("channel_queue_metrics", objects::channel_deliveries),
     ("connection_coarse_metrics", objects::connection_bytes),
     ("connection_metrics", objects::connection_channels),
+    ("shovel_metrics", shovels::all),
 ];
 
 /// These come only when they are asked for, and have a prefix of their own.

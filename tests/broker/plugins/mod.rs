@@ -1,6 +1,5 @@
 //! The optional parts, the exchange types that spread messages, and those that users install.
 
 mod modules;
-mod shovel_rights;
 mod spreading;
 mod switches;

@@ -1,5 +1,8 @@
 //! Shovels, within one broker and between two.
 
+mod failures;
+mod rights;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -46,7 +49,7 @@ fn a_shovel_moves_messages_and_is_shown_restarted_exported_and_deleted() {
     let (headers, shown) = (got[0].headers(), format!("amqp://{}", other.address));
     assert_eq!((&headers["k"], &headers["x-shovelled"][0]["dest-uri"]), (&json!(1), &json!(shown)));
     assert_eq!((*got[0].properties.priority(), got[0].properties.app_id().clone()), (Some(3), Some("moved".into())));
-    let row = format!("s\t/\tleveret\trunning\trunning\t3\t0\tamqp://\t{shown}\t\n");
+    let row = format!("s\t/\tleveret\trunning\trunning\t3\t0\tamqp://\t{shown}\t\t0\t0\n");
     assert_eq!(broker.script("shovel_status -s"), row);
 
     broker.script("restart_shovel s");

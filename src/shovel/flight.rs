@@ -1,0 +1,327 @@
+//! The messages that a shovel holds, and which of them to publish next. It has no socket and no clock.
+//!
+//! Giving a message back to the source counts towards its delivery limit, so one is kept here through any failure of
+//! the destination. A broker that will not take a message closes the channel without saying which it was. So a
+//! message that may be the cause is published alone, and if it is, it is set aside.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::incoming::Incoming;
+use crate::message::Properties;
+
+/// The source is not read while this much is held. As much again is kept of what has been set aside.
+const MOST_BYTES: usize = 8 << 20;
+/// How many accepted kinds of message are remembered.
+const MOST_KINDS: usize = 1 << 16;
+/// A nacked message is offered again after this. For one that is set aside, it doubles each time.
+const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Half of a quorum queue's usual delivery limit.
+const MOST_FRUITLESS: u32 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AtSource {
+    Unacked,
+    /// Only the shovel has it.
+    Gone,
+    /// The source will deliver it again. This copy shows when the destination takes messages.
+    Requeued,
+}
+
+pub struct Parcel {
+    pub message: Incoming,
+    pub at_source: AtSource,
+    /// A hash of what brokers most often refuse a message for: its user, its exchange, and its rough size.
+    kind: u64,
+    /// It was unconfirmed when the channel was closed.
+    suspect: bool,
+    /// How often it has been set aside.
+    refusals: u32,
+}
+
+#[derive(Default)]
+pub struct Flight {
+    waiting: VecDeque<Parcel>,
+    /// By the destination's tag.
+    unconfirmed: BTreeMap<u64, Parcel>,
+    last_tag: u64,
+    /// Whether the unconfirmed message must be answered before another is published.
+    alone: bool,
+    accepted_kinds: HashSet<u64>,
+    nacked: Vec<Parcel>,
+    offer_nacked_at: Option<Instant>,
+    /// By the time of the next offer, and a number that tells equal times apart.
+    set_aside: BTreeMap<(Instant, u64), Parcel>,
+    /// Of the messages that have never been refused, and of those that have.
+    good: Load,
+    refused: Load,
+    /// Refused messages that there was no room for. They stay unacked at the source.
+    abandoned: u64,
+    /// Whether the destination has nacked a message or failed since it last accepted one.
+    stalled: bool,
+    /// How often the source has taken refused messages back since the destination last accepted one.
+    fruitless: u32,
+}
+
+#[derive(Default)]
+struct Load {
+    count: u64,
+    bytes: usize,
+}
+
+impl Flight {
+    /// How many messages are held, refused ones too.
+    pub fn count(&self) -> u64 {
+        self.good.count + self.refused()
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused.count + self.abandoned
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.good.bytes < MOST_BYTES
+    }
+
+    pub fn has_nacked(&self) -> bool {
+        !self.nacked.is_empty()
+    }
+
+    /// Whether the destination has answered for every message that is not waiting for a retry.
+    pub fn is_answered(&self) -> bool {
+        self.waiting.is_empty() && self.unconfirmed.is_empty()
+    }
+
+    pub fn push(&mut self, message: Incoming, at_source: AtSource) {
+        let user = Properties::decode(&message.properties).and_then(|properties| properties.user_id);
+        let kind = self.accepted_kinds.hasher().hash_one((user, &message.exchange, message.body.len().checked_ilog2()));
+        let parcel = Parcel { message, at_source, kind, suspect: false, refusals: 0 };
+        self.add(&parcel);
+        self.waiting.push_back(parcel);
+    }
+
+    /// Counts a message that cannot be held.
+    pub fn abandon(&mut self) {
+        self.abandoned += 1;
+    }
+
+    /// The caller must publish it.
+    pub fn next_to_publish(&mut self) -> Option<&mut Parcel> {
+        let next = self.waiting.front()?;
+        let goes_alone = next.suspect || !self.accepted_kinds.contains(&next.kind);
+        if (goes_alone || self.alone) && !self.unconfirmed.is_empty() {
+            return None;
+        }
+        (self.alone, self.last_tag) = (goes_alone, self.last_tag + 1);
+        Some(self.unconfirmed.entry(self.last_tag).or_insert(self.waiting.pop_front()?))
+    }
+
+    /// Returns the messages that have now been moved.
+    pub fn acked(&mut self, tags: RangeInclusive<u64>) -> Vec<Parcel> {
+        let mut parcels = self.answered(tags);
+        parcels.iter().for_each(|parcel| self.subtract(parcel));
+        (self.stalled, self.fruitless) = (false, 0);
+        parcels.retain(|parcel| parcel.at_source != AtSource::Requeued);
+        parcels
+    }
+
+    pub fn nacked(&mut self, tags: RangeInclusive<u64>, now: Instant) {
+        let parcels = self.answered(tags);
+        self.nacked.extend(parcels);
+        self.offer_nacked_at.get_or_insert(now + RETRY);
+        self.stalled = true;
+    }
+
+    fn answered(&mut self, tags: RangeInclusive<u64>) -> Vec<Parcel> {
+        if self.accepted_kinds.len() >= MOST_KINDS {
+            self.accepted_kinds.clear();
+        }
+        let answered = self.unconfirmed.extract_if(tags, |_, _| true);
+        let parcels = Vec::from_iter(answered.map(|(_, parcel)| Parcel { suspect: false, ..parcel }));
+        self.accepted_kinds.extend(parcels.iter().map(|parcel| parcel.kind));
+        parcels
+    }
+
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    /// The destination has closed the channel for one of the unconfirmed messages. Returns whether it is known which.
+    pub fn channel_closed(&mut self, now: Instant) -> bool {
+        self.unconfirmed.values_mut().for_each(|parcel| parcel.suspect = true);
+        let cause = if self.unconfirmed.len() == 1 { self.unconfirmed.pop_first() } else { None };
+        self.take_back_unconfirmed();
+        cause.map(|(_, parcel)| self.put_aside(parcel, now)).is_some()
+    }
+
+    fn put_aside(&mut self, mut parcel: Parcel, now: Instant) {
+        self.accepted_kinds.remove(&parcel.kind);
+        self.subtract(&parcel);
+        if parcel.refusals == 0 && parcel.at_source == AtSource::Requeued {
+            return;
+        } else if parcel.refusals == 0 && self.refused.bytes >= MOST_BYTES {
+            return self.abandon();
+        }
+        let delay = RETRY.saturating_mul(2u32.saturating_pow(parcel.refusals)).min(LONGEST_RETRY);
+        parcel.refusals = parcel.refusals.saturating_add(1);
+        self.add(&parcel);
+        let mut key = (now + delay, 0);
+        while self.set_aside.contains_key(&key) {
+            key.1 += 1;
+        }
+        self.set_aside.insert(key, parcel);
+    }
+
+    pub fn destination_lost(&mut self) {
+        self.take_back_unconfirmed();
+        self.accepted_kinds.clear();
+        self.stalled = true;
+    }
+
+    /// The next channel counts its tags from 1.
+    fn take_back_unconfirmed(&mut self) {
+        std::mem::take(&mut self.unconfirmed).into_values().rev().for_each(|parcel| self.waiting.push_front(parcel));
+        self.last_tag = 0;
+    }
+
+    /// `requeues` says whether the source will deliver again what was unacked.
+    ///
+    /// A source takes its messages back from a consumer that holds them for long. If the shovel simply took them
+    /// again, they would use up their delivery limit. So while the destination takes nothing, one copy is kept, and
+    /// the caller consumes no more until [`Flight::has_requeued`] is false.
+    pub fn source_lost(&mut self, requeues: bool) {
+        self.fruitless += u32::from(self.refused() > 1);
+        let after = if requeues { AtSource::Requeued } else { AtSource::Gone };
+        let mut held = Vec::from_iter(std::mem::take(&mut self.nacked).into_iter().chain(self.waiting.drain(..)));
+        held.extend(std::mem::take(&mut self.set_aside).into_values());
+        for parcel in held.iter_mut().chain(self.unconfirmed.values_mut()) {
+            if parcel.at_source == AtSource::Unacked {
+                parcel.at_source = after;
+            }
+        }
+        let mut has_copy = false;
+        for parcel in held {
+            let is_telling = if parcel.refusals == 0 { self.stalled } else { self.fruitless >= MOST_FRUITLESS };
+            if parcel.at_source == AtSource::Gone || is_telling && !std::mem::replace(&mut has_copy, true) {
+                self.waiting.push_back(parcel);
+            } else {
+                self.subtract(&parcel);
+            }
+        }
+        // Otherwise one that is refused again would be kept, and would keep the shovel from its source.
+        if self.fruitless < MOST_FRUITLESS {
+            let mut unconfirmed = std::mem::take(&mut self.unconfirmed);
+            for parcel in unconfirmed.values_mut().filter(|parcel| parcel.at_source == AtSource::Requeued) {
+                self.subtract(parcel);
+                parcel.refusals = 0;
+                self.add(parcel);
+            }
+            self.unconfirmed = unconfirmed;
+        }
+        (self.abandoned, self.offer_nacked_at) = (0, None);
+    }
+
+    pub fn has_requeued(&self) -> bool {
+        let queued = self.waiting.iter().chain(&self.nacked);
+        let mut all = self.unconfirmed.values().chain(queued).chain(self.set_aside.values());
+        all.any(|parcel| parcel.at_source == AtSource::Requeued)
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.offer_nacked_at.into_iter().chain(self.set_aside.keys().next().map(|&(due, _)| due)).min()
+    }
+
+    /// Lines up the messages whose time has come.
+    pub fn retry(&mut self, now: Instant) {
+        if self.offer_nacked_at.take_if(|due| *due <= now).is_some() {
+            self.nacked.drain(..).rev().for_each(|parcel| self.waiting.push_front(parcel));
+        }
+        self.waiting.extend(self.set_aside.extract_if(..=(now, u64::MAX), |_, _| true).map(|(_, parcel)| parcel));
+    }
+
+    fn load_of(&mut self, parcel: &Parcel) -> &mut Load {
+        if parcel.refusals == 0 { &mut self.good } else { &mut self.refused }
+    }
+
+    fn add(&mut self, parcel: &Parcel) {
+        let load = self.load_of(parcel);
+        (load.count, load.bytes) = (load.count + 1, load.bytes + parcel.message.size());
+    }
+
+    fn subtract(&mut self, parcel: &Parcel) {
+        let load = self.load_of(parcel);
+        (load.count, load.bytes) = (load.count - 1, load.bytes - parcel.message.size());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn holding(tags: impl IntoIterator<Item = u64>) -> Flight {
+        let mut flight = Flight::default();
+        tags.into_iter().for_each(|tag| flight.push(Incoming { tag, ..Incoming::default() }, AtSource::Unacked));
+        flight
+    }
+
+    #[test]
+    fn every_good_message_is_moved_once_whatever_fails_at_the_destination() {
+        for seed in 0..200 {
+            let (mut random, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
+            let bad = BTreeSet::from_iter((0..random.usize(..5)).map(|_| random.u64(..40)));
+            let (mut flight, mut moved) = (holding(0..40), Vec::new());
+            for _ in 0..400 {
+                let mut has_bad = false;
+                while let Some(parcel) = flight.next_to_publish() {
+                    has_bad |= bad.contains(&parcel.message.tag);
+                }
+                match random.u8(..8) {
+                    0 => flight.destination_lost(),
+                    _ if has_bad => _ = flight.channel_closed(now),
+                    1 => flight.nacked(0..=u64::MAX, now),
+                    _ => moved.extend(flight.acked(0..=u64::MAX).iter().map(|parcel| parcel.message.tag)),
+                }
+                now += RETRY / 4;
+                flight.retry(now);
+            }
+            moved.sort_unstable();
+            assert!(moved.into_iter().eq((0..40).filter(|tag| !bad.contains(tag))), "seed {seed}");
+            assert_eq!([flight.count(), flight.refused()], [bad.len() as u64; 2], "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_destination_that_refuses_everything_does_not_use_up_the_delivery_limit() {
+        let (mut flight, mut deliveries) = (Flight::default(), 0);
+        while !flight.has_requeued() && deliveries < 20 {
+            deliveries += 1;
+            (0..3).for_each(|tag| flight.push(Incoming { tag, ..Incoming::default() }, AtSource::Unacked));
+            while flight.next_to_publish().is_some() {
+                assert!(flight.channel_closed(Instant::now()));
+            }
+            flight.source_lost(true);
+        }
+        assert_eq!((deliveries, flight.count()), (MOST_FRUITLESS, 1));
+        assert!(flight.next_to_publish().is_some() && flight.acked(1..=1).is_empty() && !flight.has_requeued());
+    }
+
+    #[test]
+    fn one_bad_message_never_keeps_a_shovel_from_its_source() {
+        let (mut flight, now) = (Flight::default(), Instant::now());
+        for _ in 0..30 {
+            flight.push(Incoming::default(), AtSource::Unacked);
+            assert!(flight.next_to_publish().is_some() && flight.channel_closed(now));
+            flight.retry(now + RETRY);
+            assert!(flight.next_to_publish().is_some());
+            flight.source_lost(true);
+            assert!(flight.channel_closed(now) && !flight.has_requeued());
+        }
+    }
+}
