@@ -142,7 +142,9 @@ impl Channel {
                 self.number,
                 Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
             );
-            link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body);
+            if !link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body) {
+                link.report_trimming(Some(&consumer.queue.spec.name));
+            }
         }
     }
 
@@ -210,7 +212,10 @@ impl Channel {
                 for entry in delivery.entries.iter() {
                     let Message { exchange, routing_key, properties, body, .. } = entry.message();
                     self.reply(link, Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages });
-                    link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body);
+                    let annotated = delivery.annotated(&entry);
+                    if !link.output.content(self.number, annotated.as_deref().unwrap_or(properties), body) {
+                        link.report_trimming(Some(&queue.spec.name));
+                    }
                 }
             }
         }

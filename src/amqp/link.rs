@@ -6,6 +6,7 @@ use super::Settings;
 use super::output::Output;
 use super::quota::Quota;
 use crate::broker::{Batch, Client, Exception, Inbox, Presence, ReplyCode, Session};
+use crate::message::Millis;
 
 pub struct Link {
     pub session: Arc<Session>,
@@ -19,6 +20,7 @@ pub struct Link {
     pub batched_channels: Vec<u16>,
     /// For half-received messages and open transactions.
     pub memory: Quota,
+    warned_of_trimming: bool,
 }
 
 impl Link {
@@ -26,7 +28,28 @@ impl Link {
         let client = presence.connection.client.clone();
         let (output, (inbox, batch, batched_channels)) = (Output::new(client.frame_max), Default::default());
         let memory = Quota::new(settings.max_connection_memory);
-        Self { session: Arc::new(session), client, presence, settings, output, inbox, batch, batched_channels, memory }
+        Self {
+            session: Arc::new(session),
+            client,
+            presence,
+            settings,
+            output,
+            inbox,
+            batch,
+            batched_channels,
+            memory,
+            warned_of_trimming: false,
+        }
+    }
+
+    /// A message has gone out without some of its headers. It comes from `queue`, or else is a return.
+    #[cold]
+    pub fn report_trimming(&mut self, queue: Option<&str>) {
+        self.session.broker.churn.headers_trimmed.add(Millis::now(), 1);
+        if !std::mem::replace(&mut self.warned_of_trimming, true) {
+            let (peer, frame_max, vhost) = (self.client.peer, self.client.frame_max, &self.session.vhost.name);
+            tracing::warn!(%peer, frame_max, vhost, queue, "leaving out headers that do not fit in frame_max");
+        }
     }
 
     pub fn out_of_memory(&self) -> Exception {

@@ -16,6 +16,7 @@ mod quota;
 mod socket;
 mod throttle;
 mod transaction;
+mod trim;
 mod wait;
 
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
 
+use super::trim::trimmed;
 use crate::message::Body;
 use crate::wire::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Method};
 
@@ -12,6 +13,8 @@ use crate::wire::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Me
 pub const MAX_REPLIES: usize = 8 << 20;
 /// Below this a frame's part of a shared body is copied all the same, which is cheaper than one more slice to write.
 const WORTH_SHARING: usize = 16 * 1024;
+/// What a content header holds before its properties: the class, the weight and the size of the body.
+const BEFORE_PROPERTIES: usize = 12;
 
 pub struct Output {
     max_payload: usize,
@@ -50,11 +53,17 @@ impl Output {
         Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] }.encode(&mut self.buffer);
     }
 
-    /// A content header and its body frames.
+    /// A content header and its body frames. Returns false if headers had to be left out for the frame to fit.
     #[inline]
-    pub fn content(&mut self, channel: u16, properties: &[u8], body: Body<'_>) {
-        let body_size = body.bytes().len() as u64;
-        ContentHeader { class: ContentHeader::BASIC, body_size, properties }.encode_frame(channel, &mut self.buffer);
+    #[must_use]
+    pub fn content(&mut self, channel: u16, properties: &[u8], body: Body<'_>) -> bool {
+        let header = ContentHeader { class: ContentHeader::BASIC, body_size: body.bytes().len() as u64, properties };
+        let fits = BEFORE_PROPERTIES + properties.len() <= self.max_payload;
+        if fits {
+            header.encode_frame(channel, &mut self.buffer);
+        } else {
+            self.trimmed_header(channel, header);
+        }
         for payload in body.bytes().chunks(self.max_payload) {
             let frame = Frame { kind: FrameKind::Body, channel, payload };
             match body {
@@ -67,6 +76,13 @@ impl Output {
                 _ => frame.encode(&mut self.buffer),
             }
         }
+        fits
+    }
+
+    #[cold]
+    fn trimmed_header(&mut self, channel: u16, header: ContentHeader<'_>) {
+        let properties = &trimmed(header.properties, self.max_payload - BEFORE_PROPERTIES);
+        ContentHeader { properties, ..header }.encode_frame(channel, &mut self.buffer);
     }
 
     /// Adds frames that were held back, none of them written yet.
@@ -121,9 +137,10 @@ mod tests {
                 if step < 40 && random.u8(..3) == 0 {
                     let body = whole.slice(..[0, 5, WORTH_SHARING, 70_000][random.usize(..4)]);
                     let (mut later, mut copied) = (Output::new(frame_max), Output::new(frame_max));
-                    if random.bool() { &mut output } else { &mut later }.content(1, &[0, 0], Body::Shared(&body));
+                    let target = if random.bool() { &mut output } else { &mut later };
+                    assert!(target.content(1, &[0, 0], Body::Shared(&body)));
                     output.append(later);
-                    copied.content(1, &[0, 0], Body::Borrowed(&body));
+                    assert!(copied.content(1, &[0, 0], Body::Borrowed(&body)));
                     expected.extend_from_slice(&copied.buffer);
                 }
                 let slices: Vec<_> = output.slices().collect();

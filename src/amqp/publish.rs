@@ -134,7 +134,7 @@ impl Channel {
         let send_back = |output: &mut Output| {
             let (exchange, routing_key) = address;
             output.method(number, Method::BasicReturn { code: 312, text: "NO_ROUTE", exchange, routing_key });
-            output.content(number, envelope.message.properties, body);
+            output.content(number, envelope.message.properties, body)
         };
 
         if let Mode::Transaction(transaction) = &mut self.mode {
@@ -142,16 +142,16 @@ impl Channel {
             batch.forget_route();
             let reached = link.session.publish(batch, &envelope)?;
             self.tally.published(body.bytes().len(), reached, mandatory);
-            if reached == 0 && mandatory {
-                send_back(returns);
+            if reached == 0 && mandatory && !send_back(returns) {
+                link.report_trimming(None);
             }
             return transaction.check_size(link);
         }
         let position_in_batch = self.join_batch(link).published();
         let reached = link.session.publish(&mut link.batch, &envelope)?;
         self.tally.published(body.bytes().len(), reached, mandatory);
-        if reached == 0 && mandatory {
-            send_back(&mut link.output);
+        if reached == 0 && mandatory && !send_back(&mut link.output) {
+            link.report_trimming(None);
         }
         if let Mode::Confirm(confirms) = &mut self.mode {
             confirms.published(position_in_batch);

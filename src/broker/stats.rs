@@ -271,7 +271,7 @@ impl ClientTraffic {
     }
 }
 
-/// How often things come and go on the node.
+/// How often things come and go on the node, and other events that belong to no one object.
 #[derive(Default)]
 pub struct Churn {
     pub connections_opened: Meter,
@@ -282,6 +282,10 @@ pub struct Churn {
     pub queues_declared: Meter,
     pub queues_created: Meter,
     pub queues_deleted: Meter,
+    /// Messages that were sent without some headers, to fit a connection's `frame_max`.
+    pub headers_trimmed: Meter,
+    /// Messages that an MQTT subscriber could not be sent.
+    pub mqtt_unsendable: Meter,
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod codec;
 mod connection;
 mod fault;
 mod handshake;
+mod identity;
 mod message;
 mod retained;
 mod socket;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::Identity;
 use super::message::{self, Content};
 use super::retained;
 use super::subscriptions::{self, Options};
@@ -37,13 +38,13 @@ pub struct State {
     /// The client's publishes at QoS 2 that await its PUBREL.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub received: BTreeSet<u16>,
-    /// The deliveries that await its PUBREC, each with its message's id if that is in the session's own queue.
+    /// The deliveries that await its PUBREC, each with its message if that is in the session's own queue.
     /// The client may hold such a packet id, and would then take another message with it for a repeat.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub unanswered: BTreeMap<u16, Option<u64>>,
+    pub unanswered: BTreeMap<u16, Option<Identity>>,
     /// Likewise, those that await its PUBCOMP.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub released: BTreeMap<u16, Option<u64>>,
+    pub released: BTreeMap<u16, Option<Identity>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -25,6 +25,7 @@ mod everyday;
 mod exchanges;
 mod explain;
 mod extensions;
+mod frame_max;
 mod groups;
 mod handshake;
 mod hostile;

@@ -105,6 +105,12 @@ pub fn churn(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         counter("queues_declared", "Declarations of queues, new or not", |c| c.queues_declared.total() as u64),
         counter("queues_created", "Queues created", |c| c.queues_created.total() as u64),
         counter("queues_deleted", "Queues deleted", |c| c.queues_deleted.total() as u64),
+        counter("messages_trimmed", "Messages sent without some headers, to fit frame_max", |c| {
+            c.headers_trimmed.total() as u64
+        }),
+        counter("mqtt_messages_unsendable", "Messages that an MQTT subscriber could not be sent", |c| {
+            c.mqtt_unsendable.total() as u64
+        }),
     ];
     page.one(METRICS, &scrape.api.broker.churn)
 }

@@ -6,9 +6,10 @@ use super::Connection;
 use super::flights::Origin;
 use crate::broker::stats::Stat;
 use crate::broker::{Consumer, Delivery, Event, Verdict};
-use crate::message::{Message, Millis};
+use crate::message::{Entry, Message, Millis};
 use crate::mqtt::codec::{Version, property, put_length};
 use crate::mqtt::fault::{Fault, Reason};
+use crate::mqtt::identity::Identity;
 use crate::mqtt::message::Reading;
 use crate::mqtt::retained::{Progress, Search};
 use crate::mqtt::subscriptions::Options;
@@ -36,6 +37,7 @@ pub struct Run {
 struct Audience {
     /// The message's exchange and routing key, and its consumer.
     of: Option<(Vec<u8>, Vec<u8>, Arc<Consumer>)>,
+    /// Empty if no topic has that routing key.
     topic: String,
     subscriptions: Vec<Options>,
 }
@@ -48,6 +50,8 @@ struct Outgoing<'a> {
     age: u64,
     subscriptions: &'a [Options],
     origin: Origin,
+    /// `None` for a retained message.
+    entry: Option<&'a Entry<'a>>,
     redelivered: bool,
     from_retained: bool,
 }
@@ -110,7 +114,9 @@ impl Connection {
     fn send_run(&mut self, run: &mut Run, audience: &mut Audience, advanced: &mut bool) -> Progress {
         let Run { consumer, delivery, offset, tag } = run;
         let (now, before, mut properties) = (Millis::now(), *offset, Vec::new());
-        let (is_own, redelivered) = (!consumer.spec.tag.starts_with(topic::SHARE), delivery.redelivered);
+        // The queue for QoS 0 has ids of its own, and never brings a message again.
+        let is_own = !consumer.spec.no_ack && !consumer.spec.tag.starts_with(topic::SHARE);
+        let redelivered = delivery.redelivered;
         let (mut sent, mut progress) = (0, Progress::Done);
         if self.output.unsent().len() < HIGH_WATER {
             self.output.reserve((delivery.entries.size() - *offset).min(HIGH_WATER));
@@ -124,6 +130,7 @@ impl Connection {
                 age: now.0.saturating_sub(entry.stamp().time().0),
                 subscriptions: &audience.subscriptions,
                 origin: Origin { tag: *tag, message: (is_own && message.persistent).then(|| entry.id()) },
+                entry: Some(&entry),
                 redelivered,
                 from_retained: false,
             };
@@ -156,8 +163,10 @@ impl Connection {
         routing_key.clone_into(&mut last_key);
         *of = Some((last_exchange, last_key, consumer.clone()));
         subscriptions.clear();
-        let Some(name) = topic::from_key(routing_key) else { return };
-        *topic = name;
+        *topic = topic::from_key(routing_key).unwrap_or_default();
+        if topic.is_empty() {
+            return;
+        }
         // The exchange knows nothing of topics with `$`, and takes a `*` in a filter for a wildcard.
         let (tag, no_ack, by_filter) = (&consumer.spec.tag, consumer.spec.no_ack, exchange == EXCHANGE.as_bytes());
         if let Some(filter) = topic::shared(tag) {
@@ -167,6 +176,9 @@ impl Connection {
         subscriptions.extend(self.subscriptions.matching(topic).filter(|options| (options.qos == 0) == no_ack));
         if subscriptions.is_empty() && !by_filter {
             subscriptions.push(Options { qos: (!no_ack).into(), ..Options::default() });
+        } else if subscriptions.is_empty() {
+            // The subscription has moved to the other queue since this was routed, by a change of its QoS.
+            subscriptions.extend(self.subscriptions.matching(topic).map(|options| Options { qos: 0, ..options }));
         }
     }
 
@@ -175,20 +187,31 @@ impl Connection {
         search.step(&session, |topic, retained| {
             let Some(message) = &retained.content.message() else { return true };
             let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0), &[options], Origin::default());
-            let outgoing =
-                Outgoing { topic, message, age, subscriptions, origin, redelivered: false, from_retained: true };
+            let outgoing = Outgoing {
+                topic,
+                message,
+                age,
+                subscriptions,
+                origin,
+                entry: None,
+                redelivered: false,
+                from_retained: true,
+            };
             let sent = self.send(&outgoing, &mut properties);
             *advanced |= sent;
             sent
         })
     }
 
-    /// Returns false if the client has no room. A message that it does not want, or that is too large for it, is done.
+    /// Returns false if the client has no room. A message that it does not want, or cannot be sent, is done.
     #[inline]
     fn send(&mut self, outgoing: &Outgoing<'_>, properties: &mut Vec<u8>) -> bool {
-        let &Outgoing { topic, message, age, subscriptions, origin, redelivered, from_retained } = outgoing;
+        let &Outgoing { topic, message, age, subscriptions, origin, entry, redelivered, from_retained } = outgoing;
         if self.output.unsent().len() >= HIGH_WATER {
             return false;
+        } else if topic.is_empty() {
+            self.reject(outgoing, "its routing key is not a topic");
+            return true;
         }
         properties.clear();
         let reading = Reading::of(message, age, (self.output.version == Version::V5).then_some(&mut *properties));
@@ -202,18 +225,34 @@ impl Connection {
                 put_length(properties, id as usize);
             }
         }
-        if let Some(qos) =
-            granted.map(|granted| granted.min(reading.qos)).filter(|_| !self.flights.was_received(origin))
-        {
-            let Some(id) = (if qos == 0 { Some(0) } else { self.packet_id(origin) }) else { return false };
+        let identity = entry.filter(|_| reading.qos == 2 && origin.message.is_some() && self.state.lasting);
+        let identity = identity.map(Identity::of);
+        let was_received = identity.is_some_and(|message| self.flights.was_received(message, redelivered));
+        if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
+            let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
+            let Some(id) = id else { return false };
             let flags = u8::from(redelivered && qos > 0) << 3 | qos << 1 | u8::from(retain);
-            if self.output.publish(flags, topic, id, properties, message.body.bytes()) && qos > 0 {
-                self.await_answer(id, qos, origin);
+            if !self.output.publish(flags, topic, id, properties, message.body.bytes()) {
+                self.reject(outgoing, "it is larger than the client's Maximum Packet Size");
+                return true;
+            } else if qos > 0 {
+                self.await_answer(id, qos, origin, identity);
                 return true;
             }
         }
-        self.flights.settle(origin, &mut self.batch);
+        self.flights.settle(origin, Verdict::Ack, &mut self.batch);
         true
+    }
+
+    /// A message that cannot be sent is rejected, so that its queue's dead-letter exchange gets it.
+    #[cold]
+    fn reject(&mut self, outgoing: &Outgoing<'_>, reason: &str) {
+        self.flights.settle(outgoing.origin, Verdict::Reject, &mut self.batch);
+        self.broker().churn.mqtt_unsendable.add(Millis::now(), 1);
+        if !std::mem::replace(&mut self.warned_of_unsendable, true) {
+            let (client_id, key) = (self.session.client_id(), String::from_utf8_lossy(outgoing.message.routing_key));
+            tracing::warn!(client_id, routing_key = &*key, reason, "cannot send a message to an MQTT client");
+        }
     }
 
     /// Ends these consumers, and gives back what the client has not been sent. If they are all that it has, that

@@ -2,10 +2,12 @@
 
 use super::Connection;
 use crate::broker::stats::Stat;
-use crate::broker::{Batch, Unacked, Verdict};
+use crate::broker::{Batch, Queue, QueueType, Unacked, Verdict};
 use crate::mqtt::codec::kind;
 use crate::mqtt::fault::{Fault, Reason};
+use crate::mqtt::identity::Identity;
 use crate::mqtt::state::State;
+use crate::mqtt::subscriptions::own_queue;
 
 /// Packet ids up to this follow from the ids of the messages in the session's own queue. So a message that is sent
 /// again, after whatever restart or crash, has the packet id that it had before.
@@ -34,7 +36,7 @@ pub struct Flights {
     /// The last packet id that was not derived.
     last_id: u16,
     /// The messages that the client had received at QoS 2 before this connection. The queue may bring them again.
-    received_before: Vec<u64>,
+    received_before: Vec<Identity>,
 }
 
 impl Flights {
@@ -52,32 +54,30 @@ impl Flights {
         }
     }
 
-    #[inline]
-    pub fn was_received(&self, origin: Origin) -> bool {
-        origin.message.is_some_and(|message| self.received_before.contains(&message))
+    pub fn was_received(&self, message: Identity, redelivered: bool) -> bool {
+        self.received_before.iter().any(|earlier| earlier.names(message, redelivered))
     }
 
-    /// `None` until the client has answered some earlier delivery.
-    #[inline]
-    fn free_id(&mut self, origin: Origin) -> Option<u16> {
-        if self.by_id.len() >= self.window.into() {
-            return None;
-        }
-        let is_free = |id: &u16| !self.by_id.contains_key(id);
-        if let Some(message) = origin.message {
-            return Some((message % u64::from(DERIVED_IDS)) as u16 + 1).filter(is_free);
-        }
-        self.last_id = (self.last_id..=u16::MAX).skip(1).chain(DERIVED_IDS + 1..=self.last_id).find(is_free)?;
+    /// The next id that is not derived and not in flight. One that is `reserved` is taken only if no other is left.
+    fn spare_id(&mut self, reserved: impl Fn(&u16) -> bool) -> Option<u16> {
+        let all = (self.last_id..=u16::MAX).skip(1).chain(DERIVED_IDS + 1..=self.last_id);
+        let mut free = all.filter(|id| !self.by_id.contains_key(id));
+        self.last_id = free.clone().find(|id| !reserved(id)).or_else(|| free.next())?;
         Some(self.last_id)
     }
 
     #[inline]
-    pub fn settle(&mut self, origin: Origin, batch: &mut Batch) {
+    pub fn settle(&mut self, origin: Origin, verdict: Verdict, batch: &mut Batch) {
         if let Some(tag) = origin.tag {
             // This fails only for what has been given back to its queue.
-            _ = self.unacked.take(tag, false, |taken| batch.settle(taken.held, Verdict::Ack));
+            _ = self.unacked.take(tag, false, |taken| batch.settle(taken.held, verdict));
         }
     }
+}
+
+/// Whether no two of its persistent messages can have the same id.
+fn has_one_lane(queue: &Queue) -> bool {
+    queue.kind == QueueType::Classic && queue.argument("x-max-priority").is_none()
 }
 
 impl Connection {
@@ -85,6 +85,11 @@ impl Connection {
     /// its packet id, so that is released too.
     pub(super) fn resume_flights(&mut self) {
         let State { unanswered, released, .. } = &mut self.state;
+        if !self.session.vhost.queue(&own_queue(self.session.client_id(), 1)).is_ok_and(|queue| has_one_lane(&queue)) {
+            for message in unanswered.values_mut().chain(released.values_mut()) {
+                message.take_if(|message| matches!(message, Identity::IdOnly(_)));
+            }
+        }
         released.extend(unanswered.extract_if(.., |_, message| message.is_none()));
         for (id, message) in released.clone() {
             self.flights.received_before.extend(message);
@@ -100,11 +105,28 @@ impl Connection {
 
     /// `None` until the client has answered something.
     #[inline]
-    pub(super) fn packet_id(&mut self, origin: Origin) -> Option<u16> {
-        let id = self.flights.free_id(origin)?;
+    pub(super) fn packet_id(&mut self, origin: Origin, identity: Option<Identity>, redelivered: bool) -> Option<u16> {
+        let (flights, unanswered) = (&mut self.flights, &self.state.unanswered);
+        if flights.by_id.len() >= flights.window.into() {
+            return None;
+        }
+        let own_id = |message| {
+            unanswered.iter().find(|(_, earlier)| earlier.is_some_and(|earlier| earlier.names(message, redelivered)))
+        };
+        if let Some((&id, _)) = identity.and_then(own_id) {
+            return (!flights.by_id.contains_key(&id)).then_some(id);
+        }
+        let derived = origin.message.map(|message| (message % u64::from(DERIVED_IDS)) as u16 + 1);
+        // A message of another priority can have the same entry id. It may still come, and then needs its packet id.
+        let is_reserved =
+            |id: &u16| unanswered.get(id).is_some_and(|earlier| earlier.map(Identity::id) == origin.message);
+        let id = match derived.filter(|id| !is_reserved(id)) {
+            Some(id) if flights.by_id.contains_key(&id) => return None,
+            Some(id) => id,
+            None => flights.spare_id(|id| unanswered.contains_key(id))?,
+        };
         // That message has left the queue unanswered, for instance by expiring.
-        if self.state.unanswered.get(&id).is_some_and(|&earlier| earlier != origin.message) {
-            self.state.unanswered.remove(&id);
+        if self.state.unanswered.remove(&id).is_some() {
             self.state.released.insert(id, None);
             self.release_earlier(id);
             return None;
@@ -113,10 +135,10 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn await_answer(&mut self, id: u16, qos: u8, origin: Origin) {
+    pub(super) fn await_answer(&mut self, id: u16, qos: u8, origin: Origin, identity: Option<Identity>) {
         self.flights.by_id.insert(id, Flight { awaits: if qos == 1 { kind::PUBACK } else { kind::PUBREC }, origin });
         if qos == 2 && self.state.lasting {
-            self.unsaved |= self.state.unanswered.insert(id, origin.message).is_none();
+            self.unsaved |= self.state.unanswered.insert(id, identity).is_none();
         }
     }
 
@@ -133,14 +155,14 @@ impl Connection {
         match (kind, flight.awaits) {
             (kind::PUBREC, kind::PUBREC | kind::PUBCOMP) if accepted => {
                 flight.awaits = kind::PUBCOMP;
-                if self.state.unanswered.remove(&id).is_some() {
-                    self.state.released.insert(id, origin.message);
-                    self.unsaved |= origin.message.is_some();
+                if let Some(message) = self.state.unanswered.remove(&id) {
+                    self.state.released.insert(id, message);
+                    self.unsaved |= message.is_some();
                 }
                 // The client has it now, so it must not go to another member of a shared subscription.
                 if origin.message.is_none() {
                     flight.origin.tag = None;
-                    self.flights.settle(origin, &mut self.batch);
+                    self.flights.settle(origin, Verdict::Ack, &mut self.batch);
                 }
                 self.output.acknowledge(kind::PUBREL, id, Reason::Success);
             }
@@ -151,7 +173,7 @@ impl Connection {
                 if came == kind::PUBREC {
                     self.state.unanswered.remove(&id);
                 }
-                self.flights.settle(origin, &mut self.batch);
+                self.flights.settle(origin, Verdict::Ack, &mut self.batch);
                 self.tally.add(Stat::Ack, 1);
             }
             _ => return Err(Reason::ProtocolError.because(format_args!("the wrong answer to the delivery {id}"))),

@@ -86,6 +86,7 @@ pub struct Connection {
     gate: Arc<Gate>,
     waiting: VecDeque<Waiting>,
     flights: Flights,
+    warned_of_unsendable: bool,
 }
 
 impl Connection {
@@ -119,6 +120,7 @@ impl Connection {
             gate: Arc::new(Gate::new(Gate::NO_LIMIT)),
             waiting: VecDeque::new(),
             flights: Flights::new(window),
+            warned_of_unsendable: false,
         }
     }
 

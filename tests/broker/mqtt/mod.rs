@@ -8,6 +8,7 @@ mod messages;
 mod mosquitto;
 mod operating;
 mod sessions;
+mod unsent;
 mod websocket;
 
 use crate::support::*;
