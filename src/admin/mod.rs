@@ -13,6 +13,7 @@ mod exchanges;
 mod health;
 mod http;
 mod limits;
+mod losses;
 mod map;
 mod messages;
 mod metrics;

@@ -2,13 +2,13 @@
 
 use axum::Json;
 use axum::extract::Path;
-use axum::http::StatusCode;
 use axum::response::Response;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::losses::LimitChange;
 use super::{Body, Error, Routes, Scope, State, View, Who, change};
-use crate::broker::{ApplyTo, Definition, Key, PolicySpec};
+use crate::broker::{ApplyTo, Broker, Definition, Key, PolicySpec};
 
 pub fn routes() -> Routes {
     of_kind::<false>("/api/policies", Who::Policymaker)
@@ -27,7 +27,7 @@ fn of_kind<const OPERATOR: bool>(all: &str, author: Who) -> Routes {
 
 type VhostAndName = Path<(String, String)>;
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Policy {
     pattern: String,
     definition: Map<String, Value>,
@@ -58,14 +58,23 @@ async fn show<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndNam
 async fn put<const OPERATOR: bool>(
     api: State,
     Path((vhost, name)): VhostAndName,
+    request: LimitChange,
     Body(policy): Body<Policy>,
-) -> Result<StatusCode, Error> {
-    let spec = policy.named(name, OPERATOR);
-    change::declare(&api, Definition::Policy { vhost, spec }).await
+) -> Result<Response, Error> {
+    let (body, spec) = (json!(policy), policy.named(name, OPERATOR));
+    let change = change::declare(&api, Definition::Policy { vhost: vhost.clone(), spec: spec.clone() });
+    request.carry_out(body, move |broker: &Broker| broker.preview_policies(&vhost, &[spec], None), change).await
 }
 
-async fn clear<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndName) -> Result<StatusCode, Error> {
-    change::remove(&api, Key::Policy { vhost, operator: OPERATOR, name }).await
+/// Another policy may then apply.
+async fn clear<const OPERATOR: bool>(
+    api: State,
+    Path((vhost, name)): VhostAndName,
+    request: LimitChange,
+) -> Result<Response, Error> {
+    let key = Key::Policy { vhost: vhost.clone(), operator: OPERATOR, name };
+    let change = change::remove(&api, key.clone());
+    request.carry_out(json!({}), move |broker: &Broker| broker.preview_policies(&vhost, &[], Some(&key)), change).await
 }
 
 pub fn describe(policy: Definition) -> Option<Value> {

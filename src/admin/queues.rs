@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::body::maybe_quoted;
 use super::http::Figures;
+use super::losses::LimitChange;
 use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
 use super::{change, connections, consumers, fields, placement, traffic};
 use crate::broker::stats::{Reading, Stat};
@@ -117,13 +118,16 @@ async fn alter(
     api: State,
     caller: Caller,
     Path((vhost, name)): VhostAndName,
+    request: LimitChange,
     Body(Changes { arguments }): Body<Changes>,
-) -> Result<StatusCode, Error> {
-    let session = caller.session(&api.broker, &vhost)?;
+) -> Result<Response, Error> {
+    let (session, body) = (caller.session(&api.broker, &vhost)?, json!({"arguments": arguments}));
     let (unset, set): (serde_json::Map<_, _>, _) = arguments.into_iter().partition(|(_, value)| value.is_null());
     let (set, unset) = (fields::from_json(&set).map_err(Error::bad_request)?, unset.keys().cloned().collect());
-    change::durably(&api, move |_| session.alter_queue(&name, Alteration { set, unset })).await?;
-    Ok(StatusCode::NO_CONTENT)
+    let alteration = Alteration { set, unset };
+    let preview = session.preview_alteration(&name, &alteration).map(Vec::from_iter);
+    let change = change::durably(&api, move |_| session.alter_queue(&name, alteration));
+    request.carry_out(body, move |_| preview, async { change.await.map(|_| StatusCode::NO_CONTENT) }).await
 }
 
 async fn delete(

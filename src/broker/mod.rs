@@ -18,6 +18,7 @@ mod pattern;
 mod peers;
 mod permission;
 mod policy;
+mod preview;
 mod queue;
 mod reply_to;
 pub mod routing;
@@ -58,7 +59,7 @@ pub use queue::{
     Alteration, Condition, Consumer, ConsumerSpec, Counts, Delivery, Event, Filter, Found, Gate, Got, Held, Inbox,
     Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Verdict, Walk,
 };
-pub use queue::{Cut, Filling};
+pub use queue::{Cut, Excess, Filling, Losses, NewLimits};
 pub use reply_to::REPLY_TO;
 pub use routing::PluginSpec;
 pub use session::{Session, generated_name};
@@ -163,7 +164,9 @@ impl Broker {
             },
             Definition::Seeded,
         ];
-        definitions.into_iter().try_for_each(|definition| self.apply(Change::Declare(definition)).map(drop))
+        definitions.into_iter().try_for_each(|definition| self.apply(Change::Declare(definition)).map(drop))?;
+        self.mark_as_new();
+        Ok(())
     }
 
     /// Starts the queues' clocks, now that every exchange that they might dead-letter to is there.

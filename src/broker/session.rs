@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use super::definition::check_not_default;
 use super::exchange::ALTERNATE;
 use super::permission::Grant;
-use super::queue::Condition;
+use super::queue::{Condition, Settings};
 use super::stats::{ClientTraffic, Tally};
 use super::vhost::find;
 use super::{
     Access, Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Destination, Envelope, Exception,
-    Exchange, ExchangeSpec, Position, Queue, QueueSpec, ReplyCode, Resource, SessionId, TRACE_EXCHANGE, TraceEvent,
-    TraceFilter, Vhost, Watch, delay,
+    Exchange, ExchangeSpec, NewLimits, Position, Queue, QueueSpec, ReplyCode, Resource, SessionId, TRACE_EXCHANGE,
+    TraceEvent, TraceFilter, Vhost, Watch, delay,
 };
 use crate::message::{Table, Value};
 
@@ -240,11 +240,26 @@ impl Session {
         self.broker.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition })
     }
 
-    pub fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
+    /// The queue, and what it would be declared as.
+    fn check_alteration(&self, name: &str, alteration: &Alteration) -> Result<(Arc<Queue>, QueueSpec), Exception> {
         let of = Resource::queue(&self.vhost.name, name);
         self.check(Access::Configure, of)?;
-        let altered = self.find_queue(name)?.declared().altered(&alteration, of)?;
+        let queue = self.find_queue(name)?;
+        let altered = queue.declared().altered(alteration, of)?;
         self.check_onward(of, &altered.arguments, DEAD_LETTER_EXCHANGE)?;
+        Ok((queue, altered))
+    }
+
+    /// Refuses what [`Session::alter_queue`] would, and changes nothing. `None` if no limit would be lower.
+    pub fn preview_alteration(&self, name: &str, alteration: &Alteration) -> Result<Option<NewLimits>, Exception> {
+        let (queue, altered) = self.check_alteration(name, alteration)?;
+        delay::check_not_internal(queue.resource())?;
+        Settings::declared(&altered, queue.resource())?;
+        queue.new_limits(altered.arguments, &queue.policy())
+    }
+
+    pub fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
+        self.check_alteration(name, &alteration)?;
         self.broker.apply(Change::AlterQueue { vhost: self.vhost_name(), name: name.into(), alteration })
     }
 

@@ -12,7 +12,8 @@ use axum::body::Body;
 use bytesize::ByteSize;
 use hyper::Method;
 use hyper::body::Incoming;
-use serde_json::json;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -24,6 +25,8 @@ use super::{Context, job, node};
 use crate::backup::{Decoder, Fault, Reader, chunks};
 
 const REDRAW: Duration = Duration::from_millis(200);
+/// Of the access that a restore has left out.
+const MOST_NAMED: usize = 10;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -31,20 +34,40 @@ pub enum Command {
     /// Write all definitions and messages to a file, as they are at this moment
     Backup { file: PathBuf },
     /// Check a backup, then bring its definitions and messages back
-    Restore {
-        file: PathBuf,
-        /// Check the file against the node, and change nothing
-        #[arg(long = "dry-run")]
-        dry_run: bool,
-        /// Leave out the queues that have had messages on this node, instead of refusing
-        #[arg(long = "skip-used")]
-        skip_used: bool,
-    },
+    Restore(Restore),
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    file: PathBuf,
+    /// Check the file against the node, and change nothing
+    #[arg(long = "dry-run")]
+    dry_run: bool,
+    /// Leave out the queues that have had messages on this node, instead of refusing
+    #[arg(long = "skip-used")]
+    skip_used: bool,
+    /// Restore only this queue of the --vhost; may be repeated
+    #[arg(long = "queue", value_name = "QUEUE")]
+    queues: Vec<String>,
+    /// Also give a node in use the backup's users, passwords, permissions, limits and shovels
+    #[arg(long = "with-access", conflicts_with = "queues")]
+    with_access: bool,
+}
+
+impl Restore {
+    fn query(&self, vhost: Option<&str>) -> String {
+        let Self { dry_run, skip_used, with_access, .. } = self;
+        let names = self.queues.iter().map(|name| ("queue", name.as_str())).chain(vhost.map(|name| ("vhost", name)));
+        let names = names.map(|(key, name)| format!("&{key}={}", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+        format!("dry_run={dry_run}&skip_used={skip_used}&with_access={with_access}{}", String::from_iter(names))
+    }
 }
 
 pub async fn run(context: Context, command: Command, vhost: Option<String>) -> Result<(), Failure> {
-    if vhost.is_some() {
-        return Err(Exit::Usage.because("a backup is of all vhosts, so it takes no --vhost".into()));
+    if vhost.is_some() && !matches!(&command, Command::Restore(options) if !options.queues.is_empty()) {
+        return Err(
+            Exit::Usage.because("a backup is of all vhosts, so --vhost goes only with restore's --queue".into())
+        );
     }
     match command {
         Command::Backup { file } => {
@@ -59,7 +82,7 @@ pub async fn run(context: Context, command: Command, vhost: Option<String>) -> R
             }
             Err(Exit::Timeout.because("interrupted; no backup was written".into()))
         }
-        Command::Restore { file, dry_run, skip_used } => restore(&context, &file, dry_run, skip_used).await,
+        Command::Restore(options) => restore(&context, &options, vhost.as_deref()).await,
     }
 }
 
@@ -95,7 +118,8 @@ async fn back_up(Context { client, output, timeout: patience, .. }: &Context, pa
     )
 }
 
-async fn restore(context: &Context, path: &Path, dry_run: bool, skip_used: bool) -> Result<(), Failure> {
+async fn restore(context: &Context, options: &Restore, vhost: Option<&str>) -> Result<(), Failure> {
+    let (path, dry_run) = (&options.file, options.dry_run);
     let Context { client, output, timeout: patience, .. } = context;
     let verb = if dry_run { "Checking" } else { "Restoring" };
     output.banner(format_args!("{verb} definitions and messages from \"{}\" ...", path.display()))?;
@@ -103,9 +127,15 @@ async fn restore(context: &Context, path: &Path, dry_run: bool, skip_used: bool)
         check(path).map_err(|fault| Exit::DAMAGED.because(format!("cannot restore {}: {fault}", path.display())))?;
     // A node that refuses the login does not wait for a body.
     timeout(*patience, node::name(client)).await.map_err(|_| job::silent(*patience))??;
-    let query = format!("dry_run={dry_run}&skip_used={skip_used}");
-    let reply = send(context, file, size, &query).await.map_err(list_faults)?;
+    let reply = send(context, file, size, &options.query(vhost)).await.map_err(list_faults)?;
     let result = job::follow(reply, verb, *patience).await.map_err(list_faults)?;
+    if let Some(left_out) = result["access_left_out"].as_array().filter(|all| !all.is_empty()) {
+        let named = Vec::from_iter(left_out.iter().take(MOST_NAMED).filter_map(Value::as_str)).join(", ");
+        let (count, more) = (left_out.len(), if left_out.len() > MOST_NAMED { ", ..." } else { "" });
+        output.banner(format_args!(
+            "This node is in use, and keeps its access. Only --with-access restores these {count}: {named}{more}"
+        ))?;
+    }
     job::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)
 }
 

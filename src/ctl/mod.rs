@@ -15,6 +15,7 @@ mod failure;
 mod job;
 mod lifecycle;
 mod list;
+mod losses;
 mod member;
 mod messages;
 mod migrate;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::args::json_object;
 use super::failure::{Exit, Failure};
+use super::losses::{self, DryRun};
 use super::{Context, list};
 
 const COLUMNS: [&str; 6] = ["vhost", "name", "pattern", "apply-to", "definition", "priority"];
@@ -31,6 +32,8 @@ pub enum Command {
 pub struct Name {
     #[arg(value_parser = NonEmpty::new())]
     name: String,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 #[derive(clap::Args)]
@@ -47,6 +50,8 @@ pub struct Policy {
     /// all, exchanges, queues, classic_queues, quorum_queues or streams
     #[arg(long, default_value = "all")]
     apply_to: String,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
@@ -63,7 +68,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
 }
 
 async fn set(context: &Context, route: &str, noun: &str, policy: Policy) -> Result<(), Failure> {
-    let (Context { client, output, vhost, .. }, Policy { name, pattern, definition, priority, apply_to }) =
+    let (Context { output, vhost, .. }, Policy { name, pattern, definition, priority, apply_to, dry_run }) =
         (context, policy);
     output.banner(format_args!(
         "Setting {noun} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" with priority \"{priority}\" \
@@ -71,18 +76,14 @@ async fn set(context: &Context, route: &str, noun: &str, policy: Policy) -> Resu
     ))?;
     let definition = json_object(&definition)?;
     let policy = json!({"pattern": pattern, "definition": definition, "priority": priority, "apply-to": apply_to});
-    client.put(&[route, vhost, &name], policy).await?;
-    output.done()
+    losses::change(context, (Method::PUT, &[route, vhost, &name], policy), dry_run).await
 }
 
-async fn clear(context: &Context, route: &str, noun: &str, Name { name }: Name) -> Result<(), Failure> {
-    let Context { client, output, vhost, .. } = context;
+async fn clear(context: &Context, route: &str, noun: &str, Name { name, dry_run }: Name) -> Result<(), Failure> {
+    let Context { output, vhost, .. } = context;
     output.banner(format_args!("Clearing {noun} \"{name}\" on vhost \"{vhost}\" ..."))?;
-    client
-        .send(Method::DELETE, &[route, vhost, &name])
-        .await
-        .map_err(|failure| failure.if_missing(Exit::Unavailable))?;
-    output.done()
+    let cleared = losses::change(context, (Method::DELETE, &[route, vhost, &name], json!({})), dry_run).await;
+    cleared.map_err(|failure| failure.if_missing(Exit::Unavailable))
 }
 
 async fn show(context: &Context, route: &str, noun: &str) -> Result<(), Failure> {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::args::name_and_value;
 use super::failure::{Exit, Failure};
+use super::losses::{self, DryRun};
 use super::{Context, list, node};
 
 #[derive(clap::Subcommand)]
@@ -38,6 +39,8 @@ pub enum Command {
         /// Take this argument away; may be repeated
         #[arg(long, value_name = "ARGUMENT")]
         unset: Vec<String>,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
     /// Show a replicated queue's leader, and how far behind each replica is
     #[command(alias = "stream_status")]
@@ -51,7 +54,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let Context { client, output, vhost, .. } = context;
     match command {
         Command::QuorumStatus { queue } => quorum_status(context, &queue).await,
-        Command::AlterQueue { queue, arguments, unset } => {
+        Command::AlterQueue { queue, arguments, unset, dry_run } => {
             let mut changes = Map::new();
             let unset = unset.into_iter().map(|name| (name, Value::Null));
             for (name, value) in arguments.into_iter().map(typed).chain(unset) {
@@ -60,8 +63,8 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
                 }
             }
             output.banner(format_args!("Altering queue '{queue}' in vhost '{vhost}' ..."))?;
-            client.patch(&["queues", vhost, &queue], json!({"arguments": changes})).await?;
-            output.done()
+            let body = json!({"arguments": changes});
+            losses::change(context, (Method::PATCH, &["queues", vhost, &queue], body), dry_run).await
         }
         Command::PurgeQueue { queue } => {
             output.banner(format_args!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;

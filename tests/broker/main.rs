@@ -34,6 +34,7 @@ mod lifecycle;
 mod limits;
 mod listings;
 mod logs;
+mod losses;
 mod map;
 mod metrics;
 mod modules;

@@ -23,6 +23,7 @@ test('messages are migrated, backed up and restored', async ({ ui, page, broker 
     await source.stop();
   }
 
+  await broker.addUser('leaver', 'management');
   const [download] = await Promise.all([page.waitForEvent('download'), ui.press('Download')]);
   const backup = await readFile(await download.path());
   await broker.api('DELETE', 'queues/%2F/%3Cb%3Eorders');
@@ -36,4 +37,15 @@ test('messages are migrated, backed up and restored', async ({ ui, page, broker 
   await restore(backup);
   await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '0']);
   expect(await broker.get('queues/%2F/%3Cb%3Eorders')).toMatchObject({ messages: 3 });
+
+  await broker.api('DELETE', 'queues/%2F/%3Cb%3Eorders');
+  await broker.api('DELETE', 'users/leaver');
+  await ui.press('Dry run', ui.panel('Restore').first());
+  await expect(page.getByText('keeps its access')).toContainText("user 'leaver'");
+  await page.getByLabel('Only these queues').fill('absent');
+  await restore(backup);
+  await expect(ui.panel('Restoring')).toContainText("the backup has no queue 'absent'");
+  await page.getByLabel('Only these queues').fill('<b>orders');
+  await restore(backup);
+  await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '0']);
 });

@@ -1,8 +1,10 @@
 //! `/api/backup` and `/api/restore`: definitions and messages, out to a file and in from one.
 
 mod cluster;
+mod options;
 mod plan;
 mod restore;
+mod selection;
 mod take;
 
 use super::{Routes, Who};

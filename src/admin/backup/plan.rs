@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::options::Options;
+use super::selection;
 use crate::admin::{Error, definitions};
 use crate::backup::{Contents, Listed};
 use crate::broker::{Broker, Definition, Queue, QueueSpec, Resource, VhostSpec, delay};
@@ -14,9 +16,20 @@ pub struct Plan {
     pub definitions: Vec<Definition>,
     /// Those that follow once the queues are held.
     pub late: Vec<Definition>,
-    /// Each queue of the backup, and whether it is to be filled.
-    pub queues: Vec<(Listed, bool)>,
+    /// Each queue of the backup.
+    pub queues: Vec<(Listed, Action)>,
     report: definitions::Report,
+    /// The access in the backup that differs from the node's, and is not restored.
+    left_out: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Fill,
+    /// Something on this node is in the way.
+    Skip,
+    /// Other queues were asked for.
+    Ignore,
 }
 
 pub fn refused(cause: impl Display) -> Error {
@@ -62,8 +75,17 @@ fn lift_queue_limits(definitions: &mut [Definition]) -> Vec<Definition> {
 }
 
 impl Plan {
-    pub fn new(broker: &Arc<Broker>, contents: Contents, skip_used: bool) -> Result<Self, Error> {
+    pub fn new(broker: &Arc<Broker>, contents: Contents, options: &Options) -> Result<Self, Error> {
         let mut definitions: Vec<Definition> = serde_json::from_str(contents.definitions.get()).map_err(refused)?;
+        let (mut warnings, mut left_out) = (Vec::new(), Vec::new());
+        if let Some(only) = &options.only {
+            warnings = selection::keep_named(broker, &mut definitions, only)?;
+        } else if !broker.is_new() {
+            warnings = selection::leave_out_harmful_policies(broker, &mut definitions);
+            if !options.with_access {
+                left_out = selection::leave_out_access(broker, &mut definitions);
+            }
+        }
         let delayed = BTreeSet::from_iter(definitions.iter().filter_map(|definition| match definition {
             Definition::Exchange { vhost, spec } if spec.kind == delay::KIND => Some((&**vhost, &*spec.name)),
             _ => None,
@@ -80,33 +102,40 @@ impl Plan {
             Definition::Queue { spec, .. } => delay::exchange_of(&spec.name).is_none(),
             _ => true,
         });
-        let report = definitions::restore(broker, definitions.clone(), true).map_err(Error::bad_request)?;
+        let mut report = definitions::restore(broker, definitions.clone(), true).map_err(Error::bad_request)?;
+        report.warnings.extend(warnings);
         // A shovel starts at once, and would declare its queues or publish to them first.
         late.extend(definitions.extract_if(.., |one| matches!(one, Definition::Shovel { .. })));
 
         let mut faults = Vec::new();
         let queues = Vec::from_iter(contents.queues.into_iter().map(|listed| {
+            if options.only.as_ref().is_some_and(|only| !only.has(&listed.vhost, &listed.name)) {
+                return (listed, Action::Ignore);
+            }
             let obstacle = obstacles.get(&(listed.vhost.clone(), listed.name.clone()));
             faults.extend(obstacle.filter(|_| listed.messages > 0).cloned());
-            (listed, obstacle.is_none())
+            (listed, if obstacle.is_none() { Action::Fill } else { Action::Skip })
         }));
-        if !faults.is_empty() && !skip_used {
+        if !faults.is_empty() && !options.skip_used {
             return Err(Error::exists(format_args!(
                 "nothing was restored: delete what is in the way, or leave it out with --skip-used\n{}",
                 faults.join("\n")
             )));
         }
-        Ok(Self { definitions, late, queues, report })
+        Ok(Self { definitions, late, queues, report, left_out })
     }
 
     pub fn result(mut self, warnings: Vec<String>) -> Value {
         self.report.warnings.extend(warnings);
-        let row = |(Listed { vhost, name, messages }, is_filled): &(Listed, bool)| {
-            let (restored, skipped) = if *is_filled { (*messages, 0) } else { (0, *messages) };
+        let row = |(Listed { vhost, name, messages }, action): &(Listed, Action)| {
+            let (restored, skipped) = if *action == Action::Fill { (*messages, 0) } else { (0, *messages) };
             json!({"vhost": vhost, "name": name, "restored": restored, "skipped": skipped})
         };
-        let mut queues = Vec::from_iter(self.queues.iter().filter(|(listed, _)| listed.messages > 0));
+        let mut queues = Vec::from_iter(
+            self.queues.iter().filter(|(listed, action)| listed.messages > 0 && *action != Action::Ignore),
+        );
         queues.sort_by_key(|(listed, _)| (&listed.vhost, &listed.name));
-        json!({"definitions": self.report, "queues": Vec::from_iter(queues.into_iter().map(row))})
+        let queues = Vec::from_iter(queues.into_iter().map(row));
+        json!({"definitions": self.report, "access_left_out": self.left_out, "queues": queues})
     }
 }

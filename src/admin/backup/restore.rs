@@ -11,34 +11,27 @@ use axum::extract::Query;
 use axum::response::Response;
 use bytesize::ByteSize;
 use futures_util::StreamExt;
-use serde::Deserialize;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::plan::{Plan, find, refused};
+use super::options::Options;
+use super::plan::{Action, Plan, find, refused};
 use crate::admin::job::{self, Progress};
 use crate::admin::{Api, Error, State, definitions};
 use crate::backup::{Fault, Frame, Listed, Reader, chunks};
-use crate::broker::{Filling, Queue, Resource};
+use crate::broker::{Change, Definition, Filling, Queue, Resource};
 use crate::text::Printable;
 
 /// How often a restore that waits for the disk looks whether it should give up.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
-/// A misspelt `dry_run` must not restore.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Options {
-    dry_run: bool,
-    skip_used: bool,
-}
-
-pub async fn restore(api: State, Query(options): Query<Options>, body: Body) -> Result<Response, Error> {
+pub async fn restore(api: State, Query(query): Query<Vec<(String, String)>>, body: Body) -> Result<Response, Error> {
+    let options = Options::parse(query)?;
     let turn = job::take_turn(&api.arrivals, "another restore or migration is under way").await?;
     let (node, mut body) = (api.clone(), body.into_data_stream());
     let received = spawn_blocking(move || {
-        let received = receive(&node, options, &mut body);
+        let received = receive(&node, &options, &mut body);
         // A client that is cut off while it sends would not hear why.
         tokio::spawn(async move { while let Some(Ok(_)) = body.next().await {} });
         received
@@ -48,14 +41,14 @@ pub async fn restore(api: State, Query(options): Query<Options>, body: Body) -> 
     let shown = progress.clone();
     let work = spawn_blocking(move || {
         let _turn = turn;
-        let losses = file.map(|file| carry_out(&api, &plan, file, &progress)).transpose()?;
-        Ok(plan.result(losses.unwrap_or_default()))
+        let warnings = file.map(|file| carry_out(&api, &plan, file, &progress)).transpose()?;
+        Ok(plan.result(warnings.unwrap_or_default()))
     });
     Ok(job::follow(work, shown, ()))
 }
 
 /// Unless it is a dry run, the backup goes to a file that has no name.
-fn receive(api: &Api, options: Options, body: &mut BodyDataStream) -> Result<(Plan, Option<File>), Error> {
+fn receive(api: &Api, options: &Options, body: &mut BodyDataStream) -> Result<(Plan, Option<File>), Error> {
     if api.broker.is_clustered() {
         return Err(refused("this node is in a cluster; restore to a lone node, and have the others join that"));
     }
@@ -74,20 +67,20 @@ fn receive(api: &Api, options: Options, body: &mut BodyDataStream) -> Result<(Pl
     let received = std::iter::from_fn(|| Handle::current().block_on(api.stop.run_until_cancelled(body.next()))?);
     let mut reader = Reader::new(received.map(|chunk| keep(chunk.map_err(io::Error::other)?)));
     let Some(Frame::Contents(contents)) = reader.frame().map_err(refused)? else { return Err(refused(Fault::Foreign)) };
-    let plan = Plan::new(&api.broker, contents, options.skip_used)?;
+    let plan = Plan::new(&api.broker, contents, options)?;
     while reader.frame().map_err(refused)?.is_some() {}
     drop(reader);
     Ok((plan, file))
 }
 
-/// Returns a warning for each queue that will not keep all that it was given.
+/// Returns a warning for each queue that has messages past their deadline, or is over its limit.
 fn carry_out(api: &Api, plan: &Plan, file: File, progress: &Progress) -> Result<Vec<String>, String> {
     let (broker, _pause) = (&api.broker, api.broker.pause_publishers());
     definitions::restore(broker, plan.definitions.clone(), false)?;
     let undone = |cause: String| format!("the definitions were restored, but no message: {cause}");
-    let targets = plan.queues.iter().map(|(Listed { vhost, name, .. }, is_filled)| {
+    let targets = plan.queues.iter().map(|(Listed { vhost, name, .. }, action)| {
         let gone = || undone(format!("{} has been deleted meanwhile", Resource::queue(vhost, name)));
-        is_filled.then(|| find(broker, vhost, name).ok_or_else(gone)).transpose()
+        (*action == Action::Fill).then(|| find(broker, vhost, name).ok_or_else(gone)).transpose()
     });
     let targets = targets.collect::<Result<Vec<_>, _>>()?;
     let mut filling = Filling::begin(broker, targets.iter().flatten().cloned())
@@ -96,20 +89,23 @@ fn carry_out(api: &Api, plan: &Plan, file: File, progress: &Progress) -> Result<
         definitions::restore(broker, plan.late.clone(), false).map_err(undone)?;
     }
     let expired = fill(api, &targets, file, progress).map_err(|cause| undone(cause.to_string()))?;
-    let losses =
-        Vec::from_iter(targets.iter().zip(expired).filter_map(|(queue, expired)| loss(queue.as_ref()?, expired)));
+    let mut warnings = Vec::new();
+    for (queue, expired) in targets.iter().zip(expired).filter_map(|(queue, expired)| Some((queue.as_ref()?, expired)))
+    {
+        let of = queue.resource();
+        if expired > 0 {
+            warnings.push(format!("{of} has messages that are past their deadline ({expired}), and expire now"));
+        }
+        if let Some(record) = queue.excess() {
+            broker.apply(Change::Declare(Definition::Record(record))).map_err(|refusal| undone(refusal.text))?;
+            warnings.push(format!("{of} is over its length limit; it keeps its messages, but has no room for more"));
+        }
+    }
     let synced = api.stop.run_until_cancelled(broker.synced_at_last(filling.complete()));
     Handle::current().block_on(synced).ok_or("the node is stopping, and has either all of the messages or none")?;
     tracing::info!(queues = targets.iter().flatten().count(), "restored a backup");
-    losses.iter().for_each(|loss| tracing::warn!("restore: {}", Printable(loss)));
-    Ok(losses)
-}
-
-fn loss(queue: &Queue, expired: u64) -> Option<String> {
-    let late = (expired > 0).then(|| format!("has messages that are past their deadline ({expired}), and expire now"));
-    let over = queue.is_overfilled().then(|| "is over its length limit, and drops its oldest messages".into());
-    let causes = Vec::from_iter(late.into_iter().chain(over));
-    (!causes.is_empty()).then(|| format!("{} {}", queue.resource(), causes.join("; it ")))
+    warnings.iter().for_each(|warning| tracing::warn!("restore: {}", Printable(warning)));
+    Ok(warnings)
 }
 
 /// Returns how many messages of each target are past their deadline.

@@ -93,6 +93,15 @@ impl Others {
         parse(self.fetch(query).await)
     }
 
+    /// Each one's answer to this request with another query, for which it may work so long.
+    pub async fn ask_with(&self, query: &str, body: Bytes, work: Duration) -> Vec<Bytes> {
+        let Some(relay) = &self.0 else { return Vec::new() };
+        let target = format!("{}?{query}", relay.uri.path());
+        let answers = join_all(relay.nodes.iter().map(|node| relay.send(node, &target, body.clone(), work + QUESTION)));
+        let answers = answers.await.into_iter().flatten();
+        answers.filter(|answer| answer.status().is_success()).map(Response::into_body).collect()
+    }
+
     /// What each has at another path.
     pub async fn ask_at(&self, target: &str) -> Vec<Value> {
         let Some(relay) = &self.0 else { return Vec::new() };

@@ -1,5 +1,6 @@
 //! The one path that every change of definitions takes: validate, record, apply.
 
+mod first_use;
 mod image;
 mod keyed;
 mod plugins;
@@ -201,6 +202,9 @@ impl<'a> Edit<'a> {
         source: Source,
     ) -> Result<Applied, Exception> {
         let restoring = if let Source::Recovery(id) = source { Some(id) } else { None };
+        if restoring.is_none() {
+            broker.note_use(&change);
+        }
         let (is_new, is_own) = (matches!(source, Source::Client | Source::Peer), source == Source::Client);
         let (removed, applied) = (Vec::new(), Applied::default());
         let mut edit = Edit { broker, definitions, restoring, is_new, is_own, removed, durable: true, applied };

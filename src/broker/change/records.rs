@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Edit};
-use crate::broker::{Broker, Definition, Exception, Key, ReplyCode, SessionId};
+use crate::broker::{Broker, Definition, Exception, Excess, Key, Queue, ReplyCode, SessionId};
 
 /// Why a connection is closed when another claims its record.
 pub const TAKEN_OVER: &str = "another connection has taken over the session";
@@ -85,7 +85,7 @@ impl Edit<'_> {
     }
 
     pub(super) fn put_record(&mut self, record: &Record) -> Result<(), Exception> {
-        self.broker.vhost(&record.vhost)?;
+        let vhost = self.broker.vhost(&record.vhost)?;
         let (key, definition) = (record.key(), Definition::Record(record.clone()));
         if !self.keeps(record.durable) {
             self.remove_record(&key);
@@ -95,7 +95,14 @@ impl Edit<'_> {
         let old = self.definitions.keyed.insert(key, (id, definition));
         self.definitions.unheld_bytes += record.weight();
         self.definitions.unheld_bytes -= old.as_ref().and_then(|(_, old)| as_record(old)).map_or(0, Record::weight);
+        Excess::queue_of(record).and_then(|name| vhost.queue(name).ok()).inspect(|queue| queue.keep_excess(record));
         Ok(())
+    }
+
+    /// In an image, and so on the disk of a node that has joined a cluster, the record comes before its queue.
+    pub(super) fn recover_excess(&self, queue: &Queue) {
+        let found = self.definitions.keyed.get(&key(&queue.vhost, &Excess::record_name(&queue.spec.name)));
+        found.and_then(|(_, definition)| as_record(definition)).inspect(|record| queue.keep_excess(record));
     }
 
     pub(super) fn remove_record(&mut self, key: &Key) {

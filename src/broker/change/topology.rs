@@ -88,6 +88,9 @@ impl Edit<'_> {
         let settings = Settings::declared(spec, Resource::queue(&vhost.name, &spec.name))?;
         let definition = Definition::Queue { vhost: vhost.name.clone(), spec: spec.clone() };
         let queue = Queue::new(self.broker, self.record(&definition, None)?, vhost, spec.clone(), settings);
+        if !self.is_new {
+            self.recover_excess(&queue);
+        }
         if self.restoring.is_none() {
             queue.follow(&vhost.policies.read());
             self.broker.churn.queues_created.add(Millis::now(), self.is_own.into());

@@ -7,8 +7,7 @@ use bytes::Bytes;
 
 use super::remote::Serving;
 use super::rules::{Rules, Turn};
-use super::spec::arguments::Overflow;
-use super::{Locked, Queue, Settings};
+use super::{Excess, Locked, Queue};
 use crate::broker::stats::Stat;
 use crate::broker::{Broker, Definition, Destination, Note, Position};
 use crate::journal::{Id, Pinned, Record};
@@ -57,7 +56,7 @@ impl Broker {
     }
 }
 
-/// Without what ends with its connection.
+/// Without what ends with its connection, and what the next restore works out anew.
 fn lasting(mut definitions: Vec<Definition>) -> Vec<Definition> {
     let mut exclusive = BTreeSet::new();
     // A queue comes before its bindings.
@@ -67,7 +66,7 @@ fn lasting(mut definitions: Vec<Definition>) -> Vec<Definition> {
             false
         }
         Definition::Binding { vhost, spec } => !exclusive.contains(&(vhost.clone(), spec.destination.clone())),
-        Definition::Record(record) => record.durable,
+        Definition::Record(record) => record.durable && Excess::queue_of(record).is_none(),
         Definition::Seeded => false,
         _ => true,
     });
@@ -94,16 +93,6 @@ impl Queue {
         }
         lanes.harden(broker.journal.mark());
         Some(expired)
-    }
-
-    /// Whether it has been filled with more than it will keep once it runs.
-    pub fn is_overfilled(&self) -> bool {
-        let (state, mut store) = (self.state.lock(), self.store.lock());
-        let lanes = store.summaries().filter(|lane| lane.id.holds_messages());
-        let (count, bytes) = lanes.fold((0, 0), |sum, lane| (sum.0 + lane.live.len(), sum.1 + lane.live_bytes));
-        let Settings { overflow, max_length, max_bytes, .. } = state.rules.settings;
-        overflow == Overflow::DropHead
-            && (max_length.is_some_and(|most| count > most) || max_bytes.is_some_and(|most| bytes > most))
     }
 }
 

@@ -257,6 +257,9 @@ impl Drop for Locked<'_> {
                 self.state.awaiting_sync = self.spawn(reveal_synced).is_some();
             }
         }
+        if self.state.rules.settings.excess.is_some() {
+            self.review_excess();
+        }
         let (queue, now) = (self.queue, self.turn.now);
         queue.traffic.set(now, Stat::Ready, self.state.rules.backlog().0);
         queue.traffic.set(now, Stat::Unacked, self.state.rules.unacked);

@@ -3,6 +3,8 @@
 mod backup;
 mod consumer;
 mod delivery;
+mod excess;
+mod forecast;
 mod forward;
 mod inbox;
 mod locked;
@@ -25,6 +27,8 @@ use serde::{Deserialize, Serialize};
 pub use backup::{Cut, Filling};
 pub use consumer::{Consumer, ConsumerSpec};
 pub use delivery::{Delivery, Held, Verdict};
+pub use excess::Excess;
+pub use forecast::{Losses, NewLimits};
 pub use forward::{Redrive, Redriven};
 pub use inbox::{Event, Gate, Inbox};
 pub(super) use locked::Locked;

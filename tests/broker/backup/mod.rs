@@ -1,5 +1,7 @@
 //! Messages leaving one node for another: in a backup, or by a migration.
 
+mod in_use;
+mod limits;
 mod migrate;
 mod restore;
 mod traffic;

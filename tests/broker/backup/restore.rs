@@ -74,7 +74,7 @@ fn deadlines_and_limits_hold_for_restored_messages_with_a_warning() {
     outcome.assert_fails(0, "queue 'short' in vhost '/' is over its length limit");
     assert_eq!(outcome.stderr.lines().count(), 2, "{outcome:?}");
     let mut client = target.client();
-    assert_eq!(client.drain("short"), "2*");
+    assert_eq!(client.drain("short"), "1* 2*");
     assert_eq!(client.drain("q"), "late*");
     client.await_ready("dead", 2);
     assert_eq!(client.drain("dead"), "old* soon");

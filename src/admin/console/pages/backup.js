@@ -3,18 +3,21 @@
 /** @import {View} from '../core/view.js' */
 /** @import {Job} from '../panels/arrival.js' */
 /** @import {Screen} from '../parts/panel.js' */
-import { reasonOf, request, withQuery } from '../core/api.js';
+import { reasonOf, request } from '../core/api.js';
 import { h, patch, save } from '../core/dom.js';
 import { bytes } from '../core/format.js';
 import { runJob } from '../panels/arrival.js';
 import { button } from '../parts/controls.js';
 import { confirmDestruction } from '../parts/dialog.js';
-import { checkField, textField } from '../parts/fields.js';
+import { checkField, textArea, textField } from '../parts/fields.js';
 import { columns, notice, panel } from '../parts/panel.js';
 
 /** @typedef {(job: Job) => void} Start */
 
 const REPLACES = 'users and policies replace those of the same names. If that changes your own login, log in again.';
+const RESTORES =
+  "Publishers wait until the end. Unless you have named queues, the backup's policies replace those of the same " +
+  'names. So do its users, on a new node or if you have asked for that: you may then have to log in again.';
 
 /**
  * @param {View} view
@@ -79,17 +82,25 @@ function jobForm({ action, text, warning, fields }, start) {
 function restorer(start) {
   const picker = textField('Backup file', { type: 'file', required: true });
   const skip = checkField('Skip queues that have had messages on this node');
+  const access = checkField(
+    'Also restore users, permissions, limits and shovels',
+    false,
+    'A new node gets them anyway. On one in use, this brings back access that has been withdrawn since.',
+  );
+  const queues = textArea('Only these queues, one on each line');
+  const vhost = textField('Their vhost', { placeholder: '/' });
   const words = {
     action: 'Restore',
     text: 'Brings a backup back to a lone node. The whole file is checked before anything changes.',
-    warning: `Publishers wait until the end. The backup's ${REPLACES}`,
-    fields: [picker, skip],
+    warning: RESTORES,
+    fields: [picker, skip, access, queues, vhost],
   };
   return jobForm(words, (dryRun) => {
-    const [body, target] = [
-      picker.input.files?.[0],
-      withQuery('restore', { dry_run: dryRun, skip_used: skip.value() }),
-    ];
+    const flags = { dry_run: dryRun, skip_used: skip.value(), with_access: access.value() };
+    const query = new URLSearchParams(Object.entries(flags).map(([name, flag]) => [name, String(flag)]));
+    for (const name of queues.value().split('\n').filter(Boolean)) query.append('queue', name);
+    if (vhost.value()) query.append('vhost', vhost.value());
+    const [body, target] = [picker.input.files?.[0], `restore?${query}`];
     if (body) start({ title: 'Restoring', target, body, dryRun, counts: { Restored: 'restored', Skipped: 'skipped' } });
   });
 }

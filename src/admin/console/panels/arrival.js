@@ -14,7 +14,7 @@ const MOST_ROWS = 500;
 
 /** @typedef {{vhost: string, name: string, note?: string, failed?: boolean} & Record<string, unknown>} Row */
 /** @typedef {{added: number, updated: number, unchanged: number, warnings: string[]}} Tally */
-/** @typedef {{definitions: Tally, queues: Row[]}} Result */
+/** @typedef {{definitions: Tally, queues: Row[], access_left_out?: string[]}} Result */
 /** @typedef {{done?: number, total?: number, result?: Result, error?: string}} Line */
 
 /**
@@ -68,7 +68,9 @@ export async function runJob(region, job, lifetime) {
  * @param {Job} job
  * @param {Result} result
  */
-function outcome({ dryRun, counts }, { definitions: { added, updated, unchanged, warnings }, queues }) {
+function outcome({ dryRun, counts }, { definitions, queues, access_left_out: leftOut = [] }) {
+  const { added, updated, unchanged, warnings } = definitions;
+  const access = `This node is in use, and keeps its access. Left out (${count(leftOut.length)}):`;
   const isLeft = (/** @type {Row} */ row) => row.failed || (!dryRun && Boolean(row.left));
   const left = queues.filter(isLeft);
   const tally = `${count(added)} added, ${count(updated)} updated and ${count(unchanged)} unchanged`;
@@ -92,6 +94,7 @@ function outcome({ dryRun, counts }, { definitions: { added, updated, unchanged,
   return [
     prose(
       notice('good', summary),
+      leftOut.length > 0 && notice('info', [access, ...leftOut.slice(0, MOST_ROWS)].join('\n')),
       warnings.length > 0 && notice('warning', warnings.join('\n')),
       left.length > 0 && notice('critical', `Not every queue is done (${count(left.length)} left). Run it again.`),
     ),

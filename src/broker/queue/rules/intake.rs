@@ -7,6 +7,7 @@ use super::stream::Stream;
 use super::window::{Novelty, Window};
 use super::{Reason, Rules, Turn};
 use crate::broker::queue::QueueType;
+use crate::broker::queue::excess::Size;
 use crate::broker::queue::span::Span;
 use crate::broker::queue::spec::arguments::Overflow;
 use crate::journal::{LaneId, Record};
@@ -165,6 +166,6 @@ impl Rules {
 
     #[inline]
     pub(super) fn must_drop(&self, length: u64, bytes: u64) -> bool {
-        self.settings.overflow == Overflow::DropHead && self.exceeds(length, bytes)
+        Size { length, bytes }.exceeds(self.settings.capacity())
     }
 }

@@ -78,7 +78,7 @@ pub struct Rules {
     head_expires: Millis,
     /// Whether any message may have a time to live of its own.
     expiring: bool,
-    last_used: Millis,
+    pub last_used: Millis,
     /// In a quorum queue, how many messages of high priority have gone out in a row.
     high_streak: u8,
     /// Whether messages over the limit wait for their page to be dropped. Nobody may take them meanwhile.
@@ -123,6 +123,7 @@ impl Rules {
 
     /// The new settings hold for the messages that are already here too.
     pub fn configure(&mut self, settings: Settings) {
+        let settings = Settings { excess: self.settings.excess.take(), ..settings };
         (self.settings, self.head_expires, self.adapted) = (settings, Millis(0), false);
         self.groups.iter_mut().for_each(|groups| groups.expires = Millis(0));
     }

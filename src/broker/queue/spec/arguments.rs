@@ -3,6 +3,7 @@
 use super::QueueSpec;
 use super::QueueType::{self, Classic, Quorum, Stream};
 use crate::broker::exchange::text_argument;
+use crate::broker::queue::Excess;
 use crate::broker::queue::rules::{Backoff, Deduplication, RetryType};
 use crate::broker::{Exception, ReplyCode, Resource, delay};
 use crate::message::{Entry, Millis, Value};
@@ -44,6 +45,8 @@ pub struct Settings {
     pub group_header: Option<String>,
     /// Whether this is a delayed exchange's queue.
     pub delays: bool,
+    /// Set by a restore, and not by an argument.
+    pub excess: Option<Box<Excess>>,
 }
 
 struct Argument {

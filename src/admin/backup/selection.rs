@@ -1,0 +1,99 @@
+//! Which of a backup's definitions a restore leaves out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
+
+use tokio::runtime::Handle;
+
+use super::options::NamedQueues;
+use crate::admin::Error;
+use crate::admin::losses::Report;
+use crate::broker::{Broker, Definition, Destination, ExchangeSpec, PolicySpec, Resource};
+use crate::text::Printable;
+
+/// Keeps the named queues, and what a queue that is missing here needs: its vhost, and its bindings from exchanges
+/// that the node has. Returns a warning for each binding that is left out.
+pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues) -> Result<Vec<String>, Error> {
+    let found = BTreeSet::from_iter(all.iter().filter_map(|definition| match definition {
+        Definition::Queue { vhost, spec } if *vhost == only.vhost => Some(&spec.name),
+        _ => None,
+    }));
+    if let Some(name) = only.names.iter().find(|name| !found.contains(name)) {
+        let queue = Resource::queue(&only.vhost, name);
+        return Err(Error::not_found(format_args!("nothing was restored: the backup has no {queue}")));
+    }
+    let (host, mut warnings) = (broker.vhost(&only.vhost).ok(), Vec::new());
+    let has_queue = |name: &str| host.as_ref().is_some_and(|host| host.queue(name).is_ok());
+    let has_exchange = |name: &str| match &host {
+        Some(host) => host.exchange(name).is_ok(),
+        None => ExchangeSpec::built_in().any(|spec| spec.name == name),
+    };
+    all.retain(|definition| match definition {
+        Definition::Vhost(spec) => spec.name == only.vhost && host.is_none(),
+        Definition::Queue { vhost, spec } => only.has(vhost, &spec.name),
+        Definition::Exchange { vhost, spec } => spec.delay_queue_name().is_some_and(|name| only.has(vhost, &name)),
+        Definition::Binding { vhost, spec } => match &spec.destination {
+            Destination::Queue(name) if only.has(vhost, name) && !has_queue(name) => {
+                if !has_exchange(&spec.source) {
+                    let source = Resource::exchange(vhost, &spec.source);
+                    let warning = format!("there is no {source}, so its binding to queue '{name}' is left out");
+                    warnings.push(Printable(warning).to_string());
+                }
+                has_exchange(&spec.source)
+            }
+            _ => false,
+        },
+        _ => false,
+    });
+    Ok(warnings)
+}
+
+/// Takes out all that decides who may do what. A shovel is among that, since it logs in as somebody.
+/// Returns the names of those that the node lacks, or has otherwise.
+pub fn leave_out_access(broker: &Broker, all: &mut Vec<Definition>) -> Vec<String> {
+    let is_access = |definition: &mut Definition| match definition {
+        Definition::User(_)
+        | Definition::Permission { .. }
+        | Definition::TopicPermission { .. }
+        | Definition::Shovel { .. } => true,
+        Definition::Vhost(spec) => broker.vhost(&spec.name).is_ok_and(|host| {
+            let own = host.spec();
+            own.max_connections != spec.max_connections || own.max_queues != spec.max_queues
+        }),
+        _ => false,
+    };
+    let differing = all.extract_if(.., is_access).filter_map(|definition| {
+        let key = definition.key().filter(|key| broker.definition(key).as_ref() != Some(&definition))?;
+        let prefix = if matches!(definition, Definition::Vhost(_)) { "limits of " } else { "" };
+        Some(Printable(format_args!("{prefix}{key}")).to_string())
+    });
+    differing.collect()
+}
+
+/// Takes out the policies of each vhost in which they would drop messages that the node has now. Returns a warning for
+/// each such vhost. It blocks.
+pub fn leave_out_harmful_policies(broker: &Broker, all: &mut Vec<Definition>) -> Vec<String> {
+    let mut by_vhost = BTreeMap::<String, Vec<PolicySpec>>::new();
+    for definition in &*all {
+        if let Definition::Policy { vhost, spec } = definition {
+            by_vhost.entry(vhost.clone()).or_default().push(spec.clone());
+        }
+    }
+    let victims = BTreeMap::from_iter(by_vhost.into_iter().filter_map(|(vhost, specs)| {
+        // A missing vhost has no messages, and the import refuses a bad policy.
+        let lowered = broker.preview_policies(&vhost, &specs, None).ok()?;
+        let report = Handle::current().block_on(Report::count(&lowered, ready(Vec::new())));
+        let victim = report.queues.into_iter().find(|row| {
+            let losses = &row.losses;
+            losses.dropped() > 0 || !losses.complete || losses.deleted_in.is_some() && losses.messages > 0
+        })?;
+        Some((vhost, victim.name))
+    }));
+    all.retain(|definition| !matches!(definition, Definition::Policy { vhost, .. } if victims.contains_key(vhost)));
+    let warning = |(vhost, queue)| {
+        let text =
+            format!("the policies of vhost '{vhost}' are left out: they would drop messages from queue '{queue}'");
+        Printable(text).to_string()
+    };
+    victims.into_iter().map(warning).collect()
+}

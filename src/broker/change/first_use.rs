@@ -1,0 +1,26 @@
+//! Whether a node has only what its first start gave it. The definitions cannot tell: one whose users and queues have
+//! been deleted again looks the same.
+
+use super::Change;
+use crate::broker::{Broker, Note};
+
+/// Kept from the first start until the first change.
+const NOTE: &str = "new";
+
+impl Broker {
+    pub fn is_new(&self) -> bool {
+        self.notes.lock().has(NOTE)
+    }
+
+    pub(in crate::broker) fn mark_as_new(&self) {
+        self.keep_notes([Note::new(NOTE, &true)]);
+    }
+
+    /// Comes before the change is logged, so that no crash leaves a changed node marked as new.
+    pub(super) fn note_use(&self, change: &Change) {
+        // Every connection that closes is disowned.
+        if !matches!(change, Change::Disown { .. }) && self.is_new() {
+            self.keep_notes([Note::removal(NOTE)]);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! How many of a queue's messages new limits would drop. Counting changes nothing, and holds the queue for a page at a
+//! time.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
+
+use super::excess::Size;
+use super::{Filter, Queue, Settings};
+use crate::broker::{Effective, Exception};
+use crate::message::{Millis, Table};
+
+/// Settings that a queue may be given, in which some limit is lower than it is now.
+pub struct NewLimits {
+    pub queue: Arc<Queue>,
+    old: Settings,
+    new: Settings,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Losses {
+    /// All that the queue has.
+    pub messages: u64,
+    /// Past the new time to live, or a stream's new age limit.
+    pub expired: u64,
+    /// Beyond the new length or size.
+    pub over_limit: u64,
+    /// Whether those two go to a dead-letter exchange.
+    pub dead_lettered: bool,
+    /// In how many milliseconds the new `x-expires` deletes the queue, unless somebody uses it.
+    pub deleted_in: Option<u64>,
+    /// False if the time for counting ran out, so that there may be more.
+    pub complete: bool,
+}
+
+impl Losses {
+    /// How many go at once.
+    pub fn dropped(&self) -> u64 {
+        if self.deleted_in == Some(0) { self.messages } else { self.expired + self.over_limit }
+    }
+}
+
+fn is_lower(new: Option<u64>, old: Option<u64>) -> bool {
+    new.unwrap_or(u64::MAX) < old.unwrap_or(u64::MAX)
+}
+
+impl Queue {
+    /// What these arguments and this policy would come to. `None` if that lowers no limit.
+    pub(in crate::broker) fn new_limits(
+        self: &Arc<Self>,
+        arguments: Table,
+        policy: &Effective,
+    ) -> Result<Option<NewLimits>, Exception> {
+        let spec = self.spec.with(policy.merged(&arguments, self.kind), Vec::new());
+        let old = self.state.lock().rules.settings.clone();
+        let new = Settings { excess: old.excess.clone(), ..Settings::new(&spec, self.resource())? };
+        let lowers = is_lower(new.message_ttl, old.message_ttl)
+            || is_lower(new.expires, old.expires)
+            || old.capacity().exceeds(new.capacity());
+        Ok(lowers.then(|| NewLimits { queue: self.clone(), old, new }))
+    }
+}
+
+impl NewLimits {
+    /// Fails unless this node serves the queue.
+    pub async fn losses(&self, deadline: Instant) -> Result<Losses, Exception> {
+        let Self { queue, old, new } = self;
+        let (now, messages) = (Millis::now(), queue.counts().messages());
+        let mut losses = Losses { messages, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
+        let (mut left, is_oldest_first) = {
+            let rules = &queue.lock_here()?.state.rules;
+            let expires = new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.roster.is_empty());
+            losses.deleted_in = expires.map(|expires| rules.last_used.plus(expires).0.saturating_sub(now.0));
+            let (length, bytes) = rules.backlog();
+            let in_one_line = rules.ready.len == length && rules.retrying().0 == 0;
+            (Size { length, bytes }, in_one_line && !rules.ready.has_several_priorities())
+        };
+        if losses.deleted_in == Some(0) {
+            return Ok(Losses { dead_lettered: false, complete: true, ..losses });
+        }
+
+        let (capacity, mut walk, all) = (new.capacity(), queue.walk()?, Filter::default());
+        let mut may_expire = is_lower(new.message_ttl, old.message_ttl);
+        // Only times and sizes take reading the messages.
+        losses.complete = loop {
+            if !may_expire && left.bytes <= capacity.bytes {
+                break true;
+            } else if Instant::now() >= deadline {
+                break false;
+            }
+            let Ok(page) = timeout_at(deadline, queue.step(&mut walk, &all, u64::MAX)).await else { break false };
+            let Some(page) = page? else { break true };
+            for found in page {
+                let (entry, is_ready) = (found.entry(), found.due.is_none());
+                if new.deadline(&entry) <= now {
+                    losses.expired += u64::from(old.deadline(&entry) > now);
+                } else if is_ready && left.exceeds(capacity) {
+                    losses.over_limit += 1;
+                } else {
+                    may_expire &= !is_oldest_first;
+                    continue;
+                }
+                if is_ready {
+                    left.length = left.length.saturating_sub(1);
+                    left.bytes = left.bytes.saturating_sub(entry.body_size().into());
+                }
+            }
+        };
+        losses.over_limit += left.length.saturating_sub(capacity.length);
+        Ok(losses)
+    }
+}
