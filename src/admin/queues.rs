@@ -193,7 +193,15 @@ fn describe_figures(queue: &Queue, out: &mut Object<'_>) {
     out.meter("messages_ready", depth(counts.ready, readings[Stat::Ready]));
     out.meter("messages_unacknowledged", depth(counts.unacked, readings[Stat::Unacked]));
     out.put("messages_delayed", counts.delayed);
+    out.put("messages_overdue", counts.overdue);
     out.put("messages_parked", counts.parked);
+    out.put("messages_dlx", counts.dead_letters);
+    out.put("message_bytes_dlx", counts.dead_letter_bytes);
+    let drops = queue.drops();
+    out.put("messages_dropped", drops.total());
+    out.work_out("messages_dropped_by_reason", || {
+        Value::from_iter(drops.by_reason().map(|(reason, count)| (reason.name(), count)))
+    });
     out.put("deduplication_ids", counts.ids);
     out.put("duplicates_dropped", counts.duplicates);
     out.put("messages_persistent", counts.persistent);

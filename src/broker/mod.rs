@@ -7,6 +7,7 @@ mod change;
 mod connections;
 mod definition;
 pub mod delay;
+pub mod drops;
 mod envelope;
 mod equivalence;
 mod exception;
@@ -54,6 +55,7 @@ pub use notes::{Note, SWITCHES_NOTE};
 pub use peers::{Keeping, MEMBERSHIP_NOTE, Peers};
 pub use permission::{Access, PermissionSpec, TopicPermissionSpec};
 pub use policy::{ApplyTo, Effective, PolicySpec};
+pub use queue::Obstacle;
 pub use queue::remote::{self, Receipt};
 pub use queue::{
     Alteration, Condition, Consumer, ConsumerSpec, Counts, Delivery, Event, Filter, Found, Gate, Got, Held, Inbox,
@@ -82,6 +84,8 @@ pub enum OpenError {
 pub struct Broker {
     pub node_name: String,
     pub churn: stats::Churn,
+    /// What the queues have dropped while they were served here, those that have gone too.
+    pub drops: Mutex<drops::Drops>,
     pub(crate) journal: Journal,
     notes: Mutex<notes::Notes>,
     clustered: AtomicBool,
@@ -116,6 +120,7 @@ impl Broker {
         let broker = Arc::new(Self {
             node_name,
             churn: stats::Churn::default(),
+            drops: Mutex::default(),
             journal,
             clustered: notes.has(MEMBERSHIP_NOTE).into(),
             notes: Mutex::new(notes),

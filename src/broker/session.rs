@@ -236,6 +236,7 @@ impl Session {
     pub fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
         self.check_queue(Access::Configure, name)?;
         self.check_owner_if_exists(name).and(delay::check_not_internal(Resource::queue(&self.vhost.name, name)))?;
+        self.vhost.queue(name).iter().for_each(Queue::flush_dead_letters);
         let condition = Condition::Asked { if_unused, if_empty };
         self.broker.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition })
     }

@@ -102,9 +102,11 @@ pub enum Stat {
     /// A queue's depths, whose rates say how fast they grow.
     Ready,
     Unacked,
+    /// Delayed messages and pending dead letters.
+    Deferred,
 }
 
-const STATS: usize = Stat::Unacked as usize + 1;
+const STATS: usize = Stat::Deferred as usize + 1;
 
 /// A meter for each [`Stat`]. It takes no memory until something is counted.
 #[derive(Default)]
@@ -153,9 +155,9 @@ impl Readings {
         [Stat::Deliver, Stat::DeliverNoAck, Stat::Get, Stat::GetNoAck].map(|stat| self[stat]).into_iter().sum()
     }
 
-    /// Ready and unacknowledged together.
+    /// All that a queue holds.
     pub fn depth(&self) -> Reading {
-        [self[Stat::Ready], self[Stat::Unacked]].into_iter().sum()
+        [self[Stat::Ready], self[Stat::Unacked], self[Stat::Deferred]].into_iter().sum()
     }
 }
 

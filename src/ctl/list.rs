@@ -8,7 +8,8 @@ use super::{Context, node};
 
 const QUEUES: &str = "name messages messages_ready messages_unacknowledged consumers durable auto_delete exclusive \
     owner_pid arguments policy operator_policy effective_policy_definition type state memory message_bytes \
-    messages_delayed messages_parked deduplication_ids duplicates_dropped \
+    messages_dlx message_bytes_dlx messages_dropped messages_dropped_by_reason \
+    messages_delayed messages_overdue messages_parked deduplication_ids duplicates_dropped \
     message_bytes_ready message_bytes_unacknowledged node leader members online";
 const EXCHANGES: &str = "name type durable auto_delete internal arguments policy";
 const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";

@@ -129,6 +129,7 @@ fn write_message(out: &mut dyn std::io::Write, number: u64, message: &Value) -> 
         (message["redelivered"] == true).then(|| "redelivered".to_owned()),
         message["delivery_count"].as_u64().filter(|&count| count > 0).map(|count| format!("delivery count {count}")),
         message["due_at"].as_str().map(|due| format!("due {due}")),
+        message["dead_letter_reason"].as_str().map(|reason| format!("pending dead letter ({reason})")),
     ];
     notes.iter().flatten().try_for_each(|note| write!(out, ", {}", Printable(note)))?;
     writeln!(out)?;

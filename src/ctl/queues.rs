@@ -13,7 +13,7 @@ use super::{Context, list, node};
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
-    /// Remove a queue's ready messages
+    /// Remove a queue's messages, except those that consumers hold
     PurgeQueue {
         #[arg(value_parser = NonEmpty::new())]
         queue: String,
@@ -22,7 +22,7 @@ pub enum Command {
     DeleteQueue {
         #[arg(value_parser = NonEmpty::new())]
         queue: String,
-        /// Only if it has no ready messages
+        /// Only if no message waits in it
         #[arg(short = 'e', long = "if-empty")]
         if_empty: bool,
         /// Only if it has no consumers

@@ -26,13 +26,19 @@ fn id_of(received: &[u8]) -> u64 {
     id
 }
 
-/// The ids in a queue that has just been recovered, in order. The messages stay in it.
-fn survivors(broker: &Broker, queue: &str) -> Vec<u64> {
+/// The ready messages of a queue. They stay in it.
+fn look_at(broker: &Broker, queue: &str) -> Vec<Delivery> {
     let mut client = broker.client();
     let count = client.ready(queue) as usize;
     client.run([consume(queue, "c")]);
     let deliveries = client.receive(count);
     client.reopen();
+    deliveries
+}
+
+/// The ids in a queue that has just been recovered, in order. The messages stay in it.
+fn survivors(broker: &Broker, queue: &str) -> Vec<u64> {
+    let deliveries = look_at(broker, queue);
     assert!(deliveries.iter().all(|delivery| delivery.redelivered));
     deliveries.iter().map(|delivery| id_of(&delivery.body)).collect()
 }
@@ -138,7 +144,10 @@ fn a_dead_letter_is_in_one_queue_or_the_other() {
             client.deliveries.clear();
             client.attempt(start.take().into_iter().flatten().chain([nack(0).with(Multiple)]))
         });
-        let mut ids = [survivors(&broker, "a"), survivors(&broker, "b")].concat();
+        // A dead letter that was pending moves now, and is new to its queue.
+        eventually("0\n0\n".to_owned(), || broker.script("list_queues -s messages_dlx"));
+        let found = ["a", "b"].into_iter().flat_map(|queue| look_at(&broker, queue));
+        let mut ids = Vec::from_iter(found.map(|delivery| id_of(&delivery.body)));
         ids.sort_unstable();
         assert_eq!(ids, Vec::from_iter(0..200));
     }

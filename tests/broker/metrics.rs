@@ -18,7 +18,7 @@ fn scrape(broker: &Broker, path: &str) -> BTreeMap<String, f64> {
 
 /// `expected` has a series and its value on each line. `{amqp` stands for that protocol's label.
 #[track_caller]
-fn assert_has(broker: &Broker, path: &str, expected: &str) {
+pub fn assert_has(broker: &Broker, path: &str, expected: &str) {
     let expected = expected.replace("{amqp", r#"{protocol="amqp091""#);
     let rows = Vec::from_iter(expected.lines().map(|line| line.trim().rsplit_once(' ').unwrap()));
     eventually(Vec::new(), || {

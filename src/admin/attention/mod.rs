@@ -1,6 +1,7 @@
 //! `/api/attention`: what an operator should look at, and what to do about it.
 
 mod cluster;
+mod in_transit;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -22,7 +23,7 @@ const BACKLOG: u64 = 100;
 const WAIT: u64 = 6000;
 /// and at least this share of what arrives stays.
 const SHARE: f64 = 0.05;
-/// For how many milliseconds an unroutable message is mentioned.
+/// For how many milliseconds an unroutable or dropped message is mentioned.
 const MEMORY: u64 = 10 * 60 * 1000;
 
 pub fn routes() -> Routes {
@@ -59,6 +60,9 @@ enum Kind {
     NodeDown,
     Lagging,
     Blocked,
+    DeadLettersStuck,
+    DeadLettersDropped,
+    Overdue,
     Growing,
     NoConsumers,
     Unroutable,
@@ -118,6 +122,7 @@ fn findings(api: &Api, vhosts: &[Arc<Vhost>], connections: &[Arc<Connection>]) -
         let (queues, exchanges) = (vhost.queues(), vhost.exchanges());
         let unserved = |queue| cluster::unserved(view.as_ref()?, queue);
         let found = queues.iter().filter_map(|queue| unserved(queue).or_else(|| backlog(queue, now)));
+        let found = found.chain(queues.iter().flat_map(|queue| in_transit::findings(queue, now)));
         let found = found.chain(exchanges.iter().filter_map(|exchange| unroutable(exchange, now)));
         all.extend(found.chain(tracing(vhost)).map(|finding| Finding { vhost: Some(vhost.name.clone()), ..finding }));
     }
@@ -146,6 +151,9 @@ fn worst(mut all: Vec<Finding>) -> Vec<Finding> {
 
 fn more(kind: Kind, count: u64) -> String {
     let (things, state) = match kind {
+        Kind::DeadLettersStuck => ("more queue", " with dead letters that cannot leave"),
+        Kind::DeadLettersDropped => ("more queue", " with dropped dead letters"),
+        Kind::Overdue => ("more exchange", " with overdue messages"),
         Kind::Growing => ("more queue", " with a growing backlog"),
         Kind::NoConsumers => ("more queue", " with messages and no consumer"),
         Kind::Unroutable => ("more exchange", " with unroutable messages"),

@@ -168,12 +168,13 @@ pub async fn peek(
     while size < MAX_REPLY / 16
         && let Some(found) = pass.next().await?
     {
-        for Found { redelivered, returns, due, entries, .. } in found {
+        for Found { redelivered, returns, due, death, entries, .. } in found {
             let Some(entry) = entries.iter().next() else { continue };
             let mut message = shown::describe(&entry.message(), redelivered, encoding, truncate.unwrap_or(usize::MAX));
             message["delivery_count"] = returns.into();
             message["arrived_at"] = entry.stamp().time().to_rfc3339().into();
             message["due_at"] = due.map(Millis::to_rfc3339).into();
+            message["dead_letter_reason"] = death.into();
             size += 256 + entry.span() + message["payload"].as_str().map_or(0, str::len);
             messages.push(message);
         }

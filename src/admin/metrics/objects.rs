@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::page::{Metric, Object, Page, age, counter, gauge};
+use super::page::{Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::{QueueFigures, Scrape};
+use crate::broker::drops::DropReason;
 use crate::broker::stats::{Readings, Stat};
 use crate::broker::{ChannelReport, Connection, Exchange};
 
@@ -16,14 +17,34 @@ pub fn queue_depths(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     const METRICS: &[Metric<QueueFigures>] = &[
         gauge("queue_messages_ready", "Messages that wait for a consumer", |q| q.counts.ready),
         gauge("queue_messages_unacked", "Messages delivered and not yet acknowledged", |q| q.counts.unacked),
-        gauge("queue_messages", "Messages, ready, unacknowledged or delayed", |q| q.counts.messages()),
+        gauge("queue_messages", "All messages that queues hold", |q| q.counts.messages()),
         gauge("queue_messages_delayed", "Messages that wait for a retry or until they are due", |q| q.counts.delayed),
+        gauge("queue_messages_overdue", "Delayed messages that are due and wait for their queue", |q| q.counts.overdue),
+        gauge("queue_messages_dlx", "Dead letters that have yet to leave their queue", |q| q.counts.dead_letters),
     ];
     const OLDEST: Metric<u64> =
         age("queue_oldest_message_age_seconds", "How long the oldest message has been in its queue", |age| *age);
     scrape.gauges(page, METRICS, scrape.queues())?;
     scrape.gauges(page, &[OLDEST], &scrape.oldest_messages())?;
+    queue_drops(scrape, page)?;
     queue_info(scrape, page)
+}
+
+/// The node has a series for every reason. A queue has one only for those that have occurred.
+fn queue_drops(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
+    let series = |labels: &Labels, reason: DropReason, count| {
+        ([&labels[..], &[("reason", reason.name().into())]].concat(), count)
+    };
+    let mut all = Vec::new();
+    if scrape.per_object {
+        for (labels, one) in scrape.queues() {
+            all.extend(one.queue.drops().by_reason().map(|(reason, count)| series(labels, reason, count)));
+        }
+    } else {
+        let drops = *scrape.api.broker.drops.lock();
+        all.extend(DropReason::ALL.map(|reason| series(&Labels::new(), reason, drops[reason])));
+    }
+    page.each(&[counter("queue_messages_dropped", "Messages that a queue has dropped", |count: &u64| *count)], &all)
 }
 
 pub fn queue_consumers(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {

@@ -8,11 +8,14 @@ use std::time::Duration;
 use parking_lot::MutexGuard;
 use tokio::task::AbortHandle;
 
-use super::forward::{dead_letters, delayed};
+use super::forward::dead_letters::{self, Mover};
+use super::forward::delayed::{self, Source};
+use super::forward::overdue;
 use super::remote::{Report, Serving, StandIn, Visit};
 use super::rules::{Rules, Turn};
 use super::span::Span;
 use super::{Condition, Consumer, Event, Held, Queue, Settings, Verdict};
+use crate::broker::drops::Drops;
 use crate::broker::exchange::Incoming;
 use crate::broker::stats::Stat;
 use crate::broker::{Broker, Effective, Exchange};
@@ -39,7 +42,10 @@ pub struct State {
     pub policy: Option<Box<Effective>>,
     pub life: Life,
     timer: Option<(Millis, AbortHandle)>,
-    pub dead_lettering: bool,
+    /// While a task moves dead letters.
+    pub mover: Option<Arc<Mover>>,
+    /// What the queue has dropped on this node.
+    pub drops: Option<Box<Drops>>,
     pub warned_of_cycle: bool,
     /// Where all that has been done to the queue is durable.
     pub logged: Position,
@@ -68,7 +74,8 @@ impl State {
             policy: None,
             life: Life::Open,
             timer: None,
-            dead_lettering: false,
+            mover: None,
+            drops: None,
             warned_of_cycle: false,
             logged: Position::default(),
             awaiting_sync: false,
@@ -119,16 +126,22 @@ impl<'a> Locked<'a> {
         self.turn.now
     }
 
-    /// Whether any of these would be over a limit. A stand-in cannot tell.
-    pub fn would_overflow<'e>(&self, mut entries: impl Iterator<Item = Entry<'e>>) -> bool {
+    /// Whether any of these would be refused.
+    pub fn would_overflow<'e>(&self, entries: impl Iterator<Item = Entry<'e>>) -> bool {
+        self.first_refused(entries).is_some()
+    }
+
+    /// The index of the first of these that would be refused. A stand-in cannot tell.
+    pub(super) fn first_refused<'e>(&self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
+        if self.state.stand_in.is_some() {
+            return None;
+        }
         let mut coming = (0, 0);
-        self.is_held()
-            || self.state.stand_in.is_none()
-                && entries.any(|entry| {
-                    let before = coming;
-                    coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size()));
-                    self.state.rules.overflows(&entry, before)
-                })
+        entries.position(|entry| {
+            let before = coming;
+            coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size()));
+            self.is_held() || self.state.rules.would_refuse(&entry, before)
+        })
     }
 
     /// A deleted queue takes messages and drops them, as if it had been deleted a moment later.
@@ -219,12 +232,50 @@ impl<'a> Locked<'a> {
         }
     }
 
+    #[inline]
     fn move_delayed(&mut self) {
-        let (rules, now, tenure) = (&self.state.rules, self.turn.now, self.state.tenure);
-        if !rules.roster.halted && rules.schedule.as_ref().and_then(|one| one.next_due()).is_some_and(|due| due <= now)
-        {
-            let started = self.spawn(|broker, queue| delayed::run(broker, queue, tenure)).is_some();
-            self.state.rules.schedule.iter_mut().for_each(|schedule| schedule.moving = started);
+        let (tenure, rules) = (self.state.tenure, &mut self.state.rules);
+        let Some(schedule) = rules.schedule.as_mut().filter(|_| !rules.roster.halted) else { return };
+        let is_due = schedule.next_due().is_some_and(|due| due <= self.turn.now);
+        if !is_due && schedule.overdue.unattended.is_empty() {
+            return;
+        }
+        let Some(broker) = self.queue.broker.upgrade().filter(|broker| broker.is_serving()) else { return };
+        let source = Source { broker, queue: self.queue.clone(), tenure };
+        for lane in schedule.overdue.unattended.drain(..) {
+            source.broker.runtime.spawn(overdue::run(source.clone(), lane));
+        }
+        if is_due {
+            schedule.moving = true;
+            source.broker.runtime.spawn(delayed::run(source.clone()));
+        }
+    }
+
+    #[inline]
+    fn move_dead_letters(&mut self) {
+        match (&self.state.mover, &self.state.rules.dead_letters) {
+            (None, None) => {}
+            (None, Some(_)) => {
+                let mover = Arc::new(Mover::default());
+                let task = self.spawn(|broker, queue| dead_letters::run(broker, queue, mover.clone()));
+                self.state.mover = task.map(|_| mover);
+            }
+            (Some(_), Some(letters)) if letters.obstacle.is_some() => {}
+            (Some(mover), _) => mover.retry.notify_waiters(),
+        }
+    }
+
+    /// Brings the queue's depths up to date, and adds what its rules have dropped to its own and the node's counts.
+    #[inline]
+    pub(super) fn record_figures(&mut self, now: Millis) {
+        let Self { queue, state, turn } = self;
+        let rules = &mut state.rules;
+        queue.traffic.set(now, Stat::Ready, rules.backlog().0);
+        queue.traffic.set(now, Stat::Unacked, rules.with_consumers());
+        queue.traffic.set(now, Stat::Deferred, rules.delayed(&mut turn.lanes).0 + rules.pending_dead_letters().0);
+        if let Some(drops) = rules.drops.take() {
+            **state.drops.get_or_insert_default() += *drops;
+            queue.broker.upgrade().inspect(|broker| *broker.drops.lock() += *drops);
         }
     }
 
@@ -261,8 +312,7 @@ impl Drop for Locked<'_> {
             self.review_excess();
         }
         let (queue, now) = (self.queue, self.turn.now);
-        queue.traffic.set(now, Stat::Ready, self.state.rules.backlog().0);
-        queue.traffic.set(now, Stat::Unacked, self.state.rules.unacked);
+        self.record_figures(now);
         if let Some(notes) = self.turn.notes.take() {
             queue.tell(notes);
         }
@@ -284,10 +334,8 @@ impl Drop for Locked<'_> {
                 (Some(_), _) => {}
             }
         }
-        if !self.state.dead_lettering && !self.state.rules.dying.is_empty() {
-            self.state.dead_lettering = self.spawn(dead_letters::run).is_some();
-        }
-        if self.state.life == Life::Forgotten && !self.state.dead_lettering {
+        self.move_dead_letters();
+        if self.state.life == Life::Forgotten && self.state.mover.is_none() {
             self.state.life = Life::Discarded;
             self.replace_timer(None);
             self.turn.lanes.discard();

@@ -33,6 +33,7 @@ pub use forward::{Redrive, Redriven};
 pub use inbox::{Event, Gate, Inbox};
 pub(super) use locked::Locked;
 pub use observe::Counts;
+pub use rules::Obstacle;
 pub use sift::{Filter, Found, Walk};
 pub(super) use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use spec::{Alteration, QueueSpec, QueueType, Replicas};
@@ -95,6 +96,8 @@ impl Queue {
         (state.arguments, state.former_arguments) = (spec.arguments, spec.former);
         // What was recovered has not just arrived.
         traffic.set(Millis(0), Stat::Ready, state.rules.ready.len);
+        let deferred = state.rules.delayed(&mut store.lock()).0 + state.rules.pending_dead_letters().0;
+        traffic.set(Millis(0), Stat::Deferred, deferred);
         let queue = Arc::new(Self {
             id,
             vhost: vhost.name.clone(),
@@ -251,7 +254,7 @@ impl Queue {
         }
     }
 
-    /// The first half of deleting. Returns how many messages were ready, or `None` if the queue is wanted after all.
+    /// The first half of deleting. Returns how many messages were waiting, or `None` if the queue is wanted after all.
     pub(super) fn close(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         let mut locked = self.lock(Millis::now());
         let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
@@ -311,7 +314,7 @@ impl Locked<'_> {
     fn may_delete(&self, condition: Condition) -> Result<Option<u64>, Exception> {
         let (rules, of, own) = (&self.state.rules, self.queue.resource(), self.queue.id);
         let refuse = |why| Err(ReplyCode::PreconditionFailed.because(format_args!("{of} {why}")));
-        let waiting = rules.backlog().0 + rules.retrying().0;
+        let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
             Condition::Asked { if_empty: true, .. } if waiting > 0 => return refuse("not empty"),
             Condition::Asked { if_unused: true, .. } if !rules.roster.is_empty() => return refuse("in use"),

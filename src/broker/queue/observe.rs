@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Reason, Turn};
+use super::rules::{Obstacle, Overdue, Reason, Turn};
 use super::span::Span;
 use super::{Consumer, Delivery, Queue, Verdict};
+use crate::broker::drops::Drops;
 use crate::broker::stats::{Reading, Readings, Stat};
 use crate::broker::trace::{Happening, Sighting};
 use crate::message::{Entries, Entry, Millis};
@@ -17,6 +18,11 @@ pub struct Counts {
     pub unacked: u64,
     /// Those that wait for a retry or, in a delayed exchange's queue, until they are due.
     pub delayed: u64,
+    /// Those of the delayed ones that are due, and wait for a queue that is full or out of reach.
+    pub overdue: u64,
+    /// Those that have died and have yet to reach their dead-letter exchange, and what keeps them if anything does.
+    pub dead_letters: u64,
+    pub obstacle: Option<Obstacle>,
     /// Those of the ready ones that wait for an earlier message of their group.
     pub parked: u64,
     /// The ids in the deduplication window, and the repeats dropped since the queue was started on its node.
@@ -26,6 +32,7 @@ pub struct Counts {
     /// The sizes of bodies. `bytes` is of all that the queue holds.
     pub ready_bytes: u64,
     pub delayed_bytes: u64,
+    pub dead_letter_bytes: u64,
     pub bytes: u64,
     pub persistent_bytes: u64,
     pub persistent: u64,
@@ -39,11 +46,11 @@ pub struct Counts {
 
 impl Counts {
     pub fn messages(&self) -> u64 {
-        self.ready + self.unacked + self.delayed
+        self.ready + self.unacked + self.delayed + self.dead_letters
     }
 
     pub fn unacked_bytes(&self) -> u64 {
-        self.bytes.saturating_sub(self.ready_bytes + self.delayed_bytes)
+        self.bytes.saturating_sub(self.ready_bytes + self.delayed_bytes + self.dead_letter_bytes)
     }
 }
 
@@ -75,8 +82,8 @@ impl Turn<'_> {
         }
     }
 
-    pub(super) fn note_deletion(&mut self, span: &Span) {
-        self.note(span, Happening::Dropped, Some("deleted"));
+    pub(super) fn note_drop(&mut self, span: &Span, reason: &'static str) {
+        self.note(span, Happening::Dropped, Some(reason));
     }
 
     pub(super) fn note_duplicate(&mut self, entry: &Entry<'_>) {
@@ -114,11 +121,17 @@ impl Queue {
         }
         let (rules, (ready, ready_bytes)) = (&state.rules, state.rules.backlog());
         let (ids, duplicates) = rules.window.as_ref().map_or((0, 0), |window| (window.len(), window.duplicates));
+        let mut lanes = self.store.lock();
+        let (delayed, delayed_bytes) = rules.delayed(&mut lanes);
+        let (dead_letters, dead_letter_bytes) = rules.pending_dead_letters();
         let mut counts = Counts {
             ready,
-            unacked: if rules.schedule.is_some() { 0 } else { rules.unacked },
-            delayed: rules.retrying().0,
-            delayed_bytes: rules.retrying().1,
+            unacked: rules.with_consumers(),
+            delayed,
+            delayed_bytes,
+            dead_letters,
+            dead_letter_bytes,
+            obstacle: rules.dead_letters.as_ref().and_then(|letters| letters.obstacle),
             parked: ready - rules.ready.len,
             ids,
             duplicates,
@@ -129,11 +142,10 @@ impl Queue {
             has_ready_consumer: rules.roster.any_ready(),
             ..Counts::default()
         };
-        for lane in self.store.lock().summaries().filter(|lane| lane.id.holds_messages()) {
+        for lane in lanes.summaries().filter(|lane| lane.id.holds_messages()) {
             counts.bytes += lane.live_bytes;
-            if rules.schedule.is_some() {
-                counts.delayed += lane.live.len();
-                counts.delayed_bytes += lane.live_bytes;
+            if Overdue::owns(lane.id) {
+                counts.overdue += lane.live.len();
             }
             if lane.id.durable() {
                 counts.persistent += lane.live.len();
@@ -141,6 +153,12 @@ impl Queue {
             }
         }
         counts
+    }
+
+    /// What it has dropped on the node that serves it, since that node started.
+    pub fn drops(&self) -> Drops {
+        let state = self.state.lock();
+        state.report.as_ref().map_or(&state.drops, |report| &report.drops).as_deref().copied().unwrap_or_default()
     }
 
     pub fn traffic(&self, now: Millis) -> Readings {

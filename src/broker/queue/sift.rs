@@ -8,10 +8,11 @@ use std::task::{Context, Poll};
 
 use serde::{Deserialize, Serialize};
 
+use super::rules::DeathMark;
 use super::span::Span;
 use super::{Locked, Queue, Verdict};
 use crate::broker::{Exception, ReplyCode};
-use crate::journal::{Cursors, LaneId, LaneSummary, Read};
+use crate::journal::{Cursors, LaneId, LaneSummary, Read, Returns};
 use crate::message::{Entries, Entry, Message, Millis};
 
 /// Which messages are meant. All conditions must hold.
@@ -52,6 +53,8 @@ pub struct Found {
     pub returns: u32,
     /// If it waits for a time.
     pub due: Option<Millis>,
+    /// Why it died, if it is a pending dead letter.
+    pub death: Option<&'static str>,
 }
 
 impl Found {
@@ -80,7 +83,12 @@ impl Queue {
     pub fn walk(self: &Arc<Self>) -> Result<Walk, Exception> {
         let until = self.lock_here()?.turn.lanes.cursors();
         let counts = self.counts();
-        Ok(Walk { from: Cursors::default(), until, seen: 0, total: counts.ready + counts.delayed })
+        Ok(Walk {
+            from: Cursors::default(),
+            until,
+            seen: 0,
+            total: counts.ready + counts.delayed + counts.dead_letters,
+        })
     }
 
     /// Goes on for about a page, or until it has found `most`. `None` at the end.
@@ -114,7 +122,7 @@ impl Queue {
         let (Locked { state, turn, .. }, mut count) = (&mut locked, 0);
         for (lane, entry) in found.iter().map(|one| (one.lane, one.entry())) {
             if turn.lanes.summary(lane).live.contains(entry.id()) && state.rules.take_out(lane, &entry) {
-                turn.note_deletion(&Span::of(lane, &entry));
+                turn.note_drop(&Span::of(lane, &entry), "deleted");
                 state.rules.settle(turn, None, Span::of(lane, &entry), Verdict::Moved);
                 count += 1;
             }
@@ -160,6 +168,8 @@ impl Locked<'_> {
                 from.set(lane, id + 1);
                 if id < until.of(lane) && summary.live.contains(id) && state.rules.has_waiting(lane, id) {
                     let returns = summary.returns.get(&id).copied().unwrap_or_default();
+                    let death = DeathMark::decode(returns.count).map(|mark| mark.reason.name());
+                    let returns = if death.is_some() { Returns::default() } else { returns };
                     let due = state.rules.due(&entry).or(Some(returns.due).filter(|&due| due > turn.now));
                     let redelivered = id < summary.delivered && !state.rules.is_parked(lane, id);
                     found.push(Found {
@@ -168,6 +178,7 @@ impl Locked<'_> {
                         redelivered,
                         returns: returns.count,
                         due,
+                        death,
                     });
                 }
             }

@@ -4,6 +4,7 @@ mod alarms;
 mod faults;
 mod features;
 mod forming;
+mod in_transit;
 mod remote;
 mod replicated;
 mod traffic;

@@ -47,6 +47,7 @@
  *   arguments: Table, policy: string | null, operator_policy: string | null, effective_policy_definition: Table,
  *   consumers: number, memory: number, message_bytes: number, oldest_message_age: number | null,
  *   messages_delayed: number, messages_parked: number, deduplication_ids: number, duplicates_dropped: number,
+ *   messages_overdue: number, messages_dlx: number, messages_dropped: number, messages_dropped_by_reason: Table,
  *   consumer_details?: Consumer[], incoming?: Flow[],
  *   leader?: string | null, term?: number | null, replicas?: Replica[],
  * }} Queue
@@ -118,7 +119,7 @@
  * @typedef {{
  *   exchange: string, routing_key: string, redelivered: boolean, properties: Table & {headers?: Table},
  *   payload: string, payload_encoding: 'string' | 'base64', payload_bytes: number,
- *   delivery_count?: number, arrived_at?: string, due_at?: string | null,
+ *   delivery_count?: number, arrived_at?: string, dead_letter_reason?: string | null, due_at?: string | null,
  * }} Message
  */
 

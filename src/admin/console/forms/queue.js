@@ -85,7 +85,7 @@ export async function alterQueue({ vhost, name }) {
 export function purgeQueue({ vhost, name }) {
   confirmRemoval({
     action: 'Purge queue',
-    text: ['Every ready message in ', quoted(name), ' of vhost ', quoted(vhost), ' will be lost.'],
+    text: ['Every waiting message in ', quoted(name), ' of vhost ', quoted(vhost), ' will be lost.'],
     target: path`queues/${vhost}/${name}/contents`,
     done: 'Queue purged.',
   });

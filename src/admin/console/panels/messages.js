@@ -37,6 +37,7 @@ function message(vhost, message) {
     Size: [bytes(payload_bytes), ...flags({ redelivered, Base64: base64, 'cut short': shown < payload_bytes })],
     Arrived: time(message.arrived_at),
     Due: time(message.due_at),
+    'Pending dead letter': message.dead_letter_reason,
     'Delivery count': message.delivery_count ? String(message.delivery_count) : null,
     Properties: pairs(others),
     Headers: pairs(headers),

@@ -16,7 +16,7 @@ impl Queue {
             // A stream's limit is how much of its past it keeps.
             limit.filter(|_| self.kind != QueueType::Stream).map_or(u64::MAX, |limit| limit.saturating_sub(used))
         };
-        let used = (counts.ready + counts.delayed, counts.ready_bytes + counts.delayed_bytes);
+        let used = (counts.messages() - counts.unacked, counts.bytes - counts.unacked_bytes());
         Ok((left(settings.max_length, used.0), left(settings.max_bytes, used.1)))
     }
 

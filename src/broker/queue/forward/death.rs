@@ -1,17 +1,13 @@
 //! What dead-lettering does to a message: `x-death` and its companion headers.
 
 use crate::broker::Envelope;
+use crate::broker::drops::DropReason;
 use crate::broker::queue::rules::Reason;
 use crate::message::{Message, Millis, Properties, RawValue, Table, Value};
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::Expired => "expired",
-            Self::MaxLength => "maxlen",
-            Self::DeliveryLimit => "delivery_limit",
-        }
+        DropReason::from(self).name()
     }
 }
 
@@ -126,6 +122,7 @@ impl DeadLetter {
             ttl: None,
             deaths,
             moved: true,
+            due: None,
             ..*original
         })
     }

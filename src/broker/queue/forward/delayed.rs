@@ -1,105 +1,370 @@
 //! Moves a delayed exchange's messages on: to their next lane or, once they are due, through the exchange.
+//! A message that one of its queues cannot take stays, for that queue alone, and is [offered again](super::overdue).
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::num::NonZeroU64;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use crate::broker::batch::Share;
-use crate::broker::queue::rules::Leaver;
+use crate::broker::drops::DropReason;
+use crate::broker::queue::rules::{Leaver, Overdue, Recipient};
 use crate::broker::queue::{Held, Queue, Verdict};
-use crate::broker::{Batch, Broker, Envelope, delay};
-use crate::message::{Message, Millis, Properties, Value};
+use crate::broker::stats::{ClientTraffic, Stat, Tally};
+use crate::broker::vhost::Hop;
+use crate::broker::{Batch, Broker, Envelope, Exchange, Vhost, delay};
+use crate::message::{Entry, Message, Millis, Properties, Value};
 
-/// How much longer a message waits if one of its queues is out of reach, or a plugin fails to route it.
+/// How many milliseconds more a message waits if a plugin fails to route it, or it is over its queue's whole limit.
 const RETRY: u64 = 5000;
-/// A message that is left for one queue alone has this and the queue's name as its BCC keys. No real keys start so.
-const ONLY_FOR: &[u8] = b"\0";
+/// A queue on another node that has not answered for this long no longer holds up later messages,
+const SLOW: Duration = Duration::from_millis(250);
+/// unless this many batches are waiting for such queues already.
+const MOST_STRAGGLERS: usize = 64;
+/// The pause after a move that failed although every queue had room, as when the disk has none.
+const PAUSE: Duration = Duration::from_millis(100);
 
-/// A message that has yet to be passed on.
+/// A delayed exchange's queue, for as long as this node serves it under one tenure.
+#[derive(Clone)]
+pub struct Source {
+    pub broker: Arc<Broker>,
+    pub queue: Arc<Queue>,
+    pub tenure: u64,
+}
+
+/// A message, or one queue's copy of it, that has yet to be passed on.
 #[derive(Clone)]
 struct Owed<'a> {
-    leaver: &'a Leaver,
-    /// If the others have it already.
-    only_for: Option<Arc<Queue>>,
+    entry: Entry<'a>,
+    due: Millis,
+    next: Next,
+}
+
+#[derive(Clone)]
+enum Next {
+    /// Back into the schedule until then, and from now on for one queue alone if that is given.
+    Wait(Millis, Option<Arc<Queue>>),
+    Route,
+    Offer(Arc<Queue>),
+    /// Into the lane with this number, to wait for the queue.
+    LineUp(Arc<Queue>, u16),
+}
+
+/// Has each [`Owed`] message under its index.
+#[derive(Default)]
+struct Staged {
+    batch: Batch,
+    /// How many reach no queue.
+    unrouted: u64,
+    /// The names of the queues that the others reach. Only a cluster needs them.
+    targets: BTreeSet<String>,
 }
 
 /// Runs for as long as there are messages to move.
-pub async fn run(broker: Arc<Broker>, queue: Arc<Queue>, tenure: u64) {
-    while let Some(leavers) = poll_fn(|context| next(&queue, tenure, context)).await {
-        broker.outlast_pause().await;
-        let mut owed = Vec::from_iter(leavers.iter().map(|leaver| Owed { leaver, only_for: None }));
-        let mut batch = route(&broker, &queue, &mut owed, Millis(0));
-        while (broker.is_clustered() || batch.has_failed()) && !batch.is_empty() {
-            owed = hand_over(&broker, &queue, batch, &owed).await;
-            if !queue.is_held_under(tenure) {
-                return;
-            }
-            batch = route(&broker, &queue, &mut owed, Millis::now().plus(RETRY));
+pub async fn run(source: Source) {
+    while let Some(leavers) = poll_fn(|context| source.next_leavers(context)).await {
+        source.broker.outlast_pause().await;
+        if source.broker.is_clustered() {
+            // As a task of its own, since it may be left behind.
+            let ((go_on, may_go_on), source) = (oneshot::channel(), source.clone());
+            tokio::spawn(async move { source.pass_on(&leavers, Some(go_on)).await });
+            _ = may_go_on.await;
+        } else {
+            source.pass_on(&leavers, None).await;
         }
-        for Leaver { span, .. } in leavers {
-            batch.settle(Held { queue: queue.clone(), consumer: None, span, tenure }, Verdict::Moved);
-        }
-        batch.commit();
-        broker.journal.room().await;
+        source.broker.journal.room().await;
         tokio::task::yield_now().await;
     }
 }
 
-/// Returns what is still owed.
-async fn hand_over<'a>(broker: &Broker, source: &Queue, batch: Batch, owed: &[Owed<'a>]) -> Vec<Owed<'a>> {
-    let mut left = Vec::new();
-    for Share { queue: target, outcome, .. } in batch.hand_over(broker, false).await {
-        let failed = if outcome.unreachable || outcome.plugin_failed { outcome.refused } else { Vec::new() };
-        let target = target.filter(|target| target.id != source.id);
-        let failed = failed.iter().filter_map(|&number| owed.get(number as usize).cloned());
-        left.extend(failed.map(|one| Owed { only_for: target.clone().or(one.only_for), ..one }));
+impl Source {
+    fn next_leavers(&self, context: &mut Context<'_>) -> Poll<Option<Vec<Leaver>>> {
+        let mut locked = self.queue.lock(Millis::now());
+        let (state, turn) = (&mut *locked.state, &mut locked.turn);
+        let rules = &mut state.rules;
+        let Some(schedule) = rules.schedule.as_mut().filter(|_| state.tenure == self.tenure) else {
+            return Poll::Ready(None);
+        };
+        let stopped = rules.roster.halted || !self.broker.is_serving();
+        let leavers = if stopped { Vec::new() } else { schedule.take_leavers(&mut turn.lanes, turn.now) };
+        rules.unacked += leavers.len() as u64;
+        if leavers.is_empty() && turn.lanes.is_loading() {
+            turn.lanes.wake_on_load(context.waker());
+            return Poll::Pending;
+        }
+        schedule.moving = !leavers.is_empty();
+        Poll::Ready(schedule.moving.then_some(leavers))
     }
-    left
+
+    /// `None` once the queue has been deleted or given up.
+    fn with_overdue<T>(&self, act: impl FnOnce(&mut Overdue) -> T) -> Option<T> {
+        let state = &mut *self.queue.state.lock();
+        state.rules.schedule.as_mut().filter(|_| state.tenure == self.tenure).map(|one| act(&mut one.overdue))
+    }
+
+    pub(super) fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
+        self.broker.vhost(&self.queue.vhost).and_then(|vhost| vhost.queue(name)).ok()
+    }
+
+    fn exchange(&self) -> Option<(Arc<Vhost>, Arc<Exchange>)> {
+        let vhost = self.broker.vhost(&self.queue.vhost).ok()?;
+        let exchange = vhost.exchange(delay::exchange_of(&self.queue.spec.name)?).ok()?;
+        Some((vhost, exchange))
+    }
+
+    pub(super) fn settle<'a>(&self, batch: &mut Batch, leavers: impl IntoIterator<Item = &'a Leaver>) {
+        for Leaver { span, .. } in leavers {
+            let held = Held { queue: self.queue.clone(), consumer: None, span: span.clone(), tenure: self.tenure };
+            batch.settle(held, Verdict::Moved);
+        }
+    }
+
+    /// Settles the messages once each is in its queues or stored here anew. `go_on` is dropped as soon as later
+    /// messages need wait no longer.
+    pub(super) async fn pass_on(&self, leavers: &[Leaver], go_on: Option<oneshot::Sender<()>>) {
+        let mut owed = Vec::from_iter(leavers.iter().filter_map(|leaver| self.first_step(leaver)));
+        self.count_drops(DropReason::QueueDeleted, (leavers.len() - owed.len()) as u64);
+        if self.with_overdue(|overdue| overdue.is_empty()) == Some(false) {
+            self.route_apart(&mut owed);
+            self.defer(&mut owed, |target| self.with_overdue(|all| all.waits_for(&target.spec.name)) == Some(true));
+        }
+        match self.broker.is_clustered() {
+            true => self.hand_over(leavers, owed, go_on).await,
+            false => self.commit(leavers, owed).await,
+        }
+    }
+
+    /// `None` if the one queue that it is for has been deleted.
+    fn first_step<'a>(&self, leaver: &'a Leaver) -> Option<Owed<'a>> {
+        let entry = leaver.entry();
+        let next = match Recipient::of(&entry) {
+            recipient if leaver.due > Millis::now() && recipient.is_none_or(|one| one.lane.is_none()) => {
+                Next::Wait(leaver.due, None)
+            }
+            Some(recipient) => Next::Offer(self.find_queue(recipient.queue)?),
+            None => Next::Route,
+        };
+        Some(Owed { entry, due: leaver.due, next })
+    }
+
+    /// On a lone node the whole move is one atomic record.
+    async fn commit(&self, leavers: &[Leaver], mut owed: Vec<Owed<'_>>) {
+        for attempt in 0_u64.. {
+            let Staged { mut batch, unrouted, .. } = self.stage(&owed);
+            self.settle(&mut batch, leavers);
+            if batch.commit_unless_refused().is_some() {
+                return self.count_unroutable(unrouted);
+            } else if attempt > 0 {
+                tokio::time::sleep(PAUSE).await;
+            }
+            if !self.queue.is_held_under(self.tenure) {
+                return;
+            }
+            self.route_apart(&mut owed);
+            let mut offers = BTreeMap::<_, (_, Vec<_>)>::new();
+            for Owed { entry, next, .. } in &owed {
+                if let Next::Offer(target) = next {
+                    offers.entry(target.id).or_insert_with(|| (target.clone(), Vec::new())).1.push(*entry);
+                }
+            }
+            offers.retain(|_, (target, entries)| target.lock(Millis::now()).would_overflow(entries.drain(..)));
+            self.defer(&mut owed, |target| offers.contains_key(&target.id));
+        }
+    }
+
+    /// In a cluster the messages are settled once every copy is safe.
+    async fn hand_over(&self, leavers: &[Leaver], mut owed: Vec<Owed<'_>>, mut go_on: Option<oneshot::Sender<()>>) {
+        let mut slow = Vec::new();
+        while !owed.is_empty() {
+            let Staged { batch, mut unrouted, targets } = self.stage(&owed);
+            let mut handing_over = pin!(batch.hand_over(&self.broker, false));
+            let shares = loop {
+                match tokio::time::timeout(SLOW, &mut handing_over).await {
+                    Ok(shares) => break shares,
+                    Err(_) if go_on.is_some() => slow = self.wait_for_slow(&targets),
+                    Err(_) => {}
+                }
+                go_on.take_if(|_| !slow.is_empty());
+            };
+            let mut left = Vec::new();
+            for Share { queue: target, outcome, .. } in shares {
+                for one in outcome.refused.iter().filter_map(|&number| owed.get(number as usize).cloned()) {
+                    let next = match &target {
+                        Some(target) if target.id == self.queue.id => one.next.clone(),
+                        Some(target) => self.deferred(&one.entry, target),
+                        None => Next::Wait(Millis::now().plus(RETRY), None),
+                    };
+                    unrouted -= u64::from(target.is_none()).min(unrouted);
+                    left.push(Owed { next, ..one });
+                }
+            }
+            self.count_unroutable(unrouted);
+            if !self.queue.is_held_under(self.tenure) {
+                return;
+            }
+            owed = left;
+        }
+        let mut batch = Batch::default();
+        self.settle(&mut batch, leavers);
+        batch.commit();
+        self.with_overdue(|overdue| {
+            overdue.stragglers -= usize::from(!slow.is_empty()).min(overdue.stragglers);
+            slow.iter().for_each(|name| overdue.release(name));
+        });
+    }
+
+    /// Has later messages line up for those of the `targets` that are slow to answer, and returns those.
+    fn wait_for_slow(&self, targets: &BTreeSet<String>) -> Vec<String> {
+        let is_slow = |name: &&String| self.find_queue(name).is_some_and(|target| target.has_kept_waiting(SLOW));
+        let slow = Vec::from_iter(targets.iter().filter(is_slow).cloned());
+        let wait = |overdue: &mut Overdue| {
+            if slow.is_empty() || overdue.stragglers >= MOST_STRAGGLERS {
+                return Vec::new();
+            }
+            overdue.stragglers += 1;
+            slow.iter().for_each(|name| _ = overdue.number_for(name));
+            slow
+        };
+        self.with_overdue(wait).unwrap_or_default()
+    }
+
+    /// Keeps back the copies for the `chosen` queues.
+    fn defer(&self, owed: &mut [Owed<'_>], chosen: impl Fn(&Queue) -> bool) {
+        for one in owed {
+            if let Next::Offer(target) = &one.next
+                && chosen(target)
+            {
+                one.next = self.deferred(&one.entry, target);
+            }
+        }
+    }
+
+    fn deferred(&self, entry: &Entry<'_>, target: &Arc<Queue>) -> Next {
+        // One that can never fit must not stand in the way of those that can.
+        let lines_up = !target.never_takes(entry);
+        match lines_up.then(|| self.with_overdue(|overdue| overdue.number_for(&target.spec.name))).flatten() {
+            Some(number) => Next::LineUp(target.clone(), number),
+            None => Next::Wait(Millis::now().plus(RETRY), Some(target.clone())),
+        }
+    }
+
+    /// Replaces each message that is to be routed by a copy for each of its queues, so that some can be kept back.
+    fn route_apart(&self, owed: &mut Vec<Owed<'_>>) {
+        let exchange = self.exchange();
+        for one in std::mem::take(owed) {
+            if !matches!(one.next, Next::Route) {
+                owed.push(one);
+                continue;
+            }
+            let Some(targets) = exchange.as_ref().and_then(|(vhost, exchange)| route(vhost, exchange, &one)) else {
+                owed.push(Owed { next: Next::Wait(Millis::now().plus(RETRY), None), ..one });
+                continue;
+            };
+            self.count_unroutable(targets.is_empty().into());
+            owed.extend(targets.into_iter().map(|target| Owed { next: Next::Offer(target), ..one.clone() }));
+        }
+    }
+
+    fn stage(&self, owed: &[Owed<'_>]) -> Staged {
+        let (mut staged, exchange) = (Staged::default(), self.exchange());
+        let Staged { batch, unrouted, targets } = &mut staged;
+        exchange.iter().for_each(|(_, exchange)| batch.route.resume_at(exchange.clone()));
+        let is_clustered = self.broker.is_clustered();
+        let mut note = |name: &str| {
+            if is_clustered && !targets.contains(name) {
+                targets.insert(name.to_owned());
+            }
+        };
+        for Owed { entry, due, next } in owed {
+            let message = entry.message();
+            let (until, target, lane) = match (next, &exchange) {
+                (Next::Route, Some((vhost, _))) => {
+                    let properties = spent(&message);
+                    let envelope = Envelope::stored(as_due(&message, &properties, *due));
+                    *unrouted += u64::from(batch.publish(vhost, &envelope, |_| true) == 0);
+                    batch.last_reached().for_each(&mut note);
+                    continue;
+                }
+                (Next::Offer(target), _) => {
+                    offer(batch, target, entry, *due);
+                    note(&target.spec.name);
+                    continue;
+                }
+                // The exchange is being deleted, and this queue with it.
+                (Next::Route, None) => (Millis::now().plus(RETRY), None, None),
+                (Next::Wait(until, target), _) => (*until, target.as_ref(), None),
+                (Next::LineUp(target, number), _) => (*due, Some(target), Some(*number)),
+            };
+            let recipient = target.map(|target| Recipient { queue: &target.spec.name, lane }.encode());
+            let bcc = recipient.as_deref().unwrap_or(message.bcc);
+            batch.put(&self.queue, &Message { bcc, due: NonZeroU64::new(until.0), ..message });
+        }
+        staged
+    }
+
+    /// The exchange has counted them already. No connection is there to count them for the vhost and the node.
+    fn count_unroutable(&self, count: u64) {
+        if count > 0
+            && let Ok(vhost) = self.broker.vhost(&self.queue.vhost)
+        {
+            let (mut tally, mut traffic) = (Tally::default(), ClientTraffic::default());
+            tally.add(Stat::DropUnroutable, count);
+            traffic.record(&mut tally);
+            self.broker.connections.retire(&vhost, "AMQP 0-9-1", &traffic);
+            self.count_drops(DropReason::Unroutable, count);
+        }
+    }
+
+    fn count_drops(&self, reason: DropReason, count: u64) {
+        if count > 0 {
+            let now = Millis::now();
+            self.queue.lock(now).state.rules.count_drops(now, reason, count);
+        }
+    }
 }
 
-fn next(queue: &Arc<Queue>, tenure: u64, context: &mut Context<'_>) -> Poll<Option<Vec<Leaver>>> {
-    let mut locked = queue.lock(Millis::now());
-    let (state, turn) = (&mut *locked.state, &mut locked.turn);
-    let rules = &mut state.rules;
-    let Some(schedule) = rules.schedule.as_mut().filter(|_| state.tenure == tenure) else { return Poll::Ready(None) };
-    let stopped = rules.roster.halted || queue.broker.upgrade().is_none_or(|broker| !broker.is_serving());
-    let leavers = if stopped { Vec::new() } else { schedule.take_leavers(&mut turn.lanes, turn.now) };
-    rules.unacked += leavers.len() as u64;
-    if leavers.is_empty() && turn.lanes.is_loading() {
-        turn.lanes.wake_on_load(context.waker());
-        return Poll::Pending;
+impl Queue {
+    pub(super) fn never_takes(&self, entry: &Entry<'_>) -> bool {
+        self.state.lock().rules.never_takes(entry)
     }
-    schedule.moving = !leavers.is_empty();
-    Poll::Ready(schedule.moving.then_some(leavers))
 }
 
-/// Leaves in `owed` those that the batch has, each at its number. None is passed on before `earliest`.
-fn route(broker: &Broker, queue: &Arc<Queue>, owed: &mut Vec<Owed<'_>>, earliest: Millis) -> Batch {
-    let (mut batch, now) = (Batch::default(), Millis::now());
-    let Ok(vhost) = broker.vhost(&queue.vhost) else { return batch };
-    let Some(Ok(exchange)) = delay::exchange_of(&queue.spec.name).map(|name| vhost.exchange(name)) else {
-        return batch;
-    };
-    batch.route.resume_at(exchange);
-    owed.retain(|Owed { leaver, only_for }| {
-        let (Some(entry), due) = (leaver.entries.iter().next(), earliest.max(leaver.due)) else { return false };
-        let only_for = only_for.as_ref().map(|target| [ONLY_FOR, target.spec.name.as_bytes()].concat());
-        let message = Message { bcc: only_for.as_deref().unwrap_or(entry.message().bcc), ..entry.message() };
-        if due > now {
-            batch.put(queue, &Message { due: NonZeroU64::new(due.0), ..message });
-            return true;
-        }
-        let properties = &spent(&message);
-        let message = Message { properties, due: None, ..message };
-        match message.bcc.strip_prefix(ONLY_FOR).map(|name| vhost.queue(&String::from_utf8_lossy(name))) {
-            None => _ = batch.publish(&vhost, &Envelope::stored(message), |_| true),
-            Some(Ok(target)) => batch.put(&target, &Message { bcc: &[], ..message }),
-            Some(Err(_)) => return false,
-        }
-        true
-    });
-    batch
+/// The queues that a message reaches, with its way counted as a batch would count it. `None` if a plugin fails.
+fn route(vhost: &Vhost, exchange: &Arc<Exchange>, Owed { entry, due, .. }: &Owed<'_>) -> Option<Vec<Arc<Queue>>> {
+    let (message, now) = (entry.message(), Millis::now());
+    let (properties, mut hops, mut reached) =
+        (spent(&message), vec![Hop::new(exchange.clone(), None)], BTreeMap::new());
+    let mut visit = |target: &Arc<Queue>, hop| _ = reached.entry(target.id).or_insert_with(|| (target.clone(), hop));
+    vhost.route((&mut hops, 0), &Envelope::stored(as_due(&message, &properties, *due)), &mut visit).ok()?;
+
+    exchange.traffic.add(now, Stat::Routed, reached.len() as u64);
+    exchange.traffic.add(now, Stat::DropUnroutable, reached.is_empty().into());
+    for (onward, from) in hops.iter().filter_map(|hop| Some((&hop.exchange, hop.from?))) {
+        onward.traffic.add(now, Stat::Publish, 1);
+        onward.incoming.lock().add(now, &hops[from].exchange, 1);
+    }
+    for (target, hop) in reached.values() {
+        hops[*hop].exchange.traffic.add(now, Stat::Routed, (*hop > 0).into());
+        target.state.lock().incoming.add(now, &hops[*hop].exchange, 1);
+    }
+    Some(reached.into_values().map(|(target, _)| target).collect())
+}
+
+/// Adds a due message for one queue.
+pub(super) fn offer(batch: &mut Batch, target: &Arc<Queue>, entry: &Entry<'_>, due: Millis) {
+    let message = entry.message();
+    let bcc = if Recipient::of(entry).is_some() { &[] } else { message.bcc };
+    batch.put(target, &Message { bcc, ..as_due(&message, &spent(&message), due) });
+}
+
+/// With a due time, a full queue only refuses it, and does not dead-letter it as well.
+fn as_due<'a>(message: &Message<'a>, properties: &'a [u8], due: Millis) -> Message<'a> {
+    Message { properties, due: NonZeroU64::new(due.0), ..*message }
 }
 
 /// The properties with `x-delay` negated, which tells consumers of the delay and keeps it from being served again.

@@ -7,6 +7,7 @@ mod arrival;
 pub(super) mod dead_letters;
 mod death;
 pub(super) mod delayed;
+pub(super) mod overdue;
 mod redrive;
 
 pub use redrive::{Redrive, Redriven};

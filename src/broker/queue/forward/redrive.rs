@@ -70,6 +70,7 @@ impl<'a> Redrive<'a> {
         for one in found {
             let name = match &self.to {
                 Some(to) => Some(to.spec.name.clone()),
+                None if one.death.is_some() => Some(self.source.spec.name.clone()),
                 None => death::last(&one.entry().message()).and_then(|last| String::from_utf8(last.queue).ok()),
             };
             parcels.entry(name.filter(|name| name.len() <= 255)).or_default().push(one);
@@ -106,7 +107,7 @@ impl<'a> Redrive<'a> {
         let span = |one: &Found| Span::of(one.lane, &one.entry());
         let batch = |put: &[Found], settled: &[Found]| {
             let mut batch = Batch::default();
-            put.iter().for_each(|one| put_revived(&mut batch, target, &one.entry().message()));
+            put.iter().for_each(|one| put_revived(&mut batch, target, one));
             let held = |one| Held { queue: source.clone(), consumer: None, span: span(one), tenure };
             settled.iter().for_each(|one| batch.settle(held(one), Verdict::Moved));
             batch
@@ -139,8 +140,11 @@ impl<'a> Redrive<'a> {
 }
 
 /// With the exchange and the key that it had before it died. Its history stays, but no longer counts as a cycle.
-fn put_revived(batch: &mut Batch, target: &Arc<Queue>, message: &Message<'_>) {
-    let (last, revived) = (death::last(message), Message { deaths: 0, moved: true, ..*message });
+fn put_revived(batch: &mut Batch, target: &Arc<Queue>, found: &Found) {
+    let message = found.entry().message();
+    // A pending dead letter still has them.
+    let last = death::last(&message).filter(|_| found.death.is_none());
+    let revived = Message { deaths: 0, moved: true, due: None, ..message };
     match last.as_ref().filter(|last| last.exchange.len().max(last.routing_key.len()) <= 255) {
         Some(last) => {
             batch.put(target, &Message { exchange: &last.exchange, routing_key: &last.routing_key, ..revived })

@@ -175,10 +175,26 @@ impl Queue {
             }
             Asked::Question(serial, question) => {
                 drop(locked);
-                self.consider(number, serial, question);
+                self.consider_after_dead_letters(number, serial, question);
             }
             Asked::Open(_) | Asked::Leave | Asked::Reply { .. } => {}
         }
+    }
+
+    /// The answer comes after the dead letters that earlier verdicts have made.
+    fn consider_after_dead_letters(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
+        let moved = if matches!(question, Question::Get) { None } else { self.dead_letters_moved() };
+        let Some((moved, broker)) = moved.zip(self.broker.upgrade()) else {
+            return self.consider(number, serial, question);
+        };
+        let queue = self.clone();
+        broker.runtime.spawn(async move {
+            moved.await;
+            // Otherwise it will be asked again, where the queue is served now.
+            if queue.state.lock().visits.contains_key(&number) {
+                queue.consider(number, serial, question);
+            }
+        });
     }
 
     fn consider(self: &Arc<Self>, number: u64, serial: u64, question: Question) {

@@ -12,7 +12,8 @@ use tokio::sync::{Notify, oneshot};
 
 use super::host::Caller;
 use super::{PATIENCE, Seat, Serving, Told, leaderless};
-use crate::broker::queue::rules::{Admission, Window};
+use crate::broker::queue::rules::{Admission, DeathMark, Reason, Window};
+use crate::broker::queue::span::Span;
 use crate::broker::queue::{Locked, Queue};
 use crate::broker::stats::Stat;
 use crate::broker::{Exception, Position};
@@ -155,7 +156,7 @@ impl Locked<'_> {
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the stand-in send these to the next.
         let (Serving::Leader(lead), false) = (&mut state.serving, state.winding_down) else { return };
-        let (rules, mut refused) = (&mut state.rules, Vec::new());
+        let (rules, mut refused, mut marks) = (&mut state.rules, Vec::new(), Vec::new());
         let encoded = Vec::with_capacity(entries.iter().map(Entry::span).sum());
         let mut proposal = Proposal { lead, now: turn.now, records: Vec::new(), encoded, runs: Vec::new() };
         self.queue.traffic.add(turn.now, Stat::Publish, entries.len() as u64);
@@ -166,14 +167,21 @@ impl Locked<'_> {
             refused.extend(admission.is_refused().then_some(index as u32));
             if admission.is_stored() {
                 let id = proposal.add(&mut turn.lanes, lane, entry);
-                let Lead { coming, doomed, .. } = &mut *proposal.lead;
+                let Lead { coming, doomed, seat, .. } = &mut *proposal.lead;
                 match admission {
-                    Admission::Doomed => of_lane(doomed, lane, IdSet::default).insert(id..id + 1),
+                    Admission::Doomed => {
+                        let span = Span { lane, ids: id..id + 1, bytes: entry.body_size().into() };
+                        of_lane(doomed, lane, IdSet::default).insert(span.ids.clone());
+                        let returns = DeathMark::new(&span, Reason::MaxLength).encode();
+                        marks.push(Record::Return { queue: *seat, lane, ids: span.ids, returns });
+                    }
                     _ => *coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size())),
                 }
             }
         }
         proposal.make_records();
+        // Committed with their messages, so that no later leader takes a refused message for a ready one.
+        proposal.records.append(&mut marks);
         if let Some(window) = &mut rules.window {
             window.store(|ids| proposal.add(&mut turn.lanes, Window::LANE, ids));
             proposal.make_records();

@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 
 use super::stand_in::{OpenQuestion, serial};
 use super::{Answer, Asked, Question, StandIn, VisitId};
+use crate::broker::drops::Drops;
 use crate::broker::queue::{Condition, Counts, Got, Held, Queue, Verdict};
 use crate::broker::stats::Readings;
 use crate::broker::{Batch, Exception, Position, ReplyCode, delay};
@@ -22,6 +23,7 @@ type Reply = oneshot::Receiver<Result<Answer, Exception>>;
 pub struct Report {
     pub(in crate::broker::queue) counts: Counts,
     pub(in crate::broker::queue) traffic: Option<Box<Readings>>,
+    pub(in crate::broker::queue) drops: Option<Box<Drops>>,
     pub(in crate::broker::queue) oldest: Option<Millis>,
 }
 
@@ -110,22 +112,32 @@ impl Queue {
     /// This and the next two block if the queue is served elsewhere.
     pub fn touch(self: &Arc<Self>) -> Result<Counts, Exception> {
         match self.ask_blocking(Question::Touch)? {
-            None => Ok(self.touch_here()),
+            None => {
+                let counts = self.touch_here();
+                if counts.dead_letters == 0 {
+                    return Ok(counts);
+                }
+                self.flush_dead_letters();
+                Ok(self.counts())
+            }
             Some(Answer::Counts(counts)) => Ok(counts),
             Some(_) => Err(unanswered()),
         }
     }
 
-    /// Returns how many messages were ready, and where their removal is durable.
+    /// Returns how many messages were waiting, and where their removal is durable.
     pub fn purge(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
         match self.ask_blocking(Question::Purge)? {
-            None => self.purge_here(),
+            None => {
+                self.flush_dead_letters();
+                self.purge_here()
+            }
             Some(Answer::Messages(Some(count))) => Ok((count, Position::default())),
             Some(_) => Err(unanswered()),
         }
     }
 
-    /// How many messages are ready, or `None` if the queue is wanted after all.
+    /// How many messages are waiting, or `None` if the queue is wanted after all.
     pub fn may_delete(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         // A queue that goes by itself asks from its own node, under that node's id for it.
         let asked =
@@ -142,7 +154,8 @@ impl Queue {
     /// `None` unless this node serves the queue.
     pub fn report(&self, now: Millis) -> Option<Report> {
         let traffic = Some(self.traffic(now)).filter(|traffic| *traffic != Readings::default()).map(Box::new);
-        self.is_served_here().then(|| Report { counts: self.counts(), traffic, oldest: self.oldest() })
+        let drops = self.state.lock().drops.clone();
+        self.is_served_here().then(|| Report { counts: self.counts(), traffic, drops, oldest: self.oldest() })
     }
 
     /// Listings show this for as long as another node serves the queue.

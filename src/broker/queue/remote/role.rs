@@ -8,7 +8,6 @@ use super::stand_in::serial;
 use super::{Feed, Seat, StandIn};
 use crate::broker::queue::rules::Rules;
 use crate::broker::queue::{Locked, Queue};
-use crate::broker::stats::Stat;
 use crate::message::Millis;
 
 /// What the cluster wants of a queue on this node.
@@ -67,8 +66,9 @@ impl Queue {
             }
         };
         state.rules = Rules::new(state.rules.settings.clone(), &mut turn.lanes, turn.now);
-        self.traffic.set(Millis(0), Stat::Ready, state.rules.ready.len);
         state.report = None;
+        // What was taken over has not just arrived.
+        locked.record_figures(Millis(0));
     }
 
     /// Stops delivering, and leading, new messages, so that the queue can be given up with little to repeat.
@@ -77,7 +77,8 @@ impl Queue {
         let state = &mut self.lock(Millis::now()).state;
         state.winding_down = !matches!(state.serving, Serving::Idle);
         state.rules.roster.halted = true;
-        state.rules.unacked == 0 && state.serving.lead().is_none_or(Lead::is_settled)
+        let is_offering = state.rules.dead_letters.as_ref().is_some_and(|letters| letters.is_offering());
+        state.rules.unacked == 0 && !is_offering && state.serving.lead().is_none_or(Lead::is_settled)
     }
 
     /// Says whether this node keeps one of several copies of the messages, or none at all. It may block.
@@ -100,7 +101,7 @@ impl Locked<'_> {
         std::mem::take(&mut state.visits).into_values().for_each(|visit| visit.end());
         state.rules = Rules::idle(state.rules.settings.clone());
         (state.serving, state.tenure, state.winding_down) = (Serving::Idle, serial(), false);
-        self.queue.traffic.set(Millis(0), Stat::Ready, 0);
         stand_in.attend(self.queue);
+        self.record_figures(Millis(0));
     }
 }

@@ -197,6 +197,14 @@ impl StandIn {
 }
 
 impl Queue {
+    /// Whether a publish from this node has gone unanswered for this long.
+    pub(in crate::broker::queue) fn has_kept_waiting(&self, time: Duration) -> bool {
+        let state = self.state.lock();
+        let Some(stand_in) = &state.stand_in else { return false };
+        let oldest = stand_in.withheld.first().map(|(parcel, _)| parcel).or(stand_in.outbox.front());
+        oldest.is_some_and(|parcel| parcel.since.elapsed() >= time)
+    }
+
     /// Tells the stand-in where the queue is served now.
     pub fn redirect(self: &Arc<Self>, whereabouts: Whereabouts) {
         let mut state = self.state.lock();

@@ -118,10 +118,11 @@ impl Rules {
         self.retries.as_ref().map_or((0, 0), |retries| (retries.waiting.len, retries.waiting.bytes))
     }
 
-    /// Whether a message that is stored is neither with a consumer nor on its way out.
+    /// Whether a message that is stored is neither with a consumer nor being passed on.
     pub fn has_waiting(&self, lane: LaneId, id: u64) -> bool {
         let aside = self.groups.iter().map(|one| &one.parked).chain(self.retries.iter().map(|one| &one.waiting));
         self.schedule.as_ref().is_some_and(|schedule| schedule.holds(lane, id))
+            || self.dead_letters.as_ref().is_some_and(|letters| letters.holds(lane, id))
             || [&self.ready].into_iter().chain(aside).any(|set| set.first_within(lane, id..id + 1).is_some())
     }
 
@@ -140,6 +141,7 @@ impl Rules {
         let found = !self.ready.extract(&span).is_empty()
             || self.groups.as_mut().is_some_and(|groups| groups.unpark(lane, entry))
             || self.retries.as_mut().is_some_and(|retries| !retries.waiting.extract(&span).is_empty())
+            || self.dead_letters.as_mut().is_some_and(|letters| letters.take_out(&span))
             || self.schedule.as_ref().is_some_and(|schedule| schedule.holds(lane, entry.id()));
         (self.head_expires, self.unacked) = (Millis(0), self.unacked + u64::from(found));
         found

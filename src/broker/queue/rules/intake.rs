@@ -6,6 +6,7 @@ use super::schedule::Schedule;
 use super::stream::Stream;
 use super::window::{Novelty, Window};
 use super::{Reason, Rules, Turn};
+use crate::broker::drops::DropReason;
 use crate::broker::queue::QueueType;
 use crate::broker::queue::excess::Size;
 use crate::broker::queue::span::Span;
@@ -31,6 +32,12 @@ impl Admission {
     pub fn is_stored(self) -> bool {
         matches!(self, Self::Taken | Self::Doomed)
     }
+}
+
+/// Whether the message's source keeps it if it is refused: an operator has redriven it, or it comes with the time at
+/// which it was due here.
+fn is_offered_again(entry: &Entry<'_>) -> bool {
+    entry.is_redriven() || entry.message().due.is_some()
 }
 
 impl Rules {
@@ -76,8 +83,20 @@ impl Rules {
     /// Decides about a message for `lane`, with this many, of this size, on their way in. Its id is remembered if it
     /// is taken, and the caller then has the window [store](Window::store) it.
     pub fn admit(&mut self, turn: &mut Turn<'_>, lane: LaneId, entry: &Entry<'_>, coming: (u64, u64)) -> Admission {
+        let admission = self.decide(turn, lane, entry, coming);
+        // What the broker itself has brought stays where it was, or is counted there.
+        if admission == Admission::Refused && !is_offered_again(entry) && !entry.message().moved {
+            self.count_drops(turn.now, DropReason::Refused, 1);
+        }
+        admission
+    }
+
+    fn decide(&mut self, turn: &mut Turn<'_>, lane: LaneId, entry: &Entry<'_>, coming: (u64, u64)) -> Admission {
         let overflows = self.overflows(entry, coming);
-        let dies = self.settings.overflow == Overflow::RejectPublishDlx && !entry.is_redriven();
+        let dies = overflows
+            && self.settings.overflow == Overflow::RejectPublishDlx
+            && !is_offered_again(entry)
+            && !self.is_backed_up();
         let refusal = if dies { Admission::Doomed } else { Admission::Refused };
         let Some(window) = &mut self.window else { return if overflows { refusal } else { Admission::Taken } };
         match window.screen(entry) {
@@ -147,21 +166,40 @@ impl Rules {
     }
 
     #[inline]
-    fn exceeds(&self, length: u64, bytes: u64) -> bool {
+    pub(super) fn exceeds(&self, length: u64, bytes: u64) -> bool {
         self.settings.max_length.is_some_and(|max| length > max)
             || self.settings.max_bytes.is_some_and(|max| bytes > max)
     }
 
     /// With this many messages, of this size, on their way in.
     fn is_full(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
-        let parts = [self.backlog(), self.retrying(), coming, (1, entry.body_size().into())];
+        let parts =
+            [self.backlog(), self.retrying(), self.limited_dead_letters(), coming, (1, entry.body_size().into())];
         self.exceeds(parts.iter().map(|part| part.0).sum(), parts.iter().map(|part| part.1).sum())
     }
 
     /// A redriven message pushes no other out: it can stay where it is.
-    pub fn overflows(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
-        (self.settings.overflow != Overflow::DropHead || entry.is_redriven() && !self.is_stream())
-            && self.is_full(entry, coming)
+    fn overflows(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
+        (self.refuses_at_limit() || entry.is_redriven() && !self.is_stream()) && self.is_full(entry, coming)
+    }
+
+    fn refuses_at_limit(&self) -> bool {
+        self.settings.overflow != Overflow::DropHead || self.is_backed_up()
+    }
+
+    /// Whether the message would be refused, if each of those on their way in had an id of its own.
+    pub fn would_refuse(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
+        let lacks_room = |window: &Window| match window.screen(entry) {
+            Novelty::Full => true,
+            Novelty::New(Some(_)) => window.len() + coming.0 >= window.settings.max_ids,
+            Novelty::New(None) | Novelty::Duplicate => false,
+        };
+        self.overflows(entry, coming) || self.window.as_deref().is_some_and(lacks_room)
+    }
+
+    /// Whether the message would be refused even if the queue were empty.
+    pub fn never_takes(&self, entry: &Entry<'_>) -> bool {
+        self.refuses_at_limit() && self.exceeds(1, entry.body_size().into())
     }
 
     #[inline]

@@ -2,9 +2,11 @@
 //! effects, so nothing here reads a clock, takes a lock, or touches a socket or a disk.
 
 mod aside;
+mod dead_letters;
 mod dispatch;
 mod groups;
 mod intake;
+mod overdue;
 mod ready;
 mod retry;
 mod roster;
@@ -12,18 +14,21 @@ mod schedule;
 mod stream;
 mod window;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::inbox::Event;
 use super::observe::Note;
 use super::span::Span;
 use super::{Consumer, Delivery, QueueType, Settings, Verdict};
+use crate::broker::drops::{DropReason, Drops};
 use crate::journal::{LaneId, Lanes, Returns};
 use crate::message::Millis;
+use dead_letters::DeadLetters;
+pub use dead_letters::{DeathMark, Obstacle, Page};
 use dispatch::Taker;
 use groups::Groups;
 pub use intake::Admission;
+pub use overdue::{Overdue, Recipient};
 use ready::{Order, Ready};
 use retry::Retries;
 pub use retry::{Backoff, RetryType};
@@ -49,6 +54,10 @@ impl Turn<'_> {
         let ends: Vec<_> = self.lanes.summaries().map(|lane| (lane.id, lane.next)).collect();
         ends.into_iter().for_each(|(lane, end)| self.lanes.mark_delivered(lane, end));
     }
+
+    fn is_dead(&mut self, span: &Span) -> bool {
+        self.lanes.summary(span.lane).returns.get(&span.ids.start).is_some_and(|one| one.count > DeathMark::MAX_COUNT)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,13 +68,25 @@ pub enum Reason {
     DeliveryLimit,
 }
 
+impl From<Reason> for DropReason {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Rejected => Self::Rejected,
+            Reason::Expired => Self::Expired,
+            Reason::MaxLength => Self::MaxLength,
+            Reason::DeliveryLimit => Self::DeliveryLimit,
+        }
+    }
+}
+
 pub struct Rules {
     pub settings: Settings,
     pub ready: Ready,
     pub roster: Roster,
     pub unacked: u64,
-    /// Messages that wait to be dead-lettered. They stay stored until their move is made.
-    pub dying: VecDeque<(Span, Reason)>,
+    pub dead_letters: Option<Box<DeadLetters>>,
+    /// What has been dropped since the caller last took this.
+    pub drops: Option<Box<Drops>>,
     pub stream: Stream,
     /// A queue that does not use one of these has none.
     retries: Option<Box<Retries>>,
@@ -89,8 +110,10 @@ impl Rules {
     /// Takes up whatever the lanes already hold.
     pub fn new(settings: Settings, lanes: &mut Lanes<'_>, now: Millis) -> Self {
         let expiring = lanes.summaries().any(|lane| lane.expiring);
+        let mut ready = Ready::recover(lanes);
         Self {
-            ready: Ready::recover(lanes),
+            dead_letters: DeadLetters::recover(lanes, &mut ready),
+            ready,
             stream: Stream::recover(lanes),
             schedule: settings.delays.then(|| Schedule::recover(lanes).into()),
             expiring,
@@ -106,7 +129,8 @@ impl Rules {
             ready: Ready::default(),
             roster: Roster::default(),
             unacked: 0,
-            dying: VecDeque::new(),
+            dead_letters: None,
+            drops: None,
             stream: Stream::default(),
             retries: None,
             groups: None,
@@ -126,6 +150,8 @@ impl Rules {
         let settings = Settings { excess: self.settings.excess.take(), ..settings };
         (self.settings, self.head_expires, self.adapted) = (settings, Millis(0), false);
         self.groups.iter_mut().for_each(|groups| groups.expires = Millis(0));
+        // They may have given stuck dead letters a way out.
+        self.dead_letters.iter_mut().for_each(|letters| letters.obstacle = None);
     }
 
     pub fn is_stream(&self) -> bool {
@@ -138,6 +164,9 @@ impl Rules {
         self.run(turn, Order::Priority, Taker::Consumers);
         if self.is_stream() {
             self.stream.serve(turn, &mut self.roster, &mut self.unacked);
+        }
+        if self.dead_letters.is_some() {
+            self.trim_dead_letters(turn);
         }
     }
 
@@ -153,15 +182,26 @@ impl Rules {
     fn kill(&mut self, turn: &mut Turn<'_>, span: Span, reason: Reason) {
         turn.note_death(&span, reason);
         self.pass_turns_on(&span);
-        match self.dying.back_mut() {
-            _ if self.settings.dead_letter_exchange.is_none() => turn.lanes.settle(span.lane, span.ids, span.bytes),
-            Some((last, same)) if *same == reason && last.is_followed_by(&span) => last.absorb(&span),
-            _ => self.dying.push_back((span, reason)),
+        if self.settings.dead_letter_exchange.is_some() {
+            return self.dead_letters.get_or_insert_default().add(&mut turn.lanes, span, reason);
+        }
+        self.count_drops(turn.now, reason.into(), span.count());
+        turn.lanes.settle(span.lane, span.ids, span.bytes);
+    }
+
+    pub fn count_drops(&mut self, now: Millis, reason: DropReason, count: u64) {
+        if count > 0 {
+            self.drops.get_or_insert_default().add(now, reason, count);
         }
     }
 
     /// Takes the verdict on delivered messages.
     pub fn settle(&mut self, turn: &mut Turn<'_>, consumer: Option<&Consumer>, span: Span, verdict: Verdict) {
+        if let Some(letters) = self.dead_letters.as_mut().filter(|letters| letters.is_offered(&span)) {
+            // Some may have been purged meanwhile. After any other verdict they stay pending.
+            let moved = if verdict == Verdict::Moved { letters.remove(&span) } else { Vec::new() };
+            return moved.into_iter().for_each(|part| turn.lanes.settle(part.lane, part.ids, part.bytes));
+        }
         self.unacked = self.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
             self.roster.credit(consumer.id, span.count());
@@ -172,6 +212,7 @@ impl Rules {
             Verdict::Ack | Verdict::Moved => self.remove(turn, span),
             Verdict::Reject => self.kill(turn, span, Reason::Rejected),
             Verdict::Requeue | Verdict::Return => self.requeue(turn, span, verdict),
+            Verdict::Unseen if turn.is_dead(&span) => self.dead_letters.get_or_insert_default().put_back(span),
             Verdict::Unseen => {
                 self.head_expires = Millis(0);
                 self.ready.put_back(span);
@@ -197,7 +238,7 @@ impl Rules {
                 Some((ids, _)) => (ids.start, 0),
                 None => (span.ids.end, 0),
             };
-            let (part, count) = (span.split_front(end - span.ids.start), before.saturating_add(1));
+            let (part, count) = (span.split_front(end - span.ids.start), before.min(DeathMark::MAX_COUNT - 1) + 1);
             if self.settings.delivery_limit.is_some_and(|limit| count > limit) {
                 self.kill(turn, part, Reason::DeliveryLimit);
                 continue;
@@ -237,6 +278,7 @@ impl Rules {
         let mut spans = self.ready.take(chosen);
         spans.extend(self.groups.iter_mut().flat_map(|groups| groups.unpark_all(chosen)));
         spans.extend(self.retries.iter_mut().flat_map(|retries| retries.waiting.take(chosen)));
+        spans.extend(self.dead_letters.iter_mut().flat_map(|letters| letters.purge(chosen)));
         let count = spans.iter().map(Span::count).sum();
         spans.into_iter().for_each(|span| self.remove(turn, span));
         count
@@ -261,8 +303,12 @@ impl Rules {
         self.roster.remove(consumer.id, &self.settings) && self.roster.is_empty()
     }
 
-    /// Cancels the consumers and forgets the ready messages, without a record of either.
+    /// Cancels the consumers and forgets the waiting messages, without a record of either. Dead letters that are on
+    /// their way still leave.
     pub fn close(&mut self, turn: &mut Turn<'_>) {
+        let waiting = self.backlog().0 + self.delayed(&mut turn.lanes).0;
+        self.count_drops(turn.now, DropReason::QueueDeleted, waiting);
+        self.drop_stuck_dead_letters(turn.now);
         let mut roster = std::mem::take(&mut self.roster);
         let consumers: Vec<_> = roster.consumers().map(|(consumer, _)| consumer.clone()).collect();
         for consumer in consumers {
@@ -271,6 +317,27 @@ impl Rules {
         }
         self.ready = Ready::default();
         (self.retries, self.groups, self.window, self.schedule) = (None, None, None, None);
+    }
+
+    /// For a queue that has been deleted.
+    pub fn drop_stuck_dead_letters(&mut self, now: Millis) {
+        let stuck = self.dead_letters.take_if(|letters| letters.obstacle.is_some());
+        self.count_drops(now, DropReason::QueueDeleted, stuck.map_or(0, |letters| letters.size().0));
+    }
+
+    /// How many messages wait for a retry or until they are due, and the size of their bodies.
+    #[inline]
+    pub fn delayed(&self, lanes: &mut Lanes<'_>) -> (u64, u64) {
+        if self.schedule.is_none() {
+            return self.retrying();
+        }
+        lanes.summaries().fold((0, 0), |(count, bytes), lane| (count + lane.live.len(), bytes + lane.live_bytes))
+    }
+
+    /// A delayed exchange's queue has no consumers. What it is passing on still counts as delayed.
+    #[inline]
+    pub fn with_consumers(&self) -> u64 {
+        if self.schedule.is_some() { 0 } else { self.unacked }
     }
 
     /// Counts as use, for `x-expires`.

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::num::NonZeroU64;
 use std::task::Poll;
 
+use super::overdue::{Overdue, Recipient};
 use crate::broker::delay::{HEADER, delay};
 use crate::broker::queue::span::Span;
 use crate::journal::{LaneId, Lanes, Read};
@@ -35,11 +36,18 @@ pub struct Leaver {
     pub due: Millis,
 }
 
+impl Leaver {
+    pub fn entry(&self) -> Entry<'_> {
+        self.entries.iter().next().unwrap_or(Entry::new(&[], None))
+    }
+}
+
 pub struct Schedule {
     tracks: BTreeMap<LaneId, Track>,
     earliest: Millis,
     /// Whether a task is moving messages on.
     pub moving: bool,
+    pub overdue: Overdue,
 }
 
 pub(super) fn due(entry: &Entry<'_>, arrival: Millis) -> Millis {
@@ -63,17 +71,30 @@ fn times(lane: LaneId, entry: &Entry<'_>, arrival: Millis) -> (Millis, Millis) {
 
 impl Schedule {
     pub fn recover(lanes: &mut Lanes<'_>) -> Self {
-        let tracks = lanes.summaries().map(|lane| (lane.id, Track { next: 0, leaves: Millis(0) })).collect();
-        Self { tracks, earliest: Millis(0), moving: false }
+        let (mut tracks, mut overdue) = (BTreeMap::new(), Overdue::default());
+        for lane in lanes.summaries() {
+            if !Overdue::owns(lane.id) {
+                tracks.insert(lane.id, Track { next: 0, leaves: Millis(0) });
+            } else if !lane.live.is_empty() {
+                overdue.mark_in_use(lane.id);
+            }
+        }
+        Self { tracks, earliest: Millis(0), moving: false, overdue }
     }
 
     pub fn lane_for(entry: &Entry<'_>, now: Millis, durable: bool) -> LaneId {
+        if let Some(number) = Recipient::of(entry).and_then(|recipient| recipient.lane) {
+            return LaneId::numbered(number, durable);
+        }
         let ticks = due(entry, now).0.saturating_sub(now.0) / TICK + 1;
         let power = ticks.ilog10().saturating_sub(1);
         LaneId::numbered((u64::from(power) * 100 + ticks / 10_u64.pow(power)) as u16, durable)
     }
 
     pub fn push(&mut self, lane: LaneId, entry: &Entry<'_>, arrival: Millis) {
+        if Overdue::owns(lane) {
+            return self.overdue.mark_in_use(lane);
+        }
         let track = self.tracks.entry(lane).or_insert(Track { next: 0, leaves: Millis::NEVER });
         if track.leaves == Millis::NEVER {
             (track.leaves, _) = times(lane, entry, arrival);
@@ -82,7 +103,7 @@ impl Schedule {
     }
 
     pub fn holds(&self, lane: LaneId, id: u64) -> bool {
-        self.tracks.get(&lane).is_some_and(|track| id >= track.next)
+        Overdue::owns(lane) || self.tracks.get(&lane).is_some_and(|track| id >= track.next)
     }
 
     pub fn next_due(&self) -> Option<Millis> {
@@ -91,7 +112,7 @@ impl Schedule {
 
     /// Removes all that are not leaving already, and returns how many those were.
     pub fn purge(&mut self, lanes: &mut Lanes<'_>) -> u64 {
-        let mut count = 0;
+        let mut count = self.overdue.purge(lanes);
         for (&lane, track) in &mut self.tracks {
             let summary = lanes.summary(lane);
             let (ids, bytes) = (track.next..summary.next, summary.live_bytes);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Poll;
 
 use fastrand::Rng;
 
@@ -9,10 +10,10 @@ use super::reference::{Letter, Reader, Reference, Seen};
 use super::{queue, turn};
 use crate::broker::Unacked;
 use crate::broker::queue::delivery::Annotation;
-use crate::broker::queue::rules::{Backoff, Deduplication, RetryType, Rules, Turn};
+use crate::broker::queue::rules::{Backoff, Deduplication, Page, RetryType, Rules, Turn};
 use crate::broker::queue::spec::arguments::Overflow::{DropHead, RejectPublish, RejectPublishDlx};
 use crate::broker::queue::{Consumer, ConsumerSpec, Delivery, Event, Gate, Queue, QueueType, Settings, Verdict};
-use crate::journal::{Journal, Read};
+use crate::journal::Journal;
 use crate::message::{Body, Entry, Message, Millis, Properties, Value};
 
 struct Run {
@@ -216,21 +217,22 @@ impl Run {
         }
     }
 
-    /// Reads each dying message back, and removes it as its move would.
+    /// Checks that a restart would find the same dead letters, and then removes each as its move would.
     fn collect_dead(&mut self) {
-        let dying = std::mem::take(&mut self.queue.state.lock().rules.dying);
-        for (span, reason) in dying {
-            for id in span.ids.clone() {
-                let page = loop {
-                    let read = self.queue.store.lock().read(span.lane, id);
-                    match read {
-                        Read::Page(page) => break page,
-                        _ => assert!(self.journal.run_loads(), "a dying message is gone"),
-                    }
-                };
-                assert_eq!(self.seen.dead.insert(serial(&page.iter().next().unwrap()), reason), None);
+        let (queue, now) = (self.queue.clone(), self.reference.now);
+        let rules = &mut queue.state.lock().rules;
+        let restarted = Rules::new(rules.settings.clone(), &mut queue.store.lock(), Millis(now));
+        assert_eq!(restarted.pending_dead_letters(), rules.pending_dead_letters());
+        while let Some(letters) = &mut rules.dead_letters {
+            let offer = letters.begin_offer(&mut queue.store.lock(), self.random.u64(1..4));
+            match offer {
+                Poll::Pending => assert!(self.journal.run_loads(), "a dead letter is gone"),
+                Poll::Ready(None) => rules.dead_letters = None,
+                Poll::Ready(Some(Page { span, entries, reason })) => {
+                    entries.iter().for_each(|entry| assert_eq!(self.seen.dead.insert(serial(&entry), reason), None));
+                    rules.settle(&mut turn(&queue, now), None, span, Verdict::Moved);
+                }
             }
-            self.queue.store.lock().settle(span.lane, span.ids, span.bytes);
         }
     }
 

@@ -1,5 +1,7 @@
 //! Dead-lettering and the history that it writes.
 
+pub mod pending;
+
 use crate::support::*;
 
 #[test]
@@ -120,4 +122,66 @@ fn purge_delete_and_a_missing_exchange_make_no_dead_letters() {
     assert_eq!(client.ready("q"), 0);
     client.run([exchange("late", "fanout"), bind("dead", "late", ""), put("q", "kept"), get("q"), reject(2)]);
     assert_eq!(client.fetch("dead").text(), "kept");
+}
+
+#[test]
+fn a_request_on_a_queue_comes_after_the_rejection_before_it() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("dead")]);
+    for request in [queue("q").with(Passive), purge("q"), delete("q").with(IfEmpty)] {
+        for _ in 0..20 {
+            client.run([queue("q").args(dead_letters_to("dead", json!({}))), put("q", "m")]);
+            let tag = client.fetch("q").tag;
+            // In one read, so that no other task runs in between.
+            client.write(&[reject(tag).frame(1), request.frame(1), purge("dead").frame(1)].concat());
+            client.reply().unwrap();
+            let purged = format!("{:?}", client.reply());
+            assert!(purged.contains("message_count: 1"), "{purged}");
+        }
+    }
+}
+
+#[test]
+fn dead_letters_leave_in_the_order_in_which_they_died() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("dead"), queue("q").args(dead_letters_to("dead", json!({})))]);
+    client.fill("q", "a b c");
+    client.run([get("q"), get("q"), get("q")]);
+    client.write(&[3, 1, 2].map(|tag| reject(tag).frame(1)).concat());
+    client.await_ready("dead", 3);
+    assert_eq!(client.drain("dead"), "c a b");
+}
+
+#[test]
+fn every_message_that_a_rule_drops_is_counted() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("full").args(json!({"x-max-length": 0, "x-overflow": "reject-publish"}))]);
+    let dying = |target| dead_letters_to(target, json!({"x-message-ttl": 0}));
+    for (reason, arguments, settle) in [
+        ("rejected", json!({}), Some(reject(1))),
+        ("expired", json!({"x-message-ttl": 0}), None),
+        ("maxlen", json!({"x-max-length": 0}), None),
+        ("delivery_limit", json!({"x-delivery-limit": 0}), Some(reject(1).with(Requeue))),
+        ("refused", json!({"x-max-length": 0, "x-overflow": "reject-publish"}), None),
+        ("unroutable", dying("absent"), None),
+        ("target_full", dying("full"), None),
+        ("cycle", dying("q"), None),
+    ] {
+        client.reopen();
+        client.run([delete("q"), queue("q").args(arguments), put("q", "m")]);
+        client.run(settle.into_iter().flat_map(|settle| [get("q"), settle]));
+        let fields = "messages messages_dropped messages_dropped_by_reason";
+        eventually(format!(r#"0 1 {{"{reason}":1}}"#), || pending::figures(&broker, "q", fields));
+        let series = format!(r#"queue_messages_dropped_total{{vhost="/",queue="q",reason="{reason}"}} 1"#);
+        crate::metrics::assert_has(&broker, "/per-object", &series);
+    }
+    assert!(broker.try_ctl(&["doctor"]).stdout.contains(": Dropped 1 dead letter (cycle: 1), the last about "));
+    client.run([queue("brief").args(json!({"x-expires": 3_600_000})), put("brief", "m")]);
+    broker.script("alter_queue brief x-expires=1");
+    let reasons = "rejected expired maxlen delivery_limit refused unroutable target_full cycle queue_deleted";
+    let totals = reasons.split(' ').map(|reason| format!("queue_messages_dropped_total{{reason=\"{reason}\"}} 1\n"));
+    crate::metrics::assert_has(&broker, "", &String::from_iter(totals));
 }

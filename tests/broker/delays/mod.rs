@@ -1,5 +1,7 @@
 //! Exchanges of the type `x-delayed-message`.
 
+pub mod overdue;
+
 use std::time::{Duration, Instant};
 
 use crate::support::*;
