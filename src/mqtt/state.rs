@@ -11,7 +11,7 @@ use super::message::{self, Content};
 use super::retained;
 use super::subscriptions::{self, Options};
 use crate::broker::{
-    Amendment, Batch, Broker, Change, Destination, Exception, Position, Record, ReplyCode, Session, SessionId,
+    Amendment, Applied, Batch, Broker, Change, Destination, Exception, Position, Record, ReplyCode, Session, SessionId,
 };
 use crate::message::Millis;
 use crate::mqtt::fault::Fault;
@@ -145,7 +145,11 @@ impl Hold {
             let mut position = Position::default();
             for name in [0, 1].map(|qos| subscriptions::own_queue(&client_id, qos)) {
                 if operator.find_queue(&name).is_ok() {
-                    position = position.max(operator.delete_queue(&name, false, false)?.position);
+                    let Applied { position: deleted, messages, .. } = operator.delete_queue(&name, false, false)?;
+                    position = position.max(deleted);
+                    if messages > 0 {
+                        tracing::warn!(client_id, messages, "an MQTT session has ended, and its messages with it");
+                    }
                 }
             }
             shares.keys().try_fold(position, |last, filter| Ok(last.max(leave_share(operator, &client_id, filter)?)))

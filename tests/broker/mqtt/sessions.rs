@@ -177,8 +177,12 @@ fn a_session_expires_as_its_last_connection_asked() {
     assert_eq!(queues(&broker), "");
     v5("lengthened").resuming(1).to(&broker).subscribed("t", 1).disconnect();
     v5("lengthened").resuming(600).to(&broker).disconnect();
-    v5("away").resuming(1).to(&broker).subscribed("t", 1).disconnect();
+    let mut away = v5("away").resuming(1).to(&broker).subscribed("t", 1).subscribed("own", 1);
+    v5("p").to(&broker).publish(message("own", "unanswered", 1));
+    away.peek();
+    away.disconnect();
     eventually("mqtt-subscription-lengthenedqos1".into(), || queues(&broker));
+    eventually(true, || broker.log().contains(r#"its messages with it client_id="away" messages=1"#));
 
     let _connected = [v5("short").resuming(1), v5("clean")]
         .map(|one| one.to(&broker).subscribed("$share/g/t", 1).subscribed("t", 0));
