@@ -51,6 +51,7 @@ pub use definition::{CLUSTER_NAME, Definition, Key, ShovelSpec};
 pub use envelope::Envelope;
 pub use exception::{Exception, ReplyCode, Resource};
 pub use exchange::{Exchange, ExchangeSpec};
+pub use memory::resident as resident_memory;
 pub use notes::{Note, SWITCHES_NOTE};
 pub use peers::{Keeping, MEMBERSHIP_NOTE, Peers};
 pub use permission::{Access, PermissionSpec, TopicPermissionSpec};

@@ -4,6 +4,8 @@ mod adapters;
 mod app;
 mod cluster;
 mod detach;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod http;
 mod parts;
 mod reload;
@@ -88,7 +90,10 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    #[cfg(target_env = "gnu")]
+    runtime.on_thread_unpark(heap::manage()?);
+    let runtime = runtime.enable_all().build()?;
     let _inside = runtime.enter();
     // First, so that a signal during recovery is acted on after it.
     let signals = Signals {

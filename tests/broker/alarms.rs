@@ -117,6 +117,24 @@ fn a_publisher_that_outruns_the_disk_is_slowed_and_loses_nothing() {
 }
 
 #[test]
+fn memory_goes_back_after_a_burst_and_the_alarm_clears() {
+    let broker = Broker::with_config("[alarms]\nmemory_high_watermark = '100MiB'\n[storage]\npage_memory = '1GiB'");
+    let (mut client, names) = (broker.client(), Vec::from_iter((0..500).map(|number| format!("q{number}"))));
+    client.run(names.iter().flat_map(|name| [queue(name).with(Exclusive), bind(name, "amq.fanout", "")]));
+    let (idle, mut publisher) = (broker.status("VmRSS:"), broker.client());
+    // One commit, so that the alarm cannot stop it halfway. Headers are copied for each queue.
+    let padded = || publish("amq.fanout", "", "").headers(json!({"padding": "x".repeat(30_000)}));
+    publisher.run([tx_select()].into_iter().chain((0..12).map(|_| padded())).chain([commit()]));
+    // What is allocated now lies above the burst in the heap, and stays.
+    client.run((0..500).map(|number| queue(format!("later{number}")).with(Exclusive)));
+    eventually(503, || broker.http().status("GET health/checks/alarms", Value::Null));
+
+    client.run(names.iter().map(|name| purge(name)));
+    eventually(200, || broker.http().status("GET health/checks/alarms", Value::Null));
+    eventually(true, || broker.status("VmRSS:") < idle + 20_000);
+}
+
+#[test]
 fn a_node_goes_back_to_sleep_after_publishing() {
     let broker = Broker::start();
     let mut client = broker.client();
