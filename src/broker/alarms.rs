@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use super::{Broker, memory};
+use crate::journal::Journal;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
@@ -23,16 +24,19 @@ pub enum Watermark {
     Relative(f64),
     /// In bytes.
     Absolute(u64),
+    /// The disk space that the journal needs to keep going, which is less on a small disk.
+    WorkingSpace,
 }
 
 impl Watermark {
     pub const DEFAULT_MEMORY: Self = Self::Relative(0.6);
-    pub const DEFAULT_DISK: Self = Self::Absolute(50_000_000);
+    pub const DEFAULT_DISK: Self = Self::WorkingSpace;
 
-    fn bytes(self, total_memory: Option<u64>) -> Option<u64> {
+    fn bytes(self, total_memory: Option<u64>, journal: &Journal) -> Option<u64> {
         match self {
             Self::Relative(factor) => Some((total_memory? as f64 * factor) as u64),
             Self::Absolute(bytes) => Some(bytes),
+            Self::WorkingSpace => Some(journal.working_space()),
         }
     }
 }
@@ -231,7 +235,7 @@ impl Broker {
         change(&mut watermarks);
         let (memory_used, memory_total) = (memory::resident(), memory::total(Path::new("/")));
         let (memory_limit, disk_free_limit) =
-            (watermarks.memory.bytes(memory_total), watermarks.disk.bytes(memory_total));
+            (watermarks.memory.bytes(memory_total, &self.journal), watermarks.disk.bytes(memory_total, &self.journal));
         let disk_free = self.journal.free_space().ok();
         let exceeds = |one: Option<u64>, other| one.zip(other).is_some_and(|(one, other)| one > other);
         let memory = exceeds(memory_used, memory_limit);

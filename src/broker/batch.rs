@@ -5,18 +5,26 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::exchange::Exchange;
 use super::permission::Grant;
-use super::queue::{Held, Locked, Queue, Verdict};
+use super::queue::{Held, Locked, Queue, QueueType, Verdict};
 use super::reply_to::RelayedReply;
 use super::stats::Stat;
 use super::vhost::Hop;
 use super::{Broker, Envelope, Exception, Receipt, Vhost};
-use crate::journal::{Id, Position};
-use crate::message::{Entry, Message, Millis};
+use crate::journal::{Claim, Id, Position};
+use crate::message::{Entry, LARGE_BODY, Message, Millis};
+
+/// A body under [`LARGE_BODY`] is shared too if it has this size, and its copies would come to [`LARGE_BATCH`].
+const SHARABLE_BODY: usize = 4 << 10;
+/// From this many bytes of log on, a batch makes sure that the disk has room for it.
+const LARGE_BATCH: usize = 1 << 20;
+/// How often a move between queues asks again for that room.
+const ROOM_POLL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Batch {
@@ -28,6 +36,11 @@ pub struct Batch {
     /// The numbers of those that a plugin failed to route.
     failed: Vec<u32>,
     size: usize,
+    /// The size of the large bodies, and whether any of them goes to several queues.
+    large_bodies: usize,
+    shares_bodies: bool,
+    has_persistent: bool,
+    claim: Option<Claim>,
     parcels: Vec<Parcel>,
     parcel_of: foldhash::HashMap<Id, usize>,
     hops: Vec<Hop>,
@@ -191,9 +204,19 @@ impl Batch {
     #[inline]
     fn stage(&mut self, number: u32, message: &Message<'_>, queues: usize) -> (u32, usize) {
         let (index, start) = (self.messages.len() as u32, self.encoded.len());
-        let large_body = Entry::encode(message, &mut self.encoded);
-        let size = self.encoded.len() - start;
-        self.size += size_of::<Staged>() + size + large_body.as_ref().map_or(0, Bytes::len) + 8 * queues;
+        let body = message.body.bytes().len();
+        let large_body = if queues > 1 && (body >= LARGE_BODY || body >= SHARABLE_BODY && body * queues >= LARGE_BATCH)
+        {
+            Entry::encode_apart(message, &mut self.encoded);
+            self.shares_bodies = true;
+            Some(self.parcels[0].queue.store.share(message.body.to_bytes()))
+        } else {
+            Entry::encode(message, &mut self.encoded)
+        };
+        let (size, large) = (self.encoded.len() - start, large_body.as_ref().map_or(0, Bytes::len));
+        self.size += size_of::<Staged>() + size + large + 8 * queues;
+        self.large_bodies += large;
+        self.has_persistent |= message.persistent;
         self.messages.push(Staged { number, bytes: start..start + size, large_body });
         (index, size)
     }
@@ -257,6 +280,38 @@ impl Batch {
         }
     }
 
+    /// Whether the parcel's messages may go to the log.
+    fn is_logged(&self, Parcel { queue, messages, .. }: &Parcel) -> bool {
+        !messages.is_empty() && queue.spec.durable && (self.has_persistent || queue.kind != QueueType::Classic)
+    }
+
+    /// Returns false if the disk has no room to log the messages.
+    #[inline]
+    fn claim_room(&mut self) -> bool {
+        let mut logged = self.parcels.iter().filter(|parcel| self.is_logged(parcel)).peekable();
+        let Some(store) = logged.peek().map(|parcel| &parcel.queue.store) else { return true };
+        let bytes = self.large_bodies + logged.map(|parcel| parcel.bytes).sum::<usize>();
+        if bytes >= LARGE_BATCH && self.claim.is_none() {
+            self.claim = store.claim(bytes);
+        }
+        bytes < LARGE_BATCH || self.claim.is_some()
+    }
+
+    /// Takes the messages that would be logged out of the batch, as refused.
+    #[cold]
+    fn refuse_for_lack_of_room(&mut self, outcome: &mut Outcome) {
+        for index in 0..self.parcels.len() {
+            if self.is_logged(&self.parcels[index]) {
+                for (message, _) in std::mem::take(&mut self.parcels[index].messages) {
+                    outcome.refused.push(self.messages[message as usize].number);
+                    self.parcels[index].queue.tell_refusal(&self.entry(message));
+                }
+            }
+        }
+        *outcome = std::mem::take(outcome).sorted();
+        tracing::error!(messages = outcome.refused.len(), "refusing publishes that the disk has no room for");
+    }
+
     /// What is known before any queue has been asked.
     fn first_outcome(&mut self) -> Outcome {
         Outcome {
@@ -268,7 +323,14 @@ impl Batch {
 
     /// Applies the batch queue by queue, and leaves it empty.
     pub fn flush(&mut self) -> Outcome {
-        let (mut parcels, mut outcome, now) = (std::mem::take(&mut self.parcels), self.first_outcome(), Millis::now());
+        let (mut outcome, now) = (self.first_outcome(), Millis::now());
+        if !self.claim_room() {
+            self.refuse_for_lack_of_room(&mut outcome);
+        }
+        let mut parcels = std::mem::take(&mut self.parcels);
+        if self.shares_bodies {
+            self.apply_together(&mut parcels, now, &mut outcome);
+        }
         for mut parcel in parcels.drain(..) {
             let mut queue = parcel.queue.lock(now);
             queue.settle(parcel.settlements.drain(..));
@@ -286,9 +348,23 @@ impl Batch {
         outcome.sorted()
     }
 
+    /// Empties `parcels` into one unit of the log, in which a body stands once.
+    fn apply_together(&self, parcels: &mut Vec<Parcel>, now: Millis, outcome: &mut Outcome) {
+        let queues = lock_order(parcels);
+        let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
+        for (queue, parcel) in locked.iter_mut().zip(parcels.drain(..)) {
+            queue.settle(parcel.settlements.into_iter());
+            self.enqueue(queue, (&parcel.messages, parcel.bytes), outcome);
+        }
+        outcome.position = Locked::log(&mut locked, true);
+    }
+
     /// Gives each queue its messages, and resolves once all are safe or refused. Those that a plugin failed to route
     /// come first. With `unless_refused`, a queue that is known to lack room for some is given none.
-    pub(super) async fn hand_over(self, broker: &Broker, unless_refused: bool) -> Vec<Share> {
+    pub(super) async fn hand_over(mut self, broker: &Broker, unless_refused: bool) -> Vec<Share> {
+        while !self.claim_room() {
+            tokio::time::sleep(ROOM_POLL).await;
+        }
         let mut shares = self.flush_apart(unless_refused);
         for Share { outcome, .. } in &mut shares {
             // The queue has them even if the disk fails, so offering them again would double them.
@@ -322,20 +398,33 @@ impl Batch {
     }
 
     /// Applies the batch to all of its queues at once: a crash keeps all of it or none.
-    pub fn commit(self) -> Outcome {
-        self.commit_whole(false).unwrap_or_default()
+    ///
+    /// If the disk has no room for it, a move between queues does nothing. A transaction has its messages refused,
+    /// and the deliveries that it settles are requeued.
+    pub fn commit(mut self) -> Outcome {
+        if self.claim_room() {
+            return self.commit_whole(false).unwrap_or_default();
+        }
+        for (_, verdict) in self.parcels.iter_mut().flat_map(|parcel| &mut parcel.settlements) {
+            if std::mem::replace(verdict, Verdict::Requeue) == Verdict::Moved {
+                return Outcome::default();
+            }
+        }
+        let mut outcome = self.first_outcome();
+        self.refuse_for_lack_of_room(&mut outcome);
+        self.parcels.iter_mut().for_each(|parcel| parcel.messages.clear());
+        self.replies.clear();
+        Outcome { position: self.flush().position, ..outcome }
     }
 
     /// Like [`Batch::commit`], but does nothing if one of the messages would be refused.
-    pub(super) fn commit_unless_refused(self) -> Option<Outcome> {
-        self.failed.is_empty().then(|| self.commit_whole(true))?
+    pub(super) fn commit_unless_refused(mut self) -> Option<Outcome> {
+        (self.failed.is_empty() && self.claim_room()).then(|| self.commit_whole(true))?
     }
 
     fn commit_whole(mut self, unless_refused: bool) -> Option<Outcome> {
         let (mut parcels, mut outcome, now) = (std::mem::take(&mut self.parcels), self.first_outcome(), Millis::now());
-        // Everyone who holds several queues takes them in this order.
-        parcels.sort_unstable_by_key(|parcel| parcel.queue.id);
-        let queues: Vec<_> = parcels.iter().map(|parcel| parcel.queue.clone()).collect();
+        let queues = lock_order(&mut parcels);
         let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
         if unless_refused && locked.iter().zip(&parcels).any(|(queue, parcel)| self.would_overflow(queue, parcel)) {
             return None;
@@ -401,6 +490,12 @@ impl Outcome {
         self.refused.dedup();
         self
     }
+}
+
+/// Sorts the parcels and returns their queues, in the order in which everyone locks several.
+fn lock_order(parcels: &mut [Parcel]) -> Vec<Arc<Queue>> {
+    parcels.sort_unstable_by_key(|parcel| parcel.queue.id);
+    parcels.iter().map(|parcel| parcel.queue.clone()).collect()
 }
 
 #[inline]

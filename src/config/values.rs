@@ -161,13 +161,15 @@ pub fn optional_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize
 pub fn size<'de, D: Deserializer<'de>, T: TryFrom<u64>, const MIN: u64, const MAX: u64>(
     from: D,
 ) -> Result<T, D::Error> {
-    parsed(from, |text| {
-        // A fraction with no unit would be cut to whole bytes.
-        let size = text.parse().ok().filter(|_| !text.contains('.') || text.ends_with(char::is_alphabetic));
-        let ByteSize(bytes) = size.ok_or("expected a size such as \"16MiB\"")?;
-        let allowed = T::try_from(bytes).ok().filter(|_| (MIN..=MAX).contains(&bytes));
-        allowed.ok_or_else(|| format!("must be from {:.0} to {:.0}", ByteSize(MIN), ByteSize(MAX)))
-    })
+    parsed(from, |text| parse_size(text, MIN, MAX))
+}
+
+fn parse_size<T: TryFrom<u64>>(text: &str, min: u64, max: u64) -> Result<T, String> {
+    // A fraction with no unit would be cut to whole bytes.
+    let size = text.parse().ok().filter(|_| !text.contains('.') || text.ends_with(char::is_alphabetic));
+    let ByteSize(bytes) = size.ok_or("expected a size such as \"16MiB\"")?;
+    let allowed = T::try_from(bytes).ok().filter(|_| (min..=max).contains(&bytes));
+    allowed.ok_or_else(|| format!("must be from {:.0} to {:.0}", ByteSize(min), ByteSize(max)))
 }
 
 pub fn memory_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark, D::Error> {
@@ -180,7 +182,10 @@ pub fn memory_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark,
 }
 
 pub fn disk_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark, D::Error> {
-    size::<_, _, 0, { bytesize::PIB }>(from).map(Watermark::Absolute)
+    parsed(from, |text| match text.eq_ignore_ascii_case("auto") {
+        true => Ok(Watermark::WorkingSpace),
+        false => parse_size(text, 0, bytesize::PIB).map(Watermark::Absolute),
+    })
 }
 
 pub fn heartbeat<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {

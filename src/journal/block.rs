@@ -14,8 +14,8 @@ use std::io::{self, ErrorKind};
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::FORMAT;
 use super::disk::File;
+use super::{FORMAT, READABLE_FORMATS};
 use crate::message::MAX_COUNT;
 
 pub const HEADER: usize = 64;
@@ -51,7 +51,8 @@ pub fn header<'a>(salt: u32, fields: [u64; 5], parts: impl IntoIterator<Item = &
 fn decode(salt: u32, bytes: &[u8]) -> Option<Header> {
     let (checked, mut own) = bytes.get(..HEADER)?.split_at(HEADER - 4);
     let mut input = checked.strip_prefix(MAGIC)?;
-    let header = (own.get_u32_le() == checksum(salt, [checked]) && input.get_u32_le() == FORMAT).then(|| Header {
+    let sound = own.get_u32_le() == checksum(salt, [checked]) && READABLE_FORMATS.contains(&input.get_u32_le());
+    let header = sound.then(|| Header {
         fields: std::array::from_fn(|_| input.get_u64_le()),
         size: input.get_u64_le(),
         checksum: input.get_u32_le(),

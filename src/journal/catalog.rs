@@ -25,8 +25,6 @@ pub trait Catalog: Send + Sync {
     fn commit(&self, edits: Edits) -> io::Result<()>;
 }
 
-/// sled's folder in the data directory.
-pub const FOLDER: &str = "catalog";
 /// sled puts a tree node of over 128 KiB into a blob file that it never syncs, so long values are cut up.
 const CHUNK: usize = 4096;
 /// For each key in a batch sled copies a tree node, and frees none until the batch ends: about 4 KiB a key. So this

@@ -37,7 +37,7 @@ pub fn check(directory: &Path) -> Result<Report, Error> {
         let disk = Directory::inspect(directory)?;
         // sled has no way to open its files without writing to them.
         let copy = tempfile::tempdir()?;
-        copy_tree(&directory.join(catalog::FOLDER), copy.path())?;
+        copy_tree(&directory.join(Folder::Catalog.name()), copy.path())?;
         let catalog = catalog::Sled::open(copy.path())?;
         inspect(&Engine::new(Box::new(disk), Box::new(catalog), Sizes::new(0, 0)))
     };
@@ -82,10 +82,11 @@ pub(super) fn inspect(engine: &Engine) -> Result<Report, Error> {
         for lane in &shelf.lock(engine).contents.lanes {
             let mut readable = lane.summary.live.len();
             for listed in &lane.segments {
-                let messages = segment::read_all(&*engine.disk, listed, &lane.summary.live, |_| Ok(()))?.len();
+                let missing = segment::read_all(engine, listed, &lane.summary.live, |_| Ok(()))?;
+                let messages = missing.ids.len();
                 if messages > 0 {
                     readable -= messages;
-                    let segment = Some(path(Folder::Segments, segment::name(listed.number)));
+                    let segment = Some(path(Folder::Segments, segment::name(missing.segment)));
                     report.damage.push(Damage::Messages { queue: shelf.id, messages, segment });
                 }
             }

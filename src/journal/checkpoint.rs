@@ -6,17 +6,17 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 
 use super::catalog::{Edits, Key};
-use super::collect;
 use super::disk::Folder;
 use super::engine::{Changes, Engine};
 use super::lane::Lane;
 use super::pager::Unwritten;
-use super::segment::{self, Segment};
+use super::segment;
 use super::snapshot::{Checkpoint, LaneSnapshot};
 use super::store::Shelf;
+use super::unsynced::{Unsynced, sync_segments};
+use super::{bodies, collect};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -78,25 +78,31 @@ fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
     }
     engine.room.notify_waiters();
     delete_segments(engine, changes.replaced);
-    surplus.iter().for_each(|file| _ = delete(engine, Folder::Log, &file.name()));
+    surplus.iter().for_each(|file| _ = is_gone(engine.disk.remove(Folder::Log, &file.name()), &file.name()));
     Ok(())
 }
 
 /// Those that stay are left to the next checkpoint.
 pub fn delete_segments(engine: &Engine, mut numbers: Vec<u64>) {
     let is_pinned = |number| engine.pins.lock().contains_key(&number);
-    numbers.retain(|&number| is_pinned(number) || !delete(engine, Folder::Segments, &segment::name(number)));
+    numbers.retain(|&number| is_pinned(number) || !is_gone(segment::remove(engine, number), &segment::name(number)));
     engine.changes.lock().settled.append(&mut numbers);
 }
 
-/// Returns whether the file is gone. If not, the next start finds it again.
-fn delete(engine: &Engine, folder: Folder, name: &str) -> bool {
-    let error = engine.disk.remove(folder, name).err().filter(|error| error.kind() != ErrorKind::NotFound);
+/// A file that is not is found again by the next start.
+fn is_gone(removed: io::Result<()>, name: &str) -> bool {
+    let error = removed.err().filter(|error| error.kind() != ErrorKind::NotFound);
     error.inspect(|error| tracing::warn!(%error, name, "cannot delete a file")).is_none()
 }
 
 fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) -> Result<(), Failure> {
+    changes.shelves.retain(|shelf| shelf.id != bodies::SHELF);
     changes.shelves.iter().for_each(|shelf| collect::drop_settled(engine, shelf, &mut changes.settled));
+    let shared = bodies::shelf(engine);
+    if let Some(shared) = &shared {
+        bodies::collect(engine, shared);
+        collect::drop_settled(engine, shared, &mut changes.settled);
+    }
     if !changes.settled.is_empty() {
         engine.commit()?;
         delete_segments(engine, std::mem::take(&mut changes.settled));
@@ -106,14 +112,17 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     let mut edits: Edits =
         definitions.map(|(&id, value)| (Key::Definition(id), value.as_deref().map(Vec::from))).collect();
     let mut unsynced = Vec::new();
+    // Shared bodies are mended before a queue's rewrite reads them, and gathered after every queue has stored its own.
+    shared.map_or(Ok(()), |shared| collect::rewrite(engine, &shared, &mut changes.replaced))?;
     for shelf in &changes.shelves {
         collect::rewrite(engine, shelf, &mut changes.replaced)?;
         gather(engine, shelf, &mut edits, &mut unsynced)?;
     }
+    bodies::shelf(engine).map_or(Ok(()), |shared| gather(engine, &shared, &mut edits, &mut unsynced))?;
 
     // The shelves were taken at different moments. The log has the other half of any change that was caught midway.
     engine.commit()?;
-    sync_segments(engine, &unsynced)?;
+    sync_segments(&mut unsynced)?;
     if !unsynced.is_empty() {
         engine.disk.sync_folder(Folder::Segments)?;
     }
@@ -124,24 +133,22 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     }
     // sled cannot carry on after a failed write, so it is not led into one.
     let size: usize = edits.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
-    if engine.disk.space()?.free < 2 * size as u64 + engine.sizes.catalog_headroom {
+    if !engine.reserve.make_room(&*engine.disk, 2 * size as u64 + engine.sizes.catalog_headroom)? {
         return Err(io::Error::from(ErrorKind::StorageFull).into());
     }
     edits.push((Key::Checkpoint, Some(checkpoint.encode())));
     engine.catalog.commit(edits).map_err(Failure::Fatal)?;
     *engine.last_checkpoint.lock() = checkpoint;
-    for (shelf, segment) in &unsynced {
-        update_segment(engine, shelf, segment, |listed| listed.synced = segment.size);
-    }
+    unsynced.iter().for_each(|one| one.update(|listed| listed.synced = one.segment.size));
     Ok(())
 }
 
 /// Adds the shelf's value to `edits`, and the segments that it relies on to `unsynced`.
 fn gather<'a>(
-    engine: &Engine,
-    shelf: &'a Arc<Shelf>,
+    engine: &'a Engine,
+    shelf: &Arc<Shelf>,
     edits: &mut Edits,
-    unsynced: &mut Vec<(&'a Arc<Shelf>, Segment)>,
+    unsynced: &mut Vec<Unsynced<'a>>,
 ) -> io::Result<()> {
     let _writing = shelf.writing.lock();
     let mut lanes = shelf.lock(engine);
@@ -170,45 +177,14 @@ fn gather<'a>(
             unwritten.write(engine, shelf)?;
         }
         let segments = Vec::from(shelf.lock(engine).contents.lane_or_new(summary.id).segments.clone());
-        unsynced.extend(segments.iter().filter(|one| one.synced < one.size).map(|one| (shelf, one.clone())));
+        unsynced
+            .extend(segments.iter().filter(|one| one.synced < one.size).map(|one| Unsynced::take(engine, shelf, one)));
         LaneSnapshot { summary, segments, inline }.encode(&mut value);
     }
     engine.inline_bytes.store(inline_elsewhere + inline_bytes, Relaxed);
     shelf.lock(engine).contents.in_catalog = Some(inline_bytes);
     edits.push((Key::Queue(shelf.id), (!discarded).then_some(value)));
     Ok(())
-}
-
-/// Syncs that wait at the same time share the file system's commit and the device's flush.
-fn sync_segments(engine: &Engine, unsynced: &[(&Arc<Shelf>, Segment)]) -> io::Result<()> {
-    const MOST_THREADS: usize = 16;
-    const LEAST_SHARE: usize = 32;
-    let sync = |share: &[(&Arc<Shelf>, Segment)]| {
-        share.iter().try_for_each(|(shelf, segment)| sync_segment(engine, shelf, segment))
-    };
-    let mut shares = unsynced.chunks(unsynced.len().div_ceil(MOST_THREADS).max(LEAST_SHARE));
-    let own = shares.next().unwrap_or_default();
-    thread::scope(|scope| {
-        let others = shares.map(|share| thread::Builder::new().spawn_scoped(scope, move || sync(share)));
-        let others = others.collect::<io::Result<Vec<_>>>()?;
-        sync(own)?;
-        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
-}
-
-fn sync_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment) -> io::Result<()> {
-    let synced = match engine.disk.open(Folder::Segments, &segment::name(segment.number)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(error),
-        file => file?.sync(),
-    };
-    // The kernel reports a lost write once. A second sync would succeed and mean nothing.
-    synced.inspect_err(|_| update_segment(engine, shelf, segment, |listed| listed.suspect = true))
-}
-
-fn update_segment(engine: &Engine, shelf: &Arc<Shelf>, segment: &Segment, update: impl Fn(&mut Segment)) {
-    for lane in &mut shelf.lock(engine).contents.lanes {
-        lane.segment_from(segment.ids.start).filter(|listed| listed.number == segment.number).map(&update);
-    }
 }
 
 /// Leaves the work of a failed checkpoint to the next one.

@@ -59,14 +59,14 @@ fn plan(engine: &Engine, shelf: &Arc<Shelf>) -> Vec<Rewrite> {
         let mut follows_rewrite = false;
         for segment in &mut lane.segments {
             let live = all_live.count_within(segment.ids.clone());
-            let sparse = live <= segment.messages / 2 && segment.size > engine.sizes.inline as u64;
+            let sparse = live <= segment.messages / 2 && segment.weight() > engine.sizes.inline as u64;
             // One that is being drained will soon be free without any copying.
             let stalled = std::mem::replace(&mut segment.live_before, live) == live;
             look_again |= sparse && !stalled;
             let chosen = sparse && stalled || segment.suspect;
             if chosen {
                 segment.open = false;
-                let size = segment.size / segment.messages.max(1) * live;
+                let size = segment.weight() / segment.messages.max(1) * live;
                 if !follows_rewrite || rewrites.last().is_none_or(|last| last.size + size > engine.sizes.segment) {
                     rewrites.push(Rewrite { lane: id, segments: Vec::new(), live: IdSet::default(), size: 0 });
                 }
@@ -91,13 +91,13 @@ impl Rewrite {
         let mut writer = segment::Writer::new(engine, shelf.id, self.lane, None);
         let mut lost = Vec::new();
         for segment in &self.segments {
-            let missing = segment::read_all(&*engine.disk, segment, &self.live, |page| writer.add(page, &self.live))?;
-            if segment.suspect && !missing.is_empty() {
+            let missing = segment::read_all(engine, segment, &self.live, |page| writer.add(page, &self.live))?;
+            if segment.suspect && !missing.ids.is_empty() {
                 return Err(Failure::Fatal(std::io::Error::other(
                     "a failed sync has cost pages that only the log has",
                 )));
             }
-            lost.extend(missing.ranges().map(|ids| (ids, segment.number)));
+            lost.extend(missing.ids.ranges().map(|ids| (ids, missing.segment)));
         }
         let mut copies = writer.finish()?;
         copies.iter_mut().for_each(|copy| copy.open = false);

@@ -2,16 +2,24 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{Error, FORMAT};
+use rustix::fs::SeekFrom;
+use rustix::io::Errno;
+
+use super::{Error, FORMAT, READABLE_FORMATS};
+
+/// How much is copied or filled at a time.
+const PIECE: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Folder {
     Top,
     Log,
     Segments,
+    Catalog,
 }
 
 impl Folder {
@@ -20,6 +28,7 @@ impl Folder {
             Self::Top => "",
             Self::Log => "log",
             Self::Segments => "segments",
+            Self::Catalog => "catalog",
         }
     }
 }
@@ -51,10 +60,23 @@ pub trait File: Send {
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Takes disk space for the first `size` bytes.
+    /// Takes disk space for the first `size` bytes, where the file system can do that without writing them.
     fn allocate(&self, size: u64) -> io::Result<()>;
+    /// Takes that space on any file system. The file's content is then of no use.
+    fn occupy(&self, size: u64) -> io::Result<()>;
+    /// All but the holes.
+    fn written_ranges(&self) -> io::Result<Vec<Range<u64>>>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+
+    /// Writes a part of this file to the same place in `other`, which may be this one.
+    fn copy_to(&self, other: &dyn File, range: Range<u64>) -> io::Result<()> {
+        range.clone().step_by(PIECE).try_for_each(|offset| {
+            let mut piece = vec![0; (range.end - offset).min(PIECE as u64) as usize];
+            self.read(&mut piece, offset)?;
+            other.write(&piece, offset)
+        })
+    }
 }
 
 /// A real data directory, locked for as long as this value lives.
@@ -69,11 +91,19 @@ impl Directory {
         let mut folders = DirBuilder::new();
         folders.recursive(true).mode(0o700).create(path)?;
         let directory = Self::lock(path, true)?;
-        if directory.has_format()? {
+        let format = directory.format()?;
+        for folder in [Folder::Log, Folder::Segments, Folder::Catalog] {
+            folders.create(path.join(folder.name()))?;
+        }
+        if let Some(format) = format {
+            if format < FORMAT {
+                // In place, which needs no room on a full disk. From here on older releases refuse the directory.
+                let file = directory.open(Folder::Top, "format")?;
+                file.write(format!("{FORMAT}\n").as_bytes(), 0)?;
+                file.sync()?;
+            }
             return Ok(directory);
         }
-        folders.create(path.join(Folder::Log.name()))?;
-        folders.create(path.join(Folder::Segments.name()))?;
         let file = directory.create(Folder::Top, "format.new")?;
         file.write(format!("{FORMAT}\n").as_bytes(), 0)?;
         file.sync()?;
@@ -89,9 +119,9 @@ impl Directory {
     /// Opens a directory that is only to be read, and which may belong to someone else.
     pub fn inspect(path: &Path) -> Result<Self, Error> {
         let directory = Self::lock(path, false)?;
-        match directory.has_format()? {
-            true => Ok(directory),
-            false => Err(io::Error::new(ErrorKind::NotFound, "it holds no leveret data").into()),
+        match directory.format()? {
+            Some(_) => Ok(directory),
+            None => Err(io::Error::new(ErrorKind::NotFound, "it holds no leveret data").into()),
         }
     }
 
@@ -105,12 +135,12 @@ impl Directory {
     }
 
     /// Read before anything else, since merely opening sled writes to its files.
-    fn has_format(&self) -> Result<bool, Error> {
+    fn format(&self) -> Result<Option<u32>, Error> {
         match fs::read_to_string(self.path.join("format")).map(|text| text.trim().parse()) {
-            Ok(Ok(FORMAT)) => Ok(true),
+            Ok(Ok(format)) if READABLE_FORMATS.contains(&format) => Ok(Some(format)),
             Ok(Ok(newer)) if newer > FORMAT => Err(Error::NewerFormat(newer)),
             Ok(_) => Err(Error::Inconsistent("the file `format` does not hold a format number".into())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -184,8 +214,36 @@ impl File for fs::File {
     fn allocate(&self, size: u64) -> io::Result<()> {
         match rustix::io::retry_on_intr(|| rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), 0, size)) {
             // On ZFS and some network file systems the file grows as it is written.
-            Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
+            Err(Errno::OPNOTSUPP) => Ok(()),
             result => Ok(result?),
+        }
+    }
+
+    fn occupy(&self, size: u64) -> io::Result<()> {
+        self.allocate(size)?;
+        // ZFS accepts `fallocate` and takes nothing, so the blocks are counted.
+        if self.metadata()?.blocks() * 512 >= size {
+            return Ok(());
+        }
+        // Random, since a file system that compresses stores zeros in no space.
+        let mut piece = vec![0; PIECE];
+        for offset in (0..size).step_by(PIECE) {
+            getrandom::fill(&mut piece).map_err(|error| io::Error::other(error.to_string()))?;
+            self.write_all_at(&piece[..(size - offset).min(PIECE as u64) as usize], offset)?;
+        }
+        // A network file system takes the space only now.
+        self.sync_data()
+    }
+
+    fn written_ranges(&self) -> io::Result<Vec<Range<u64>>> {
+        let (mut ranges, mut end) = (Vec::new(), 0);
+        loop {
+            let start = match rustix::fs::seek(self, SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => return Ok(ranges),
+                start => start?,
+            };
+            end = rustix::fs::seek(self, SeekFrom::Hole(start))?;
+            ranges.push(start..end);
         }
     }
 

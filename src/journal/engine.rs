@@ -10,7 +10,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::bodies::{self, Bodies};
 use super::catalog::Catalog;
+use super::descriptors::Descriptors;
 use super::disk::Disk;
 use super::log::{Log, NotSynced, Position};
 use super::log_files::LogFiles;
@@ -24,6 +26,8 @@ use super::{Id, SyncTimes};
 
 /// How long freed disk space and changed definitions wait for a checkpoint.
 const COLLECT_AFTER: Duration = Duration::from_secs(2);
+/// What a commit may take beyond its records: headers, whole blocks of the file system, and a new file's entry.
+const LOG_SLACK: usize = 64 << 10;
 
 /// What the next checkpoint has to store or delete.
 #[derive(Default)]
@@ -42,11 +46,15 @@ pub struct Engine {
     // After the catalog, so that the directory's lock is the last thing to go.
     pub disk: Box<dyn Disk>,
     pub reserve: Reserve,
+    pub descriptors: Descriptors,
+    pub bodies: Bodies,
 
     pub log: Arc<Log>,
     pub log_files: Mutex<LogFiles>,
     /// The bytes of log that a restart would replay.
     pub log_length: AtomicU64,
+    /// The bytes of log that large batches are about to append.
+    pub claimed: AtomicUsize,
     pub sync_times: Mutex<SyncTimes>,
 
     pub shelves: Mutex<foldhash::HashMap<Id, Arc<Shelf>>>,
@@ -83,9 +91,12 @@ impl Engine {
             catalog,
             disk,
             reserve: Reserve::new(&sizes),
+            descriptors: Descriptors::new(sizes.descriptors),
+            bodies: Bodies::default(),
             log: Arc::default(),
             log_files: Mutex::new(LogFiles::new(&sizes)),
             log_length: AtomicU64::new(0),
+            claimed: AtomicUsize::new(0),
             sync_times: Mutex::default(),
             shelves: Mutex::default(),
             next_id: AtomicU64::new(1),
@@ -132,13 +143,14 @@ impl Engine {
         let (position, began) = (self.log.take(&mut files.records), Instant::now());
         let mut result = files.commit(&*self.disk, &self.reserve);
         if result.as_ref().is_err_and(|error| self.reserve.release_if_full(&*self.disk, error)) {
+            _ = self.reserve.make_room(&*self.disk, (files.pending_size() + LOG_SLACK) as u64);
             result = files.commit(&*self.disk, &self.reserve);
         }
         // First, so that whoever has a confirm finds its sync counted.
         if let Ok(1..) = result {
             self.sync_times.lock().add(began.elapsed());
         }
-        self.log.finish(position, result.as_ref().copied().map_err(|_| NotSynced));
+        self.log.finish(position, result.as_ref().map(drop).map_err(|_| NotSynced));
         // A failure abandons a file, and only a checkpoint gives it back.
         let bytes = result.inspect_err(|_| self.collect_soon())? as u64;
         let before = self.log_length.fetch_add(bytes, Relaxed);
@@ -153,8 +165,9 @@ impl Engine {
         self.shelves.lock().entry(id).or_insert_with(|| Shelf::new(id, Contents::default())).clone()
     }
 
+    /// Those of queues, in order of id.
     pub fn all_shelves(&self) -> Vec<Arc<Shelf>> {
-        let mut shelves: Vec<_> = self.shelves.lock().values().cloned().collect();
+        let mut shelves: Vec<_> = self.shelves.lock().values().filter(|one| one.id != bodies::SHELF).cloned().collect();
         shelves.sort_unstable_by_key(|shelf| shelf.id);
         shelves
     }

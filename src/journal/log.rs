@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::log_block::Pending;
 use super::record::Record;
 use super::signal::Signal;
 
@@ -24,12 +25,6 @@ pub struct Position(u64);
 #[error("the broker could not write to its disk")]
 pub struct NotSynced;
 
-/// A record, and whether a crash may separate it from the next one.
-pub struct Pending {
-    pub record: Record,
-    pub ends_unit: bool,
-}
-
 #[derive(Default)]
 pub struct Log {
     state: Mutex<State>,
@@ -42,6 +37,8 @@ pub struct Log {
 struct State {
     records: Vec<Pending>,
     bytes: usize,
+    /// The bytes that the writer has taken and not yet synced.
+    taken_bytes: usize,
     appended: Position,
     /// The end of what the writer has taken, and of what it last failed to write.
     taken: Position,
@@ -55,9 +52,12 @@ impl Log {
         let last = records.len().saturating_sub(1);
         let mut state = self.state.lock();
         let before = state.bytes;
+        let mut bodies = foldhash::HashSet::default();
         for (index, record) in records.enumerate() {
-            state.bytes += record.size();
-            state.records.push(Pending { record, ends_unit: !atomic || index == last });
+            let pending = Pending::new(record, !atomic || index == last);
+            let repeated = pending.body().filter(|&body| !bodies.insert(body)).map_or(0, |(_, length)| length);
+            state.bytes += pending.record.size() - repeated;
+            state.records.push(pending);
         }
         state.appended.0 += 1;
         let (position, after) = (state.appended, state.bytes);
@@ -91,17 +91,18 @@ impl Log {
         } else {
             records.append(&mut state.records);
         }
-        (state.bytes, state.taken) = (0, state.appended);
+        state.taken_bytes += std::mem::take(&mut state.bytes);
+        state.taken = state.appended;
         state.taken
     }
 
-    /// Reports how the commit up to `position` went: with the bytes that it synced, or as a failure.
-    pub fn finish(&self, position: Position, outcome: Result<usize, NotSynced>) {
+    /// Reports how the commit up to `position` went.
+    pub fn finish(&self, position: Position, outcome: Result<(), NotSynced>) {
         let mut state = self.state.lock();
         match outcome {
-            Ok(bytes) => {
+            Ok(()) => {
                 self.synced.store(position.0, Ordering::Release);
-                self.unsynced_bytes.fetch_sub(bytes, Ordering::Relaxed);
+                self.unsynced_bytes.fetch_sub(std::mem::take(&mut state.taken_bytes), Ordering::Relaxed);
             }
             Err(NotSynced) => state.failed = position,
         }

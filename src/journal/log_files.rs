@@ -9,13 +9,15 @@ use std::ops::Range;
 
 use super::block;
 use super::disk::{Disk, File, Folder};
-use super::log::Pending;
+use super::log_block::{self, Pending};
 use super::reserve::Reserve;
 use super::sizes::Sizes;
 
 /// Small parts are gathered into writes of about this size.
 const WRITE_SIZE: usize = 256 * 1024;
 const WRITE_AHEAD: usize = 256 * 1024;
+/// Room for more records than this is given back after the burst that needed it.
+const KEPT_RECORDS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogFile {
@@ -87,9 +89,14 @@ impl LogFiles {
         self.next_number
     }
 
+    /// What the records of the commit under way take in the log.
+    pub fn pending_size(&mut self) -> usize {
+        log_block::lay_out(&mut self.records, self.block_size)
+    }
+
     /// Writes and syncs the records, and returns their size.
     pub fn commit(&mut self, disk: &dyn Disk, reserve: &Reserve) -> io::Result<usize> {
-        let size = self.records.iter().map(|pending| pending.record.size()).sum();
+        let size = self.pending_size();
         if size == 0 {
             return Ok(0);
         }
@@ -105,18 +112,17 @@ impl LogFiles {
         self.next_block += blocks;
         self.open = Some(open);
         self.records.clear();
+        self.records.shrink_to(KEPT_RECORDS);
         Ok(size)
     }
 
     fn write(&mut self, open: &mut Open) -> io::Result<u64> {
         self.buffer.clear();
-        let (mut rest, mut blocks) = (&self.records[..], 0);
-        while !rest.is_empty() {
-            let records;
-            (records, rest) = rest.split_at(block_length(rest, self.block_size));
-            let heads: Vec<_> = records.iter().map(|pending| pending.record.head()).collect();
+        let mut blocks = 0;
+        for records in self.records.split_inclusive(|pending| pending.ends_block) {
+            let heads: Vec<_> = records.iter().map(Pending::head).collect();
             let parts = heads.iter().zip(records).flat_map(|(head, pending)| {
-                let [first, second] = pending.record.parts();
+                let [first, second] = pending.parts();
                 [head, first, second]
             });
             let header = block::header(open.salt, [self.next_block + blocks, self.next_block, 0, 0, 0], parts.clone());
@@ -197,17 +203,4 @@ impl Open {
         buffer.clear();
         Ok(())
     }
-}
-
-/// How many records go into the next block: whole units, and at least one.
-fn block_length(records: &[Pending], block_size: usize) -> usize {
-    let (mut length, mut size) = (0, 0);
-    for unit in records.split_inclusive(|pending| pending.ends_unit) {
-        size += unit.iter().map(|pending| pending.record.size()).sum::<usize>();
-        if length > 0 && size > block_size {
-            break;
-        }
-        length += unit.len();
-    }
-    length
 }

@@ -5,16 +5,20 @@
 //! during a checkpoint, so it may hold more than the log before it; replaying a record twice is therefore harmless.
 
 mod block;
+mod bodies;
 mod catalog;
 mod check;
 mod checkpoint;
+mod claim;
 mod collect;
 mod copy;
+mod descriptors;
 mod disk;
 mod engine;
 mod ids;
 mod lane;
 mod log;
+mod log_block;
 mod log_files;
 mod pager;
 mod pin;
@@ -30,12 +34,15 @@ mod signal;
 mod sim;
 mod sizes;
 mod snapshot;
+mod startup;
 mod store;
 mod sync_times;
 mod threads;
+mod unsynced;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,6 +50,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 pub use check::{Damage, Report, check};
+pub use claim::Claim;
 pub use copy::Cursors;
 pub use ids::IdSet;
 pub use lane::{LaneId, LaneSummary, Read, Returns};
@@ -52,16 +60,19 @@ pub use record::Record;
 pub use replica::Mark;
 #[cfg(fuzzing)]
 pub use sim::recover_from_edits;
+pub use sizes::segment_descriptors;
 pub use store::{Lanes, Store};
 pub use sync_times::SyncTimes;
 
-use disk::Disk;
+use disk::{Disk, Folder};
 use engine::Engine;
 use sizes::Sizes;
 use threads::Threads;
 
 /// The version of the data directory's format, which every file carries too.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+/// Each format so far has only added to the one before, so older files are read as they are.
+const READABLE_FORMATS: RangeInclusive<u32> = 1..=FORMAT;
 
 /// Names a definition. A queue's messages are stored under the id of its definition.
 pub type Id = u64;
@@ -70,7 +81,7 @@ pub type Id = u64;
 pub enum Error {
     #[error("the data directory {} is in use by another process", .0.display())]
     InUse(PathBuf),
-    #[error("the data has format {0}, but this leveret reads format {FORMAT}; nothing was changed")]
+    #[error("the data has format {0}, but this leveret reads formats up to {FORMAT}; nothing was changed")]
     NewerFormat(u32),
     #[error("the data is inconsistent, and nothing was deleted: {0}")]
     Inconsistent(String),
@@ -101,8 +112,8 @@ impl Journal {
         let open = || {
             let disk = disk::Directory::open(directory)?;
             let sizes = Sizes::new(page_memory, disk.space()?.total);
-            reserve::make_room_to_start(&disk, &sizes)?;
-            let catalog = catalog::Sled::open(&directory.join(catalog::FOLDER))?;
+            startup::prepare(&disk, &sizes)?;
+            let catalog = catalog::Sled::open(&directory.join(Folder::Catalog.name()))?;
             let (engine, mut definitions) = recovery::recover(Box::new(disk), Box::new(catalog), sizes)?;
             if definitions.remove(&replica::DAMAGE).is_some() || engine.damaged.load(Relaxed) {
                 engine.remember_damage();
@@ -155,6 +166,11 @@ impl Journal {
         Ok(self.engine.disk.space()?.free)
     }
 
+    /// The free space that the journal needs to keep going: for the log until a checkpoint, and for that checkpoint.
+    pub fn working_space(&self) -> u64 {
+        2 * self.engine.sizes.checkpoint
+    }
+
     /// Resolves once the journal is not congested.
     pub async fn room(&self) {
         self.until(|| !self.congested()).await;
@@ -178,7 +194,9 @@ impl Journal {
     /// Stops the threads and writes a last checkpoint. Nothing that is changed afterwards is stored.
     pub fn close(&self) -> io::Result<()> {
         self.threads.stop(&self.engine);
-        Ok(checkpoint::run_last(&self.engine)?)
+        checkpoint::run_last(&self.engine)?;
+        startup::note_clean_stop(&*self.engine.disk);
+        Ok(())
     }
 }
 

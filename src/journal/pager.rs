@@ -40,6 +40,8 @@ impl Unwritten {
     }
 
     pub fn write(self, engine: &Engine, shelf: &Arc<Shelf>) -> io::Result<()> {
+        // Storing a shared body comes through here again.
+        let _referring = engine.bodies.referring.read_recursive();
         let mut writer = segment::Writer::new(engine, shelf.id, self.lane, self.last_segment);
         let added = self.pages.iter().try_for_each(|page| writer.add(page, &self.live));
         let result = added.and_then(|()| writer.finish());
@@ -49,7 +51,10 @@ impl Unwritten {
         for new in segments {
             match lane.segments.back_mut().filter(|last| last.number == new.number) {
                 // Other fields may have changed meanwhile.
-                Some(last) => (last.ids, last.messages, last.size) = (new.ids, new.messages, new.size),
+                Some(last) => {
+                    (last.ids, last.messages, last.size) = (new.ids, new.messages, new.size);
+                    (last.bodies, last.body_bytes) = (new.bodies, new.body_bytes);
+                }
                 None => lane.segments.push_back(new),
             }
         }
@@ -146,8 +151,8 @@ fn load(engine: &Engine, shelf: &Arc<Shelf>, lane_id: LaneId, id: u64) -> io::Re
     drop(lanes);
 
     let roomy = engine.memory() < engine.sizes.page_memory / 2;
-    let (pages, offset) = match read_pages(engine, &segment, id, if roomy { READ_AHEAD } else { 0 }) {
-        Err(error) if error.kind() == ErrorKind::NotFound => (Vec::new(), 0),
+    let (pages, offset, damaged) = match read_pages(engine, &segment, id, if roomy { READ_AHEAD } else { 0 }) {
+        Err(error) if error.kind() == ErrorKind::NotFound => (Vec::new(), 0, segment.number),
         // Any other error may pass, and is no reason to give messages up.
         read => read?,
     };
@@ -164,17 +169,18 @@ fn load(engine: &Engine, shelf: &Arc<Shelf>, lane_id: LaneId, id: u64) -> io::Re
     listed.bookmark = pages.last().map_or((0, 0), |(ids, _)| (ids.end, offset));
     pages.into_iter().for_each(|(ids, entries)| lane.add_loaded_page(ids, entries));
     if found > id {
-        lose(&mut lanes, shelf, lane_id, id..found, Some(segment.number));
+        lose(&mut lanes, shelf, lane_id, id..found, Some(damaged));
         drop(lanes);
-        keep_aside(engine, segment.number);
+        keep_aside(engine, damaged);
     }
     Ok(())
 }
 
 type Pages = Vec<(Range<u64>, Entries)>;
 
-fn read_pages(engine: &Engine, segment: &Segment, id: u64, ahead: usize) -> io::Result<(Pages, u64)> {
-    let mut reader = segment::Reader::open(&*engine.disk, segment, id)?;
+/// Also returns the offset after the pages, and the segment that is at fault if one is missing.
+fn read_pages(engine: &Engine, segment: &Segment, id: u64, ahead: usize) -> io::Result<(Pages, u64, u64)> {
+    let mut reader = segment::Reader::open(engine, segment, id)?;
     let (mut pages, mut size) = (Vec::new(), 0);
     while size <= ahead
         && let Some((ids, entries)) = reader.next(|ids| ids.end > id)?
@@ -182,7 +188,7 @@ fn read_pages(engine: &Engine, segment: &Segment, id: u64, ahead: usize) -> io::
         size += entries.size();
         pages.push((ids, entries));
     }
-    Ok((pages, reader.offset))
+    Ok((pages, reader.offset, reader.at_fault))
 }
 
 /// Gives up those of `ids` that are live, because their page cannot be read.

@@ -59,9 +59,9 @@ impl Pinned {
                 live_runs(page, &lane.live).into_iter().try_for_each(|entries| each(&record(entries)))
             };
             for segment in &lane.segments {
-                let lost = segment::read_all(&*self.engine.disk, segment, &lane.live, &mut copy)?.len();
-                if lost > 0 {
-                    let file = segment::name(segment.number);
+                let missing = segment::read_all(&self.engine, segment, &lane.live, &mut copy)?;
+                if !missing.ids.is_empty() {
+                    let (file, lost) = (segment::name(missing.segment), missing.ids.len());
                     return Err(io::Error::other(format!("segments/{file} is damaged, and lacks {lost} messages")));
                 }
             }

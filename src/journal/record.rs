@@ -49,7 +49,7 @@ pub enum Record {
 }
 
 /// Every record starts with its kind, an id, a lane and four numbers. Where content follows, the last is its size.
-const HEAD: usize = 1 + 8 + 4 + 4 * 8;
+pub const HEAD: usize = 1 + 8 + 4 + 4 * 8;
 
 impl Record {
     /// In place of a settlement's bytes, if those are to be estimated.

@@ -13,7 +13,7 @@ use super::replay::{Definitions, Replay};
 use super::sizes::Sizes;
 use super::snapshot::{Checkpoint, LaneSnapshot};
 use super::store::{Contents, Shelf};
-use super::{Error, FORMAT, Id, checkpoint, pager, segment};
+use super::{Error, FORMAT, Id, bodies, checkpoint, pager, segment};
 
 /// What a data directory holds, apart from the shelves, which go into the engine.
 pub struct Found {
@@ -101,7 +101,7 @@ fn load_catalog(engine: &Engine) -> Result<(Checkpoint, Definitions), Error> {
             Key::Definition(id) => _ = definitions.insert(id, value.into()),
             Key::Queue(id) => load_shelf(engine, id, &value).ok_or_else(unreadable)?,
         }
-        if checkpoint.format != u64::from(FORMAT) {
+        if checkpoint.format > u64::from(FORMAT) {
             return Err(Error::NewerFormat(checkpoint.format as u32));
         }
     }
@@ -126,7 +126,7 @@ fn load_shelf(engine: &Engine, id: Id, mut value: &[u8]) -> Option<()> {
 /// Cuts listed segments back to their listed size, and leaves the others to the next checkpoint to delete.
 fn sort_segments(engine: &Engine, mut unlisted: BTreeSet<u64>) -> io::Result<()> {
     let mut last = unlisted.last().copied();
-    for shelf in engine.all_shelves() {
+    for shelf in engine.all_shelves().into_iter().chain(bodies::shelf(engine)) {
         for listed in shelf.lock(engine).contents.lanes.iter().flat_map(|lane| &lane.segments) {
             last = last.max(Some(listed.number));
             // A missing file is reported, with what it cost, when its messages are wanted.

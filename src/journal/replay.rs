@@ -11,7 +11,7 @@ use super::disk::{File, Folder};
 use super::engine::Engine;
 use super::log_files::LogFile;
 use super::record::Record;
-use super::{Id, IdSet, LaneId, block};
+use super::{Id, IdSet, LaneId, block, log_block};
 
 pub type Definitions = BTreeMap<Id, Bytes>;
 
@@ -60,9 +60,9 @@ impl<'a> Replay<'a> {
             if number.min(synced) > self.next_block && self.damaged.last().is_none_or(|(last, _)| *last != log_file) {
                 self.damaged.push((log_file, 0));
             }
-            let (mut payload, sound) = blocks.payload(&header)?;
-            let records: Vec<_> = std::iter::from_fn(|| Record::decode(&mut payload)).collect();
-            let sound = sound && records.iter().map(|record| record.size() as u64).sum::<u64>() == header.size;
+            let (payload, sound) = blocks.payload(&header)?;
+            let (records, whole) = log_block::decode(&payload, &self.engine.bodies);
+            let sound = sound && whole;
             if number >= synced && (!sound || number > self.next_block.max(synced)) {
                 self.torn = Some(log_file);
                 break;
@@ -91,14 +91,9 @@ impl<'a> Replay<'a> {
     /// The last commit is relied on from now on, but a killed process may not have synced it. If its sync failed, the
     /// kernel holds it as if it were written, so it takes another write for a sync to mean anything.
     pub fn secure_last_commit(&self) -> io::Result<()> {
-        const PIECE: usize = 1 << 20;
         let Some((log_file, place)) = &self.last_commit else { return Ok(()) };
         let file = self.engine.disk.open(Folder::Log, &log_file.name())?;
-        for offset in place.clone().step_by(PIECE) {
-            let mut piece = vec![0; (place.end - offset).min(PIECE as u64) as usize];
-            file.read(&mut piece, offset)?;
-            file.write(&piece, offset)?;
-        }
+        file.copy_to(&*file, place.clone())?;
         file.sync()
     }
 

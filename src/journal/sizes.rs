@@ -1,5 +1,7 @@
 //! The sizes that shape the files. The simulation shrinks them, to meet every boundary with few messages.
 
+use rustix::process::{Resource, getrlimit};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub page_memory: usize,
@@ -18,6 +20,13 @@ pub struct Sizes {
     pub catalog_headroom: u64,
     /// Enough for the pages in RAM, a log file and a checkpoint.
     pub reserve: u64,
+    /// How many segments may stay open until they are synced.
+    pub descriptors: usize,
+}
+
+/// The journal's share of the limit on open files, beyond the few that it always has open.
+pub fn segment_descriptors() -> usize {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).min(16_384) as usize
 }
 
 impl Sizes {
@@ -35,6 +44,7 @@ impl Sizes {
             all_inline: 2 << 20,
             catalog_headroom: 2 << 20,
             reserve: 4 * file,
+            descriptors: segment_descriptors(),
         }
     }
 }

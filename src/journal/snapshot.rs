@@ -59,6 +59,30 @@ impl Checkpoint {
     }
 }
 
+fn put_segment(out: &mut Vec<u8>, segment: &Segment) {
+    let Segment { number, salt, ids, first_stamp, messages, size, bodies, body_bytes, .. } = segment;
+    put(out, [*number, (*salt).into(), ids.start, ids.end, first_stamp.0, *messages, *size]);
+    put(out, [*body_bytes, bodies.ranges().count() as u64]);
+    put(out, bodies.ranges().flat_map(|ids| [ids.start, ids.end]));
+}
+
+fn get_segment(input: &mut &[u8], format: u32) -> Option<Segment> {
+    let [number, salt, start, end, stamp, messages, size] = get(input)?;
+    let ([body_bytes], bodies) = if format == 1 { ([0], Vec::new()) } else { (get(input)?, get_list(input)?) };
+    Some(Segment {
+        number,
+        salt: salt.try_into().ok()?,
+        ids: ids(start, end)?,
+        first_stamp: Stamp(stamp),
+        messages,
+        size,
+        synced: size,
+        bodies: bodies.into_iter().map(|[start, end]| ids(start, end.min(MAX_COUNT))).collect::<Option<_>>()?,
+        body_bytes,
+        ..Segment::default()
+    })
+}
+
 /// One durable lane. A queue's value is these, one after another.
 pub struct LaneSnapshot {
     pub summary: LaneSummary,
@@ -71,10 +95,8 @@ impl LaneSnapshot {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let LaneSummary { id, next, last_stamp, live, live_bytes, delivered, returns, expiring } = &self.summary;
         // Segments go first because they change least, and an unchanged chunk is not written again.
-        put(out, [id.0.into(), self.segments.len() as u64]);
-        for Segment { number, salt, ids, first_stamp, messages, size, .. } in &self.segments {
-            put(out, [*number, (*salt).into(), ids.start, ids.end, first_stamp.0, *messages, *size]);
-        }
+        put(out, [u64::from(FORMAT) << 32 | u64::from(id.0), self.segments.len() as u64]);
+        self.segments.iter().for_each(|segment| put_segment(out, segment));
         put(out, [*next, last_stamp.0, *live_bytes, *delivered, (*expiring).into(), live.ranges().len() as u64]);
         put(out, live.ranges().flat_map(|ids| [ids.start, ids.end]));
         put(out, [returns.len() as u64]);
@@ -84,15 +106,16 @@ impl LaneSnapshot {
     }
 
     pub fn decode(input: &mut &[u8]) -> Option<Self> {
-        let [id] = get(input)?;
-        let segment = |[number, salt, start, end, stamp, messages, size]: [u64; 7]| {
-            let (salt, ids, first_stamp) = (salt.try_into().ok()?, ids(start, end)?, Stamp(stamp));
-            Some(Segment { number, salt, ids, first_stamp, messages, size, synced: size, ..Segment::default() })
-        };
-        let segments: Vec<_> = get_list(input)?.into_iter().map(segment).collect::<Option<_>>()?;
+        let [id, count] = get(input)?;
+        // A queue's value is rewritten only when the queue changes, so each says its own format. Format 1 has 0 there.
+        let (format, id) = (Some((id >> 32).max(1) as u32).filter(|&format| format <= FORMAT)?, id as u32);
+        let segments: Vec<_> = (0..count).map(|_| get_segment(input, format)).collect::<Option<_>>()?;
         let [next, last_stamp, live_bytes, delivered, expiring] = get(input)?;
         let bounds = segments.iter().flat_map(|one| [one.ids.start, one.ids.end]).chain([next]);
-        let counts = segments.iter().flat_map(|one| [one.number, one.messages, one.size]).chain([next, live_bytes]);
+        let counts = segments
+            .iter()
+            .flat_map(|one| [one.number, one.messages, one.size, one.body_bytes])
+            .chain([next, live_bytes]);
         if !bounds.is_sorted() || counts.max() >= Some(MAX_COUNT) {
             return None;
         }
@@ -101,7 +124,7 @@ impl LaneSnapshot {
             Some((ids(start, end)?, Returns { count: count.try_into().ok()?, due: Millis(due) }))
         });
         let summary = LaneSummary {
-            id: LaneId(id.try_into().ok()?),
+            id: LaneId(id),
             next,
             last_stamp: Stamp(last_stamp),
             live: live.collect::<Option<_>>()?,

@@ -14,7 +14,7 @@ use super::lane::{Lane, LaneId, LaneSummary, Read, Returns};
 use super::log::Position;
 use super::record::Record;
 use super::replica::Soft;
-use super::{Id, pager, segment};
+use super::{Id, bodies, pager, segment};
 use crate::message::{Entries, Entry, Millis, Stamp};
 
 /// The part of a store that the journal's threads work on too.
@@ -79,12 +79,12 @@ impl Shelf {
     }
 
     pub fn label(&self) -> &str {
-        self.label.get().map_or("a queue", String::as_str)
+        self.label.get().map_or(if self.id == bodies::SHELF { "shared bodies" } else { "a queue" }, String::as_str)
     }
 }
 
 pub struct Store {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     pub(super) shelf: Arc<Shelf>,
 }
 
@@ -177,9 +177,7 @@ impl Lanes<'_> {
             page.iter().filter(|entry| live.contains(entry.id())).for_each(|entry| each(&entry));
             Ok(())
         };
-        lane.segments
-            .iter()
-            .try_for_each(|one| segment::read_all(&*self.engine.disk, one, live, &mut show).map(drop))?;
+        lane.segments.iter().try_for_each(|one| segment::read_all(self.engine, one, live, &mut show).map(drop))?;
         unwritten.iter().try_for_each(show)
     }
 

@@ -62,7 +62,18 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// Appends `message` to `out`, without an id as yet. A large body is returned instead of being copied.
     pub fn encode(message: &Message<'_>, out: &mut Vec<u8>) -> Option<Bytes> {
-        let (start, body, large_body) = (out.len(), message.body.bytes(), message.body.share());
+        Self::encode_apart(message, out);
+        let large_body = message.body.share();
+        if large_body.is_none() {
+            out.extend_from_slice(message.body.bytes());
+        }
+        large_body
+    }
+
+    /// Appends all but the body, whatever its size. The caller keeps that as the entry's large body.
+    #[inline]
+    pub fn encode_apart(message: &Message<'_>, out: &mut Vec<u8>) {
+        let (start, body) = (out.len(), message.body.bytes());
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         let mut header = [0; HEADER];
         header[4..8].copy_from_slice(&(body.len() as u32).to_le_bytes());
@@ -96,10 +107,6 @@ impl<'a> Entry<'a> {
         out.extend_from_slice(message.properties);
         let size = (out.len() - start + body.len()) as u32;
         out[start..start + 4].copy_from_slice(&size.to_le_bytes());
-        if large_body.is_none() {
-            out.extend_from_slice(body);
-        }
-        large_body
     }
 
     /// Views what one call of [`Entry::encode`] wrote and returned.
@@ -264,6 +271,18 @@ impl Entries {
             entries.large_body = Some(entries.bytes.split_off(spanned - body_size));
         }
         Some(entries)
+    }
+
+    /// Checks one entry that came from a disk without its body, and joins the two.
+    pub fn from_disk_apart(bytes: Bytes, body: Bytes) -> Option<Self> {
+        let entry = Entry::new(&bytes, Some(&body));
+        let fits = entry.body_size() as usize == body.len() && entry.size() == bytes.len() + body.len();
+        entry.decode().filter(|_| fits && entry.id() < MAX_COUNT)?;
+        Some(Self { bytes, large_body: Some(body) })
+    }
+
+    pub fn large_body(&self) -> Option<&Bytes> {
+        self.large_body.as_ref()
     }
 
     #[inline]

@@ -65,10 +65,14 @@ impl<'a> Body<'a> {
 
     /// A reference to the body that outlives its buffer, if it is large enough to be worth one.
     pub fn share(self) -> Option<Bytes> {
-        (self.bytes().len() >= LARGE_BODY).then(|| match self {
+        (self.bytes().len() >= LARGE_BODY).then(|| self.to_bytes())
+    }
+
+    pub fn to_bytes(self) -> Bytes {
+        match self {
             Self::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
             Self::Shared(bytes) => bytes.clone(),
-        })
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use crate::admin::Part;
 use crate::broker::{Broker, Change, Key};
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::journal;
 use crate::shovel::Shovels;
 use crate::tls::Acceptor;
 use crate::transport::{self, WebSocket};
@@ -210,7 +211,7 @@ impl App {
 
 fn client_descriptors() -> usize {
     let files = getrlimit(Resource::Nofile).current.map_or(u32::MAX.into(), |files| files.min(u32::MAX.into()));
-    files.saturating_sub(OWN_DESCRIPTORS).max(1) as usize
+    files.saturating_sub(OWN_DESCRIPTORS + journal::segment_descriptors() as u64).max(1) as usize
 }
 
 pub fn amqp_settings(config: &Config) -> amqp::Settings {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::model::{Held, Letter, Model, Step};
-use crate::journal::{Id, Journal, LaneId, Lanes, Store};
+use crate::journal::{Id, Journal, LaneId, Lanes, Read, Store};
 use crate::message::LARGE_BODY;
 
 const LANES: [LaneId; 4] = [LaneId::new(0, true), LaneId::new(0, true), LaneId::new(3, true), LaneId::new(0, false)];
@@ -24,6 +24,8 @@ pub struct Desk {
     pub model: Model,
     pub large_bodies: bool,
     serial: u64,
+    /// The last message whose body is shared, and that body. It may go to other queues, or later to the same one.
+    shared: Option<(Letter, Bytes)>,
     delivered: BTreeMap<(Id, LaneId), u64>,
 }
 
@@ -32,6 +34,7 @@ impl Clients {
     pub fn reconnect(&mut self, journal: &Journal, definitions: BTreeMap<Id, Bytes>, clean: bool) {
         self.stores = definitions.keys().map(|&id| (id, journal.store(id, id.to_string()))).collect();
         self.desk.model.recovered(Held::read(journal, definitions, &self.stores));
+        self.desk.shared = None;
         let before = std::mem::take(&mut self.desk.delivered);
         for (&queue, store) in &self.stores {
             let mut lanes = store.lock();
@@ -114,8 +117,17 @@ impl Desk {
         self.serial += 1;
         let large = self.large_bodies && self.random.u8(..30) == 0;
         let size = self.random.usize(..100) + if large { LARGE_BODY - 10 } else { 0 };
-        let letter = Letter { serial: self.serial, size, returns: 0 };
-        let id = letter.append(lanes, lane);
+        let mut letter = Letter { serial: self.serial, size, returns: 0 };
+        if self.random.u8(..12) == 0 {
+            self.shared = Some((letter, lanes.engine.bodies.share(letter.body().into())));
+        }
+        let id = match &self.shared {
+            Some((shared, body)) if self.random.u8(..3) == 0 => {
+                letter = *shared;
+                letter.append_sharing(body, lanes, lane)
+            }
+            _ => letter.append(lanes, lane),
+        };
         assert!(self.model.now.lane(queue, lane).all(|(earlier, _)| earlier < id), "ids rise");
         self.model.apply(Step::Append(queue, lane, id, letter))
     }
@@ -143,6 +155,12 @@ impl Desk {
         for &(id, published) in live.iter().skip(self.random.usize(..=live.len())).take(3) {
             let Some(letter) = Letter::read(lanes, lane, id) else { return };
             assert_eq!(letter, published, "broken promise: another message was read");
+            // As a dead letter does, a body that was read back goes to a queue again.
+            if let Read::Page(page) = lanes.read(lane, id)
+                && let Some(body) = page.large_body()
+            {
+                self.shared = Some((Letter { returns: 0, ..letter }, body.clone()));
+            }
             lanes.mark_delivered(lane, id + 1);
             let end = self.delivered.entry((queue, lane)).or_default();
             *end = (*end).max(id + 1);

@@ -124,7 +124,12 @@ fn no_damage_to_any_file_panics_or_alters_a_message() {
             queue.publish(3, 40);
             if round < 6 { journal.run_checkpoint() } else { journal.run_commit() }
         }
-        for inode in machine.state().inodes.iter_mut().filter(|inode| inode.cached.len() > 1) {
+        let mut state = machine.state();
+        // sled's recovery from damage to its own files is not simulated.
+        let catalog = *state.names.iter().find(|((folder, _), _)| *folder == Folder::Catalog).unwrap().1;
+        let files =
+            state.inodes.iter_mut().enumerate().filter(|(index, inode)| *index != catalog && inode.cached.len() > 1);
+        for (_, inode) in files {
             let (bytes, at) = (inode.cached.len(), random.usize(..inode.cached.len()));
             match random.u8(..5) {
                 0 => inode.cached.truncate(at),
@@ -133,6 +138,7 @@ fn no_damage_to_any_file_panics_or_alters_a_message() {
                 _ => {}
             }
         }
+        drop(state);
         let readable = inspect(&machine).messages.values().sum::<u64>();
         let (journal, _) = Journal::on(&machine, sizes).unwrap();
         let found = Queue::open(&journal, 1).read_all(|| _ = journal.run_loads());
@@ -209,6 +215,24 @@ fn a_page_that_a_failed_sync_has_cost_is_recovered_from_the_log() {
     assert!(pager::load_next(&journal.engine, &mut Vec::new()).is_err());
     assert!(matches!(checkpoint::run(&journal.engine), Err(checkpoint::Failure::Fatal(_))));
     assert_eq!(read_all(&machine).len(), 10);
+}
+
+#[test]
+fn a_failed_background_write_of_a_segment_is_heard_of_by_the_checkpoint() {
+    let machine = Machine::new(0);
+    let (journal, _) = Journal::on(&machine, Sizes { page_memory: 0, ..sizes() }).unwrap();
+    Queue::declare(&journal).publish(100, 1000);
+    journal.run_commit();
+    journal.run_spill();
+    let mut state = machine.state();
+    let inode = *state.names.iter().find(|((folder, _), _)| *folder == Folder::Segments).unwrap().1;
+    state.inodes[inode].fail_write_back(&mut fastrand::Rng::with_seed(0));
+    drop(state);
+
+    assert!(matches!(checkpoint::run(&journal.engine), Err(checkpoint::Failure::Retry(_))));
+    journal.run_checkpoint();
+    machine.state().cut_power();
+    assert_eq!(read_all(&machine).len(), 100);
 }
 
 #[test]

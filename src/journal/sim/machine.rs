@@ -1,13 +1,14 @@
-//! A disk and a catalog in memory, which keep exactly the promises that real ones make and no others.
+//! A disk in memory, which keeps exactly the promises that a real one makes under Linux, and no others.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::journal::catalog::{Catalog, Edits, Key};
 use crate::journal::disk::{Disk, File, Folder, Space};
 
 /// Writes are torn at multiples of this, which is small so that headers are torn too.
@@ -19,7 +20,6 @@ pub const ROOMY: u64 = 1 << 40;
 pub enum SyncOf {
     Files(Folder),
     Entries(Folder),
-    Catalog,
 }
 
 enum Change {
@@ -48,9 +48,19 @@ pub struct Inode {
     pub cached: Vec<u8>,
     stored: Vec<u8>,
     unsynced: Vec<Change>,
+    /// How often writing it back has failed. A descriptor hears once of the failures since it was opened.
+    failures: u32,
+    descriptors: u32,
 }
 
 impl Inode {
+    /// What a failed write-back did not store counts as clean: it can be read for a while, and is never stored.
+    pub fn fail_write_back(&mut self, random: &mut Rng) {
+        self.store_some(random);
+        self.stored.resize(self.cached.len(), 0);
+        self.failures += 1;
+    }
+
     /// Stores some of the unsynced changes, in any order and in part, and forgets the rest.
     fn store_some(&mut self, random: &mut Rng) {
         random.shuffle(&mut self.unsynced);
@@ -89,8 +99,6 @@ pub struct State {
     pub names: Names,
     stored_names: Names,
     unsynced_names: Vec<Naming>,
-    catalog: BTreeMap<Key, Vec<u8>>,
-    stored_catalog: BTreeMap<Key, Vec<u8>>,
 
     pub capacity: u64,
     /// The process dies at the operation that finds this at zero, and all later ones fail without effect.
@@ -106,7 +114,9 @@ pub struct State {
 
 impl State {
     pub fn used(&self) -> u64 {
-        self.names.values().map(|&inode| self.inodes[inode].cached.len() as u64).sum()
+        // The simulated catalog never compacts itself, so it does not count.
+        let counted = self.names.iter().filter(|((folder, _), _)| *folder != Folder::Catalog);
+        counted.map(|(_, &inode)| self.inodes[inode].cached.len() as u64).sum()
     }
 
     /// Loses what is not synced, or some of it.
@@ -122,10 +132,6 @@ impl State {
             inode.store_some(&mut self.random);
             inode.cached = inode.stored.clone();
         }
-        if self.random.bool() {
-            self.catalog = self.stored_catalog.clone();
-        }
-        self.stored_catalog = self.catalog.clone();
     }
 
     /// Decides the fate of an operation that starts now.
@@ -157,8 +163,9 @@ impl State {
     }
 
     /// The size that a file can grow to.
-    fn limit(&self, inode: usize) -> usize {
-        self.inodes[inode].cached.len() + self.capacity.saturating_sub(self.used()) as usize
+    fn limit(&self, Handle { folder, inode, .. }: &Handle) -> usize {
+        let free = if *folder == Folder::Catalog { ROOMY } else { self.capacity.saturating_sub(self.used()) };
+        self.inodes[*inode].cached.len() + free as usize
     }
 }
 
@@ -190,6 +197,11 @@ impl Machine {
         if was_dead { Err(io::Error::other("the process is dead")) } else { Ok((state, fate)) }
     }
 
+    fn handle(&self, state: &mut State, folder: Folder, inode: usize) -> Box<dyn File> {
+        state.inodes[inode].descriptors += 1;
+        Box::new(Handle { machine: self.clone(), folder, inode, failures_heard: state.inodes[inode].failures.into() })
+    }
+
     /// For an operation that has no effect if it fails.
     fn attempt(&self) -> io::Result<MutexGuard<'_, State>> {
         let (state, fate) = self.begin()?;
@@ -199,8 +211,9 @@ impl Machine {
 
 impl Disk for Machine {
     fn open(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
-        let inode = self.attempt()?.find(folder, name)?;
-        Ok(Box::new(Handle { machine: self.clone(), folder, inode }))
+        let mut state = self.attempt()?;
+        let inode = state.find(folder, name)?;
+        Ok(self.handle(&mut state, folder, inode))
     }
 
     fn create(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
@@ -208,7 +221,7 @@ impl Disk for Machine {
         let inode = state.inodes.len();
         state.inodes.push(Inode::default());
         state.name((folder, inode, Some(name.into())));
-        Ok(Box::new(Handle { machine: self.clone(), folder, inode }))
+        Ok(self.handle(&mut state, folder, inode))
     }
 
     fn rename(&self, folder: Folder, from: &str, to: &str) -> io::Result<()> {
@@ -254,6 +267,18 @@ struct Handle {
     machine: Machine,
     folder: Folder,
     inode: usize,
+    failures_heard: Cell<u32>,
+}
+
+/// Once its last descriptor is closed, a file's background write may fail with nobody to hear of it.
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let state = &mut *self.machine.state();
+        state.inodes[self.inode].descriptors -= 1;
+        if state.inodes[self.inode].descriptors == 0 && state.attempt_sync().is_err() {
+            state.inodes[self.inode].fail_write_back(&mut state.random);
+        }
+    }
 }
 
 impl File for Handle {
@@ -267,39 +292,46 @@ impl File for Handle {
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let (mut state, fate) = self.machine.begin()?;
         let attempted = if fate.is_ok() { bytes.len() } else { state.random.usize(..=bytes.len()) };
-        let written = attempted.min(state.limit(self.inode).saturating_sub(offset as usize));
+        let written = attempted.min(state.limit(self).saturating_sub(offset as usize));
         if written > 0 {
             state.change(self.inode, Change::Write(offset as usize, bytes[..written].to_vec()));
         }
         fate.and(if written < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) })
     }
 
-    /// As on Linux, what a failed sync did not store counts as clean: it can be read for a while, and is never stored.
     fn sync(&self) -> io::Result<()> {
         let (mut state, fate) = self.machine.begin()?;
         let fate = fate.and_then(|()| state.attempt_sync());
         let State { inodes, random, dead, ignored, .. } = &mut *state;
         let inode = &mut inodes[self.inode];
         if fate.is_err() && !*dead {
-            inode.store_some(random);
-            inode.stored.resize(inode.cached.len(), 0);
+            inode.fail_write_back(random);
             if random.u8(..3) == 0 {
                 inode.cached = inode.stored.clone();
             }
         } else if fate.is_ok() && *ignored != Some(SyncOf::Files(self.folder)) {
             inode.unsynced.drain(..).for_each(|change| change.apply(&mut inode.stored));
         }
-        fate
+        let unheard = self.failures_heard.replace(inode.failures) < inode.failures;
+        if unheard { Err(io::Error::other("simulated failure")) } else { fate }
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
         let mut state = self.machine.attempt()?;
-        if size as usize > state.limit(self.inode) {
+        if size as usize > state.limit(self) {
             return Err(ErrorKind::StorageFull.into());
         } else if size as usize > state.inodes[self.inode].cached.len() {
             state.change(self.inode, Change::Resize(size as usize));
         }
         Ok(())
+    }
+
+    fn occupy(&self, size: u64) -> io::Result<()> {
+        self.allocate(size)
+    }
+
+    fn written_ranges(&self) -> io::Result<Vec<Range<u64>>> {
+        Ok(std::iter::once(0..self.size()?).collect())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
@@ -309,30 +341,5 @@ impl File for Handle {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.machine.state().inodes[self.inode].cached.len() as u64)
-    }
-}
-
-impl Catalog for Machine {
-    /// Like opening the real one, this syncs what a killed process left behind.
-    fn load(&self) -> io::Result<BTreeMap<Key, Vec<u8>>> {
-        let mut state = self.attempt()?;
-        state.stored_catalog = state.catalog.clone();
-        Ok(state.catalog.clone())
-    }
-
-    fn commit(&self, edits: Edits) -> io::Result<()> {
-        let (mut state, fate) = self.begin()?;
-        if fate.is_ok() || state.random.bool() {
-            for (key, value) in edits {
-                _ = match value {
-                    Some(value) => state.catalog.insert(key, value),
-                    None => state.catalog.remove(&key),
-                };
-            }
-        }
-        if fate.is_ok() && state.ignored != Some(SyncOf::Catalog) {
-            state.stored_catalog = state.catalog.clone();
-        }
-        fate
     }
 }

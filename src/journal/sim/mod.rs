@@ -1,5 +1,8 @@
 //! The journal on a simulated machine: in memory, without threads, and as unreliable as a test wants it.
 
+#[cfg(test)]
+mod bodies;
+mod catalog;
 mod clients;
 mod damage;
 mod edits;
@@ -16,7 +19,7 @@ use bytes::Bytes;
 
 use super::sizes::Sizes;
 use super::threads::Threads;
-use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery};
+use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery, startup};
 #[cfg(fuzzing)]
 pub use edits::recover_from_edits;
 use machine::Machine;
@@ -29,6 +32,7 @@ impl Journal {
     }
 
     fn on(machine: &Machine, sizes: Sizes) -> Result<(Self, BTreeMap<Id, Bytes>), Error> {
+        startup::prepare(machine, &sizes)?;
         let (engine, definitions) = recovery::recover(Box::new(machine.clone()), Box::new(machine.clone()), sizes)?;
         Ok((Self { engine, threads: Threads::default() }, definitions))
     }

@@ -19,10 +19,15 @@ pub struct Letter {
 }
 
 impl Letter {
+    pub fn body(&self) -> Vec<u8> {
+        let mut body = self.serial.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_le_bytes().repeat(self.size / 8 + 1);
+        body.truncate(self.size);
+        body
+    }
+
     fn with_message<T>(&self, take: impl FnOnce(Message<'_>) -> T) -> T {
         let serial = self.serial.to_le_bytes();
-        let body =
-            &self.serial.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_le_bytes().repeat(self.size / 8 + 1)[..self.size];
+        let body = &self.body();
         let ttl = self.serial.is_multiple_of(5).then_some(self.serial);
         take(Message { routing_key: &serial, body: Body::Borrowed(body), ttl, ..Message::default() })
     }
@@ -35,6 +40,12 @@ impl Letter {
 
     pub fn append(&self, lanes: &mut Lanes<'_>, lane: LaneId) -> u64 {
         self.with_entry(|entry| lanes.append(lane, &entry, Millis(1), 0))
+    }
+
+    pub fn append_sharing(&self, body: &Bytes, lanes: &mut Lanes<'_>, lane: LaneId) -> u64 {
+        let mut bytes = Vec::new();
+        self.with_message(|message| Entry::encode_apart(&message, &mut bytes));
+        lanes.append(lane, &Entry::new(&bytes, Some(body)), Millis(1), 0)
     }
 
     /// Each count has a due time of its own.

@@ -1,6 +1,7 @@
 //! What the simulated machine stands in for: sled, the threads and a real directory.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -126,6 +127,28 @@ fn the_threads_page_and_collect_for_queues_that_run_side_by_side() {
     assert_eq!(journal.engine.memory(), 0);
 }
 
+#[test]
+fn only_a_start_after_a_crash_writes_the_catalog_afresh() {
+    for clean in [true, false] {
+        let directory = tempdir().unwrap();
+        let (journal, _) = Journal::open(directory.path(), 1 << 20).unwrap();
+        let id = Queue::declare(&journal).id;
+        journal.run_checkpoint();
+        if clean {
+            journal.close().unwrap();
+        }
+        drop(journal);
+
+        // Kept open, so that no new file gets its inode.
+        let (path, inode) = (directory.path().join("catalog/db"), |file: fs::Metadata| file.ino());
+        let old = fs::File::open(&path).unwrap();
+        wait_until("the end of sled's lock", || old.try_lock().is_ok() && old.unlock().is_ok());
+        let (_journal, definitions) = Journal::open(directory.path(), 1 << 20).unwrap();
+        assert!(definitions.contains_key(&id));
+        assert_eq!(inode(path.metadata().unwrap()) == inode(old.metadata().unwrap()), clean);
+    }
+}
+
 /// Each file's size and time of change.
 fn listing(directory: &Path) -> BTreeMap<PathBuf, (u64, std::time::SystemTime)> {
     let mut files = BTreeMap::new();
@@ -154,9 +177,9 @@ fn a_check_and_a_refused_start_change_nothing() {
     assert_eq!((report.definitions.len(), report.messages.values().sum(), report.damage), (1, 500_u64, Vec::new()));
     assert_eq!(listing(path), before);
 
-    fs::write(path.join("format"), "2\n").unwrap();
+    fs::write(path.join("format"), "3\n").unwrap();
     let before = listing(path);
-    assert!(matches!(check(path), Err(Error::NewerFormat(2))));
-    assert!(matches!(Journal::open(path, 0), Err(Error::NewerFormat(2))));
+    assert!(matches!(check(path), Err(Error::NewerFormat(3))));
+    assert!(matches!(Journal::open(path, 0), Err(Error::NewerFormat(3))));
     assert_eq!(listing(path), before);
 }

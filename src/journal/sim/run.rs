@@ -11,7 +11,7 @@ use super::machine::{Machine, ROOMY, SyncOf};
 use crate::journal::checkpoint::{self, Failure};
 use crate::journal::disk::{Disk, Folder};
 use crate::journal::sizes::Sizes;
-use crate::journal::{Error, Journal, Store, pager};
+use crate::journal::{Error, Journal, Store, pager, startup};
 
 const LIVES: usize = 4;
 
@@ -37,7 +37,7 @@ impl Process {
         }
         let engine = &*self.journal.engine;
         let log_is_free = !engine.log_files.is_locked();
-        let shelves_are_free = || engine.all_shelves().iter().all(|shelf| !shelf.writing.is_locked());
+        let shelves_are_free = || engine.shelves.lock().values().all(|shelf| !shelf.writing.is_locked());
         let result = match self.roll(20) {
             0..3 if log_is_free => engine.commit(),
             3..5 if shelves_are_free()
@@ -68,7 +68,15 @@ impl Process {
     }
 }
 
+/// A safeguard that a run goes without, to show that the simulation would notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Without {
+    Sync(SyncOf),
+    RewriteOfCatalog,
+}
+
 struct Run {
+    without: Option<Without>,
     random: Rng,
     machine: Machine,
     sizes: Sizes,
@@ -78,11 +86,13 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64, ignored: Option<SyncOf>) -> Self {
+    fn new(seed: u64, without: Option<Without>) -> Self {
         let (mut random, mut clients) = (Rng::with_seed(seed), Clients::default());
         (clients.desk.random, clients.desk.large_bodies) = (random.fork(), random.u8(..10) == 0);
         let machine = Machine::new(random.u64(..));
-        machine.state().ignored = ignored;
+        if let Some(Without::Sync(ignored)) = without {
+            machine.state().ignored = Some(ignored);
+        }
         let sizes = Sizes {
             page_memory: random.usize(..4000),
             log_file: random.u64(200..3000),
@@ -93,9 +103,10 @@ impl Run {
             all_inline: random.usize(..1000),
             catalog_headroom: 100,
             reserve: 2000,
+            descriptors: random.usize(..8),
             ..Sizes::new(0, 0)
         };
-        Self { random, machine, sizes, clients: Arc::new(Mutex::new(clients)), clean: false }
+        Self { without, random, machine, sizes, clients: Arc::new(Mutex::new(clients)), clean: false }
     }
 
     /// Chooses what is wrong with the disk from now on, and when the process dies.
@@ -123,6 +134,9 @@ impl Run {
 
     fn start(&mut self) -> Journal {
         loop {
+            if self.without == Some(Without::RewriteOfCatalog) {
+                startup::note_clean_stop(&self.machine);
+            }
             let troubled = self.random.u8(..3) == 0;
             if troubled {
                 self.invite_trouble(40);
@@ -137,7 +151,7 @@ impl Run {
                     return journal;
                 }
                 Ok(_) => {}
-                Err(Error::Io(_)) if troubled => {}
+                Err(Error::Io(error)) if troubled && !error.to_string().contains("corruption") => {}
                 Err(error) => panic!("broken promise: no start: {error}"),
             }
             self.clean = false;
@@ -194,8 +208,8 @@ impl Run {
 }
 
 /// Returns what went wrong.
-fn simulate(seed: u64, ignored: Option<SyncOf>) -> Result<(), String> {
-    let mut run = Run::new(seed, ignored);
+fn simulate(seed: u64, without: Option<Without>) -> Result<(), String> {
+    let mut run = Run::new(seed, without);
     let lives = AssertUnwindSafe(|| {
         (0..LIVES).for_each(|_| run.live());
         run.drain();
@@ -221,8 +235,15 @@ fn no_crash_or_failure_breaks_a_promise() {
 #[test]
 fn the_simulation_notices_each_sync_that_is_left_out() {
     let of_folder = |folder| [SyncOf::Files(folder), SyncOf::Entries(folder)];
-    for ignored in [Folder::Log, Folder::Segments].into_iter().flat_map(of_folder).chain([SyncOf::Catalog]) {
-        let broken = |seed| simulate(seed, Some(ignored)).is_err_and(|text| text.contains("broken promise"));
+    for ignored in [Folder::Log, Folder::Segments, Folder::Catalog].into_iter().flat_map(of_folder) {
+        let broken =
+            |seed| simulate(seed, Some(Without::Sync(ignored))).is_err_and(|text| text.contains("broken promise"));
         assert!((0..200).any(broken), "nothing was lost without {ignored:?}");
     }
+}
+
+#[test]
+fn the_simulation_notices_a_catalog_that_is_trusted_after_a_failed_sync() {
+    let corrupt = |seed| simulate(seed, Some(Without::RewriteOfCatalog)).is_err_and(|text| text.contains("corruption"));
+    assert!((0..400).any(corrupt));
 }

@@ -1,10 +1,11 @@
 //! Disks that fill, fail and change what they hold.
 
+mod fanout;
+mod full;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
@@ -29,77 +30,6 @@ fn work_off(client: &mut Client, count: usize, size: usize) -> Vec<usize> {
 
 fn await_log(broker: &Broker, text: &str) {
     eventually(true, || broker.log().contains(text));
-}
-
-/// A broker whose data directory is a file system of 32 MiB that only it can see.
-fn on_a_small_disk() -> Option<Broker> {
-    const UNSHARE: [&str; 4] = ["unshare", "--user", "--map-root-user", "--mount"];
-    let probe = Command::new(UNSHARE[0]).args(&UNSHARE[1..]).args(["mount", "-t", "tmpfs", "probe", "/tmp"]).output();
-    if !probe.as_ref().is_ok_and(|output| output.status.success()) {
-        // Past the test runner's capture, so that it is seen.
-        _ = writeln!(std::io::stderr(), "skipped: cannot mount a tmpfs in a user namespace: {probe:?}");
-        return None;
-    }
-    let script = r#"mkdir data && mount -t tmpfs -o size=32m small data && exec "$@""#;
-    // The alarm would stop publishers long before the journal met a full disk.
-    let config = "[alarms]\ndisk_free_limit = \"0B\"";
-    Some(Broker::wrapped(config, &[&UNSHARE[..], &["sh", "-c", script, "sh"]].concat()))
-}
-
-#[test]
-fn a_backlog_that_fills_the_disk_pauses_its_publisher_until_it_is_drained() {
-    const SIZE: usize = 100_000;
-    const COUNT: usize = 400;
-    for persistent in [true, false] {
-        let Some(broker) = on_a_small_disk() else { return };
-        let mut publisher = broker.client();
-        publisher.run([queue("orders"), confirm_select()]);
-        // Transient messages also fill the memory budget before they fill the disk.
-        let count = if persistent { COUNT } else { 2 * COUNT };
-        let publishing = thread::spawn(move || {
-            for number in 0..count {
-                let message = put("orders", body(number, SIZE));
-                publisher.send(&if persistent { message } else { message.transient() });
-                publisher.confirms(number + 1);
-            }
-        });
-        await_log(&broker, "the disk is full");
-        assert!(!publishing.is_finished());
-        assert_eq!(work_off(&mut broker.client(), count, SIZE), Vec::from_iter(0..count));
-        publishing.join().unwrap();
-        await_log(&broker, "the disk has room again");
-    }
-}
-
-#[test]
-fn a_disk_that_something_else_fills_is_drained_and_used_again() {
-    const SIZE: usize = 100_000;
-    let Some(broker) = on_a_small_disk() else { return };
-    let mut publisher = broker.client();
-    publisher.run([queue("orders"), confirm_select()]);
-    let mut publish = move |numbers: std::ops::Range<usize>| {
-        for number in numbers {
-            publisher.send(&put("orders", body(number, SIZE)));
-            publisher.confirms(number + 1);
-        }
-    };
-    publish(0..20);
-    let filler = PathBuf::from(format!("/proc/{}/cwd/data/filler", broker.pid().as_raw_pid()));
-    // Room is left for a checkpoint under way, since a failed write to the catalog ends the process.
-    let space = rustix::fs::statvfs(filler.parent().unwrap()).unwrap();
-    fs::write(&filler, vec![1; (space.f_bavail * space.f_frsize) as usize - (3 << 20)]).unwrap();
-    let publishing = thread::spawn(move || publish(20..100));
-    await_log(&broker, "the disk is full");
-
-    let mut consumer = broker.client();
-    assert_eq!(work_off(&mut consumer, 20, SIZE), Vec::from_iter(0..20));
-    consumer.run([cancel("c")]);
-    consumer.reopen();
-    assert!(!publishing.is_finished());
-    fs::remove_file(filler).unwrap();
-    publishing.join().unwrap();
-    await_log(&broker, "the disk has room again");
-    assert_eq!(work_off(&mut broker.client(), 80, SIZE), Vec::from_iter(20..100));
 }
 
 #[test]
@@ -178,9 +108,9 @@ fn data_of_a_newer_format_is_refused() {
     broker.terminate();
     let format = broker.data().join("format");
     let own = fs::read(&format).unwrap();
-    fs::write(&format, "2\n").unwrap();
+    fs::write(&format, "3\n").unwrap();
     let (status, said) = broker.second_process();
-    assert!(!status.success() && said.contains("the data has format 2"), "{said}");
+    assert!(!status.success() && said.contains("the data has format 3"), "{said}");
     assert_eq!(check_data(&broker).0, Some(69));
 
     fs::write(&format, own).unwrap();

@@ -1,0 +1,221 @@
+//! A disk that fills.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{fs, thread};
+
+use super::{await_log, body, work_off};
+use crate::support::*;
+
+/// The alarm would stop publishers long before the journal met a full disk.
+const NO_ALARM: &str = "alarms.disk_free_limit = '0B'";
+const MIB: usize = 1 << 20;
+
+/// A tmpfs in a namespace that a process holds open, and that others reach through that process's directory.
+struct SmallDisk(Child);
+
+impl SmallDisk {
+    fn mount(mebibytes: usize) -> Option<Self> {
+        Self::mount_as("tmpfs", mebibytes)
+    }
+
+    fn mount_as(kind: &str, mebibytes: usize) -> Option<Self> {
+        let script = format!("mount -t {kind} -o size={mebibytes}m small /mnt && cd /mnt && echo mounted && exec cat");
+        let mut command = Command::new("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &script]);
+        let (mut holder, mut said) =
+            (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(), String::new());
+        BufReader::new(holder.stdout.take().unwrap()).read_line(&mut said).unwrap();
+        let disk = Self(holder);
+        if said.is_empty() {
+            // Past the test runner's capture, so that it is seen.
+            _ = writeln!(std::io::stderr(), "skipped: cannot mount a tmpfs in a user namespace");
+            return None;
+        }
+        Some(disk)
+    }
+
+    fn path(&self) -> PathBuf {
+        format!("/proc/{}/cwd", self.0.id()).into()
+    }
+
+    fn broker(&self, config: &str) -> Broker {
+        let script = r#"mkdir "$0/data" && ln -s "$0/data" data && exec "$@""#;
+        Broker::wrapped(config, &["sh", "-c", script, self.path().to_str().unwrap()])
+    }
+
+    fn free(&self) -> usize {
+        let space = rustix::fs::statvfs(self.path()).unwrap();
+        (space.f_bavail * space.f_frsize) as usize
+    }
+
+    /// As another program would.
+    fn fill_to_the_last_byte(&self) {
+        let mut filler = fs::File::options().create(true).append(true).open(self.path().join("filler")).unwrap();
+        while filler.write_all(&[1; 4096]).is_ok() {}
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        // This closes its input, which ends it.
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn a_backlog_that_fills_the_disk_pauses_its_publisher_until_it_is_drained() {
+    const SIZE: usize = 100_000;
+    const COUNT: usize = 400;
+    for persistent in [true, false] {
+        let Some(disk) = SmallDisk::mount(32) else { return };
+        let broker = disk.broker(NO_ALARM);
+        let mut publisher = broker.client();
+        publisher.run([queue("orders"), confirm_select()]);
+        // Transient messages also fill the memory budget before they fill the disk.
+        let count = if persistent { COUNT } else { 2 * COUNT };
+        let publishing = thread::spawn(move || {
+            for number in 0..count {
+                let message = put("orders", body(number, SIZE));
+                publisher.send(&if persistent { message } else { message.transient() });
+                publisher.confirms(number + 1);
+            }
+        });
+        await_log(&broker, "the disk is full");
+        assert!(!publishing.is_finished());
+        assert_eq!(work_off(&mut broker.client(), count, SIZE), Vec::from_iter(0..count));
+        publishing.join().unwrap();
+        await_log(&broker, "the disk has room again");
+    }
+}
+
+#[test]
+fn a_disk_that_something_else_fills_is_drained_and_used_again() {
+    const SIZE: usize = 100_000;
+    let Some(disk) = SmallDisk::mount(32) else { return };
+    let broker = disk.broker(NO_ALARM);
+    let mut publisher = broker.client();
+    publisher.run([queue("orders"), confirm_select()]);
+    let mut publish = move |numbers: std::ops::Range<usize>| {
+        for number in numbers {
+            publisher.send(&put("orders", body(number, SIZE)));
+            publisher.confirms(number + 1);
+        }
+    };
+    publish(0..20);
+    let filler = disk.path().join("filler");
+    // Room is left for a checkpoint under way, since a failed write to the catalog ends the process.
+    let space = rustix::fs::statvfs(filler.parent().unwrap()).unwrap();
+    fs::write(&filler, vec![1; (space.f_bavail * space.f_frsize) as usize - (3 << 20)]).unwrap();
+    let publishing = thread::spawn(move || publish(20..100));
+    await_log(&broker, "the disk is full");
+
+    let mut consumer = broker.client();
+    assert_eq!(work_off(&mut consumer, 20, SIZE), Vec::from_iter(0..20));
+    consumer.run([cancel("c")]);
+    consumer.reopen();
+    assert!(!publishing.is_finished());
+    fs::remove_file(filler).unwrap();
+    publishing.join().unwrap();
+    await_log(&broker, "the disk has room again");
+    assert_eq!(work_off(&mut broker.client(), 80, SIZE), Vec::from_iter(20..100));
+}
+
+#[test]
+fn a_node_starts_deletes_and_drains_with_no_byte_free_and_again_when_that_room_is_taken_too() {
+    const SIZE: usize = 100_000;
+    for stop in [Broker::kill, Broker::terminate] {
+        let Some(disk) = SmallDisk::mount(200) else { return };
+        let mut broker = disk.broker("");
+        let mut client = broker.client();
+        client.run([queue("orders"), queue("a"), queue("b"), confirm_select()]);
+        for (name, count) in [("orders", 50), ("a", 300), ("b", 1)] {
+            client.run((0..count).map(|number| put(name, body(number, SIZE))));
+        }
+        client.confirms(351);
+        stop(&mut broker);
+        for _ in 0..3 {
+            disk.fill_to_the_last_byte();
+            broker.resume();
+            broker.kill();
+        }
+        disk.fill_to_the_last_byte();
+        broker.resume();
+        disk.fill_to_the_last_byte();
+
+        broker.client().run([delete("b"), delete("a")]);
+        assert_eq!(work_off(&mut broker.client(), 50, SIZE), Vec::from_iter(0..50));
+        eventually(true, || disk.free() > 15 * MIB);
+        broker.crash();
+        assert!(!broker.client().exists(queue("a")));
+    }
+}
+
+#[test]
+fn what_the_disk_can_never_hold_is_refused_and_costs_nobody_else() {
+    let Some(disk) = SmallDisk::mount(64) else { return };
+    let mut broker = disk.broker("amqp.max_message_size = '128MiB'");
+    let mut client = broker.client();
+    client.run([queue("orders"), confirm_select(), put("orders", "before")]);
+    client.run([put("orders", vec![0; 70 * MIB])]);
+    client.run([put("orders", "after")]);
+    assert_eq!(client.confirms(3), [true, false, true]);
+
+    // Headers are not shared, so this is small until it fans out.
+    for name in (0..700).map(|number| format!("q{number}")) {
+        client.send(&queue(&name).with(NoWait));
+        client.send(&bind(&name, "amq.fanout", "").with(NoWait));
+    }
+    let wide = || publish("amq.fanout", "", "").headers(json!({"padding": "x".repeat(100_000)}));
+    client.send(&wide());
+    assert_eq!(client.confirms(4), [true, false, true, false]);
+
+    let mut worker = broker.client();
+    let taken = worker.fetch("orders");
+    assert_refused(worker.attempt([tx_select(), ack(taken.tag), wide(), commit()]), "channel 406");
+    client.run([delete("q0")]);
+    broker.crash();
+    let mut client = broker.client();
+    assert_eq!((client.drain("orders"), client.ready("q1")), ("before* after*".into(), 0));
+}
+
+#[test]
+fn dead_letters_that_the_disk_has_no_room_for_wait_and_hold_nothing_up() {
+    let Some(disk) = SmallDisk::mount(64) else { return };
+    let broker = disk.broker("");
+    let mut client = broker.client();
+    client.run([queue("source").args(dead_letters_to("dead", json!({}))), queue("dead"), queue("other")]);
+    client.run([confirm_select(), put("source", vec![7; 10 * MIB])]);
+    assert_eq!(client.confirms(1), [true]);
+    let taken = client.fetch("source");
+    let segments = || fs::read_dir(broker.data().join("segments")).unwrap().count();
+    eventually(true, || segments() > 0);
+    disk.fill_to_the_last_byte();
+    client.run([reject(taken.tag), delete("other")]);
+    assert_eq!(client.ready("dead"), 0);
+
+    fs::remove_file(disk.path().join("filler")).unwrap();
+    client.await_ready("dead", 1);
+    assert!(client.fetch("dead").body == taken.body);
+}
+
+#[test]
+fn the_default_alarm_leaves_room_for_a_checkpoint_on_any_disk() {
+    for (mebibytes, limit) in [(1024, 128 * MIB), (200, 50 * MIB)] {
+        let Some(disk) = SmallDisk::mount(mebibytes) else { return };
+        let node = disk.broker("").http().get("nodes")[0].take();
+        assert_eq!((&node["disk_free_limit"], &node["disk_free_alarm"]), (&json!(limit), &json!(false)));
+    }
+}
+
+#[test]
+fn the_reserve_takes_its_space_where_fallocate_is_missing() {
+    // ramfs has no `fallocate`.
+    let Some(disk) = SmallDisk::mount_as("ramfs", 0) else { return };
+    let broker = disk.broker("");
+    assert!(broker.data().join("reserve").metadata().unwrap().blocks() * 512 >= 64 * MIB as u64);
+    let reserve = fs::read(broker.data().join("reserve")).unwrap();
+    assert!(reserve.chunks(4096).all(|block| block.iter().any(|&byte| byte != 0)), "zeros would be compressed away");
+}
