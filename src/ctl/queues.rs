@@ -78,11 +78,16 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
                 .banner(format_args!("Deleting queue '{queue}' on vhost '{vhost}' {}...", conditions.join("and ")))?;
             let path = ["queues", vhost, &queue];
             let before: Value = client.get(&path).await.map_err(|failure| failure.if_missing(Exit::Usage))?;
-            let ready = &before["messages_ready"];
             let query = format!("if-empty={if_empty}&if-unused={if_unused}");
             client.request(Method::DELETE, &path, &query, &[], Bytes::new()).await?;
-            let prose = format!("Queue was successfully deleted with {ready} ready messages\n");
-            output.report(&json!({"result": "ok", "messages": ready}), &prose)
+            let [ready, delayed, dead] =
+                ["messages_ready", "messages_delayed", "messages_dlx"].map(|field| before[field].as_u64().unwrap_or(0));
+            let others = [(delayed, "delayed messages"), (dead, "pending dead letters")];
+            let others =
+                others.iter().filter(|(count, _)| *count > 0).map(|(count, kind)| format!(" and {count} {kind}"));
+            let prose =
+                format!("Queue was successfully deleted with {ready} ready messages{}\n", String::from_iter(others));
+            output.report(&json!({"result": "ok", "messages": ready + delayed + dead}), &prose)
         }
     }
 }

@@ -65,3 +65,17 @@ fn others_flow_past_a_waiting_message_which_still_waits_after_a_crash() {
     broker.script("clear_policy retry");
     assert_eq!(broker.client().drain("q"), "failing*");
 }
+
+#[test]
+fn waiting_messages_are_not_dropped_as_ready_ones_after_a_restart() {
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(json!({"x-delayed-retry-min": HOUR, "x-max-length": 1}))]);
+    for tag in 1..=3 {
+        client.run([put("q", "failing"), get("q"), reject(tag).with(Requeue)]);
+    }
+    client.run([confirm_select(), put("q", "next")]);
+    client.confirms(1);
+    broker.crash();
+    assert_eq!(broker.script("list_queues -s messages_ready messages_delayed messages_dropped"), "1\t3\t0\n");
+}

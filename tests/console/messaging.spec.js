@@ -142,3 +142,17 @@ test('dead letters are peeked at, redriven and deleted, and their queue is alter
   await ui.submit('Alter', { Value: '20' });
   await expect(ui.panel('Details')).toContainText('x-max-length: 20');
 });
+
+test('a queue shows its pending dead letters and what it has dropped', async ({ ui, page, broker }) => {
+  const channel = await broker.channel();
+  const kept = { 'x-queue-type': 'quorum', 'x-dead-letter-strategy': 'at-least-once', 'x-overflow': 'reject-publish' };
+  await channel.assertQueue('jobs', { deadLetterExchange: 'missing', messageTtl: 0, maxLength: 1, arguments: kept });
+  for (const body of ['stuck', 'refused']) channel.sendToQueue('jobs', Buffer.from(body));
+  await expect(channel.waitForConfirms()).rejects.toThrow();
+  await ui.open('queues/%2F/jobs');
+  await expect(page.getByText('Pending dead letters')).toBeVisible();
+  await expect(ui.panel('Details')).toContainText('refused: 1');
+  await ui.press('Peek');
+  await ui.submit('Peek');
+  await expect(page.getByRole('article')).toHaveText([/Pending dead letter.*expired.*stuck/]);
+});

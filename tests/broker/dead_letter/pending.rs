@@ -115,6 +115,8 @@ fn an_operator_can_delete_redrive_and_purge_them() {
     open_route(&mut client);
     client.run([put("q", "later").expiration("0")]);
     assert_eq!(deaths(&mut client, 1), "later:expired");
+    client.run([delete_exchange("late"), put("q", "last").expiration("0")]);
+    assert!(broker.script("delete_queue q").ends_with("with 0 ready messages and 1 pending dead letters\n"));
 }
 
 #[test]
@@ -160,4 +162,29 @@ fn they_outlast_the_policy_that_named_their_exchange() {
     open_route(&mut client);
     broker.script(r#"set_policy other ^q$ {"dead-letter-exchange":"late"}"#);
     assert_eq!(deaths(&mut client, 1), "m:expired");
+}
+
+#[test]
+fn an_unused_queue_expires_only_once_they_have_left() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(insisting(json!({}))), put("q", "m").expiration("0")]);
+    broker.script("alter_queue q x-expires=1");
+    client.outlast(50);
+    assert_eq!(figures(&broker, "q", "messages_dlx"), "1");
+    open_route(&mut client);
+    assert_eq!(deaths(&mut client, 1), "m:expired");
+    eventually(404, || broker.api("GET queues/%2F/q", Value::Null).0);
+}
+
+#[test]
+fn a_restart_tells_their_bytes_from_those_of_ready_messages() {
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(insisting(json!({}))), confirm_select()]);
+    client.run((1..=1500).map(|size| put("q", vec![0; size]).expiration("0")).chain([put("q", "small")]));
+    client.confirms(1501);
+    broker.script("alter_queue q x-max-length-bytes=100");
+    broker.crash();
+    assert_eq!(figures(&broker, "q", COUNTS), "1501 1 0 1500 5 1125750");
 }

@@ -160,6 +160,9 @@ impl Rules {
 
     /// Does whatever can be done now: expires, delivers, and drops what is over the limit.
     pub fn advance(&mut self, turn: &mut Turn<'_>) {
+        if !self.adapted {
+            self.recover_retries(turn);
+        }
         self.keep_time(turn);
         self.run(turn, Order::Priority, Taker::Consumers);
         if self.is_stream() {
@@ -248,6 +251,31 @@ impl Rules {
             match due {
                 Some(due) => self.retries.get_or_insert_default().add(part, due),
                 None => self.ready.put_back(part),
+            }
+        }
+    }
+
+    /// After a restart or a change of leader, sets aside those that still wait for a retry, before a limit drops them as
+    /// ready ones. In a group each must first take its turn, and so is set aside only at the head.
+    #[cold]
+    fn recover_retries(&mut self, turn: &mut Turn<'_>) {
+        let Some(backoff) = self.settings.backoff.as_ref().filter(|_| self.settings.group_header.is_none()) else {
+            return;
+        };
+        let now = turn.now;
+        for lane in turn.lanes.summaries() {
+            let mean_size = lane.live_bytes / lane.live.len().max(1);
+            for (run, returns) in lane.returns.iter().filter(|(_, returns)| returns.due > now) {
+                // The head deals with a time that is later than the settings allow.
+                let latest =
+                    [Verdict::Requeue, Verdict::Return].map(|verdict| backoff.due(now, verdict, returns.count));
+                if latest.into_iter().max().flatten().is_some_and(|latest| returns.due <= latest) {
+                    let span =
+                        Span { lane: lane.id, ids: run.start..run.end, bytes: mean_size * (run.end - run.start) };
+                    for part in self.ready.extract(&span) {
+                        self.retries.get_or_insert_default().add(part, returns.due);
+                    }
+                }
             }
         }
     }
@@ -345,9 +373,12 @@ impl Rules {
         self.last_used = now;
     }
 
-    /// When the queue will have been unused for too long.
+    /// When the queue will have been unused for too long. It stays until its dead letters have left.
     pub fn expires_at(&self) -> Option<Millis> {
-        self.settings.expires.filter(|_| self.roster.is_empty()).map(|expires| self.last_used.plus(expires))
+        self.settings
+            .expires
+            .filter(|_| self.roster.is_empty() && self.dead_letters.is_none())
+            .map(|expires| self.last_used.plus(expires))
     }
 
     /// When something will be due if nothing else happens.
