@@ -65,12 +65,14 @@ pub struct Api {
     backups: Arc<Semaphore>,
     /// For the one restore or migration.
     arrivals: Arc<Semaphore>,
+    /// For the one import of a large definitions file.
+    imports: Arc<Semaphore>,
 }
 
 impl Api {
     pub fn new(broker: Arc<Broker>, node: Node, stop: CancellationToken) -> Arc<Self> {
-        let [turns, backups, arrivals] = [TURNS, BACKUPS, 1].map(|count| Arc::new(Semaphore::new(count)));
-        Arc::new(Self { broker, node, stop, logins: Logins::default(), turns, backups, arrivals })
+        let [turns, backups, arrivals, imports] = [TURNS, BACKUPS, 1, 1].map(|count| Arc::new(Semaphore::new(count)));
+        Arc::new(Self { broker, node, stop, logins: Logins::default(), turns, backups, arrivals, imports })
     }
 
     /// This node's.

@@ -63,7 +63,11 @@ async fn put<const OPERATOR: bool>(
 ) -> Result<Response, Error> {
     let (body, spec) = (json!(policy), policy.named(name, OPERATOR));
     let change = change::declare(&api, Definition::Policy { vhost: vhost.clone(), spec: spec.clone() });
-    request.carry_out(body, move |broker: &Broker| broker.preview_policies(&vhost, &[spec], None), change).await
+    let preview = move |broker: &Broker| {
+        spec.check_pattern()?;
+        broker.preview_policies(&vhost, &[spec], None)
+    };
+    request.carry_out(body, preview, change).await
 }
 
 /// Another policy may then apply.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::pattern::BadPattern;
 use super::queue::Settings;
 use super::routing::check_binding;
 use super::{
@@ -157,7 +158,17 @@ impl Definition {
         })
     }
 
-    /// Finds all that could be wrong with a new definition, whatever else is or is not defined.
+    /// Compiles its regular expressions, which is not for a caller that holds a lock.
+    pub fn check_patterns(&self) -> Result<(), BadPattern> {
+        match self {
+            Self::Permission { vhost, spec } => spec.grant(vhost).check_patterns(),
+            Self::TopicPermission { vhost, spec } => spec.grant(vhost).check_patterns(),
+            Self::Policy { spec, .. } => spec.check_pattern(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds all else that could be wrong with a new definition, whatever else is or is not defined.
     /// `source_kind` is the type of a binding's source.
     pub fn check(&self, source_kind: Option<&str>) -> Result<(), Exception> {
         match self {
@@ -183,9 +194,7 @@ impl Definition {
                 };
                 password.check().map_err(invalid)
             }
-            Self::Permission { spec, .. } => spec.grant().map(drop),
-            Self::TopicPermission { vhost, spec } => spec.grant(vhost).map(drop),
-            Self::Policy { spec, .. } => check_length("policy name", &spec.name, 1).and(spec.compile().map(drop)),
+            Self::Policy { spec, .. } => check_length("policy name", &spec.name, 1).and(spec.check()),
             Self::Shovel { spec, .. } => check_length("shovel name", &spec.name, 1),
             Self::GlobalParameter { name, value } if name == CLUSTER_NAME => {
                 let not_text = || ReplyCode::PreconditionFailed.because("a cluster name is a string");
@@ -193,7 +202,7 @@ impl Definition {
             }
             Self::GlobalParameter { name, .. } => check_length("parameter name", name, 1),
             Self::Plugin(spec) => spec.compile().map(drop),
-            Self::Record(_) | Self::Seeded => Ok(()),
+            Self::Permission { .. } | Self::TopicPermission { .. } | Self::Record(_) | Self::Seeded => Ok(()),
         }
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::equivalence::{same_argument, same_flag};
-use super::policy::{Effective, Policies};
+use super::policy::Effective;
 use super::routing::{self, Plugin, PluginSpec, Query, Router};
 use super::stats::{Meter, Reading, Readings, Stat, Traffic};
 use super::{Destination, Envelope, Exception, Queue, ReplyCode, Resource, TRACE_EXCHANGE, delay};
@@ -165,8 +165,8 @@ impl Exchange {
     }
 
     /// Takes up the policy that now applies. The exchange's own argument wins over it.
-    pub(super) fn follow(&self, policies: &Policies) {
-        let policy = policies.effective(&self.spec.name, None).filter(|_| !self.is_default());
+    pub(super) fn follow(&self, policy: Option<Box<Effective>>) {
+        let policy = policy.filter(|_| !self.is_default());
         let mut routes = self.routes.write();
         if self.spec.arguments.get(ALTERNATE).is_none() {
             routes.alternate = policy.as_ref().and_then(|policy| policy.alternate_exchange());

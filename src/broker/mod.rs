@@ -42,7 +42,7 @@ use tokio::runtime::Handle;
 pub use alarms::{Alarms, Pressure, Resources, Watermark};
 pub use batch::{Batch, Outcome};
 pub use binding::{BindingSpec, Destination};
-pub use change::{Amendment, Applied, Change, Record, TAKEN_OVER};
+pub use change::{Amendment, Applied, Change, Prepared, Record, TAKEN_OVER};
 pub use connections::{
     ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, SessionId,
     Totals,
@@ -53,6 +53,7 @@ pub use exception::{Exception, ReplyCode, Resource};
 pub use exchange::{Exchange, ExchangeSpec};
 pub use memory::resident as resident_memory;
 pub use notes::{Note, SWITCHES_NOTE};
+pub use pattern::{Budget, Pattern};
 pub use peers::{Keeping, MEMBERSHIP_NOTE, Peers};
 pub use permission::{Access, PermissionSpec, TopicPermissionSpec};
 pub use policy::{ApplyTo, Effective, PolicySpec};
@@ -100,10 +101,14 @@ pub struct Broker {
     definitions: Mutex<change::Definitions>,
     /// For the one task that starts and stops them.
     pub shovels_changed: tokio::sync::Notify,
+    /// For the one task that moves queues to the replicas that policies ask for.
+    pub policies_applied: tokio::sync::Notify,
     /// Runs the queues' timers and dead-lettering, which the journal's threads may start too.
     runtime: Handle,
     /// Whether clients are being served. Otherwise nothing expires, and no queue takes their absence as disuse.
     serving: AtomicBool,
+    /// Ends the matching of policies, which the process would otherwise wait for.
+    closed: AtomicBool,
     monitor: alarms::Monitor,
 }
 
@@ -133,8 +138,10 @@ impl Broker {
             connections: Connections::default(),
             definitions: Mutex::default(),
             shovels_changed: tokio::sync::Notify::new(),
+            policies_applied: tokio::sync::Notify::new(),
             runtime,
             serving: false.into(),
+            closed: false.into(),
             monitor: alarms::Monitor::default(),
         });
         for (id, value) in stored {
@@ -146,7 +153,10 @@ impl Broker {
                 restored => restored.map_err(|error| OpenError::Definition(id, error.text))?,
             }
         }
-        broker.vhosts().iter().for_each(|vhost| vhost.apply_policies());
+        for vhost in broker.vhosts() {
+            vhost.report_bad_patterns();
+            broker.apply_policies(&vhost);
+        }
         broker.undo_broken_restore();
         broker.start_monitor();
         broker.resume();
@@ -211,6 +221,7 @@ impl Broker {
 
     /// Stores everything for a quick and exact restart. It blocks, and comes after the last client has gone.
     pub fn close(&self) -> std::io::Result<()> {
+        self.closed.store(true, Relaxed);
         self.journal.close()
     }
 

@@ -1,9 +1,17 @@
 //! What a user may do in a vhost.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::pattern::Pattern;
-use super::{Exception, ReplyCode, Resource};
+use super::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError, Variables};
+use super::{Exception, Key, ReplyCode, Resource};
+
+const CLIENT_ID: &str = "{client_id}";
+/// What one operation may take, such as a publish with all of its routing keys.
+const STEPS_FOR_AN_OPERATION: u64 = 100_000;
+/// What each name or key adds to that.
+const STEPS_FOR_A_NAME: u64 = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PermissionSpec {
@@ -30,6 +38,8 @@ pub enum Access {
 }
 
 impl Access {
+    const ALL: [Self; 3] = [Self::Configure, Self::Write, Self::Read];
+
     fn name(self) -> &'static str {
         match self {
             Self::Configure => "configure",
@@ -50,57 +60,125 @@ impl Access {
 }
 
 /// The patterns for each kind of access.
-#[derive(Debug)]
 pub(super) struct Grant {
-    patterns: [Pattern; 3],
-    /// The patterns for writing and reading, if either names the client's id.
-    templates: Option<Box<[String; 2]>>,
+    /// `None` allows nothing.
+    patterns: Option<[Pattern; 3]>,
+    source: Arc<GrantSource>,
 }
 
-const CLIENT_ID: &str = "{client_id}";
+/// What a grant is made from. Those for the clients of one user share it.
+struct GrantSource {
+    vhost: String,
+    user: String,
+    /// Only of topic permissions, which alone have variables.
+    exchange: Option<String>,
+    texts: [String; 3],
+    names_client: bool,
+    failure: FirstFailure,
+}
 
 impl Grant {
-    fn new(patterns: [&str; 3]) -> Result<Self, Exception> {
-        let [configure, write, read] = patterns.map(|text| Pattern::new(if text.is_empty() { "^$" } else { text }));
-        Ok(Self { patterns: [configure?, write?, read?], templates: None })
+    /// For a client without an id, `{client_id}` stands for itself.
+    fn new(source: Arc<GrantSource>, client_id: &str) -> Self {
+        let variables = [("{username}", &*source.user), ("{vhost}", &*source.vhost), (CLIENT_ID, client_id)];
+        let variables: &Variables<'_> = if source.exchange.is_some() { &variables } else { &[] };
+        let pattern = |text: &String| Pattern::with_variables(if text.is_empty() { "^$" } else { text }, variables);
+        Self { patterns: Some(source.texts.each_ref().map(pattern)), source }
     }
 
-    fn of_topics(templates: &[String; 2], client_id: &str) -> Result<Self, Exception> {
-        let [write, read] = templates.each_ref().map(|text| text.replace(CLIENT_ID, &fancy_regex::escape(client_id)));
-        Self::new([".*", &write, &read])
+    fn stored(vhost: &str, user: &str, exchange: Option<&str>, texts: [&str; 3]) -> Self {
+        let (names_client, failure) = (texts.iter().any(|text| text.contains(CLIENT_ID)), FirstFailure::default());
+        let (vhost, user, exchange, texts) =
+            (vhost.into(), user.into(), exchange.map(Into::into), texts.map(Into::into));
+        Self::new(Arc::new(GrantSource { vhost, user, exchange, texts, names_client, failure }), CLIENT_ID)
+    }
+
+    pub fn budget() -> Budget {
+        Budget::new(STEPS_FOR_AN_OPERATION, STEPS_FOR_A_NAME)
     }
 
     pub fn names_client(&self) -> bool {
-        self.templates.is_some()
+        self.source.names_client
     }
 
-    /// What a grant that names the client's id means for one client. If that is no pattern, it allows nothing.
+    /// What a grant that names the client's id means for one client.
     pub fn for_client(&self, client_id: &str) -> Self {
         // As an id, a wildcard would let the client bind to the topics of all the others.
-        let templates = self.templates.as_ref().filter(|_| !client_id.contains(['#', '*']));
-        let own = templates.and_then(|templates| Self::of_topics(templates, client_id).ok());
-        own.unwrap_or(Self { patterns: [Pattern::Nothing, Pattern::Nothing, Pattern::Nothing], templates: None })
+        if client_id.contains(['#', '*']) {
+            return Self { patterns: None, source: self.source.clone() };
+        }
+        Self::new(self.source.clone(), client_id)
     }
 
+    /// Whether it is plain, without the work of a regular expression, that this is allowed.
     #[inline]
-    pub fn allows(&self, access: Access, name: &str) -> bool {
-        self.patterns[access as usize].matches(name)
+    pub fn allows_at_once(&self, access: Access, name: &str) -> bool {
+        self.patterns.as_ref().is_some_and(|patterns| patterns[access as usize].matches_at_once(name) == Some(true))
+    }
+
+    /// A pattern that fails allows nothing, and adds the cause to the `refusal`.
+    #[inline]
+    pub fn check(
+        &self,
+        access: Access,
+        name: &str,
+        budget: &mut Budget,
+        refusal: impl FnOnce() -> Exception,
+    ) -> Result<(), Exception> {
+        match self.patterns.as_ref().map_or(Ok(false), |patterns| patterns[access as usize].matches(name, budget)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(refusal()),
+            Err(cause) => {
+                let Exception { code, text, .. } = refusal();
+                let refusal = code.because(format_args!("{text}: the permission's pattern {cause}"));
+                self.note_failure(access, cause);
+                Err(refusal)
+            }
+        }
+    }
+
+    fn uncompilable(&self) -> Option<(Access, PatternError)> {
+        let mut patterns = Access::ALL.into_iter().zip(self.patterns.as_ref()?);
+        patterns.find_map(|(access, pattern)| Some((access, pattern.check().err()?)))
+    }
+
+    pub fn check_patterns(&self) -> Result<(), BadPattern> {
+        self.uncompilable().map_or(Ok(()), |(access, cause)| Err(self.bad_pattern(access, cause)))
+    }
+
+    /// Reports a pattern that cannot be compiled before any client meets it.
+    pub fn report_bad_pattern(&self) {
+        self.uncompilable().into_iter().for_each(|(access, cause)| self.note_failure(access, cause));
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.source.failure.get()
+    }
+
+    fn bad_pattern(&self, access: Access, cause: PatternError) -> BadPattern {
+        BadPattern::new(&self.source.texts[access as usize], cause)
+    }
+
+    fn note_failure(&self, access: Access, cause: PatternError) {
+        self.source.failure.note(|| {
+            let (vhost, user) = (self.source.vhost.clone(), self.source.user.clone());
+            let key = match self.source.exchange.clone() {
+                None => Key::Permission { vhost, user },
+                Some(exchange) => Key::TopicPermission { vhost, user, exchange },
+            };
+            format!("The {key} refuse {} access, since {}", access.name(), self.bad_pattern(access, cause))
+        });
     }
 }
 
 impl PermissionSpec {
-    pub(super) fn grant(&self) -> Result<Grant, Exception> {
-        Grant::new([&self.configure, &self.write, &self.read])
+    pub(super) fn grant(&self, vhost: &str) -> Grant {
+        Grant::stored(vhost, &self.user, None, [&self.configure, &self.write, &self.read])
     }
 }
 
 impl TopicPermissionSpec {
-    pub(super) fn grant(&self, vhost: &str) -> Result<Grant, Exception> {
-        // A name stays text, whatever it would mean in a pattern.
-        let (user, vhost) = (fancy_regex::escape(&self.user), fancy_regex::escape(vhost));
-        let texts = [&self.write, &self.read].map(|text| text.replace("{username}", &user).replace("{vhost}", &vhost));
-        // For a client without an id, the name stands for itself.
-        let grant = Grant::of_topics(&texts, CLIENT_ID)?;
-        Ok(Grant { templates: texts.iter().any(|text| text.contains(CLIENT_ID)).then(|| texts.into()), ..grant })
+    pub(super) fn grant(&self, vhost: &str) -> Grant {
+        Grant::stored(vhost, &self.user, Some(&self.exchange), [".*", &self.write, &self.read])
     }
 }

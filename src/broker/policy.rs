@@ -1,14 +1,16 @@
 //! Policies: arguments that queues and exchanges are given by name, and that can change while they live.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::exchange::ALTERNATE;
-use super::pattern::Pattern;
+use super::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError};
 use super::queue::{check_policy_value, takes_policy_key};
-use super::{Exception, QueueType, Replicas, ReplyCode};
+use super::{Exception, Key, QueueType, Replicas, ReplyCode};
 use crate::message::{Table, Value};
 
 /// Where two sources set one of these, the lower number holds.
@@ -32,6 +34,10 @@ const REPLICATION: [&str; 8] = [
     "target-group-size",
     "initial-cluster-size",
 ];
+/// What one name may take against all ordinary policies, and again against all operator policies.
+const STEPS_FOR_A_NAME: u64 = 150_000;
+/// What each policy adds to that.
+const STEPS_FOR_A_POLICY: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,8 +92,12 @@ impl PolicySpec {
         self.definition.keys().map(String::as_str).filter(|key| REPLICATION.contains(key))
     }
 
-    /// Checks the whole policy.
-    pub(super) fn compile(&self) -> Result<Pattern, Exception> {
+    pub fn check_pattern(&self) -> Result<(), BadPattern> {
+        Pattern::new(&self.pattern).check().map_err(|cause| BadPattern::new(&self.pattern, cause))
+    }
+
+    /// Checks all but the pattern.
+    pub(super) fn check(&self) -> Result<(), Exception> {
         let invalid =
             |why: String| ReplyCode::PreconditionFailed.because(format_args!("invalid policy '{}': {why}", self.name));
         if self.definition.is_empty() {
@@ -113,7 +123,7 @@ impl PolicySpec {
             let checked = checked.ok_or_else(|| invalid(format!("'{key}' is not a recognised {kind} setting")))?;
             checked.map_err(|why| invalid(format!("{value} is not a valid '{key}': {why}")))?;
         }
-        Pattern::new(&self.pattern)
+        Ok(())
     }
 
     /// `queue` is `None` for an exchange.
@@ -132,26 +142,97 @@ impl PolicySpec {
     }
 }
 
-/// One vhost's policies.
-#[derive(Default)]
-pub(super) struct Policies(BTreeMap<(bool, String), (PolicySpec, Pattern)>);
+struct Policy {
+    spec: PolicySpec,
+    pattern: Pattern,
+    failure: FirstFailure,
+}
+
+/// One vhost's policies. A change replaces them, so that names are matched against a copy and under no lock.
+#[derive(Clone, Default)]
+pub(super) struct Policies {
+    vhost: String,
+    /// Rises with each change.
+    version: u64,
+    priorities: BTreeMap<(bool, String), i64>,
+    /// In the order in which they are tried: of equal priorities the first name wins.
+    ranked: BTreeMap<(bool, Reverse<i64>, String), Arc<Policy>>,
+}
+
+/// The ordinary policy and the operator policy that apply to one name.
+pub(super) struct Choice([Option<Arc<Policy>>; 2]);
 
 impl Policies {
-    pub fn insert(&mut self, spec: PolicySpec, pattern: Pattern) {
-        self.0.insert((spec.operator, spec.name.clone()), (spec, pattern));
+    pub fn new(vhost: String) -> Self {
+        Self { vhost, ..Self::default() }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ranked.is_empty()
+    }
+
+    /// Has every name matched again.
+    pub fn invalidate(&mut self) {
+        self.version += 1;
+    }
+
+    pub fn insert(&mut self, spec: PolicySpec) {
+        self.remove(spec.operator, &spec.name);
+        self.priorities.insert((spec.operator, spec.name.clone()), spec.priority);
+        let (rank, pattern) = ((spec.operator, Reverse(spec.priority), spec.name.clone()), Pattern::new(&spec.pattern));
+        self.ranked.insert(rank, Arc::new(Policy { spec, pattern, failure: FirstFailure::default() }));
     }
 
     pub fn remove(&mut self, operator: bool, name: &str) {
-        self.0.remove(&(operator, name.into()));
+        self.invalidate();
+        if let Some(priority) = self.priorities.remove(&(operator, name.into())) {
+            self.ranked.remove(&(operator, Reverse(priority), name.into()));
+        }
     }
 
-    /// For a queue of that type or, given `None`, an exchange. Of equal priorities the first name wins.
+    /// For a queue of that type or, given `None`, an exchange. A pattern that fails does not match, as in RabbitMQ.
+    pub fn choose(&self, name: &str, queue: Option<QueueType>) -> Choice {
+        Choice([false, true].map(|operator| {
+            let fitting = self.ranked.values().filter(|one| one.spec.operator == operator && one.spec.suits(queue));
+            Budget::new(STEPS_FOR_A_NAME, STEPS_FOR_A_POLICY).find_map(fitting, |policy, budget| {
+                let outcome =
+                    policy.pattern.matches(name, budget).map_err(|cause| self.note_failure(policy, name, cause));
+                (outcome == Ok(true)).then(|| policy.clone())
+            })
+        }))
+    }
+
     pub fn effective(&self, name: &str, queue: Option<QueueType>) -> Option<Box<Effective>> {
-        let best = |operator: bool| {
-            let fitting = self.0.values().rev().filter(|(spec, _)| spec.operator == operator && spec.suits(queue));
-            fitting.filter(|(_, pattern)| pattern.matches(name)).map(|(spec, _)| spec).max_by_key(|spec| spec.priority)
-        };
-        let (policy, operator) = (best(false), best(true));
+        self.choose(name, queue).effective()
+    }
+
+    /// Compiles each pattern, so that those that cannot be are reported before any name meets them.
+    pub fn check_patterns(&self) {
+        for policy in self.ranked.values() {
+            policy.pattern.check().unwrap_or_else(|cause| self.note_failure(policy, "", cause));
+        }
+    }
+
+    pub fn failures(&self) -> Vec<String> {
+        self.ranked.values().filter_map(|policy| policy.failure.get()).collect()
+    }
+
+    fn note_failure(&self, Policy { spec, failure, .. }: &Policy, name: &str, cause: PatternError) {
+        failure.note(|| {
+            let key = Key::Policy { vhost: self.vhost.clone(), operator: spec.operator, name: spec.name.clone() };
+            let to = if cause == PatternError::TooCostly { format!("'{name}'") } else { "anything".into() };
+            format!("The {key} is not applied to {to}, since {}", BadPattern::new(&spec.pattern, cause))
+        });
+    }
+}
+
+impl Choice {
+    pub fn effective(&self) -> Option<Box<Effective>> {
+        let [policy, operator] = self.0.each_ref().map(|policy| policy.as_ref().map(|policy| &policy.spec));
         policy.or(operator)?;
         let mut definition = policy.map(|policy| policy.definition.clone()).unwrap_or_default();
         for (key, value) in operator.iter().flat_map(|operator| &operator.definition) {

@@ -89,8 +89,13 @@ impl Session {
     fn check(&self, access: Access, to: Resource<'_>) -> Result<(), Exception> {
         let Some(user) = &self.user else { return Ok(()) };
         let to = if to.name.is_empty() && to.kind == "exchange" { Resource { name: "amq.default", ..to } } else { to };
-        let allowed = self.vhost.grants.get(user).is_some_and(|grant| grant.allows(access, to.name));
-        if allowed { Ok(()) } else { Err(access.refused(to, user)) }
+        let grant = match self.vhost.grants.get(user) {
+            Some(grant) if grant.allows_at_once(access, to.name) => return Ok(()),
+            // Cloned, so that the registry is not locked during the match.
+            Some(grant) => grant.clone(),
+            None => return Err(access.refused(to, user)),
+        };
+        grant.check(access, to.name, &mut Grant::budget(), || access.refused(to, user))
     }
 
     pub fn check_queue(&self, access: Access, name: &str) -> Result<(), Exception> {
@@ -131,14 +136,25 @@ impl Session {
     }
 
     fn check_topic(&self, access: Access, topics: &Grant, exchange: &[u8], key: &str) -> Result<(), Exception> {
-        if topics.allows(access, key) {
-            return Ok(());
-        }
-        Err(access.refused_topic(
-            key,
-            Resource::exchange(&self.vhost.name, &String::from_utf8_lossy(exchange)),
-            self.user(),
-        ))
+        self.check_topics(access, topics, exchange, [key.as_bytes()])
+    }
+
+    /// The keys share one budget, since a message may have thousands.
+    fn check_topics<'k>(
+        &self,
+        access: Access,
+        topics: &Grant,
+        exchange: &[u8],
+        keys: impl IntoIterator<Item = &'k [u8]>,
+    ) -> Result<(), Exception> {
+        let refusal = Grant::budget().find_map(keys.into_iter().map(String::from_utf8_lossy), |key, budget| {
+            let refusal = || {
+                let exchange = String::from_utf8_lossy(exchange);
+                access.refused_topic(&key, Resource::exchange(&self.vhost.name, &exchange), self.user())
+            };
+            topics.check(access, &key, budget, refusal).err()
+        });
+        refusal.map_or(Ok(()), Err)
     }
 
     /// Runs `work`, which may declare, delete, purge or count. In a cluster those block, so it then gets a thread.
@@ -300,9 +316,7 @@ impl Session {
             batch.route.start_at(Some(exchange));
         }
         if let Some(topics) = batch.route.topics.as_ref().filter(|_| !batch.route.serves(envelope)) {
-            envelope
-                .routing_keys()
-                .try_for_each(|key| self.check_topic(Access::Write, topics, name, &String::from_utf8_lossy(key)))?;
+            self.check_topics(Access::Write, topics, name, envelope.routing_keys())?;
         }
         if let Some(claimed) = envelope.user_id {
             self.check_user_id(claimed)?;

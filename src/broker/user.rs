@@ -115,6 +115,14 @@ impl Broker {
         self.user(user).ok_or("no such user")
     }
 
+    /// The administrators who have the default password, and are not kept to loopback.
+    pub fn exposed_users(&self) -> Vec<String> {
+        let local = self.loopback_users.read().clone();
+        let users = vhost::all(&self.users).into_iter().filter(|user| user.has_tag("administrator"));
+        let exposed = users.filter(|user| !local.contains(&user.name) && user.password.admits(b"guest"));
+        exposed.map(|user| user.name.clone()).collect()
+    }
+
     pub fn user(&self, name: &str) -> Option<Arc<UserSpec>> {
         vhost::find(&self.users, name)
     }

@@ -7,6 +7,7 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
+use super::change::PolicyProgress;
 use super::exchange::{Exchange, Target};
 use super::permission::Grant;
 use super::policy::Policies;
@@ -47,7 +48,8 @@ pub struct Vhost {
     pub(super) queues: Registry<Queue>,
     pub(super) reply_queues: Registry<Queue>,
     pub(super) spec: RwLock<Arc<VhostSpec>>,
-    pub(super) policies: RwLock<Policies>,
+    pub(super) policies: RwLock<Arc<Policies>>,
+    pub(super) policy_progress: PolicyProgress,
     /// By user, and by user and then exchange.
     pub(super) grants: Registry<Grant>,
     pub(super) topic_grants: Registry<Registry<Grant>>,
@@ -91,7 +93,7 @@ impl Onward {
 
 impl Vhost {
     pub(super) fn new(name: String) -> Self {
-        Self { name, ..Self::default() }
+        Self { policies: RwLock::new(Policies::new(name.clone()).into()), name, ..Self::default() }
     }
 
     /// Turns the firehose on or off, on this node and until it stops.
@@ -124,10 +126,32 @@ impl Vhost {
         }
     }
 
-    pub(super) fn apply_policies(&self) {
-        let policies = self.policies.read();
-        self.exchanges().iter().for_each(|exchange| exchange.follow(&policies));
-        self.queues().iter().for_each(|queue| queue.follow(&policies));
+    pub(super) fn policies(&self) -> Arc<Policies> {
+        self.policies.read().clone()
+    }
+
+    pub(super) fn edit_policies(&self, edit: impl FnOnce(&mut Policies)) {
+        edit(Arc::make_mut(&mut self.policies.write()));
+    }
+
+    fn all_grants(&self) -> impl Iterator<Item = Arc<Grant>> {
+        all(&self.grants).into_iter().chain(all(&self.topic_grants).into_iter().flat_map(|grants| all(&grants)))
+    }
+
+    /// Logs each stored pattern that cannot be compiled, once.
+    pub fn report_bad_patterns(&self) {
+        self.policies().check_patterns();
+        self.all_grants().for_each(|grant| grant.report_bad_pattern());
+    }
+
+    /// A sentence for each policy whose pattern has failed on this node.
+    pub fn policy_failures(&self) -> Vec<String> {
+        self.policies().failures()
+    }
+
+    /// The same for permissions and topic permissions.
+    pub fn permission_failures(&self) -> Vec<String> {
+        self.all_grants().filter_map(|grant| grant.failure()).collect()
     }
 
     pub fn exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {

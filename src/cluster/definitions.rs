@@ -13,7 +13,7 @@ use super::member::{LAYOUT_NOTE, Member, State};
 use super::raft::{Applied, Content, Log, Proposal};
 use super::seating::Placed;
 use crate::broker::remote::Seat;
-use crate::broker::{self, Change, Condition, Definition, Exception, Note, Queue, Replicas};
+use crate::broker::{self, Change, Condition, Definition, Exception, Note, Prepared, Queue, Replicas};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,6 +73,21 @@ struct Editor<'a> {
 }
 
 impl Definitions {
+    /// Matches patterns before the member's state is locked.
+    fn prepare(&self, edit: &Edit) -> Prepared {
+        let broker = &self.member.broker;
+        match edit {
+            Edit::Change { change, .. } => return broker.prepare_agreed(change),
+            // The queue's policy has a say in its new group, which every node must choose alike.
+            Edit::Move { seat, .. } => {
+                let queue = self.member.state.lock().seating.find(*seat).map(|placed| placed.queue.clone());
+                queue.inspect(|queue| broker.apply_policies_to(queue));
+            }
+            _ => {}
+        }
+        Prepared::default()
+    }
+
     /// If `edit` fails, the log is not marked as applied.
     fn edit<T>(
         &self,
@@ -111,7 +126,8 @@ impl Content for Definitions {
                 .filter(|one| !one.bytes.is_empty())
                 .map(|one| serde_json::from_slice(&one.bytes))
                 .transpose()?;
-            Ok(self.edit(applied, |editor| Ok(edit.and_then(|edit| editor.apply(edit).err())))?.0)
+            let prepared = edit.as_ref().map(|edit| self.prepare(edit)).unwrap_or_default();
+            Ok(self.edit(applied, |editor| Ok(edit.and_then(|edit| editor.apply(edit, prepared).err())))?.0)
         }
         .boxed()
     }
@@ -131,6 +147,10 @@ impl Content for Definitions {
             let image = serde_json::from_slice(&image)?;
             let (_, position) = self.edit(applied, |editor| editor.adopt(image).map_err(io::Error::other))?;
             self.member.broker.synced_at_last(position).await;
+            for vhost in self.member.broker.vhosts() {
+                vhost.report_bad_patterns();
+                self.member.stop.run_until_cancelled(self.member.broker.await_policies(&vhost.name)).await;
+            }
             Ok(())
         }
         .boxed()
@@ -138,13 +158,13 @@ impl Content for Definitions {
 }
 
 impl Editor<'_> {
-    fn apply(&mut self, edit: Edit) -> Result<(), String> {
+    fn apply(&mut self, edit: Edit, prepared: Prepared) -> Result<(), String> {
         let layout = &mut self.state.layout;
         let stranger = |name: &str| format!("'{name}' is not a member of the cluster");
         match edit {
             Edit::Change { change, origin, nonce, born } => {
                 layout.node(&origin.name).ok_or_else(|| stranger(&origin.name))?;
-                self.outcome = Some((nonce, self.change(change, &origin, born)));
+                self.outcome = Some((nonce, self.change(change, prepared, &origin, born)));
             }
             Edit::Join(node) => {
                 layout.join(node.clone())?;
@@ -206,18 +226,20 @@ impl Editor<'_> {
             .ok_or("the queue has moved on".into())
     }
 
-    fn change(&mut self, change: Change, origin: &Origin, born: Option<Seat>) -> Result<broker::Applied, Exception> {
+    fn change(
+        &mut self,
+        change: Change,
+        prepared: Prepared,
+        origin: &Origin,
+        born: Option<Seat>,
+    ) -> Result<broker::Applied, Exception> {
         if let Change::DeleteQueue { vhost, name, .. } = &change
             && let Ok(queue) = self.member.broker.vhost(vhost)?.queue(name)
             && self.state.seating.of(&queue).is_some_and(|placed| Some(placed.placement.born) != born)
         {
             return Ok(broker::Applied::default());
         }
-        if matches!(change, Change::SetPolicies { .. } | Change::Declare(Definition::Policy { .. }) | Change::Remove(_))
-        {
-            self.member.misplaced.notify_one();
-        }
-        let applied = self.member.broker.apply_agreed(change, origin.run == self.member.run)?;
+        let applied = self.member.broker.apply_agreed(change, prepared, origin.run == self.member.run)?;
         self.notes.extend(applied.deleted.iter().map(|queue| self.state.seating.remove(queue)));
         if let Some(queue) = applied.queue.clone().filter(|queue| self.state.seating.of(queue).is_none()) {
             let on_ram = self.state.layout.node(&origin.name).is_some_and(|node| node.ram);
@@ -261,7 +283,11 @@ impl Editor<'_> {
         for queue in queues {
             let (vhost, name) = (queue.vhost.clone(), queue.spec.name.clone());
             let change = Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS };
-            _ = self.member.broker.apply_agreed(change, self.state.tenures.contains_key(&DEFINITIONS));
+            _ = self.member.broker.apply_agreed(
+                change,
+                Prepared::default(),
+                self.state.tenures.contains_key(&DEFINITIONS),
+            );
             self.notes.push(self.state.seating.remove(&queue));
         }
     }

@@ -45,7 +45,10 @@ pub async fn run(member: Arc<Member>) {
             }
         });
         match moves.buffer_unordered(AT_ONCE).fold(true, async |all, one| all && one).await {
-            true => member.misplaced.notified().await,
+            true => tokio::select! {
+                () = member.misplaced.notified() => {}
+                () = member.broker.policies_applied.notified() => {}
+            },
             false => tokio::time::sleep(Duration::from_secs(1)).await,
         }
     }

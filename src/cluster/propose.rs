@@ -106,10 +106,16 @@ impl Member {
     async fn propose_change(&self, change: Change, born: Option<u64>) -> Result<Applied, Exception> {
         let (nonce, (waiter, mut outcome)) = (random(), oneshot::channel());
         let failed = |why: Failure| ReplyCode::InternalError.because(why);
+        let changed_policies = change.changes_policies_of().map(String::from);
         self.proposals.waiting.lock().insert(nonce, waiter);
         let proposed = self.propose(&Edit::Change { change, origin: self.origin(), nonce, born }).await;
         self.proposals.waiting.lock().remove(&nonce);
         proposed.map_err(failed)?;
+        if let Some(vhost) = changed_policies {
+            let links = self.state.lock().links();
+            join_all(links.iter().map(|link| timeout(SILENCE, link.call::<()>(Call::AwaitPolicies(vhost.clone())))))
+                .await;
+        }
         // This node was so far behind that it got the change in a snapshot.
         outcome.try_recv().map_err(|_| failed(Failure::NoMajority))?
     }

@@ -137,6 +137,7 @@ impl Member {
             }
             Call::Propose(bytes) => encode(timeout(SILENCE, self.write_definitions(bytes)).await?),
             Call::AwaitDefinitions(count) => encode(timeout(SILENCE, self.await_definitions(count)).await?),
+            Call::AwaitPolicies(vhost) => encode(timeout(SILENCE, self.broker.await_policies(&vhost)).await),
             Call::Feed(group, proposal) => encode(self.feed(group, proposal).await),
             Call::Recall => {
                 self.recall();

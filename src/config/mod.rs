@@ -40,6 +40,9 @@ pub struct Config {
     #[serde(deserialize_with = "values::name")]
     pub default_user: String,
     pub default_pass: Secret,
+    /// Whether `default_pass` was given.
+    #[serde(skip)]
+    pub default_pass_is_chosen: bool,
     #[serde(deserialize_with = "values::names")]
     pub loopback_users: Vec<String>,
     /// Imported at every start, in place of the default vhost and user.
@@ -201,6 +204,17 @@ pub struct Alarms {
 }
 
 impl Config {
+    /// For a node that has no user yet. Only `guest` may have the password that everyone knows without asking for it.
+    pub fn check_first_user(&self) -> Result<(), Error> {
+        if self.default_user == Self::default().default_user
+            || self.default_pass_is_chosen
+            || self.load_definitions.is_some()
+        {
+            return Ok(());
+        }
+        Err(Error::NoPassword { user: self.default_user.clone() })
+    }
+
     /// Finds a key that is set without another that it needs.
     fn check(&self) -> Result<(), Error> {
         let Tls { certificate, key, client_ca, client_certificate } = &self.tls;
@@ -250,6 +264,7 @@ impl Default for Config {
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_pass: Secret("guest".into()),
+            default_pass_is_chosen: false,
             loopback_users: vec!["guest".into()],
             load_definitions: None,
             log: Log::default(),

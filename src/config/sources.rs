@@ -114,6 +114,8 @@ pub enum Error {
     Variable { name: String, reason: String },
     #[error("{key} is set, so {needed} must be set too")]
     Incomplete { key: &'static str, needed: &'static str },
+    #[error("the first user '{user}' needs a password: set LEVERET_DEFAULT_PASS, or default_pass in the settings")]
+    NoPassword { user: String },
     #[error("cannot locate the data directory: {0}")]
     DataDir(String),
 }
@@ -156,6 +158,7 @@ impl Config {
             }
         }
         let keys = Keys::new(keys);
+        config.default_pass_is_chosen = keys.0.contains_key("default_pass");
         let listen = |key, flag: Option<Listen>, address: &mut Option<_>| {
             *address = flag.map_or(*address, |Listen(given)| given);
             flag.is_some() || keys.0.contains_key(key)

@@ -74,6 +74,9 @@ impl App {
 
     /// The part of a start that can fail.
     pub async fn prepare(&mut self) -> anyhow::Result<Vec<Socket>> {
+        if !self.broker.is_clustered() && self.broker.definition(&Key::Seeded).is_none() {
+            self.config.check_first_user()?;
+        }
         let wanted = [(Protocol::Amqp, self.config.amqp.listen), (Protocol::Amqps, self.config.amqp.tls_listen)];
         let sockets = wanted.into_iter().filter_map(|(protocol, address)| Some(Socket::bind(protocol, address?)));
         let mut sockets = sockets.collect::<anyhow::Result<Vec<_>>>()?;
@@ -86,6 +89,9 @@ impl App {
             Some(path) => self.import(path).await.with_context(|| format!("cannot import {}", path.display()))?,
             None if self.broker.is_clustered() => {}
             None => self.seed()?,
+        }
+        for user in self.broker.exposed_users() {
+            tracing::warn!("user '{user}' has the password 'guest', and may log in from other machines");
         }
         Ok(sockets)
     }

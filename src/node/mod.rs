@@ -67,6 +67,9 @@ fn certificates(config: &Config) -> Result<Option<Certificates>, tls::Error> {
 }
 
 fn check_config(config: &Config) -> anyhow::Result<()> {
+    if !config.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        config.check_first_user()?;
+    }
     let place = Printable(config.data_dir.display());
     Ok(writeln!(io::stdout(), "The settings are valid: node {}, data in {place}", config.node_name)?)
 }

@@ -13,8 +13,8 @@ const LOGGED_NAME: usize = 255;
 
 /// Returns whether the client is that user. If not, the log says why.
 pub async fn log_in(broker: &Broker, (peer, via): (SocketAddr, Via), user: &str, password: &[u8]) -> bool {
-    // Any site's page can dial loopback, so the browser's address says nothing of who is acting.
-    let address = if via == Via::OtherSite { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
+    // A proxy, or any site's page, can dial loopback. Its address then says nothing of who is acting.
+    let address = if matches!(via, Via::OtherSite | Via::Proxy) { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
     let Err(reason) = broker.authenticate(user, password, Some(address)) else { return true };
     tracing::warn!(%peer, ?via, user = &user[..user.floor_char_boundary(LOGGED_NAME)], reason, "a login failed");
     tokio::time::sleep(PENALTY).await;

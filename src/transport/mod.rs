@@ -3,6 +3,7 @@
 mod accept;
 mod login;
 mod pipe;
+mod proxy;
 mod websocket;
 
 use std::io;
@@ -19,6 +20,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use accept::accept;
 pub(crate) use login::log_in;
 pub(crate) use pipe::{LINGER, Pipe, SHARE};
+pub(crate) use proxy::is_proxied;
 pub use websocket::{Dialect, WebSocket};
 
 use crate::broker::Encryption;
@@ -50,6 +52,8 @@ pub enum Via {
     WebSocket,
     /// A WebSocket of a page that was not loaded from the browser's own machine.
     OtherSite,
+    /// A WebSocket that has come through a proxy.
+    Proxy,
 }
 
 impl Via {

@@ -16,7 +16,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use super::{Failure, Transport, Via};
+use super::{Failure, Transport, Via, is_proxied};
 
 const PATH: &str = "/ws";
 /// Every connection holds one, idle or not.
@@ -70,7 +70,9 @@ impl Callback for Upgrade<'_> {
         if request.uri().path() != PATH {
             return Err(refuse(StatusCode::NOT_FOUND, format!("the path must be {PATH}")));
         }
-        if !request.headers().get_all(ORIGIN).iter().all(is_on_loopback) {
+        if is_proxied(request.headers()) {
+            *self.via = Via::Proxy;
+        } else if !request.headers().get_all(ORIGIN).iter().all(is_on_loopback) {
             *self.via = Via::OtherSite;
         }
         let headers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL);

@@ -284,3 +284,14 @@ fn some_other_json_file_is_refused() {
     let (status, reply) = Broker::start().api("POST definitions", json!({"name": "package"}));
     assert!(status == 400 && reply.to_string().contains("no section of a definitions file"), "{status} {reply}");
 }
+
+#[test]
+fn a_member_that_imports_at_start_needs_no_majority_if_nothing_has_changed() {
+    let file = saved(json!({"vhosts": [{"name": "/"}], "users": [{"name": "ann", "password": "pw", "tags": []}]}));
+    let mut cluster = Cluster::empty().grown(2, &format!("load_definitions = '{}'", file.path().display()));
+    cluster[0].ctl(&["import_definitions", file.path().to_str().unwrap()]);
+    cluster[1].terminate();
+    cluster[0].terminate();
+    cluster.resume(0);
+    assert!(cluster[0].log().contains("added=0 updated=0 unchanged=2"));
+}

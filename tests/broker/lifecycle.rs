@@ -151,6 +151,39 @@ fn the_first_user_and_vhost_are_given_once_and_the_password_is_never_shown() {
 }
 
 #[test]
+fn a_first_user_other_than_guest_needs_a_password() {
+    let home = tempdir().unwrap();
+    let admin = [("LEVERET_DEFAULT_USER", "admin")];
+    fs::write(home.path().join("admin.toml"), "default_user = 'admin'").unwrap();
+    for (variables, flags) in [
+        (&admin[..], &["--check-config"][..]),
+        (&admin, &[]),
+        (&admin, &["--detached"]),
+        (&[], &["--config", "admin.toml"]),
+    ] {
+        let mut node = leveret(home.path());
+        node.envs(variables.iter().copied()).args(["--data-dir", "data", "--amqp-listen", "127.0.0.1:0"]).args(flags);
+        Ended::run(&mut node).assert_fails(1, "'admin' needs a password: set LEVERET_DEFAULT_PASS");
+    }
+    // The refused starts have made no user, and later ones need no password.
+    for variables in [&[admin[0], ("LEVERET_DEFAULT_PASS", "hunter2")][..], &admin] {
+        let node = Detached::start(home.path(), "data", variables);
+        assert!(admits(node.address, "admin", "hunter2", "/") && !admits(node.address, "admin", "guest", "/"));
+    }
+}
+
+#[test]
+fn an_administrator_with_the_default_password_that_the_network_can_use_is_named() {
+    for (config, user) in [("default_user = 'ops'\ndefault_pass = 'guest'", "ops"), ("loopback_users = []", "guest")] {
+        let broker = Broker::with_config(config);
+        assert!(broker.log().contains(&format!("user '{user}' has the password 'guest'")));
+        assert_eq!(broker.api("GET attention", Value::Null).1[0]["kind"], "default_password");
+        broker.ctl(&["change_password", user, "hunter2"]);
+        assert_eq!(broker.api("GET attention", Value::Null).1, json!([]));
+    }
+}
+
+#[test]
 fn a_directory_that_was_open_to_others_is_closed_unless_it_is_for_sharing() {
     for (before, after) in [(0o777, 0o700), (0o755, 0o700), (0o1777, 0o1777)] {
         let home = tempdir().unwrap();

@@ -2,6 +2,8 @@
 
 mod cluster;
 mod in_transit;
+mod passwords;
+mod patterns;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -37,6 +39,8 @@ async fn list(api: State, scope: Scope, others: Others) -> Result<Json<Vec<Findi
         connections.retain(|one| scope.caller.sees_user(&one.user) && scope.names_vhost(&one.vhost));
         let theirs = theirs.into_iter().flat_map(|list| Vec::<Finding>::deserialize(list).unwrap_or_default());
         let mut all = findings(api, &scope.vhosts(), &connections);
+        all.extend(passwords::findings(api, &scope.caller));
+        all.extend(patterns::findings(api, &scope.caller, &scope.vhosts()));
         all.extend(theirs.filter(|finding| finding.kind.is_local()));
         Json(worst(all))
     };
@@ -66,6 +70,8 @@ enum Kind {
     Growing,
     NoConsumers,
     Unroutable,
+    BadPattern,
+    DefaultPassword,
     Tracing,
     Drained,
 }
@@ -73,7 +79,10 @@ enum Kind {
 impl Kind {
     /// Whether only the node that it happens on can know of it.
     fn is_local(self) -> bool {
-        matches!(self, Self::Alarm | Self::Blocked | Self::Unroutable | Self::Tracing)
+        matches!(
+            self,
+            Self::Alarm | Self::Blocked | Self::Unroutable | Self::BadPattern | Self::DefaultPassword | Self::Tracing
+        )
     }
 }
 
@@ -157,6 +166,8 @@ fn more(kind: Kind, count: u64) -> String {
         Kind::Growing => ("more queue", " with a growing backlog"),
         Kind::NoConsumers => ("more queue", " with messages and no consumer"),
         Kind::Unroutable => ("more exchange", " with unroutable messages"),
+        Kind::BadPattern => ("more pattern", " with a failure"),
+        Kind::DefaultPassword => ("more user", " with the default password"),
         Kind::Tracing => ("more vhost", " with the firehose on"),
         Kind::NoMajority => ("more queue", " without a leader"),
         Kind::NoHome => ("more queue", " on a node that is out of reach"),

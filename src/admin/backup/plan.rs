@@ -76,6 +76,7 @@ fn lift_queue_limits(definitions: &mut [Definition]) -> Vec<Definition> {
 
 impl Plan {
     pub fn new(broker: &Arc<Broker>, contents: Contents, options: &Options) -> Result<Self, Error> {
+        definitions::check_room(broker, contents.definitions.get()).map_err(refused)?;
         let mut definitions: Vec<Definition> = serde_json::from_str(contents.definitions.get()).map_err(refused)?;
         let (mut warnings, mut left_out) = (Vec::new(), Vec::new());
         if let Some(only) = &options.only {

@@ -6,6 +6,8 @@ use crate::text::Printable;
 
 /// Of each kind. Any more are counted.
 const MAX_LISTED: usize = 10_000;
+/// Of one, in bytes. It may quote a value of any length.
+const MAX_LENGTH: usize = 2000;
 
 /// One entry of one section.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +35,10 @@ pub struct Remarks {
 impl Remarks {
     pub fn add(&mut self, place: Place, text: impl Display) {
         if self.listed.len() < MAX_LISTED {
-            self.listed.push((place, Printable(text).to_string()));
+            let text = text.to_string();
+            let start = &text[..text.floor_char_boundary(MAX_LENGTH)];
+            self.listed
+                .push((place, format!("{}{}", Printable(start), if start.len() < text.len() { "..." } else { "" })));
         } else {
             self.unlisted += 1;
         }

@@ -1,5 +1,6 @@
 //! `/api/definitions`: all that is declared, in the file format that RabbitMQ exports and imports.
 
+mod budget;
 mod export;
 mod findings;
 mod plan;
@@ -11,7 +12,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, Request};
 use axum::http::{StatusCode, header};
@@ -21,7 +22,9 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::{Caller, Error, Routes, State, Who};
-use crate::broker::{Broker, Change, Definition, Position};
+use crate::broker::{Broker, Change, Definition, Key, Position};
+use budget::Budget;
+pub(super) use budget::check_room;
 use findings::{Findings, Place, Remarks};
 use plan::{Plan, Tally};
 
@@ -66,10 +69,15 @@ async fn import(
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
 ) -> Result<Response, Error> {
+    // One large file at a time, since each counts on the memory that is free.
+    let is_small = request.body().size_hint().upper().is_some_and(|size| size <= super::body::MAX_SIZE as u64);
+    let turn = if is_small { None } else { Some(api.imports.clone().acquire_owned().await.map_err(Error::internal)?) };
     let file = super::body::read(request, MAX_SIZE).await?;
     let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
     let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
-    let report = match run(api.broker.clone(), caller, file, vhost, dry_run).await {
+    // The import goes on if the client leaves, and so must its turn.
+    let import = run(api.broker.clone(), caller, file, vhost, dry_run);
+    let report = match tokio::spawn(async move { (import.await, turn).0 }).await.map_err(Error::internal)? {
         Ok(report) => report,
         Err(ImportError::Refused(faults)) => return Err(Error::bad_request(faults)),
         Err(ImportError::Failed(cause)) => return Err(Error::internal(cause)),
@@ -112,6 +120,10 @@ pub async fn import_at_start(broker: &Arc<Broker>, file: Bytes) -> Result<(), Im
         }
         outcome => outcome?,
     };
+    // In a cluster any change needs a majority, which the first node to start does not have.
+    if broker.definition(&Key::Seeded).is_some() {
+        return Ok(());
+    }
     // A later start without the file must not bring a default user either.
     let seeded = broker.apply(Change::Declare(Definition::Seeded)).map_err(failed)?;
     broker.synced(seeded.position).await.map_err(failed)
@@ -145,7 +157,7 @@ fn check_and_apply(
     let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let mut plan = Plan::new(broker);
     plan.importer = importer.name().map(Into::into);
-    if let Err(cause) = read::document(file, vhost, &mut plan) {
+    if let Err(cause) = read::document(file, vhost, &mut plan, Budget::new(broker, file.len())) {
         return (Err(format!("{REFUSED}: {cause}")), Position::default());
     }
     carry_out(broker, plan, file, dry_run)

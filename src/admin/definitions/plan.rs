@@ -36,6 +36,8 @@ pub struct Plan<'a> {
     pub importer: Option<String>,
     /// Faulty ones too, so that one mistake is not reported again by all that refer to it.
     keyed: BTreeMap<Key, (Place, Definition)>,
+    /// Those of them that a backup or the node holds with a pattern that cannot be compiled.
+    bad_patterns: BTreeSet<Key>,
     exchanges: Named<ExchangeSpec>,
     queues: Named<QueueSpec>,
     queue_counts: BTreeMap<String, u64>,
@@ -54,19 +56,19 @@ fn named(Resource { vhost, name, .. }: Resource<'_>) -> (String, String) {
 
 impl<'a> Plan<'a> {
     pub fn new(broker: &'a Arc<Broker>) -> Self {
-        let (findings, tally, keyed, exchanges, queues, queue_counts, topology, bindings) = Default::default();
         Self {
             broker,
-            findings,
-            tally,
+            findings: Findings::default(),
+            tally: Tally::default(),
             as_stored: false,
             importer: None,
-            keyed,
-            exchanges,
-            queues,
-            queue_counts,
-            topology,
-            bindings,
+            keyed: BTreeMap::new(),
+            bad_patterns: BTreeSet::new(),
+            exchanges: Named::new(),
+            queues: Named::new(),
+            queue_counts: BTreeMap::new(),
+            topology: Vec::new(),
+            bindings: BTreeSet::new(),
         }
     }
 
@@ -115,7 +117,19 @@ impl<'a> Plan<'a> {
             return Err(fault(format_args!("user '{user}' is neither in the file nor on the node")));
         }
         match self.keyed.entry(key) {
-            Entry::Vacant(vacant) => vacant.insert((place, definition)).1.check(None),
+            Entry::Vacant(vacant) => {
+                let key = vacant.key().clone();
+                let (_, definition) = vacant.insert((place, definition));
+                definition.check(None)?;
+                match definition.check_patterns() {
+                    Err(bad) if self.as_stored || self.broker.definition(&key).as_ref() == Some(definition) => {
+                        self.findings.warnings.add(place, format_args!("{key}: {bad}, so it matches nothing"));
+                        self.bad_patterns.insert(key);
+                        Ok(())
+                    }
+                    checked => Ok(checked?),
+                }
+            }
             Entry::Occupied(first) if first.get().1 == definition => Ok(()),
             Entry::Occupied(first) => Err(fault(format_args!("{} defines the same thing differently", first.get().0))),
         }
@@ -247,7 +261,7 @@ impl<'a> Plan<'a> {
 
     /// Puts the changes in order, once the whole file has been added.
     pub fn finish(self) -> (Changes, Tally, Findings) {
-        let Self { broker, findings, mut tally, keyed, topology, .. } = self;
+        let Self { broker, findings, mut tally, keyed, bad_patterns, topology, .. } = self;
         let (mut changes, mut policies) = (Vec::new(), BTreeMap::<_, (Place, Vec<PolicySpec>)>::new());
         // Keys sort vhosts and users ahead of what belongs to them.
         for (key, (place, definition)) in keyed {
@@ -260,10 +274,13 @@ impl<'a> Plan<'a> {
                 }
             }
             match definition {
+                bad if bad_patterns.contains(&key) => changes.push((place, Change::Restore(bad))),
                 Definition::Policy { vhost, spec } => policies.entry(vhost).or_insert((place, Vec::new())).1.push(spec),
                 other => changes.push((place, Change::Declare(other))),
             }
         }
+        // Topic permissions narrow these, so a user must not have these first.
+        changes.sort_by_key(|(_, change)| matches!(change, Change::Declare(Definition::Permission { .. })));
         changes.extend(topology.into_iter().map(|(place, definition)| (place, Change::Declare(definition))));
         // Last, so that what a policy dead-letters has somewhere to go. The order is for a crash that cuts them short.
         changes.extend(policies.into_iter().map(|(vhost, (place, mut specs))| {

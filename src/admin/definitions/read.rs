@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::budget::{Budget, Cost, MAX_ENTRY_VALUES};
 use super::findings::Place;
 use super::plan::Plan;
 use super::{settings, topology};
@@ -16,6 +17,9 @@ use crate::broker::Definition;
 
 pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 type Reader = fn(&mut Entry<'_, '_>) -> Outcome;
+
+/// RabbitMQ's files have about 15.
+const MAX_MEMBERS: usize = 1000;
 
 /// In the order in which they refer to each other, and whether each is part of one vhost's export.
 const SECTIONS: [(&str, bool, Reader); 11] = [
@@ -36,12 +40,12 @@ const SECTIONS: [(&str, bool, Reader); 11] = [
 struct Members<'f>(BTreeMap<String, &'f RawValue>);
 
 impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(BTreeMap::new()))
     }
 }
 
-impl<'de> serde::de::Visitor<'de> for Members<'de> {
+impl<'de> Visitor<'de> for Members<'de> {
     type Value = Self;
 
     fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -51,10 +55,32 @@ impl<'de> serde::de::Visitor<'de> for Members<'de> {
     fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((name, text)) = map.next_entry::<String, _>()? {
             if self.0.insert(name.clone(), text).is_some() {
-                return Err(serde::de::Error::custom(format_args!("a second '{name}' ends")));
+                return Err(A::Error::custom(format_args!("a second '{name}' ends")));
+            } else if self.0.len() > MAX_MEMBERS {
+                return Err(A::Error::custom(format_args!("it has more than {MAX_MEMBERS} sections")));
             }
         }
         Ok(self)
+    }
+}
+
+/// Visits a section's entries one at a time, since even a list of their places can be eight times the file.
+struct Entries<F>(F);
+
+impl<'de, F: FnMut(usize, &'de RawValue) -> Result<(), String>> Visitor<'de> for Entries<F> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<(), A::Error> {
+        let mut index = 0;
+        while let Some(text) = list.next_element()? {
+            self.0(index, text).map_err(A::Error::custom)?;
+            index += 1;
+        }
+        Ok(())
     }
 }
 
@@ -97,11 +123,11 @@ impl Entry<'_, '_> {
     }
 }
 
-/// With `into`, everything goes to that vhost. Fails only if `file` is not a definitions file at all.
-pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>) -> serde_json::Result<()> {
+/// With `into`, everything goes to that vhost. Fails only if `file` is no definitions file, or is beyond the budget.
+pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>, mut budget: Budget) -> Outcome {
     let Members(mut members) = serde_json::from_slice(file)?;
     if !SECTIONS.iter().any(|(section, ..)| members.contains_key(*section)) {
-        return Err(serde::de::Error::custom("it has no section of a definitions file, such as `queues` or `users`"));
+        return Err("it has no section of a definitions file, such as `queues` or `users`".into());
     }
     let version = members.get("rabbit_version").and_then(|text| serde_json::from_str(text.get()).ok());
     let version: String = version.unwrap_or_default();
@@ -112,18 +138,20 @@ pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>) -> serde_j
     };
     let mut origin = None;
     for (section, in_vhost, reader) in SECTIONS {
-        let Some(text) = members.remove(section) else { continue };
-        let Some(entries) = entries(text) else {
-            plan.findings.faults.add(place(text, section, None), "expected a list");
-            continue;
-        };
-        if into.is_some() && !in_vhost && !entries.is_empty() {
-            plan.findings.warnings.add(place(text, section, None), "left out of an import into one vhost");
+        let Some(list) = members.remove(section).filter(|text| text.get() != "null") else { continue };
+        if !list.get().starts_with('[') {
+            plan.findings.faults.add(place(list, section, None), "expected a list");
             continue;
         }
-        for (index, text) in entries.into_iter().enumerate() {
-            let place = place(text, section, Some(index));
-            let read = fields(text).and_then(|mut fields| {
+        if into.is_some() && !in_vhost && has_entries(list) {
+            plan.findings.warnings.add(place(list, section, None), "left out of an import into one vhost");
+            continue;
+        }
+        let read_entry = |index, text: &RawValue| {
+            let (place, unchanged, fields) = (place(text, section, Some(index)), plan.tally.unchanged, fields(text));
+            let cost = fields.as_ref().map(|fields| Cost::of(text.get(), fields)).unwrap_or_default();
+            budget.count_values(&cost)?;
+            let read = fields.and_then(|mut fields| {
                 if let Some(from) = into.and_then(|into| fields.insert("vhost".into(), into.into()))
                     && *origin.get_or_insert_with(|| from.clone()) != from
                 {
@@ -132,19 +160,32 @@ pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>) -> serde_j
                 reader(&mut Entry { plan, place, fields, version: &version })
             });
             read.unwrap_or_else(|fault| plan.findings.faults.add(place, fault));
-        }
+            if plan.tally.unchanged == unchanged { budget.count_memory(&cost) } else { Ok(()) }
+        };
+        for_each_entry(list, read_entry)?;
     }
-    for (name, text) in members.iter().filter(|(_, text)| entries(text).is_some_and(|entries| !entries.is_empty())) {
+    for (name, text) in members.iter().filter(|(_, text)| has_entries(text)) {
         plan.findings.warnings.add(place(text, "section", None), format_args!("'{name}' is unknown, and is left out"));
     }
     Ok(())
 }
 
-fn entries(section: &RawValue) -> Option<Vec<&RawValue>> {
-    serde_json::from_str::<Option<_>>(section.get()).ok().map(Option::unwrap_or_default)
+fn for_each_entry(list: &RawValue, mut visit: impl FnMut(usize, &RawValue) -> Result<(), String>) -> Outcome {
+    // The parser would add a line and a column that count from the section's start.
+    let mut refusal = None;
+    let visit = |index, text| visit(index, text).inspect_err(|why| refusal = Some(why.clone()));
+    let visited = list.deserialize_seq(Entries(visit));
+    Ok(visited.map_err(|error| refusal.unwrap_or_else(|| error.to_string()))?)
+}
+
+fn has_entries(section: &RawValue) -> bool {
+    section.get().strip_prefix('[').is_some_and(|rest| !rest.trim_start().starts_with(']'))
 }
 
 fn fields(entry: &RawValue) -> Outcome<Map<String, Value>> {
+    if body::count_values(entry.get().as_bytes()) > MAX_ENTRY_VALUES {
+        return Err(format!("it holds more than {MAX_ENTRY_VALUES} values").into());
+    }
     let parsed = serde_json::from_str(entry.get()).map_err(|error| format!("{error} of this entry"))?;
     Ok(body::fields(parsed)?)
 }

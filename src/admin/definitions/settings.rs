@@ -39,11 +39,16 @@ pub fn user(entry: &mut Entry<'_, '_>) -> Outcome {
         entry.fields.entry("hashing_algorithm").or_insert(json!(Hashing::Md5));
     }
     // The parser's own complaint would quote the password, and may reach the log.
-    if entry.fields.contains_key("password") {
-        entry.text("password")?;
-    }
+    let password = entry.fields.contains_key("password").then(|| entry.text("password")).transpose()?;
     let stored = entry.plan.stored(&Key::User(name.clone()));
-    let user = entry.parse::<users::Settings>()?.onto(name, stored).map_err(|fault| fault.text)?;
+    let mut user = entry.parse::<users::Settings>()?.onto(name, stored.clone()).map_err(|fault| fault.text)?;
+    // A new salt would make each import a change, and in a cluster a start would then need a majority.
+    if let (Some(password), Some(Definition::User(old)), Definition::User(new)) = (password, stored, &mut user)
+        && old.password.hashing == new.password.hashing
+        && old.password.admits(password.as_bytes())
+    {
+        new.password = old.password;
+    }
     entry.add(with_limits(user, entry.fields.get("limits"))?)
 }
 

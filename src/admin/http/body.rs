@@ -18,6 +18,8 @@ use crate::message::MAX_NESTING;
 
 /// For any body but a message or a definitions file.
 pub const MAX_SIZE: usize = 1 << 20;
+/// Parsed, a value takes up to 400 bytes, however short its text.
+const MAX_VALUES: usize = 10_000;
 
 /// No body counts as `{}`.
 pub struct Body<T>(pub T);
@@ -49,8 +51,26 @@ pub async fn read(request: Request, limit: usize) -> Result<Bytes, Error> {
 }
 
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    if count_values(json) > MAX_VALUES {
+        return Err(format!("the body holds more than {MAX_VALUES} values"));
+    }
     let value = serde_json::from_slice(json).map_err(|error| format!("the body is not JSON: {error}"))?;
     serde_path_to_error::deserialize(Value::Object(fields(value)?)).map_err(|error| error.to_string())
+}
+
+/// How many values a parser could make of this text at most. An empty list or object counts twice.
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut values, mut in_string, mut bytes) = (1, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => _ = bytes.next(),
+            // Each value but the first follows one of these.
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    values
 }
 
 /// Without those that say nothing: Erlang writes `null` for a missing value, and `[]` for an empty table.
@@ -86,5 +106,17 @@ where
     match Value::deserialize(from)? {
         Value::String(text) => text.to_ascii_lowercase().parse().map_err(D::Error::custom),
         other => T::deserialize(other).map_err(D::Error::custom),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_counted_outside_strings_only() {
+        for (json, expected) in [("1", 1), (r#"[1,{"a":2}]"#, 4), (r#"["[,{\",",0]"#, 3), (r#"["\\",0]"#, 3)] {
+            assert_eq!(count_values(json.as_bytes()), expected, "{json}");
+        }
     }
 }

@@ -18,6 +18,7 @@ use super::server::{Peer, Remote};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
 use crate::broker::{Password, UserSpec, generated_name};
+use crate::transport::is_proxied;
 
 const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
 /// Slows down guessing.
@@ -75,6 +76,9 @@ impl Logins {
 /// Tags and the password are looked up for each request, so a change holds at once.
 pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
     let remote = match parts.extensions.get().ok_or_else(|| Error::internal("the request came from no listener"))? {
+        Peer::Owner if is_proxied(&parts.headers) => {
+            return Err(Error::unauthorized("a proxy may not use the node's socket; point it at the HTTP listener"));
+        }
         Peer::Owner => {
             let Some(name) = others::relayed_for(parts).filter(|name| !name.is_empty()) else {
                 return Ok(Caller::Owner);
@@ -84,7 +88,8 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
         Peer::Remote(remote) => remote,
     };
     let elsewhere = IpAddr::from(Ipv4Addr::UNSPECIFIED);
-    let from = Some(if browser::came_by_name(&parts.headers) { elsewhere } else { remote.address.ip() });
+    let is_direct = !is_proxied(&parts.headers) && !browser::came_by_name(&parts.headers);
+    let from = Some(if is_direct { remote.address.ip() } else { elsewhere });
     if let Some(authorization) = parts.headers.get(header::AUTHORIZATION) {
         let (user, password) = basic(authorization).ok_or_else(|| Error::unauthorized("use Basic authentication"))?;
         let reason = match api.broker.authenticate(&user, &password, from) {

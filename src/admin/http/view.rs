@@ -9,7 +9,6 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use fancy_regex::{Regex, RegexBuilder};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,12 +16,14 @@ use serde_json::{Value, json};
 use super::Others;
 use super::object::{Columns, Figures, Object};
 use crate::admin::{Api, Error};
+use crate::broker::{Budget, Pattern};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_SORT_FIELDS: usize = 8;
-/// Steps for one name. Only look-around and back-references take any.
-const BACKTRACK_LIMIT: usize = 10_000;
+/// What a regular expression may take over a whole list, and what each row adds to that.
+const STEPS_FOR_A_LIST: u64 = 1_000_000;
+const STEPS_FOR_A_ROW: u64 = 500;
 
 pub struct View {
     api: Arc<Api>,
@@ -246,15 +247,14 @@ type Describe<'a> = &'a dyn Fn(usize, &mut Object<'_>);
 
 impl Page {
     fn matching(&self, total: usize, name: &dyn Fn(usize) -> String) -> Result<Vec<usize>, Error> {
-        let unusable = |error| Error::bad_request(format_args!("cannot use name as a regular expression: {error}"));
-        let pattern = if self.use_regex { self.name.as_str().into() } else { fancy_regex::escape(&self.name) };
-        let regex: Regex = RegexBuilder::new(&pattern)
-            .case_insensitive(true)
-            .backtrack_limit(BACKTRACK_LIMIT)
-            .build()
-            .map_err(unusable)?;
-        let matches = |row| regex.is_match(name(row).as_str()).map(|found| found.then_some(row)).transpose();
-        (0..total).filter_map(matches).collect::<Result<_, _>>().map_err(unusable)
+        if !self.use_regex {
+            let text = self.name.to_lowercase();
+            return Ok((0..total).filter(|&row| name(row).to_lowercase().contains(&text)).collect());
+        }
+        let (pattern, mut budget) = (Pattern::caseless(&self.name), Budget::new(STEPS_FOR_A_LIST, STEPS_FOR_A_ROW));
+        let matches = |row| pattern.matches(&name(row), &mut budget).map(|found| found.then_some(row)).transpose();
+        let rows = pattern.check().and_then(|()| (0..total).filter_map(matches).collect());
+        rows.map_err(|cause| Error::bad_request(format_args!("the pattern in name {cause}")))
     }
 }
 

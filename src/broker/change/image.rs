@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Change, Definitions, Edit, Source};
+use crate::broker::policy::Policies;
 use crate::broker::{Broker, Condition, Definition, Exception, Keeping, Queue};
 use crate::journal::Id;
 
@@ -51,7 +52,13 @@ impl Broker {
         };
         let removals: Vec<_> = self.list(definitions).into_iter().rev().filter_map(removal).collect();
         let mut changes = removals.into_iter().chain(image.into_iter().map(Change::Declare));
-        changes.try_for_each(|change| Edit::run(self, definitions, change, Source::Image).map(drop))
+        let adopted = changes.try_for_each(|change| Edit::run(self, definitions, change, Source::Image).map(drop));
+        // What is new has been matched against no policy.
+        for vhost in self.vhosts().into_iter().filter(|vhost| !vhost.policies().is_empty()) {
+            vhost.edit_policies(Policies::invalidate);
+            self.apply_policies_soon(vhost);
+        }
+        adopted
     }
 
     /// From here on every change goes through the peers. `enter` is shown the queues, while none comes or goes.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Edit;
+use crate::broker::policy::Policies;
 use crate::broker::vhost::find;
 use crate::broker::{Definition, Exception, Exchange, ExchangeSpec, Key, PolicySpec, Resource, Vhost, VhostSpec};
 
@@ -38,14 +39,14 @@ impl Edit<'_> {
             Definition::Vhost(spec) => self.put_vhost(spec)?,
             Definition::User(spec) => _ = broker.users.insert(spec.name.clone(), Arc::new(spec.clone())),
             Definition::Permission { vhost, spec } => {
-                _ = broker.vhost(vhost)?.grants.insert(spec.user.clone(), Arc::new(spec.grant()?))
+                _ = broker.vhost(vhost)?.grants.insert(spec.user.clone(), Arc::new(spec.grant(vhost)))
             }
             Definition::TopicPermission { vhost, spec } => {
-                let (vhost, grant) = (broker.vhost(vhost)?, Arc::new(spec.grant(vhost)?));
+                let (vhost, grant) = (broker.vhost(vhost)?, Arc::new(spec.grant(vhost)));
                 vhost.topic_grants.entry(spec.user.clone()).or_default().insert(spec.exchange.clone(), grant);
             }
             Definition::Policy { vhost, spec } => {
-                broker.vhost(vhost)?.policies.write().insert(spec.clone(), spec.compile()?)
+                self.edit_policies(broker.vhost(vhost)?, |policies| policies.insert(spec.clone()))
             }
             Definition::Plugin(spec) => self.install(spec)?,
             _ => {}
@@ -55,9 +56,16 @@ impl Edit<'_> {
 
     pub(super) fn set_policies(&mut self, vhost: &Vhost, specs: &[PolicySpec]) -> Result<(), Exception> {
         let policy = |spec: &PolicySpec| Definition::Policy { vhost: vhost.name.clone(), spec: spec.clone() };
-        let stored = specs.iter().try_for_each(|spec| self.put(&policy(spec)));
-        vhost.apply_policies();
-        stored
+        specs.iter().try_for_each(|spec| self.put(&policy(spec)))
+    }
+
+    /// They are applied once the lock is let go, and so together with the rest of this change.
+    fn edit_policies(&self, vhost: Arc<Vhost>, edit: impl FnOnce(&mut Policies)) {
+        vhost.edit_policies(edit);
+        // Recovery applies them once it has them all.
+        if self.restoring.is_none() {
+            self.broker.apply_policies_soon(vhost);
+        }
     }
 
     fn put_vhost(&self, spec: &VhostSpec) -> Result<(), Exception> {
@@ -106,9 +114,7 @@ impl Edit<'_> {
                     .remove_if(user, |_, grants| grants.remove(exchange).is_some() && grants.is_empty());
             }
             Key::Policy { vhost, operator, name } => {
-                let vhost = broker.vhost(vhost)?;
-                vhost.policies.write().remove(*operator, name);
-                vhost.apply_policies();
+                self.edit_policies(broker.vhost(vhost)?, |policies| policies.remove(*operator, name))
             }
             Key::Plugin(name) => _ = broker.plugins.remove(name),
             Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}

@@ -4,6 +4,8 @@ mod first_use;
 mod image;
 mod keyed;
 mod plugins;
+mod policies;
+mod prepare;
 mod records;
 mod topology;
 
@@ -19,6 +21,8 @@ use super::{
     SessionId, Vhost,
 };
 use crate::journal::{Id, Position};
+pub(super) use policies::PolicyProgress;
+pub use prepare::Prepared;
 pub use records::{Amendment, Record, TAKEN_OVER};
 
 /// Declaring what exists and removing what does not both succeed.
@@ -63,6 +67,8 @@ pub enum Change {
     },
     /// Removes every definition and every message.
     Reset,
+    /// Declares a backup's policy or permission whose pattern cannot be compiled. That pattern matches nothing.
+    Restore(Definition),
 }
 
 #[derive(Default)]
@@ -114,22 +120,29 @@ struct Edit<'a> {
     removed: Vec<Id>,
     /// Whether the reply promises something about the disk.
     durable: bool,
+    prepared: Prepared,
     applied: Applied,
 }
 
 impl Broker {
     /// In a cluster this blocks: see [`Session::run`](super::Session::run).
     pub fn apply(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
-        self.apply_locked(self.definitions.lock(), change)
+        change.check_patterns(None)?;
+        let prepared = if self.is_clustered() { Prepared::default() } else { self.prepare(&change) };
+        let changed_policies = change.changes_policies_of().and_then(|vhost| self.vhost(vhost).ok());
+        let applied = self.apply_locked(self.definitions.lock(), change, prepared);
+        changed_policies.inspect(|vhost| self.apply_policies(vhost));
+        applied
     }
 
     fn apply_locked(
         self: &Arc<Self>,
         mut definitions: MutexGuard<'_, Definitions>,
         change: Change,
+        prepared: Prepared,
     ) -> Result<Applied, Exception> {
         if !self.is_clustered() || self.is_idle(&definitions, &change) {
-            return Edit::run(self, &mut definitions, change, Source::Client);
+            return Edit::run_prepared(self, &mut definitions, change, Source::Client, prepared);
         }
         drop(definitions);
         self.peers()
@@ -154,8 +167,14 @@ impl Broker {
     }
 
     /// For the cluster, which has put the change in order. It `is_own` on one node, which counts it.
-    pub fn apply_agreed(self: &Arc<Self>, change: Change, is_own: bool) -> Result<Applied, Exception> {
-        Edit::run(self, &mut self.definitions.lock(), change, if is_own { Source::Client } else { Source::Peer })
+    pub fn apply_agreed(
+        self: &Arc<Self>,
+        change: Change,
+        prepared: Prepared,
+        is_own: bool,
+    ) -> Result<Applied, Exception> {
+        let source = if is_own { Source::Client } else { Source::Peer };
+        Edit::run_prepared(self, &mut self.definitions.lock(), change, source, prepared)
     }
 
     /// Whether the change would change nothing, as clients' declares and their leaving mostly do.
@@ -178,7 +197,7 @@ impl Broker {
     }
 
     /// Declares what `update` makes of the definition with this key, with no other change on this node in between.
-    /// `update` must not call the broker.
+    /// `update` must not call the broker, and the definition must have no pattern.
     pub fn update(
         self: &Arc<Self>,
         key: &Key,
@@ -186,7 +205,7 @@ impl Broker {
     ) -> Result<Applied, Exception> {
         let definitions = self.definitions.lock();
         let definition = update(definitions.keyed.get(key).map(|(_, current)| current.clone()))?;
-        self.apply_locked(definitions, Change::Declare(definition))
+        self.apply_locked(definitions, Change::Declare(definition), Prepared::default())
     }
 
     pub(super) fn restore(self: &Arc<Self>, id: Id, definition: Definition) -> Result<(), Exception> {
@@ -201,13 +220,25 @@ impl<'a> Edit<'a> {
         change: Change,
         source: Source,
     ) -> Result<Applied, Exception> {
+        Self::run_prepared(broker, definitions, change, source, Prepared::default())
+    }
+
+    fn run_prepared(
+        broker: &'a Arc<Broker>,
+        definitions: &'a mut Definitions,
+        change: Change,
+        source: Source,
+        mut prepared: Prepared,
+    ) -> Result<Applied, Exception> {
+        prepared.refusal.take().map_or(Ok(()), Err)?;
         let restoring = if let Source::Recovery(id) = source { Some(id) } else { None };
         if restoring.is_none() {
             broker.note_use(&change);
         }
         let (is_new, is_own) = (matches!(source, Source::Client | Source::Peer), source == Source::Client);
         let (removed, applied) = (Vec::new(), Applied::default());
-        let mut edit = Edit { broker, definitions, restoring, is_new, is_own, removed, durable: true, applied };
+        let mut edit =
+            Edit { broker, definitions, restoring, is_new, is_own, removed, durable: true, prepared, applied };
         match &change {
             Change::Declare(all @ Definition::Exchange { vhost, spec }) => {
                 edit.declare_exchange(all, &*broker.vhost(vhost)?, spec)
@@ -216,14 +247,10 @@ impl<'a> Edit<'a> {
                 edit.declare_queue(all, &*broker.vhost(vhost)?, spec)
             }
             Change::Declare(all @ Definition::Binding { vhost, spec }) => edit.bind(all, &*broker.vhost(vhost)?, spec),
-            // Recovery applies policies once it has them all.
-            Change::Declare(Definition::Policy { vhost, spec }) if restoring.is_none() => {
-                edit.set_policies(&*broker.vhost(vhost)?, std::slice::from_ref(spec))
-            }
             Change::SetPolicies { vhost, specs } => edit.set_policies(&*broker.vhost(vhost)?, specs),
             Change::Declare(Definition::Record(record)) => edit.put_record(record),
             Change::Amend { vhost, name, amendment } => edit.amend(vhost, name, amendment),
-            Change::Declare(keyed) => edit.put(keyed),
+            Change::Declare(keyed) | Change::Restore(keyed) => edit.put(keyed),
             Change::Remove(key) => edit.remove(key),
             Change::DeleteExchange { vhost, name, if_unused } => {
                 edit.delete_exchange(&*broker.vhost(vhost)?, name, *if_unused)

@@ -36,8 +36,8 @@ impl Edit<'_> {
         // First, so that a crash leaves no exchange without it.
         self.provide_delay_queue(vhost, spec)?;
         let exchange = Exchange::new(self.record(definition, None)?, spec.clone(), routes);
-        if self.restoring.is_none() {
-            exchange.follow(&vhost.policies.read());
+        if self.is_new {
+            exchange.follow(self.prepared.choice(&vhost.policies(), &spec.name, None).effective());
         }
         vhost.exchanges.insert(spec.name.clone(), exchange);
         Ok(())
@@ -91,8 +91,10 @@ impl Edit<'_> {
         if !self.is_new {
             self.recover_excess(&queue);
         }
+        if self.is_new && delay::exchange_of(&spec.name).is_none() {
+            queue.follow(self.prepared.choice(&vhost.policies(), &spec.name, Some(queue.kind)).effective());
+        }
         if self.restoring.is_none() {
-            queue.follow(&vhost.policies.read());
             self.broker.churn.queues_created.add(Millis::now(), self.is_own.into());
         }
         self.definitions.exclusive.extend(spec.owner.map(|owner| (owner, spec.name.clone())));

@@ -38,7 +38,6 @@ pub use sift::{Filter, Found, Walk};
 pub(super) use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use spec::{Alteration, QueueSpec, QueueType, Replicas};
 
-use super::policy::Policies;
 use super::stats::{Stat, Traffic};
 use super::trace::Tap;
 use super::{Broker, Change, Effective, Exception, ReplyCode, Resource, Vhost, delay};
@@ -141,8 +140,7 @@ impl Queue {
     }
 
     /// Takes up the policies that now apply. A limit meant for other queues must not drop delayed messages.
-    pub(super) fn follow(self: &Arc<Self>, policies: &Policies) {
-        let policy = policies.effective(&self.spec.name, Some(self.kind));
+    pub(super) fn follow(self: &Arc<Self>, policy: Option<Box<Effective>>) {
         if self.state.lock().policy != policy && delay::exchange_of(&self.spec.name).is_none() {
             self.configure(policy);
         }

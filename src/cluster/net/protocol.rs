@@ -63,6 +63,8 @@ pub enum Call {
     Reports,
     /// Has its groups go back to their preferred leaders at once.
     Recall,
+    /// Returns once that vhost's queues and exchanges follow its policies.
+    AwaitPolicies(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

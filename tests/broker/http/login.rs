@@ -1,4 +1,5 @@
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 
 use crate::support::*;
 
@@ -37,6 +38,28 @@ fn a_request_needs_a_password_and_a_tag() {
     assert!(broker.log().contains("refused an HTTP login") && !broker.log().contains("hunter2"));
     broker.ctl(&["set_user_tags", "ann", "impersonator"]);
     assert_eq!(ann.send("GET whoami", "").status, 401);
+}
+
+#[test]
+fn a_request_through_a_proxy_is_not_local() {
+    let broker = with_user("management");
+    let (ann, guest) = (console(&broker), broker.http());
+    let session = guest.send("POST session", "");
+    let cookie = session.header("set-cookie").unwrap().split_once(';').unwrap().0;
+    let guests_console = ann.with("Cookie", cookie);
+    assert_eq!(guests_console.get("whoami")["name"], "guest");
+    for (name, value) in [("Forwarded", "for=192.0.2.1"), ("X-Forwarded-For", "127.0.0.1"), ("X-Real-IP", "")] {
+        let status = |client: &Http, request| client.with(name, value).send(request, "").status;
+        let refused =
+            [status(&guest, "GET whoami"), status(&guest, "POST session"), status(&guests_console, "GET whoami")];
+        assert_eq!((refused, status(&ann, "GET whoami")), ([401; 3], 200), "{name}");
+
+        let mut socket = UnixStream::connect(broker.data().join("admin.sock")).unwrap();
+        socket.write_all(format!("GET /api/users HTTP/1.0\r\n{name}: {value}\r\n\r\n").as_bytes()).unwrap();
+        assert_eq!(Reply::read(socket).status, 401, "{name}");
+    }
+    broker.reload("loopback_users = []");
+    assert_eq!(guest.with("X-Forwarded-For", "192.0.2.1").send("GET whoami", "").status, 200);
 }
 
 #[test]

@@ -10,9 +10,13 @@ use super::*;
 const WEB: &str = "mqtt.ws_listen = '127.0.0.1:0'\nstomp.ws_listen = '127.0.0.1:0'";
 
 fn dial(address: SocketAddr, origin: Option<&str>) -> WebSocket<TcpStream> {
+    dial_with(address, origin.map(|origin| ("origin", origin)))
+}
+
+fn dial_with(address: SocketAddr, header: Option<(&'static str, &str)>) -> WebSocket<TcpStream> {
     let mut request = format!("ws://{address}/ws").into_client_request().unwrap();
-    if let Some(origin) = origin {
-        request.headers_mut().insert("origin", origin.parse().unwrap());
+    if let Some((name, value)) = header {
+        request.headers_mut().insert(name, value.parse().unwrap());
     }
     let socket = TcpStream::connect(address).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -40,6 +44,19 @@ fn another_sites_page_cannot_be_a_loopback_user() {
     }
     for (origin, reply) in [("http://127.0.0.1:8080", "CONNECTED"), ("null", "ERROR")] {
         assert!(ask(dial(stomp, Some(origin)), "CONNECT\n\n\0").starts_with(reply.as_bytes()), "{origin}");
+    }
+}
+
+#[test]
+fn a_client_behind_a_proxy_cannot_be_a_loopback_user() {
+    let broker = start(WEB);
+    broker.script("add_user ann pw\nset_permissions ann .* .* .*");
+    let [mqtt, stomp] = ["http/web-mqtt", "http/web-stomp"].map(|protocol| broker.listener(protocol).unwrap());
+    for header in [("forwarded", "for=192.0.2.1"), ("x-forwarded-for", "127.0.0.1"), ("x-real-ip", "")].map(Some) {
+        for (hello, code) in [(v3(""), 4), (v3("").login("ann", "pw"), 0)] {
+            assert_eq!(ask(dial_with(mqtt, header), hello.packet()), [0x20, 2, 0, code], "{header:?}");
+        }
+        assert!(ask(dial_with(stomp, header), "CONNECT\n\n\0").starts_with(b"ERROR"), "{header:?}");
     }
 }
 

@@ -103,7 +103,7 @@ impl QueueSpec {
         Ok(self.with(arguments, former))
     }
 
-    pub(super) fn kind(&self, of: Resource<'_>) -> Result<QueueType, Exception> {
+    pub(in crate::broker) fn kind(&self, of: Resource<'_>) -> Result<QueueType, Exception> {
         const KEY: &str = "x-queue-type";
         let Some(value) = self.arguments.get(KEY) else { return Ok(QueueType::Classic) };
         let name = arguments::text(value).map_err(|why| of.invalid_argument(KEY, why))?;
