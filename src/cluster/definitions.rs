@@ -113,8 +113,9 @@ impl Definitions {
         if reshaped {
             member.layout_changed(state);
         }
-        member.definitions.send_replace(count);
+        // First, since the proposer looks for its outcome as soon as it sees the count.
         outcome.into_iter().for_each(|(nonce, outcome)| member.proposals.resolve(nonce, outcome));
+        member.definitions.send_replace(count);
         Ok((result, position))
     }
 }
