@@ -118,3 +118,28 @@ fn one_without_a_queue_goes_to_the_alternate_exchange_or_is_counted() {
     assert_eq!(broker.http().get("exchanges/%2F/later")["message_stats"]["unroutable"], 2);
     assert_eq!(broker.http().get("overview")["message_stats"]["drop_unroutable"], 2);
 }
+
+#[test]
+fn a_large_body_is_logged_once_although_one_of_its_queues_is_full() {
+    const MIB: usize = 1 << 20;
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    fan_out(&mut client, json!({"x-max-length": 1, "x-overflow": "reject-publish"}));
+    client.run((0..30).flat_map(|n| [queue(n.to_string()), bind(&n.to_string(), "later", "")]));
+    let io = format!("/proc/{}/io", broker.pid().as_raw_nonzero());
+    let written = || {
+        let io = std::fs::read_to_string(&io).unwrap();
+        io.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse::<usize>().unwrap()
+    };
+    let (body, before) = ("x".repeat(2 * MIB), written());
+    client.run([put("small", "first"), later(&body, 1)]);
+    await_overdue(&broker, 1);
+    // Its confirm comes after a sync of the move.
+    client.run([confirm_select(), put("refused", "")]);
+    client.confirms(1);
+    assert!(written() - before < 30 * MIB, "{} MiB were written", (written() - before) / MIB);
+    broker.crash();
+    let mut client = broker.client();
+    assert_eq!(client.fetch("small").text(), "first");
+    assert!(["small", "roomy", "29"].iter().all(|name| client.fetch(name).text() == body));
+}
