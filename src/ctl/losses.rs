@@ -76,7 +76,7 @@ impl Report {
 }
 
 fn describe(losses: &Losses) -> Option<String> {
-    let &Losses { messages, expired, over_limit, dead_lettered, deleted_in, complete } = losses;
+    let &Losses { messages, expired, over_limit, dead_lettered, dead_letters, deleted_in, complete } = losses;
     if deleted_in == Some(0) {
         return Some(format!("deleted as unused, with all its messages ({messages})"));
     }
@@ -85,6 +85,7 @@ fn describe(losses: &Losses) -> Option<String> {
     if let Some(last) = parts.last_mut() {
         _ = write!(last, ", of {messages}{}", if dead_lettered { ", to its dead-letter exchange" } else { "" });
     }
+    parts.extend((dead_letters > 0).then(|| format!("{dead_letters} dead letters that cannot leave")));
     parts.extend((!complete).then(|| "not counted to the end".into()));
     let seconds = deleted_in.filter(|_| messages > 0).map(|millis| millis.div_ceil(1000));
     parts.extend(

@@ -1,5 +1,6 @@
 //! `alter_queue` and the commands about policies say how many messages a new limit drops.
 
+use crate::dead_letter::pending::{assert_stuck, figures, with_stuck_letters};
 use crate::support::*;
 
 fn ten(broker: &Broker, declaration: Request, name: &str) -> Client {
@@ -63,6 +64,24 @@ fn times_count_from_each_messages_arrival_and_the_queues_last_use() {
         broker.script("alter_queue idle x-expires=1000").ends_with("all its messages (10)\nMessages dropped: 10\n")
     );
     eventually(404, || broker.api("GET queues/%2F/idle", Value::Null).0);
+}
+
+#[test]
+fn pending_dead_letters_count_only_if_they_would_be_given_up() {
+    let broker = Broker::start();
+    let _client = with_stuck_letters(&broker);
+    assert_stuck(&broker);
+    for (change, dropped) in [
+        ("x-message-ttl=0", 1),
+        ("x-overflow=drop-head x-max-length-bytes=1", 0),
+        ("x-dead-letter-strategy=at-most-once", 3),
+        ("x-overflow=drop-head x-max-length-bytes=6 --unset x-dead-letter-strategy --unset x-dead-letter-exchange", 2),
+    ] {
+        assert_eq!(report(&broker, &format!("alter_queue q {change} --dry-run"))["dropped"], dropped, "{change}");
+    }
+    let printed = broker.script("alter_queue q x-dead-letter-strategy=at-most-once");
+    assert!(printed.ends_with("3 dead letters that cannot leave\nMessages dropped: 3\n"), "{printed}");
+    eventually("1 0".to_owned(), || figures(&broker, "q", "messages messages_dlx"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::spec::arguments::Overflow;
 use super::{Locked, Queue, Settings};
 use crate::broker::Record;
 use crate::journal::Lanes;
+use crate::message::Entry;
 
 /// A record's name is this and the queue's.
 const PREFIX: &str = "restored-excess/";
@@ -62,6 +63,11 @@ impl Size {
         let lanes = lanes.summaries().filter(|lane| lane.id.holds_messages());
         let (length, bytes) = lanes.fold((0, 0), |sum, lane| (sum.0 + lane.live.len(), sum.1 + lane.live_bytes));
         Self { length, bytes }
+    }
+
+    pub fn remove(&mut self, entry: &Entry<'_>) {
+        self.length = self.length.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(entry.body_size().into());
     }
 
     #[inline]

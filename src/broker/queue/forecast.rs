@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::excess::Size;
+use super::rules::{Obstacle, Rules};
 use super::{Filter, Queue, Settings};
 use crate::broker::{Effective, Exception};
 use crate::message::{Millis, Table};
@@ -28,6 +29,8 @@ pub struct Losses {
     pub over_limit: u64,
     /// Whether those two go to a dead-letter exchange.
     pub dead_lettered: bool,
+    /// Pending dead letters that cannot leave, and would no longer be kept.
+    pub dead_letters: u64,
     /// In how many milliseconds the new `x-expires` deletes the queue, unless somebody uses it.
     pub deleted_in: Option<u64>,
     /// False if the time for counting ran out, so that there may be more.
@@ -37,7 +40,7 @@ pub struct Losses {
 impl Losses {
     /// How many go at once.
     pub fn dropped(&self) -> u64 {
-        if self.deleted_in == Some(0) { self.messages } else { self.expired + self.over_limit }
+        if self.deleted_in == Some(0) { self.messages } else { self.expired + self.over_limit + self.dead_letters }
     }
 }
 
@@ -57,24 +60,40 @@ impl Queue {
         let new = Settings { excess: old.excess.clone(), ..Settings::new(&spec, self.resource())? };
         let lowers = is_lower(new.message_ttl, old.message_ttl)
             || is_lower(new.expires, old.expires)
+            || old.at_least_once && !new.at_least_once
             || old.capacity().exceeds(new.capacity());
         Ok(lowers.then(|| NewLimits { queue: self.clone(), old, new }))
     }
 }
 
 impl NewLimits {
+    /// The queue's pending dead letters, and how much of them the new settings keep.
+    fn dead_letters(&self, rules: &Rules) -> (Size, Size) {
+        let (length, bytes) = rules.pending_dead_letters();
+        let (pending, new) = (Size { length, bytes }, &self.new);
+        let kept = match rules.dead_letters.as_ref().and_then(|letters| letters.obstacle) {
+            None => pending,
+            Some(_) if new.at_least_once => pending,
+            Some(Obstacle::NoRoute | Obstacle::TargetFull) if new.dead_letter_exchange.is_some() => {
+                Size { length: 0, ..pending }
+            }
+            Some(_) => new.capacity(),
+        };
+        (pending, kept)
+    }
+
     /// Fails unless this node serves the queue.
     pub async fn losses(&self, deadline: Instant) -> Result<Losses, Exception> {
         let Self { queue, old, new } = self;
         let (now, messages) = (Millis::now(), queue.counts().messages());
         let mut losses = Losses { messages, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
-        let (mut left, is_oldest_first) = {
+        let (mut left, is_oldest_first, (mut letters, kept_letters)) = {
             let rules = &queue.lock_here()?.state.rules;
             let expires = new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.roster.is_empty());
             losses.deleted_in = expires.map(|expires| rules.last_used.plus(expires).0.saturating_sub(now.0));
             let (length, bytes) = rules.backlog();
             let in_one_line = rules.ready.len == length && rules.retrying().0 == 0;
-            (Size { length, bytes }, in_one_line && !rules.ready.has_several_priorities())
+            (Size { length, bytes }, in_one_line && !rules.ready.has_several_priorities(), self.dead_letters(rules))
         };
         if losses.deleted_in == Some(0) {
             return Ok(Losses { dead_lettered: false, complete: true, ..losses });
@@ -84,7 +103,7 @@ impl NewLimits {
         let mut may_expire = is_lower(new.message_ttl, old.message_ttl);
         // Only times and sizes take reading the messages.
         losses.complete = loop {
-            if !may_expire && left.bytes <= capacity.bytes {
+            if !may_expire && left.bytes <= capacity.bytes && letters.bytes <= kept_letters.bytes {
                 break true;
             } else if Instant::now() >= deadline {
                 break false;
@@ -93,7 +112,13 @@ impl NewLimits {
             let Some(page) = page? else { break true };
             for found in page {
                 let (entry, is_ready) = (found.entry(), found.due.is_none());
-                if new.deadline(&entry) <= now {
+                if found.death.is_some() {
+                    if letters.exceeds(kept_letters) {
+                        losses.dead_letters += 1;
+                        letters.remove(&entry);
+                    }
+                    continue;
+                } else if new.deadline(&entry) <= now {
                     losses.expired += u64::from(old.deadline(&entry) > now);
                 } else if is_ready && left.exceeds(capacity) {
                     losses.over_limit += 1;
@@ -102,12 +127,12 @@ impl NewLimits {
                     continue;
                 }
                 if is_ready {
-                    left.length = left.length.saturating_sub(1);
-                    left.bytes = left.bytes.saturating_sub(entry.body_size().into());
+                    left.remove(&entry);
                 }
             }
         };
         losses.over_limit += left.length.saturating_sub(capacity.length);
+        losses.dead_letters += letters.length.saturating_sub(kept_letters.length);
         Ok(losses)
     }
 }

@@ -270,7 +270,7 @@ impl Rules {
         let Some(mut letters) = self.dead_letters.take() else { return };
         while letters.obstacle.is_some() && self.may_drop_dead_letters() {
             let (length, size) = letters.size();
-            let is_over = |count: u64, bytes: u64| self.exceeds(length - count, size.saturating_sub(bytes));
+            let is_over = |count: u64, bytes: u64| self.must_drop(length - count, size.saturating_sub(bytes));
             let Some(Page { span, .. }) = is_over(0, 0).then(|| letters.front(&mut turn.lanes, is_over)).flatten()
             else {
                 break;

@@ -166,7 +166,7 @@ impl Rules {
     }
 
     #[inline]
-    pub(super) fn exceeds(&self, length: u64, bytes: u64) -> bool {
+    fn exceeds(&self, length: u64, bytes: u64) -> bool {
         self.settings.max_length.is_some_and(|max| length > max)
             || self.settings.max_bytes.is_some_and(|max| bytes > max)
     }
