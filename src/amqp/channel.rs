@@ -194,7 +194,7 @@ impl Channel {
             }
             Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
                 let batch = self.join_batch(link);
-                self.unacked.take(0, true, |taken| batch.settle(taken.held, Verdict::Return))?;
+                self.unacked.settle_all(Verdict::Return, batch);
                 self.reply_unless(matches!(method, Method::BasicRecoverAsync { .. }), link, Method::BasicRecoverOk {});
             }
 
@@ -250,8 +250,7 @@ impl Channel {
     pub fn shut(&mut self, link: &Link) {
         self.abandon_transaction();
         let mut batch = Batch::default();
-        // Taking everything cannot fail.
-        _ = self.unacked.take(0, true, |taken| batch.settle(taken.held, Verdict::Requeue));
+        self.unacked.settle_all(Verdict::Requeue, &mut batch);
         // Before the consumers leave, so that a single active consumer's successor starts with these.
         batch.flush();
         while let Some((tag, _)) = self.consumers.first_key_value() {

@@ -249,7 +249,7 @@ impl Channel {
             return transaction.check_size(link);
         }
         let (before, batch) = (self.unacked.count(), self.join_batch(link));
-        self.unacked.take(tag, multiple, |taken| batch.settle(taken.held, verdict))?;
+        self.unacked.settle(tag, multiple, verdict, batch)?;
         self.tally.add(Stat::Ack, if verdict == Verdict::Ack { before - self.unacked.count() } else { 0 });
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use serde::{Deserialize, Serialize};
 
-use super::{LaneId, Lanes, Read, Record};
+use super::{LaneId, Lanes, Read, Record, packed};
 
 /// For each lane, the id before which a copy has all that it needs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -63,23 +63,12 @@ impl Lanes<'_> {
     pub fn copy_rest(&mut self, until: &Cursors) -> Vec<Record> {
         let (queue, mut records) = (self.shelf.id, Vec::new());
         for &(lane, next) in &until.0 {
-            let (summary, mut start) = (self.summary(lane), 0);
+            let summary = self.summary(lane);
             records.push(Record::Skip { queue, lane, next });
-            for live in summary.live.within(0..next).chain(std::iter::once(next..next)) {
-                let ids = std::mem::replace(&mut start, live.end)..live.start;
-                records.extend((!ids.is_empty()).then_some(Record::Settle {
-                    queue,
-                    lane,
-                    ids,
-                    bytes: Record::UNKNOWN_SIZE,
-                }));
-            }
-            records.extend(summary.returns.iter().map(|(ids, &returns)| Record::Return {
-                queue,
-                lane,
-                ids: ids.clone(),
-                returns,
-            }));
+            let gone =
+                summary.live.gaps(0..next).map(|ids| Record::Settle { queue, lane, ids, bytes: Record::UNKNOWN_SIZE });
+            let returned = summary.returns.iter().map(|(ids, returns)| Record::Return { queue, lane, ids, returns });
+            gone.chain(returned).for_each(|record| packed::push(&mut records, record));
         }
         records
     }

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
-use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::IdSet;
+use super::ids::{IdSet, ReturnMap, Returns};
 use super::segment::{PAGE_BYTES, PAGE_MESSAGES, Segment};
-use crate::message::{Entries, Entry, Millis, Stamp};
+use crate::message::{Entries, Entry, Stamp};
 
 /// What a page costs in RAM beyond its content.
 const PAGE_OVERHEAD: usize = 256;
@@ -35,6 +34,14 @@ impl LaneId {
         Self((number as u32 + 1) << 9 | durable as u32)
     }
 
+    pub fn to_bits(self) -> u32 {
+        self.0
+    }
+
+    pub fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
     pub fn holds_messages(self) -> bool {
         self != Self::MESSAGE_IDS
     }
@@ -57,13 +64,6 @@ impl LaneId {
     }
 }
 
-/// How often a message has come back from a consumer, and when it may next go out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Returns {
-    pub count: u32,
-    pub due: Millis,
-}
-
 /// All that is known about a lane's messages without reading them. A checkpoint stores exactly this.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LaneSummary {
@@ -77,7 +77,7 @@ pub struct LaneSummary {
     /// Messages before this id have been delivered before, or may have been.
     pub delivered: u64,
     /// Only in queues that count them.
-    pub returns: RangeMap<u64, Returns>,
+    pub returns: ReturnMap,
     /// Whether any message may have a time to live of its own.
     pub expiring: bool,
 }
@@ -187,7 +187,7 @@ impl Lane {
     pub fn set_returns(&mut self, ids: Range<u64>, returns: Returns) {
         self.list();
         let summary = &mut self.summary;
-        summary.live.within(ids).for_each(|live| summary.returns.insert(live, returns));
+        summary.returns.set(ids.start..ids.end.min(summary.next), returns, &summary.live);
     }
 
     /// Brings the summary's set of ids up to date.
@@ -324,7 +324,7 @@ impl Lane {
         }
         summary.live_bytes = summary.live_bytes.saturating_sub(bytes);
         if !summary.returns.is_empty() {
-            summary.returns.remove(ids.clone());
+            summary.returns.forget(ids.clone(), &summary.live);
         }
         if summary.live.is_empty() {
             (summary.live_bytes, summary.expiring) = (0, false);

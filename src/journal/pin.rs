@@ -27,8 +27,7 @@ struct Lane {
 impl Journal {
     pub fn pin(&self, store: &mut Lanes<'_>) -> Pinned {
         let ends = store.cursors();
-        let mut rest = store.copy_rest(&ends);
-        rest.retain(|record| !matches!(record, Record::Settle { .. }));
+        let rest = store.copy_rest(&ends);
         let lanes = store.contents.lanes.iter_mut().filter(|lane| !lane.summary.live.is_empty()).map(|lane| Lane {
             id: lane.summary.id,
             live: lane.summary.live.clone(),
@@ -67,7 +66,8 @@ impl Pinned {
             }
             lane.unwritten.iter().try_for_each(copy)?;
         }
-        self.rest.iter().try_for_each(each)
+        let rest = self.rest.iter().cloned().flat_map(Record::unpack);
+        rest.filter(|record| !matches!(record, Record::Settle { .. })).try_for_each(|record| each(&record))
     }
 }
 

@@ -36,6 +36,11 @@ pub enum Record {
         ids: Range<u64>,
         returns: Returns,
     },
+    /// Many settlements and returns: see [`Record::unpack`].
+    Packed {
+        queue: Id,
+        rows: Bytes,
+    },
     /// The lane carries on at `next`. Any ids that this leaves out were settled on another node.
     Skip {
         queue: Id,
@@ -70,6 +75,7 @@ impl Record {
             Self::Enqueue { queue, .. }
             | Self::Settle { queue, .. }
             | Self::Return { queue, .. }
+            | Self::Packed { queue, .. }
             | Self::Skip { queue, .. }
             | Self::Clear { queue } => queue,
         }
@@ -87,6 +93,7 @@ impl Record {
             }
             Self::Skip { queue, lane, next } => (6, queue, lane.0, [*next, 0, 0, 0]),
             Self::Clear { queue } => (7, queue, 0, [0; 4]),
+            Self::Packed { queue, .. } => (9, queue, 0, [0, 0, 0, size]),
         };
         let mut head = [0; HEAD];
         let mut out = &mut head[..];
@@ -100,7 +107,7 @@ impl Record {
     /// What follows the head.
     pub fn parts(&self) -> [&[u8]; 2] {
         match self {
-            Self::Define { value, .. } => [value, &[]],
+            Self::Define { value, .. } | Self::Packed { rows: value, .. } => [value, &[]],
             Self::Enqueue { entries, .. } => entries.parts(),
             _ => [&[], &[]],
         }
@@ -129,6 +136,7 @@ impl Record {
             }
             6 if ids.start < MAX_COUNT => Self::Skip { queue: id, lane, next: ids.start },
             7 => Self::Clear { queue: id },
+            9 => Self::Packed { queue: id, rows: content()? },
             _ => return None,
         })
     }

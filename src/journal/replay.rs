@@ -129,6 +129,7 @@ impl<'a> Replay<'a> {
                 return engine.shelf(queue).lock(engine).drop_lanes();
             }
             Record::Clear { .. } => return,
+            Record::Packed { .. } => return record.unpack().for_each(|record| self.apply(record)),
         };
         if let (Record::Settle { ids, .. }, Some(lost)) = (&record, self.lost.get_mut(&(queue, lane_id))) {
             lost.remove(ids.clone());
@@ -156,7 +157,7 @@ impl<'a> Replay<'a> {
             Record::Settle { ids, bytes, .. } => _ = lane.settle(ids, bytes),
             Record::Return { ids, returns, .. } => lane.set_returns(ids, returns),
             Record::Skip { next, .. } => _ = lane.skip_to(next),
-            Record::Define { .. } | Record::Undefine { .. } | Record::Clear { .. } => {}
+            Record::Define { .. } | Record::Undefine { .. } | Record::Clear { .. } | Record::Packed { .. } => {}
         }
     }
 

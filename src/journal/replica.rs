@@ -95,8 +95,13 @@ impl Lanes<'_> {
             }
             Record::Settle { lane, ids, bytes, .. } => self.settle(lane, ids, bytes),
             Record::Return { lane, ids, returns, .. } => self.set_returns(lane, ids, returns),
+            Record::Packed { .. } => record.unpack().for_each(|record| self.apply_without_messages(record)),
             Record::Define { .. } | Record::Undefine { .. } | Record::Clear { .. } => {}
         }
+    }
+
+    fn apply_without_messages(&mut self, record: Record) {
+        self.apply(record, |_, _| {});
     }
 
     fn soften(&mut self, lane: LaneId, ids: Range<u64>, entries: Option<Entries>) {
@@ -132,7 +137,7 @@ impl Lanes<'_> {
                 gone.push((start..entry.id() + 1, bytes + u64::from(entry.body_size())));
             }
         }
-        let returns = summary.returns.overlapping(&ids).map(|(run, &returns)| Record::Return {
+        let returns = summary.returns.overlapping(&ids).map(|(run, returns)| Record::Return {
             queue,
             lane,
             ids: run.start.max(ids.start)..run.end.min(ids.end),

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::lane::{Lane, LaneSummary, Returns};
+use super::ids::{IdSet, ReturnMap};
+use super::lane::{Lane, LaneSummary};
 use super::segment::Segment;
 use super::{FORMAT, Id, LaneId};
-use crate::message::{Entries, MAX_COUNT, Millis, Stamp};
+use crate::message::{Entries, MAX_COUNT, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Checkpoint {
@@ -97,10 +98,9 @@ impl LaneSnapshot {
         // Segments go first because they change least, and an unchanged chunk is not written again.
         put(out, [u64::from(FORMAT) << 32 | u64::from(id.0), self.segments.len() as u64]);
         self.segments.iter().for_each(|segment| put_segment(out, segment));
-        put(out, [*next, last_stamp.0, *live_bytes, *delivered, (*expiring).into(), live.ranges().len() as u64]);
-        put(out, live.ranges().flat_map(|ids| [ids.start, ids.end]));
-        put(out, [returns.len() as u64]);
-        put(out, returns.iter().flat_map(|(ids, back)| [ids.start, ids.end, back.count.into(), back.due.0]));
+        put(out, [*next, last_stamp.0, *live_bytes, *delivered, (*expiring).into()]);
+        live.encode(out);
+        returns.encode(out);
         put(out, [self.inline.len() as u64]);
         out.extend_from_slice(&self.inline);
     }
@@ -119,18 +119,14 @@ impl LaneSnapshot {
         if !bounds.is_sorted() || counts.max() >= Some(MAX_COUNT) {
             return None;
         }
-        let live = get_list(input)?.into_iter().map(|[start, end]| ids(start, end).filter(|_| end <= next));
-        let returns = get_list(input)?.into_iter().map(|[start, end, count, due]| {
-            Some((ids(start, end)?, Returns { count: count.try_into().ok()?, due: Millis(due) }))
-        });
         let summary = LaneSummary {
             id: LaneId(id),
             next,
             last_stamp: Stamp(last_stamp),
-            live: live.collect::<Option<_>>()?,
+            live: IdSet::decode(input, format, next)?,
             live_bytes,
             delivered,
-            returns: returns.collect::<Option<_>>()?,
+            returns: ReturnMap::decode(input, format)?,
             expiring: expiring == 1,
         };
         let [size] = get(input)?;

@@ -10,7 +10,8 @@ use std::task::Waker;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::engine::Engine;
-use super::lane::{Lane, LaneId, LaneSummary, Read, Returns};
+use super::ids::Returns;
+use super::lane::{Lane, LaneId, LaneSummary, Read};
 use super::log::Position;
 use super::record::Record;
 use super::replica::Soft;
@@ -238,7 +239,7 @@ impl Lanes<'_> {
             Some(Record::Settle { lane: same, ids: run, bytes: sum, .. }) if *same == lane && run.end == ids.start => {
                 (run.end, *sum) = (ids.end, *sum + bytes);
             }
-            _ => self.records.push(Record::Settle { queue: self.shelf.id, lane, ids, bytes }),
+            _ => super::packed::push(&mut self.records, Record::Settle { queue: self.shelf.id, lane, ids, bytes }),
         }
     }
 
@@ -247,7 +248,7 @@ impl Lanes<'_> {
         let ids = ids.start..ids.end.min(found.summary.next);
         found.set_returns(ids.clone(), returns);
         if lane.durable() && !ids.is_empty() {
-            self.records.push(Record::Return { queue: self.shelf.id, lane, ids, returns });
+            super::packed::push(&mut self.records, Record::Return { queue: self.shelf.id, lane, ids, returns });
         }
     }
 

@@ -8,7 +8,7 @@ use super::refusal::Refusal;
 use super::subscribe::{Ack, Subscription};
 use super::{Settings, destination, headers};
 use crate::broker::stats::Stat;
-use crate::broker::{Consumer, Delivery, Event, Gate, Held, ReplyCode, Taken, Verdict};
+use crate::broker::{Batch, Consumer, Delivery, Event, Exception, Gate, Held, ReplyCode, Taken, Unacked, Verdict};
 use crate::message::{Millis, Properties};
 
 /// An `ACK` or a `NACK`.
@@ -115,7 +115,7 @@ impl Connection {
             return;
         };
         self.unacked -= unacked.count();
-        _ = unacked.take(0, true, |taken| self.batch.settle(taken.held, Verdict::Requeue));
+        unacked.settle_all(Verdict::Requeue, &mut self.batch);
         self.reply_queues.remove(tag);
         let id = id.as_deref().unwrap_or(tag);
         let detail =
@@ -145,28 +145,34 @@ impl Connection {
                 Ok(())
             });
         }
-        let mut judged = Vec::new();
-        self.take_judged(&judgement, |taken| judged.push(taken))?;
-        for taken in judged {
-            let held = self.count_verdict(taken, verdict);
-            self.batch.settle(held, verdict);
-        }
+        let count =
+            self.with_judged(&judgement, |unacked, multiple, batch| unacked.settle(tag, multiple, verdict, batch))?;
+        self.unacked -= count;
+        self.tally.add(Stat::Ack, if verdict == Verdict::Ack { count } else { 0 });
         Ok(())
     }
 
     /// What `sink` gets has to be settled or [restored](Self::restore).
     pub(super) fn take_judged(&mut self, judgement: &Judgement, sink: impl FnMut(Taken)) -> Result<(), Refusal> {
-        let Judgement { subscription: name, tag, .. } = judgement;
+        self.with_judged(judgement, |unacked, multiple, _| unacked.take(judgement.tag, multiple, sink)).map(drop)
+    }
+
+    /// Tells `take` whether the subscription's acks are cumulative, and returns how many deliveries it took.
+    fn with_judged(
+        &mut self,
+        Judgement { subscription: name, tag, .. }: &Judgement,
+        take: impl FnOnce(&mut Unacked, bool, &mut Batch) -> Result<(), Exception>,
+    ) -> Result<u64, Refusal> {
         let subscription = self.subscriptions.get_mut(name).ok_or_else(|| {
             let id = format!("{name}@@{}@@{tag}", self.name);
             Refusal::new("Subscription not found", format_args!("Message with id \"{id}\" has no subscription"))
         })?;
-        let was_full = subscription.unacked.is_full();
-        subscription.unacked.take(*tag, subscription.ack == Ack::Client, sink)?;
+        let (was_full, before) = (subscription.unacked.is_full(), subscription.unacked.count());
+        take(&mut subscription.unacked, subscription.ack == Ack::Client, &mut self.batch)?;
         if was_full {
             subscription.update_gate();
         }
-        Ok(())
+        Ok(before - subscription.unacked.count())
     }
 
     pub(super) fn restore(&mut self, judgement: &Judgement, taken: Taken) {

@@ -202,8 +202,7 @@ impl Connection {
         let mut ended: Vec<_> = tags.iter().filter_map(|tag| self.subscriptions.remove(tag)).collect();
         for Subscription { unacked, .. } in &mut ended {
             self.unacked -= unacked.count();
-            // Taking everything cannot fail.
-            _ = unacked.take(0, true, |taken| self.batch.settle(taken.held, Verdict::Requeue));
+            unacked.settle_all(Verdict::Requeue, &mut self.batch);
         }
         // Before the consumers leave, so that a single active consumer's successor starts with these.
         self.flush();

@@ -51,6 +51,7 @@ mod quorum;
 mod restart;
 mod retries;
 mod routing;
+mod scattered;
 mod shovels;
 mod sifting;
 mod stomp;

@@ -104,19 +104,24 @@ impl Held {
     }
 
     pub(in crate::broker) fn is_followed_by(&self, next: &Self) -> bool {
-        self.span.is_followed_by(&next.span)
-            && self.tenure == next.tenure
-            && Arc::ptr_eq(&self.queue, &next.queue)
-            && self.consumer.as_ref().map(Arc::as_ptr) == next.consumer.as_ref().map(Arc::as_ptr)
+        self.span.is_followed_by(&next.span) && self.has_same_source(next)
+    }
+
+    /// Whether the two differ only in their ids and sizes.
+    pub(in crate::broker) fn has_same_source(&self, other: &Self) -> bool {
+        self.span.lane == other.span.lane
+            && self.tenure == other.tenure
+            && Arc::ptr_eq(&self.queue, &other.queue)
+            && self.consumer.as_ref().map(Arc::as_ptr) == other.consumer.as_ref().map(Arc::as_ptr)
+    }
+
+    pub(in crate::broker) fn with_span(&self, span: Span) -> Self {
+        Self { queue: self.queue.clone(), consumer: self.consumer.clone(), span, tenure: self.tenure }
     }
 
     pub(in crate::broker) fn split_front(&mut self, count: u64) -> Self {
-        Self {
-            queue: self.queue.clone(),
-            consumer: self.consumer.clone(),
-            span: self.span.split_front(count),
-            tenure: self.tenure,
-        }
+        let front = self.span.split_front(count);
+        self.with_span(front)
     }
 }
 

@@ -167,7 +167,7 @@ impl Locked<'_> {
                 end += entry.span();
                 from.set(lane, id + 1);
                 if id < until.of(lane) && summary.live.contains(id) && state.rules.has_waiting(lane, id) {
-                    let returns = summary.returns.get(&id).copied().unwrap_or_default();
+                    let returns = summary.returns.get(&id).unwrap_or_default();
                     let death = DeathMark::decode(returns.count).map(|mark| mark.reason.name());
                     let returns = if death.is_some() { Returns::default() } else { returns };
                     let due = state.rules.due(&entry).or(Some(returns.due).filter(|&due| due > turn.now));

@@ -172,7 +172,7 @@ impl Desk {
             let live = || self.model.now.lane(queue, summary.id);
             assert!(summary.live.ranges().flatten().eq(live().map(|(id, _)| id)), "broken promise: messages differ");
             assert_eq!(summary.live_bytes, live().map(|(_, letter)| letter.size as u64).sum::<u64>());
-            assert!(summary.returns.iter().all(|(ids, _)| ids.clone().all(|id| summary.live.contains(id))));
+            assert!(summary.returns.iter().all(|(ids, _)| summary.live.overlaps(ids)));
         }
     }
 }

@@ -75,7 +75,7 @@ fn damage_costs_one_page_and_is_counted_and_kept() {
         });
         let (report, found) = (inspect(&machine), read_all(&machine));
         let messages = MESSAGES - found.len();
-        assert!((1..=300).contains(&messages) && found.ranges().len() <= 2, "{case}: {found:?}");
+        assert!((1..=300).contains(&messages) && found.ranges().count() <= 2, "{case}: {found:?}");
         let segment = (folder == Folder::Segments).then(|| format!("segments/{name}"));
         assert_eq!(report.damage.last(), Some(&Damage::Messages { queue: 1, messages, segment }), "{case}");
         assert_eq!(report.messages.values().sum::<u64>(), found.len(), "{case}");

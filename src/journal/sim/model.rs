@@ -63,7 +63,7 @@ impl Letter {
         let entry = page.iter().next().filter(|entry| entry.id() == id).expect("a page starts with what was asked for");
         let (message, summary) = (entry.message(), lanes.summary(lane));
         let serial = u64::from_le_bytes(message.routing_key.try_into().unwrap());
-        let returns = summary.returns.get(&id).copied().unwrap_or_default();
+        let returns = summary.returns.get(&id).unwrap_or_default();
         assert_eq!(returns, Self::returned(returns.count), "broken promise: a due time is altered");
         let letter = Self { serial, size: entry.body_size() as usize, returns: returns.count };
         letter.with_message(|published| assert!(message == published, "broken promise: {letter:?} is altered"));

@@ -13,7 +13,7 @@ use crate::broker::queue::rules::Offset;
 use crate::broker::queue::span::Span;
 use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Delivery, Gate, Locked, Queue, QueueType, Verdict};
 use crate::broker::{Batch, Broker, Envelope, Exception, Position};
-use crate::journal::{IdSet, LaneId};
+use crate::journal::{IdSet, LaneId, Rows};
 use crate::message::{Entries, Millis};
 
 /// The way back to one stand-in.
@@ -158,6 +158,10 @@ impl Queue {
             Asked::Publish(entries) => locked.take_parcel(&entries, caller),
             Asked::Consume(key, subscription) => locked.admit_guest((number, key), *subscription, &caller),
             Asked::Settle(verdicts) => locked.take_verdicts(number, verdicts),
+            Asked::SettlePacked(verdict, rows) => {
+                let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), verdict);
+                locked.take_verdicts(number, Rows::read(rows).map(unpack).collect());
+            }
             Asked::Pause(key) => {
                 let id = visit.consumers.get(&key).map(|consumer| consumer.id);
                 id.into_iter().for_each(|id| locked.state.rules.roster.pause(id));

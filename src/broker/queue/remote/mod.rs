@@ -64,6 +64,8 @@ enum Asked {
     /// This much of the consumer's window has been passed on.
     Credit(ConsumerKey, u64),
     Settle(Vec<(Option<ConsumerKey>, Span, Verdict)>),
+    /// One verdict on many spans, as packed rows: one more than the consumer's key or else 0, and then the span.
+    SettlePacked(Verdict, Box<[u8]>),
     Question(u64, Question),
     Leave,
     /// A direct reply, which is part of no visit.

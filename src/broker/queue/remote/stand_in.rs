@@ -12,9 +12,12 @@ use super::attached::Attached;
 use super::{Answer, Asked, ConsumerKey, Line, PATIENCE, Question, Receipt, Seat, Told, VisitId, leaderless};
 use crate::broker::queue::{Held, Queue, Verdict};
 use crate::broker::{Exception, ReplyCode};
+use crate::journal::Rows;
 use crate::message::{Entries, Entry};
 
 const RETRY: Duration = Duration::from_millis(50);
+/// A verdict on more spans than this is sent packed.
+const MANY_SPANS: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Whereabouts {
@@ -93,7 +96,18 @@ impl StandIn {
     pub fn settle(&mut self, settlements: Vec<(Held, Verdict)>) {
         let current = |held: &Held| self.visit.as_ref().is_some_and(|(_, visit)| *visit == held.tenure);
         let named = |(held, verdict): (Held, Verdict)| (held.consumer.map(|consumer| consumer.id), held.span, verdict);
-        self.send(Asked::Settle(settlements.into_iter().filter(|(held, _)| current(held)).map(named).collect()));
+        let verdicts: Vec<_> = settlements.into_iter().filter(|(held, _)| current(held)).map(named).collect();
+        // A channel that closes hands a scattered backlog over faster than a link carries it away.
+        match verdicts.get(MANY_SPANS) {
+            Some(&(.., verdict)) if verdicts.iter().all(|one| one.2 == verdict) => {
+                let rows = verdicts.iter().map(|(key, span, _)| {
+                    let [lane, start, count, bytes] = span.to_row();
+                    [key.map_or(0, |key| key + 1), lane, start, count, bytes]
+                });
+                self.send(Asked::SettlePacked(verdict, rows.collect::<Rows<5>>().into_bytes()));
+            }
+            _ => self.send(Asked::Settle(verdicts)),
+        }
     }
 
     /// Sees to it that whatever waits is sent, or given up in time.

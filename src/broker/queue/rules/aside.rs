@@ -4,7 +4,7 @@ use super::groups::{Groups, Standing};
 use super::ready::{Head, Order};
 use super::window::Window;
 use super::{Reason, Rules, Turn, schedule};
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Span, Spans};
 use crate::journal::LaneId;
 use crate::message::{Entry, Millis};
 
@@ -20,7 +20,7 @@ impl Rules {
         if self.groups.as_ref().map(|groups| &groups.header) != header {
             let new = header.map(|header| Box::new(Groups::new(header.clone())));
             let parked = std::mem::replace(&mut self.groups, new).map(|mut old| old.unpark_all(|_| true));
-            parked.into_iter().flatten().for_each(|span| self.ready.put_back(span));
+            parked.into_iter().flat_map(Spans::drain).for_each(|span| self.ready.put_back(span));
         }
         match self.settings.deduplication.as_deref() {
             Some(settings) => {
@@ -150,6 +150,6 @@ impl Rules {
     /// Has the parked messages line up again, behind any that were taken out from before them and have come back.
     pub fn regroup(&mut self) {
         let parked = self.groups.as_mut().map(|groups| groups.unpark_all(|_| true));
-        parked.into_iter().flatten().for_each(|span| self.ready.put_back(span));
+        parked.into_iter().flat_map(Spans::drain).for_each(|span| self.ready.put_back(span));
     }
 }

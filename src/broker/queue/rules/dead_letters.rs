@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::ready::{Head, Order, Ready};
 use super::{Reason, Rules, Turn};
 use crate::broker::drops::DropReason;
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Span, Spans};
 use crate::broker::queue::spec::arguments::Overflow;
 use crate::journal::{LaneId, Lanes, Read, Returns};
 use crate::message::{Entries, Millis, Stamp};
@@ -164,7 +164,7 @@ impl DeadLetters {
     }
 
     /// Empties the `chosen` lanes, and returns what was in them.
-    pub(super) fn purge(&mut self, chosen: impl Fn(LaneId) -> bool) -> Vec<Span> {
+    pub(super) fn purge(&mut self, chosen: impl Fn(LaneId) -> bool) -> Spans {
         let spans = self.pending.take(chosen);
         self.reset_if_empty();
         spans

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 
 use super::ready::Ready;
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Span, Spans};
 use crate::journal::LaneId;
 use crate::message::{Entry, Millis};
 
 /// With this many runs parked, 12 MiB of them, the head waits until some have gone.
 const MAX_RUNS: usize = if cfg!(test) { 2000 } else { 500_000 };
+/// Room for more groups than this is given back once few of them are left.
+const KEPT_GROUPS: usize = 4096;
 
 /// The hash of the header's value. Groups that collide take turns as one, which breaks no order.
 type Key = u64;
@@ -41,7 +43,9 @@ pub struct Groups {
     hasher: foldhash::quality::RandomState,
     /// The messages that have their groups' turns, and whether each is unseen.
     turns: BTreeMap<(LaneId, u64), (Key, bool)>,
-    /// For each group that has a turn, what is behind it. Some of that may have left `parked`.
+    /// The groups that have a turn.
+    busy: foldhash::HashSet<Key>,
+    /// What is behind the turn, for those groups that have had any parked. Some of it may have left `parked`.
     lines: foldhash::HashMap<Key, VecDeque<Run>>,
     runs: usize,
     pub parked: Ready,
@@ -51,8 +55,8 @@ pub struct Groups {
 
 impl Groups {
     pub fn new(header: String) -> Self {
-        let (hasher, turns, lines, runs, parked, expires) = Default::default();
-        Self { header, hasher, turns, lines, runs, parked, expires }
+        let (hasher, turns, busy, lines, runs, parked, expires) = Default::default();
+        Self { header, hasher, turns, busy, lines, runs, parked, expires }
     }
 
     fn key(&self, entry: &Entry<'_>) -> Option<Key> {
@@ -70,11 +74,11 @@ impl Groups {
             return Standing::Free { unseen };
         }
         let Some(key) = self.key(entry) else { return Standing::Free { unseen } };
-        let Some(line) = self.lines.get_mut(&key) else {
-            self.lines.insert(key, VecDeque::new());
+        if self.busy.insert(key) {
             self.turns.insert((lane, id), (key, unseen));
             return Standing::Free { unseen };
-        };
+        }
+        let line = self.lines.entry(key).or_default();
         let new = Run { first: id, lane, count: 1, size: entry.body_size(), unseen };
         match line.back_mut() {
             Some(last) if last.count < u32::MAX && new == (Run { first: last.end(), count: 1, ..*last }) => {
@@ -106,6 +110,7 @@ impl Groups {
         let (range, before) = ((gone.lane, gone.ids.start)..(gone.lane, gone.ids.end), ready.len);
         for (_, (key, _)) in Vec::from_iter(self.turns.extract_if(range, |_, _| true)) {
             let Some(next) = self.next_in_line(key) else {
+                self.busy.remove(&key);
                 self.lines.remove(&key);
                 continue;
             };
@@ -113,6 +118,10 @@ impl Groups {
             ready.put_back(next.front());
             self.turns.insert((next.lane, next.first), (key, next.unseen));
             self.expires = Millis(0);
+        }
+        if self.busy.capacity() > KEPT_GROUPS.max(8 * self.busy.len()) {
+            self.busy.shrink_to_fit();
+            self.lines.shrink_to_fit();
         }
         ready.len > before
     }
@@ -140,7 +149,7 @@ impl Groups {
     }
 
     /// Empties the `chosen` lanes of parked messages, and returns those. The turns stay where they are.
-    pub fn unpark_all(&mut self, chosen: impl Fn(LaneId) -> bool) -> Vec<Span> {
+    pub fn unpark_all(&mut self, chosen: impl Fn(LaneId) -> bool) -> Spans {
         self.lines.values_mut().for_each(|line| line.retain(|run| !chosen(run.lane)));
         (self.runs, self.expires) = (self.lines.values().map(VecDeque::len).sum(), Millis(0));
         self.parked.take(chosen)

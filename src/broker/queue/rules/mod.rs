@@ -14,6 +14,7 @@ mod schedule;
 mod stream;
 mod window;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::inbox::Event;
@@ -270,9 +271,8 @@ impl Rules {
                 let latest =
                     [Verdict::Requeue, Verdict::Return].map(|verdict| backoff.due(now, verdict, returns.count));
                 if latest.into_iter().max().flatten().is_some_and(|latest| returns.due <= latest) {
-                    let span =
-                        Span { lane: lane.id, ids: run.start..run.end, bytes: mean_size * (run.end - run.start) };
-                    for part in self.ready.extract(&span) {
+                    let span = |ids: Range<u64>| Span { lane: lane.id, bytes: mean_size * (ids.end - ids.start), ids };
+                    for part in lane.live.within(run).flat_map(|ids| self.ready.extract(&span(ids))) {
                         self.retries.get_or_insert_default().add(part, returns.due);
                     }
                 }
@@ -304,11 +304,11 @@ impl Rules {
     fn purge_lanes(&mut self, turn: &mut Turn<'_>, chosen: fn(LaneId) -> bool) -> u64 {
         self.head_expires = Millis(0);
         let mut spans = self.ready.take(chosen);
-        spans.extend(self.groups.iter_mut().flat_map(|groups| groups.unpark_all(chosen)));
-        spans.extend(self.retries.iter_mut().flat_map(|retries| retries.waiting.take(chosen)));
-        spans.extend(self.dead_letters.iter_mut().flat_map(|letters| letters.purge(chosen)));
-        let count = spans.iter().map(Span::count).sum();
-        spans.into_iter().for_each(|span| self.remove(turn, span));
+        spans.extend(self.groups.iter_mut().flat_map(|groups| groups.unpark_all(chosen).drain()));
+        spans.extend(self.retries.iter_mut().flat_map(|retries| retries.waiting.take(chosen).drain()));
+        spans.extend(self.dead_letters.iter_mut().flat_map(|letters| letters.purge(chosen).drain()));
+        let count = spans.messages();
+        spans.drain().for_each(|span| self.remove(turn, span));
         count
     }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Span, Spans};
 use crate::journal::{IdSet, LaneId, Lanes, Read};
 use crate::message::{Entries, Stamp};
 
@@ -147,8 +147,8 @@ impl Ready {
     }
 
     /// Empties the `chosen` lanes, and returns what was in them.
-    pub fn take(&mut self, chosen: impl Fn(LaneId) -> bool) -> Vec<Span> {
-        let mut spans = Vec::new();
+    pub fn take(&mut self, chosen: impl Fn(LaneId) -> bool) -> Spans {
+        let mut spans = Spans::default();
         for Lane { id, mut older, fresh, mut bytes, .. } in self.lanes.extract_if(.., |lane| chosen(lane.id)) {
             older.insert(fresh);
             (self.len, self.bytes) = (self.len - older.len(), self.bytes - bytes);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ready::Ready;
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Span, Spans};
 use crate::broker::queue::{MAX_TTL, Verdict};
 use crate::message::Millis;
 
@@ -54,17 +54,13 @@ impl Backoff {
 pub struct Retries {
     pub waiting: Ready,
     /// An operator may have taken some of these out of `waiting`.
-    due: BTreeMap<Millis, Vec<Span>>,
+    due: BTreeMap<Millis, Spans>,
 }
 
 impl Retries {
     pub fn add(&mut self, span: Span, due: Millis) {
         self.waiting.put_back(span.clone());
-        let spans = self.due.entry(due).or_default();
-        match spans.last_mut() {
-            Some(last) if last.is_followed_by(&span) && last.mean_size() == span.mean_size() => last.absorb(&span),
-            _ => spans.push(span),
-        }
+        self.due.entry(due).or_default().push(span);
     }
 
     pub fn next_due(&self) -> Option<Millis> {
@@ -75,7 +71,7 @@ impl Retries {
     pub fn release(&mut self, now: Millis, ready: &mut Ready) -> bool {
         let before = self.due.len();
         while let Some(first) = self.due.first_entry().filter(|first| *first.key() <= now) {
-            for span in first.remove() {
+            for span in first.remove().drain() {
                 self.waiting.extract(&span).into_iter().for_each(|part| ready.put_back(part));
             }
         }

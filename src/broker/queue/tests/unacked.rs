@@ -6,11 +6,15 @@ use crate::broker::queue::span::Span;
 use crate::broker::queue::{Held, Settings};
 use crate::broker::{Taken, Unacked};
 use crate::journal::{Journal, LaneId};
+use crate::message::Millis;
 
 /// The id and size of each message.
 fn messages(taken: &[Taken]) -> Vec<(u64, u64)> {
     let spans = taken.iter().map(|run| &run.held.span);
-    spans.flat_map(|span| span.ids.clone().map(|id| (id, span.mean_size()))).collect()
+    let mut messages: Vec<_> = spans.flat_map(|span| span.ids.clone().map(|id| (id, span.mean_size()))).collect();
+    // What a rollback has put back comes after packed runs.
+    messages.sort_unstable();
+    messages
 }
 
 #[test]
@@ -20,14 +24,18 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
     for seed in 0..300 {
         let (mut random, mut unacked, mut naive) = (Rng::with_seed(seed), Unacked::default(), BTreeMap::new());
         let (mut next_tag, mut next_id, mut judged, mut naive_judged) = (1, 0, Vec::new(), Vec::new());
-        for _ in 0..150 {
-            match random.u8(..10) {
+        let (mut deadlines, pushes) = (BTreeMap::new(), if seed % 30 == 0 { 150 } else { 0 });
+        for step in 0..pushes + 150 {
+            match if step < pushes { 0 } else { random.u8(..10) } {
                 0..3 => {
                     let (count, size) = (random.u64(1..8), random.u64(1..3));
                     (next_tag, next_id) = (next_tag + random.u64(..4) / 3, next_id + random.u64(..4) / 3);
                     let span = Span { lane: LaneId::default(), ids: next_id..next_id + count, bytes: count * size };
                     naive.extend((0..count).map(|nth| (next_tag + nth, (next_id + nth, size))));
-                    unacked.push(next_tag, Held { tenure: 0, queue: queue.clone(), consumer: None, span }, None);
+                    let deadline = Millis(1000 * (1 + next_tag / 20));
+                    deadlines.extend((0..count).map(|nth| (next_tag + nth, deadline)));
+                    let held = Held { tenure: 0, queue: queue.clone(), consumer: None, span };
+                    unacked.push(next_tag, held, Some(deadline));
                     (next_tag, next_id) = (next_tag + count, next_id + count);
                 }
                 3..9 => {
@@ -49,6 +57,11 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
                 }
             }
             assert_eq!(unacked.count(), naive.len() as u64, "seed {seed}");
+            assert!(unacked.tags().zip(naive.keys()).all(|(tag, &oldest)| tag == oldest), "seed {seed}");
+            if let Some(deadline) = naive.keys().next().map(|tag| deadlines[tag]) {
+                assert!(unacked.overdue(Millis(deadline.0 - 1)).is_none(), "seed {seed}");
+                assert!(unacked.overdue(deadline.plus(100)).is_some(), "seed {seed}");
+            }
         }
     }
 }

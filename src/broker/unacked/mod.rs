@@ -1,14 +1,23 @@
 //! A channel's deliveries that await a verdict, by delivery tag. Neighbours share one run.
 
+mod packed;
+
 use std::collections::BTreeMap;
 
-use super::queue::Held;
-use super::{Exception, ReplyCode};
+use super::queue::{Held, Verdict};
+use super::{Batch, Exception, ReplyCode};
 use crate::message::Millis;
+use packed::Packed;
 
 /// Up to this many runs, each holds messages of one size, so that splitting it keeps a queue's byte count exact.
 /// It is above any prefetch count. Beyond it sizes are averaged, and memory stays flat.
 const EXACT_RUNS: usize = 1 << 16;
+/// Runs are packed when there are more than this, which no prefetch count allows.
+const LOOSE_RUNS: usize = if cfg!(test) { 12 } else { 1 << 16 };
+/// The same while some are packed already.
+const LOOSE_BESIDE_PACKED: usize = if cfg!(test) { 4 } else { 1 << 12 };
+/// A verdict on packed runs reaches their queues so many runs at a time.
+const RUNS_PER_BATCH: usize = 4096;
 /// Deliveries pause at this many runs: a channel's worst case, when none of its messages are neighbours.
 const MAX_RUNS: usize = 1 << 20;
 /// Deliveries this close in time may share a deadline.
@@ -36,6 +45,8 @@ impl Taken {
 pub struct Unacked {
     /// Each under a tag that is not after its first and is after every earlier run, so acks in order change no key.
     runs: BTreeMap<u64, Taken>,
+    /// These are older than `runs`, but for any that a rollback has put back.
+    packed: Option<Box<Packed>>,
     count: u64,
     /// Not after the earliest deadline.
     next_deadline: Option<Millis>,
@@ -46,19 +57,28 @@ impl Unacked {
         self.count
     }
 
-    /// Oldest first.
+    /// The oldest tags, in order. They may end before the newest.
     #[inline]
     pub fn tags(&self) -> impl Iterator<Item = u64> {
-        self.runs.values().flat_map(|run| run.first_tag..run.end_tag())
+        let packed = self.packed.as_ref().map(|packed| {
+            let first_loose = self.runs.values().next().map_or(u64::MAX, |run| run.first_tag);
+            packed.tags.within(0..first_loose).next().unwrap_or_default()
+        });
+        let loose = self.runs.values().take_while(|_| self.packed.is_none());
+        packed.into_iter().chain(loose.map(|run| run.first_tag..run.end_tag())).flatten()
+    }
+
+    fn all_runs(&self) -> usize {
+        self.runs.len() + self.packed.as_ref().map_or(0, |packed| packed.runs())
     }
 
     pub fn is_full(&self) -> bool {
-        self.runs.len() >= MAX_RUNS
+        self.all_runs() >= MAX_RUNS
     }
 
     /// Whether messages of different sizes may now be added as one.
     pub fn averages_sizes(&self) -> bool {
-        self.runs.len() >= EXACT_RUNS
+        self.all_runs() >= EXACT_RUNS
     }
 
     /// Adds deliveries whose tags, from `first_tag` on, are higher than any before.
@@ -74,6 +94,22 @@ impl Unacked {
             return last.held.span.absorb(&held.span);
         }
         self.restore(Taken { first_tag, held, deadline: deadline.map(|deadline| deadline.plus(DEADLINE_SLACK)) });
+        self.pack_if_many();
+    }
+
+    #[inline]
+    fn pack_if_many(&mut self) {
+        if self.runs.len() > if self.packed.is_some() { LOOSE_BESIDE_PACKED } else { LOOSE_RUNS } {
+            self.pack();
+        }
+    }
+
+    #[cold]
+    fn pack(&mut self) {
+        let packed = self.packed.get_or_insert_default();
+        let end = packed.end_tag();
+        let newer = self.runs.iter().rev().take_while(|(_, run)| run.first_tag >= end).last().map(|(&key, _)| key);
+        newer.into_iter().flat_map(|key| self.runs.split_off(&key).into_values()).for_each(|run| packed.push(run));
     }
 
     /// Puts back what was taken, as a rollback does.
@@ -90,9 +126,41 @@ impl Unacked {
         self.runs.insert(taken.first_tag, taken);
     }
 
+    /// Gives a verdict on what [`Unacked::take`] would take. It goes into `batch`, unless that would hold very many runs.
+    #[inline]
+    pub fn settle(&mut self, tag: u64, multiple: bool, verdict: Verdict, batch: &mut Batch) -> Result<(), Exception> {
+        if multiple && self.packed.is_some() {
+            return self.settle_at_once(tag, verdict);
+        }
+        self.take(tag, multiple, |taken| batch.settle(taken.held, verdict))
+    }
+
+    /// The same for every delivery.
+    pub fn settle_all(&mut self, verdict: Verdict, batch: &mut Batch) {
+        // Only an unknown tag fails.
+        _ = self.settle(0, true, verdict, batch);
+    }
+
+    #[cold]
+    fn settle_at_once(&mut self, tag: u64, verdict: Verdict) -> Result<(), Exception> {
+        let (mut batch, mut runs) = (Batch::default(), 0_usize);
+        self.take(tag, true, |taken| {
+            batch.settle(taken.held, verdict);
+            runs += 1;
+            if runs.is_multiple_of(RUNS_PER_BATCH) {
+                batch.flush();
+            }
+        })?;
+        batch.flush();
+        Ok(())
+    }
+
     /// Takes the delivery with this tag, and with `multiple` all before it. Tag 0 with `multiple` is all of them.
     #[inline]
     pub fn take(&mut self, tag: u64, multiple: bool, mut sink: impl FnMut(Taken)) -> Result<(), Exception> {
+        if self.packed.is_some() && self.take_packed(tag, multiple, &mut sink) {
+            return Ok(());
+        }
         let mut sink = |taken: Taken| {
             self.count -= taken.held.span.count();
             sink(taken);
@@ -118,7 +186,36 @@ impl Unacked {
             sink(earlier.remove());
         }
         taken.into_iter().for_each(sink);
+        self.pack_if_many();
         Ok(())
+    }
+
+    /// The part of [`Unacked::take`] that concerns packed runs. Returns whether that was all of it.
+    #[cold]
+    fn take_packed(&mut self, tag: u64, multiple: bool, sink: &mut dyn FnMut(Taken)) -> bool {
+        let Some(packed) = &mut self.packed else { return false };
+        let is_packed = packed.tags.contains(tag);
+        let is_loose =
+            self.runs.range(..=tag).next_back().is_some_and(|(_, run)| (run.first_tag..run.end_tag()).contains(&tag));
+        let tags = match multiple {
+            true if tag == 0 => 0..u64::MAX,
+            true if is_packed || is_loose => 0..tag + 1,
+            false if is_packed => tag..tag + 1,
+            _ => return false,
+        };
+        let mut sink = |taken: Taken| {
+            self.count -= taken.held.count();
+            sink(taken);
+        };
+        packed.take(tags, &mut sink);
+        while multiple
+            && is_packed
+            && let Some(restored) = self.runs.first_entry().filter(|first| first.get().first_tag < tag)
+        {
+            sink(restored.remove());
+        }
+        self.packed.take_if(|packed| packed.tags.is_empty());
+        is_packed
     }
 
     /// When to call [`Unacked::overdue`].
@@ -126,10 +223,12 @@ impl Unacked {
         self.next_deadline
     }
 
-    /// A delivery that has waited too long for its verdict.
+    /// The source of a delivery that has waited too long for its verdict.
     pub fn overdue(&mut self, now: Millis) -> Option<&Held> {
-        let earliest = self.runs.values().filter(|run| run.deadline.is_some()).min_by_key(|run| run.deadline);
-        self.next_deadline = earliest.and_then(|run| run.deadline);
-        earliest.filter(|run| run.deadline <= Some(now)).map(|run| &run.held)
+        let loose = self.runs.values().filter_map(|run| Some((run.deadline?, &run.held)));
+        let packed = self.packed.as_ref().and_then(|packed| packed.earliest());
+        let earliest = loose.chain(packed).min_by_key(|&(deadline, _)| deadline);
+        self.next_deadline = earliest.map(|(deadline, _)| deadline);
+        earliest.filter(|&(deadline, _)| deadline <= now).map(|(_, held)| held)
     }
 }

@@ -1,0 +1,133 @@
+//! The deliveries of a channel that holds very many runs, at a few bytes for each run.
+//!
+//! A packed run is never split or changed. A verdict only takes its tags out of a set.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Taken;
+use crate::broker::queue::{Held, Span};
+use crate::journal::{IdSet, Rows};
+use crate::message::Millis;
+
+/// A verdict reads through its block, so this trades time for memory.
+const BLOCK_RUNS: u64 = 64;
+
+#[derive(Default)]
+pub struct Packed {
+    /// Each under the tag after its last. It goes when none of its tags is left.
+    blocks: BTreeMap<u64, Block>,
+    /// Those that still await a verdict.
+    pub tags: IdSet,
+    runs: u64,
+}
+
+#[derive(Default)]
+struct Block {
+    first_tag: u64,
+    /// The queues, lanes and consumers that the runs came from. The ids here mean nothing.
+    sources: Vec<Held>,
+    rows: Rows<6>,
+    runs: u64,
+}
+
+struct Run<'a> {
+    tags: Range<u64>,
+    source: &'a Held,
+    first_id: u64,
+    bytes: u64,
+    deadline: Option<Millis>,
+}
+
+impl Block {
+    fn push(&mut self, Taken { first_tag, held, deadline }: Taken) {
+        let (first_id, count, bytes) = (held.span.ids.start, held.count(), held.span.bytes);
+        let source = self.sources.iter().position(|source| source.has_same_source(&held)).unwrap_or_else(|| {
+            self.sources.push(held);
+            self.sources.len() - 1
+        });
+        self.rows.push([first_tag, count, source as u64, first_id, bytes, deadline.map_or(0, |deadline| deadline.0)]);
+        self.runs += 1;
+        if self.runs == BLOCK_RUNS {
+            self.rows.shrink_to_fit();
+            self.sources.shrink_to_fit();
+        }
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.rows.iter().map(|[first_tag, count, source, first_id, bytes, deadline]| Run {
+            tags: first_tag..first_tag + count,
+            source: &self.sources[source as usize],
+            first_id,
+            bytes,
+            deadline: (deadline > 0).then_some(Millis(deadline)),
+        })
+    }
+}
+
+impl Run<'_> {
+    /// The bytes are shared out evenly, and the parts' add up to the run's.
+    fn part(&self, tags: Range<u64>) -> Taken {
+        let (start, end) = (tags.start - self.tags.start, tags.end - self.tags.start);
+        let bytes_before =
+            |nth| (u128::from(self.bytes) * u128::from(nth) / u128::from(self.tags.end - self.tags.start)) as u64;
+        let (ids, bytes) = (self.first_id + start..self.first_id + end, bytes_before(end) - bytes_before(start));
+        let held = self.source.with_span(Span { lane: self.source.span.lane, ids, bytes });
+        Taken { first_tag: tags.start, held, deadline: self.deadline }
+    }
+}
+
+impl Packed {
+    /// Not fewer than the runs that still have a delivery.
+    pub fn runs(&self) -> usize {
+        self.runs.min(self.tags.len()) as usize
+    }
+
+    /// After the last tag.
+    pub fn end_tag(&self) -> u64 {
+        self.blocks.last_key_value().map_or(0, |(&end, _)| end)
+    }
+
+    /// Adds a run whose tags are higher than any here.
+    pub fn push(&mut self, run: Taken) {
+        let open = self.blocks.last_entry().filter(|last| last.get().runs < BLOCK_RUNS).map(|last| last.remove());
+        let (mut block, end) = (open.unwrap_or(Block { first_tag: run.first_tag, ..Block::default() }), run.end_tag());
+        self.tags.insert(run.first_tag..end);
+        self.runs += 1;
+        block.push(run);
+        self.blocks.insert(end, block);
+    }
+
+    /// Takes those of `tags` that are here, oldest first.
+    pub fn take(&mut self, mut tags: Range<u64>, mut sink: impl FnMut(Taken)) {
+        while !tags.is_empty()
+            && let Some((&end, block)) = self.blocks.range(tags.start + 1..).next()
+        {
+            let runs = block.runs().skip_while(|run| run.tags.end <= tags.start);
+            for run in runs.take_while(|run| run.tags.start < tags.end) {
+                let wanted = run.tags.start.max(tags.start)..run.tags.end.min(tags.end);
+                self.tags.within(wanted).for_each(|part| sink(run.part(part)));
+            }
+            self.tags.remove(tags.start..end.min(tags.end));
+            if !self.tags.overlaps(block.first_tag..end) {
+                self.runs -= block.runs;
+                self.blocks.remove(&end);
+            }
+            tags.start = end;
+        }
+    }
+
+    /// The earliest deadline, and the source of a delivery that has it.
+    pub fn earliest(&self) -> Option<(Millis, &Held)> {
+        let mut earliest: Option<(Millis, &Held)> = None;
+        for Run { tags, source, deadline, .. } in self.blocks.values().flat_map(Block::runs) {
+            if let Some(deadline) = deadline
+                && earliest.is_none_or(|(known, _)| deadline < known)
+                && self.tags.overlaps(tags)
+            {
+                earliest = Some((deadline, source));
+            }
+        }
+        earliest
+    }
+}
