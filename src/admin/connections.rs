@@ -135,7 +135,7 @@ fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
     out.put("user", &connection.user);
     out.put("vhost", &connection.vhost);
     out.put("state", if connection.is_blocked() { "blocked" } else { "running" });
-    out.put("connected_at", connection.connected_at.0);
+    out.put("connected_at", connection.connected_at.unix_millis());
     out.put("host", client.local.ip());
     out.put("port", client.local.port());
     out.put("peer_host", client.peer.ip());

@@ -126,7 +126,7 @@ impl<'a> Line<'a> {
         let message = event.message.as_ref();
         Self {
             event: event.what.name(),
-            time: event.time.0,
+            time: event.time.unix_millis(),
             exchange: message.map(|message| message.exchange.as_str()),
             routing_key: message.map(|message| message.routing_key.as_str()),
             queues: &event.queues,

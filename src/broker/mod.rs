@@ -4,6 +4,7 @@ mod alarms;
 mod batch;
 mod binding;
 mod change;
+mod clock;
 mod connections;
 mod definition;
 pub mod delay;
@@ -43,6 +44,7 @@ pub use alarms::{Alarms, Pressure, Resources, Watermark};
 pub use batch::{Batch, Outcome};
 pub use binding::{BindingSpec, Destination};
 pub use change::{Amendment, Applied, Change, Prepared, Record, TAKEN_OVER};
+pub use clock::{CLOCK_NOTE, ClockReading};
 pub use connections::{
     ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, SessionId,
     Totals,
@@ -90,6 +92,7 @@ pub struct Broker {
     pub drops: Mutex<drops::Drops>,
     pub(crate) journal: Journal,
     notes: Mutex<notes::Notes>,
+    clock: Mutex<clock::Saved>,
     clustered: AtomicBool,
     peers: RwLock<Option<Arc<dyn Peers>>>,
     vhosts: vhost::Registry<Vhost>,
@@ -127,6 +130,7 @@ impl Broker {
             node_name,
             churn: stats::Churn::default(),
             drops: Mutex::default(),
+            clock: Mutex::new(clock::recover(&journal, &notes)),
             journal,
             clustered: notes.has(MEMBERSHIP_NOTE).into(),
             notes: Mutex::new(notes),
@@ -144,6 +148,7 @@ impl Broker {
             closed: false.into(),
             monitor: alarms::Monitor::default(),
         });
+        broker.save_clock();
         for (id, value) in stored {
             let definition =
                 serde_json::from_slice(&value).map_err(|error| OpenError::Definition(id, error.to_string()))?;
@@ -222,6 +227,7 @@ impl Broker {
     /// Stores everything for a quick and exact restart. It blocks, and comes after the last client has gone.
     pub fn close(&self) -> std::io::Result<()> {
         self.closed.store(true, Relaxed);
+        self.save_clock();
         self.journal.close()
     }
 

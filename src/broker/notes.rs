@@ -55,6 +55,10 @@ impl Notes {
         true
     }
 
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
+        self.0.get(name).map(|kept| serde_json::from_slice(&kept.value)).transpose()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
@@ -62,7 +66,7 @@ impl Notes {
 
 impl Broker {
     pub fn note<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
-        self.notes.lock().0.get(name).map(|kept| serde_json::from_slice(&kept.value)).transpose()
+        self.notes.lock().get(name)
     }
 
     pub fn note_names(&self, prefix: &str) -> Vec<String> {

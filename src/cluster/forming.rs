@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::time::timeout;
 
@@ -15,7 +16,7 @@ use super::propose::PATIENCE;
 use super::raft::Log;
 use super::seating::{self, Seating};
 use super::{Cluster, Late, refusal};
-use crate::broker::{CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_NOTE, Note};
+use crate::broker::{CLOCK_NOTE, CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_NOTE, Note, SWITCHES_NOTE};
 use crate::trust::Purpose;
 
 impl Cluster {
@@ -104,8 +105,13 @@ impl Cluster {
         }
         let (id, (link, carry)) = (random(), Link::new((reader, writer), drop));
         let mut identity = Identity { cluster: 0, id, first_id: id, ram };
+        let ask = async {
+            let asked = Instant::now();
+            self.broker.adopt_clock(link.call(Call::Clock).await?, asked);
+            link.call(Call::Join(identity.node(&self.broker.node_name, &self.address))).await
+        };
         let layout: Layout = tokio::select! {
-            layout = link.call(Call::Join(identity.node(&self.broker.node_name, &self.address))) => layout?,
+            layout = ask => layout?,
             broken = carry => return Err(broken),
         };
 
@@ -149,7 +155,7 @@ impl Cluster {
         }
         self.broker.leave_cluster().map_err(io::Error::other)?;
         self.broker.note_names(LOG_PREFIX).iter().for_each(|name| Log::delete(&self.broker, name));
-        let notes = self.broker.note_names("").into_iter().filter(|name| name != crate::broker::SWITCHES_NOTE);
+        let notes = self.broker.note_names("").into_iter().filter(|name| name != SWITCHES_NOTE && name != CLOCK_NOTE);
         self.broker.keep_notes(notes.map(Note::removal));
         self.broker.synced(self.broker.journal.end()).await.map_err(io::Error::other)
     }

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use super::layout::{GroupId, NodeId};
 use super::member::{Member, State, Tenure};
-use super::net::{Link, Progress, SILENCE, Status, greet};
+use super::net::{Call, Link, Progress, SILENCE, Status, greet};
 use crate::broker::Alarms;
 use crate::trust::Purpose;
 
 const REDIAL: Duration = Duration::from_millis(250);
 /// A node that is in no layout is dialled for this long after Raft last asked for it.
 const STRANGER: Duration = Duration::from_secs(10);
+/// How often two nodes compare their broker clocks.
+const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Peer {
     pub address: String,
@@ -131,13 +133,30 @@ impl Member {
             return Err(io::Error::other(format!("'{}' is there, but is stopped or is not that member", hello.name)));
         }
         let (link, run) = Link::new((reader, writer), |status| self.hear(id, status));
+        // Its first call goes before any of Raft's, so a node has the cluster's time before it can be elected.
+        let clocks = self.compare_clocks(link.clone());
         {
             let state = &mut *self.state.lock();
             state.peers.entry(id).and_modify(|peer| (peer.link, peer.since) = (Some(link), Some(Instant::now())));
             self.reseat(state);
         }
         tracing::info!(node = name, address, "linked to a node");
-        Ok(run.await)
+        Ok(tokio::select! { biased; error = run => error, error = clocks => error })
+    }
+
+    /// Ends with the reason why the link has failed.
+    fn compare_clocks(&self, link: Arc<Link>) -> impl Future<Output = io::Error> {
+        let (mut asked, mut reading) = (Instant::now(), link.call(Call::Clock));
+        async move {
+            loop {
+                match reading.await {
+                    Ok(theirs) => self.broker.compare_clock(theirs, asked),
+                    Err(error) => return error,
+                }
+                tokio::time::sleep(CLOCK_CHECK).await;
+                (asked, reading) = (Instant::now(), link.call(Call::Clock));
+            }
+        }
     }
 
     fn hear(&self, id: NodeId, status: Status) {

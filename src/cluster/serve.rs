@@ -104,6 +104,7 @@ impl Cluster {
             match (call, member) {
                 // On a task of its own, so that a newcomer that gives up leaves no half-founded cluster.
                 (Call::Join(node), _) => encode(tokio::spawn(async move { cluster.admit(node).await }).await?),
+                (Call::Clock, _) => encode(io::Result::Ok(cluster.broker.read_clock())),
                 (call, Some(member)) => member.answer(call).await,
                 (_, None) => Err(io::Error::other("not a member of this cluster")),
             }
@@ -119,7 +120,7 @@ fn encode<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>>(answe
 impl Member {
     async fn answer(&self, call: Call) -> io::Result<Bytes> {
         match call {
-            Call::Join(_) => Err(io::ErrorKind::Unsupported.into()),
+            Call::Join(_) | Call::Clock => Err(io::ErrorKind::Unsupported.into()),
             Call::Append(group, request) => encode(self.group(group)?.raft.append_entries(request).await),
             Call::Vote(group, request) => {
                 // A new group's first node may have the layout before this one, and a refusal costs an election timeout.

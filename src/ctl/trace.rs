@@ -134,7 +134,7 @@ impl Display for Event {
         if event == "lost" {
             return write!(f, "... lost {count} events, which came faster than they were read");
         }
-        let time = Millis(self.time).to_rfc3339();
+        let time = Millis::from_unix_millis(self.time).to_rfc3339();
         write!(f, "{time} {event:13}")?;
         let quoted = |f: &mut fmt::Formatter<'_>, name, text: &Option<String>| {
             text.iter().try_for_each(|text| write!(f, " {name}={text:?}"))

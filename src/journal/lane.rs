@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::{IdSet, ReturnMap, Returns};
 use super::segment::{PAGE_BYTES, PAGE_MESSAGES, Segment};
-use crate::message::{Entries, Entry, Stamp};
+use crate::message::{Entries, Entry, Millis, Stamp};
 
 /// What a page costs in RAM beyond its content.
 const PAGE_OVERHEAD: usize = 256;
@@ -372,10 +372,11 @@ impl Lane {
         self.segments.get_mut(index)
     }
 
-    /// An id that is not after the first message to arrive at `stamp` or later, and not far before it.
-    pub fn seek(&self, stamp: Stamp) -> u64 {
-        let on_disk = self.segments.iter().rfind(|segment| segment.first_stamp <= stamp).map(|found| found.ids.start);
-        let starts_before = |page: &Page| page.entries.iter().next().is_some_and(|first| first.stamp() <= stamp);
+    /// An id that is not after the first message to arrive at `time` or later, and not far before it.
+    pub fn seek(&self, time: Millis) -> u64 {
+        let on_disk =
+            self.segments.iter().rfind(|segment| segment.first_stamp.time() < time).map(|found| found.ids.start);
+        let starts_before = |page: &Page| page.entries.iter().next().is_some_and(|first| first.stamp().time() < time);
         let in_memory = self.pages.iter().rfind(|(_, page)| starts_before(page)).map(|(&first, _)| first);
         on_disk.max(in_memory).unwrap_or(0)
     }

@@ -39,6 +39,7 @@ mod startup;
 mod store;
 mod sync_times;
 mod threads;
+mod times;
 mod unsynced;
 
 use std::collections::BTreeMap;

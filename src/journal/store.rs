@@ -213,7 +213,7 @@ impl Lanes<'_> {
 
     /// An id from which to look for the first message that arrived at `time` or later.
     pub fn seek(&mut self, lane: LaneId, time: Millis) -> u64 {
-        self.contents.lane_or_new(lane).seek(Stamp::at(time))
+        self.contents.lane_or_new(lane).seek(time)
     }
 
     /// Notes that the messages before `end` have been delivered. Only a clean stop stores this.

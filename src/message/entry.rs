@@ -18,7 +18,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, LARGE_BODY, Message, Millis};
+use super::{Body, LARGE_BODY, Message, Stamp};
 
 /// No id or total on a disk comes near this. Refusing those that do keeps sums of them from overflowing.
 pub const MAX_COUNT: u64 = 1 << 60;
@@ -29,28 +29,6 @@ const HAS_BCC: u8 = 4;
 const HAS_DEATHS: u8 = 8;
 const MOVED: u8 = 16;
 const HAS_DUE: u8 = 32;
-
-/// A message's time of arrival, made strictly increasing within its queue so that it also orders lanes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stamp(pub u64);
-
-impl Stamp {
-    pub const MAX: Self = Self(u64::MAX);
-    const COUNTER_BITS: u32 = 18;
-
-    /// The earliest stamp of that millisecond.
-    pub fn at(time: Millis) -> Self {
-        Self(time.0.saturating_mul(1 << Self::COUNTER_BITS))
-    }
-
-    pub fn next(self, now: Millis) -> Self {
-        Self::at(now).max(Self(self.0.saturating_add(1)))
-    }
-
-    pub fn time(self) -> Millis {
-        Millis(self.0 >> Self::COUNTER_BITS)
-    }
-}
 
 /// One encoded message. A large body lies outside `bytes`, so that queues can share it.
 #[derive(Clone, Copy, Debug)]
@@ -310,6 +288,20 @@ impl Entries {
     /// The entries between two sums of spans.
     pub fn slice(&self, spans: Range<usize>) -> Self {
         Self { bytes: self.bytes.slice(spans), large_body: self.large_body.clone() }
+    }
+
+    /// A copy in which the stamps and the due times have been passed through these.
+    pub fn with_times(&self, stamp: impl Fn(Stamp) -> Stamp, due: impl Fn(u64) -> u64) -> Self {
+        let mut bytes = Vec::with_capacity(self.bytes.len());
+        for entry in self.iter() {
+            let at = HEADER + if entry.has(HAS_TTL) { 8 } else { 0 } + if entry.has(HAS_DEATHS) { 4 } else { 0 };
+            let start = bytes.len();
+            entry.copy_as(entry.id(), stamp(entry.stamp()), &mut bytes);
+            if let Some(field) = bytes.get_mut(start + at..start + at + 8).filter(|_| entry.has(HAS_DUE)) {
+                field.copy_from_slice(&due(u64::from_le_bytes(entry.field(at))).to_le_bytes());
+            }
+        }
+        Self { bytes: bytes.into(), large_body: self.large_body.clone() }
     }
 
     /// The form on disk is these two, one after the other.

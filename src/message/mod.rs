@@ -3,6 +3,7 @@
 mod entry;
 pub(crate) mod json;
 mod properties;
+mod stamp;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -12,10 +13,11 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 
-pub use entry::{Entries, Entry, MAX_COUNT, Stamp};
+pub use entry::{Entries, Entry, MAX_COUNT};
 pub use properties::Properties;
+pub use stamp::Stamp;
 pub use table::{MAX_NESTING, RawTable, RawValue, Table, Value};
-pub use time::Millis;
+pub use time::{Clock, Millis, StoredTime};
 
 /// From this size on a body is shared between queues and sockets instead of being copied.
 pub const LARGE_BODY: usize = 32 * 1024;

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::state::{Hold, PREFIX, State};
 use crate::broker::{Broker, Exception, ReplyCode, SessionId};
-use crate::message::Millis;
+use crate::message::{Millis, StoredTime};
 
-/// A timer looks again at least this often, in case the wall clock has been set.
+/// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
 /// After a change that the cluster could not make.
 const RETRY: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ impl Absences {
                 && let Ok(hold) = Hold::new(broker, &record.vhost, &record.name[PREFIX.len()..], holder)
             {
                 let saved = state.left_at.is_some();
-                state.left_at.get_or_insert_with(Millis::now);
+                state.left_at.get_or_insert(StoredTime(Millis::now()));
                 absences.watch(hold, state, saved);
             }
         }
@@ -43,7 +43,7 @@ impl Absences {
 
     /// The client has gone. What is due at once is done before this returns, if it can be.
     pub async fn begin(&self, hold: Hold, mut state: State) {
-        state.left_at = Some(Millis::now());
+        state.left_at = Some(StoredTime(Millis::now()));
         // Even if the session has been taken over: the next connection sees only to a will that is delayed.
         if let Some(will) = state.will.take_if(|will| will.delay == 0 || state.expiry == 0) {
             hold.publish_will(*will).await;

@@ -8,7 +8,7 @@ use super::fault::{Fault, Reason};
 use super::message::Content;
 use super::{EXCHANGE, topic};
 use crate::broker::{Amendment, Change, Position, Record, Session};
-use crate::message::Millis;
+use crate::message::{Millis, StoredTime};
 
 const PREFIX: &str = "mqtt-retained/";
 /// How many records are looked at in one step.
@@ -16,7 +16,7 @@ const PAGE: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Retained {
-    pub at: Millis,
+    pub at: StoredTime,
     pub content: Content,
 }
 
@@ -28,7 +28,7 @@ pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit:
     let amendment = if content.payload.is_empty() {
         Amendment::Remove { holder: None }
     } else {
-        let value = serde_json::to_string(&Retained { at: Millis::now(), content });
+        let value = serde_json::to_string(&Retained { at: StoredTime(Millis::now()), content });
         let value: Arc<str> = value.map_err(|error| Reason::Unspecified.because(error))?.into();
         let new =
             Record { vhost: vhost.clone(), name: name.clone(), holder: None, durable: true, value: value.clone() };
@@ -86,6 +86,6 @@ impl Search {
 
 impl Retained {
     fn is_current(&self) -> bool {
-        self.content.message().is_some_and(|message| message.ttl.is_none_or(|ttl| Millis::now() < self.at.plus(ttl)))
+        self.content.message().is_some_and(|message| message.ttl.is_none_or(|ttl| Millis::now() < self.at.0.plus(ttl)))
     }
 }

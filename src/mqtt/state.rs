@@ -13,7 +13,7 @@ use super::subscriptions::{self, Options};
 use crate::broker::{
     Amendment, Applied, Batch, Broker, Change, Destination, Exception, Position, Record, ReplyCode, Session, SessionId,
 };
-use crate::message::Millis;
+use crate::message::{Millis, StoredTime};
 use crate::mqtt::fault::Fault;
 
 pub const PREFIX: &str = "mqtt-session/";
@@ -30,7 +30,7 @@ pub struct State {
     /// Whether its queues are durable, which they stay if a later connection asks for no expiry.
     pub lasting: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub left_at: Option<Millis>,
+    pub left_at: Option<StoredTime>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub will: Option<Box<Will>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -65,7 +65,7 @@ impl State {
     }
 
     fn after_leaving(&self, seconds: u32) -> Option<Millis> {
-        self.left_at.map(|left| left.plus(u64::from(seconds) * 1000))
+        self.left_at.map(|StoredTime(left)| left.plus(u64::from(seconds) * 1000))
     }
 
     pub fn ends_at(&self) -> Option<Millis> {

@@ -111,6 +111,8 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    let watcher = broker.clone();
+    runtime.spawn(async move { watcher.watch_wall_clock().await });
     let resources = reload::apply(&config, &broker);
     if resources.memory_used.zip(resources.memory_limit).is_none() {
         tracing::warn!("this system does not tell how much memory is used, so there is no memory alarm");

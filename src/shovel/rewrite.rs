@@ -83,7 +83,7 @@ impl<'a> Rewrite<'a> {
             headers.insert("x-shovelled", Value::Array(hops));
         }
         if self.settings.timestamp_header {
-            headers.insert("x-shovelled-timestamp", Value::I64((Millis::now().0 / 1000) as i64));
+            headers.insert("x-shovelled-timestamp", Value::I64(Millis::now().seconds() as i64));
         }
     }
 }

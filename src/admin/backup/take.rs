@@ -71,7 +71,7 @@ pub fn copy(turn: OwnedSemaphorePermit, queues: Share, sink: Sink) {
         let copied = queues.into_iter().try_for_each(|(index, (queue, pinned))| {
             let mut records = Vec::new();
             let read = pinned.read(|record| {
-                record.encode_as(0, &mut records);
+                record.on_wall_clock().encode_as(0, &mut records);
                 if records.len() < FRAME {
                     Ok(())
                 } else {
@@ -94,7 +94,7 @@ pub fn respond(
     shares: usize,
 ) -> Result<(Sink, Response), Error> {
     let definitions = serde_json::value::to_raw_value(definitions).map_err(Error::internal)?;
-    let contents = Contents { taken: Millis::now().0, node: api.name().into(), definitions, queues };
+    let contents = Contents { taken: Millis::now().unix_millis(), node: api.name().into(), definitions, queues };
     let (sink, frames) = mpsc::channel(2);
     let rest = stream::unfold((frames, shares), async |(mut frames, mut shares)| {
         while shares > 0 {

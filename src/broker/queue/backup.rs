@@ -87,7 +87,7 @@ impl Queue {
         let Locked { state, turn: Turn { now, lanes, .. }, .. } = &mut locked;
         let (settings, mut expired) = (&state.rules.settings, 0);
         while let Some(record) = Record::decode(&mut records) {
-            lanes.apply(record, |lane, entry| {
+            lanes.apply(record.on_broker_clock(), |lane, entry| {
                 expired += u64::from(lane.holds_messages() && !settings.delays && settings.deadline(entry) <= *now);
             });
         }

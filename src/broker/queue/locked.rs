@@ -22,7 +22,7 @@ use crate::broker::{Broker, Effective, Exchange};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis, Table};
 
-/// A timer looks again at least this often, in case the wall clock has been set.
+/// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -348,6 +348,13 @@ impl Queue {
     pub(super) fn is_held_under(&self, tenure: u64) -> bool {
         let state = self.state.lock();
         state.is_open() && state.tenure == tenure
+    }
+
+    /// For when the broker clock has been set. It counts as use, so that the jump expires no queue.
+    pub(in crate::broker) fn restart_timer(self: &Arc<Self>) {
+        let mut locked = self.lock(Millis::now());
+        locked.state.rules.touch(locked.turn.now);
+        locked.replace_timer(None);
     }
 
     fn on_timer(self: &Arc<Self>, due: Millis) {

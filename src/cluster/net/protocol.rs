@@ -40,8 +40,10 @@ pub enum Inbound {
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
-    /// The one call that a stranger may make. Returns the layout.
+    /// A stranger may make this call and the next. Returns the layout.
     Join(Node),
+    /// Returns a reading of the broker clock.
+    Clock,
 
     Append(GroupId, AppendEntriesRequest<Types>),
     Vote(GroupId, VoteRequest<Types>),

@@ -264,7 +264,8 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        let (mut state, now, mut encoded) = (self.0.state.lock(), Millis::now(), Vec::new());
+        // Entries need no time, and may come before this node has the cluster's clock.
+        let (mut state, now, mut encoded) = (self.0.state.lock(), Millis(0), Vec::new());
         let mut lanes = self.0.store.lock();
         for mut entry in entries {
             let size = size(&entry);

@@ -186,7 +186,7 @@ impl Connection {
         let (session, now, mut properties) = (self.session.clone(), Millis::now(), Vec::new());
         search.step(&session, |topic, retained| {
             let Some(message) = &retained.content.message() else { return true };
-            let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0), &[options], Origin::default());
+            let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0.0), &[options], Origin::default());
             let outgoing = Outgoing {
                 topic,
                 message,

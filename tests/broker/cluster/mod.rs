@@ -1,6 +1,7 @@
 //! Several real processes as one broker.
 
 mod alarms;
+mod clock;
 mod faults;
 mod features;
 mod forming;

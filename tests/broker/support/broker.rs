@@ -67,7 +67,13 @@ impl Broker {
         self.await_listener();
     }
 
-    /// The same, for a broker that may never listen.
+    /// See [`Broker::wrapped`].
+    pub fn resume_wrapped(&mut self, wrapper: &[&str]) {
+        self.process = spawn(wrapper, &self.folder, "log");
+        self.await_listener();
+    }
+
+    /// Like [`Broker::resume`], for a broker that may never listen.
     pub fn launch(&mut self) {
         self.process = spawn(&[], &self.folder, "log");
     }

@@ -12,6 +12,7 @@ mod operator;
 mod programs;
 mod request;
 mod table;
+mod wall_clock;
 
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,7 @@ pub use programs::{Ended, confined, leveret, leveretctl};
 pub use request::{Flag::*, *};
 pub use serde_json::{Value, json};
 pub use table::{table, to_json};
+pub use wall_clock::WallClock;
 
 /// How long anything may take before its test fails. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);

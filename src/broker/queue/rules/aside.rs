@@ -60,10 +60,18 @@ impl Rules {
             standing = groups.screen(&mut self.ready, head.lane, &entry, entry.id() >= summary.delivered);
         }
         // After a restart or a change of leader every message is ready, until it gets here.
-        match summary.returns.overlapping(&head.ids).next() {
+        let returned = summary.returns.overlapping(&head.ids).next();
+        match returned {
             _ if self.settings.backoff.is_none() || !matches!(standing, Standing::Free { .. }) => {}
             Some((ids, _)) if ids.start > head.ids.start => head.ids.end = ids.start,
-            Some((_, returns)) if returns.due > turn.now => {
+            Some((_, mut returns)) if returns.due > turn.now => {
+                // Data format 1 may have it from a wall clock that was ahead.
+                let backoff = self.settings.backoff.as_ref().filter(|_| entry.stamp().is_wall_time());
+                let latest = backoff.and_then(|backoff| backoff.due_after(turn.now, returns.count));
+                if let Some(latest) = latest.filter(|&latest| latest < returns.due) {
+                    returns.due = latest;
+                    turn.lanes.set_returns(head.lane, entry.id()..entry.id() + 1, returns);
+                }
                 self.ready.remove(&Span::of(head.lane, &entry));
                 self.retries.get_or_insert_default().add(Span::of(head.lane, &entry), returns.due);
                 return Standing::Parked;

@@ -41,12 +41,17 @@ impl Backoff {
             RetryType::Failed => verdict == Verdict::Requeue,
             RetryType::Returned => verdict == Verdict::Return,
         };
+        waits.then(|| self.due_after(now, count))?
+    }
+
+    /// The same, whatever the verdict was.
+    pub fn due_after(&self, now: Millis, count: u32) -> Option<Millis> {
         let factor = self.multiplier.map_or(count.into(), |multiplier| multiplier.powf(f64::from(count) - 1.0));
         let wait = ((self.min as f64 * factor) as u64).min(self.max);
         // Messages that fail at about the same time share a due time, and so one range in memory and on disk.
         let grain = (wait / 128).clamp(1, 1000);
         // The clock has left out a part of this millisecond.
-        (waits && wait > 0).then(|| Millis(now.plus(wait + 1).0.next_multiple_of(grain)))
+        (wait > 0).then(|| Millis(now.plus(wait + 1).0.next_multiple_of(grain)))
     }
 }
 

@@ -54,7 +54,11 @@ pub(super) fn due(entry: &Entry<'_>, arrival: Millis) -> Millis {
     let message = entry.message();
     // The clock has left out a part of the millisecond in which it came.
     let first = || arrival.plus(message.header(HEADER).and_then(delay).unwrap_or(0)).plus(1);
-    message.due.map(NonZeroU64::get).map_or_else(first, Millis)
+    match message.due.map(NonZeroU64::get).map(Millis) {
+        // Data format 1 may have it from a wall clock that was ahead.
+        Some(due) if entry.stamp().is_wall_time() => due.min(first()),
+        due => due.unwrap_or_else(first),
+    }
 }
 
 /// A lane's number is a hundred times a power of ten, plus the two digits.

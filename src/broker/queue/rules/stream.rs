@@ -7,7 +7,7 @@ use crate::broker::queue::span::Span;
 use crate::broker::queue::spec::arguments::interval;
 use crate::broker::queue::{Delivery, Event};
 use crate::journal::{LaneId, Lanes, Read};
-use crate::message::{Entries, Millis, Stamp, Value};
+use crate::message::{Entries, Millis, Value};
 
 /// Where a consumer starts: `x-stream-offset`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +28,7 @@ impl Offset {
             (_, Some(ago)) => interval(ago).map(|ago| Self::Time(Millis(now.0.saturating_sub(ago)))),
             // A time still to come means the end, so that a client whose clock is ahead misses nothing.
             (Value::Timestamp(seconds), _) if *seconds > now.seconds() => Some(Self::Next),
-            (Value::Timestamp(seconds), _) => Some(Self::Time(Millis(seconds * 1000))),
+            (Value::Timestamp(seconds), _) => Some(Self::Time(Millis::from_unix_millis(seconds * 1000))),
             _ => value.as_integer().map(|id| Self::Id(id.try_into().unwrap_or(0))),
         };
         offset.ok_or_else(|| "expected first, last, next, a number, a timestamp or an interval such as 1h".into())
@@ -39,7 +39,7 @@ impl Offset {
 pub struct Cursor {
     pub next: u64,
     /// Earlier messages are stepped over.
-    since: Stamp,
+    since: Millis,
 }
 
 #[derive(Default)]
@@ -61,10 +61,10 @@ impl Stream {
 
     pub fn cursor(&self, lanes: &mut Lanes<'_>, offset: Offset) -> Cursor {
         let (next, since) = match offset {
-            Offset::Id(id) => (id, Stamp::default()),
-            Offset::Last => (self.last_batch, Stamp::default()),
-            Offset::Next => (self.end, Stamp::default()),
-            Offset::Time(time) => (lanes.seek(Self::LANE, time), Stamp::at(time)),
+            Offset::Id(id) => (id, Millis(0)),
+            Offset::Last => (self.last_batch, Millis(0)),
+            Offset::Next => (self.end, Millis(0)),
+            Offset::Time(time) => (lanes.seek(Self::LANE, time), time),
         };
         Cursor { next, since }
     }
@@ -98,7 +98,7 @@ impl Stream {
         let Some(Cursor { next, since }) = roster.member(id).map(|member| member.cursor) else { return false };
         let (mut span, mut offsets, mut ready) = (Span { lane: Self::LANE, ids: next..next, bytes: 0 }, 0..0, true);
         for entry in entries.iter().take_while(|entry| entry.id() < self.synced) {
-            if entry.stamp() < since {
+            if entry.stamp().time() < since {
                 (span.ids, offsets) =
                     (entry.id() + 1..entry.id() + 1, offsets.end + entry.span()..offsets.end + entry.span());
                 continue;
