@@ -77,9 +77,6 @@ impl Report {
 
 fn describe(losses: &Losses) -> Option<String> {
     let &Losses { messages, expired, over_limit, dead_lettered, dead_letters, deleted_in, complete } = losses;
-    if deleted_in == Some(0) {
-        return Some(format!("deleted as unused, with all its messages ({messages})"));
-    }
     let causes = [(expired, "too old"), (over_limit, "over the limit")].into_iter().filter(|(count, _)| *count > 0);
     let mut parts = Vec::from_iter(causes.map(|(count, cause)| format!("{count} {cause}")));
     if let Some(last) = parts.last_mut() {

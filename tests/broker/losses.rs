@@ -60,10 +60,11 @@ fn times_count_from_each_messages_arrival_and_the_queues_last_use() {
     assert_eq!(client.ready("s"), 0);
     let later = broker.script("alter_queue idle x-expires=600000 --dry-run");
     assert!(later.contains("s unless used, with all its messages (10)") && later.ends_with("dropped: 0\n"), "{later}");
-    assert!(
-        broker.script("alter_queue idle x-expires=1000").ends_with("all its messages (10)\nMessages dropped: 10\n")
-    );
+    // It has been idle for longer, but a new expiry counts from when it is set.
+    let set = std::time::Instant::now();
+    assert_eq!(report(&broker, "alter_queue idle x-expires=1000")["queues"][0]["deleted_in"], 1000);
     eventually(404, || broker.api("GET queues/%2F/idle", Value::Null).0);
+    assert!(set.elapsed().as_millis() >= 999);
 }
 
 #[test]

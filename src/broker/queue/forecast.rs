@@ -40,7 +40,7 @@ pub struct Losses {
 impl Losses {
     /// How many go at once.
     pub fn dropped(&self) -> u64 {
-        if self.deleted_in == Some(0) { self.messages } else { self.expired + self.over_limit + self.dead_letters }
+        self.expired + self.over_limit + self.dead_letters
     }
 }
 
@@ -89,15 +89,11 @@ impl NewLimits {
         let mut losses = Losses { messages, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
         let (mut left, is_oldest_first, (mut letters, kept_letters)) = {
             let rules = &queue.lock_here()?.state.rules;
-            let expires = new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.roster.is_empty());
-            losses.deleted_in = expires.map(|expires| rules.last_used.plus(expires).0.saturating_sub(now.0));
+            losses.deleted_in = new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.roster.is_empty());
             let (length, bytes) = rules.backlog();
             let in_one_line = rules.ready.len == length && rules.retrying().0 == 0;
             (Size { length, bytes }, in_one_line && !rules.ready.has_several_priorities(), self.dead_letters(rules))
         };
-        if losses.deleted_in == Some(0) {
-            return Ok(Losses { dead_lettered: false, complete: true, ..losses });
-        }
 
         let (capacity, mut walk, all) = (new.capacity(), queue.walk()?, Filter::default());
         let mut may_expire = is_lower(new.message_ttl, old.message_ttl);

@@ -153,7 +153,11 @@ impl Queue {
         match Settings::new(&self.spec.with(arguments, Vec::new()), self.resource()) {
             Ok(settings) => {
                 self.consumer_timeout.store(settings.consumer_timeout.unwrap_or(0), Relaxed);
-                let state = &mut self.lock(Millis::now()).state;
+                let Locked { state, turn, .. } = &mut self.lock(Millis::now());
+                // As in RabbitMQ. Otherwise a new expiry would delete an idle queue at once, with its messages.
+                if settings.expires != state.rules.settings.expires {
+                    state.rules.touch(turn.now);
+                }
                 state.policy = policy;
                 state.rules.configure(settings);
             }

@@ -100,7 +100,7 @@ pub struct Rules {
     head_expires: Millis,
     /// Whether any message may have a time to live of its own.
     expiring: bool,
-    pub last_used: Millis,
+    last_used: Millis,
     /// In a quorum queue, how many messages of high priority have gone out in a row.
     high_streak: u8,
     /// Whether messages over the limit wait for their page to be dropped. Nobody may take them meanwhile.
