@@ -30,16 +30,20 @@ async fn migrate(api: &Api, caller: Caller, order: Order, watch: (Arc<Progress>,
     let origin = stop.run_until_cancelled(Origin::ask(&order)).await.ok_or(anyhow::Error::msg(stopped))??;
     let is_member =
         api.cluster().and_then(|cluster| cluster.outline()).is_some_and(|own| own.node(&origin.node).is_some());
-    let is_leveret = origin.definitions["product_name"] == env!("CARGO_PKG_NAME");
-    ensure!(!(is_member && is_leveret && origin.cluster == api.broker.cluster_name()), "the source is this cluster");
+    ensure!(
+        !(is_member && origin.is_leveret && origin.cluster == api.broker.cluster_name()),
+        "the source is this cluster"
+    );
     let file = origin.definitions.to_string().into();
     let mut migration = Migration::new(api.broker.clone(), origin, api.node.amqp.max_message_size, watch)?;
     migration.survey().await?;
     ensure!(!stop.is_cancelled(), stopped);
-    let definitions = definitions::run(api.broker.clone(), caller, file, None, order.dry_run).await?;
+    let mut definitions = definitions::run(api.broker.clone(), caller, file, None, order.dry_run).await?;
     if !order.dry_run {
         migration.carry_out().await;
         tracing::info!(interrupted = stop.is_cancelled(), "a migration has ended");
     }
-    Ok(json!({"definitions": definitions, "queues": migration.report()}))
+    let (queues, warning) = migration.report(order.dry_run).await;
+    definitions.warnings.extend(warning);
+    Ok(json!({"definitions": definitions, "queues": queues}))
 }

@@ -14,6 +14,7 @@ use crate::broker::{
 };
 use crate::cluster::NodeView;
 use crate::message::Millis;
+use crate::mqtt;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -68,7 +69,13 @@ async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Re
 async fn show(api: State, Path(name): Path<String>, others: Others, view: View) -> Result<Response, Error> {
     let vhost = api.broker.vhost(&name)?;
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
-    view.show(move |out| describe(&api, &vhost, &elsewhere, out)).await
+    view.show(move |out| {
+        describe(&api, &vhost, &elsewhere, out);
+        if out.has_stats() {
+            out.work_out("retained_messages", || mqtt::count_retained(&api.broker, &vhost.name));
+        }
+    })
+    .await
 }
 
 /// Whoever creates a vhost gets every permission in it.

@@ -55,10 +55,13 @@ pub async fn run(context: Context, mut options: Options, vhost: Option<String>) 
 
     let queues = || result["queues"].as_array().into_iter().flatten();
     let left: u64 = queues().filter_map(|queue| queue["left"].as_u64()).sum();
+    let unfinished = queues().filter(|queue| queue["done"] != true).count();
     match queues().filter(|queue| queue["failed"] == true).count() {
-        0 if dry_run || left == 0 => Ok(()),
-        0 => Err(Exit::Timeout
-            .because(format!("messages keep coming to the source ({left} left); stop its publishers, and run again"))),
+        0 if dry_run || unfinished == 0 => Ok(()),
+        0 => Err(Exit::Timeout.because(format!(
+            "the source is not shown to be empty (queues: {unfinished}, at least {left} left); \
+             see the notes, stop its clients, and run again"
+        ))),
         failed => Err(Exit::Unavailable
             .because(format!("not every queue is done (failures: {failed}); see the notes, and run again"))),
     }

@@ -1,13 +1,19 @@
 //! Moves another broker's messages into the queues of the same names here.
 //!
 //! A message is acked at the source only once it is on disk here, so a run that is cut short at any point has lost
-//! nothing, and the next run finds the rest where it was.
+//! nothing, and the next run finds the rest where it was. A queue is done only when the source has shown that
+//! it is empty.
 
+mod api;
+mod bookmark;
+mod identity;
 mod origin;
 mod queue;
+mod retained;
 mod row;
 mod source;
 mod stream;
+mod totals;
 mod transfer;
 
 use std::collections::BTreeMap;
@@ -26,13 +32,18 @@ pub use origin::{Order, Origin};
 use crate::broker::{Broker, Exception, Queue, generated_name};
 use crate::shovel::Uri;
 use row::{Kind, Row};
-use source::Source;
-use transfer::Transfer;
+use source::{Depth, Source};
+use totals::Listing;
+use transfer::{QUIET, Transfer};
 
 /// Dead letters and publishers fill queues that have had their turn. Publishers may never stop, so rounds do.
 const ROUNDS: usize = 3;
 /// Between two uses of the queues that expire, however soon they do.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
+
+/// RabbitMQ counts a quorum queue or a stream every 5 seconds, and as often collects those counts for its statistics.
+const RECOUNT: Duration = Duration::from_secs(6);
+const STOPPED: &str = "the migration was stopped";
 
 /// In messages.
 #[derive(Default)]
@@ -43,9 +54,9 @@ pub struct Progress {
 
 pub struct Migration {
     broker: Arc<Broker>,
-    uri: Uri,
-    /// The source's name, under which its streams' bookmarks are kept.
-    origin: String,
+    origin: Origin,
+    /// Whether its AMQP port has been shown to be that of the same broker as its management API.
+    is_identified: bool,
     /// Of its connections.
     name: String,
     max_message_size: usize,
@@ -60,29 +71,40 @@ pub struct Migration {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
-    Count,
+    Declare,
     Drain,
+    Probe,
     CopyStream,
 }
 
 impl Migration {
     pub fn new(
         broker: Arc<Broker>,
-        Origin { uri, cluster: origin, rows, .. }: Origin,
+        mut origin: Origin,
         max_message_size: usize,
         (progress, stop): (Arc<Progress>, CancellationToken),
     ) -> Result<Self> {
-        let (name, (open, unreachable)) = (generated_name("Migration to leveret ")?, Default::default());
-        Ok(Self { broker, uri, origin, name, max_message_size, progress, stop, open, unreachable, rows })
+        Ok(Self {
+            broker,
+            rows: std::mem::take(&mut origin.rows),
+            origin,
+            is_identified: false,
+            name: generated_name("Migration to leveret ")?,
+            max_message_size,
+            progress,
+            stop,
+            open: None,
+            unreachable: BTreeMap::new(),
+        })
     }
 
-    /// Changes nothing. It fails if a vhost cannot be reached.
+    /// Changes nothing. It fails if a vhost cannot be reached, or AMQP leads to another broker.
     pub async fn survey(&mut self) -> Result<()> {
-        self.visit_all(Step::Count).await;
+        let counted = self.count().await;
+        self.unreachable.values().next().map_or(counted, |cause| Err(anyhow!("{cause}")))?;
         self.rows.iter_mut().for_each(|row| row.found = row.left);
         self.progress.total.store(self.rows.iter().filter_map(|row| row.found).sum(), Relaxed);
-        self.disconnect().await;
-        self.unreachable.values().next().map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
+        Ok(())
     }
 
     /// The definitions must be here by now.
@@ -107,16 +129,73 @@ impl Migration {
 
     async fn move_all(&mut self) {
         for _ in 0..ROUNDS {
+            let before = self.progress.done.load(Relaxed);
             self.visit_all(Step::Drain).await;
-            self.visit_all(Step::Count).await;
+            self.visit_all(Step::CopyStream).await;
+            if let Err(cause) = self.verify().await {
+                for row in &mut self.rows {
+                    row.fail(format_args!("{cause:#}"));
+                    row.left = None;
+                }
+            }
+            // The count may have come before the last acks.
+            let has_moved = self.progress.done.load(Relaxed) > before;
+            let may_change = |row: &Row| row.ready > 0 || row.left.is_none_or(|left| left > 0 && has_moved);
+            if !self.rows.iter().any(|row| row.kind != Kind::Unmovable && row.failure.is_none() && may_change(row)) {
+                break;
+            }
+            sleep(QUIET).await;
         }
-        self.visit_all(Step::CopyStream).await;
         self.disconnect().await;
     }
 
-    /// A row for each queue.
-    pub fn report(self) -> Value {
-        self.rows.into_iter().map(Row::describe).collect()
+    /// Counts what stays, from figures that are newer than the last message that was taken.
+    async fn verify(&mut self) -> Result<()> {
+        let is_slow = |row: &Row| row.failure.is_none() && (row.is_raft || row.kind == Kind::Stream);
+        if self.origin.is_leveret || !self.rows.iter().any(is_slow) {
+            return self.count().await.map(drop);
+        }
+        let before = self.count().await?;
+        let wait = if self.rows.iter().any(Row::needs_statistics) { 2 * RECOUNT } else { RECOUNT };
+        self.stop.run_until_cancelled(sleep(wait)).await.context(STOPPED)?;
+        // A leader that answers now has also counted since the wait began, unless it is a new one.
+        self.visit_all(Step::Probe).await;
+        let after = self.count().await?;
+        let node = |listing: &Listing, row: &Row| listing.get(&row.key()).map(|totals| totals.node.clone());
+        for row in self.rows.iter_mut().filter(|row| row.is_raft) {
+            row.left = row.left.filter(|&left| left > 0 || node(&before, row) == node(&after, row));
+        }
+        Ok(())
+    }
+
+    async fn count(&mut self) -> Result<Listing> {
+        self.visit_all(Step::Declare).await;
+        // So the queue that has shown the source's identity is gone, and no connection is left without heartbeats.
+        self.disconnect().await;
+        let listing =
+            self.stop.run_until_cancelled(totals::list(&self.origin, &self.rows)).await.context(STOPPED)??;
+        let mut rows = BTreeMap::from_iter(self.rows.drain(..).map(|row| (row.key(), row)));
+        for (key, _) in listing.iter().filter(|(_, totals)| totals.messages != Some(0)) {
+            rows.entry(key.clone()).or_insert_with(|| Row {
+                vhost: key.0.clone(),
+                name: key.1.clone(),
+                kind: Kind::Unmovable,
+                notes: vec!["not moved: it was declared after the migration began".into()],
+                ..Row::default()
+            });
+        }
+        for (key, row) in &mut rows {
+            row.count(listing.get(key));
+            self.target(row).iter().for_each(|target| row.compare_with(target));
+        }
+        self.rows = rows.into_values().collect();
+        Ok(listing)
+    }
+
+    /// A row for each queue and for whatever else stays, and a warning that belongs to no row.
+    pub async fn report(self, is_dry_run: bool) -> (Value, Option<String>) {
+        let retained = retained::look(&self.origin, &self.rows, &self.stop).await;
+        (self.rows.into_iter().chain(retained.rows).map(|row| row.describe(is_dry_run)).collect(), retained.warning)
     }
 
     fn target(&self, row: &Row) -> Result<Arc<Queue>, Exception> {
@@ -128,14 +207,14 @@ impl Migration {
         for row in &mut rows {
             let is_due = match (step, row.kind) {
                 (_, Kind::Unmovable) => false,
-                (Step::Count, _) => true,
+                (Step::Declare, _) => true,
                 _ if row.failure.is_some() => false,
-                (Step::Drain, kind) => kind != Kind::Stream && row.left > Some(0),
-                (Step::CopyStream, kind) => kind == Kind::Stream,
+                (Step::Drain, kind) => kind != Kind::Stream && row.ready > 0,
+                (Step::Probe, _) => row.is_raft && row.depth != Depth::Missing,
+                (Step::CopyStream, kind) => kind == Kind::Stream && row.depth != Depth::Missing,
             };
             if is_due && let Err(cause) = self.visit(step, row).await {
-                row.failure.get_or_insert(format!("{cause:#}"));
-                row.left = None;
+                row.fail(format_args!("{cause:#}"));
                 // That gives back whatever has not been acked.
                 self.disconnect().await;
             }
@@ -144,7 +223,7 @@ impl Migration {
     }
 
     async fn visit(&mut self, step: Step, row: &mut Row) -> Result<()> {
-        ensure!(!self.stop.is_cancelled(), "the migration was stopped");
+        ensure!(!self.stop.is_cancelled(), STOPPED);
         let target = self.target(row);
         let (_, source) = match self.open.take_if(|(vhost, _)| *vhost == row.vhost) {
             Some(open) => self.open.insert(open),
@@ -153,10 +232,9 @@ impl Migration {
                 self.open.insert((row.vhost.clone(), source))
             }
         };
-        if step == Step::Count {
-            let depth = source.depth(&row.name).await?;
-            (row.left, row.consumers) = (Some(depth.ready), depth.consumers);
-            target.iter().for_each(|target| row.compare_with(target));
+        if step == Step::Declare {
+            row.depth = Depth::Unknown;
+            row.depth = source.depth(&row.name).await?;
             return Ok(());
         }
         let target = target?;
@@ -164,23 +242,37 @@ impl Migration {
         if row.failure.is_some() {
             return Ok(());
         }
-        let (broker, progress, stop) = (&self.broker, &*self.progress, &self.stop);
-        let transfer = Transfer { broker, source, target, row, progress, stop };
-        if step == Step::Drain { transfer.drain().await } else { transfer.copy_stream(&self.origin).await }
+        let (broker, origin, progress, stop) = (&self.broker, &self.origin, &*self.progress, &self.stop);
+        let transfer = Transfer { broker, origin, source, target, row, progress, stop, refused: 0, refusal: None };
+        match step {
+            Step::CopyStream => transfer.copy_stream().await,
+            Step::Probe => transfer.probe().await,
+            _ => transfer.drain().await,
+        }
     }
 
     async fn connect(&mut self, vhost: &str) -> Result<Source> {
         self.disconnect().await;
-        if let Some(cause) = self.unreachable.get(vhost) {
+        // Each further vhost would only take as long to fail.
+        let first = self.unreachable.values().next().filter(|_| !self.is_identified);
+        if let Some(cause) = first.or(self.unreachable.get(vhost)) {
             return Err(anyhow!("{cause}"));
         }
-        let uri = Uri { vhost: vhost.into(), ..self.uri.clone() };
-        let source = Source::open(&uri, &self.name, self.max_message_size).await.and_then(|source| {
-            let is_own = self.broker.connections.all().iter().any(|one| one.client.provided_name() == Some(&self.name));
-            if is_own { Err(anyhow!("it is this node")) } else { Ok(source) }
-        });
-        let source = source.with_context(|| format!("cannot use the source {uri}"));
+        let uri = Uri { vhost: vhost.into(), ..self.origin.uri.clone() };
+        let source = self.open_checked(&uri).await.with_context(|| format!("cannot use the source {uri}"));
         source.inspect_err(|cause| _ = self.unreachable.insert(vhost.into(), format!("{cause:#}")))
+    }
+
+    async fn open_checked(&mut self, uri: &Uri) -> Result<Source> {
+        let mut source = Source::open(uri, &self.name, self.max_message_size).await?;
+        let is_own = self.broker.connections.all().iter().any(|one| one.client.provided_name() == Some(&self.name));
+        ensure!(!is_own, "it is this node");
+        if !self.is_identified {
+            let check = identity::check(&self.origin.api, &mut source, &uri.vhost, &self.name);
+            self.stop.run_until_cancelled(check).await.context(STOPPED)??;
+            self.is_identified = true;
+        }
+        Ok(source)
     }
 
     async fn disconnect(&mut self) {

@@ -2,30 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use axum::body::Body;
-use http_body_util::{BodyExt, Limited};
-use hyper::StatusCode;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
-use super::{Kind, Row};
+use super::api::{Api, key, text};
+use super::row::{Kind, Row};
 use crate::broker::{ExchangeSpec, delay};
-use crate::endpoint::{AUTHORITIES, Endpoint, Url, exchange};
+use crate::endpoint::{AUTHORITIES, Endpoint, Url};
 use crate::shovel::{Tls, Uri};
 use crate::tls;
 
-/// For each request. A large broker is slow to export.
-const PATIENCE: Duration = Duration::from_secs(50);
-/// That of a definitions file.
-const MAX_REPLY_SIZE: usize = 256 << 20;
-/// In a reply: room for 300,000 queues with a binding each. Once parsed, a value takes up to a hundred times its text.
-const MAX_VALUES: usize = 4_000_000;
 /// RabbitMQ's own for a quorum queue, which no likely number of interruptions uses up.
 const USUAL_DELIVERY_LIMIT: i64 = 20;
 
@@ -53,8 +42,16 @@ pub struct Origin {
     /// The name of the node that has answered, and of its cluster.
     pub node: String,
     pub cluster: String,
+    pub is_leveret: bool,
+    /// The same from each of its nodes. A leveret may have imported another cluster's id, so it goes by its name.
+    pub(super) id: String,
+    pub(super) api: Api,
     pub(super) uri: Uri,
+    /// As they were at the start, until the migration takes them.
     pub(super) rows: Vec<Row>,
+    listeners: Vec<Value>,
+    /// All, if it is empty.
+    chosen: BTreeSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,17 +73,40 @@ impl Origin {
         let authorities = order.ca_file.clone().unwrap_or(AUTHORITIES.into());
         let trusted = url.secure.then(|| authorities.clone());
         let connector = spawn_blocking(|| trusted.map(|file| tls::connector(&file, None)).transpose()).await??;
-        let api = Endpoint::new(&url, (user, password), connector).map_err(anyhow::Error::msg)?;
+        let api = Api(Endpoint::new(&url, (user, password), connector).map_err(anyhow::Error::msg)?);
 
-        let overview: Overview = get(&api, "overview").await?;
-        let mut definitions = get(&api, "definitions").await?;
+        let overview: Overview = api.get("overview").await?;
+        let mut definitions: Map<_, _> = api.get("definitions").await?;
+        let is_leveret = definitions.get("product_name").is_some_and(|name| name == env!("CARGO_PKG_NAME"));
+        let id = section(&definitions, "global_parameters").find(|one| one["name"] == "internal_cluster_id");
+        let id = id.filter(|_| !is_leveret).map_or_else(|| overview.cluster_name.clone(), |id| text(id, "value"));
         choose(&mut definitions, &order.vhosts)?;
-        let columns = "vhost,name,exclusive,effective_policy_definition";
-        let rows = rows(&definitions, get(&api, &format!("queues?columns={columns}")).await?, &order.vhosts);
+        let columns = "vhost,name,type,exclusive,effective_policy_definition";
+        let listed = api.get(&format!("queues?columns={columns}")).await?;
+        let rows = rows(&definitions, listed, &order.vhosts, is_leveret);
 
         let mut uri = given.map_or_else(|| overview.amqp(&url, authorities), Ok)?;
         uri.login.get_or_insert_with(|| (user.clone(), password.clone()));
-        Ok(Self { definitions: definitions.into(), node: overview.node, cluster: overview.cluster_name, uri, rows })
+        let (Overview { node, cluster_name: cluster, listeners }, chosen) = (overview, order.vhosts.clone());
+        Ok(Self { definitions: definitions.into(), node, cluster, is_leveret, id, api, uri, rows, listeners, chosen })
+    }
+
+    pub(super) fn has_chosen(&self, vhost: &str) -> bool {
+        self.chosen.is_empty() || self.chosen.contains(vhost)
+    }
+
+    pub(super) fn vhosts(&self) -> Vec<String> {
+        self.definitions["vhosts"].as_array().into_iter().flatten().map(|vhost| text(vhost, "name")).collect()
+    }
+
+    /// Those that listen for anything.
+    pub(super) fn nodes(&self) -> BTreeSet<&str> {
+        self.listeners.iter().filter_map(|listener| listener["node"].as_str()).collect()
+    }
+
+    /// Over any transport.
+    pub(super) fn speaks(&self, protocol: &str) -> bool {
+        self.listeners.iter().any(|listener| text(listener, "protocol").contains(protocol))
     }
 }
 
@@ -100,34 +120,6 @@ impl Overview {
         let tls = url.secure.then(|| Tls { authorities, server_name: url.host.clone() });
         Ok(Uri { host: Some((url.host.clone(), port)), tls, ..Uri::default() })
     }
-}
-
-async fn get<T: DeserializeOwned + Send + 'static>(api: &Endpoint, route: &str) -> Result<T> {
-    let ask = async {
-        let request = api.request(&format!("/api/{route}")).body(Body::empty())?;
-        let (head, body) = exchange(api.connect().await?, request).await?.into_parts();
-        match head.status {
-            StatusCode::OK => {}
-            StatusCode::UNAUTHORIZED => bail!("the login is wrong, or is not an administrator's"),
-            status => bail!("the answer is {status}"),
-        }
-        let text = Limited::new(body, MAX_REPLY_SIZE).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();
-        spawn_blocking(move || parse(&text)).await?
-    };
-    let answer = timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err(anyhow!("it did not answer in time")));
-    answer.with_context(|| format!("cannot ask the source at {} for /api/{route}", api.address))
-}
-
-fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
-    // Each value but the first follows one of these.
-    let values = text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
-    ensure!(values <= MAX_VALUES, "the answer has more than {MAX_VALUES} values");
-    // The parser's complaint could quote a secret.
-    serde_json::from_slice(text).map_err(|_| anyhow!("the answer is not that of RabbitMQ's management API"))
-}
-
-fn text(entry: &Value, field: &str) -> String {
-    entry[field].as_str().unwrap_or_default().into()
 }
 
 fn section<'a>(definitions: &'a Map<String, Value>, name: &str) -> impl Iterator<Item = &'a Value> {
@@ -156,17 +148,19 @@ fn choose(definitions: &mut Map<String, Value>, vhosts: &BTreeSet<String>) -> Re
     Ok(())
 }
 
+/// The vhost and name of the queue in which leveret would keep this exchange's delayed messages, if it has any.
+pub fn delay_queue(exchange: &Value) -> Option<(String, String)> {
+    let spec = ExchangeSpec { name: text(exchange, "name"), kind: text(exchange, "type"), ..Default::default() };
+    Some((text(exchange, "vhost"), spec.delay_queue_name()?))
+}
+
 /// In order of vhost and name.
-fn rows(definitions: &Map<String, Value>, listed: Vec<Value>, vhosts: &BTreeSet<String>) -> Vec<Row> {
-    let key = |queue: &Value| (text(queue, "vhost"), text(queue, "name"));
+fn rows(definitions: &Map<String, Value>, listed: Vec<Value>, vhosts: &BTreeSet<String>, is_leveret: bool) -> Vec<Row> {
     let mut queues: BTreeMap<_, _> = listed.iter().map(|queue| (key(queue), (None, queue))).collect();
     queues.retain(|(vhost, _), _| vhosts.is_empty() || vhosts.contains(vhost));
     section(definitions, "queues").for_each(|one| queues.entry(key(one)).or_insert((None, &Value::Null)).0 = Some(one));
     // RabbitMQ lists no queue for what waits in such an exchange.
-    for exchange in section(definitions, "exchanges") {
-        let spec = ExchangeSpec { name: text(exchange, "name"), kind: text(exchange, "type"), ..Default::default() };
-        queues.extend(spec.delay_queue_name().map(|name| ((text(exchange, "vhost"), name), (None, &Value::Null))));
-    }
+    queues.extend(section(definitions, "exchanges").filter_map(delay_queue).map(|key| (key, (None, &Value::Null))));
     let row = |((vhost, name), (defined, listed)): (_, (Option<&Value>, &Value))| {
         let mut row = Row { vhost, name, ..Row::default() };
         let Some(defined) = defined else {
@@ -178,11 +172,16 @@ fn rows(definitions: &Map<String, Value>, listed: Vec<Value>, vhosts: &BTreeSet<
             return Row { kind: Kind::Unmovable, notes: vec![format!("not moved: {why}")], ..row };
         };
         let (arguments, policy) = (&defined["arguments"], &listed["effective_policy_definition"]);
-        if arguments["x-queue-type"] == "stream" {
+        let kind = listed["type"].as_str().or(arguments["x-queue-type"].as_str());
+        row.is_raft = kind == Some("quorum") && !is_leveret;
+        let has = |key: &str| !arguments[format!("x-{key}")].is_null() || !policy[key].is_null();
+        row.withholds.extend(has("dead-letter-exchange").then_some("dead letters that no queue has taken yet"));
+        row.withholds.extend(has("delayed-retry-min").then_some("delayed retries"));
+        if kind == Some("stream") {
             row.kind = Kind::Stream;
         } else if defined["auto_delete"] == true {
             row.kind = Kind::AutoDelete;
-        } else if arguments["x-queue-type"] == "quorum" && arguments["x-single-active-consumer"] == true {
+        } else if kind == Some("quorum") && arguments["x-single-active-consumer"] == true {
             row.kind = Kind::SingleActive;
         }
         row.durable = defined["durable"] == true;

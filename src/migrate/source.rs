@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::broker::Envelope;
+use crate::broker::{Envelope, ReplyCode};
 use crate::message::{Body, Message, Properties, RawTable, Table};
-use crate::shovel::{self, Assembly, Client, GOODBYE, Incoming, Uri};
+use crate::shovel::{self, Assembly, Client, Closed, GOODBYE, Incoming, Uri, declare};
 use crate::wire::{FrameKind, Method};
 
 /// A batch ends at about this size.
@@ -19,17 +19,23 @@ pub const BATCH: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 const TAG: &str = "leveret";
 
-#[derive(Clone, Copy)]
-pub struct Depth {
-    pub ready: u64,
-    pub consumers: u32,
+/// The answer to a passive declare.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Depth {
+    #[default]
+    Unknown,
+    Ready(u64),
+    /// RabbitMQ 4.2.6 and 4.3.0 answer only those who may configure the queue.
+    Refused,
+    /// It has been deleted, or its node is down.
+    Missing,
 }
 
 #[derive(Default)]
 pub struct Received {
     pub messages: Vec<Incoming>,
     /// The answer to [`Source::ask_depth`].
-    pub depth: Option<Depth>,
+    pub ready: Option<u64>,
     /// Whether a get has found nothing.
     pub empty: bool,
 }
@@ -41,16 +47,13 @@ pub struct Source {
     unanswered: usize,
     /// When the broker last sent a frame, or had nothing to answer.
     heard: Instant,
-    /// It is told once the messages before it have been stored.
-    fault: Option<anyhow::Error>,
 }
 
 impl Source {
     /// `name` is what the broker lists the connection under.
     pub async fn open(uri: &Uri, name: &str, max_message_size: usize) -> Result<Self> {
         let client = shovel::open(uri, name).await?;
-        let (assembly, unanswered, fault) = Default::default();
-        Ok(Self { client, assembly, max_message_size, unanswered, heard: Instant::now(), fault })
+        Ok(Self { client, assembly: Assembly::default(), max_message_size, unanswered: 0, heard: Instant::now() })
     }
 
     fn ask(&mut self, request: Method<'_>) {
@@ -61,9 +64,9 @@ impl Source {
         self.unanswered += 1;
     }
 
-    /// The rest of a message counts too, and so does a fault that has not been told.
+    /// The rest of a message counts too.
     pub fn owes_answer(&self) -> bool {
-        self.unanswered > 0 || self.assembly.is_under_way() || self.fault.is_some()
+        self.unanswered > 0 || self.assembly.is_under_way()
     }
 
     pub fn ask_depth(&mut self, queue: &str) {
@@ -72,16 +75,33 @@ impl Source {
         self.ask(Method::QueueDeclare { ticket, queue, passive, durable, exclusive, auto_delete, no_wait, arguments });
     }
 
-    /// For when no message is on its way. The broker has then dealt with all that was sent before.
+    /// For when nothing is owed. The broker has then dealt with all that was sent before.
     pub async fn depth(&mut self, queue: &str) -> Result<Depth> {
-        self.ask_depth(queue);
-        loop {
-            let Received { messages, depth, .. } = self.receive(PATIENCE).await?;
-            ensure!(messages.is_empty(), "the broker sent a message that was not asked for");
-            if let Some(depth) = depth {
-                return Ok(depth);
+        Ok(match self.declare(queue).await? {
+            Ok((_, ready)) => Depth::Ready(ready.into()),
+            Err(closed) if closed.is(ReplyCode::AccessRefused) => Depth::Refused,
+            Err(closed) if closed.is(ReplyCode::NotFound) => Depth::Missing,
+            Err(closed) => return Err(closed.into()),
+        })
+    }
+
+    /// For when nothing is owed. Returns the name that the broker has given the queue, unless it has refused.
+    pub async fn declare_exclusive(&mut self) -> Result<Option<String>> {
+        Ok(self.declare("").await?.ok().map(|(name, _)| name))
+    }
+
+    /// Passive if the queue has a name. If the broker closes the channel, another is opened.
+    async fn declare(&mut self, queue: &str) -> Result<Result<(String, u32), Closed>> {
+        let declare = async {
+            match declare::queue(&mut self.client, queue, !queue.is_empty(), RawTable::default()).await {
+                Ok(declared) => Ok(Ok(declared)),
+                Err(error) => match error.downcast::<Closed>()? {
+                    closed if closed.of_channel => self.client.open_channel().await.map(|()| Err(closed)),
+                    closed => Err(closed.into()),
+                },
             }
-        }
+        };
+        timeout(PATIENCE, declare).await.ok().context("the broker does not answer")?
     }
 
     pub fn consume(&mut self, queue: &str, prefetch_count: u16, arguments: &Table) {
@@ -91,6 +111,7 @@ impl Source {
         self.ask(Method::BasicConsume { ticket, queue, consumer_tag, no_local, no_ack, exclusive, no_wait, arguments });
     }
 
+    /// No message comes once nothing is owed.
     pub fn cancel(&mut self) {
         self.ask(Method::BasicCancel { consumer_tag: TAG, no_wait: false });
     }
@@ -116,7 +137,6 @@ impl Source {
 
     /// All that has come, up to a batch. It waits for the first message or answer, but for `patience` at most.
     pub async fn receive(&mut self, patience: Duration) -> Result<Received> {
-        self.fault.take().map_or(Ok(()), Err)?;
         let (mut received, mut size, deadline) = (Received::default(), 0, Instant::now() + patience);
         let mut news = false;
         while size < BATCH {
@@ -126,17 +146,9 @@ impl Source {
                     news = true;
                     continue;
                 }
-                match self.take_content(kind, &payload) {
-                    Ok(None) => {}
-                    Ok(Some(message)) => {
-                        (news, size) = (true, size + message.size());
-                        received.messages.push(message);
-                    }
-                    Err(fault) if received.messages.is_empty() => return Err(fault),
-                    Err(fault) => {
-                        self.fault = Some(fault);
-                        break;
-                    }
+                if let Some(message) = self.assembly.take(kind, &payload, self.max_message_size)? {
+                    (news, size) = (true, size + message.size());
+                    received.messages.push(message);
                 }
                 continue;
             }
@@ -150,22 +162,16 @@ impl Source {
         Ok(received)
     }
 
-    /// Returns the message that this frame completes, and fails for one that this node would not take.
-    fn take_content(&mut self, kind: FrameKind, payload: &[u8]) -> Result<Option<Incoming>> {
-        let Some(message) = self.assembly.take(kind, payload, self.max_message_size)? else { return Ok(None) };
-        message.too_large.map_or(Ok(()), Err)?;
-        convert(&message, &mut Vec::new())?;
-        Ok(Some(message))
-    }
-
     /// Returns whether the method is an answer and no more. That to a get may begin a message too.
     fn take_answer(&mut self, method: Method<'_>, received: &mut Received) -> bool {
         match method {
-            Method::QueueDeclareOk { messages, consumers, .. } => {
-                received.depth = Some(Depth { ready: messages.into(), consumers });
+            Method::QueueDeclareOk { messages, .. } => received.ready = Some(messages.into()),
+            // A quorum queue's last deliveries may follow this, but not the answer to a request that is sent now.
+            Method::BasicCancelOk { .. } => {
+                self.ask(Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: false })
             }
             Method::BasicGetEmpty { .. } => received.empty = true,
-            Method::BasicQosOk {} | Method::BasicConsumeOk { .. } | Method::BasicCancelOk { .. } => {}
+            Method::BasicQosOk {} | Method::BasicConsumeOk { .. } => {}
             Method::BasicGetOk { .. } => {
                 self.unanswered = self.unanswered.saturating_sub(1);
                 return false;
@@ -196,9 +202,11 @@ impl Source {
     }
 }
 
-/// As a queue here stores it. If its properties have to change, the new form is kept in `rewritten`.
+/// As a queue here stores it, unless this node would not take it. If its properties have to change, the
+/// new form is kept in `rewritten`.
 pub fn convert<'a>(incoming: &'a Incoming, rewritten: &'a mut Vec<u8>) -> Result<Message<'a>> {
-    let Incoming { exchange, routing_key, properties, body, .. } = incoming;
+    let Incoming { exchange, routing_key, properties, body, too_large, .. } = incoming;
+    too_large.map_or(Ok(()), Err)?;
     let decoded = Properties::decode(properties).context("a message's properties are malformed")?;
     let envelope = Envelope::new((exchange, routing_key), (properties, &decoded), Body::Borrowed(body), rewritten)?;
     // Even a transient one would have outlasted a crash of this node, had it stayed where it was.

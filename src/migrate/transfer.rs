@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::source::{Source, convert};
-use super::{Progress, Row};
+use super::{Origin, Progress, Row};
 use crate::broker::{Broker, Queue};
 use crate::shovel::Incoming;
 
@@ -19,15 +19,22 @@ pub const WINDOW: u16 = 1000;
 pub const QUIET: Duration = Duration::from_millis(250);
 /// How long a source may withhold messages that it has.
 pub const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a source may be silent when it is not known whether it has more.
+pub const SILENCE: Duration = Duration::from_secs(3);
 pub const FULL: &str = "it is at its length limit here; consume from it, and run again";
 
 pub struct Transfer<'a> {
     pub broker: &'a Arc<Broker>,
+    pub origin: &'a Origin,
     pub source: &'a mut Source,
     pub target: Arc<Queue>,
     pub row: &'a mut Row,
     pub progress: &'a Progress,
     pub stop: &'a CancellationToken,
+    /// The messages that this node would not take. They stay unacked while those behind them are moved.
+    pub refused: u64,
+    /// Why it would not take the first.
+    pub refusal: Option<anyhow::Error>,
 }
 
 impl Transfer<'_> {
@@ -37,8 +44,18 @@ impl Transfer<'_> {
         Ok(self.source.during(spawn_blocking(move || target.room())).await???)
     }
 
-    /// Fails unless all of them have been stored. Those that have are acked even then.
-    pub async fn store(&mut self, messages: &[Incoming]) -> Result<()> {
+    /// Fails unless all that this node takes have been stored. Those that have are acked even then.
+    pub async fn store(&mut self, all: &[Incoming]) -> Result<()> {
+        let mut messages = Vec::new();
+        for message in all {
+            match convert(message, &mut Vec::new()).err() {
+                None => messages.push(message),
+                Some(why) => {
+                    self.refused += 1;
+                    self.refusal.get_or_insert(why);
+                }
+            }
+        }
         if messages.is_empty() {
             return Ok(());
         }
@@ -50,7 +67,7 @@ impl Transfer<'_> {
         }
         // A queue that drops its head would confirm them all.
         let (count, mut bytes) = self.room().await?;
-        let fits = |one: &&Incoming| bytes.checked_sub(one.body.len() as u64).inspect(|&left| bytes = left).is_some();
+        let fits = |one: &&&Incoming| bytes.checked_sub(one.body.len() as u64).inspect(|&left| bytes = left).is_some();
         let taken = &messages[..messages.iter().take_while(fits).count().min(count.try_into().unwrap_or(usize::MAX))];
 
         let mut rewritten = vec![Vec::new(); taken.len()];
@@ -63,7 +80,7 @@ impl Transfer<'_> {
 
         let stored = (0..).zip(taken).filter(|(index, _)| outcome.refused.binary_search(index).is_err());
         match taken.last() {
-            Some(last) if outcome.refused.is_empty() => self.source.ack(last.tag, true),
+            Some(last) if outcome.refused.is_empty() && self.refused == 0 => self.source.ack(last.tag, true),
             _ => stored.for_each(|(_, message)| self.source.ack(message.tag, false)),
         }
         let moved = (taken.len() - outcome.refused.len()) as u64;

@@ -20,6 +20,8 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+pub use retained::count_retained;
+
 use crate::broker::Broker;
 use crate::transport::Accepted;
 

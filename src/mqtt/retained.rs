@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fault::{Fault, Reason};
 use super::message::Content;
 use super::{EXCHANGE, topic};
-use crate::broker::{Amendment, Change, Position, Record, Session};
+use crate::broker::{Amendment, Broker, Change, Position, Record, Session};
 use crate::message::{Millis, StoredTime};
 
 const PREFIX: &str = "mqtt-retained/";
@@ -41,6 +41,13 @@ pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit:
         Amendment::Put { holder: None, durable: true, value }
     };
     Ok(session.run(|session| session.broker.apply(Change::Amend { vhost, name, amendment })).await?.position)
+}
+
+/// How many retained messages of the vhost have not expired.
+pub fn count_retained(broker: &Broker, vhost: &str) -> usize {
+    let next_page = |page: &Vec<Record>| Some(broker.records(vhost, PREFIX, Some(&page.last()?.name), PAGE));
+    let records = std::iter::successors(Some(broker.records(vhost, PREFIX, None, PAGE)), next_page).flatten();
+    records.filter(|record| serde_json::from_str(&record.value).is_ok_and(|one: Retained| one.is_current())).count()
 }
 
 /// The way through the retained messages that match a filter. It holds none of them.

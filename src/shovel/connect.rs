@@ -47,7 +47,7 @@ impl Shovels {
         shovel.spec.user.as_deref().is_none_or(is_administrator)
     }
 
-    /// Another broker on this machine does not know the capability `never_local`, and is likely to keep `guest` to loopback.
+    /// Another kind of broker does not know the capability `never_local`, and is likely to keep `guest` to loopback.
     fn check_not_loopback_user(&self, user: &str, is_leveret: bool) -> Result<()> {
         let is_listed = self.broker.loopback_users.read().iter().any(|name| name == user);
         ensure!(

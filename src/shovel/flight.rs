@@ -57,6 +57,8 @@ pub struct Flight {
     offer_nacked_at: Option<Instant>,
     /// By the time of the next offer, and a number that tells equal times apart.
     set_aside: BTreeMap<(Instant, u64), Parcel>,
+    /// A refusal costs a channel, so only one of those is offered each second, unless the last was accepted.
+    pause_until: Option<Instant>,
     /// Of the messages that have never been refused, and of those that have.
     good: Load,
     refused: Load,
@@ -126,6 +128,7 @@ impl Flight {
         let mut parcels = self.answered(tags);
         parcels.iter().for_each(|parcel| self.subtract(parcel));
         (self.stalled, self.fruitless) = (false, 0);
+        self.pause_until.take_if(|_| parcels.iter().any(|parcel| parcel.refusals > 0));
         parcels.retain(|parcel| parcel.at_source != AtSource::Requeued);
         parcels
     }
@@ -233,7 +236,12 @@ impl Flight {
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
-        self.offer_nacked_at.into_iter().chain(self.set_aside.keys().next().map(|&(due, _)| due)).min()
+        self.offer_nacked_at.into_iter().chain(self.offer_set_aside_at()).min()
+    }
+
+    fn offer_set_aside_at(&self) -> Option<Instant> {
+        let &(due, _) = self.set_aside.keys().next()?;
+        Some(self.pause_until.map_or(due, |until| until.max(due)))
     }
 
     /// Lines up the messages whose time has come.
@@ -241,7 +249,10 @@ impl Flight {
         if self.offer_nacked_at.take_if(|due| *due <= now).is_some() {
             self.nacked.drain(..).rev().for_each(|parcel| self.waiting.push_front(parcel));
         }
-        self.waiting.extend(self.set_aside.extract_if(..=(now, u64::MAX), |_, _| true).map(|(_, parcel)| parcel));
+        if self.offer_set_aside_at().is_some_and(|due| due <= now) {
+            self.waiting.extend(self.set_aside.pop_first().map(|(_, parcel)| parcel));
+            self.pause_until = Some(now + RETRY);
+        }
     }
 
     fn load_of(&mut self, parcel: &Parcel) -> &mut Load {
@@ -314,11 +325,12 @@ mod tests {
 
     #[test]
     fn one_bad_message_never_keeps_a_shovel_from_its_source() {
-        let (mut flight, now) = (Flight::default(), Instant::now());
+        let (mut flight, mut now) = (Flight::default(), Instant::now());
         for _ in 0..30 {
             flight.push(Incoming::default(), AtSource::Unacked);
             assert!(flight.next_to_publish().is_some() && flight.channel_closed(now));
-            flight.retry(now + RETRY);
+            now += RETRY;
+            flight.retry(now);
             assert!(flight.next_to_publish().is_some());
             flight.source_lost(true);
             assert!(flight.channel_closed(now) && !flight.has_requeued());

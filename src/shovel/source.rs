@@ -56,7 +56,8 @@ impl Source {
     }
 
     /// Refused messages stay unacked and use up the prefetch count, so at half of it a new consumer takes over.
-    /// It starts before the old one ends, or an auto-delete queue would go. In a stream it would start at another offset.
+    /// It starts before the old one ends, or an auto-delete queue would go. In a stream it would not start where
+    /// the old one is.
     pub fn make_room_beside(&mut self, refused: u64, settings: &Settings) {
         self.refused_before = self.refused_before.min(refused);
         let is_crowded = settings.prefetch > 0 && 2 * (refused - self.refused_before) >= settings.prefetch.into();

@@ -107,6 +107,20 @@ fn a_shovel_is_not_local_to_another_node_on_the_machine_either() {
 }
 
 #[test]
+fn no_node_of_a_cluster_counts_a_policymakers_shovel_as_local() {
+    let mut cluster = Cluster::start(3);
+    let addresses = Vec::from_iter(cluster.nodes.iter().map(|node| format!("amqp://{}", node.address)));
+    let value = shovel(json!({"src-uri": addresses, "dest-uri": "amqp:///tenant", "dest-queue": null}));
+    add_tenant(&cluster[0]).ok("PUT parameters/shovel/tenant/s", json!({"value": value}));
+    await_status(&cluster[0], "reason", "can only connect from loopback");
+    let first = (0..3).find(|&node| status(&cluster[0])["node"] == *Cluster::name(node)).unwrap();
+    cluster[first].kill();
+    // The address of the node that has gone is refused for another reason.
+    let is_refused = |node: &Broker| node.log().contains("only an administrator's shovel counts as local");
+    eventually(true, || (0..3).any(|node| node != first && is_refused(&cluster[node])));
+}
+
+#[test]
 fn a_shovel_that_is_imported_without_a_user_has_the_importers_rights() {
     let broker = Broker::start();
     broker.script("add_user boss pw\nset_user_tags boss administrator\nset_permissions boss .* .* ^other");

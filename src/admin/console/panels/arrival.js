@@ -12,7 +12,8 @@ import { figure, plain } from '../parts/values.js';
 
 const MOST_ROWS = 500;
 
-/** @typedef {{vhost: string, name: string, note?: string, failed?: boolean} & Record<string, unknown>} Row */
+/** @typedef {{note?: string, failed?: boolean, done?: boolean}} Outcome */
+/** @typedef {{vhost: string, name: string} & Outcome & Record<string, unknown>} Row */
 /** @typedef {{added: number, updated: number, unchanged: number, warnings: string[]}} Tally */
 /** @typedef {{definitions: Tally, queues: Row[], access_left_out?: string[]}} Result */
 /** @typedef {{done?: number, total?: number, result?: Result, error?: string}} Line */
@@ -71,7 +72,7 @@ export async function runJob(region, job, lifetime) {
 function outcome({ dryRun, counts }, { definitions, queues, access_left_out: leftOut = [] }) {
   const { added, updated, unchanged, warnings } = definitions;
   const access = `This node is in use, and keeps its access. Left out (${count(leftOut.length)}):`;
-  const isLeft = (/** @type {Row} */ row) => row.failed || (!dryRun && Boolean(row.left));
+  const isLeft = (/** @type {Row} */ row) => row.failed || (!dryRun && row.done === false);
   const left = queues.filter(isLeft);
   const tally = `${count(added)} added, ${count(updated)} updated and ${count(unchanged)} unchanged`;
   const summary = dryRun ? `Nothing was changed. Definitions would be ${tally}.` : `Definitions: ${tally}.`;

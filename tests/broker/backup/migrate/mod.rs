@@ -1,5 +1,8 @@
 //! The source is a second leveret, which has RabbitMQ's management API.
 
+mod evidence;
+mod proxies;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -89,8 +92,9 @@ fn a_delayed_exchange_comes_over_and_no_message_is_taken_for_a_duplicate() {
     source.client().run([delayed_exchange("later", "topic"), queue("q"), bind("q", "later", "#")]);
     source.client().run([later("stays", 3_600_000), once("twice"), once("twice")]);
     source.script("alter_queue q x-deduplication-window=3600000");
-    let printed = migrate(&source, &target, &[]).output();
-    assert!(printed.contains("amq.delayed.later\t\t0\t\tnot moved: any delayed messages stay there"), "{printed}");
+    let outcome = migrate(&source, &target, &[]);
+    outcome.assert_fails(75, "at least 1 left");
+    assert!(outcome.stdout.contains("amq.delayed.later\t1\t0\t1\tnot moved: any delayed messages stay"), "{outcome:?}");
     let mut client = target.client();
     assert_eq!(client.drain("q"), "twice twice");
     client.run([later("routed", 1)]);
@@ -144,7 +148,7 @@ fn no_queue_expires_while_the_migration_lasts() {
     // An empty stream is given a second to show that it is not.
     user.run([typed("slow", "stream"), qos(1), queue("brief").args(json!({"x-expires": 950})), consume("brief", "c")]);
     user.run([put("brief", "held"), put("brief", "moved")]);
-    let printed = migrate(&source, &target, &[]).output();
+    let printed = migrate(&source, &target, &[]).stdout;
     assert_eq!(client.drain("brief"), "moved");
     assert!(printed.contains("it expires here, with its messages, once it has been unused for 950ms"), "{printed}");
 }
@@ -162,14 +166,14 @@ fn a_source_cannot_fill_the_memory_with_its_answer() {
 }
 
 #[test]
-fn a_message_that_is_too_large_stays_with_those_behind_it() {
+fn a_message_that_is_too_large_stays_alone() {
     let (source, target) = (Broker::start(), Broker::with_config("amqp.max_message_size = 4096"));
     source.client().run([queue("q"), put("q", "0"), put("q", format!("{:<5000}", 1)), put("q", "2")]);
     let outcome = migrate(&source, &target, &[]);
     outcome.assert_fails(69, "failures: 1");
     assert!(outcome.stdout.contains("message size 5000 is larger"), "{outcome:?}");
-    source.client().await_ready("q", 2);
-    assert_eq!((take_all(&target, "q"), take_all(&source, "q")), (vec![0], vec![1, 2]));
+    source.client().await_ready("q", 1);
+    assert_eq!((take_all(&target, "q"), take_all(&source, "q")), (vec![0, 2], vec![1]));
 }
 
 #[test]

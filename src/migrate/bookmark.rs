@@ -1,0 +1,73 @@
+//! How far a stream has been copied. An ack takes nothing out of a stream, so this is kept here, as a record.
+
+use serde::{Deserialize, Serialize};
+
+use super::origin::Origin;
+use crate::broker::{Broker, Record};
+
+const PREFIX: &str = "migrated/";
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The source's offset of the next message.
+    pub next: u64,
+    /// How many offsets before it the source has passed over.
+    pub skipped: u64,
+    /// Of the body before `next`, which tells this stream from another of its name. Without it, `skipped` is unknown.
+    pub checksum: Option<u32>,
+}
+
+fn name(origin: &Origin, stream: &str) -> String {
+    format!("{PREFIX}{}", serde_json::json!([origin.id, stream]))
+}
+
+impl Bookmark {
+    pub fn find(broker: &Broker, origin: &Origin, vhost: &str, stream: &str) -> Option<Self> {
+        let own =
+            broker.record(vhost, &name(origin, stream)).and_then(|record| serde_json::from_str(&record.value).ok());
+        own.or_else(|| Self::find_bare(broker, origin, vhost, stream))
+    }
+
+    /// Data of format 1 has only the offset, under the cluster name that one of the source's nodes gave.
+    fn find_bare(broker: &Broker, origin: &Origin, vhost: &str, stream: &str) -> Option<Self> {
+        let offsets = broker.records(vhost, PREFIX, None, usize::MAX).into_iter().filter_map(|record| {
+            let (cluster, name): (String, String) = serde_json::from_str(record.name.strip_prefix(PREFIX)?).ok()?;
+            let is_own =
+                cluster == origin.cluster || origin.nodes().into_iter().any(|node| is_named_by(&cluster, node));
+            record.value.parse().ok().filter(|_| is_own && name == stream)
+        });
+        offsets.max().map(|next| Self { next, ..Self::default() })
+    }
+
+    pub fn record(&self, origin: &Origin, vhost: &str, stream: &str) -> Record {
+        let value = serde_json::json!(self).to_string().into();
+        Record { vhost: vhost.into(), name: name(origin, stream), holder: None, durable: true, value }
+    }
+}
+
+/// Whether this node of RabbitMQ would give that as its cluster's name: its own, with its machine's full host name.
+fn is_named_by(cluster: &str, node: &str) -> bool {
+    fn parts(name: &str) -> Option<(&str, &str)> {
+        let (prefix, host) = name.split_once('@')?;
+        Some((prefix, host.split('.').next()?))
+    }
+    let (Some((prefix, host)), Some((own_prefix, own_host))) = (parts(cluster), parts(node)) else { return false };
+    prefix == own_prefix && (host.eq_ignore_ascii_case(own_host) || own_host == "localhost")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_default_cluster_name_is_traced_to_its_node() {
+        for (cluster, node, expected) in [
+            ("rabbit@mq1.example.com", "rabbit@mq1", true),
+            ("rabbit@mq-0", "rabbit@mq-0.mq.svc.cluster.local", true),
+            ("second@laptop", "second@localhost", true),
+            ("rabbit@mq1.example.com", "rabbit@mq2", false),
+            ("first@laptop", "second@localhost", false),
+            ("payments", "rabbit@payments", false),
+        ] {
+            assert_eq!(super::is_named_by(cluster, node), expected, "{cluster} {node}");
+        }
+    }
+}
