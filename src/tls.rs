@@ -20,6 +20,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::time::Time;
 
 use crate::broker::{Encryption, PeerCertificate};
 
@@ -48,10 +49,12 @@ pub struct Error {
 #[derive(Debug)]
 pub struct Certificates {
     config: Arc<ServerConfig>,
-    expires: SystemTime,
+    file: PathBuf,
+    expires: Time,
 }
 
 impl Certificates {
+    /// Takes an expired certificate too, since a node that has run with one must be able to start again.
     pub fn load(files: &Files<'_>) -> Result<Self, Error> {
         let blame = |role, file: &Path, reason: String| Error { role, file: file.into(), reason };
         let bad_certificate = |reason| blame("certificate", files.certificate, reason);
@@ -68,13 +71,18 @@ impl Certificates {
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key));
-        config.map(|config| Self { config: Arc::new(config), expires }).map_err(|error| match error {
+        let file = files.certificate.into();
+        config.map(|config| Self { config: Arc::new(config), file, expires }).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 bad_key(format!("it does not belong to the first certificate in {}", files.certificate.display()))
             }
             rustls::Error::InvalidCertificate(cause) => bad_certificate(format!("it is not valid X.509 v3: {cause}")),
             _ => bad_key("it is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519".into()),
         })
+    }
+
+    pub fn check_expiry(&self) -> Result<(), Error> {
+        check_expiry(self.expires).map_err(|reason| Error { role: "certificate", file: self.file.clone(), reason })
     }
 }
 
@@ -94,7 +102,7 @@ impl Acceptor {
 
     /// When the node's own certificate does.
     pub fn expires(&self) -> SystemTime {
-        self.0.read().expires
+        self.0.read().expires.to_system_time()
     }
 
     /// Runs the handshake. The caller bounds how long it may take.
@@ -120,8 +128,11 @@ pub fn connector(authorities: &Path, identity: Option<&Path>) -> Result<TlsConne
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| bad_authority(error.to_string()))?.with_root_certificates(trusted);
     let Some(file) = identity else { return Ok(Arc::new(builder.with_no_client_auth()).into()) };
-    let identify =
-        || builder.with_client_auth_cert(read_chain(file)?.0, read_key(file)?).map_err(|error| error.to_string());
+    let identify = || {
+        let (chain, expires) = read_chain(file)?;
+        check_expiry(expires)?;
+        builder.with_client_auth_cert(chain, read_key(file)?).map_err(|error| error.to_string())
+    };
     let config = identify().map_err(|reason| Error { role: "client certificate", file: file.into(), reason })?;
     Ok(Arc::new(config).into())
 }
@@ -155,15 +166,15 @@ fn verifier(file: &Path, optional: bool, provider: Arc<CryptoProvider>) -> Resul
 }
 
 /// With the time at which its first expires.
-fn read_chain(file: &Path) -> Result<(Vec<CertificateDer<'static>>, SystemTime), String> {
+fn read_chain(file: &Path) -> Result<(Vec<CertificateDer<'static>>, Time), String> {
     let chain = read_certificates(file)?;
     let own = Certificate::from_der(&chain[0]).map_err(damaged)?;
-    let end = own.tbs_certificate().validity().not_after;
-    if end.to_system_time() < SystemTime::now() {
-        Err(format!("it expired at {end}"))
-    } else {
-        Ok((chain, end.to_system_time()))
-    }
+    let expires = own.tbs_certificate().validity().not_after;
+    Ok((chain, expires))
+}
+
+fn check_expiry(expires: Time) -> Result<(), String> {
+    if expires.to_system_time() < SystemTime::now() { Err(format!("it expired at {expires}")) } else { Ok(()) }
 }
 
 /// At least one.

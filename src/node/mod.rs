@@ -45,14 +45,18 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
     }
     let (config, keys) = Config::load(flags.clone())?;
     let certificates = certificates(&config)?;
+    let unexpired = certificates.iter().try_for_each(Certificates::check_expiry);
     match flags.mode() {
-        Run::CheckConfig => return check_config(&config),
+        Run::CheckConfig => return unexpired.map_or_else(|error| Err(error.into()), |()| check_config(&config)),
         Run::Detached => detach::leave_terminal()?,
         Run::Detach | Run::Foreground => {}
     }
     // Whatever the node creates is its owner's alone, even in a directory that is not.
     umask(Mode::RWXG | Mode::RWXO);
     let log = Log::start(&config.log.settings())?;
+    if let Err(error) = unexpired {
+        tracing::error!("{error}; clients will refuse TLS until it is replaced and the node gets SIGHUP");
+    }
     let to_file = config.log.file.is_some();
     let ran = run(Setup { flags, keys, log }, config, certificates);
     ran.inspect_err(|error| {

@@ -4,6 +4,7 @@ use super::app::App;
 use super::{Setup, certificates, supervisor};
 use crate::broker::{Broker, Resources};
 use crate::config::Config;
+use crate::tls::Certificates;
 
 /// Keys, and the starts of keys, that a reload takes up.
 const RELOADABLE: [&str; 4] = ["log.level", "alarms.", "tls.", "loopback_users"];
@@ -23,6 +24,7 @@ pub fn run(setup: &Setup, app: &App) {
 fn reload(setup: &Setup, app: &App) -> anyhow::Result<()> {
     let (config, keys) = Config::load(setup.flags.clone())?;
     let certificates = certificates(&config)?;
+    certificates.iter().try_for_each(Certificates::check_expiry)?;
 
     // TLS can be switched on or off only by a restart.
     let tls_switched = app.tls.is_some() != certificates.is_some();

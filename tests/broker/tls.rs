@@ -192,7 +192,6 @@ fn a_wrong_file_gets_one_line_that_names_the_cause() {
         ("server.pem", None, "server.pem as the TLS certificate: No such file"),
         ("server.pem", Some(key.clone()), "it holds no certificate"),
         ("server.pem", Some(certificate[..100].into()), "it is cut short"),
-        ("server.pem", Some(certificate.clone()), "it expired at 2001-02-03"),
         ("server.pem", pem("CERTIFICATE"), "a damaged certificate"),
         ("server.key", Some(certificate.clone()), "server.key as the TLS key: it holds no private key"),
         ("server.key", Some(key.clone()), "it does not belong to the first certificate"),
@@ -210,6 +209,23 @@ fn a_wrong_file_gets_one_line_that_names_the_cause() {
             assert!(ended.stderr.lines().count() == 1 && !ended.stderr.contains(&key[30..60]), "{ended:?}");
         }
     }
+}
+
+#[test]
+fn an_expired_certificate_fails_the_check_and_not_the_start() {
+    let (authority, folder) = (Authority::new("ca"), tempdir().unwrap());
+    let config = authority.equip(&folder);
+    let Identity { certificate, key } = authority.issue(expired("localhost"));
+    fs::write(folder.path().join("server.pem"), certificate.pem()).unwrap();
+    fs::write(folder.path().join("server.key"), key.serialize_pem()).unwrap();
+    fs::write(folder.path().join("leveret.toml"), &config).unwrap();
+    Ended::run(leveret(folder.path()).args(["--config", "leveret.toml", "--check-config"]))
+        .assert_fails(1, "it expired at 2001-02-03");
+
+    let broker = Broker::with_config(&config);
+    broker.client().run([confirm_select()]);
+    assert!(broker.log().contains("it expired at 2001-02-03"));
+    assert_eq!(broker.http().send("GET health/checks/certificate-expiration/1/days", "").status, 503);
 }
 
 #[test]
