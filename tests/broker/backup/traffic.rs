@@ -90,6 +90,8 @@ fn no_move_or_transaction_is_in_a_backup_by_half() {
         client.run([put("debit", "1"), put("credit", "1"), commit()]);
     };
     while_repeating(&source, step, |target| {
+        // A declare lets the dead letters that were pending leave.
+        ["a", "b"].into_iter().for_each(|name| _ = target.client().ready(name));
         let mut all = [take_all(target, "a"), take_all(target, "b")].concat();
         all.sort_unstable();
         assert_eq!(all, Vec::from_iter(0..50));
