@@ -204,16 +204,20 @@ impl Batch {
     #[inline]
     fn stage(&mut self, number: u32, message: &Message<'_>, queues: usize) -> (u32, usize) {
         let (index, start) = (self.messages.len() as u32, self.encoded.len());
-        let body = message.body.bytes().len();
-        let large_body = if queues > 1 && (body >= LARGE_BODY || body >= SHARABLE_BODY && body * queues >= LARGE_BATCH)
-        {
+        let body = message.body.bytes();
+        // A caller may add one message to its queues one by one.
+        let last_body = self.messages.last().and_then(|last| last.large_body.as_deref());
+        let is_repeat = last_body.is_some_and(|last| std::ptr::eq(last, body));
+        let least = if body.len() * queues >= LARGE_BATCH { SHARABLE_BODY } else { LARGE_BODY };
+        let large_body = if is_repeat || queues > 1 && body.len() >= least {
             Entry::encode_apart(message, &mut self.encoded);
             self.shares_bodies = true;
             Some(self.parcels[0].queue.store.share(message.body.to_bytes()))
         } else {
             Entry::encode(message, &mut self.encoded)
         };
-        let (size, large) = (self.encoded.len() - start, large_body.as_ref().map_or(0, Bytes::len));
+        let (size, large) =
+            (self.encoded.len() - start, if large_body.is_some() && !is_repeat { body.len() } else { 0 });
         self.size += size_of::<Staged>() + size + large + 8 * queues;
         self.large_bodies += large;
         self.has_persistent |= message.persistent;

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::Cluster;
 use super::member::Member;
 use super::net::{Call, Inbound, Outbound, PULSE, SILENCE, greet};
-use crate::broker::remote::Host;
+use crate::broker::remote::{Host, RecentBodies};
 use crate::message::Millis;
 use crate::trust::Stream;
 
@@ -45,16 +45,19 @@ impl Cluster {
             (Host::new(self.broker.clone()), mpsc::unbounded_channel());
         let (calls, mut called) = mpsc::unbounded_channel();
         let read = async {
+            let mut recent = RecentBodies::default();
             loop {
                 match (reader.next().await?, &member) {
                     (Outbound::Call(number, call), _) => {
                         _ = calls
                             .send(self.answer(member.clone(), call).map(move |reply| Inbound::Reply(number, reply)))
                     }
-                    (Outbound::Visit(request), Some(member)) => {
+                    (Outbound::Visit(mut request, repeats), Some(member)) => {
+                        recent.restore(&mut request, repeats, &self.broker.journal)?;
                         host.receive(request, |seat| member.state.lock().seating.at(seat))
                     }
-                    (Outbound::Visit(_) | Outbound::Pulse, _) => {}
+                    (Outbound::Visit(..), None) => {}
+                    (Outbound::Pulse, _) => recent.clear(),
                 }
             }
         };

@@ -15,7 +15,7 @@ use super::engine::Engine;
 use super::pager::Unwritten;
 use super::segment::{Reader, Reference, Segment};
 use super::store::Shelf;
-use super::{Id, IdSet, LaneId, Store};
+use super::{Id, IdSet, Journal, LaneId, Store};
 use crate::message::{Body, Entry, Message, Stamp};
 
 /// No queue has this id.
@@ -105,6 +105,13 @@ impl Bodies {
 
 impl Store {
     /// Marks a body that is about to go to several queues. They must be given the result.
+    pub fn share(&self, body: Bytes) -> Bytes {
+        self.engine.bodies.share(body)
+    }
+}
+
+impl Journal {
+    /// Like [`Store::share`].
     pub fn share(&self, body: Bytes) -> Bytes {
         self.engine.bodies.share(body)
     }

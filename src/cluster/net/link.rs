@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::protocol::VERSION;
 use super::{Call, Hello, Inbound, Outbound, PULSE, QUIET, Reader, Status, Writer, frames};
-use crate::broker::remote::Line;
+use crate::broker::remote::{Line, RecentBodies, Request};
 use crate::trust::Stream;
 
 /// Both ends begin with this.
@@ -48,6 +48,11 @@ impl Drop for Ending {
     }
 }
 
+fn stripped(mut request: Request, recent: &mut RecentBodies) -> Outbound {
+    let repeats = recent.strip(&mut request);
+    Outbound::Visit(request, repeats)
+}
+
 impl Link {
     /// The link works for as long as the future runs, which ends with the reason why it broke.
     pub fn new(
@@ -58,17 +63,22 @@ impl Link {
         let link = Arc::new(Self { line, outbound, calls: Mutex::new(Some(Calls::default())) });
         let (ending, mut heard) = (Ending(link.clone()), reader.heard.subscribe());
         let write = async move {
-            let mut pulse = tokio::time::interval(PULSE);
+            let (mut pulse, mut recent) = (tokio::time::interval(PULSE), RecentBodies::default());
             loop {
+                // In this order, so that no pulse comes between the publishes of one body.
                 let first = tokio::select! {
+                    biased;
                     Some(call) = calls.recv() => call,
-                    Some(request) = requests.recv() => Outbound::Visit(request),
-                    _ = pulse.tick() => Outbound::Pulse,
+                    Some(request) = requests.recv() => stripped(request, &mut recent),
+                    _ = pulse.tick() => {
+                        recent.clear();
+                        Outbound::Pulse
+                    }
                 };
                 // Or a leader that can send but not hear would keep its followers from electing another. openraft's
                 // `quorum_loss_probe_interval` goes by acks, which wait for the disk, so a slow sync would cost an election.
                 _ = heard.wait_for(|heard| heard.elapsed() < QUIET).await;
-                let more = || calls.try_recv().ok().or_else(|| requests.try_recv().ok().map(Outbound::Visit));
+                let more = || calls.try_recv().ok().or_else(|| Some(stripped(requests.try_recv().ok()?, &mut recent)));
                 if let Err(error) = writer.send(first, more).await {
                     return error;
                 }

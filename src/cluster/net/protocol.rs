@@ -6,12 +6,12 @@ use openraft::type_config::alias::VoteOf;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Alarms;
-use crate::broker::remote::{Notice, Request};
+use crate::broker::remote::{Notice, Repeats, Request};
 use crate::cluster::layout::{GroupId, Node, NodeId};
 use crate::cluster::raft::{Applied, Proposal, Types};
 
 /// Each end sends it first, in a frame of its own.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Each end sends this next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,8 +25,9 @@ pub struct Hello {
 /// From the node that dialled.
 #[derive(Serialize, Deserialize)]
 pub enum Outbound {
+    /// Both ends forget the link's recent bodies at each.
     Pulse,
-    Visit(Request),
+    Visit(Request, Repeats),
     Call(u64, Call),
 }
 

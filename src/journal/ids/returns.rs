@@ -14,6 +14,7 @@ const CHUNK_RUNS: usize = 32;
 /// How often a message has come back from a consumer, and when it may next go out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Returns {
+    /// With the top bit set, the queue's mark of a pending dead letter instead.
     pub count: u32,
     pub due: Millis,
 }

@@ -28,8 +28,10 @@ fn bound_queues(broker: &Broker, arguments: Value) -> Client {
 
 #[track_caller]
 fn assert_small(broker: &Broker) {
-    let (disk, memory) = (size_of_files(&broker.data()) / MIB, broker.status("VmHWM:") / 1024);
-    assert!(disk < 150 && memory < 100, "{disk} MiB of disk and {memory} MiB of memory");
+    // Without the program's own pages, of which a debug build has many.
+    let memory = broker.status("VmHWM:").saturating_sub(broker.status("RssFile:")) / 1024;
+    let disk = size_of_files(&broker.data()) / MIB;
+    assert!(disk < 150 && memory < 80, "{disk} MiB of disk and {memory} MiB of memory");
 }
 
 #[test]
@@ -83,4 +85,17 @@ fn a_wide_fanout_shares_smaller_bodies_too_whether_persistent_or_not() {
     broker.restart();
     assert!(size_of_files(&broker.data().join("segments")) < 3 * MIB);
     holds(&mut broker.client(), "q99", 2);
+}
+
+#[test]
+fn a_body_goes_to_the_node_of_its_queues_once() {
+    let (mut cluster, large) = (Cluster::start(2), body(1, 8 << 20));
+    bound_queues(&cluster[0], json!({}));
+    let mut client = cluster[1].client();
+    client.run([confirm_select(), publish("amq.fanout", "", large.clone())]);
+    assert_eq!(client.confirms(1), [true]);
+    [0, 1].into_iter().for_each(|node| assert_small(&cluster[node]));
+    cluster[0].crash();
+    let mut client = cluster[0].client();
+    assert!(["q0", "q1", "q99"].iter().all(|name| client.fetch(name).text() == large));
 }

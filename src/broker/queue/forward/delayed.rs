@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use crate::broker::batch::Share;
@@ -19,7 +18,7 @@ use crate::broker::queue::{Held, Queue, Verdict};
 use crate::broker::stats::{ClientTraffic, Stat, Tally};
 use crate::broker::vhost::Hop;
 use crate::broker::{Batch, Broker, Envelope, Exchange, Vhost, delay};
-use crate::message::{Body, Entry, Message, Millis, Properties, Value};
+use crate::message::{Entry, Message, Millis, Properties, Value};
 
 /// How many milliseconds more a message waits if a plugin fails to route it, or it is over its queue's whole limit.
 const RETRY: u64 = 5000;
@@ -42,8 +41,6 @@ pub struct Source {
 #[derive(Clone)]
 struct Owed<'a> {
     entry: Entry<'a>,
-    /// Its large body, if other copies have that too. The journal then stores it once.
-    shared_body: Option<Bytes>,
     due: Millis,
     next: Next,
 }
@@ -152,7 +149,7 @@ impl Source {
             Some(recipient) => Next::Offer(self.find_queue(recipient.queue)?),
             None => Next::Route,
         };
-        Some(Owed { entry, shared_body: None, due: leaver.due, next })
+        Some(Owed { entry, due: leaver.due, next })
     }
 
     /// On a lone node the whole move is one atomic record.
@@ -269,8 +266,6 @@ impl Source {
                 continue;
             };
             self.count_unroutable(targets.is_empty().into());
-            let large_body = one.entry.large_body().filter(|_| targets.len() > 1);
-            let one = Owed { shared_body: large_body.map(|body| self.queue.store.share(body.clone())), ..one };
             owed.extend(targets.into_iter().map(|target| Owed { next: Next::Offer(target), ..one.clone() }));
         }
     }
@@ -285,9 +280,8 @@ impl Source {
                 targets.insert(name.to_owned());
             }
         };
-        for Owed { entry, shared_body, due, next } in owed {
+        for Owed { entry, due, next } in owed {
             let message = entry.message();
-            let message = Message { body: shared_body.as_ref().map_or(message.body, Body::Shared), ..message };
             let (until, target, lane) = match (next, &exchange) {
                 (Next::Route, Some((vhost, _))) => {
                     let properties = spent(&message);
@@ -297,7 +291,7 @@ impl Source {
                     continue;
                 }
                 (Next::Offer(target), _) => {
-                    offer(batch, target, &message, *due);
+                    offer(batch, target, entry, *due);
                     note(&target.spec.name);
                     continue;
                 }
@@ -362,9 +356,10 @@ fn route(vhost: &Vhost, exchange: &Arc<Exchange>, Owed { entry, due, .. }: &Owed
 }
 
 /// Adds a due message for one queue.
-pub(super) fn offer(batch: &mut Batch, target: &Arc<Queue>, message: &Message<'_>, due: Millis) {
-    let bcc = if Recipient::decode(message.bcc).is_some() { &[] } else { message.bcc };
-    batch.put(target, &Message { bcc, ..as_due(message, &spent(message), due) });
+pub(super) fn offer(batch: &mut Batch, target: &Arc<Queue>, entry: &Entry<'_>, due: Millis) {
+    let message = entry.message();
+    let bcc = if Recipient::of(entry).is_some() { &[] } else { message.bcc };
+    batch.put(target, &Message { bcc, ..as_due(&message, &spent(&message), due) });
 }
 
 /// With a due time, a full queue only refuses it, and does not dead-letter it as well.

@@ -94,6 +94,6 @@ impl Source {
 
 fn stage(target: &Arc<Queue>, leavers: &[Leaver]) -> Batch {
     let mut batch = Batch::default();
-    leavers.iter().for_each(|leaver| delayed::offer(&mut batch, target, &leaver.entry().message(), leaver.due));
+    leavers.iter().for_each(|leaver| delayed::offer(&mut batch, target, &leaver.entry(), leaver.due));
     batch
 }

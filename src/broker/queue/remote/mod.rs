@@ -10,6 +10,7 @@ mod host;
 mod lead;
 mod questions;
 mod receipt;
+mod repeats;
 mod role;
 mod stand_in;
 
@@ -26,6 +27,7 @@ pub(super) use host::Visit;
 pub use lead::{Chunk, Feed};
 pub use questions::Report;
 pub use receipt::Receipt;
+pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
 pub(super) use role::Serving;
 pub(super) use stand_in::StandIn;

@@ -26,11 +26,7 @@ pub struct Recipient<'a> {
 
 impl<'a> Recipient<'a> {
     pub fn of(entry: &Entry<'a>) -> Option<Self> {
-        Self::decode(entry.message().bcc)
-    }
-
-    pub fn decode(bcc: &'a [u8]) -> Option<Self> {
-        let (lane, name) = match bcc {
+        let (lane, name) = match entry.message().bcc {
             [0, name @ ..] => (None, name),
             [1, low, high, name @ ..] => (Some(u16::from_le_bytes([*low, *high])), name),
             _ => return None,
