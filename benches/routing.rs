@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use leveret::broker::routing::{Query, router};
 use leveret::message::{Table, Value};
+use leveret::routing::{Query, router};
 
 fn key(kind: &str, nth: u64) -> String {
     match nth % 3 {

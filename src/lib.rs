@@ -4,18 +4,19 @@
 //! modules are open only so that those programs, the benchmarks and the fuzz targets can reach them.
 
 mod admin;
+mod auth;
 mod backup;
 mod data_dir;
 mod endpoint;
+mod exception;
 mod logging;
-mod migrate;
-mod mqtt;
-mod shovel;
+mod metrics;
+mod ops;
+mod pattern;
+mod resources;
 mod tls;
 mod trust;
 
-#[doc(hidden)]
-pub mod amqp;
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
@@ -33,7 +34,9 @@ pub mod message;
 #[doc(hidden)]
 pub mod node;
 #[doc(hidden)]
-pub mod stomp;
+pub mod protocol;
+#[doc(hidden)]
+pub mod routing;
 #[doc(hidden)]
 pub mod text;
 #[doc(hidden)]

@@ -3,9 +3,9 @@
 use std::alloc::System;
 use std::sync::Arc;
 
-use leveret::amqp;
 use leveret::broker::Broker;
 use leveret::message::{Properties, RawTable};
+use leveret::protocol::amqp;
 use leveret::transport::{Accepted, Ends};
 use leveret::wire::{ContentHeader, Frame, FrameKind, Long, Method, Method::*, PROTOCOL_HEADER, ack_frame};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};

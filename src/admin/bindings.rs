@@ -13,7 +13,9 @@ use sha2::{Digest, Sha256};
 
 use super::exchanges::{self, Name, VhostAndName};
 use super::{Body, Caller, Error, Routes, Scope, State, View, Who, change, fields, queues};
-use crate::broker::{BindingSpec, Broker, Destination, Exception, Exchange, ReplyCode, Vhost};
+use crate::broker::{BindingSpec, Broker, Exchange, Vhost};
+use crate::exception::{Exception, ReplyCode};
+use crate::routing::Destination;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'~');

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::body::maybe_quoted;
-use super::queues;
-use super::{Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, fields, traffic};
-use crate::broker::stats::{Reading, Stat};
-use crate::broker::{Exchange, ExchangeSpec, Resource, Vhost};
+use super::{Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, fields, queues, traffic};
+use crate::broker::{Exchange, ExchangeSpec, Vhost};
+use crate::exception::Resource;
 use crate::message::Millis;
+use crate::metrics::{Reading, Stat};
 
 pub fn routes() -> Routes {
     Routes::new()

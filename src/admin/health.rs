@@ -36,9 +36,9 @@ pub fn routes() -> Routes {
     IMPLIED.iter().fold(checks, |all, name| all.get(&format!("/api/health/checks/{name}"), Who::Management, running))
 }
 
-type Verdict = (StatusCode, Json<Value>);
+type Health = (StatusCode, Json<Value>);
 
-fn verdict(failure: Option<&str>, mut details: Value) -> Verdict {
+fn health(failure: Option<&str>, mut details: Value) -> Health {
     details["status"] = if failure.is_some() { "failed" } else { "ok" }.into();
     let Some(reason) = failure else { return (StatusCode::OK, Json(details)) };
     details["reason"] = reason.into();
@@ -46,50 +46,50 @@ fn verdict(failure: Option<&str>, mut details: Value) -> Verdict {
 }
 
 /// The scope makes sure of the vhost, if the path names one.
-async fn running(_: Scope) -> Verdict {
-    verdict(None, json!({}))
+async fn running(_: Scope) -> Health {
+    health(None, json!({}))
 }
 
-async fn alarms(api: State, others: Others) -> Result<Verdict, Error> {
+async fn alarms(api: State, others: Others) -> Result<Health, Error> {
     alarms_beside(api, others.ask_anyway("/api/health/checks/local-alarms").await).await
 }
 
-/// `theirs` are the other nodes' verdicts.
-async fn alarms_beside(api: State, theirs: Vec<Value>) -> Result<Verdict, Error> {
+/// `theirs` are the other nodes' settlements.
+async fn alarms_beside(api: State, theirs: Vec<Value>) -> Result<Health, Error> {
     let broker = api.broker.clone();
     let resources = tokio::task::spawn_blocking(move || broker.resources()).await.map_err(Error::internal)?;
     let own = json!({
         "alarms": super::node::alarms::describe(&resources, api.name()),
         "reason": format!("publishers are blocked: {}", resources.alarms),
     });
-    let raised = [&own].into_iter().chain(&theirs).filter(|verdict| !verdict["alarms"][0].is_null());
-    let all = Vec::from_iter(raised.clone().filter_map(|verdict| verdict["alarms"].as_array()).flatten());
+    let raised = [&own].into_iter().chain(&theirs).filter(|health| !health["alarms"][0].is_null());
+    let all = Vec::from_iter(raised.clone().filter_map(|health| health["alarms"].as_array()).flatten());
     Ok(match raised.clone().next() {
-        Some(first) => verdict(first["reason"].as_str(), json!({"alarms": all})),
-        None => verdict(None, json!({})),
+        Some(first) => health(first["reason"].as_str(), json!({"alarms": all})),
+        None => health(None, json!({})),
     })
 }
 
 /// Fails if stopping this node would take the majority from the definitions or from a queue that has other replicas.
-async fn quorum_critical(api: State, scope: Scope) -> Verdict {
-    let Some(cluster) = api.cluster().and_then(|cluster| cluster.view()) else { return verdict(None, json!({})) };
+async fn quorum_critical(api: State, scope: Scope) -> Health {
+    let Some(cluster) = api.cluster().and_then(|cluster| cluster.view()) else { return health(None, json!({})) };
     let is_critical = |group: &GroupView| group.replicas.len() > 1 && group.depends_on(api.name());
     if !cluster.groups_in_use().any(|group| is_critical(group)) {
-        return verdict(None, json!({}));
+        return health(None, json!({}));
     }
     let details =
         json!({"queues": replicated(&cluster, &scope, is_critical), "definitions": is_critical(&cluster.definitions)});
-    verdict(Some("stopping this node would leave queues or the definitions without a majority"), details)
+    health(Some("stopping this node would leave queues or the definitions without a majority"), details)
 }
 
-async fn leaderless(api: State, scope: Scope) -> Verdict {
+async fn leaderless(api: State, scope: Scope) -> Health {
     let cluster = api.cluster().and_then(|cluster| cluster.view());
     let is_stuck = |group: &GroupView| placement::state(group) != placement::RUNNING;
     match cluster.map(|cluster| replicated(&cluster, &scope, is_stuck)).filter(|queues| !queues.is_empty()) {
         Some(queues) => {
-            verdict(Some("some replicated queues have no leader with a majority"), json!({"queues": queues}))
+            health(Some("some replicated queues have no leader with a majority"), json!({"queues": queues}))
         }
-        None => verdict(None, json!({})),
+        None => health(None, json!({})),
     }
 }
 
@@ -117,17 +117,17 @@ fn is_stopped(api: &Api) -> Option<&'static str> {
     (!api.node.is_running()).then_some("the app is stopped")
 }
 
-async fn in_service(api: State) -> Verdict {
-    verdict(is_stopped(&api).or_else(|| is_drained(&api)), json!({}))
+async fn in_service(api: State) -> Health {
+    health(is_stopped(&api).or_else(|| is_drained(&api)), json!({}))
 }
 
-async fn below_limit(api: State) -> Verdict {
-    verdict(is_stopped(&api).or_else(|| is_full(&api)), json!({}))
+async fn below_limit(api: State) -> Health {
+    health(is_stopped(&api).or_else(|| is_full(&api)), json!({}))
 }
 
-async fn ready(api: State) -> Verdict {
+async fn ready(api: State) -> Health {
     let listens = api.node.listeners.borrow().as_ref().is_some_and(|all| !all.is_empty());
-    verdict(
+    health(
         if listens { is_full(&api).or_else(|| is_drained(&api)) } else { Some("no listener for clients") },
         json!({}),
     )
@@ -135,11 +135,11 @@ async fn ready(api: State) -> Verdict {
 
 const NO_LISTENER: Option<&str> = Some("No active listener");
 
-async fn port_listener(api: State, Path(port): Path<u16>) -> Verdict {
+async fn port_listener(api: State, Path(port): Path<u16>) -> Health {
     let ports = Vec::from_iter(api.node.all_listeners().iter().map(|listener| listener.address.port()));
     match ports.contains(&port) {
-        true => verdict(None, json!({"port": port})),
-        false => verdict(NO_LISTENER, json!({"missing": port, "ports": ports})),
+        true => health(None, json!({"port": port})),
+        false => health(NO_LISTENER, json!({"missing": port, "ports": ports})),
     }
 }
 
@@ -155,12 +155,12 @@ fn protocol(name: &str) -> String {
     .into()
 }
 
-async fn protocol_listener(api: State, Path(wanted): Path<String>) -> Verdict {
+async fn protocol_listener(api: State, Path(wanted): Path<String>) -> Health {
     let protocols = Vec::from_iter(api.node.all_listeners().iter().map(|listener| listener.protocol));
     let missing = Vec::from_iter(wanted.split(',').map(protocol).filter(|name| !protocols.contains(&name.as_str())));
     match missing.is_empty() {
-        true => verdict(None, json!({"protocols": protocols})),
-        false => verdict(NO_LISTENER, json!({"missing": missing, "protocols": protocols})),
+        true => health(None, json!({"protocols": protocols})),
+        false => health(NO_LISTENER, json!({"missing": missing, "protocols": protocols})),
     }
 }
 
@@ -174,8 +174,8 @@ enum Unit {
     Years = 365,
 }
 
-async fn certificate(api: State, Path((count, unit)): Path<(u32, Unit)>) -> Verdict {
+async fn certificate(api: State, Path((count, unit)): Path<(u32, Unit)>) -> Health {
     let period = Duration::from_secs(u64::from(count) * unit as u64 * 24 * 60 * 60);
     let left = api.node.tls.as_ref().map(|tls| tls.expires().duration_since(SystemTime::now()).unwrap_or_default());
-    verdict(left.filter(|&left| left <= period).map(|_| "the node's certificate expires by then"), json!({}))
+    health(left.filter(|&left| left <= period).map(|_| "the node's certificate expires by then"), json!({}))
 }

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Body, Error, Routes, Scope, State, View, Who, change};
-use crate::broker::{Definition, Exception, Key, ReplyCode};
+use crate::broker::{Definition, Key};
+use crate::exception::{Exception, ReplyCode};
 
 /// A negative number is no limit.
 const NONE: i64 = -1;

@@ -15,7 +15,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Api, Error, Others};
-use crate::broker::{Broker, Exception, Losses, NewLimits};
+use crate::broker::{Broker, Losses, NewLimits};
+use crate::exception::Exception;
 
 /// The time that a node has for counting.
 const COUNTING: Duration = Duration::from_secs(10);

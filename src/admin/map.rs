@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Error, Others, Routes, State, Who};
-use crate::broker::stats::{Reading, Readings, Stat};
-use crate::broker::{Broker, Counts, Destination, Exchange, Queue, Vhost};
+use crate::broker::{Broker, Counts, Exchange, Queue, Vhost};
 use crate::message::Millis;
+use crate::metrics::{Reading, Readings, Stat};
+use crate::routing::Destination;
 
 const DEFAULT_LIMIT: usize = 60;
 const MAX_LIMIT: usize = 500;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{Api, Body, Caller, Error, Routes, State, Who, definitions, job};
-use crate::migrate::{Migration, Order, Origin, Progress};
+use crate::ops::migrate::{Migration, Order, Origin, Progress};
 
 pub fn routes() -> Routes {
     Routes::new().post("/api/migrate", Who::Administrator, start)

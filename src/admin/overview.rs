@@ -5,10 +5,10 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::{Api, Error, Listener, Object, Others, Routes, Scope, State, View, Who, connections, traffic};
-use crate::amqp::RABBITMQ_VERSION;
-use crate::broker::routing::KINDS;
-use crate::broker::stats::Readings;
 use crate::message::Millis;
+use crate::metrics::Readings;
+use crate::protocol::amqp::RABBITMQ_VERSION;
+use crate::routing::KINDS;
 
 /// What each node counts of its own clients.
 const OF_CLIENTS: &str = "columns=listeners,message_stats,churn_rates,\

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Body, Error, Routes, Scope, State, View, Who, change};
-use crate::broker::{Definition, Key, PermissionSpec, TopicPermissionSpec};
+use crate::auth::{PermissionSpec, TopicPermissionSpec};
+use crate::broker::{Definition, Key};
 
 pub fn routes() -> Routes {
     Routes::new()

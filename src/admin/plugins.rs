@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Api, Body, Error, Order, Routes, State, View, Who, body, change, node};
-use crate::broker::{Change, Definition, Key, PluginSpec};
+use crate::broker::{Change, Definition, Key};
+use crate::routing::PluginSpec;
 
 /// RabbitMQ's name for a part is this and leveret's.
 const RABBITMQ: &str = "rabbitmq_";

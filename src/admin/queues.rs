@@ -12,12 +12,15 @@ use serde_json::{Value, json};
 use super::body::maybe_quoted;
 use super::http::Figures;
 use super::losses::LimitChange;
-use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
-use super::{change, connections, consumers, fields, placement, traffic};
-use crate::broker::stats::{Reading, Stat};
-use crate::broker::{Alteration, Counts, Queue, QueueSpec, Resource, SessionId, Vhost};
+use super::{
+    Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
+    placement, traffic,
+};
+use crate::broker::{Alteration, Counts, Queue, QueueSpec, SessionId, Vhost};
 use crate::cluster;
+use crate::exception::Resource;
 use crate::message::Millis;
+use crate::metrics::{Reading, Stat};
 
 /// The milliseconds without a message after which a queue is idle.
 const IDLE_AFTER: u64 = 5000;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Api, Caller, Error, Others, Routes, Scope, State, View, Who, change, parameters};
 use crate::broker::{Definition, Key, ShovelSpec};
-use crate::shovel::{self, Settings};
+use crate::ops::shovel::{self, Settings};
 
 pub fn routes() -> Routes {
     const ONE: &str = "/api/shovels/vhost/{vhost}/{name}";

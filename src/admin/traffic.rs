@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::http::{Columns, Figures};
 use super::{Object, Others, View};
-use crate::broker::stats::{Churn, Reading, Readings, Stat};
 use crate::broker::{Broker, Vhost};
 use crate::message::Millis;
+use crate::metrics::{Churn, Reading, Readings, Stat};
 
 pub fn depths(readings: &Readings, out: &mut Object<'_>) {
     out.meter("messages", readings.depth());

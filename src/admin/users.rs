@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 
 use super::change::{self, Tags};
 use super::{Body, Error, Routes, State, View, Who, limits};
-use crate::broker::{Applied, Change, Definition, Exception, Hashing, Key, Password, ReplyCode, UserSpec};
+use crate::auth::{Hashing, Password, UserSpec};
+use crate::broker::{Applied, Change, Definition, Key};
+use crate::exception::{Exception, ReplyCode};
 
 pub fn routes() -> Routes {
     Routes::new()

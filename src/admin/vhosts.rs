@@ -7,14 +7,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::change::{self, Tags};
-use super::traffic::Elsewhere;
-use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, traffic};
-use crate::broker::{
-    Applied, Change, Definition, Exception, Key, PermissionSpec, QueueType, ReplyCode, Vhost, VhostSpec,
-};
+use super::traffic::{self, Elsewhere};
+use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
+use crate::auth::PermissionSpec;
+use crate::broker::{Applied, Change, Definition, Key, QueueType, Vhost, VhostSpec};
 use crate::cluster::NodeView;
+use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
-use crate::mqtt;
+use crate::protocol::mqtt;
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -3,93 +3,25 @@
 //! The figures are sampled only while something publishes or is held back, so an idle node sleeps.
 //! In a cluster the alarms of the other nodes hold publishers back too.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::{Broker, memory};
-use crate::journal::Journal;
+use super::Broker;
+use crate::resources::{Alarms, Resources, Watermark, resident_memory, total_memory};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Watermark {
-    /// A multiple of the memory that the node may use. As in RabbitMQ, that goes for the disk's watermark too.
-    Relative(f64),
-    /// In bytes.
-    Absolute(u64),
-    /// The disk space that the journal needs to keep going, which is less on a small disk.
-    WorkingSpace,
-}
-
-impl Watermark {
-    pub const DEFAULT_MEMORY: Self = Self::Relative(0.6);
-    pub const DEFAULT_DISK: Self = Self::WorkingSpace;
-
-    fn bytes(self, total_memory: Option<u64>, journal: &Journal) -> Option<u64> {
-        match self {
-            Self::Relative(factor) => Some((total_memory? as f64 * factor) as u64),
-            Self::Absolute(bytes) => Some(bytes),
-            Self::WorkingSpace => Some(journal.working_space()),
-        }
-    }
-}
-
-/// Which resources are short. It displays as the reason that blocked clients are given.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alarms {
-    pub memory: bool,
-    pub disk: bool,
-}
-
-impl Alarms {
-    pub fn any(self) -> bool {
-        self.memory || self.disk
-    }
-
-    pub fn or(self, other: Self) -> Self {
-        Self { memory: self.memory || other.memory, disk: self.disk || other.disk }
-    }
-}
-
-impl fmt::Display for Alarms {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match (self.memory, self.disk) {
-            (true, true) => "low on disk & memory",
-            (true, false) => "low on memory",
-            (false, true) => "low on disk",
-            (false, false) => "no alarm",
-        })
-    }
-}
-
 /// Why publishers have to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pressure {
+pub enum BackPressure {
     /// The disk is behind, and will catch up by itself.
     Congestion,
     Alarm(Alarms),
-}
-
-/// One sample, in bytes. A figure that the system does not give is `None`, and raises no alarm.
-#[derive(Clone, Copy, Debug)]
-pub struct Resources {
-    /// The process's resident set.
-    pub memory_used: Option<u64>,
-    /// The machine's memory or the control group's, whichever is less.
-    pub memory_total: Option<u64>,
-    pub memory_watermark: Watermark,
-    pub memory_limit: Option<u64>,
-    pub disk_free: Option<u64>,
-    pub disk_watermark: Watermark,
-    pub disk_free_limit: Option<u64>,
-    pub alarms: Alarms,
 }
 
 struct Watermarks {
@@ -165,13 +97,13 @@ impl Broker {
 
     /// As of the last sample.
     #[inline]
-    pub fn pressure(&self) -> Option<Pressure> {
+    pub fn pressure(&self) -> Option<BackPressure> {
         let alarms =
             Alarms { memory: self.monitor.memory_alarm.load(Relaxed), disk: self.monitor.disk_alarm.load(Relaxed) };
         if alarms.any() {
-            Some(Pressure::Alarm(alarms))
+            Some(BackPressure::Alarm(alarms))
         } else {
-            (self.is_paused() || self.journal.congested()).then_some(Pressure::Congestion)
+            (self.is_paused() || self.journal.congested()).then_some(BackPressure::Congestion)
         }
     }
 
@@ -205,7 +137,7 @@ impl Broker {
     }
 
     /// Resolves once the pressure is no longer this one.
-    pub async fn outlast(&self, pressure: Pressure) {
+    pub async fn outlast(&self, pressure: BackPressure) {
         loop {
             let changed = self.monitor.changed.notified();
             if self.pressure() != Some(pressure) {
@@ -213,7 +145,7 @@ impl Broker {
             }
             tokio::select! {
                 () = changed => {}
-                () = self.journal.room(), if pressure == Pressure::Congestion && !self.is_paused() => {}
+                () = self.journal.room(), if pressure == BackPressure::Congestion && !self.is_paused() => {}
             }
         }
     }
@@ -233,9 +165,10 @@ impl Broker {
     fn sample(&self, change: impl FnOnce(&mut Watermarks)) -> Resources {
         let mut watermarks = self.monitor.watermarks.lock();
         change(&mut watermarks);
-        let (memory_used, memory_total) = (memory::resident(), memory::total(Path::new("/")));
+        let (memory_used, memory_total) = (resident_memory(), total_memory(Path::new("/")));
+        let working_space = self.journal.working_space();
         let (memory_limit, disk_free_limit) =
-            (watermarks.memory.bytes(memory_total, &self.journal), watermarks.disk.bytes(memory_total, &self.journal));
+            (watermarks.memory.bytes(memory_total, working_space), watermarks.disk.bytes(memory_total, working_space));
         let disk_free = self.journal.free_space().ok();
         let exceeds = |one: Option<u64>, other| one.zip(other).is_some_and(|(one, other)| one > other);
         let memory = exceeds(memory_used, memory_limit);

@@ -10,14 +10,15 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::exchange::Exchange;
-use super::permission::Grant;
-use super::queue::{Held, Locked, Queue, QueueType, Verdict};
+use super::queue::{InFlight, Locked, Queue, QueueType, Settlement};
 use super::reply_to::RelayedReply;
-use super::stats::Stat;
 use super::vhost::Hop;
-use super::{Broker, Envelope, Exception, Receipt, Vhost};
+use super::{Broker, Envelope, Receipt, Vhost};
+use crate::auth::Grant;
+use crate::exception::Exception;
 use crate::journal::{Claim, Id, Position};
 use crate::message::{Entry, LARGE_BODY, Message, Millis};
+use crate::metrics::Stat;
 
 /// A body under [`LARGE_BODY`] is shared too if it has this size, and its copies would come to [`LARGE_BATCH`].
 const SHARABLE_BODY: usize = 4 << 10;
@@ -64,7 +65,7 @@ struct Parcel {
     /// The number of the last message that was routed here.
     reached_by: Option<u32>,
     bytes: usize,
-    settlements: Vec<(Held, Verdict)>,
+    settlements: Vec<(InFlight, Settlement)>,
 }
 
 /// The last message's way, which the next one usually takes too.
@@ -272,15 +273,17 @@ impl Batch {
         }
     }
 
-    pub fn settle(&mut self, held: Held, verdict: Verdict) {
+    pub fn settle(&mut self, held: InFlight, settlement: Settlement) {
         let parcel = parcel_for(&held.queue, &mut self.parcels, &mut self.parcel_of);
         let settlements = &mut self.parcels[parcel].settlements;
-        // The other verdicts may be split again, which needs the messages to be of one size.
+        // The other settlements may be split again, which needs the messages to be of one size.
         match settlements.last_mut() {
-            Some((last, same @ (Verdict::Ack | Verdict::Moved))) if verdict == *same && last.is_followed_by(&held) => {
+            Some((last, same @ (Settlement::Ack | Settlement::Moved)))
+                if settlement == *same && last.is_followed_by(&held) =>
+            {
                 last.span.absorb(&held.span)
             }
-            _ => settlements.push((held, verdict)),
+            _ => settlements.push((held, settlement)),
         }
     }
 
@@ -409,8 +412,8 @@ impl Batch {
         if self.claim_room() {
             return self.commit_whole(false).unwrap_or_default();
         }
-        for (_, verdict) in self.parcels.iter_mut().flat_map(|parcel| &mut parcel.settlements) {
-            if std::mem::replace(verdict, Verdict::Requeue) == Verdict::Moved {
+        for (_, settlement) in self.parcels.iter_mut().flat_map(|parcel| &mut parcel.settlements) {
+            if std::mem::replace(settlement, Settlement::Requeue) == Settlement::Moved {
                 return Outcome::default();
             }
         }
@@ -453,10 +456,10 @@ impl Batch {
     fn enqueue(&self, queue: &mut Locked<'_>, (messages, bytes): (&[(u32, u32)], usize), outcome: &mut Outcome) {
         let (entries, own) = (messages.iter().map(|&(index, _)| self.entry(index)), queue.queue);
         let number = |&(index, _): &(u32, u32)| self.messages[index as usize].number;
-        match queue.stand_in().filter(|_| !messages.is_empty()) {
-            Some(stand_in) => {
+        match queue.proxy().filter(|_| !messages.is_empty()) {
+            Some(proxy) => {
                 let receipt = outcome.receipt.get_or_insert_default().clone();
-                stand_in.publish(own, (entries, bytes), messages.iter().map(number).collect(), receipt);
+                proxy.publish(own, (entries, bytes), messages.iter().map(number).collect(), receipt);
             }
             None => queue.enqueue(entries, bytes, |nth| {
                 outcome.refused.push(number(&messages[nth]));

@@ -8,13 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::exchange::{Exchange, Target};
 use crate::journal::Id;
 use crate::message::Table;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Destination {
-    Queue(String),
-    Exchange(String),
-}
+use crate::routing::Destination;
 
 /// A binding as it is declared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::stats::{ClientTraffic, Meter, Readings, Sizes, Stat};
-use super::{Broker, Exception, ReplyCode, Session, Vhost};
+use super::{Broker, Session, Vhost};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
+use crate::metrics::{ClientTraffic, Meter, Readings, Sizes, Stat};
 
 /// Never used twice while the process lives. Each process starts somewhere else, so it serves throughout a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

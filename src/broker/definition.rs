@@ -4,13 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::pattern::BadPattern;
 use super::queue::Settings;
-use super::routing::check_binding;
-use super::{
-    BindingSpec, Destination, Exception, ExchangeSpec, PermissionSpec, PluginSpec, PolicySpec, QueueSpec, Record,
-    ReplyCode, Resource, TopicPermissionSpec, UserSpec, VhostSpec, delay,
-};
+use super::{BindingSpec, ExchangeSpec, PolicySpec, QueueSpec, Record, VhostSpec, delay};
+use crate::auth::{PermissionSpec, TopicPermissionSpec, UserSpec};
+use crate::exception::{Exception, ReplyCode, Resource};
+use crate::pattern::BadPattern;
+use crate::routing::{Destination, PluginSpec, check_binding};
 
 /// The global parameter that names the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";

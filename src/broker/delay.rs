@@ -1,10 +1,11 @@
 //! Exchanges of the type `x-delayed-message`. Each has a queue of its own, where messages wait until they are due.
 
 use super::queue::MAX_TTL;
-use super::{Exception, ExchangeSpec, QueueSpec, QueueType, ReplyCode, Resource};
+use super::{ExchangeSpec, QueueSpec, QueueType};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{RawValue, Value};
 
-pub const KIND: &str = "x-delayed-message";
+pub const KIND: &str = crate::routing::DELAYED;
 pub(super) const HEADER: &str = "x-delay";
 pub(super) const TYPE_ARGUMENT: &str = "x-delayed-type";
 /// No client can declare a name that starts with `amq.`.

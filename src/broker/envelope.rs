@@ -1,7 +1,7 @@
 //! A published message, with the properties that the broker acts on read out of it.
 
 use super::queue::MAX_TTL;
-use super::{Exception, ReplyCode};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Body, Message, Properties, RawTable, RawValue};
 
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Exception, ReplyCode, Resource};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
 
 pub fn same_flag<T: PartialEq + Display>(

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::equivalence::{same_argument, same_flag};
 use super::policy::Effective;
-use super::routing::{self, Plugin, PluginSpec, Query, Router};
-use super::stats::{Meter, Reading, Readings, Stat, Traffic};
-use super::{Destination, Envelope, Exception, Queue, ReplyCode, Resource, TRACE_EXCHANGE, delay};
+use super::{Envelope, Queue, TRACE_EXCHANGE, delay};
+use crate::exception::{Exception, Resource};
 use crate::journal::Id;
 use crate::message::{Millis, Table};
+use crate::metrics::{Meter, Reading, Readings, Stat, Traffic};
+use crate::routing::{self, Destination, Plugin, PluginSpec, Query, Router, text_argument};
 
 pub(super) const ALTERNATE: &str = "alternate-exchange";
 
@@ -107,8 +108,10 @@ impl ExchangeSpec {
     /// Checks the type and the arguments. `plugin` is the one named after the type.
     pub(super) fn routes(&self, of: Resource<'_>, plugin: Option<Arc<Plugin>>) -> Result<Routes, Exception> {
         self.check_delay(of)?;
-        let (router, alternate) =
-            (routing::for_exchange(self, of, plugin)?, text_argument(of, &self.arguments, ALTERNATE)?);
+        let (router, alternate) = (
+            routing::for_exchange(self.routes_as(), &self.arguments, of, plugin)?,
+            text_argument(of, &self.arguments, ALTERNATE)?,
+        );
         Ok(Routes { router, alternate, delay_queue: self.delay_queue_name(), policy: None })
     }
 
@@ -128,14 +131,6 @@ impl ExchangeSpec {
         same_flag(of, delay::TYPE_ARGUMENT, self.routes_as(), current.routes_as())?;
         same_argument(of, ALTERNATE, &self.arguments, &current.arguments)
     }
-}
-
-pub(super) fn text_argument(of: Resource<'_>, arguments: &Table, key: &str) -> Result<Option<String>, Exception> {
-    let Some(value) = arguments.get(key) else { return Ok(None) };
-    let kind = value.type_name();
-    let invalid =
-        || ReplyCode::PreconditionFailed.because(format_args!("invalid type '{kind}' for arg '{key}' in {of}"));
-    Ok(Some(value.as_str().ok_or_else(invalid)?.into()))
 }
 
 impl Exchange {
@@ -183,14 +178,16 @@ impl Exchange {
     }
 }
 
-impl Target {
-    pub(super) fn destination(&self) -> Destination {
+impl routing::Named for Target {
+    fn destination(&self) -> Destination {
         match self {
             Self::Queue(queue) => Destination::Queue(queue.spec.name.clone()),
             Self::Exchange(exchange) => Destination::Exchange(exchange.spec.name.clone()),
         }
     }
+}
 
+impl Target {
     pub(super) fn id(&self) -> Id {
         match self {
             Self::Queue(queue) => queue.id,

@@ -8,27 +8,20 @@ mod clock;
 mod connections;
 mod definition;
 pub mod delay;
-pub mod drops;
 mod envelope;
 mod equivalence;
-mod exception;
 mod exchange;
 pub mod explain;
-mod memory;
-mod notes;
-mod pattern;
+mod metadata;
 mod peers;
-mod permission;
 mod policy;
 mod preview;
 mod queue;
 mod reply_to;
-pub mod routing;
 mod session;
-pub mod stats;
 mod trace;
 mod unacked;
-mod user;
+mod users;
 mod vhost;
 
 use std::collections::BTreeSet;
@@ -40,42 +33,40 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
-pub use alarms::{Alarms, Pressure, Resources, Watermark};
+pub use alarms::BackPressure;
 pub use batch::{Batch, Outcome};
-pub use binding::{BindingSpec, Destination};
+pub use binding::BindingSpec;
 pub use change::{Amendment, Applied, Change, Prepared, Record, TAKEN_OVER};
-pub use clock::{CLOCK_NOTE, ClockReading};
+pub use clock::{CLOCK_KEY, ClockReading};
 pub use connections::{
     ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, SessionId,
     Totals,
 };
 pub use definition::{CLUSTER_NAME, Definition, Key, ShovelSpec};
 pub use envelope::Envelope;
-pub use exception::{Exception, ReplyCode, Resource};
 pub use exchange::{Exchange, ExchangeSpec};
-pub use memory::resident as resident_memory;
-pub use notes::{Note, SWITCHES_NOTE};
-pub use pattern::{Budget, Pattern};
-pub use peers::{Keeping, MEMBERSHIP_NOTE, Peers};
-pub use permission::{Access, PermissionSpec, TopicPermissionSpec};
+pub use metadata::{MetadataWrite, SWITCHES_KEY};
+pub use peers::{Keeping, MEMBERSHIP_KEY, Peers};
 pub use policy::{ApplyTo, Effective, PolicySpec};
 pub use queue::Obstacle;
 pub use queue::remote::{self, Receipt};
 pub use queue::{
-    Alteration, Condition, Consumer, ConsumerSpec, Counts, Delivery, Event, Filter, Found, Gate, Got, Held, Inbox,
-    Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Verdict, Walk,
+    Alteration, Condition, Consumer, ConsumerSpec, Counts, Credit, Delivery, Event, Filter, Found, Got, InFlight,
+    Inbox, Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Settlement, Walk,
 };
 pub use queue::{Cut, Excess, Filling, Losses, NewLimits};
 pub use reply_to::REPLY_TO;
-pub use routing::PluginSpec;
 pub use session::{Session, generated_name};
-pub use trace::{Excerpt, Happening, TRACE_EXCHANGE, TraceEvent, TraceFilter, Watch};
+pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceFilter, TraceKind, Watch};
 pub use unacked::{Taken, Unacked};
-pub use user::{Hashing, Password, UserSpec};
 pub use vhost::{Vhost, VhostSpec};
 
+use crate::auth::{Hashing, Password, PermissionSpec, UserSpec};
+use crate::exception::{Exception, ReplyCode};
 use crate::journal::{self, Journal};
 pub use crate::journal::{Position, SyncTimes, Synced};
+use crate::metrics::{Churn, Drops};
+use crate::routing::{Destination, Plugin};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -87,17 +78,17 @@ pub enum OpenError {
 
 pub struct Broker {
     pub node_name: String,
-    pub churn: stats::Churn,
+    pub churn: Churn,
     /// What the queues have dropped while they were served here, those that have gone too.
-    pub drops: Mutex<drops::Drops>,
+    pub drops: Mutex<Drops>,
     pub(crate) journal: Journal,
-    notes: Mutex<notes::Notes>,
+    metadata: Mutex<metadata::Metadata>,
     clock: Mutex<clock::Saved>,
     clustered: AtomicBool,
     peers: RwLock<Option<Arc<dyn Peers>>>,
     vhosts: vhost::Registry<Vhost>,
     users: vhost::Registry<UserSpec>,
-    plugins: vhost::Registry<routing::Plugin>,
+    plugins: vhost::Registry<Plugin>,
     /// Those who may log in from this machine only.
     pub loopback_users: RwLock<Vec<String>>,
     pub connections: Connections,
@@ -124,16 +115,16 @@ impl Broker {
         runtime: Handle,
     ) -> Result<Arc<Self>, OpenError> {
         let (journal, mut stored) = Journal::open(directory, page_memory)?;
-        let mut notes = notes::Notes::default();
-        stored.retain(|&id, value| !notes.restore(id, value));
+        let mut metadata = metadata::Metadata::default();
+        stored.retain(|&id, value| !metadata.restore(id, value));
         let broker = Arc::new(Self {
             node_name,
-            churn: stats::Churn::default(),
+            churn: Churn::default(),
             drops: Mutex::default(),
-            clock: Mutex::new(clock::recover(&journal, &notes)),
+            clock: Mutex::new(clock::recover(&journal, &metadata)),
             journal,
-            clustered: notes.has(MEMBERSHIP_NOTE).into(),
-            notes: Mutex::new(notes),
+            clustered: metadata.has(MEMBERSHIP_KEY).into(),
+            metadata: Mutex::new(metadata),
             peers: RwLock::default(),
             vhosts: vhost::Registry::default(),
             users: vhost::Registry::default(),
@@ -231,7 +222,7 @@ impl Broker {
         self.journal.close()
     }
 
-    pub fn plugin(&self, name: &str) -> Option<Arc<routing::Plugin>> {
+    pub fn plugin(&self, name: &str) -> Option<Arc<Plugin>> {
         vhost::find(&self.plugins, name)
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::queue::remote::Line;
-use super::{Applied, Broker, Change, Exception};
+use super::{Applied, Broker, Change};
+use crate::exception::Exception;
 
 /// While a note has this name, the node is in a cluster. It then starts with every queue idle.
-pub const MEMBERSHIP_NOTE: &str = "cluster";
+pub const MEMBERSHIP_KEY: &str = "cluster";
 
 pub trait Peers: Send + Sync {
     /// Has the change applied on every node, and blocks until it has been here.

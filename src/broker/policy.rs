@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::exchange::ALTERNATE;
-use super::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError};
 use super::queue::{check_policy_value, takes_policy_key};
-use super::{Exception, Key, QueueType, Replicas, ReplyCode};
+use super::{Key, QueueType, Replicas};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Table, Value};
+use crate::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError};
 
 /// Where two sources set one of these, the lower number holds.
 const LIMITS: [&str; 7] = [

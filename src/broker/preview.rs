@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::policy::Policies;
-use super::{Broker, Definition, Exception, Key, NewLimits, PolicySpec, delay};
+use super::{Broker, Definition, Key, NewLimits, PolicySpec, delay};
+use crate::exception::Exception;
 
 impl Broker {
     /// For setting these policies, and clearing that one. It refuses what the change would, but for a bad pattern,

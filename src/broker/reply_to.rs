@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::queue::Settings;
 use super::queue::remote::{Line, Role};
-use super::{Batch, Condition, Exception, Queue, QueueSpec, Resource, Session, generated_name};
+use super::{Batch, Condition, Queue, QueueSpec, Session, generated_name};
+use crate::exception::{Exception, Resource};
 use crate::message::{Entries, Entry, Message};
 
 /// The pseudo-queue of direct reply-to. Each of its consumers has a hidden queue, named this and a suffix.

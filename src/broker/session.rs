@@ -8,16 +8,17 @@ use parking_lot::Mutex;
 
 use super::definition::check_not_default;
 use super::exchange::ALTERNATE;
-use super::permission::Grant;
 use super::queue::{Condition, Settings};
-use super::stats::{ClientTraffic, Tally};
 use super::vhost::find;
 use super::{
-    Access, Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Destination, Envelope, Exception,
-    Exchange, ExchangeSpec, NewLimits, Position, Queue, QueueSpec, ReplyCode, Resource, SessionId, TRACE_EXCHANGE,
-    TraceEvent, TraceFilter, Vhost, Watch, delay,
+    Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Envelope, Exchange, ExchangeSpec, NewLimits,
+    Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceEvent, TraceFilter, Vhost, Watch, delay,
 };
+use crate::auth::{Access, Grant};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
+use crate::metrics::{ClientTraffic, Tally};
+use crate::routing::Destination;
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
 
@@ -325,7 +326,7 @@ impl Session {
         if reached == 0 && name.is_empty() {
             reached = self.relay_reply(batch, &envelope.message).into();
         }
-        if self.vhost.tap.is_watched() || self.vhost.is_tracing() {
+        if self.vhost.tracer.is_watched() || self.vhost.is_tracing() {
             self.trace_publish(batch, envelope);
         }
         Ok(reached)

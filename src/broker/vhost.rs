@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::change::PolicyProgress;
 use super::exchange::{Exchange, Target};
-use super::permission::Grant;
 use super::policy::Policies;
-use super::routing::Failed;
-use super::stats::ClientTraffic;
-use super::trace::Tap;
-use super::{Envelope, Exception, Queue, QueueSpec, QueueType, REPLY_TO, Resource, TraceFilter, Watch, delay};
+use super::trace::Tracer;
+use super::{Envelope, Queue, QueueSpec, QueueType, REPLY_TO, TraceFilter, Watch, delay};
+use crate::auth::Grant;
+use crate::exception::{Exception, Resource};
 use crate::journal::Id;
+use crate::metrics::ClientTraffic;
+use crate::routing::Failed;
 
 pub(super) type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
 
@@ -53,7 +54,7 @@ pub struct Vhost {
     /// By user, and by user and then exchange.
     pub(super) grants: Registry<Grant>,
     pub(super) topic_grants: Registry<Registry<Grant>>,
-    pub(super) tap: Arc<Tap>,
+    pub(super) tracer: Arc<Tracer>,
     /// What clients that have gone did here.
     pub(super) past_traffic: Mutex<ClientTraffic>,
 }
@@ -98,16 +99,16 @@ impl Vhost {
 
     /// Turns the firehose on or off, on this node and until it stops.
     pub fn set_tracing(&self, on: bool) {
-        self.tap.firehose.store(on, Relaxed);
+        self.tracer.firehose.store(on, Relaxed);
     }
 
     #[inline]
     pub fn is_tracing(&self) -> bool {
-        self.tap.firehose.load(Relaxed)
+        self.tracer.firehose.load(Relaxed)
     }
 
     pub(super) fn watch(&self, filter: TraceFilter) -> Result<Watch, Exception> {
-        self.tap.watch(filter)
+        self.tracer.watch(filter)
     }
 
     pub fn spec(&self) -> Arc<VhostSpec> {

@@ -15,10 +15,10 @@ use super::definitions::Edit;
 use super::layout::{DEFINITIONS, GroupId, Layout, Node, Site};
 use super::member::{Member, State};
 use super::net::{Call, SILENCE};
+use super::placements::Placed;
 use super::propose::PATIENCE;
-use super::seating::Placed;
 use crate::broker::Replicas;
-use crate::broker::remote::Seat;
+use crate::broker::remote::PlacementId;
 
 impl Cluster {
     /// Returns once the groups have their leaders, and the moves have been agreed. Those go on by themselves.
@@ -33,7 +33,7 @@ impl Cluster {
         let is_home = |state: &State, group| {
             let wanted = state.layout.members(group).into_iter().find(|node| member.is_fit(state, node));
             let is_moot =
-                group == DEFINITIONS || state.seating.load(group) == 0 || !member.reaches_majority(state, group);
+                group == DEFINITIONS || state.placements.load(group) == 0 || !member.reaches_majority(state, group);
             is_moot || wanted.is_none_or(|node| member.leader(state, group) == Some(node.id))
         };
         let otherwise = "some queues cannot go back to their leader, which is still catching up; try again later";
@@ -56,14 +56,16 @@ impl Member {
         !node.drained && self.can_reach(state, node.id)
     }
 
-    fn plan(&self, state: &State) -> Vec<(Seat, String)> {
+    fn plan(&self, state: &State) -> Vec<(PlacementId, String)> {
         let fit = state.layout.disc_nodes().filter(|node| self.is_fit(state, node)).map(|node| node.name.as_str());
         let queues =
-            state.seating.all().filter_map(|Placed { placement, .. }| match (placement.moving, &placement.site) {
-                (Some(moving), _) => Some(Led { seat: None, group: moving.group, bound_for: None }),
-                (None, &Site::Group(group)) => {
-                    Some(Led { seat: Some(placement.seat), group, bound_for: placement.bound_for.as_deref() })
-                }
+            state.placements.all().filter_map(|Placed { placement, .. }| match (placement.moving, &placement.site) {
+                (Some(moving), _) => Some(Led { placement_id: None, group: moving.group, bound_for: None }),
+                (None, &Site::Group(group)) => Some(Led {
+                    placement_id: Some(placement.placement_id),
+                    group,
+                    bound_for: placement.bound_for.as_deref(),
+                }),
                 (None, Site::Node(_)) => None,
             });
         spread(&state.layout, fit.map(|name| (name, 0)).collect(), &Vec::from_iter(queues))
@@ -73,13 +75,17 @@ impl Member {
 /// A replicated queue.
 struct Led<'a> {
     /// `None` while it is moving, when `group` is where to.
-    seat: Option<Seat>,
+    placement_id: Option<PlacementId>,
     group: GroupId,
     bound_for: Option<&'a str>,
 }
 
 /// New leaders for as few queues as will make the `loads` of the nodes even. Those are all that may lead, and start at 0.
-fn spread<'a>(layout: &'a Layout, mut loads: BTreeMap<&'a str, usize>, queues: &[Led<'a>]) -> Vec<(Seat, String)> {
+fn spread<'a>(
+    layout: &'a Layout,
+    mut loads: BTreeMap<&'a str, usize>,
+    queues: &[Led<'a>],
+) -> Vec<(PlacementId, String)> {
     let mut led = Vec::new();
     for queue in queues {
         let Some(group) = layout.groups.get(&queue.group) else { continue };
@@ -87,16 +93,21 @@ fn spread<'a>(layout: &'a Layout, mut loads: BTreeMap<&'a str, usize>, queues: &
         let Some(leader) = preferred.find(|name| loads.contains_key(name)) else { continue };
         loads.entry(leader).and_modify(|load| *load += 1);
         // A queue with one replica stays on its node.
-        led.extend(queue.seat.filter(|_| group.members.len() > 1).map(|seat| (seat, leader, &group.replicas)));
+        led.extend(
+            queue
+                .placement_id
+                .filter(|_| group.members.len() > 1)
+                .map(|placement_id| (placement_id, leader, &group.replicas)),
+        );
     }
     let mut leaders = Vec::new();
-    for (seat, from, replicas) in led {
+    for (placement_id, from, replicas) in led {
         let may_lead = |name: &str| !matches!(replicas, Replicas::Nodes(names) if names.iter().all(|one| one != name));
         let least = loads.iter().filter(|(name, _)| may_lead(name)).map(|(&name, &load)| (load, name)).min();
         if let Some((_, to)) = least.filter(|(load, _)| load + 1 < loads[from]) {
             loads.entry(from).and_modify(|load| *load -= 1);
             loads.entry(to).and_modify(|load| *load += 1);
-            leaders.push((seat, to.into()));
+            leaders.push((placement_id, to.into()));
         }
     }
     leaders
@@ -124,7 +135,8 @@ mod tests {
                 Group { replicas: replicas.clone(), members, founders: Vec::new(), bereft: false }
             };
             let groups: BTreeMap<_, _> = (1..).zip(queues.split(' ').map(group)).collect();
-            let queues = Vec::from_iter(groups.keys().map(|&group| Led { seat: Some(group), group, bound_for: None }));
+            let queues =
+                Vec::from_iter(groups.keys().map(|&group| Led { placement_id: Some(group), group, bound_for: None }));
             let layout = Layout { cluster: 1, nodes: Vec::new(), groups, last_number: 0 };
             let leaders = spread(&layout, fit.split(' ').map(|name| (name, 0)).collect(), &queues);
             assert_eq!(String::from_iter(leaders.into_iter().map(|(_, name)| name)), expected, "{case}");

@@ -9,11 +9,12 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{DEFINITIONS, Layout, Move, Node, Origin, Placement, Site};
-use super::member::{LAYOUT_NOTE, Member, State};
+use super::member::{LAYOUT_KEY, Member, State};
+use super::placements::Placed;
 use super::raft::{Applied, Content, Log, Proposal};
-use super::seating::Placed;
-use crate::broker::remote::Seat;
-use crate::broker::{self, Change, Condition, Definition, Exception, Note, Prepared, Queue, Replicas};
+use crate::broker::remote::PlacementId;
+use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
+use crate::exception::Exception;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,13 +24,15 @@ pub enum Edit {
         change: Change,
         origin: Origin,
         nonce: u64,
-        born: Option<Seat>,
+        #[serde(rename = "born")]
+        creation_id: Option<PlacementId>,
     },
     Join(Node),
     /// A member has started, perhaps with another id or address. Its transient queues of other runs are gone.
     Return {
         node: Node,
-        run: u64,
+        #[serde(rename = "run")]
+        incarnation: u64,
     },
     /// A member has been out of reach for a while, and its transient queues are given up.
     Lose(String),
@@ -39,15 +42,16 @@ pub enum Edit {
         drained: bool,
     },
     Move {
-        seat: Seat,
+        #[serde(rename = "seat")]
+        placement_id: PlacementId,
         replicas: Replicas,
         by: u64,
         origin: Origin,
     },
-    /// The move to this seat is complete.
-    Switch(Seat),
-    /// The queues at these seats are to be led by these nodes.
-    Spread(Vec<(Seat, String)>),
+    /// The move to this placement id is complete.
+    Switch(PlacementId),
+    /// The queues at these placement ids are to be led by these nodes.
+    Spread(Vec<(PlacementId, String)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,11 +67,11 @@ pub struct Definitions {
     pub log: Log,
 }
 
-/// One edit on its way in. Its notes are stored together with the mark that it has been applied.
+/// One edit on its way in. Its writes are stored together with the mark that it has been applied.
 struct Editor<'a> {
     member: &'a Arc<Member>,
     state: &'a mut State,
-    notes: Vec<Note>,
+    writes: Vec<MetadataWrite>,
     /// Whoever waits for it, and what they are to be told.
     outcome: Option<(u64, Result<broker::Applied, Exception>)>,
 }
@@ -79,8 +83,8 @@ impl Definitions {
         match edit {
             Edit::Change { change, .. } => return broker.prepare_agreed(change),
             // The queue's policy has a say in its new group, which every node must choose alike.
-            Edit::Move { seat, .. } => {
-                let queue = self.member.state.lock().seating.find(*seat).map(|placed| placed.queue.clone());
+            Edit::Move { placement_id, .. } => {
+                let queue = self.member.state.lock().placements.find(*placement_id).map(|placed| placed.queue.clone());
                 queue.inspect(|queue| broker.apply_policies_to(queue));
             }
             _ => {}
@@ -100,16 +104,16 @@ impl Definitions {
             return Err(io::Error::other("the node is stopping"));
         }
         let before = state.layout.clone();
-        let mut editor = Editor { member, state, notes: Vec::new(), outcome: None };
+        let mut editor = Editor { member, state, writes: Vec::new(), outcome: None };
         let result = edit(&mut editor)?;
-        let Editor { notes, outcome, .. } = editor;
-        let mut notes: Vec<_> = notes.into_iter().map(|note| note.stored(!member.identity.ram)).collect();
+        let Editor { writes, outcome, .. } = editor;
+        let mut writes: Vec<_> = writes.into_iter().map(|note| note.stored(!member.identity.ram)).collect();
         // A RAM node stores only enough to find the others again.
         let reshaped = (&state.layout.nodes, &state.layout.groups) != (&before.nodes, &before.groups);
         if reshaped || state.layout != before && !member.identity.ram {
-            notes.push(Note::new(LAYOUT_NOTE, &state.layout));
+            writes.push(MetadataWrite::new(LAYOUT_KEY, &state.layout));
         }
-        let position = self.log.keep_applied(applied, notes);
+        let position = self.log.keep_applied(applied, writes);
         if reshaped {
             member.layout_changed(state);
         }
@@ -138,7 +142,7 @@ impl Content for Definitions {
         let named = |Placed { queue, placement, .. }: &Placed| {
             (queue.vhost.clone(), queue.spec.name.clone(), placement.clone())
         };
-        let placements = state.seating.all().map(named).collect();
+        let placements = state.placements.all().map(named).collect();
         let image = Image { layout: state.layout.clone(), definitions: self.member.broker.image(), placements };
         Ok(serde_json::to_vec(&image)?.into())
     }
@@ -163,22 +167,24 @@ impl Editor<'_> {
         let layout = &mut self.state.layout;
         let stranger = |name: &str| format!("'{name}' is not a member of the cluster");
         match edit {
-            Edit::Change { change, origin, nonce, born } => {
+            Edit::Change { change, origin, nonce, creation_id } => {
                 layout.node(&origin.name).ok_or_else(|| stranger(&origin.name))?;
-                self.outcome = Some((nonce, self.change(change, prepared, &origin, born)));
+                self.outcome = Some((nonce, self.change(change, prepared, &origin, creation_id)));
             }
             Edit::Join(node) => {
                 layout.join(node.clone())?;
                 tracing::info!(node = node.name, address = node.address, "a node has joined the cluster");
             }
-            Edit::Return { node, run } => {
+            Edit::Return { node, incarnation } => {
                 let site = Site::Node(node.name.clone());
                 if layout.node(&node.name).ok_or_else(|| stranger(&node.name))?.first_id != node.first_id {
                     return Err(format!("another node has taken the place of '{}'", node.name));
                 }
                 layout.join(node)?;
                 self.delete(|one| {
-                    one.placement.site == site && !one.queue.spec.is_stored() && one.placement.run != run
+                    one.placement.site == site
+                        && !one.queue.spec.is_stored()
+                        && one.placement.incarnation != incarnation
                 });
             }
             Edit::Lose(name) => {
@@ -188,27 +194,31 @@ impl Editor<'_> {
             Edit::Drain { name, drained } => {
                 layout.nodes.iter_mut().find(|node| node.name == name).ok_or_else(|| stranger(&name))?.drained = drained
             }
-            Edit::Move { seat, replicas, by, origin } => {
-                let Placed { queue, placement, .. } = self.seated(|placement| placement.seat == seat, seat)?;
+            Edit::Move { placement_id, replicas, by, origin } => {
+                let Placed { queue, placement, .. } =
+                    self.placed(|placement| placement.placement_id == placement_id, placement_id)?;
                 let group = match placement.bound_for.clone() {
                     // With no loads to go by, the origin is chosen if it can lead.
                     Some(name) => self.state.layout.choose_group(replicas, &Origin { name, ..origin }, |_| 0),
                     None => self.choose_group(&queue, replicas, &origin),
                 };
-                let moving = Some(Move { seat: self.state.layout.new_number(), group, by });
+                let moving = Some(Move { placement_id: self.state.layout.new_number(), group, by });
                 self.place(queue, Placement { moving, ..placement });
                 // It may be a former leader's, which the present one must start again.
                 self.member.misplaced.notify_one();
             }
-            Edit::Switch(seat) => {
-                let Placed { queue, placement, .. } = self.seated(|placement| placement.seat != seat, seat)?;
+            Edit::Switch(placement_id) => {
+                let Placed { queue, placement, .. } =
+                    self.placed(|placement| placement.placement_id != placement_id, placement_id)?;
                 let site = placement.moving.map_or(placement.site, |moving| Site::Group(moving.group));
-                self.place(queue, Placement { seat, site, moving: None, bound_for: None, ..placement });
+                self.place(queue, Placement { placement_id, site, moving: None, bound_for: None, ..placement });
                 self.member.misplaced.notify_one();
             }
             Edit::Spread(leaders) => {
-                for (seat, leader) in leaders {
-                    if let Ok(Placed { queue, placement, .. }) = self.seated(|placement| placement.seat == seat, seat) {
+                for (placement_id, leader) in leaders {
+                    if let Ok(Placed { queue, placement, .. }) =
+                        self.placed(|placement| placement.placement_id == placement_id, placement_id)
+                    {
                         self.place(queue, Placement { bound_for: Some(leader), ..placement });
                     }
                 }
@@ -218,10 +228,10 @@ impl Editor<'_> {
         Ok(())
     }
 
-    fn seated(&self, suits: impl Fn(&Placement) -> bool, seat: Seat) -> Result<Placed, String> {
+    fn placed(&self, suits: impl Fn(&Placement) -> bool, placement_id: PlacementId) -> Result<Placed, String> {
         self.state
-            .seating
-            .find(seat)
+            .placements
+            .find(placement_id)
             .filter(|placed| suits(&placed.placement))
             .cloned()
             .ok_or("the queue has moved on".into())
@@ -232,17 +242,18 @@ impl Editor<'_> {
         change: Change,
         prepared: Prepared,
         origin: &Origin,
-        born: Option<Seat>,
+        creation_id: Option<PlacementId>,
     ) -> Result<broker::Applied, Exception> {
         if let Change::DeleteQueue { vhost, name, .. } = &change
             && let Ok(queue) = self.member.broker.vhost(vhost)?.queue(name)
-            && self.state.seating.of(&queue).is_some_and(|placed| Some(placed.placement.born) != born)
+            && self.state.placements.of(&queue).is_some_and(|placed| Some(placed.placement.creation_id) != creation_id)
         {
             return Ok(broker::Applied::default());
         }
-        let applied = self.member.broker.apply_agreed(change, prepared, origin.run == self.member.run)?;
-        self.notes.extend(applied.deleted.iter().map(|queue| self.state.seating.remove(queue)));
-        if let Some(queue) = applied.queue.clone().filter(|queue| self.state.seating.of(queue).is_none()) {
+        let applied =
+            self.member.broker.apply_agreed(change, prepared, origin.incarnation == self.member.incarnation)?;
+        self.writes.extend(applied.deleted.iter().map(|queue| self.state.placements.remove(queue)));
+        if let Some(queue) = applied.queue.clone().filter(|queue| self.state.placements.of(queue).is_none()) {
             let on_ram = self.state.layout.node(&origin.name).is_some_and(|node| node.ram);
             let site = match queue.replicas() {
                 Some(replicas) => Site::Group(self.choose_group(&queue, replicas, origin)),
@@ -251,45 +262,46 @@ impl Editor<'_> {
                 }
                 None => Site::Node(origin.name.clone()),
             };
-            let seat = self.state.layout.new_number();
-            self.place(queue, Placement::new(seat, site, origin.run));
+            let placement_id = self.state.layout.new_number();
+            self.place(queue, Placement::new(placement_id, site, origin.incarnation));
         }
         Ok(applied)
     }
 
     fn choose_group(&mut self, queue: &Queue, replicas: Replicas, origin: &Origin) -> u64 {
-        let (State { layout, seating, .. }, local) = (&mut *self.state, queue.is_client_local());
-        layout.choose_group(replicas, origin, |group| if local { 0 } else { seating.load(group) })
+        let (State { layout, placements, .. }, local) = (&mut *self.state, queue.is_client_local());
+        layout.choose_group(replicas, origin, |group| if local { 0 } else { placements.load(group) })
     }
 
     fn place(&mut self, queue: Arc<Queue>, placement: Placement) {
         // After a crash a queue's one node gives out again the ids that it had not synced, so what was copied from it
         // is of no use to a move that starts afresh.
         if let Some(Placement { site: Site::Node(home), moving: Some(begun), .. }) =
-            self.state.seating.of(&queue).map(|old| &old.placement)
+            self.state.placements.of(&queue).map(|old| &old.placement)
             && home != self.member.name()
-            && placement.seats().all(|seat| seat != begun.seat)
+            && placement.placement_ids().all(|placement_id| placement_id != begun.placement_id)
         {
             queue.keep_copy(false);
         }
-        self.notes.push(self.state.seating.place(queue.clone(), placement));
-        if let Some(placed) = self.state.seating.of(&queue) {
+        self.writes.push(self.state.placements.place(queue.clone(), placement));
+        if let Some(placed) = self.state.placements.of(&queue) {
             self.member.keep_or_clear(self.state, placed);
             self.member.assign(self.state, placed);
         }
     }
 
     fn delete(&mut self, chosen: impl Fn(&Placed) -> bool) {
-        let queues: Vec<_> = self.state.seating.all().filter(|one| chosen(one)).map(|one| one.queue.clone()).collect();
+        let queues: Vec<_> =
+            self.state.placements.all().filter(|one| chosen(one)).map(|one| one.queue.clone()).collect();
         for queue in queues {
             let (vhost, name) = (queue.vhost.clone(), queue.spec.name.clone());
             let change = Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS };
             _ = self.member.broker.apply_agreed(
                 change,
                 Prepared::default(),
-                self.state.tenures.contains_key(&DEFINITIONS),
+                self.state.epochs.contains_key(&DEFINITIONS),
             );
-            self.notes.push(self.state.seating.remove(&queue));
+            self.writes.push(self.state.placements.remove(&queue));
         }
     }
 
@@ -308,12 +320,12 @@ impl Editor<'_> {
     }
 
     fn adopt(&mut self, Image { layout, definitions, placements }: Image) -> Result<(), Exception> {
-        let (broker, seating) = (&self.member.broker, &self.state.seating);
-        let born = foldhash::HashSet::from_iter(placements.iter().map(|(_, _, placement)| placement.born));
-        let is_same = |queue: &Queue| seating.of(queue).is_some_and(|own| born.contains(&own.placement.born));
-        let gone: Vec<_> = seating.all().map(|one| one.queue.clone()).filter(|queue| !is_same(queue)).collect();
+        let (broker, own) = (&self.member.broker, &self.state.placements);
+        let created = foldhash::HashSet::from_iter(placements.iter().map(|(_, _, placement)| placement.creation_id));
+        let is_same = |queue: &Queue| own.of(queue).is_some_and(|own| created.contains(&own.placement.creation_id));
+        let gone: Vec<_> = own.all().map(|one| one.queue.clone()).filter(|queue| !is_same(queue)).collect();
         broker.adopt(definitions, is_same)?;
-        self.notes.extend(gone.iter().map(|queue| self.state.seating.remove(queue)));
+        self.writes.extend(gone.iter().map(|queue| self.state.placements.remove(queue)));
         self.state.layout = layout;
         for (vhost, name, placement) in placements {
             self.place(broker.vhost(&vhost)?.queue(&name)?, placement);

@@ -10,18 +10,20 @@ use tokio::time::timeout;
 use super::definitions::Edit;
 use super::group::LOG_PREFIX;
 use super::layout::{DEFINITIONS, Layout, Node, Placement, Site};
-use super::member::{Identity, LAYOUT_NOTE, Member, State, random};
+use super::member::{Identity, LAYOUT_KEY, Member, State, random};
 use super::net::{Call, Hello, Link, Reader, SILENCE, Writer, greet};
+use super::placements::{self, PlacementTable};
 use super::propose::PATIENCE;
 use super::raft::Log;
-use super::seating::{self, Seating};
 use super::{Cluster, Late, refusal};
-use crate::broker::{CLOCK_NOTE, CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_NOTE, Note, SWITCHES_NOTE};
+use crate::broker::{
+    CLOCK_KEY, CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_KEY, MetadataWrite, SWITCHES_KEY,
+};
 use crate::trust::Purpose;
 
 impl Cluster {
     /// Makes this node, with all that it has, the first member of a cluster.
-    fn found(&self, run: u64) {
+    fn found(&self, incarnation: u64) {
         let id = random();
         let identity = Identity { cluster: random(), id, first_id: id, ram: false };
         let nodes = vec![identity.node(&self.broker.node_name, &self.address)];
@@ -32,12 +34,12 @@ impl Cluster {
         self.broker.journal.forget_damage();
         self.broker.enter_cluster(Keeping::All, |queues| {
             let place = |queue: &Arc<_>| {
-                let (seat, site) = (layout.new_number(), Site::Node(self.broker.node_name.clone()));
-                Note::new(seating::note_name(queue), &Placement::new(seat, site, run))
+                let (placement_id, site) = (layout.new_number(), Site::Node(self.broker.node_name.clone()));
+                MetadataWrite::new(placements::metadata_key(queue), &Placement::new(placement_id, site, incarnation))
             };
-            let mut notes: Vec<_> = queues.iter().map(place).collect();
-            notes.extend([Note::new(LAYOUT_NOTE, &layout), Note::new(MEMBERSHIP_NOTE, &identity)]);
-            self.broker.keep_notes(notes);
+            let mut writes: Vec<_> = queues.iter().map(place).collect();
+            writes.extend([MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)]);
+            self.broker.write_metadata(writes);
         });
         tracing::info!("founded a cluster");
     }
@@ -45,17 +47,17 @@ impl Cluster {
     /// Answers a node that asks to join.
     pub(super) async fn admit(self: &Arc<Self>, node: Node) -> io::Result<Layout> {
         let member = {
-            let run = timeout(PATIENCE, self.run.lock()).await?;
-            let run = run.ok_or_else(|| refusal("it is stopped; run start_app there"))?;
+            let incarnation = timeout(PATIENCE, self.incarnation.lock()).await?;
+            let incarnation = incarnation.ok_or_else(|| refusal("it is stopped; run start_app there"))?;
             if !self.broker.is_clustered() {
                 if self.ram {
                     return Err(refusal("it is to be a RAM node, and the first member must be a disc node"));
                 }
                 // A cluster is never given a first vhost and user, so it must start with them.
                 self.broker.definition(&Key::Seeded).ok_or_else(|| refusal("it is still starting"))?;
-                self.found(run);
+                self.found(incarnation);
             }
-            self.take_part(run).await?
+            self.take_part(incarnation).await?
         };
         let is_gone =
             |state: &State| state.layout.node(&node.name).is_none_or(|known| !member.can_reach(state, known.id));
@@ -86,9 +88,9 @@ impl Cluster {
     /// Joins the cluster of the node at `address`. Returns false if this node is in that cluster already, and
     /// whether it has yet to catch up.
     pub async fn join(self: &Arc<Self>, address: &str, ram: bool) -> io::Result<(bool, Option<Late>)> {
-        let run = self.run.lock().await;
+        let incarnation = self.incarnation.lock().await;
         let (hello, reader, writer) = self.dial(address).await?;
-        match self.broker.note::<Identity>(MEMBERSHIP_NOTE)? {
+        match self.broker.metadata::<Identity>(MEMBERSHIP_KEY)? {
             Some(own) if hello.membership.is_some_and(|(cluster, _)| cluster == own.cluster) => {
                 let Some(member) = self.member() else { return Ok((false, None)) };
                 return Ok((false, member.await_votes().await.err()));
@@ -118,9 +120,9 @@ impl Cluster {
         self.broker.leave_cluster().map_err(io::Error::other)?;
         self.broker.journal.forget_damage();
         identity.cluster = layout.cluster;
-        let notes = [Note::new(LAYOUT_NOTE, &layout), Note::new(MEMBERSHIP_NOTE, &identity)];
-        self.broker.synced(self.broker.keep_notes(notes)).await.map_err(io::Error::other)?;
-        let member = self.take_part(run.unwrap_or_else(random)).await?;
+        let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
+        self.broker.synced(self.broker.write_metadata(writes)).await.map_err(io::Error::other)?;
+        let member = self.take_part(incarnation.unwrap_or_else(random)).await?;
         if timeout(2 * PATIENCE, member.returned.cancelled()).await.is_err() {
             return Err(refusal("this node has joined, but has not caught up yet; can the others reach its address?"));
         }
@@ -146,7 +148,7 @@ impl Cluster {
 
     /// Has the others forget this node if they can be reached, and then removes every definition and message.
     pub async fn reset(self: &Arc<Self>) -> io::Result<()> {
-        let _run = self.run.lock().await;
+        let _incarnation = self.incarnation.lock().await;
         if self.broker.is_clustered() {
             let member = self.take_part(random()).await?;
             let left = member.leave().await;
@@ -154,9 +156,9 @@ impl Cluster {
             left?;
         }
         self.broker.leave_cluster().map_err(io::Error::other)?;
-        self.broker.note_names(LOG_PREFIX).iter().for_each(|name| Log::delete(&self.broker, name));
-        let notes = self.broker.note_names("").into_iter().filter(|name| name != SWITCHES_NOTE && name != CLOCK_NOTE);
-        self.broker.keep_notes(notes.map(Note::removal));
+        self.broker.metadata_keys(LOG_PREFIX).iter().for_each(|name| Log::delete(&self.broker, name));
+        let writes = self.broker.metadata_keys("").into_iter().filter(|name| name != SWITCHES_KEY && name != CLOCK_KEY);
+        self.broker.write_metadata(writes.map(MetadataWrite::removal));
         self.broker.synced(self.broker.journal.end()).await.map_err(io::Error::other)
     }
 
@@ -164,7 +166,7 @@ impl Cluster {
     /// as a learner. Its own classic queues stay as they are.
     pub(super) fn renew(&self, old: Identity) -> io::Result<Identity> {
         let (broker, name) = (&self.broker, &self.broker.node_name);
-        let layout: Layout = broker.note(LAYOUT_NOTE)?.ok_or_else(|| refusal("the layout is missing"))?;
+        let layout: Layout = broker.metadata(LAYOUT_KEY)?.ok_or_else(|| refusal("the layout is missing"))?;
         let is_only = |group| layout.members(group).iter().all(|node| node.name == *name || node.ram);
         if is_only(DEFINITIONS) {
             broker.journal.forget_damage();
@@ -174,9 +176,9 @@ impl Cluster {
         }
         // First, so that a crash finds the old id nowhere, and the damage still remembered.
         let identity = Identity { id: random(), ..old };
-        broker.keep_notes([Note::new(MEMBERSHIP_NOTE, &identity)]);
-        broker.note_names(LOG_PREFIX).iter().for_each(|name| Log::delete(broker, name));
-        for placed in Seating::restore(broker)?.all() {
+        broker.write_metadata([MetadataWrite::new(MEMBERSHIP_KEY, &identity)]);
+        broker.metadata_keys(LOG_PREFIX).iter().for_each(|name| Log::delete(broker, name));
+        for placed in PlacementTable::restore(broker)?.all() {
             match &placed.placement.site {
                 Site::Node(home) if home == name => {}
                 Site::Group(group) if is_only(*group) => {}
@@ -212,7 +214,7 @@ impl Member {
         }
         let in_reach = self.returned.is_cancelled() && !self.state.lock().links().is_empty();
         if in_reach {
-            self.await_stand_ins(self.name()).await.map_err(io::Error::other)?;
+            self.await_other_majority(self.name()).await.map_err(io::Error::other)?;
         }
         match in_reach && self.commit(&Edit::Forget(self.name().into())).await.is_ok() {
             true => _ = self.await_release().await,

@@ -18,14 +18,14 @@ use tokio::time::timeout;
 
 use super::definitions::Definitions;
 use super::layout::{DEFINITIONS, GroupId, NodeId, Site};
-use super::member::{Member, State, Tenure, random};
+use super::member::{LeaderEpoch, Member, State, random};
 use super::net::{Link, Progress};
+use super::placements::Placed;
 use super::raft::{self, Content, Log, Machine, Network, Proposal, Raft, Transport, Types};
 use super::replica::Replica;
-use super::seating::Placed;
 use super::upkeep;
 use crate::broker::Queue;
-use crate::broker::remote::Feed;
+use crate::broker::remote::ProposalQueue;
 
 pub const LOG_PREFIX: &str = "log/";
 /// While so many entries await their commit, records gather into the next one.
@@ -42,7 +42,7 @@ pub struct Group {
     pub log: Log,
     /// `None` for the definitions.
     pub replica: Option<Arc<Replica>>,
-    pub hardened: Arc<Notify>,
+    pub materialised: Arc<Notify>,
     pub sender: Arc<Sender>,
 }
 
@@ -90,16 +90,16 @@ pub async fn wind_down(queues: &[Arc<Queue>]) {
 }
 
 impl Member {
-    pub fn set_tenure(&self, state: &mut State, group: GroupId, tenure: Option<Tenure>) {
-        match tenure {
-            Some(tenure) => {
-                tracing::info!(group, term = tenure.term, "leading a group");
-                state.tenures.insert(group, tenure);
+    pub fn set_epoch(&self, state: &mut State, group: GroupId, epoch: Option<LeaderEpoch>) {
+        match epoch {
+            Some(epoch) => {
+                tracing::info!(group, term = epoch.term, "leading a group");
+                state.epochs.insert(group, epoch);
             }
-            None if state.tenures.remove(&group).is_none() => return,
+            None if state.epochs.remove(&group).is_none() => return,
             None => tracing::info!(group, "no longer leading a group"),
         }
-        self.reseat(state);
+        self.assign_all(state);
         self.news.send_replace(());
         self.misplaced.notify_one();
     }
@@ -108,9 +108,9 @@ impl Member {
 impl Group {
     pub async fn start(member: &Arc<Member>, id: GroupId) -> io::Result<()> {
         let log = Log::open(&member.broker, format!("{LOG_PREFIX}{id}"), !member.identity.ram).await?;
-        let hardened = Arc::new(Notify::new());
+        let materialised = Arc::new(Notify::new());
         let replica =
-            (id != DEFINITIONS).then(|| Arc::new(Replica::new(member.clone(), id, log.clone(), hardened.clone())));
+            (id != DEFINITIONS).then(|| Arc::new(Replica::new(member.clone(), id, log.clone(), materialised.clone())));
         let content: Arc<dyn Content> = match &replica {
             Some(replica) => replica.clone(),
             None => {
@@ -123,7 +123,7 @@ impl Group {
         let config = Arc::new(raft::config().validate().map_err(io::Error::other)?);
         let raft =
             Raft::new(member.identity.id, config, network, log.clone(), machine).await.map_err(io::Error::other)?;
-        let group = Arc::new(Self { id, raft, log, replica, hardened, sender });
+        let group = Arc::new(Self { id, raft, log, replica, materialised, sender });
         member.state.lock().groups.insert(id, group.clone());
         member.changed.send_replace(());
         member.spawn(|member| group.clone().lead_when_elected(member));
@@ -152,10 +152,10 @@ impl Group {
                 _ = deposed => None,
                 successor = self.lead(&member, *elected.vote.leader_id()) => successor,
             };
-            if successor.is_none() && member.state.lock().tenures.contains_key(&self.id) {
+            if successor.is_none() && member.state.lock().epochs.contains_key(&self.id) {
                 tracing::warn!(group = self.id, "lost a group's majority; messages under way may be repeated");
             }
-            member.set_tenure(&mut member.state.lock(), self.id, None);
+            member.set_epoch(&mut member.state.lock(), self.id, None);
             if let Some(successor) = successor {
                 _ = self.raft.trigger().transfer_leader(successor).await;
                 _ = timeout(Duration::from_secs(2), server.wait_until(|now| now.vote != elected.vote)).await;
@@ -167,32 +167,37 @@ impl Group {
 
     /// Returns when a write has failed, or else with the node that should lead instead.
     async fn lead(&self, member: &Member, leader: CommittedLeaderIdOf<Types>) -> Option<NodeId> {
-        let feed = Arc::new(Feed::default());
+        let proposal_queue = Arc::new(ProposalQueue::default());
         let serve = async {
             // Once this is applied, so is all that any earlier leader committed.
-            feed.commit(&[]).await.ok()?;
-            let tenure = Tenure { term: leader.term, token: random(), feed: feed.clone() };
-            member.set_tenure(&mut member.state.lock(), self.id, Some(tenure));
+            proposal_queue.commit(&[]).await.ok()?;
+            let epoch = LeaderEpoch { term: leader.term, token: random(), proposal_queue: proposal_queue.clone() };
+            member.set_epoch(&mut member.state.lock(), self.id, Some(epoch));
             let successor = upkeep::await_successor(member, self).await;
             let is_own = |one: &&Placed| one.placement.site == Site::Group(self.id);
             let queues: Vec<_> =
-                member.state.lock().seating.all().filter(is_own).map(|one| one.queue.clone()).collect();
+                member.state.lock().placements.all().filter(is_own).map(|one| one.queue.clone()).collect();
             wind_down(&queues).await;
-            _ = timeout(WIND_DOWN, feed.commit(&[])).await;
+            _ = timeout(WIND_DOWN, proposal_queue.commit(&[])).await;
             Some(successor)
         };
         tokio::select! {
             successor = serve => successor,
-            _ = self.carry(member, &feed, leader) => None,
+            _ = self.carry(member, &proposal_queue, leader) => None,
         }
     }
 
     /// Ends at the first failure, since ids that were given out would otherwise be missing from the log.
-    async fn carry(&self, member: &Member, feed: &Feed, leader: CommittedLeaderIdOf<Types>) -> Option<()> {
+    async fn carry(
+        &self,
+        member: &Member,
+        proposal_queue: &ProposalQueue,
+        leader: CommittedLeaderIdOf<Types>,
+    ) -> Option<()> {
         let mut in_flight = FuturesOrdered::new();
         loop {
             tokio::select! {
-                chunk = feed.next(), if in_flight.len() < IN_FLIGHT => {
+                chunk = proposal_queue.next(), if in_flight.len() < IN_FLIGHT => {
                     let committed = self.append(member, member.proposal(chunk.records).ok()?, leader).await?;
                     in_flight.push_back(timeout(STALLED, committed.map(|is| is.then_some(chunk.waiters))));
                 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Replicas;
-use crate::broker::remote::Seat;
+use crate::broker::remote::PlacementId;
 
 /// Random. A node that has lost what it promised to keep takes a new one.
 pub type NodeId = u64;
@@ -44,7 +44,7 @@ pub struct Layout {
     /// In the order of their joining.
     pub nodes: Vec<Node>,
     pub groups: BTreeMap<GroupId, Group>,
-    /// Of a group or a seat.
+    /// Of a group or a placement id.
     pub last_number: u64,
 }
 
@@ -57,11 +57,14 @@ pub enum Site {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
-    /// Its first seat, which tells it from any other queue that has had its name.
-    pub born: Seat,
+    /// Its first placement id, which tells it from any other queue that has had its name.
+    #[serde(rename = "born")]
+    pub creation_id: PlacementId,
     /// The run of the node that it was declared on. A transient queue ends with that run.
-    pub run: u64,
-    pub seat: Seat,
+    #[serde(rename = "run")]
+    pub incarnation: u64,
+    #[serde(rename = "seat")]
+    pub placement_id: PlacementId,
     pub site: Site,
     pub moving: Option<Move>,
     /// The node that is to lead it, until it has moved to a group of that one.
@@ -69,16 +72,17 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(seat: Seat, site: Site, run: u64) -> Self {
-        Self { born: seat, run, seat, site, moving: None, bound_for: None }
+    pub fn new(placement_id: PlacementId, site: Site, incarnation: u64) -> Self {
+        Self { creation_id: placement_id, incarnation, placement_id, site, moving: None, bound_for: None }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
-    pub seat: Seat,
+    #[serde(rename = "seat")]
+    pub placement_id: PlacementId,
     pub group: GroupId,
-    /// The run or the tenure that copies it. No other may serve the queue without first starting the move again.
+    /// The incarnation or leader epoch that copies it. No other may serve the queue without first starting the move again.
     pub by: u64,
 }
 
@@ -86,7 +90,8 @@ pub struct Move {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub name: String,
-    pub run: u64,
+    #[serde(rename = "run")]
+    pub incarnation: u64,
     pub unreachable: Vec<String>,
     pub leaderless: Vec<GroupId>,
 }
@@ -219,7 +224,7 @@ mod tests {
     fn from(name: &str, unreachable: &str) -> Origin {
         Origin {
             name: name.into(),
-            run: 0,
+            incarnation: 0,
             unreachable: unreachable.chars().map(Into::into).collect(),
             leaderless: Vec::new(),
         }

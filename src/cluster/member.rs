@@ -16,14 +16,15 @@ use super::group::Group;
 use super::layout::{DEFINITIONS, GroupId, Layout, Node, NodeId, Origin};
 use super::net::Hello;
 use super::peers::Peer;
+use super::placements::PlacementTable;
 use super::propose::Proposals;
-use super::seating::Seating;
 use super::{disk_watch, moves, upkeep};
-use crate::broker::remote::{Feed, Host, Line, Role, Whereabouts};
-use crate::broker::{Alarms, Broker};
+use crate::broker::Broker;
+use crate::broker::remote::{Host, Line, Location, ProposalQueue, Role};
+use crate::resources::Alarms;
 use crate::trust::Trust;
 
-pub const LAYOUT_NOTE: &str = "layout";
+pub const LAYOUT_KEY: &str = "layout";
 
 /// Who this node is in which cluster.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -47,7 +48,7 @@ pub struct Member {
     pub identity: Identity,
     pub address: String,
     /// Another each time that the node's app starts.
-    pub run: u64,
+    pub incarnation: u64,
     pub state: Mutex<State>,
     /// How many entries of the definitions' log have been applied.
     pub definitions: watch::Sender<u64>,
@@ -76,21 +77,21 @@ pub struct Member {
 /// No queue takes this lock, so queues may be locked under it.
 pub struct State {
     pub layout: Layout,
-    pub seating: Seating,
+    pub placements: PlacementTable,
     pub peers: BTreeMap<NodeId, Peer>,
     /// Those that run here.
     pub groups: BTreeMap<GroupId, Arc<Group>>,
-    pub tenures: BTreeMap<GroupId, Tenure>,
+    pub epochs: BTreeMap<GroupId, LeaderEpoch>,
     /// When an operator last asked for the groups to go back to their preferred leaders.
     pub recalled: Option<Instant>,
 }
 
 /// A time for which this node leads a group.
 #[derive(Clone)]
-pub struct Tenure {
+pub struct LeaderEpoch {
     pub term: u64,
     pub token: u64,
-    pub feed: Arc<Feed>,
+    pub proposal_queue: Arc<ProposalQueue>,
 }
 
 pub fn random() -> u64 {
@@ -104,17 +105,17 @@ impl Member {
         trust: Trust,
         identity: Identity,
         address: String,
-        run: u64,
+        incarnation: u64,
     ) -> io::Result<Arc<Self>> {
-        let layout: Layout = broker.note(LAYOUT_NOTE)?.ok_or_else(|| io::Error::other("the layout is missing"))?;
-        let (seating, (loopback, mut requests)) = (Seating::restore(broker)?, Line::new());
+        let layout: Layout = broker.metadata(LAYOUT_KEY)?.ok_or_else(|| io::Error::other("the layout is missing"))?;
+        let (placements, (loopback, mut requests)) = (PlacementTable::restore(broker)?, Line::new());
         let (proposals, soon) = Proposals::new();
         let state = State {
             layout,
-            seating,
+            placements,
             peers: BTreeMap::new(),
             groups: BTreeMap::new(),
-            tenures: BTreeMap::new(),
+            epochs: BTreeMap::new(),
             recalled: None,
         };
         let member = Arc::new(Self {
@@ -122,7 +123,7 @@ impl Member {
             trust,
             identity,
             address,
-            run,
+            incarnation,
             state: Mutex::new(state),
             definitions: watch::Sender::new(0),
             changed: watch::Sender::new(()),
@@ -142,7 +143,7 @@ impl Member {
             let (mut host, mut notices) = Host::new(member.broker.clone());
             loop {
                 tokio::select! {
-                    Some(request) = requests.recv() => host.receive(request, |seat| member.state.lock().seating.at(seat)),
+                    Some(request) = requests.recv() => host.receive(request, |placement_id| member.state.lock().placements.at(placement_id)),
                     Some(notice) = notices.recv() => member.loopback.receive(notice),
                 }
             }
@@ -173,9 +174,9 @@ impl Member {
         for group in groups.into_values() {
             _ = group.raft.shutdown().await;
         }
-        for placed in self.state.lock().seating.all() {
+        for placed in self.state.lock().placements.all() {
             placed.queue.assume(Role::Idle);
-            placed.queue.redirect(Whereabouts::Unknown);
+            placed.queue.redirect(Location::Unknown);
         }
         self.loopback.end_visits();
         self.broker.set_alarms_of_others(Alarms::default());
@@ -204,7 +205,7 @@ impl Member {
         let unreachable = state.layout.nodes.iter().filter(|node| !self.can_reach(&state, node.id));
         Origin {
             name: self.name().into(),
-            run: self.run,
+            incarnation: self.incarnation,
             unreachable: unreachable.map(|node| node.name.clone()).collect(),
             leaderless: state.layout.groups.keys().copied().filter(|&id| self.leader(&state, id).is_none()).collect(),
         }
@@ -223,13 +224,13 @@ impl Member {
         for node in state.layout.nodes.clone() {
             self.meet(state, node.id, &node.address);
         }
-        state.seating.all().for_each(|placed| self.keep_or_clear(state, placed));
-        self.reseat(state);
+        state.placements.all().for_each(|placed| self.keep_or_clear(state, placed));
+        self.assign_all(state);
     }
 
     /// Comes after a link or a leader has changed.
-    pub fn reseat(&self, state: &State) {
-        state.seating.all().for_each(|placed| self.assign(state, placed));
+    pub fn assign_all(&self, state: &State) {
+        state.placements.all().for_each(|placed| self.assign(state, placed));
         self.heed_alarms(state);
         self.changed.send_replace(());
     }

@@ -11,10 +11,10 @@ mod member;
 mod moves;
 mod net;
 mod peers;
+mod placements;
 mod propose;
 mod raft;
 mod replica;
-mod seating;
 mod serve;
 mod upkeep;
 mod view;
@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 pub use view::{GroupView, NodeView, QueueView, ReplicaView, View};
 pub use waits::Late;
 
-use crate::broker::{Broker, Keeping, MEMBERSHIP_NOTE};
+use crate::broker::{Broker, Keeping, MEMBERSHIP_KEY};
 use crate::trust::{Purpose, Stream, Trust};
 use definitions::Edit;
 use member::{Identity, Member};
@@ -58,7 +58,7 @@ pub struct Cluster {
     /// `None` while the node is alone or stopped.
     member: Mutex<Option<Arc<Member>>>,
     /// Held to start, stop, found, join or leave. It has the current run, unless the node's app is stopped.
-    run: tokio::sync::Mutex<Option<u64>>,
+    incarnation: tokio::sync::Mutex<Option<u64>>,
     expelled: Notify,
 }
 
@@ -82,7 +82,7 @@ impl Cluster {
             address,
             ram,
             member: Mutex::default(),
-            run: Default::default(),
+            incarnation: Default::default(),
             expelled: Notify::new(),
         })
     }
@@ -155,10 +155,11 @@ impl Cluster {
 
     /// Comes before the node serves clients. A member takes its part again, and has a moment to catch up.
     pub async fn start(self: &Arc<Self>) -> io::Result<()> {
-        let mut run = self.run.lock().await;
-        let run = *run.get_or_insert(self.member().map_or_else(member::random, |member| member.run));
+        let mut incarnation = self.incarnation.lock().await;
+        let incarnation =
+            *incarnation.get_or_insert(self.member().map_or_else(member::random, |member| member.incarnation));
         if self.broker.is_clustered() {
-            let member = self.take_part(run).await?;
+            let member = self.take_part(incarnation).await?;
             // With nobody to catch up with there is no point in waiting: the others may be waiting for this one.
             let is_alone = |state: &member::State| {
                 !state.peers.is_empty() && state.peers.values().all(|peer| peer.link.is_none() && peer.since.is_some())
@@ -177,8 +178,8 @@ impl Cluster {
 
     /// Comes after the clients have gone. The groups that this node leads are handed over first, if they can be.
     pub async fn stop(&self) {
-        let mut run = self.run.lock().await;
-        *run = None;
+        let mut incarnation = self.incarnation.lock().await;
+        *incarnation = None;
         if let Some(member) = self.member() {
             member.hand_over().await;
         }
@@ -193,17 +194,18 @@ impl Cluster {
     }
 
     /// The lock on the run is held.
-    async fn take_part(self: &Arc<Self>, run: u64) -> io::Result<Arc<Member>> {
+    async fn take_part(self: &Arc<Self>, incarnation: u64) -> io::Result<Arc<Member>> {
         if let Some(member) = self.member() {
             return Ok(member);
         }
         let mut identity: Identity =
-            self.broker.note(MEMBERSHIP_NOTE)?.ok_or_else(|| refusal("this node is not in a cluster"))?;
+            self.broker.metadata(MEMBERSHIP_KEY)?.ok_or_else(|| refusal("this node is not in a cluster"))?;
         self.broker.enter_cluster(if identity.ram { Keeping::Nothing } else { Keeping::All }, drop);
         if identity.ram || self.broker.journal.is_damaged() {
             identity = self.renew(identity)?;
         }
-        let member = Member::start(&self.broker, self.trust.clone(), identity, self.address.clone(), run).await?;
+        let member =
+            Member::start(&self.broker, self.trust.clone(), identity, self.address.clone(), incarnation).await?;
         *self.member.lock() = Some(member.clone());
         tokio::spawn(member.stop.clone().run_until_cancelled_owned(self.clone().supervise(member.clone())));
         Ok(member)
@@ -230,10 +232,10 @@ impl Cluster {
 
     fn restart(self: Arc<Self>) -> futures_util::future::BoxFuture<'static, ()> {
         Box::pin(async move {
-            let run = self.run.lock().await;
+            let incarnation = self.incarnation.lock().await;
             self.step_aside().await;
-            if let Some(run) = *run
-                && let Err(error) = self.take_part(run).await
+            if let Some(incarnation) = *incarnation
+                && let Err(error) = self.take_part(incarnation).await
             {
                 tracing::error!(%error, "cannot take part in the cluster");
                 self.expelled.notify_one();
@@ -252,7 +254,7 @@ impl Cluster {
         if name == member.name() {
             return Err(refusal("a node cannot forget itself; reset it, or ask another node"));
         }
-        member.await_stand_ins(name).await.map_err(io::Error::other)?;
+        member.await_other_majority(name).await.map_err(io::Error::other)?;
         member.propose(&Edit::Forget(name.into())).await.map_err(io::Error::other)?;
         Ok(member.await_replicas().await.err())
     }
@@ -266,7 +268,7 @@ impl Cluster {
             _ = member.await_successors(propose::PATIENCE).await;
         }
         let state = member.state.lock();
-        Ok(state.tenures.keys().filter(|&&group| state.seating.load(group) > 0).count())
+        Ok(state.epochs.keys().filter(|&&group| state.placements.load(group) > 0).count())
     }
 
     /// A connection to another member's admin API.

@@ -1,7 +1,7 @@
 //! Moves a queue to the replicas or leader it wants, with its messages: copy while it runs, fence, copy the rest, switch.
 //!
 //! The node that serves the queue does this. If that node or its leadership ends midway, the next to serve the queue
-//! first starts the move again under a new seat, so that a switch that is still on its way can no longer succeed.
+//! first starts the move again under a new placement id, so that a switch that is still on its way can no longer succeed.
 
 use std::io;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use super::group::wind_down;
 use super::layout::{GroupId, Move, Site};
 use super::member::{Member, State};
 use super::net::Call;
+use super::placements::Placed;
 use super::propose::PATIENCE;
 use super::raft::Proposal;
 use super::replica::CHUNK;
-use super::seating::Placed;
 use crate::broker::remote::{Cursors, Role};
 use crate::broker::{Queue, Replicas};
 
@@ -30,7 +30,7 @@ pub async fn run(member: Arc<Member>) {
     loop {
         let misplaced: Vec<_> = {
             let state = member.state.lock();
-            let misplaced = state.seating.all().filter(|placed| member.destination(&state, placed).is_some());
+            let misplaced = state.placements.all().filter(|placed| member.destination(&state, placed).is_some());
             misplaced.map(|placed| placed.queue.clone()).collect()
         };
         let moves = futures_util::stream::iter(misplaced).map(|queue| {
@@ -55,7 +55,7 @@ pub async fn run(member: Arc<Member>) {
 }
 
 impl Member {
-    /// If this node is to move the queue: under which run or tenure, and to what replicas.
+    /// If this node is to move the queue: under which incarnation or leader epoch, and to what replicas.
     fn destination(&self, state: &State, Placed { queue, placement, .. }: &Placed) -> Option<(u64, Replicas)> {
         let (by, _) = self.authority(state, placement)?;
         // A queue that has been replicated stays in a group, if only of one.
@@ -73,10 +73,15 @@ impl Member {
         // It may have waited long for its turn, and a move that a former leader begins stops the queue for a while.
         let planned = {
             let state = self.state.lock();
-            state.seating.of(queue).and_then(|placed| Some((placed.placement.seat, self.destination(&state, placed)?)))
+            state
+                .placements
+                .of(queue)
+                .and_then(|placed| Some((placed.placement.placement_id, self.destination(&state, placed)?)))
         };
-        let Some((seat, (by, replicas))) = planned else { return Ok(()) };
-        self.propose(&Edit::Move { seat, replicas, by, origin: self.origin() }).await.map_err(io::Error::other)?;
+        let Some((placement_id, (by, replicas))) = planned else { return Ok(()) };
+        self.propose(&Edit::Move { placement_id, replicas, by, origin: self.origin() })
+            .await
+            .map_err(io::Error::other)?;
         let (moving, mut copied) = (self.own_move(queue, by)?.0, Cursors::default());
         for _ in 0..ROUNDS {
             if self.copy(queue, moving, &mut copied, false).await? < CHUNK {
@@ -87,23 +92,25 @@ impl Member {
         wind_down(std::slice::from_ref(queue)).await;
         {
             let state = &mut *self.state.lock();
-            state.seating.fence(queue, by);
-            state.seating.of(queue).inspect(|placed| self.assign(state, placed));
+            state.placements.fence(queue, by);
+            state.placements.of(queue).inspect(|placed| self.assign(state, placed));
         }
         // Whoever serves the queue next must know of the move: a later leader by this entry, and this node by its disk.
         match self.own_move(queue, by)?.1 {
-            Role::Leader(feed, _) => timeout(PATIENCE, feed.commit(&[])).await?.map_err(io::Error::other)?,
+            Role::Leader(proposal_queue, _) => {
+                timeout(PATIENCE, proposal_queue.commit(&[])).await?.map_err(io::Error::other)?
+            }
             _ => self.broker.synced_at_last(self.broker.journal.end()).await,
         }
         self.copy(queue, moving, &mut copied, true).await?;
-        self.propose(&Edit::Switch(moving.seat)).await.map_err(io::Error::other)?;
+        self.propose(&Edit::Switch(moving.placement_id)).await.map_err(io::Error::other)?;
         tracing::info!(queue = %queue.resource(), group = moving.group, "a queue has moved");
         Ok(())
     }
 
     fn own_move(&self, queue: &Queue, by: u64) -> io::Result<(Move, Role)> {
         let state = self.state.lock();
-        let own = state.seating.of(queue).and_then(|Placed { placement, .. }| {
+        let own = state.placements.of(queue).and_then(|Placed { placement, .. }| {
             let (_, role) = self.authority(&state, placement).filter(|&(token, _)| token == by)?;
             Some((placement.moving.filter(|moving| moving.by == by)?, role))
         });
@@ -116,10 +123,10 @@ impl Member {
         while more {
             let mut records = Vec::new();
             while more && records.len() < CHUNK {
-                more = queue.copy_page(moving.seat, (from, &until), &mut records).await;
+                more = queue.copy_page(moving.placement_id, (from, &until), &mut records).await;
             }
             if !more && is_last {
-                queue.copy_rest(moving.seat, &until, &mut records);
+                queue.copy_rest(moving.placement_id, &until, &mut records);
             }
             size += records.len();
             self.own_move(queue, moving.by)?;
@@ -144,8 +151,9 @@ impl Member {
 
     pub async fn feed(&self, group: GroupId, Proposal { after, bytes }: Proposal) -> io::Result<()> {
         timeout(PATIENCE, self.await_definitions(after)).await??;
-        let feed = self.state.lock().tenures.get(&group).map(|tenure| tenure.feed.clone());
-        let committed = feed.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit(&bytes);
+        let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
+        let committed =
+            proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit(&bytes);
         timeout(PATIENCE, committed).await?.map_err(io::Error::other)
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::layout::{GroupId, NodeId};
-use super::member::{Member, State, Tenure};
+use super::member::{LeaderEpoch, Member, State};
 use super::net::{Call, Link, Progress, SILENCE, Status, greet};
-use crate::broker::Alarms;
+use crate::resources::Alarms;
 use crate::trust::Purpose;
 
 const REDIAL: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ impl Member {
 
     /// Of those that say that they lead the group, the one that was elected last.
     pub fn leader(&self, state: &State, group: GroupId) -> Option<NodeId> {
-        let own = state.tenures.get(&group).map(|tenure| (tenure.term, self.identity.id));
+        let own = state.epochs.get(&group).map(|epoch| (epoch.term, self.identity.id));
         let others = state.peers.iter().filter_map(|(&id, peer)| Some((peer.status.of(group)?.term, id)));
         others.chain(own).max().map(|(_, id)| id)
     }
@@ -60,16 +60,16 @@ impl Member {
         let leader = self.leader(state, group)?;
         let progress = match state.peers.get(&leader) {
             Some(peer) => peer.status.of(group)?.clone(),
-            None => state.groups.get(&group)?.progress(state.tenures.get(&group)?.term),
+            None => state.groups.get(&group)?.progress(state.epochs.get(&group)?.term),
         };
         Some((leader, progress))
     }
 
     /// What this node tells the others.
     pub fn own_status(&self, state: &State) -> Status {
-        let progress = |(id, tenure): (_, &Tenure)| Some(state.groups.get(id)?.progress(tenure.term));
+        let progress = |(id, epoch): (_, &LeaderEpoch)| Some(state.groups.get(id)?.progress(epoch.term));
         Status {
-            leading: state.tenures.iter().filter_map(progress).collect(),
+            leading: state.epochs.iter().filter_map(progress).collect(),
             definitions: *self.definitions.borrow(),
             members: state.layout.nodes.iter().map(|node| node.id).collect(),
             alarms: *self.broker.own_alarms().borrow(),
@@ -103,7 +103,7 @@ impl Member {
                 }
                 if news {
                     (peer.since, peer.status) = (Some(Instant::now()), Status::default());
-                    self.reseat(state);
+                    self.assign_all(state);
                 }
             }
             (complaint, attempts) = (error, attempts + 1);
@@ -138,7 +138,7 @@ impl Member {
         {
             let state = &mut *self.state.lock();
             state.peers.entry(id).and_modify(|peer| (peer.link, peer.since) = (Some(link), Some(Instant::now())));
-            self.reseat(state);
+            self.assign_all(state);
         }
         tracing::info!(node = name, address, "linked to a node");
         Ok(tokio::select! { biased; error = run => error, error = clocks => error })
@@ -170,7 +170,7 @@ impl Member {
         let terms = |status: &Status| Vec::from_iter(status.leading.iter().map(|one| (one.group, one.term)));
         let before = std::mem::replace(&mut peer.status, status);
         if terms(&before) != terms(&peer.status) {
-            self.reseat(state);
+            self.assign_all(state);
         } else if before.alarms != peer.status.alarms {
             self.heed_alarms(state);
         }

@@ -16,7 +16,8 @@ use super::member::{Member, random};
 use super::net::{Call, SILENCE};
 use super::raft::Proposal;
 use crate::broker::remote::{Line, Role};
-use crate::broker::{Applied, Change, Condition, Exception, Peers, ReplyCode};
+use crate::broker::{Applied, Change, Condition, Peers};
+use crate::exception::{Exception, ReplyCode};
 
 /// How long an edit waits for a leader and a majority.
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -103,12 +104,12 @@ impl Member {
         }
     }
 
-    async fn propose_change(&self, change: Change, born: Option<u64>) -> Result<Applied, Exception> {
+    async fn propose_change(&self, change: Change, creation_id: Option<u64>) -> Result<Applied, Exception> {
         let (nonce, (waiter, mut outcome)) = (random(), oneshot::channel());
         let failed = |why: Failure| ReplyCode::InternalError.because(why);
         let changed_policies = change.changes_policies_of().map(String::from);
         self.proposals.waiting.lock().insert(nonce, waiter);
-        let proposed = self.propose(&Edit::Change { change, origin: self.origin(), nonce, born }).await;
+        let proposed = self.propose(&Edit::Change { change, origin: self.origin(), nonce, creation_id }).await;
         self.proposals.waiting.lock().remove(&nonce);
         proposed.map_err(failed)?;
         if let Some(vhost) = changed_policies {
@@ -124,21 +125,22 @@ impl Member {
     fn prepare(&self, change: Change) -> Result<Option<(Change, Option<u64>, u64)>, Exception> {
         let Change::DeleteQueue { vhost, name, condition } = change else { return Ok(Some((change, None, 0))) };
         let Ok(queue) = self.broker.vhost(&vhost)?.queue(&name) else { return Ok(None) };
-        let born = self.state.lock().seating.of(&queue).map(|placed| placed.placement.born);
+        let creation_id = self.state.lock().placements.of(&queue).map(|placed| placed.placement.creation_id);
         let messages = match queue.may_delete(condition) {
             // A queue that is out of reach can be deleted all the same.
             Err(_) if condition == Condition::ALWAYS => Some(0),
             messages => messages?,
         };
-        Ok(messages.map(|messages| (Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS }, born, messages)))
+        Ok(messages
+            .map(|messages| (Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS }, creation_id, messages)))
     }
 
     /// Each attempt is short, and starts by asking whether the queue is still unwanted.
     async fn insist(&self, wanted: Change) {
-        while let Ok(Some((change, born, _))) = self.prepare(wanted.clone()) {
+        while let Ok(Some((change, creation_id, _))) = self.prepare(wanted.clone()) {
             let attempt = async {
                 self.prove_lead(&change).await?;
-                self.commit(&Edit::Change { change, origin: self.origin(), nonce: random(), born }).await
+                self.commit(&Edit::Change { change, origin: self.origin(), nonce: random(), creation_id }).await
             };
             match timeout(SILENCE, attempt).await {
                 Ok(Ok(count)) => return drop(self.await_everywhere(count).await),
@@ -153,10 +155,10 @@ impl Member {
         let Change::DeleteQueue { vhost, name, .. } = change else { return Ok(()) };
         let authority = self.broker.vhost(vhost).and_then(|vhost| vhost.queue(name)).ok().and_then(|queue| {
             let state = self.state.lock();
-            self.authority(&state, &state.seating.of(&queue)?.placement)
+            self.authority(&state, &state.placements.of(&queue)?.placement)
         });
         match authority.ok_or(Failure::NoMajority)? {
-            (_, Role::Leader(feed, _)) => feed.commit(&[]).await.map_err(|_| Failure::NoMajority),
+            (_, Role::Leader(proposal_queue, _)) => proposal_queue.commit(&[]).await.map_err(|_| Failure::NoMajority),
             _ => Ok(()),
         }
     }
@@ -172,9 +174,9 @@ impl Member {
 
 impl Peers for Arc<Member> {
     fn change(&self, change: Change) -> Result<Applied, Exception> {
-        let Some((change, born, messages)) = self.prepare(change)? else { return Ok(Applied::default()) };
+        let Some((change, creation_id, messages)) = self.prepare(change)? else { return Ok(Applied::default()) };
         let member = self.clone();
-        let applied = self.broker.block_on(async move { member.propose_change(change, born).await });
+        let applied = self.broker.block_on(async move { member.propose_change(change, creation_id).await });
         let applied = applied.ok_or_else(|| ReplyCode::InternalError.because("the node is stopping"))??;
         // A majority has synced the change, so nobody need wait for this node's disk.
         Ok(Applied { messages, position: Default::default(), ..applied })

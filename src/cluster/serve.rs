@@ -54,7 +54,7 @@ impl Cluster {
                     }
                     (Outbound::Visit(mut request, repeats), Some(member)) => {
                         recent.restore(&mut request, repeats, &self.broker.journal)?;
-                        host.receive(request, |seat| member.state.lock().seating.at(seat))
+                        host.receive(request, |placement_id| member.state.lock().placements.at(placement_id))
                     }
                     (Outbound::Visit(..), None) => {}
                     (Outbound::Pulse, _) => recent.clear(),
@@ -148,11 +148,18 @@ impl Member {
                 Ok(Bytes::new())
             }
             Call::Reports => {
-                let queues: Vec<_> =
-                    self.state.lock().seating.all().map(|one| (one.placement.seat, one.queue.clone())).collect();
+                let queues: Vec<_> = self
+                    .state
+                    .lock()
+                    .placements
+                    .all()
+                    .map(|one| (one.placement.placement_id, one.queue.clone()))
+                    .collect();
                 let report = move || {
                     Vec::from_iter(
-                        queues.iter().filter_map(|(seat, queue)| Some((*seat, queue.report(Millis::now())?))),
+                        queues
+                            .iter()
+                            .filter_map(|(placement_id, queue)| Some((*placement_id, queue.report(Millis::now())?))),
                     )
                 };
                 encode(tokio::task::spawn_blocking(report).await)

@@ -96,7 +96,7 @@ enum Step {
 
 fn next_change(member: &Member, group: &Group) -> Step {
     let state = member.state.lock();
-    if !state.tenures.contains_key(&group.id) {
+    if !state.epochs.contains_key(&group.id) {
         return Step::Done;
     }
     let (nodes, replicas) = (state.layout.members(group.id), group.progress(0).replicas);
@@ -123,7 +123,7 @@ fn next_change(member: &Member, group: &Group) -> Step {
         Step::Change(ChangeMembers::AddNodes(new))
     } else if !new.is_empty() {
         // What the first node had before the log began is in no entry, so a newcomer must be made to take a snapshot.
-        group.hardened.notify_one();
+        group.materialised.notify_one();
         Step::Wait
     } else if ready.len() < wanted.count() {
         Step::Wait
@@ -136,10 +136,10 @@ fn next_change(member: &Member, group: &Group) -> Step {
 pub async fn trim_log(group: Arc<Group>) {
     let mut last_look = Instant::now();
     loop {
-        _ = timeout(SECOND, group.hardened.notified()).await;
+        _ = timeout(SECOND, group.materialised.notified()).await;
         if let Some(replica) = group.replica.as_ref().filter(|_| last_look.elapsed() >= SECOND) {
             last_look = Instant::now();
-            replica.harden_old();
+            replica.materialise_old();
         }
         let ((entries, bytes), applied) = (group.log.extent(), group.log.applied().count());
         let (purged, slowest) = {
@@ -197,7 +197,7 @@ fn successor(member: &Member, group: &Group, began: Instant) -> (Option<NodeId>,
 
 pub async fn announce_return(member: Arc<Member>) {
     loop {
-        match member.commit(&Edit::Return { node: member.node(), run: member.run }).await {
+        match member.commit(&Edit::Return { node: member.node(), incarnation: member.incarnation }).await {
             Ok(count) => {
                 _ = member.await_definitions(count).await;
                 return member.returned.cancel();
@@ -229,11 +229,11 @@ pub async fn clear_up_after_the_lost(member: Arc<Member>) {
 }
 
 fn lost_with_queues(state: &State) -> Option<(String, Instant)> {
-    state.tenures.get(&DEFINITIONS)?;
+    state.epochs.get(&DEFINITIONS)?;
     state.layout.nodes.iter().find_map(|node| {
         let (since, site) =
             (state.peers.get(&node.id).filter(|peer| peer.link.is_none())?.since?, Site::Node(node.name.clone()));
-        let has_queues = state.seating.all().any(|one| one.placement.site == site && !one.queue.spec.is_stored());
+        let has_queues = state.placements.all().any(|one| one.placement.site == site && !one.queue.spec.is_stored());
         has_queues.then(|| (node.name.clone(), since))
     })
 }

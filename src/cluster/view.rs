@@ -11,7 +11,7 @@ use super::layout::{DEFINITIONS, GroupId, Site};
 use super::member::{Member, State};
 use super::net::Call;
 use crate::broker::Queue;
-use crate::broker::remote::{Report, Seat};
+use crate::broker::remote::{PlacementId, Report};
 
 /// How long a listing waits for another node's counts.
 const REPORTS: Duration = Duration::from_secs(2);
@@ -131,7 +131,7 @@ impl Member {
         });
         let (leader, term) =
             (leader.map(|node| node.name.clone()), progress.as_ref().map(|(_, progress)| progress.term));
-        Arc::new(GroupView { id, queues: state.seating.load(id), leader, term, replicas: replicas.collect() })
+        Arc::new(GroupView { id, queues: state.placements.load(id), leader, term, replicas: replicas.collect() })
     }
 }
 
@@ -148,7 +148,7 @@ impl Cluster {
         let member = self.member()?;
         let state = &*member.state.lock();
         let view = member.outline(state);
-        let queues = state.seating.all().filter_map(|placed| {
+        let queues = state.placements.all().filter_map(|placed| {
             let place = match &placed.placement.site {
                 Site::Node(name) => QueueView::Home(name.clone()),
                 Site::Group(id) => QueueView::Replicated(view.groups.iter().find(|group| group.id == *id)?.clone()),
@@ -170,10 +170,13 @@ impl Cluster {
         let Some(member) = self.member() else { return };
         let links = member.state.lock().links();
         let answers =
-            join_all(links.iter().map(|link| timeout(REPORTS, link.call::<Vec<(Seat, Report)>>(Call::Reports)))).await;
+            join_all(links.iter().map(|link| timeout(REPORTS, link.call::<Vec<(PlacementId, Report)>>(Call::Reports))))
+                .await;
         let mut reports: foldhash::HashMap<_, _> = answers.into_iter().flatten().flatten().flatten().collect();
-        for placed in member.state.lock().seating.all() {
-            placed.queue.set_report(reports.remove(&placed.placement.seat).filter(|_| !placed.queue.is_served_here()));
+        for placed in member.state.lock().placements.all() {
+            placed
+                .queue
+                .set_report(reports.remove(&placed.placement.placement_id).filter(|_| !placed.queue.is_served_here()));
         }
     }
 }

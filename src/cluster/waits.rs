@@ -48,7 +48,7 @@ impl Member {
     }
 
     /// Fails unless each group of this running node has, without it, a majority that has caught up and is in reach.
-    pub async fn await_stand_ins(&self, name: &str) -> Result<(), Late> {
+    pub async fn await_other_majority(&self, name: &str) -> Result<(), Late> {
         let can_spare = |state: &State, group, is_ready: fn(&Progress, NodeId) -> bool| {
             let (own, others): (Vec<_>, Vec<_>) =
                 state.layout.members(group).into_iter().filter(|node| !node.ram).partition(|node| node.name == name);
@@ -93,7 +93,7 @@ impl Member {
             let linked: Vec<_> = nodes.clone().filter(|node| state.link(node.id).is_some()).collect();
             2 * (linked.len() + 1) > nodes.count() && linked.iter().any(|node| !node.drained)
         };
-        let led: Vec<_> = self.state.lock().tenures.keys().copied().collect();
+        let led: Vec<_> = self.state.lock().epochs.keys().copied().collect();
         self.await_groups(patience, "no other node has taken over some of what this one leads", |state, group| {
             let is_taken = self.leader(state, group).is_some_and(|leader| leader != self.identity.id);
             !led.contains(&group) || is_taken || !has_heir(state, group)

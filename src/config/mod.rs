@@ -18,8 +18,8 @@ pub use adapters::{Mqtt, Stomp};
 pub use sources::{Error, Flags, Keys, Run};
 pub use values::Secret;
 
-use crate::broker::Watermark;
 use crate::data_dir::DEFAULT_NODE_NAME;
+use crate::resources::Watermark;
 use crate::{logging, tls};
 
 /// Every setting, checked. `config/leveret.toml` explains each.

@@ -12,9 +12,9 @@ use toml::Value;
 use tracing::level_filters::LevelFilter;
 
 use super::ClientCertificate;
-use crate::broker::Watermark;
 use crate::data_dir;
 use crate::logging::{self, Format};
+use crate::resources::Watermark;
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::log_block::Pending;
 use super::record::Record;
 use super::signal::Signal;
+use crate::exception::{Exception, ReplyCode};
 
 /// How long records that nobody waits for, such as acks, may wait for a commit to ride on.
 const RIDE: Duration = Duration::from_millis(20);
@@ -24,6 +25,12 @@ pub struct Position(u64);
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 #[error("the broker could not write to its disk")]
 pub struct NotSynced;
+
+impl From<NotSynced> for Exception {
+    fn from(error: NotSynced) -> Self {
+        ReplyCode::InternalError.because(error)
+    }
+}
 
 #[derive(Default)]
 pub struct Log {

@@ -1,7 +1,7 @@
 //! Lanes that are filled by records from other nodes.
 //!
 //! Such a record is safe in a replicated log already, so it is applied without being logged. Before that log lets go of
-//! it, it is hardened: logged here if its messages are still wanted. So one that is consumed promptly is written once.
+//! it, it is materialised: logged here if its messages are still wanted. So one that is consumed promptly is written once.
 //! Ids come with the records, and applying one twice does nothing.
 
 use std::ops::Range;
@@ -113,7 +113,7 @@ impl Lanes<'_> {
     }
 
     /// Logs what was applied before `mark`. Returns whether anything later is left.
-    pub fn harden(&mut self, mark: Mark) -> bool {
+    pub fn materialise(&mut self, mark: Mark) -> bool {
         while let Some(soft) = self.contents.soft.pop_front_if(|soft| soft.mark < mark) {
             self.harden_one(soft);
         }

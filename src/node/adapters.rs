@@ -8,8 +8,8 @@ use super::app::amqp_settings;
 use super::socket::Protocol;
 use crate::broker::Broker;
 use crate::config::Config;
+use crate::protocol::{amqp, mqtt, stomp};
 use crate::transport::{self, Accepted};
-use crate::{amqp, mqtt, stomp};
 
 /// What the connections of each protocol share, made anew at each start of the app.
 pub struct Adapters {

@@ -13,15 +13,15 @@ use super::adapters::Adapters;
 use super::parts;
 use super::servers::Servers;
 use super::socket::{Protocol, Socket};
-use crate::admin::Part;
+use crate::admin::{self, Part};
 use crate::broker::{Broker, Change, Key};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::journal;
-use crate::shovel::Shovels;
+use crate::ops::shovel::Shovels;
+use crate::protocol::amqp;
 use crate::tls::Acceptor;
 use crate::transport::{self, WebSocket};
-use crate::{admin, amqp};
 
 /// File descriptors that clients cannot take, so that the journal and `leveretctl` work however many come.
 const OWN_DESCRIPTORS: u64 = 64;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::broker::resident_memory;
+use crate::resources::resident_memory;
 
 /// The least time between two trims. After a slow one it is up to five times as long, since a trim locks the heap.
 const INTERVAL: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use super::app::App;
 use super::http::Web;
 use super::socket::{Protocol, Socket};
 use crate::admin::Part;
-use crate::broker::{Broker, Note, SWITCHES_NOTE};
+use crate::broker::{Broker, MetadataWrite, SWITCHES_KEY};
 use crate::config::{Config, Http, Metrics, Mqtt, Stomp};
 
 /// Those that stop with the app, and those that outlast it.
@@ -58,7 +58,7 @@ impl Place {
 }
 
 fn switches(broker: &Broker) -> anyhow::Result<BTreeMap<Part, bool>> {
-    Ok(broker.note(SWITCHES_NOTE).context("cannot read which plugins are enabled")?.unwrap_or_default())
+    Ok(broker.metadata(SWITCHES_KEY).context("cannot read which plugins are enabled")?.unwrap_or_default())
 }
 
 /// For a start.
@@ -92,7 +92,7 @@ pub async fn switch(parts: &[Part], on: bool, app: &mut App, web: &mut Web) -> a
 
     let mut switches = switches(&app.broker)?;
     switches.extend(parts.iter().map(|&part| (part, on)));
-    let position = app.broker.keep_notes([Note::new(SWITCHES_NOTE, &switches)]);
+    let position = app.broker.write_metadata([MetadataWrite::new(SWITCHES_KEY, &switches)]);
     app.broker.synced(position).await.context("cannot store which plugins are enabled")?;
 
     for part in parts {

@@ -2,8 +2,9 @@
 
 use super::app::App;
 use super::{Setup, certificates, supervisor};
-use crate::broker::{Broker, Resources};
+use crate::broker::Broker;
 use crate::config::Config;
+use crate::resources::Resources;
 use crate::tls::Certificates;
 
 /// Keys, and the starts of keys, that a reload takes up.

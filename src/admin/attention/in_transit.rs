@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Finding, Kind, MEMORY, Severity, counted};
-use crate::broker::drops::DropReason;
 use crate::broker::{Counts, Obstacle, Queue, delay};
 use crate::message::Millis;
+use crate::metrics::DropReason;
 
 /// For how many milliseconds after the last drop it counts as going on, as with a rate.
 const RECENT: u64 = 6000;

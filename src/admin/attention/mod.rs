@@ -14,9 +14,10 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 
 use super::{Api, Error, Others, Routes, Scope, State, Who};
-use crate::broker::stats::{Readings, Stat};
-use crate::broker::{Alarms, Connection, Exchange, Queue, QueueType, TRACE_EXCHANGE, Vhost};
+use crate::broker::{Connection, Exchange, Queue, QueueType, TRACE_EXCHANGE, Vhost};
 use crate::message::Millis;
+use crate::metrics::{Readings, Stat};
+use crate::resources::Alarms;
 
 const MOST_OF_A_KIND: usize = 20;
 /// A growing queue has at least this many messages ready,

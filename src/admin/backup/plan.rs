@@ -10,7 +10,8 @@ use super::options::Options;
 use super::selection;
 use crate::admin::{Error, definitions};
 use crate::backup::{Contents, Listed};
-use crate::broker::{Broker, Definition, Queue, QueueSpec, Resource, VhostSpec, delay};
+use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
+use crate::exception::Resource;
 
 pub struct Plan {
     pub definitions: Vec<Definition>,

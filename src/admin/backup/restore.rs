@@ -20,7 +20,8 @@ use super::plan::{Action, Plan, find, refused};
 use crate::admin::job::{self, Progress};
 use crate::admin::{Api, Error, State, definitions};
 use crate::backup::{Fault, Frame, Listed, Reader, chunks};
-use crate::broker::{Change, Definition, Filling, Queue, Resource};
+use crate::broker::{Change, Definition, Filling, Queue};
+use crate::exception::Resource;
 use crate::text::Printable;
 
 /// How often a restore that waits for the disk looks whether it should give up.

@@ -8,7 +8,9 @@ use tokio::runtime::Handle;
 use super::options::NamedQueues;
 use crate::admin::Error;
 use crate::admin::losses::Report;
-use crate::broker::{Broker, Definition, Destination, ExchangeSpec, PolicySpec, Resource};
+use crate::broker::{Broker, Definition, ExchangeSpec, PolicySpec};
+use crate::exception::Resource;
+use crate::routing::Destination;
 use crate::text::Printable;
 
 /// Keeps the named queues, and what a queue that is missing here needs: its vhost, and its bindings from exchanges

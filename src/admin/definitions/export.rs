@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::admin::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
-use crate::broker::{Broker, Definition, Destination, Key, PolicySpec, Vhost, delay};
+use crate::broker::{Broker, Definition, Key, PolicySpec, Vhost, delay};
+use crate::routing::Destination;
 
 /// The version of RabbitMQ whose format this is.
 const FORMAT: &str = "4.2.0";

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::findings::{Findings, Place, Remarks};
-use crate::broker::routing::KINDS;
 use crate::broker::{
-    BindingSpec, Broker, Change, Definition, Destination, Exception, ExchangeSpec, Key, PolicySpec, Position,
-    QueueSpec, ReplyCode, Resource, VhostSpec,
+    BindingSpec, Broker, Change, Definition, ExchangeSpec, Key, PolicySpec, Position, QueueSpec, VhostSpec,
 };
+use crate::exception::{Exception, ReplyCode, Resource};
+use crate::routing::{Destination, KINDS};
 
 /// How many of the file's definitions come to what.
 #[derive(Clone, Copy, Default, Serialize)]

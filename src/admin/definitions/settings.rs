@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::read::{Entry, Outcome};
 use crate::admin::{limits, policies, shovels, users, vhosts};
-use crate::broker::{Definition, Hashing, Key};
+use crate::auth::Hashing;
+use crate::broker::{Definition, Key};
 
 const FEDERATION: [&str; 2] = ["federation-upstream", "federation-upstream-set"];
 

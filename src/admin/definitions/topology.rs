@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::read::{Entry, Outcome};
 use crate::admin::fields;
-use crate::broker::{BindingSpec, Definition, Destination, ExchangeSpec, PluginSpec, QueueSpec};
+use crate::broker::{BindingSpec, Definition, ExchangeSpec, QueueSpec};
+use crate::routing::{Destination, PluginSpec};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

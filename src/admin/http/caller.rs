@@ -7,7 +7,8 @@ use axum::http::request::Parts;
 use serde::Serialize;
 
 use crate::admin::Error;
-use crate::broker::{Broker, Session, UserSpec, Vhost};
+use crate::auth::UserSpec;
+use crate::broker::{Broker, Session, Vhost};
 
 /// Who may call a route. An administrator may call any. Anyone else needs permissions in the `{vhost}` of its path.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

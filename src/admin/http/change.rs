@@ -6,7 +6,8 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 
 use crate::admin::{Error, State};
-use crate::broker::{Applied, Broker, Change, Definition, Exception, Key, Position};
+use crate::broker::{Applied, Broker, Change, Definition, Key, Position};
+use crate::exception::Exception;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of tags, or one string with commas between them")]

@@ -8,7 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::broker::{Exception, ReplyCode};
+use crate::exception::{Exception, ReplyCode};
 
 pub struct Error {
     status: StatusCode,

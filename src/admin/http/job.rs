@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::admin::Error;
-pub use crate::migrate::Progress;
+pub use crate::ops::migrate::Progress;
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// A job that has just been interrupted takes a moment to end.

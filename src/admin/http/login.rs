@@ -17,7 +17,8 @@ use subtle::ConstantTimeEq;
 use super::server::{Peer, Remote};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
-use crate::broker::{Password, UserSpec, generated_name};
+use crate::auth::{Password, UserSpec};
+use crate::broker::generated_name;
 use crate::transport::is_proxied;
 
 const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);

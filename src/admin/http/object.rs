@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Map, Number, Value, json};
 
-use crate::broker::stats::Reading;
+use crate::metrics::Reading;
 
 /// No field lies deeper, and this bounds the recursion below.
 const MAX_DEPTH: usize = 8;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::Others;
 use super::object::{Columns, Figures, Object};
 use crate::admin::{Api, Error};
-use crate::broker::{Budget, Pattern};
+use crate::pattern::{Budget, Pattern};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;

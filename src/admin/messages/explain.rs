@@ -10,8 +10,8 @@ use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Body, Error, State, bindings};
 use crate::broker::Envelope;
 use crate::broker::explain::{self, Explanation, NearMiss, Step};
-use crate::broker::routing::Rule;
 use crate::message::{self, Properties};
+use crate::routing::Rule;
 
 /// How many of the queues that are reached are named: in the list, and in the summary.
 const MOST_QUEUES: usize = 100;

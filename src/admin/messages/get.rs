@@ -12,9 +12,9 @@ use super::shown::{self, Encoding, MAX_REPLY, Turn};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::body::maybe_quoted;
 use crate::admin::{Body, Caller, Error, State, change};
-use crate::broker::stats::{Stat, Tally};
-use crate::broker::{Batch, Got, Held, Position, Queue, Session, Verdict};
+use crate::broker::{Batch, Got, InFlight, Position, Queue, Session, Settlement};
 use crate::message::{Entry, Message};
+use crate::metrics::{Stat, Tally};
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -48,7 +48,7 @@ pub async fn get(
     let session = caller.session(&api.broker, &vhost)?;
     let queue = session.readable_queue(&queue)?;
     let turn = Turn::take().await?;
-    // This runs to its end even if the client leaves, so no message stays without a verdict.
+    // This runs to its end even if the client leaves, so no message stays without a settlement.
     let (json, _) = change::durably(&api, move |_| Getter::new(session, queue).run(&request)).await?;
     Ok(turn.reply(json))
 }
@@ -56,7 +56,7 @@ pub async fn get(
 struct Getter {
     session: Session,
     queue: Arc<Queue>,
-    held: Vec<Held>,
+    held: Vec<InFlight>,
     tally: Tally,
 }
 
@@ -68,16 +68,16 @@ impl Getter {
     /// All are held until the last has come, or one that is requeued would come again.
     fn run(mut self, request: &Request) -> Result<(Vec<u8>, Position), Error> {
         let json = self.take(request);
-        let verdict = match request.ackmode {
-            AckMode::AckRequeueFalse if json.is_ok() => Verdict::Ack,
-            AckMode::RejectRequeueFalse if json.is_ok() => Verdict::Reject,
-            AckMode::RejectRequeueTrue => Verdict::Requeue,
-            _ => Verdict::Return,
+        let settlement = match request.ackmode {
+            AckMode::AckRequeueFalse if json.is_ok() => Settlement::Ack,
+            AckMode::RejectRequeueFalse if json.is_ok() => Settlement::Reject,
+            AckMode::RejectRequeueTrue => Settlement::Requeue,
+            _ => Settlement::Return,
         };
-        self.tally.add(Stat::Ack, if verdict == Verdict::Ack { self.held.len() as u64 } else { 0 });
+        self.tally.add(Stat::Ack, if settlement == Settlement::Ack { self.held.len() as u64 } else { 0 });
         self.session.record(PROTOCOL, &mut self.tally);
         let mut batch = Batch::default();
-        self.held.into_iter().for_each(|held| batch.settle(held, verdict));
+        self.held.into_iter().for_each(|held| batch.settle(held, settlement));
         let position = batch.flush().position;
         Ok((json?, position))
     }
@@ -106,7 +106,7 @@ impl Getter {
             None => self.tally.add(Stat::GetEmpty, 1),
             Some(Got { delivery, .. }) => {
                 self.tally.delivered(Stat::Get, delivery.count(), delivery.redelivered);
-                self.held.extend(delivery.held(&self.queue, None, false));
+                self.held.extend(delivery.in_flight(&self.queue, None, false));
             }
         }
         Ok(got)

@@ -12,10 +12,10 @@ use super::properties::{Given, Short};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Caller, Error, State, body, change};
-use crate::amqp;
-use crate::broker::stats::{Stat, Tally};
-use crate::broker::{Batch, Broker, Envelope, Position, Pressure, Session};
+use crate::broker::{BackPressure, Batch, Broker, Envelope, Position, Session};
 use crate::message::{Body, Properties};
+use crate::metrics::{Stat, Tally};
+use crate::protocol::amqp;
 
 /// What a content header's frame holds beside the properties.
 const FRAMING: usize = 20;
@@ -61,8 +61,8 @@ async fn wait_for_room(broker: &Broker) -> Result<(), Error> {
         loop {
             match broker.pressure() {
                 None => return Ok(()),
-                Some(Pressure::Alarm(alarms)) => return Err(blocked(&alarms)),
-                Some(Pressure::Congestion) => broker.outlast(Pressure::Congestion).await,
+                Some(BackPressure::Alarm(alarms)) => return Err(blocked(&alarms)),
+                Some(BackPressure::Congestion) => broker.outlast(BackPressure::Congestion).await,
             }
         }
     };

@@ -7,9 +7,10 @@ use rustix::process::{Resource, getrlimit};
 use super::objects::total;
 use super::page::{Histogram, Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::Scrape;
-use crate::amqp::RABBITMQ_VERSION;
-use crate::broker::stats::{Churn, SIZE_BOUNDS, Stat};
-use crate::broker::{Alarms, SyncTimes, Totals};
+use crate::broker::{SyncTimes, Totals};
+use crate::metrics::{Churn, SIZE_BOUNDS, Stat};
+use crate::protocol::amqp::RABBITMQ_VERSION;
+use crate::resources::Alarms;
 
 /// RabbitMQ's dashboards join every other metric to these.
 pub fn identity(scrape: &Scrape<'_>, page: &mut Page<'_>, endpoint: &str) -> fmt::Result {

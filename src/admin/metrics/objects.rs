@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::page::{Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::{QueueFigures, Scrape};
-use crate::broker::drops::DropReason;
-use crate::broker::stats::{Readings, Stat};
 use crate::broker::{ChannelReport, Connection, Exchange};
+use crate::metrics::{DropReason, Readings, Stat};
 
 pub fn total(traffic: &Readings, stat: Stat) -> u64 {
     traffic[stat].total as u64

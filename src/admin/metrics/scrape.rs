@@ -8,9 +8,10 @@ use std::sync::Arc;
 use super::page::{Labels, Metric, Object, Page};
 use crate::admin::Api;
 use crate::admin::connections::pid;
-use crate::broker::stats::Readings;
-use crate::broker::{ChannelReport, Connection, Counts, Exchange, Queue, QueueType, Resources, Totals, Vhost};
+use crate::broker::{ChannelReport, Connection, Counts, Exchange, Queue, QueueType, Totals, Vhost};
 use crate::message::Millis;
+use crate::metrics::Readings;
+use crate::resources::Resources;
 
 pub struct Scrape<'a> {
     pub api: &'a Api,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::page::{Labels, Metric, Page, counter, gauge};
 use super::scrape::Scrape;
-use crate::shovel::{State, Status};
+use crate::ops::shovel::{State, Status};
 
 const METRICS: &[Metric<Status>] = &[
     gauge("shovel_running", "1 while both ends work", |status| (status.state == State::Running).into()),

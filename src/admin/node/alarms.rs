@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::admin::{Body, Error, Routes, State, Who};
-use crate::broker::{Resources, Watermark};
+use crate::resources::{Resources, Watermark};
 
 pub fn routes() -> Routes {
     Routes::new().put("/api/node/memory-high-watermark", Who::Administrator, set_memory).put(

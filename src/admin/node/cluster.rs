@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::admin::{Api, Body, Error, Others, Routes, State, Who, nodes};
-use crate::amqp::RABBITMQ_VERSION;
 use crate::cluster::{Cluster, NodeView};
+use crate::protocol::amqp::RABBITMQ_VERSION;
 use crate::trust::address_of;
 
 pub fn routes() -> Routes {

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 pub use lifecycle::{Order, Orders, Refusal, give};
 
 use super::{Api, Error, Part, Routes, State, Who};
-use crate::amqp;
+use crate::protocol::amqp;
 use crate::tls::Acceptor;
 
 /// The process that the API is part of.
@@ -31,7 +31,7 @@ pub struct Node {
     pub orders: Orders,
     /// `None` without a listener for other nodes.
     pub cluster: Option<Arc<crate::cluster::Cluster>>,
-    pub shovels: Arc<crate::shovel::Shovels>,
+    pub shovels: Arc<crate::ops::shovel::Shovels>,
     /// What AMQP clients are held to.
     pub amqp: amqp::Settings,
     pub connection_max: Option<usize>,

@@ -2,25 +2,25 @@
 //! been deleted again looks the same.
 
 use super::Change;
-use crate::broker::{Broker, Note};
+use crate::broker::{Broker, MetadataWrite};
 
 /// Kept from the first start until the first change.
-const NOTE: &str = "new";
+const KEY: &str = "new";
 
 impl Broker {
     pub fn is_new(&self) -> bool {
-        self.notes.lock().has(NOTE)
+        self.metadata.lock().has(KEY)
     }
 
     pub(in crate::broker) fn mark_as_new(&self) {
-        self.keep_notes([Note::new(NOTE, &true)]);
+        self.write_metadata([MetadataWrite::new(KEY, &true)]);
     }
 
     /// Comes before the change is logged, so that no crash leaves a changed node marked as new.
     pub(super) fn note_use(&self, change: &Change) {
         // Every connection that closes is disowned.
         if !matches!(change, Change::Disown { .. }) && self.is_new() {
-            self.keep_notes([Note::removal(NOTE)]);
+            self.write_metadata([MetadataWrite::removal(KEY)]);
         }
     }
 }

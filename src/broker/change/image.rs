@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Change, Definitions, Edit, Source};
 use crate::broker::policy::Policies;
-use crate::broker::{Broker, Condition, Definition, Exception, Keeping, Queue};
+use crate::broker::{Broker, Condition, Definition, Keeping, Queue};
+use crate::exception::Exception;
 use crate::journal::Id;
 
 impl Broker {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Edit;
 use crate::broker::policy::Policies;
 use crate::broker::vhost::find;
-use crate::broker::{Definition, Exception, Exchange, ExchangeSpec, Key, PolicySpec, Resource, Vhost, VhostSpec};
+use crate::broker::{Definition, Exchange, ExchangeSpec, Key, PolicySpec, Vhost, VhostSpec};
+use crate::exception::{Exception, Resource};
 
 impl Edit<'_> {
     pub(super) fn put(&mut self, definition: &Definition) -> Result<(), Exception> {

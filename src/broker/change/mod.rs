@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::Bindings;
 use super::{
-    Alteration, BindingSpec, Broker, Condition, Definition, Exception, Keeping, Key, PolicySpec, Queue, ReplyCode,
-    SessionId, Vhost,
+    Alteration, BindingSpec, Broker, Condition, Definition, Keeping, Key, PolicySpec, Queue, SessionId, Vhost,
 };
+use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, Position};
 pub(super) use policies::PolicyProgress;
 pub use prepare::Prepared;

@@ -1,9 +1,9 @@
 //! Installing and uninstalling exchange types.
 
 use super::Edit;
-use crate::broker::routing::Plugin;
 use crate::broker::vhost::find;
-use crate::broker::{Exception, PluginSpec, ReplyCode, Resource};
+use crate::exception::{Exception, ReplyCode, Resource};
+use crate::routing::{Plugin, PluginSpec};
 
 impl Edit<'_> {
     pub(super) fn install(&self, spec: &PluginSpec) -> Result<(), Exception> {

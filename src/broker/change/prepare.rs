@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::Change;
-use crate::broker::pattern::PatternError;
 use crate::broker::policy::{Choice, Policies};
-use crate::broker::{Broker, Definition, Exception, Key, QueueType, Resource};
+use crate::broker::{Broker, Definition, Key, QueueType};
+use crate::exception::{Exception, Resource};
+use crate::pattern::PatternError;
 
 #[derive(Default)]
 pub struct Prepared {

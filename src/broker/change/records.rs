@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Edit};
-use crate::broker::{Broker, Definition, Exception, Excess, Key, Queue, ReplyCode, SessionId};
+use crate::broker::{Broker, Definition, Excess, Key, Queue, SessionId};
+use crate::exception::{Exception, ReplyCode};
 
 /// Why a connection is closed when another claims its record.
 pub const TAKEN_OVER: &str = "another connection has taken over the session";

@@ -9,10 +9,12 @@ use crate::broker::exchange::Target;
 use crate::broker::queue::Settings;
 use crate::broker::vhost::find;
 use crate::broker::{
-    Alteration, BindingSpec, Broker, Condition, Definition, Destination, Exception, Exchange, ExchangeSpec, Key,
-    PluginSpec, Queue, QueueSpec, ReplyCode, Resource, SessionId, Vhost, delay,
+    Alteration, BindingSpec, Broker, Condition, Definition, Exchange, ExchangeSpec, Key, Queue, QueueSpec, SessionId,
+    Vhost, delay,
 };
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::Millis;
+use crate::routing::{Destination, PluginSpec};
 
 impl Edit<'_> {
     pub(super) fn declare_exchange(

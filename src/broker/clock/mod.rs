@@ -5,15 +5,15 @@ mod saved;
 #[cfg(target_os = "linux")]
 mod steps;
 
-use super::notes::Notes;
-use super::{Broker, Note};
+use super::metadata::Metadata;
+use super::{Broker, MetadataWrite};
 use crate::journal::Journal;
 use crate::message::{Clock, Millis};
 pub use peers::ClockReading;
 pub(super) use saved::Saved;
 
 /// Like the clock that it describes, it outlasts a reset.
-pub const CLOCK_NOTE: &str = "clock";
+pub const CLOCK_KEY: &str = "clock";
 /// A smaller difference between two clocks, in milliseconds, is not worth a line in the log.
 const NOTABLE: u64 = 1000;
 
@@ -25,8 +25,8 @@ fn boot_id() -> Option<String> {
 }
 
 /// Sets the clock. It comes before any queue runs.
-pub(super) fn recover(journal: &Journal, notes: &Notes) -> Saved {
-    let (boot, stored) = (boot_id(), notes.get::<Saved>(CLOCK_NOTE));
+pub(super) fn recover(journal: &Journal, metadata: &Metadata) -> Saved {
+    let (boot, stored) = (boot_id(), metadata.get::<Saved>(CLOCK_KEY));
     let stored = stored.inspect_err(|error| tracing::error!(%error, "cannot read the broker clock's setting"));
     let saved = match stored.ok().flatten() {
         Some(saved) if boot.is_some() && saved.boot == boot => {
@@ -58,7 +58,7 @@ impl Broker {
         if skew.abs_diff(before) >= NOTABLE {
             tracing::warn!(by_ms = before - skew, "the wall clock has stepped; deadlines do not follow it");
         }
-        self.keep_notes([Note::new(CLOCK_NOTE, saved)]);
+        self.write_metadata([MetadataWrite::new(CLOCK_KEY, saved)]);
     }
 
     /// Stores each step of the wall clock as it happens, for a start after a power cut. It never ends.

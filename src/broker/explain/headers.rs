@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::near::{Difference, Kind, cost, folded, likeness};
-use crate::broker::routing::demands;
 use crate::message::{Table, Value};
+use crate::routing::demands;
 
 /// Among how many of a message's headers a misspelt name is looked for.
 const MOST_NAMES: usize = 64;

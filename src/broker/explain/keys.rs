@@ -1,7 +1,7 @@
 //! How a routing key differs from a binding's.
 
 use super::near::{Difference, Kind, MOST_COST, folded, likeness};
-use crate::broker::routing::Rule;
+use crate::routing::Rule;
 
 /// Lining words up takes the square of their number, so keys with more are compared only as a whole.
 const MOST_WORDS: usize = 32;

@@ -12,10 +12,10 @@ use serde::Serialize;
 pub use near::{Difference, NearMiss};
 
 use super::exchange::Target;
-use super::routing::Rule;
 use super::vhost::find;
 use super::{BindingSpec, Broker, Envelope, Exchange, Vhost};
 use crate::journal::Id;
+use crate::routing::Rule;
 use near::Nearest;
 
 /// How many exchanges are described, and how many matching bindings of each. The rest are followed, and counted.

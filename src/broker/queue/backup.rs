@@ -8,13 +8,14 @@ use bytes::Bytes;
 use super::remote::Serving;
 use super::rules::{Rules, Turn};
 use super::{Excess, Locked, Queue};
-use crate::broker::stats::Stat;
-use crate::broker::{Broker, Definition, Destination, Note, Position};
+use crate::broker::{Broker, Definition, MetadataWrite, Position};
 use crate::journal::{Id, Pinned, Record};
 use crate::message::Millis;
+use crate::metrics::Stat;
+use crate::routing::Destination;
 
 /// The ids of the queues that are being filled. A start that finds it empties them.
-const NOTE: &str = "restoring";
+const KEY: &str = "restoring";
 
 pub struct Cut {
     pub definitions: Vec<Definition>,
@@ -47,7 +48,7 @@ impl Broker {
 
     /// For a start, before any queue runs.
     pub(in crate::broker) fn undo_broken_restore(self: &Arc<Self>) {
-        if let Ok(Some(ids)) = self.note::<BTreeSet<Id>>(NOTE) {
+        if let Ok(Some(ids)) = self.metadata::<BTreeSet<Id>>(KEY) {
             tracing::warn!("a restore was interrupted, so its queues are emptied; run it again");
             let queues: Vec<_> = self.shared_queues().into_iter().filter(|queue| ids.contains(&queue.id)).collect();
             queues.iter().for_each(|queue| queue.lock(Millis::now()).hold());
@@ -91,7 +92,7 @@ impl Queue {
                 expired += u64::from(lane.holds_messages() && !settings.delays && settings.deadline(entry) <= *now);
             });
         }
-        lanes.harden(broker.journal.mark());
+        lanes.materialise(broker.journal.mark());
         Some(expired)
     }
 }
@@ -104,7 +105,7 @@ impl Locked<'_> {
 
     /// It is being filled, so it delivers nothing and refuses messages.
     pub(super) fn is_held(&self) -> bool {
-        self.is_open() && !self.is_serving() && self.state.stand_in.is_none()
+        self.is_open() && !self.is_serving() && self.state.proxy.is_none()
     }
 
     fn release(&mut self) {
@@ -138,14 +139,14 @@ impl Filling {
             locked.hold();
             filling.queues.push(queue.clone());
         }
-        broker.keep_notes([Note::new(NOTE, &Vec::from_iter(filling.queues.iter().map(|queue| queue.id)))]);
+        broker.write_metadata([MetadataWrite::new(KEY, &Vec::from_iter(filling.queues.iter().map(|queue| queue.id)))]);
         Ok(filling)
     }
 
     /// From the position that this returns, a crash keeps the messages.
     pub fn complete(&mut self) -> Position {
         self.complete = true;
-        self.broker.keep_notes([Note::removal(NOTE)])
+        self.broker.write_metadata([MetadataWrite::removal(KEY)])
     }
 }
 
@@ -154,7 +155,7 @@ impl Drop for Filling {
         if !self.complete {
             let held = self.queues.iter().filter(|queue| queue.lock(Millis::now()).is_held());
             held.for_each(|queue| queue.store.clear());
-            self.broker.keep_notes([Note::removal(NOTE)]);
+            self.broker.write_metadata([MetadataWrite::removal(KEY)]);
         }
         // All at once, or one might dead-letter to another that still refuses messages.
         self.queues.sort_unstable_by_key(|queue| queue.id);

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::rules::Offset;
 use super::spec::arguments;
-use super::{Gate, Inbox, Queue, QueueType, Settings};
-use crate::broker::stats::Meter;
-use crate::broker::{Exception, ReplyCode, SessionId};
+use super::{Credit, Inbox, Queue, QueueType, Settings};
+use crate::broker::SessionId;
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
+use crate::metrics::Meter;
 
 /// A consumer as its client asks for it.
 pub struct ConsumerSpec {
@@ -17,12 +18,12 @@ pub struct ConsumerSpec {
     pub channel: u16,
     pub no_ack: bool,
     pub exclusive: bool,
-    /// How many deliveries may await a verdict; 0 for any number.
+    /// How many deliveries may await a settlement; 0 for any number.
     pub prefetch: u16,
     pub arguments: Table,
     pub inbox: Arc<Inbox>,
-    /// Counts the deliveries that await a verdict, for all of the channel's consumers.
-    pub channel_gate: Arc<Gate>,
+    /// Counts the deliveries that await a settlement, for all of the channel's consumers.
+    pub channel_credit: Arc<Credit>,
     /// Whether the client has put a limit on that.
     pub global_prefetch: bool,
 }
@@ -47,7 +48,7 @@ impl Consumer {
         self.remote
     }
 
-    /// How many milliseconds a delivery may await its verdict, if the consumer or its queue says.
+    /// How many milliseconds a delivery may await its settlement, if the consumer or its queue says.
     pub fn timeout(&self) -> Option<u64> {
         self.timeout.or_else(|| self.queue.consumer_timeout())
     }

@@ -1,4 +1,4 @@
-//! Messages that a queue has given out, and the verdict that comes back.
+//! Messages that a queue has given out, and the settlement that comes back.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct Delivery {
     pub(super) annotation: Annotation,
     /// Under which of the queue's roles, or which visit to it, they were given out.
     #[serde(skip)]
-    pub(super) tenure: u64,
+    pub(super) epoch: u64,
 }
 
 /// A header that the queue adds on the way out.
@@ -69,12 +69,12 @@ impl Delivery {
     }
 
     /// What the receiver now holds: one part for each run of equal sizes, or just one if `averaged`.
-    pub fn held(
+    pub fn in_flight(
         &self,
         queue: &Arc<Queue>,
         consumer: Option<&Arc<Consumer>>,
         averaged: bool,
-    ) -> impl Iterator<Item = Held> {
+    ) -> impl Iterator<Item = InFlight> {
         let mut entries = self.entries.iter().peekable();
         std::iter::from_fn(move || {
             let first = entries.next()?;
@@ -84,21 +84,21 @@ impl Delivery {
                 span.ids.end += 1;
                 span.bytes += u64::from(next.body_size());
             }
-            Some(Held { queue: queue.clone(), consumer: consumer.cloned(), span, tenure: self.tenure })
+            Some(InFlight { queue: queue.clone(), consumer: consumer.cloned(), span, epoch: self.epoch })
         })
     }
 }
 
-/// Messages that have been delivered and await a verdict.
-pub struct Held {
+/// Messages that have been delivered and await a settlement.
+pub struct InFlight {
     pub queue: Arc<Queue>,
     /// `None` if they were fetched with a get.
     pub consumer: Option<Arc<Consumer>>,
     pub(in crate::broker) span: Span,
-    pub(super) tenure: u64,
+    pub(super) epoch: u64,
 }
 
-impl Held {
+impl InFlight {
     pub fn count(&self) -> u64 {
         self.span.count()
     }
@@ -110,13 +110,13 @@ impl Held {
     /// Whether the two differ only in their ids and sizes.
     pub(in crate::broker) fn has_same_source(&self, other: &Self) -> bool {
         self.span.lane == other.span.lane
-            && self.tenure == other.tenure
+            && self.epoch == other.epoch
             && Arc::ptr_eq(&self.queue, &other.queue)
             && self.consumer.as_ref().map(Arc::as_ptr) == other.consumer.as_ref().map(Arc::as_ptr)
     }
 
     pub(in crate::broker) fn with_span(&self, span: Span) -> Self {
-        Self { queue: self.queue.clone(), consumer: self.consumer.clone(), span, tenure: self.tenure }
+        Self { queue: self.queue.clone(), consumer: self.consumer.clone(), span, epoch: self.epoch }
     }
 
     pub(in crate::broker) fn split_front(&mut self, count: u64) -> Self {
@@ -126,7 +126,7 @@ impl Held {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Settlement {
     Ack,
     /// Its delivery has failed: it was rejected, or its channel has closed.
     Requeue,

@@ -9,7 +9,8 @@ use tokio::time::{Instant, timeout_at};
 use super::excess::Size;
 use super::rules::{Obstacle, Rules};
 use super::{Filter, Queue, Settings};
-use crate::broker::{Effective, Exception};
+use crate::broker::Effective;
+use crate::exception::Exception;
 use crate::message::{Millis, Table};
 
 /// Settings that a queue may be given, in which some limit is lower than it is now.

@@ -8,7 +8,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use super::{Consumer, Delivery};
-use crate::broker::Exception;
+use crate::exception::Exception;
 
 /// How many bytes a connection may have been handed and not yet have written to its socket.
 pub(super) const WINDOW: u64 = 512 * 1024;
@@ -32,12 +32,12 @@ impl Event {
 pub struct Inbox {
     mail: Mutex<(Vec<Event>, Option<Waker>)>,
     /// In bytes. While it is shut the connection's consumers are passed over.
-    pub window: Gate,
+    pub window: Credit,
 }
 
 impl Default for Inbox {
     fn default() -> Self {
-        Self { mail: Mutex::default(), window: Gate::new(WINDOW) }
+        Self { mail: Mutex::default(), window: Credit::new(WINDOW) }
     }
 }
 
@@ -64,20 +64,20 @@ impl Inbox {
 }
 
 /// A limit that consumers of any number of queues share.
-pub struct Gate {
+pub struct Credit {
     limit: AtomicU64,
     used: AtomicU64,
     waiting: Mutex<VecDeque<Arc<Consumer>>>,
 }
 
-impl Gate {
+impl Credit {
     pub const NO_LIMIT: u64 = u64::MAX;
 
     pub fn new(limit: u64) -> Self {
         Self { limit: limit.into(), used: 0.into(), waiting: Mutex::default() }
     }
 
-    /// Follow this with [`Gate::resume`].
+    /// Follow this with [`Credit::resume`].
     pub fn set_limit(&self, limit: u64) {
         self.limit.store(limit, SeqCst);
     }
@@ -96,7 +96,7 @@ impl Gate {
         self.pass_or_wait(consumer, || self.is_open())
     }
 
-    /// Like [`Gate::admits`] and a charge of one, but as one step: the limit is never passed.
+    /// Like [`Credit::admits`] and a charge of one, but as one step: the limit is never passed.
     #[inline]
     pub(super) fn admits_one(&self, consumer: &Arc<Consumer>) -> bool {
         let take = |used| (used < self.limit.load(SeqCst)).then_some(used + 1);
@@ -120,7 +120,7 @@ impl Gate {
         self.used.fetch_add(amount, SeqCst);
     }
 
-    /// Follow this with [`Gate::resume`], once no queue is locked.
+    /// Follow this with [`Credit::resume`], once no queue is locked.
     pub fn release(&self, amount: u64) {
         self.used.fetch_sub(amount, SeqCst);
     }

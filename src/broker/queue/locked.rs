@@ -11,16 +11,15 @@ use tokio::task::AbortHandle;
 use super::forward::dead_letters::{self, Mover};
 use super::forward::delayed::{self, Source};
 use super::forward::overdue;
-use super::remote::{Report, Serving, StandIn, Visit};
+use super::remote::{Proxy, Report, Serving, Visit};
 use super::rules::{Rules, Turn};
 use super::span::Span;
-use super::{Condition, Consumer, Event, Held, Queue, Settings, Verdict};
-use crate::broker::drops::Drops;
+use super::{Condition, Consumer, Event, InFlight, Queue, Settings, Settlement};
 use crate::broker::exchange::Incoming;
-use crate::broker::stats::Stat;
 use crate::broker::{Broker, Effective, Exchange};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis, Table};
+use crate::metrics::{Drops, Stat};
 
 /// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
@@ -55,12 +54,12 @@ pub struct State {
     pub last_active: Millis,
 
     pub serving: Serving,
-    /// Changes whenever the queue is given up. Verdicts from before then count no more.
-    pub tenure: u64,
+    /// Changes whenever the queue is given up. Settlements from before then count no more.
+    pub epoch: u64,
     pub winding_down: bool,
     /// Where this node's clients go, unless they can use the rules directly.
-    pub stand_in: Option<Box<StandIn>>,
-    /// The stand-ins that come here.
+    pub proxy: Option<Box<Proxy>>,
+    /// The proxies that come here.
     pub visits: BTreeMap<u64, Visit>,
     pub report: Option<Box<Report>>,
 }
@@ -82,9 +81,9 @@ impl State {
             incoming: Incoming::default(),
             last_active: now,
             serving: Serving::Alone,
-            tenure: 0,
+            epoch: 0,
             winding_down: false,
-            stand_in: None,
+            proxy: None,
             visits: BTreeMap::new(),
             report: None,
         }
@@ -92,7 +91,7 @@ impl State {
 
     /// Until the cluster has said where the queue is served.
     pub fn idle(settings: Settings, now: Millis) -> Self {
-        Self { serving: Serving::Idle, stand_in: Some(Box::default()), ..Self::new(Rules::idle(settings), now) }
+        Self { serving: Serving::Idle, proxy: Some(Box::default()), ..Self::new(Rules::idle(settings), now) }
     }
 
     pub fn is_open(&self) -> bool {
@@ -117,9 +116,9 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub fn stand_in(&mut self) -> Option<&mut StandIn> {
+    pub fn proxy(&mut self) -> Option<&mut Proxy> {
         let open = self.is_open();
-        self.state.stand_in.as_deref_mut().filter(|_| open)
+        self.state.proxy.as_deref_mut().filter(|_| open)
     }
 
     pub fn now(&self) -> Millis {
@@ -131,9 +130,9 @@ impl<'a> Locked<'a> {
         self.first_refused(entries).is_some()
     }
 
-    /// The index of the first of these that would be refused. A stand-in cannot tell.
+    /// The index of the first of these that would be refused. A proxy cannot tell.
     pub(super) fn first_refused<'e>(&self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
-        if self.state.stand_in.is_some() {
+        if self.state.proxy.is_some() {
             return None;
         }
         let mut coming = (0, 0);
@@ -166,21 +165,21 @@ impl<'a> Locked<'a> {
     }
 
     /// The caller resumes the channel's gate afterwards.
-    pub fn settle(&mut self, settlements: impl ExactSizeIterator<Item = (Held, Verdict)>) {
+    pub fn settle(&mut self, settlements: impl ExactSizeIterator<Item = (InFlight, Settlement)>) {
         if settlements.len() == 0 {
             return;
         }
         let mut forwarded = Vec::new();
-        for (held, verdict) in settlements {
-            held.consumer.iter().for_each(|consumer| consumer.spec.channel_gate.release(held.count()));
-            if self.state.stand_in.is_some() && verdict != Verdict::Moved {
-                forwarded.push((held, verdict));
-            } else if self.is_serving() && held.tenure == self.state.tenure {
-                self.settle_here(held.consumer.as_deref(), held.span, verdict);
+        for (held, settlement) in settlements {
+            held.consumer.iter().for_each(|consumer| consumer.spec.channel_credit.release(held.count()));
+            if self.state.proxy.is_some() && settlement != Settlement::Moved {
+                forwarded.push((held, settlement));
+            } else if self.is_serving() && held.epoch == self.state.epoch {
+                self.settle_here(held.consumer.as_deref(), held.span, settlement);
             }
         }
-        if let Some(stand_in) = self.stand_in().filter(|_| !forwarded.is_empty()) {
-            stand_in.settle(forwarded);
+        if let Some(proxy) = self.proxy().filter(|_| !forwarded.is_empty()) {
+            proxy.settle(forwarded);
         }
         if self.is_serving() {
             self.state.rules.trim(&mut self.turn);
@@ -189,10 +188,10 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub(super) fn settle_here(&mut self, consumer: Option<&Consumer>, span: Span, verdict: Verdict) {
-        self.queue.traffic.add(self.turn.now, Stat::Ack, if verdict == Verdict::Ack { span.count() } else { 0 });
+    pub(super) fn settle_here(&mut self, consumer: Option<&Consumer>, span: Span, settlement: Settlement) {
+        self.queue.traffic.add(self.turn.now, Stat::Ack, if settlement == Settlement::Ack { span.count() } else { 0 });
         self.state.last_active = self.turn.now;
-        self.state.rules.settle(&mut self.turn, consumer, span, verdict);
+        self.state.rules.settle(&mut self.turn, consumer, span, settlement);
     }
 
     /// Comes before the changes are logged.
@@ -234,14 +233,14 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn move_delayed(&mut self) {
-        let (tenure, rules) = (self.state.tenure, &mut self.state.rules);
+        let (epoch, rules) = (self.state.epoch, &mut self.state.rules);
         let Some(schedule) = rules.schedule.as_mut().filter(|_| !rules.roster.halted) else { return };
         let is_due = schedule.next_due().is_some_and(|due| due <= self.turn.now);
         if !is_due && schedule.overdue.unattended.is_empty() {
             return;
         }
         let Some(broker) = self.queue.broker.upgrade().filter(|broker| broker.is_serving()) else { return };
-        let source = Source { broker, queue: self.queue.clone(), tenure };
+        let source = Source { broker, queue: self.queue.clone(), epoch };
         for lane in schedule.overdue.unattended.drain(..) {
             source.broker.runtime.spawn(overdue::run(source.clone(), lane));
         }
@@ -321,7 +320,7 @@ impl Drop for Locked<'_> {
             if let Event::Deliver(consumer, delivery) = &mut event {
                 let how = if consumer.spec.no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
                 queue.count_delivery(now, how, delivery, Some(consumer));
-                (delivery.tenure, self.state.last_active) = (self.state.tenure, now);
+                (delivery.epoch, self.state.last_active) = (self.state.epoch, now);
             }
             match (event.consumer().guest, event) {
                 (None, event) => event.consumer().spec.inbox.clone().push(event),
@@ -344,10 +343,10 @@ impl Drop for Locked<'_> {
 }
 
 impl Queue {
-    /// Whether messages that were taken out under this tenure are still the taker's to settle.
-    pub(super) fn is_held_under(&self, tenure: u64) -> bool {
+    /// Whether messages that were taken out under this epoch are still the taker's to settle.
+    pub(super) fn is_held_under(&self, epoch: u64) -> bool {
         let state = self.state.lock();
-        state.is_open() && state.tenure == tenure
+        state.is_open() && state.epoch == epoch
     }
 
     /// For when the broker clock has been set. It counts as use, so that the jump expires no queue.

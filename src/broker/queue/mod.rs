@@ -26,11 +26,11 @@ use serde::{Deserialize, Serialize};
 
 pub use backup::{Cut, Filling};
 pub use consumer::{Consumer, ConsumerSpec};
-pub use delivery::{Delivery, Held, Verdict};
+pub use delivery::{Delivery, InFlight, Settlement};
 pub use excess::Excess;
 pub use forecast::{Losses, NewLimits};
 pub use forward::{Redrive, Redriven};
-pub use inbox::{Event, Gate, Inbox};
+pub use inbox::{Credit, Event, Inbox};
 pub(super) use locked::Locked;
 pub use observe::Counts;
 pub use rules::Obstacle;
@@ -39,11 +39,12 @@ pub(super) use span::Span;
 pub(super) use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use spec::{Alteration, QueueSpec, QueueType, Replicas};
 
-use super::stats::{Stat, Traffic};
-use super::trace::Tap;
-use super::{Broker, Change, Effective, Exception, ReplyCode, Resource, Vhost, delay};
+use super::trace::Tracer;
+use super::{Broker, Change, Effective, Vhost, delay};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::{Id, Position, Store};
 use crate::message::{Millis, Table, Value};
+use crate::metrics::{Stat, Traffic};
 use locked::{Life, State};
 use rules::{Rules, Turn};
 
@@ -59,7 +60,7 @@ pub struct Queue {
     consumer_timeout: AtomicU64,
     state: Mutex<State>,
     traffic: Traffic,
-    tap: Arc<Tap>,
+    tracer: Arc<Tracer>,
 }
 
 /// When a queue may be deleted. One that goes by itself gives its id, in case another has taken its name.
@@ -108,7 +109,7 @@ impl Queue {
             consumer_timeout,
             state: Mutex::new(state),
             traffic,
-            tap: vhost.tap.clone(),
+            tracer: vhost.tracer.clone(),
         });
         if broker.is_serving() {
             queue.touch_here();
@@ -175,7 +176,7 @@ impl Queue {
 
     pub(super) fn lock(self: &Arc<Self>, now: Millis) -> Locked<'_> {
         let state = self.state.lock();
-        let (lanes, notes) = (self.store.lock(), self.tap.is_watched().then(Vec::new));
+        let (lanes, notes) = (self.store.lock(), self.tracer.is_watched().then(Vec::new));
         Locked { queue: self, turn: Turn { now, lanes, effects: Vec::new(), notes }, state }
     }
 
@@ -187,7 +188,7 @@ impl Queue {
         Ok(())
     }
 
-    /// How many milliseconds a delivery may await its verdict, if the queue says.
+    /// How many milliseconds a delivery may await its settlement, if the queue says.
     pub fn consumer_timeout(&self) -> Option<u64> {
         Some(self.consumer_timeout.load(Relaxed)).filter(|&timeout| timeout > 0)
     }
@@ -220,16 +221,16 @@ impl Queue {
     /// Gives the consumer nothing more, but lets it keep its place while its deliveries are requeued.
     pub fn pause(&self, consumer: &Consumer) {
         let state = &mut *self.state.lock();
-        match &mut state.stand_in {
-            Some(stand_in) => stand_in.pause(consumer.id),
+        match &mut state.proxy {
+            Some(proxy) => proxy.pause(consumer.id),
             None => state.rules.roster.pause(consumer.id),
         }
     }
 
     fn resume(self: &Arc<Self>, consumer: &Consumer) {
         let mut locked = self.lock(Millis::now());
-        match locked.stand_in().filter(|_| consumer.guest.is_none()) {
-            Some(stand_in) => stand_in.resume(consumer.id),
+        match locked.proxy().filter(|_| consumer.guest.is_none()) {
+            Some(proxy) => proxy.resume(consumer.id),
             None => locked.state.rules.roster.resume(consumer.id),
         }
     }
@@ -237,8 +238,8 @@ impl Queue {
     /// Nothing more reaches the consumer's inbox after this.
     pub fn cancel(self: &Arc<Self>, consumer: &Consumer) {
         let mut locked = self.lock(Millis::now());
-        if let Some(stand_in) = locked.stand_in().filter(|_| consumer.guest.is_none()) {
-            return stand_in.cancel(consumer.id);
+        if let Some(proxy) = locked.proxy().filter(|_| consumer.guest.is_none()) {
+            return proxy.cancel(consumer.id);
         }
         let was_last = locked.state.rules.remove_consumer(locked.turn.now, consumer);
         drop(locked);
@@ -265,7 +266,7 @@ impl Queue {
         state.life = Life::Closed;
         state.rules.close(turn);
         std::mem::take(&mut state.visits).into_values().for_each(remote::Visit::end);
-        state.stand_in.iter_mut().for_each(|stand_in| stand_in.close(self));
+        state.proxy.iter_mut().for_each(|proxy| proxy.close(self));
         Ok(Some(messages))
     }
 
@@ -292,7 +293,7 @@ impl Locked<'_> {
             }
             None => queue.traffic.add(turn.now, Stat::GetEmpty, 1),
             Some(got) => {
-                got.tenure = state.tenure;
+                got.epoch = state.epoch;
                 queue.count_delivery(turn.now, if no_ack { Stat::GetNoAck } else { Stat::Get }, got, None);
             }
         }
@@ -304,10 +305,10 @@ impl Locked<'_> {
         self.check_open()?;
         let Locked { queue, state, turn } = self;
         let mut consumer = Consumer::new(queue, &state.rules.settings, spec, turn.now)?;
-        (consumer.guest, consumer.remote) = (guest, guest.is_none() && state.stand_in.is_some());
+        (consumer.guest, consumer.remote) = (guest, guest.is_none() && state.proxy.is_some());
         let consumer = Arc::new(consumer);
-        if let Some(stand_in) = state.stand_in.as_mut().filter(|_| consumer.remote) {
-            stand_in.consume(queue, consumer.clone());
+        if let Some(proxy) = state.proxy.as_mut().filter(|_| consumer.remote) {
+            proxy.consume(queue, consumer.clone());
         } else if !state.rules.add_consumer(turn, &consumer) {
             return Err(ReplyCode::AccessRefused.because(format_args!("{} in exclusive use", queue.resource())));
         }

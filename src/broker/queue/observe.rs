@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::{Obstacle, Overdue, Reason, Turn};
 use super::span::Span;
-use super::{Consumer, Delivery, Queue, Verdict};
-use crate::broker::drops::Drops;
-use crate::broker::stats::{Reading, Readings, Stat};
-use crate::broker::trace::{Happening, Sighting};
+use super::{Consumer, Delivery, Queue, Settlement};
+use crate::broker::trace::{TraceEventRef, TraceKind};
 use crate::message::{Entries, Entry, Millis};
+use crate::metrics::{Drops, Reading, Readings, Stat};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -56,7 +55,7 @@ impl Counts {
 
 /// Something that happened to messages during a turn, kept only while the vhost is watched.
 pub struct Note {
-    what: Happening,
+    what: TraceKind,
     reason: Option<&'static str>,
     /// `None` for those that are only on disk.
     entries: Option<Entries>,
@@ -65,43 +64,43 @@ pub struct Note {
 
 impl Turn<'_> {
     #[inline]
-    pub(super) fn note_verdict(&mut self, span: &Span, verdict: Verdict) {
-        match verdict {
-            Verdict::Ack => self.note(span, Happening::Acked, None),
-            Verdict::Requeue | Verdict::Return => self.note(span, Happening::Requeued, None),
-            Verdict::Reject => self.note(span, Happening::Rejected, None),
-            Verdict::Moved | Verdict::Unseen => {}
+    pub(super) fn note_settlement(&mut self, span: &Span, settlement: Settlement) {
+        match settlement {
+            Settlement::Ack => self.note(span, TraceKind::Acked, None),
+            Settlement::Requeue | Settlement::Return => self.note(span, TraceKind::Requeued, None),
+            Settlement::Reject => self.note(span, TraceKind::Rejected, None),
+            Settlement::Moved | Settlement::Unseen => {}
         }
     }
 
     pub(super) fn note_death(&mut self, span: &Span, reason: Reason) {
         match reason {
             Reason::Rejected => {}
-            Reason::Expired => self.note(span, Happening::Expired, None),
-            Reason::MaxLength | Reason::DeliveryLimit => self.note(span, Happening::Dropped, Some(reason.name())),
+            Reason::Expired => self.note(span, TraceKind::Expired, None),
+            Reason::MaxLength | Reason::DeliveryLimit => self.note(span, TraceKind::Dropped, Some(reason.name())),
         }
     }
 
     pub(super) fn note_drop(&mut self, span: &Span, reason: &'static str) {
-        self.note(span, Happening::Dropped, Some(reason));
+        self.note(span, TraceKind::Dropped, Some(reason));
     }
 
     pub(super) fn note_duplicate(&mut self, entry: &Entry<'_>) {
         if let Some(notes) = &mut self.notes {
             let entries = Entries::gather([*entry].into_iter(), entry.span()).pop();
-            notes.push(Note { what: Happening::Dropped, reason: Some("duplicate"), entries, count: 1 });
+            notes.push(Note { what: TraceKind::Dropped, reason: Some("duplicate"), entries, count: 1 });
         }
     }
 
     pub(super) fn note_purge(&mut self, count: u64) {
         if let Some(notes) = self.notes.as_mut().filter(|_| count > 0) {
-            notes.push(Note { what: Happening::Dropped, reason: Some("purged"), entries: None, count });
+            notes.push(Note { what: TraceKind::Dropped, reason: Some("purged"), entries: None, count });
         }
     }
 
     /// Comes before the messages are settled.
     #[inline]
-    fn note(&mut self, span: &Span, what: Happening, reason: Option<&'static str>) {
+    fn note(&mut self, span: &Span, what: TraceKind, reason: Option<&'static str>) {
         let Some(notes) = &mut self.notes else { return };
         let mut ids = span.ids.clone();
         while let Some(entries) = self.lanes.peek(span.lane, ids.clone()) {
@@ -186,7 +185,7 @@ impl Queue {
     pub fn consumers(&self) -> Vec<(Arc<Consumer>, bool)> {
         let state = self.state.lock();
         let own = state.rules.roster.consumers().filter(|(consumer, _)| consumer.guest.is_none());
-        let attached = state.stand_in.iter().flat_map(|stand_in| stand_in.consumers());
+        let attached = state.proxy.iter().flat_map(|proxy| proxy.consumers());
         let attached =
             attached.map(|(consumer, active)| (consumer, active || !state.rules.settings.single_active_consumer));
         own.chain(attached).map(|(consumer, active)| (consumer.clone(), active)).collect()
@@ -198,20 +197,22 @@ impl Queue {
         self.traffic.add(now, how, delivery.count());
         self.traffic.add(now, Stat::Redeliver, if delivery.redelivered { delivery.count() } else { 0 });
         consumer.inspect(|consumer| consumer.delivered.add(now, delivery.count() as i64));
-        if self.tap.is_watched() {
+        if self.tracer.is_watched() {
             let consumer = consumer.map(|consumer| consumer.spec.tag.as_str());
-            let (what, queues, count) = (Happening::Delivered, &[self.spec.name.as_str()], delivery.count());
-            self.tap
-                .tell_each(&Sighting { what, queues, message: None, count, consumer, reason: None }, &delivery.entries);
+            let (what, queues, count) = (TraceKind::Delivered, &[self.spec.name.as_str()], delivery.count());
+            self.tracer.tell_each(
+                &TraceEventRef { what, queues, message: None, count, consumer, reason: None },
+                &delivery.entries,
+            );
         }
     }
 
     #[cold]
     pub(in crate::broker) fn tell_refusal(&self, entry: &Entry<'_>) {
-        if self.tap.is_watched() {
+        if self.tracer.is_watched() {
             let (message, queues, reason) =
                 (entry.message(), [self.spec.name.as_str()], Some(Reason::MaxLength.name()));
-            self.tap.tell(&Sighting { reason, ..Sighting::of(Happening::Rejected, &message, &queues) });
+            self.tracer.tell(&TraceEventRef { reason, ..TraceEventRef::of(TraceKind::Rejected, &message, &queues) });
         }
     }
 
@@ -219,10 +220,10 @@ impl Queue {
     pub(super) fn tell(&self, notes: Vec<Note>) {
         let queues = &[self.spec.name.as_str()];
         for Note { what, reason, entries, count } in notes {
-            let all = Sighting { what, queues, message: None, count, consumer: None, reason };
+            let all = TraceEventRef { what, queues, message: None, count, consumer: None, reason };
             match &entries {
-                Some(entries) => self.tap.tell_each(&all, entries),
-                None => self.tap.tell(&all),
+                Some(entries) => self.tracer.tell_each(&all, entries),
+                None => self.tracer.tell(&all),
             }
         }
     }

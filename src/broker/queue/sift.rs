@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::DeathMark;
 use super::span::Span;
-use super::{Locked, Queue, Verdict};
-use crate::broker::{Exception, ReplyCode};
+use super::{Locked, Queue, Settlement};
+use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Cursors, LaneId, LaneSummary, Read, Returns};
 use crate::message::{Entries, Entry, Message, Millis};
 
@@ -123,7 +123,7 @@ impl Queue {
         for (lane, entry) in found.iter().map(|one| (one.lane, one.entry())) {
             if turn.lanes.summary(lane).live.contains(entry.id()) && state.rules.take_out(lane, &entry) {
                 turn.note_drop(&Span::of(lane, &entry), "deleted");
-                state.rules.settle(turn, None, Span::of(lane, &entry), Verdict::Moved);
+                state.rules.settle(turn, None, Span::of(lane, &entry), Settlement::Moved);
                 count += 1;
             }
         }

@@ -1,6 +1,6 @@
 //! RabbitMQ's firehose: a copy of each publish and each delivery, sent to `amq.rabbitmq.trace`.
 
-use super::{Happening, Sighting, TRACE_EXCHANGE};
+use super::{TRACE_EXCHANGE, TraceEventRef, TraceKind};
 use crate::broker::{Batch, Envelope, Queue, Session};
 use crate::message::{Message, Properties, RawTable, Table, Value};
 
@@ -12,8 +12,8 @@ impl Session {
     #[cold]
     pub(in crate::broker) fn trace_publish(&self, batch: &Batch, envelope: &Envelope<'_>) {
         let (queues, message): (Vec<_>, _) = (batch.last_reached().collect(), &envelope.message);
-        let what = if queues.is_empty() { Happening::Unroutable } else { Happening::Published };
-        self.vhost.tap.tell(&Sighting::of(what, message, &queues));
+        let what = if queues.is_empty() { TraceKind::Unroutable } else { TraceKind::Published };
+        self.vhost.tracer.tell(&TraceEventRef::of(what, message, &queues));
         if self.vhost.is_tracing() {
             let routed = ("routed_queues", Value::Array(queues.into_iter().map(Value::from).collect()));
             self.copy_to_firehose(&format!("publish.{}", String::from_utf8_lossy(message.exchange)), envelope, routed);

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
-use super::routing::{Query, Router, router};
-use super::{Exception, ReplyCode};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Entries, Message, Millis, Table};
+use crate::routing::{Query, Router, router};
 
 pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 /// A watcher that is this many events behind loses the next ones.
@@ -23,7 +23,7 @@ const EXCERPT: usize = 256;
 const NAMED_QUEUES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Happening {
+pub enum TraceKind {
     Published,
     Unroutable,
     Delivered,
@@ -37,7 +37,7 @@ pub enum Happening {
     DeadLettered,
 }
 
-impl Happening {
+impl TraceKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Published => "published",
@@ -55,7 +55,7 @@ impl Happening {
 
 #[derive(Debug)]
 pub struct TraceEvent {
-    pub what: Happening,
+    pub what: TraceKind,
     pub time: Millis,
     /// Those that a published message reached, or the one in which this happened. A dead letter's new ones follow.
     pub queues: Vec<String>,
@@ -78,8 +78,8 @@ pub struct Excerpt {
 
 /// An event before anyone has been found to want it.
 #[derive(Clone, Copy)]
-pub(super) struct Sighting<'a> {
-    pub what: Happening,
+pub(super) struct TraceEventRef<'a> {
+    pub what: TraceKind,
     pub queues: &'a [&'a str],
     pub message: Option<&'a Message<'a>>,
     pub count: u64,
@@ -87,8 +87,8 @@ pub(super) struct Sighting<'a> {
     pub reason: Option<&'static str>,
 }
 
-impl<'a> Sighting<'a> {
-    pub fn of(what: Happening, message: &'a Message<'a>, queues: &'a [&'a str]) -> Self {
+impl<'a> TraceEventRef<'a> {
+    pub fn of(what: TraceKind, message: &'a Message<'a>, queues: &'a [&'a str]) -> Self {
         Self { what, queues, message: Some(message), count: 1, consumer: None, reason: None }
     }
 
@@ -148,40 +148,40 @@ impl Watcher {
         self.events.capacity() == 0
     }
 
-    fn offer(&self, sighting: &Sighting<'_>) {
-        if self.wants(sighting.message) && (self.is_full() || self.events.try_send(sighting.event()).is_err()) {
-            self.lost.fetch_add(sighting.count, Relaxed);
+    fn offer(&self, event_ref: &TraceEventRef<'_>) {
+        if self.wants(event_ref.message) && (self.is_full() || self.events.try_send(event_ref.event()).is_err()) {
+            self.lost.fetch_add(event_ref.count, Relaxed);
         }
     }
 }
 
 /// Where a vhost and its queues find out whether anybody follows them.
 #[derive(Default)]
-pub(super) struct Tap {
+pub(super) struct Tracer {
     pub firehose: AtomicBool,
     watched: AtomicBool,
     watchers: RwLock<Vec<Arc<Watcher>>>,
 }
 
-impl Tap {
+impl Tracer {
     #[inline]
     pub fn is_watched(&self) -> bool {
         self.watched.load(Relaxed)
     }
 
-    pub fn tell(&self, sighting: &Sighting<'_>) {
-        self.watchers.read().iter().filter(|one| one.follows(sighting.queues)).for_each(|one| one.offer(sighting));
+    pub fn tell(&self, event_ref: &TraceEventRef<'_>) {
+        self.watchers.read().iter().filter(|one| one.follows(event_ref.queues)).for_each(|one| one.offer(event_ref));
     }
 
     /// `all` stands for these messages together. They are read only for a watcher that has room, or that filters them.
-    pub fn tell_each(&self, all: &Sighting<'_>, entries: &Entries) {
+    pub fn tell_each(&self, all: &TraceEventRef<'_>, entries: &Entries) {
         for watcher in self.watchers.read().iter().filter(|watcher| watcher.follows(all.queues)) {
             if watcher.is_full() && watcher.wants(None) {
                 watcher.lost.fetch_add(all.count, Relaxed);
             } else {
-                entries
-                    .iter()
-                    .for_each(|entry| watcher.offer(&Sighting { message: Some(&entry.message()), count: 1, ..*all }));
+                entries.iter().for_each(|entry| {
+                    watcher.offer(&TraceEventRef { message: Some(&entry.message()), count: 1, ..*all })
+                });
             }
         }
     }
@@ -201,13 +201,13 @@ impl Tap {
         let watcher = Arc::new(Watcher { filter, keys, events: sender, lost: 0.into() });
         watchers.push(watcher.clone());
         self.watched.store(true, Relaxed);
-        Ok(Watch { tap: self.clone(), watcher, events })
+        Ok(Watch { tracer: self.clone(), watcher, events })
     }
 }
 
 /// A place among a vhost's watchers, until it is dropped.
 pub struct Watch {
-    tap: Arc<Tap>,
+    tracer: Arc<Tracer>,
     watcher: Arc<Watcher>,
     pub events: mpsc::Receiver<TraceEvent>,
 }
@@ -221,8 +221,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut watchers = self.tap.watchers.write();
+        let mut watchers = self.tracer.watchers.write();
         watchers.retain(|other| !Arc::ptr_eq(other, &self.watcher));
-        self.tap.watched.store(!watchers.is_empty(), Relaxed);
+        self.tracer.watched.store(!watchers.is_empty(), Relaxed);
     }
 }

@@ -1,11 +1,12 @@
-//! A channel's deliveries that await a verdict, by delivery tag. Neighbours share one run.
+//! A channel's deliveries that await a settlement, by delivery tag. Neighbours share one run.
 
 mod packed;
 
 use std::collections::BTreeMap;
 
-use super::queue::{Held, Verdict};
-use super::{Batch, Exception, ReplyCode};
+use super::Batch;
+use super::queue::{InFlight, Settlement};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use packed::Packed;
 
@@ -16,7 +17,7 @@ const EXACT_RUNS: usize = 1 << 16;
 const LOOSE_RUNS: usize = if cfg!(test) { 12 } else { 1 << 16 };
 /// The same while some are packed already.
 const LOOSE_BESIDE_PACKED: usize = if cfg!(test) { 4 } else { 1 << 12 };
-/// A verdict on packed runs reaches their queues so many runs at a time.
+/// A settlement on packed runs reaches their queues so many runs at a time.
 const RUNS_PER_BATCH: usize = 4096;
 /// Deliveries pause at this many runs: a channel's worst case, when none of its messages are neighbours.
 const MAX_RUNS: usize = 1 << 20;
@@ -26,7 +27,7 @@ const DEADLINE_SLACK: u64 = 100;
 /// Deliveries with consecutive tags, which are also neighbours in their queue.
 pub struct Taken {
     first_tag: u64,
-    pub held: Held,
+    pub held: InFlight,
     deadline: Option<Millis>,
 }
 
@@ -82,7 +83,7 @@ impl Unacked {
     }
 
     /// Adds deliveries whose tags, from `first_tag` on, are higher than any before.
-    pub fn push(&mut self, first_tag: u64, held: Held, deadline: Option<Millis>) {
+    pub fn push(&mut self, first_tag: u64, held: InFlight, deadline: Option<Millis>) {
         let averages = self.averages_sizes();
         if let Some(last) = self.runs.values_mut().next_back()
             && last.end_tag() == first_tag
@@ -126,26 +127,32 @@ impl Unacked {
         self.runs.insert(taken.first_tag, taken);
     }
 
-    /// Gives a verdict on what [`Unacked::take`] would take. It goes into `batch`, unless that would hold very many runs.
+    /// Gives a settlement on what [`Unacked::take`] would take. It goes into `batch`, unless that would hold very many runs.
     #[inline]
-    pub fn settle(&mut self, tag: u64, multiple: bool, verdict: Verdict, batch: &mut Batch) -> Result<(), Exception> {
+    pub fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        settlement: Settlement,
+        batch: &mut Batch,
+    ) -> Result<(), Exception> {
         if multiple && self.packed.is_some() {
-            return self.settle_at_once(tag, verdict);
+            return self.settle_at_once(tag, settlement);
         }
-        self.take(tag, multiple, |taken| batch.settle(taken.held, verdict))
+        self.take(tag, multiple, |taken| batch.settle(taken.held, settlement))
     }
 
     /// The same for every delivery.
-    pub fn settle_all(&mut self, verdict: Verdict, batch: &mut Batch) {
+    pub fn settle_all(&mut self, settlement: Settlement, batch: &mut Batch) {
         // Only an unknown tag fails.
-        _ = self.settle(0, true, verdict, batch);
+        _ = self.settle(0, true, settlement, batch);
     }
 
     #[cold]
-    fn settle_at_once(&mut self, tag: u64, verdict: Verdict) -> Result<(), Exception> {
+    fn settle_at_once(&mut self, tag: u64, settlement: Settlement) -> Result<(), Exception> {
         let (mut batch, mut runs) = (Batch::default(), 0_usize);
         self.take(tag, true, |taken| {
-            batch.settle(taken.held, verdict);
+            batch.settle(taken.held, settlement);
             runs += 1;
             if runs.is_multiple_of(RUNS_PER_BATCH) {
                 batch.flush();
@@ -223,8 +230,8 @@ impl Unacked {
         self.next_deadline
     }
 
-    /// The source of a delivery that has waited too long for its verdict.
-    pub fn overdue(&mut self, now: Millis) -> Option<&Held> {
+    /// The source of a delivery that has waited too long for its settlement.
+    pub fn overdue(&mut self, now: Millis) -> Option<&InFlight> {
         let loose = self.runs.values().filter_map(|run| Some((run.deadline?, &run.held)));
         let packed = self.packed.as_ref().and_then(|packed| packed.earliest());
         let earliest = loose.chain(packed).min_by_key(|&(deadline, _)| deadline);

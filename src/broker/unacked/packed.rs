@@ -1,23 +1,23 @@
 //! The deliveries of a channel that holds very many runs, at a few bytes for each run.
 //!
-//! A packed run is never split or changed. A verdict only takes its tags out of a set.
+//! A packed run is never split or changed. A settlement only takes its tags out of a set.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Taken;
-use crate::broker::queue::{Held, Span};
+use crate::broker::queue::{InFlight, Span};
 use crate::journal::{IdSet, Rows};
 use crate::message::Millis;
 
-/// A verdict reads through its block, so this trades time for memory.
+/// A settlement reads through its block, so this trades time for memory.
 const BLOCK_RUNS: u64 = 64;
 
 #[derive(Default)]
 pub struct Packed {
     /// Each under the tag after its last. It goes when none of its tags is left.
     blocks: BTreeMap<u64, Block>,
-    /// Those that still await a verdict.
+    /// Those that still await a settlement.
     pub tags: IdSet,
     runs: u64,
 }
@@ -26,14 +26,14 @@ pub struct Packed {
 struct Block {
     first_tag: u64,
     /// The queues, lanes and consumers that the runs came from. The ids here mean nothing.
-    sources: Vec<Held>,
+    sources: Vec<InFlight>,
     rows: Rows<6>,
     runs: u64,
 }
 
 struct Run<'a> {
     tags: Range<u64>,
-    source: &'a Held,
+    source: &'a InFlight,
     first_id: u64,
     bytes: u64,
     deadline: Option<Millis>,
@@ -118,8 +118,8 @@ impl Packed {
     }
 
     /// The earliest deadline, and the source of a delivery that has it.
-    pub fn earliest(&self) -> Option<(Millis, &Held)> {
-        let mut earliest: Option<(Millis, &Held)> = None;
+    pub fn earliest(&self) -> Option<(Millis, &InFlight)> {
+        let mut earliest: Option<(Millis, &InFlight)> = None;
         for Run { tags, source, deadline, .. } in self.blocks.values().flat_map(Block::runs) {
             if let Some(deadline) = deadline
                 && earliest.is_none_or(|(known, _)| deadline < known)

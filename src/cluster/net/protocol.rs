@@ -5,10 +5,10 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::type_config::alias::VoteOf;
 use serde::{Deserialize, Serialize};
 
-use crate::broker::Alarms;
 use crate::broker::remote::{Notice, Repeats, Request};
 use crate::cluster::layout::{GroupId, Node, NodeId};
 use crate::cluster::raft::{Applied, Proposal, Types};
+use crate::resources::Alarms;
 
 /// Each end sends it first, in a frame of its own.
 pub const VERSION: u32 = 3;

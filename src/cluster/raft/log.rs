@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::{Applied, LogId, Types};
-use crate::broker::{Broker, Note, Position};
+use crate::broker::{Broker, MetadataWrite, Position};
 use crate::journal::{LaneId, Read, Store};
 use crate::message::{Body, Entry, Message, Millis};
 
@@ -63,9 +63,9 @@ struct Slot {
 impl Log {
     /// One that is not `stored` is for a RAM node.
     pub async fn open(broker: &Arc<Broker>, name: String, stored: bool) -> io::Result<Self> {
-        let markers: Markers = broker.note(&name)?.unwrap_or_default();
-        broker.keep_notes([Note::new(&name, &markers).stored(stored)]);
-        let store = broker.store_of_note(&name).ok_or(io::ErrorKind::NotFound)?;
+        let markers: Markers = broker.metadata(&name)?.unwrap_or_default();
+        broker.write_metadata([MetadataWrite::new(&name, &markers).stored(stored)]);
+        let store = broker.store_of_metadata(&name).ok_or(io::ErrorKind::NotFound)?;
         store.lock().set_replica();
         let (flushes, waiting) = mpsc::unbounded_channel();
         tokio::spawn(report_flushes(broker.clone(), waiting));
@@ -84,8 +84,8 @@ impl Log {
 
     /// Removes a log that is not open.
     pub fn delete(broker: &Broker, name: &str) {
-        let store = broker.store_of_note(name);
-        broker.keep_notes([Note::removal(name)]);
+        let store = broker.store_of_metadata(name);
+        broker.write_metadata([MetadataWrite::removal(name)]);
         store.inspect(|store| store.lock().discard());
     }
 
@@ -93,16 +93,16 @@ impl Log {
         self.0.state.lock().markers.applied.clone()
     }
 
-    /// Comes once the effects of these entries have been logged, or with the `notes` that hold them.
-    pub fn keep_applied(&self, applied: Applied, notes: Vec<Note>) -> Position {
+    /// Comes once the effects of these entries have been logged, or with the `writes` that hold them.
+    pub fn keep_applied(&self, applied: Applied, writes: Vec<MetadataWrite>) -> Position {
         let mut state = self.0.state.lock();
         state.markers.applied = applied;
-        self.keep(&state, notes)
+        self.keep(&state, writes)
     }
 
-    fn keep(&self, state: &State, notes: Vec<Note>) -> Position {
-        let own = Note::new(&self.0.name, &state.markers).stored(self.0.lane.durable());
-        self.0.broker.keep_notes(notes.into_iter().chain([own]))
+    fn keep(&self, state: &State, writes: Vec<MetadataWrite>) -> Position {
+        let own = MetadataWrite::new(&self.0.name, &state.markers).stored(self.0.lane.durable());
+        self.0.broker.write_metadata(writes.into_iter().chain([own]))
     }
 
     /// How many entries it holds, and their size.

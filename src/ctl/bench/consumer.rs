@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::meter::{Meter, Stamp, record};
 use super::options::Options;
-use crate::shovel::Client;
+use crate::ops::shovel::Client;
 use crate::wire::{ContentHeader, FrameKind, Method};
 
 pub async fn prepare(client: &mut Client, queue: &str, options: &Options) -> Result<()> {

@@ -23,7 +23,7 @@ pub use options::Options;
 use super::args::Args;
 use super::failure::{Exit, Failure};
 use super::output::{Format, Output};
-use crate::shovel::{self, Client, Closed, Uri};
+use crate::ops::shovel::{self, Client, Closed, Uri};
 use meter::Meter;
 use report::Report;
 

@@ -12,7 +12,7 @@ use crate::ctl::args::Args;
 use crate::ctl::client::Client;
 use crate::ctl::failure::{Exit, Failure};
 use crate::ctl::node;
-use crate::shovel::Uri;
+use crate::ops::shovel::Uri;
 
 const LARGEST: u64 = 128 * bytesize::MIB;
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::meter::{Meter, Stamp, record};
 use super::options::Options;
-use crate::shovel::Client;
+use crate::ops::shovel::Client;
 use crate::wire::{FrameKind, FrameStart, Method};
 
 /// No message is added while this much is unwritten.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::options::{Options, QueueType};
 use super::{GOODBYE, open};
 use crate::message::{Table, Value};
-use crate::shovel::{Closed, Uri};
+use crate::ops::shovel::{Closed, Uri};
 use crate::wire::Method;
 
 /// How long after its run a queue expires, if the run has been killed.

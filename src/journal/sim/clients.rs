@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::model::{Held, Letter, Model, Step};
+use super::model::{InFlight, Letter, Model, Step};
 use crate::journal::{Id, Journal, LaneId, Lanes, Read, Store};
 use crate::message::LARGE_BODY;
 
@@ -33,7 +33,7 @@ impl Clients {
     /// Checks what a recovery has found. `clean` is whether the process before it stopped in order.
     pub fn reconnect(&mut self, journal: &Journal, definitions: BTreeMap<Id, Bytes>, clean: bool) {
         self.stores = definitions.keys().map(|&id| (id, journal.store(id, id.to_string()))).collect();
-        self.desk.model.recovered(Held::read(journal, definitions, &self.stores));
+        self.desk.model.recovered(InFlight::read(journal, definitions, &self.stores));
         self.desk.shared = None;
         let before = std::mem::take(&mut self.desk.delivered);
         for (&queue, store) in &self.stores {

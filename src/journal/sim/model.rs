@@ -81,12 +81,12 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Held {
+pub struct InFlight {
     pub definitions: BTreeMap<Id, Bytes>,
     pub messages: BTreeMap<(Id, LaneId, u64), Letter>,
 }
 
-impl Held {
+impl InFlight {
     /// Reads everything back from a journal on a disk that works.
     pub fn read(journal: &Journal, definitions: BTreeMap<Id, Bytes>, stores: &BTreeMap<Id, Store>) -> Self {
         let mut messages = BTreeMap::new();
@@ -127,9 +127,9 @@ impl Held {
 #[derive(Default)]
 pub struct Model {
     /// What the running process holds.
-    pub now: Held,
+    pub now: InFlight,
     /// What has been confirmed, and after it the units that have not, each of which must be whole or absent.
-    confirmed: Held,
+    confirmed: InFlight,
     unconfirmed: VecDeque<(Position, Vec<Step>)>,
 }
 
@@ -163,7 +163,7 @@ impl Model {
 
     /// A recovery must find all that was confirmed, and then some of the other units, in order. What it finds is acted
     /// on, and so counts as confirmed from then on.
-    pub fn recovered(&mut self, found: Held) {
+    pub fn recovered(&mut self, found: InFlight) {
         while self.confirmed != found {
             let Some((_, unit)) = self.unconfirmed.pop_front() else {
                 panic!("broken promise: recovery found {found:?}, which is no step on the way to {:?}", self.confirmed);

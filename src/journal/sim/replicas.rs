@@ -16,7 +16,7 @@ use crate::journal::{Id, Journal, LaneId, Mark, Record, Store, checkpoint, pager
 use crate::message::{Entries, Stamp};
 
 const QUEUE: Id = 1;
-/// The definition that says how many entries have been hardened.
+/// The definition that says how many entries have been materialised.
 const MARKER: Id = 2;
 const LANES: [LaneId; 2] = [LaneId::new(0, true), LaneId::new(1, true)];
 
@@ -26,7 +26,7 @@ struct Replica {
     journal: Journal,
     store: Store,
     applied: usize,
-    /// How many entries had been applied at each of the marks that have yet to be hardened.
+    /// How many entries had been applied at each of the marks that have yet to be materialised.
     soft: VecDeque<(usize, Mark)>,
 }
 
@@ -55,9 +55,9 @@ impl Replica {
         self.soft.push_back((self.applied, self.journal.mark()));
     }
 
-    fn harden(&mut self, count: usize) {
+    fn materialise(&mut self, count: usize) {
         if let Some((applied, mark)) = self.soft.drain(..count).next_back() {
-            self.store.lock().harden(mark);
+            self.store.lock().materialise(mark);
             self.journal.define(vec![(MARKER, Some(applied.to_le_bytes().to_vec().into()))]);
         }
     }
@@ -138,7 +138,7 @@ impl Group {
             21..27 => self.replicas[one].follow(&self.log, self.random.usize(..=self.log.len())),
             27..30 => {
                 let count = self.random.usize(..=self.replicas[one].soft.len());
-                self.replicas[one].harden(count)
+                self.replicas[one].materialise(count)
             }
             30..35 => self.replicas[one].work_disk(&mut self.random),
             35 => self.elect(one),
@@ -224,7 +224,7 @@ impl Group {
         rest.iter().for_each(|record| follower.apply(record));
         follower.applied = follower.applied.max(applied);
         follower.follow(&self.log, applied);
-        follower.harden(follower.soft.len());
+        follower.materialise(follower.soft.len());
     }
 
     /// The replica has applied the whole log.

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use leveret::stomp::frame::{Decoder, Frame, FrameError, Writer};
+use leveret::protocol::stomp::frame::{Decoder, Frame, FrameError, Writer};
 
 fn decode(input: &[u8], piece: usize, escapes: bool) -> (Vec<Frame>, Option<FrameError>) {
     let (mut decoder, mut frames) = (Decoder::new(escapes, 512), Vec::new());

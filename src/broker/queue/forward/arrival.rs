@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::broker::queue::{Queue, QueueType};
-use crate::broker::{Batch, Exception, Outcome};
+use crate::broker::{Batch, Outcome};
+use crate::exception::Exception;
 use crate::message::Message;
 
 impl Queue {

@@ -13,13 +13,13 @@ use tokio::sync::{Notify, watch};
 
 use super::death::Death;
 use crate::broker::batch::Share;
-use crate::broker::drops::{DropReason, Drops};
 use crate::broker::queue::rules::{Obstacle, Page};
-use crate::broker::queue::{Held, Locked, Queue, Settings, Verdict};
-use crate::broker::trace::Sighting;
-use crate::broker::{Batch, Broker, Happening, Outcome, delay};
+use crate::broker::queue::{InFlight, Locked, Queue, Settings, Settlement};
+use crate::broker::trace::TraceEventRef;
+use crate::broker::{Batch, Broker, Outcome, TraceKind, delay};
 use crate::journal::{Id, LaneId};
 use crate::message::Millis;
+use crate::metrics::{DropReason, Drops};
 
 /// How long a dead letter that cannot leave waits before it is offered again: doubling, from the one to the other.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -39,11 +39,11 @@ pub struct Mover {
     pub retry: Notify,
 }
 
-/// Dead letters on their way out, with their queue's settings and tenure.
+/// Dead letters on their way out, with their queue's settings and epoch.
 struct Offer {
     page: Page,
     settings: Settings,
-    tenure: u64,
+    epoch: u64,
 }
 
 /// Which dead letters have gone to which queues. They are offered again only to the others.
@@ -128,7 +128,7 @@ impl Mover {
 
     fn finish(&self, queue: &Arc<Queue>, offer: &Offer, mut result: Result<(), Obstacle>, drops: Drops) {
         let (mut locked, span) = (queue.lock(Millis::now()), &offer.page.span);
-        let (now, is_open, is_current) = (locked.now(), locked.is_open(), locked.state.tenure == offer.tenure);
+        let (now, is_open, is_current) = (locked.now(), locked.is_open(), locked.state.epoch == offer.epoch);
         let rules = &mut locked.state.rules;
         if let Some(letters) = rules.dead_letters.as_mut().filter(|_| is_current) {
             match result {
@@ -160,7 +160,7 @@ impl Mover {
 impl Offer {
     fn begin(queue: &Arc<Queue>, context: &mut Context<'_>) -> Poll<Option<Self>> {
         let Locked { state, turn, .. } = &mut queue.lock(Millis::now());
-        let (tenure, rules) = (state.tenure, &mut state.rules);
+        let (epoch, rules) = (state.epoch, &mut state.rules);
         let Some(letters) = rules.dead_letters.as_mut().filter(|one| !one.is_offering()) else {
             return Poll::Ready(None);
         };
@@ -169,12 +169,12 @@ impl Offer {
         if page.is_pending() {
             turn.lanes.wake_on_load(context.waker());
         }
-        page.map(|page| page.map(|page| Self { page, settings: rules.settings.clone(), tenure }))
+        page.map(|page| page.map(|page| Self { page, settings: rules.settings.clone(), epoch }))
     }
 
     fn settle(&self, queue: &Arc<Queue>, batch: &mut Batch) {
-        let (span, tenure) = (self.page.span.clone(), self.tenure);
-        batch.settle(Held { queue: queue.clone(), consumer: None, span, tenure }, Verdict::Moved);
+        let (span, epoch) = (self.page.span.clone(), self.epoch);
+        batch.settle(InFlight { queue: queue.clone(), consumer: None, span, epoch }, Settlement::Moved);
     }
 
     /// On a lone node the move is one atomic record.
@@ -250,10 +250,10 @@ impl Offer {
             }
             drops.add(now, DropReason::Unroutable, is_unroutable.into());
             drops.add(now, DropReason::Cycle, cycles.get().into());
-            if queue.tap.is_watched() && (reached > 0 || !was_served.get()) {
+            if queue.tracer.is_watched() && (reached > 0 || !was_served.get()) {
                 let queues: Vec<_> = [queue.spec.name.as_str()].into_iter().chain(batch.last_reached()).collect();
-                let sighting = Sighting::of(Happening::DeadLettered, &message, &queues);
-                queue.tap.tell(&Sighting { reason: Some(reason.name()), ..sighting });
+                let event_ref = TraceEventRef::of(TraceKind::DeadLettered, &message, &queues);
+                queue.tracer.tell(&TraceEventRef { reason: Some(reason.name()), ..event_ref });
             }
         }
         Ok(batch)

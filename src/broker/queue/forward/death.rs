@@ -1,9 +1,9 @@
 //! What dead-lettering does to a message: `x-death` and its companion headers.
 
 use crate::broker::Envelope;
-use crate::broker::drops::DropReason;
 use crate::broker::queue::rules::Reason;
 use crate::message::{Message, Millis, Properties, RawValue, Table, Value};
+use crate::metrics::DropReason;
 
 impl Reason {
     pub fn name(self) -> &'static str {

@@ -12,13 +12,12 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use crate::broker::batch::Share;
-use crate::broker::drops::DropReason;
 use crate::broker::queue::rules::{Leaver, Overdue, Recipient};
-use crate::broker::queue::{Held, Queue, Verdict};
-use crate::broker::stats::{ClientTraffic, Stat, Tally};
+use crate::broker::queue::{InFlight, Queue, Settlement};
 use crate::broker::vhost::Hop;
 use crate::broker::{Batch, Broker, Envelope, Exchange, Vhost, delay};
 use crate::message::{Entry, Message, Millis, Properties, Value};
+use crate::metrics::{ClientTraffic, DropReason, Stat, Tally};
 
 /// How many milliseconds more a message waits if a plugin fails to route it, or it is over its queue's whole limit.
 const RETRY: u64 = 5000;
@@ -29,12 +28,12 @@ const MOST_STRAGGLERS: usize = 64;
 /// The pause after a move that failed although every queue had room, as when the disk has none.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A delayed exchange's queue, for as long as this node serves it under one tenure.
+/// A delayed exchange's queue, for as long as this node serves it under one epoch.
 #[derive(Clone)]
 pub struct Source {
     pub broker: Arc<Broker>,
     pub queue: Arc<Queue>,
-    pub tenure: u64,
+    pub epoch: u64,
 }
 
 /// A message, or one queue's copy of it, that has yet to be passed on.
@@ -87,7 +86,7 @@ impl Source {
         let mut locked = self.queue.lock(Millis::now());
         let (state, turn) = (&mut *locked.state, &mut locked.turn);
         let rules = &mut state.rules;
-        let Some(schedule) = rules.schedule.as_mut().filter(|_| state.tenure == self.tenure) else {
+        let Some(schedule) = rules.schedule.as_mut().filter(|_| state.epoch == self.epoch) else {
             return Poll::Ready(None);
         };
         let stopped = rules.roster.halted || !self.broker.is_serving();
@@ -104,7 +103,7 @@ impl Source {
     /// `None` once the queue has been deleted or given up.
     fn with_overdue<T>(&self, act: impl FnOnce(&mut Overdue) -> T) -> Option<T> {
         let state = &mut *self.queue.state.lock();
-        state.rules.schedule.as_mut().filter(|_| state.tenure == self.tenure).map(|one| act(&mut one.overdue))
+        state.rules.schedule.as_mut().filter(|_| state.epoch == self.epoch).map(|one| act(&mut one.overdue))
     }
 
     pub(super) fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
@@ -119,8 +118,8 @@ impl Source {
 
     pub(super) fn settle<'a>(&self, batch: &mut Batch, leavers: impl IntoIterator<Item = &'a Leaver>) {
         for Leaver { span, .. } in leavers {
-            let held = Held { queue: self.queue.clone(), consumer: None, span: span.clone(), tenure: self.tenure };
-            batch.settle(held, Verdict::Moved);
+            let held = InFlight { queue: self.queue.clone(), consumer: None, span: span.clone(), epoch: self.epoch };
+            batch.settle(held, Settlement::Moved);
         }
     }
 
@@ -162,7 +161,7 @@ impl Source {
             } else if attempt > 0 {
                 tokio::time::sleep(PAUSE).await;
             }
-            if !self.queue.is_held_under(self.tenure) {
+            if !self.queue.is_held_under(self.epoch) {
                 return;
             }
             self.route_apart(&mut owed);
@@ -204,7 +203,7 @@ impl Source {
                 }
             }
             self.count_unroutable(unrouted);
-            if !self.queue.is_held_under(self.tenure) {
+            if !self.queue.is_held_under(self.epoch) {
                 return;
             }
             owed = left;

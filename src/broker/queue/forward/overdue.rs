@@ -37,7 +37,7 @@ pub async fn run(source: Source, lane: LaneId) {
 impl Source {
     fn next_overdue(&self, lane: LaneId, most: usize, context: &mut Context<'_>) -> Poll<Option<Vec<Leaver>>> {
         let Locked { state, turn, .. } = &mut self.queue.lock(Millis::now());
-        let (is_current, rules) = (state.tenure == self.tenure, &mut state.rules);
+        let (is_current, rules) = (state.epoch == self.epoch, &mut state.rules);
         let Some(schedule) = rules.schedule.as_mut().filter(|_| is_current) else { return Poll::Ready(None) };
         if rules.roster.halted || !self.broker.is_serving() {
             schedule.overdue.unattended.push(lane);
@@ -53,7 +53,7 @@ impl Source {
 
     fn give_back(&self, count: usize) {
         let state = &mut *self.queue.state.lock();
-        if state.tenure == self.tenure {
+        if state.epoch == self.epoch {
             state.rules.unacked = state.rules.unacked.saturating_sub(count as u64);
         }
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::death;
+use crate::auth::Access;
 use crate::broker::queue::span::Span;
-use crate::broker::queue::{Found, Held, Locked, Queue, Verdict};
-use crate::broker::{Access, Batch, Exception, Session, delay};
+use crate::broker::queue::{Found, InFlight, Locked, Queue, Settlement};
+use crate::broker::{Batch, Session, delay};
+use crate::exception::Exception;
 use crate::message::Message;
 
 /// What has become of the messages that were chosen.
@@ -99,17 +101,17 @@ impl<'a> Redrive<'a> {
         let (source, broker) = (self.source, &self.session.broker);
         broker.watch_resources();
         broker.journal.room().await;
-        let tenure = {
+        let epoch = {
             let mut locked = source.lock_here()?;
             parcel.retain(|one| locked.state.rules.take_out(one.lane, &one.entry()));
-            locked.state.tenure
+            locked.state.epoch
         };
         let span = |one: &Found| Span::of(one.lane, &one.entry());
         let batch = |put: &[Found], settled: &[Found]| {
             let mut batch = Batch::default();
             put.iter().for_each(|one| put_revived(&mut batch, target, one));
-            let held = |one| Held { queue: source.clone(), consumer: None, span: span(one), tenure };
-            settled.iter().for_each(|one| batch.settle(held(one), Verdict::Moved));
+            let held = |one| InFlight { queue: source.clone(), consumer: None, span: span(one), epoch };
+            settled.iter().for_each(|one| batch.settle(held(one), Settlement::Moved));
             batch
         };
         let refused: Vec<Found> = if broker.is_clustered() {
@@ -131,8 +133,8 @@ impl<'a> Redrive<'a> {
         self.count(target, parcel.len(), refused.len());
         let mut locked = source.lock_here()?;
         let Locked { state, turn, .. } = &mut locked;
-        if state.tenure == tenure && !refused.is_empty() {
-            refused.iter().for_each(|one| state.rules.settle(turn, None, span(one), Verdict::Unseen));
+        if state.epoch == epoch && !refused.is_empty() {
+            refused.iter().for_each(|one| state.rules.settle(turn, None, span(one), Settlement::Unseen));
             state.rules.regroup();
         }
         Ok(())

@@ -1,14 +1,14 @@
-//! A stand-in's consumers. The queue's node keeps to each one's prefetch count and to a window of bytes. The limits of
+//! A proxy's consumers. The queue's node keeps to each one's prefetch count and to a window of bytes. The limits of
 //! its channel and its connection are kept here.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Asked, ConsumerKey, StandIn, Subscription};
-use crate::broker::Exception;
+use super::{Asked, ConsumerKey, Proxy, Subscription};
 use crate::broker::queue::inbox::WINDOW;
-use crate::broker::queue::{Consumer, Delivery, Event, Queue, QueueType, Verdict};
+use crate::broker::queue::{Consumer, Delivery, Event, Queue, QueueType, Settlement};
+use crate::exception::Exception;
 use crate::message::{Millis, Value};
 
 pub struct Attached {
@@ -53,7 +53,7 @@ impl Attached {
         if let Some(offset) = self.offset {
             arguments.insert("x-stream-offset", Value::I64(offset as i64));
         }
-        let shared = u16::try_from(spec.channel_gate.limit()).ok().filter(|&limit| limit > 0);
+        let shared = u16::try_from(spec.channel_credit.limit()).ok().filter(|&limit| limit > 0);
         let prefetch = match spec.prefetch {
             _ if spec.no_ack => 0,
             0 => shared.unwrap_or(0),
@@ -69,7 +69,7 @@ impl Attached {
 
     fn leave_gates(&mut self) {
         if std::mem::take(&mut self.at_gate) {
-            self.consumer.spec.channel_gate.forget(&self.consumer);
+            self.consumer.spec.channel_credit.forget(&self.consumer);
             self.consumer.spec.inbox.window.forget(&self.consumer);
         }
     }
@@ -89,7 +89,7 @@ impl Attached {
         let first = self.waiting.front_mut().filter(|_| !self.paused && !self.at_gate)?;
         let count = match spec.inbox.window.admits(consumer) {
             true if spec.no_ack => first.count(),
-            true => (0..first.count()).take_while(|_| spec.channel_gate.admits_one(consumer)).count() as u64,
+            true => (0..first.count()).take_while(|_| spec.channel_credit.admits_one(consumer)).count() as u64,
             false => 0,
         };
         self.at_gate = count < first.count();
@@ -97,7 +97,7 @@ impl Attached {
     }
 }
 
-impl StandIn {
+impl Proxy {
     pub fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>) {
         let attached = Attached::new(consumer, Some(Instant::now()));
         self.send(Asked::Consume(attached.consumer.id, attached.subscription()));
@@ -130,7 +130,7 @@ impl StandIn {
     pub(super) fn deliver(&mut self, key: ConsumerKey, delivery: Delivery) {
         match self.consumers.get_mut(&key) {
             Some(attached) => attached.waiting.push_back(delivery),
-            None => return self.send(Asked::Settle(vec![(None, delivery.span, Verdict::Unseen)])),
+            None => return self.send(Asked::Settle(vec![(None, delivery.span, Settlement::Unseen)])),
         }
         self.pass_on(key);
     }
@@ -141,7 +141,7 @@ impl StandIn {
             let consumer = &attached.consumer;
             attached.credit += delivery.weight();
             attached.offset = (consumer.queue.kind == QueueType::Stream).then_some(delivery.span.ids.end);
-            acks.extend(consumer.spec.no_ack.then(|| (Some(key), delivery.span.clone(), Verdict::Ack)));
+            acks.extend(consumer.spec.no_ack.then(|| (Some(key), delivery.span.clone(), Settlement::Ack)));
             consumer.delivered.add(Millis::now(), delivery.count() as i64);
             consumer.spec.inbox.window.charge(delivery.weight());
             consumer.spec.inbox.push(Event::Deliver(consumer.clone(), delivery));
@@ -174,7 +174,7 @@ impl StandIn {
         attached.leave_gates();
         self.send(Asked::Pause(key));
         self.send(Asked::Settle(
-            attached.waiting.into_iter().map(|one| (Some(key), one.span, Verdict::Unseen)).collect(),
+            attached.waiting.into_iter().map(|one| (Some(key), one.span, Settlement::Unseen)).collect(),
         ));
         self.send(Asked::Cancel(key));
     }

@@ -1,8 +1,8 @@
-//! A queue's messages, encoded for another seat or another node.
+//! A queue's messages, encoded for another placement id or another node.
 
 use std::future::poll_fn;
 
-use super::Seat;
+use super::PlacementId;
 use crate::broker::queue::Queue;
 pub use crate::journal::Cursors;
 
@@ -13,13 +13,18 @@ impl Queue {
     }
 
     /// Adds a page of the live messages between `from` and `until` to `out`. Returns false if there are no more.
-    pub async fn copy_page(&self, seat: Seat, (from, until): (&mut Cursors, &Cursors), out: &mut Vec<u8>) -> bool {
+    pub async fn copy_page(
+        &self,
+        placement_id: PlacementId,
+        (from, until): (&mut Cursors, &Cursors),
+        out: &mut Vec<u8>,
+    ) -> bool {
         let record = poll_fn(|context| self.store.lock().copy_page(from, until, context)).await;
-        record.inspect(|record| record.encode_as(seat, out)).is_some()
+        record.inspect(|record| record.encode_as(placement_id, out)).is_some()
     }
 
     /// Ends a copy that has reached `until`.
-    pub fn copy_rest(&self, seat: Seat, until: &Cursors, out: &mut Vec<u8>) {
-        self.store.lock().copy_rest(until).iter().for_each(|record| record.encode_as(seat, out));
+    pub fn copy_rest(&self, placement_id: PlacementId, until: &Cursors, out: &mut Vec<u8>) {
+        self.store.lock().copy_rest(until).iter().for_each(|record| record.encode_as(placement_id, out));
     }
 }

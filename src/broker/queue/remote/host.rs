@@ -1,4 +1,4 @@
-//! The other end of a [`Line`](super::Line): carries out what one node's stand-ins ask of the queues served here.
+//! The other end of a [`Line`](super::Line): carries out what one node's proxies ask of the queues served here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -7,16 +7,17 @@ use std::task::{Context, Poll};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::stand_in::serial;
-use super::{Answer, Asked, ConsumerKey, Notice, Question, Request, Seat, Subscription, Told, VisitId};
+use super::proxy::serial;
+use super::{Answer, Asked, ConsumerKey, Notice, PlacementId, Question, Request, Subscription, Told, VisitId};
 use crate::broker::queue::rules::Offset;
 use crate::broker::queue::span::Span;
-use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Delivery, Gate, Locked, Queue, QueueType, Verdict};
-use crate::broker::{Batch, Broker, Envelope, Exception, Position};
+use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Credit, Delivery, Locked, Queue, QueueType, Settlement};
+use crate::broker::{Batch, Broker, Envelope, Position};
+use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Rows};
 use crate::message::{Entries, Millis};
 
-/// The way back to one stand-in.
+/// The way back to one proxy.
 #[derive(Clone)]
 pub(super) struct Caller {
     visit: VisitId,
@@ -35,13 +36,13 @@ impl Caller {
     }
 }
 
-/// What a queue knows of a stand-in that visits it.
+/// What a queue knows of a proxy that visits it.
 pub struct Visit {
     pub(super) caller: Caller,
     consumers: BTreeMap<ConsumerKey, Arc<Consumer>>,
-    /// The single active consumer, as the stand-in was last told.
+    /// The single active consumer, as the proxy was last told.
     active: Option<ConsumerKey>,
-    /// What awaits its verdict. A stream takes nothing back, so it only counts.
+    /// What awaits its settlement. A stream takes nothing back, so it only counts.
     held: BTreeMap<LaneId, IdSet>,
     count: u64,
     bytes: u64,
@@ -79,9 +80,9 @@ impl Host {
         (Self { broker, caller: Caller { visit: 0, at_once, when_safe }, visits: Default::default() }, notices)
     }
 
-    pub fn receive(&mut self, Request(visit, asked): Request, find: impl FnOnce(Seat) -> Option<Arc<Queue>>) {
+    pub fn receive(&mut self, Request(visit, asked): Request, find: impl FnOnce(PlacementId) -> Option<Arc<Queue>>) {
         match asked {
-            Asked::Open(seat) => self.open(visit, find(seat)),
+            Asked::Open(placement_id) => self.open(visit, find(placement_id)),
             Asked::Leave => self.visits.remove(&visit).into_iter().for_each(|(queue, number)| queue.end_visit(number)),
             Asked::Reply { vhost, entries } => self.reply(&vhost, &entries),
             asked => _ = self.visits.get(&visit).inspect(|(queue, number)| queue.serve(*number, asked)),
@@ -157,10 +158,10 @@ impl Queue {
         match asked {
             Asked::Publish(entries) => locked.take_parcel(&entries, caller),
             Asked::Consume(key, subscription) => locked.admit_guest((number, key), *subscription, &caller),
-            Asked::Settle(verdicts) => locked.take_verdicts(number, verdicts),
-            Asked::SettlePacked(verdict, rows) => {
-                let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), verdict);
-                locked.take_verdicts(number, Rows::read(rows).map(unpack).collect());
+            Asked::Settle(settlements) => locked.take_settlements(number, settlements),
+            Asked::SettlePacked(settlement, rows) => {
+                let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), settlement);
+                locked.take_settlements(number, Rows::read(rows).map(unpack).collect());
             }
             Asked::Pause(key) => {
                 let id = visit.consumers.get(&key).map(|consumer| consumer.id);
@@ -185,7 +186,7 @@ impl Queue {
         }
     }
 
-    /// The answer comes after the dead letters that earlier verdicts have made.
+    /// The answer comes after the dead letters that earlier settlements have made.
     fn consider_after_dead_letters(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
         let moved = if matches!(question, Question::Get) { None } else { self.dead_letters_moved() };
         let Some((moved, broker)) = moved.zip(self.broker.upgrade()) else {
@@ -241,7 +242,7 @@ impl Queue {
         }
     }
 
-    /// The stand-in has gone, and with it its consumers.
+    /// The proxy has gone, and with it its consumers.
     fn end_visit(self: &Arc<Self>, number: u64) {
         let mut locked = self.lock(Millis::now());
         let Locked { state, turn, .. } = &mut locked;
@@ -253,7 +254,7 @@ impl Queue {
         }
         for (lane, ids) in held.iter().flat_map(|(&lane, held)| held.ranges().map(move |ids| (lane, ids))) {
             let span = Span { lane, bytes: bytes / count.max(1) * (ids.end - ids.start), ids };
-            state.rules.settle(turn, None, span, Verdict::Requeue);
+            state.rules.settle(turn, None, span, Settlement::Requeue);
         }
         drop(locked);
         if was_last && self.spec.auto_delete {
@@ -263,7 +264,7 @@ impl Queue {
 }
 
 impl Locked<'_> {
-    /// Lets the stand-ins list their consumers as active or waiting.
+    /// Lets the proxies list their consumers as active or waiting.
     #[inline]
     pub(in crate::broker::queue) fn announce_active(&mut self) {
         let state = &mut *self.state;
@@ -287,7 +288,7 @@ impl Locked<'_> {
         }
         let got = std::task::ready!(self.poll_get(false, context));
         if let (Ok(None), Some(lead)) = (&got, self.state.serving.lead()) {
-            return Poll::Ready(Some(lead.feed.commit(&[])));
+            return Poll::Ready(Some(lead.proposal_queue.commit(&[])));
         }
         if let Some(visit) = self.state.visits.get_mut(&number) {
             got.iter().flatten().for_each(|got| visit.hold(self.queue, &got.delivery.span));
@@ -311,7 +312,7 @@ impl Locked<'_> {
 
     fn admit_guest(&mut self, guest @ (number, key): (u64, ConsumerKey), asked: Subscription, caller: &Caller) {
         let Subscription { tag, session, channel, exclusive, prefetch, arguments } = asked;
-        let (inbox, channel_gate) = (Arc::default(), Arc::new(Gate::new(Gate::NO_LIMIT)));
+        let (inbox, channel_credit) = (Arc::default(), Arc::new(Credit::new(Credit::NO_LIMIT)));
         let (no_ack, global_prefetch) = (false, false);
         let spec = ConsumerSpec {
             tag,
@@ -322,7 +323,7 @@ impl Locked<'_> {
             prefetch,
             arguments,
             inbox,
-            channel_gate,
+            channel_credit,
             global_prefetch,
         };
         let admission = self.consume(spec, Some(guest)).map(|consumer| {
@@ -336,14 +337,14 @@ impl Locked<'_> {
         caller.tell(Told::Admitted(key, admission));
     }
 
-    fn take_verdicts(&mut self, number: u64, verdicts: Vec<(Option<ConsumerKey>, Span, Verdict)>) {
-        for (key, span, verdict) in verdicts {
+    fn take_settlements(&mut self, number: u64, settlements: Vec<(Option<ConsumerKey>, Span, Settlement)>) {
+        for (key, span, settlement) in settlements {
             let Some(visit) = self.state.visits.get_mut(&number) else { return };
             (visit.count, visit.bytes) =
                 (visit.count.saturating_sub(span.count()), visit.bytes.saturating_sub(span.bytes));
             visit.held.get_mut(&span.lane).map(|held| held.remove(span.ids.clone()));
             let consumer = key.and_then(|key| visit.consumers.get(&key)).cloned();
-            self.settle_here(consumer.as_deref(), span, verdict);
+            self.settle_here(consumer.as_deref(), span, settlement);
         }
         self.state.rules.trim(&mut self.turn);
     }

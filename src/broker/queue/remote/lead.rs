@@ -11,21 +11,22 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::host::Caller;
-use super::{PATIENCE, Seat, Serving, Told, leaderless};
+use super::{PATIENCE, PlacementId, Serving, Told, leaderless};
+use crate::broker::Position;
 use crate::broker::queue::rules::{Admission, DeathMark, Reason, Window};
 use crate::broker::queue::span::Span;
 use crate::broker::queue::{Locked, Queue};
-use crate::broker::stats::Stat;
-use crate::broker::{Exception, Position};
+use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Lanes, Mark, Record};
 use crate::message::{Entries, Entry, Millis, Stamp};
+use crate::metrics::Stat;
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
 
 /// The records that the leaders of some queues offer, in order.
 #[derive(Default)]
-pub struct Feed {
+pub struct ProposalQueue {
     chunks: Mutex<VecDeque<Chunk>>,
     due: Notify,
 }
@@ -37,7 +38,7 @@ pub struct Chunk {
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
-impl Feed {
+impl ProposalQueue {
     fn write<T>(&self, write: impl FnOnce(&mut Chunk) -> T) -> T {
         let mut chunks = self.chunks.lock();
         let mut chunk = chunks.pop_back_if(|last| last.records.len() < CHUNK).unwrap_or_default();
@@ -68,8 +69,8 @@ impl Feed {
 }
 
 pub struct Lead {
-    pub(super) feed: Arc<Feed>,
-    pub(super) seat: Seat,
+    pub(super) proposal_queue: Arc<ProposalQueue>,
+    pub(super) placement_id: PlacementId,
     /// The id after the last that was offered, in the lanes that have had one.
     next: Vec<(LaneId, u64)>,
     stamp: Stamp,
@@ -85,9 +86,9 @@ pub struct Lead {
 }
 
 impl Lead {
-    pub(super) fn new(feed: Arc<Feed>, seat: Seat, stamp: Stamp) -> Self {
+    pub(super) fn new(proposal_queue: Arc<ProposalQueue>, placement_id: PlacementId, stamp: Stamp) -> Self {
         let (next, doomed, publishes) = (Vec::new(), Vec::new(), VecDeque::new());
-        Self { feed, seat, next, stamp, offered: 0, committed: 0, coming: (0, 0), doomed, publishes }
+        Self { proposal_queue, placement_id, next, stamp, offered: 0, committed: 0, coming: (0, 0), doomed, publishes }
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -96,7 +97,9 @@ impl Lead {
 
     pub fn offer(&self, records: &[Record]) {
         if !records.is_empty() {
-            self.feed.write(|chunk| records.iter().for_each(|record| record.encode_as(self.seat, &mut chunk.records)));
+            self.proposal_queue.write(|chunk| {
+                records.iter().for_each(|record| record.encode_as(self.placement_id, &mut chunk.records))
+            });
         }
     }
 
@@ -144,7 +147,7 @@ impl Proposal<'_> {
     }
 
     fn make_records(&mut self) {
-        let (queue, encoded) = (self.lead.seat, Bytes::from(std::mem::take(&mut self.encoded)));
+        let (queue, encoded) = (self.lead.placement_id, Bytes::from(std::mem::take(&mut self.encoded)));
         for (lane, bytes, large_body) in self.runs.drain(..) {
             self.records.push(Record::Enqueue { queue, lane, entries: Entries::new(encoded.slice(bytes), large_body) });
         }
@@ -154,7 +157,7 @@ impl Proposal<'_> {
 impl Locked<'_> {
     pub(super) fn propose(&mut self, entries: &[Entry<'_>], caller: Caller) {
         let (state, turn) = (&mut *self.state, &mut self.turn);
-        // A leader that is handing over lets the stand-in send these to the next.
+        // A leader that is handing over lets the proxy send these to the next.
         let (Serving::Leader(lead), false) = (&mut state.serving, state.winding_down) else { return };
         let (rules, mut refused, mut marks) = (&mut state.rules, Vec::new(), Vec::new());
         let encoded = Vec::with_capacity(entries.iter().map(Entry::span).sum());
@@ -167,13 +170,13 @@ impl Locked<'_> {
             refused.extend(admission.is_refused().then_some(index as u32));
             if admission.is_stored() {
                 let id = proposal.add(&mut turn.lanes, lane, entry);
-                let Lead { coming, doomed, seat, .. } = &mut *proposal.lead;
+                let Lead { coming, doomed, placement_id, .. } = &mut *proposal.lead;
                 match admission {
                     Admission::Doomed => {
                         let span = Span { lane, ids: id..id + 1, bytes: entry.body_size().into() };
                         of_lane(doomed, lane, IdSet::default).insert(span.ids.clone());
                         let returns = DeathMark::new(&span, Reason::MaxLength).encode();
-                        marks.push(Record::Return { queue: *seat, lane, ids: span.ids, returns });
+                        marks.push(Record::Return { queue: *placement_id, lane, ids: span.ids, returns });
                     }
                     _ => *coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size())),
                 }
@@ -203,7 +206,7 @@ impl Queue {
             if matches!(state.serving, Serving::Idle) {
                 return Err(self.changed_nodes());
             }
-            (state.logged, state.serving.lead().map(|lead| lead.feed.commit(&[])))
+            (state.logged, state.serving.lead().map(|lead| lead.proposal_queue.commit(&[])))
         };
         if let Some(broker) = self.broker.upgrade() {
             broker.synced(position).await?;
@@ -212,7 +215,7 @@ impl Queue {
         tokio::time::timeout(PATIENCE, commit).await.ok().and_then(Result::ok).ok_or_else(|| leaderless(self))
     }
 
-    /// Applies records that are committed. They stay out of this node's log until they are [hardened](Self::harden).
+    /// Applies records that are committed. They stay out of this node's log until they are [materialised](Self::materialise).
     pub fn apply(self: &Arc<Self>, records: impl Iterator<Item = Record>) {
         let Locked { state, turn, .. } = &mut self.lock(Millis::now());
         let state = &mut **state;
@@ -243,7 +246,7 @@ impl Queue {
     }
 
     /// Logs what was applied before `mark`. Returns whether anything later is left.
-    pub fn harden(&self, mark: Mark) -> bool {
-        self.store.lock().harden(mark)
+    pub fn materialise(&self, mark: Mark) -> bool {
+        self.store.lock().materialise(mark)
     }
 }

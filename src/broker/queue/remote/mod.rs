@@ -1,18 +1,18 @@
 //! A queue that is served by another node, or by whichever replica leads it.
 //!
 //! Every node has a `Queue` for each definition. On one of them it has a [`Role`] and runs its rules. Clients reach
-//! that one through their own node's stand-in, which pays it a visit over a [`Line`]. When the role moves, the visit
-//! ends, and the stand-in opens another and repeats what has not been answered. Nothing here knows sockets or Raft.
+//! that one through their own node's proxy, which pays it a visit over a [`Line`]. When the role moves, the visit
+//! ends, and the proxy opens another and repeats what has not been answered. Nothing here knows sockets or Raft.
 
 mod attached;
 mod copy;
 mod host;
 mod lead;
+mod proxy;
 mod questions;
 mod receipt;
 mod repeats;
 mod role;
-mod stand_in;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,18 +24,19 @@ use tokio::sync::mpsc;
 pub use copy::Cursors;
 pub use host::Host;
 pub(super) use host::Visit;
-pub use lead::{Chunk, Feed};
+pub use lead::{Chunk, ProposalQueue};
+pub use proxy::Location;
+pub(super) use proxy::Proxy;
 pub use questions::Report;
 pub use receipt::Receipt;
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
 pub(super) use role::Serving;
-pub(super) use stand_in::StandIn;
-pub use stand_in::Whereabouts;
 
 use super::span::Span;
-use super::{Condition, Counts, Delivery, Queue, Verdict};
-use crate::broker::{Exception, ReplyCode, SessionId};
+use super::{Condition, Counts, Delivery, Queue, Settlement};
+use crate::broker::SessionId;
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Entries, Table};
 
 /// How long a publish, a question or an operator's change waits for a queue to have a leader and a majority.
@@ -46,28 +47,28 @@ fn leaderless(queue: &Queue) -> Exception {
 }
 
 /// Names a queue throughout the cluster, for as long as it stays on one node or one set of replicas.
-pub type Seat = u64;
+pub type PlacementId = u64;
 /// Unique among those of one process.
 type VisitId = u64;
 /// A consumer's id on its own node.
 type ConsumerKey = u64;
 
-/// From a stand-in to the node that serves its queue.
+/// From a proxy to the node that serves its queue.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request(VisitId, Asked);
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Asked {
-    Open(Seat),
+    Open(PlacementId),
     Publish(Vec<Entries>),
     Consume(ConsumerKey, Box<Subscription>),
     Pause(ConsumerKey),
     Cancel(ConsumerKey),
     /// This much of the consumer's window has been passed on.
     Credit(ConsumerKey, u64),
-    Settle(Vec<(Option<ConsumerKey>, Span, Verdict)>),
-    /// One verdict on many spans, as packed rows: one more than the consumer's key or else 0, and then the span.
-    SettlePacked(Verdict, Box<[u8]>),
+    Settle(Vec<(Option<ConsumerKey>, Span, Settlement)>),
+    /// One settlement on many spans, as packed rows: one more than the consumer's key or else 0, and then the span.
+    SettlePacked(Settlement, Box<[u8]>),
     Question(u64, Question),
     Leave,
     /// A direct reply, which is part of no visit.

@@ -1,4 +1,4 @@
-//! Gets, purges and counts, which a stand-in has to ask for.
+//! Gets, purges and counts, which a proxy has to ask for.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,13 +8,13 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::stand_in::{OpenQuestion, serial};
-use super::{Answer, Asked, Question, StandIn, VisitId};
-use crate::broker::drops::Drops;
-use crate::broker::queue::{Condition, Counts, Got, Held, Queue, Verdict};
-use crate::broker::stats::Readings;
-use crate::broker::{Batch, Exception, Position, ReplyCode, delay};
+use super::proxy::{OpenQuestion, serial};
+use super::{Answer, Asked, Proxy, Question, VisitId};
+use crate::broker::queue::{Condition, Counts, Got, InFlight, Queue, Settlement};
+use crate::broker::{Batch, Position, delay};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
+use crate::metrics::{Drops, Readings};
 
 type Reply = oneshot::Receiver<Result<Answer, Exception>>;
 
@@ -31,17 +31,17 @@ fn unanswered() -> Exception {
     ReplyCode::InternalError.because("the queue's node gave no answer")
 }
 
-impl StandIn {
+impl Proxy {
     pub(super) fn answered(&mut self, serial: u64, visit: VisitId, mut answer: Result<Answer, Exception>) {
         if let Ok(Answer::Got(Some((delivery, _)))) = &mut answer {
-            delivery.tenure = visit;
+            delivery.epoch = visit;
         }
         let unwanted = match self.questions.remove(&serial) {
             Some(open) => open.reply.send(answer).err(),
             None => Some(answer),
         };
         if let Some(Ok(Answer::Got(Some((delivery, _))))) = unwanted {
-            self.send(Asked::Settle(vec![(None, delivery.span, Verdict::Unseen)]));
+            self.send(Asked::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
         }
     }
 }
@@ -50,9 +50,9 @@ impl StandIn {
 struct Fetch<'a>(&'a Arc<Queue>, Reply);
 
 impl Fetch<'_> {
-    fn settle(&self, got: &Got, verdict: Verdict) {
+    fn settle(&self, got: &Got, settlement: Settlement) {
         let mut batch = Batch::default();
-        got.delivery.held(self.0, None, true).for_each(|held: Held| batch.settle(held, verdict));
+        got.delivery.in_flight(self.0, None, true).for_each(|held: InFlight| batch.settle(held, settlement));
         batch.flush();
     }
 }
@@ -61,24 +61,24 @@ impl Drop for Fetch<'_> {
     fn drop(&mut self) {
         self.1.close();
         if let Ok(Ok(Answer::Got(Some((delivery, left))))) = self.1.try_recv() {
-            self.settle(&Got { delivery, left }, Verdict::Unseen);
+            self.settle(&Got { delivery, left }, Settlement::Unseen);
         }
     }
 }
 
 impl Queue {
-    /// `None` if the queue has no stand-in.
+    /// `None` if the queue has no proxy.
     fn ask(self: &Arc<Self>, question: Question) -> Result<Option<Reply>, Exception> {
         let mut state = self.state.lock();
         let open = state.is_open();
-        let Some(stand_in) = &mut state.stand_in else { return Ok(None) };
+        let Some(proxy) = &mut state.proxy else { return Ok(None) };
         if !open {
             return Err(self.resource().not_found());
         }
         let (serial, (reply, answer)) = (serial(), oneshot::channel());
-        stand_in.send(Asked::Question(serial, question));
-        stand_in.questions.insert(serial, OpenQuestion { question, reply, since: Instant::now() });
-        stand_in.attend(self);
+        proxy.send(Asked::Question(serial, question));
+        proxy.questions.insert(serial, OpenQuestion { question, reply, since: Instant::now() });
+        proxy.attend(self);
         Ok(Some(answer))
     }
 
@@ -92,9 +92,9 @@ impl Queue {
         delay::check_not_internal(self.resource())?;
         let mut here = |context: &mut Context<'_>| {
             let mut locked = self.lock(Millis::now());
-            if locked.stand_in().is_some() { Poll::Ready(None) } else { locked.poll_get(no_ack, context).map(Some) }
+            if locked.proxy().is_some() { Poll::Ready(None) } else { locked.poll_get(no_ack, context).map(Some) }
         };
-        // The stand-in may go in between, when the queue comes to this node.
+        // The proxy may go in between, when the queue comes to this node.
         let mut fetch = loop {
             if let Some(got) = poll_fn(&mut here).await {
                 return got;
@@ -104,7 +104,7 @@ impl Queue {
         };
         let Answer::Got(got) = (&mut fetch.1).await.map_err(|_| unanswered())?? else { return Err(unanswered()) };
         let got = got.map(|(delivery, left)| Got { delivery, left });
-        got.iter().filter(|_| no_ack).for_each(|got| fetch.settle(got, Verdict::Ack));
+        got.iter().filter(|_| no_ack).for_each(|got| fetch.settle(got, Settlement::Ack));
         Ok(got)
     }
 

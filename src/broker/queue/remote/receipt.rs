@@ -1,4 +1,4 @@
-//! What becomes of the part of a batch that went to stand-ins.
+//! What becomes of the part of a batch that went to proxies.
 
 use std::task::{Context, Poll, Waker};
 
@@ -37,7 +37,7 @@ impl Receipt {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// How much the stand-ins hold until this is ready.
+    /// How much the proxies hold until this is ready.
     pub fn bytes(&self) -> usize {
         self.0.lock().bytes
     }

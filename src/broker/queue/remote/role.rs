@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::attached::Attached;
 use super::lead::Lead;
-use super::stand_in::serial;
-use super::{Feed, Seat, StandIn};
+use super::proxy::serial;
+use super::{PlacementId, ProposalQueue, Proxy};
 use crate::broker::queue::rules::Rules;
 use crate::broker::queue::{Locked, Queue};
 use crate::message::Millis;
@@ -14,7 +14,7 @@ use crate::message::Millis;
 pub enum Role {
     /// Serve it, with no replicas.
     Alone,
-    Leader(Arc<Feed>, Seat),
+    Leader(Arc<ProposalQueue>, PlacementId),
     /// Apply records, if any come.
     Idle,
 }
@@ -42,8 +42,8 @@ impl Queue {
         match (&locked.state.serving, &role) {
             _ if !locked.is_open() => return,
             (Serving::Alone, Role::Alone) | (Serving::Idle, Role::Idle) => return,
-            (Serving::Leader(lead), Role::Leader(feed, seat))
-                if Arc::ptr_eq(&lead.feed, feed) && lead.seat == *seat =>
+            (Serving::Leader(lead), Role::Leader(proposal_queue, placement_id))
+                if Arc::ptr_eq(&lead.proposal_queue, proposal_queue) && lead.placement_id == *placement_id =>
             {
                 return;
             }
@@ -55,14 +55,14 @@ impl Queue {
         state.serving = match role {
             Role::Idle => return,
             Role::Alone => {
-                // This node's clients need no stand-in, unless they are using it already.
-                state.stand_in.take_if(|stand_in| stand_in.is_unused() && stand_in.visit.is_none());
+                // This node's clients need no proxy, unless they are using it already.
+                state.proxy.take_if(|proxy| proxy.is_unused() && proxy.visit.is_none());
                 Serving::Alone
             }
-            Role::Leader(feed, seat) => {
+            Role::Leader(proposal_queue, placement_id) => {
                 // Nobody knows what the last leader delivered.
                 turn.mark_all_delivered();
-                Serving::Leader(Box::new(Lead::new(feed, seat, stamp)))
+                Serving::Leader(Box::new(Lead::new(proposal_queue, placement_id, stamp)))
             }
         };
         state.rules = Rules::new(state.rules.settings.clone(), &mut turn.lanes, turn.now);
@@ -88,20 +88,20 @@ impl Queue {
 }
 
 impl Locked<'_> {
-    /// Whatever was delivered is ready again for whoever comes next, and verdicts on it count no more.
+    /// Whatever was delivered is ready again for whoever comes next, and settlements on it count no more.
     fn step_down(&mut self) {
         let state = &mut *self.state;
-        let stand_in = state.stand_in.get_or_insert_with(Box::<StandIn>::default);
+        let proxy = state.proxy.get_or_insert_with(Box::<Proxy>::default);
         let mut roster = std::mem::take(&mut state.rules.roster);
         for (consumer, paused, offset) in roster.disband(self.queue.kind) {
             if consumer.guest.is_none() {
-                stand_in.consumers.insert(consumer.id, Attached::carrying_on(consumer, paused, offset));
+                proxy.consumers.insert(consumer.id, Attached::carrying_on(consumer, paused, offset));
             }
         }
         std::mem::take(&mut state.visits).into_values().for_each(|visit| visit.end());
         state.rules = Rules::idle(state.rules.settings.clone());
-        (state.serving, state.tenure, state.winding_down) = (Serving::Idle, serial(), false);
-        stand_in.attend(self.queue);
+        (state.serving, state.epoch, state.winding_down) = (Serving::Idle, serial(), false);
+        proxy.attend(self.queue);
         self.record_figures(Millis(0));
     }
 }

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::ready::{Head, Order, Ready};
 use super::{Reason, Rules, Turn};
-use crate::broker::drops::DropReason;
 use crate::broker::queue::span::{Span, Spans};
 use crate::broker::queue::spec::arguments::Overflow;
 use crate::journal::{LaneId, Lanes, Read, Returns};
 use crate::message::{Entries, Millis, Stamp};
+use crate::metrics::DropReason;
 
 /// The order of death is kept for this many runs of messages, 512 KiB. Later ones leave in their order of arrival.
 const MAX_ORDERED: usize = if cfg!(test) { 8 } else { 16_384 };

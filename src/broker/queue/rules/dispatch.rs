@@ -172,7 +172,7 @@ impl Rules {
             self.unacked += span.count();
         }
         let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
-        let delivery = Delivery { entries: entries(), span, redelivered, annotation, tenure: 0 };
+        let delivery = Delivery { entries: entries(), span, redelivered, annotation, epoch: 0 };
         match (consumer, taker) {
             (Some(consumer), _) => turn.effects.push(Event::Deliver(consumer, delivery)),
             (None, Taker::Get { got, .. }) => **got = Some(delivery),

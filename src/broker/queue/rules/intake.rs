@@ -6,13 +6,13 @@ use super::schedule::Schedule;
 use super::stream::Stream;
 use super::window::{Novelty, Window};
 use super::{Reason, Rules, Turn};
-use crate::broker::drops::DropReason;
 use crate::broker::queue::QueueType;
 use crate::broker::queue::excess::Size;
 use crate::broker::queue::span::Span;
 use crate::broker::queue::spec::arguments::Overflow;
 use crate::journal::{LaneId, Record};
 use crate::message::{Entry, Millis};
+use crate::metrics::DropReason;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Admission {

@@ -20,10 +20,10 @@ use std::sync::Arc;
 use super::inbox::Event;
 use super::observe::Note;
 use super::span::Span;
-use super::{Consumer, Delivery, QueueType, Settings, Verdict};
-use crate::broker::drops::{DropReason, Drops};
+use super::{Consumer, Delivery, QueueType, Settings, Settlement};
 use crate::journal::{LaneId, Lanes, Returns};
 use crate::message::Millis;
+use crate::metrics::{DropReason, Drops};
 use dead_letters::DeadLetters;
 pub use dead_letters::{DeathMark, Obstacle, Page};
 use dispatch::Taker;
@@ -199,25 +199,25 @@ impl Rules {
         }
     }
 
-    /// Takes the verdict on delivered messages.
-    pub fn settle(&mut self, turn: &mut Turn<'_>, consumer: Option<&Consumer>, span: Span, verdict: Verdict) {
+    /// Takes the settlement on delivered messages.
+    pub fn settle(&mut self, turn: &mut Turn<'_>, consumer: Option<&Consumer>, span: Span, settlement: Settlement) {
         if let Some(letters) = self.dead_letters.as_mut().filter(|letters| letters.is_offered(&span)) {
-            // Some may have been purged meanwhile. After any other verdict they stay pending.
-            let moved = if verdict == Verdict::Moved { letters.remove(&span) } else { Vec::new() };
+            // Some may have been purged meanwhile. After any other settlement they stay pending.
+            let moved = if settlement == Settlement::Moved { letters.remove(&span) } else { Vec::new() };
             return moved.into_iter().for_each(|part| turn.lanes.settle(part.lane, part.ids, part.bytes));
         }
         self.unacked = self.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
             self.roster.credit(consumer.id, span.count());
         }
-        turn.note_verdict(&span, verdict);
-        match verdict {
+        turn.note_settlement(&span, settlement);
+        match settlement {
             _ if self.is_stream() => {}
-            Verdict::Ack | Verdict::Moved => self.remove(turn, span),
-            Verdict::Reject => self.kill(turn, span, Reason::Rejected),
-            Verdict::Requeue | Verdict::Return => self.requeue(turn, span, verdict),
-            Verdict::Unseen if turn.is_dead(&span) => self.dead_letters.get_or_insert_default().put_back(span),
-            Verdict::Unseen => {
+            Settlement::Ack | Settlement::Moved => self.remove(turn, span),
+            Settlement::Reject => self.kill(turn, span, Reason::Rejected),
+            Settlement::Requeue | Settlement::Return => self.requeue(turn, span, settlement),
+            Settlement::Unseen if turn.is_dead(&span) => self.dead_letters.get_or_insert_default().put_back(span),
+            Settlement::Unseen => {
                 self.head_expires = Millis(0);
                 self.ready.put_back(span);
             }
@@ -230,7 +230,7 @@ impl Rules {
         turn.lanes.settle(span.lane, span.ids, span.bytes);
     }
 
-    fn requeue(&mut self, turn: &mut Turn<'_>, mut span: Span, verdict: Verdict) {
+    fn requeue(&mut self, turn: &mut Turn<'_>, mut span: Span, settlement: Settlement) {
         self.head_expires = Millis(0);
         if !self.settings.counts_returns() {
             return self.ready.put_back(span);
@@ -247,7 +247,7 @@ impl Rules {
                 self.kill(turn, part, Reason::DeliveryLimit);
                 continue;
             }
-            let due = self.settings.backoff.as_ref().and_then(|backoff| backoff.due(turn.now, verdict, count));
+            let due = self.settings.backoff.as_ref().and_then(|backoff| backoff.due(turn.now, settlement, count));
             turn.lanes.set_returns(part.lane, part.ids.clone(), Returns { count, due: due.unwrap_or_default() });
             match due {
                 Some(due) => self.retries.get_or_insert_default().add(part, due),
@@ -268,8 +268,8 @@ impl Rules {
             let mean_size = lane.live_bytes / lane.live.len().max(1);
             for (run, returns) in lane.returns.iter().filter(|(_, returns)| returns.due > now) {
                 // The head deals with a time that is later than the settings allow.
-                let latest =
-                    [Verdict::Requeue, Verdict::Return].map(|verdict| backoff.due(now, verdict, returns.count));
+                let latest = [Settlement::Requeue, Settlement::Return]
+                    .map(|settlement| backoff.due(now, settlement, returns.count));
                 if latest.into_iter().max().flatten().is_some_and(|latest| returns.due <= latest) {
                     let span = |ids: Range<u64>| Span { lane: lane.id, bytes: mean_size * (ids.end - ids.start), ids };
                     for part in lane.live.within(run).flat_map(|ids| self.ready.extract(&span(ids))) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ready::Ready;
 use crate::broker::queue::span::{Span, Spans};
-use crate::broker::queue::{MAX_TTL, Verdict};
+use crate::broker::queue::{MAX_TTL, Settlement};
 use crate::message::Millis;
 
 /// `x-delayed-retry-type`.
@@ -34,17 +34,17 @@ impl Default for Backoff {
 
 impl Backoff {
     /// When a message that has come back `count` times may go out again, unless that is at once.
-    pub fn due(&self, now: Millis, verdict: Verdict, count: u32) -> Option<Millis> {
+    pub fn due(&self, now: Millis, settlement: Settlement, count: u32) -> Option<Millis> {
         let waits = match self.kind {
             RetryType::Disabled => false,
             RetryType::All => true,
-            RetryType::Failed => verdict == Verdict::Requeue,
-            RetryType::Returned => verdict == Verdict::Return,
+            RetryType::Failed => settlement == Settlement::Requeue,
+            RetryType::Returned => settlement == Settlement::Return,
         };
         waits.then(|| self.due_after(now, count))?
     }
 
-    /// The same, whatever the verdict was.
+    /// The same, whatever the settlement was.
     pub fn due_after(&self, now: Millis, count: u32) -> Option<Millis> {
         let factor = self.multiplier.map_or(count.into(), |multiplier| multiplier.powf(f64::from(count) - 1.0));
         let wait = ((self.min as f64 * factor) as u64).min(self.max);

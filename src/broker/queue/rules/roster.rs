@@ -50,7 +50,7 @@ impl Member {
     fn admit(&mut self, entry: &Entry<'_>) -> bool {
         let (consumer, spec) = (&self.consumer, &self.consumer.spec);
         // A no-ack consumer is outside the channel's limit.
-        let admitted = spec.inbox.window.admits(consumer) && (spec.no_ack || spec.channel_gate.admits_one(consumer));
+        let admitted = spec.inbox.window.admits(consumer) && (spec.no_ack || spec.channel_credit.admits_one(consumer));
         if admitted {
             spec.inbox.window.charge(Delivery::weight_of(entry));
             self.unacked += u64::from(!spec.no_ack);
@@ -113,7 +113,7 @@ impl Roster {
                 self.rotation.iter().position(|&(_, other)| other == id).and_then(|place| self.rotation.remove(place));
             }
             State::Waiting => {
-                member.consumer.spec.channel_gate.forget(&member.consumer);
+                member.consumer.spec.channel_credit.forget(&member.consumer);
                 member.consumer.spec.inbox.window.forget(&member.consumer);
             }
             State::Resting | State::Paused => {}
@@ -149,7 +149,7 @@ impl Roster {
         }
     }
 
-    /// Notes that a consumer has given its verdict on `count` deliveries.
+    /// Notes that a consumer has given its settlement on `count` deliveries.
     pub fn credit(&mut self, mut id: u64, count: u64) {
         let Some(member) = self.members.get_mut(&id) else { return };
         member.unacked = member.unacked.saturating_sub(count);

@@ -118,7 +118,7 @@ impl Stream {
         if span.count() > 0 {
             *unacked += span.count();
             let (entries, annotation) = (entries.slice(offsets), Annotation::StreamOffset);
-            let delivery = Delivery { entries, span, redelivered: false, annotation, tenure: 0 };
+            let delivery = Delivery { entries, span, redelivered: false, annotation, epoch: 0 };
             turn.effects.push(Event::Deliver(member.consumer.clone(), delivery));
         }
         ready

@@ -2,11 +2,12 @@
 
 use super::QueueSpec;
 use super::QueueType::{self, Classic, Quorum, Stream};
-use crate::broker::exchange::text_argument;
+use crate::broker::delay;
 use crate::broker::queue::Excess;
 use crate::broker::queue::rules::{Backoff, Deduplication, RetryType};
-use crate::broker::{Exception, ReplyCode, Resource, delay};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Entry, Millis, Value};
+use crate::routing::text_argument;
 
 /// Ten years, in milliseconds.
 pub const MAX_TTL: i64 = 315_360_000_000;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 pub use replicas::Replicas;
 
+use crate::broker::SessionId;
 use crate::broker::equivalence::{same_argument, same_flag};
-use crate::broker::{Exception, Resource, SessionId};
+use crate::exception::{Exception, Resource};
 use crate::message::{Table, Value};
 
 /// How many earlier sets of arguments a declare may still name.

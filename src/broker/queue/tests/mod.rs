@@ -10,7 +10,7 @@ use std::task::{Context, Wake, Waker};
 
 use super::locked::State;
 use super::rules::{Rules, Turn};
-use super::{Condition, Queue, QueueSpec, Settings, Verdict};
+use super::{Condition, Queue, QueueSpec, Settings, Settlement};
 use crate::journal::Journal;
 use crate::message::{Body, Entry, Message, Millis, Properties};
 
@@ -20,8 +20,8 @@ fn queue(journal: &Journal, settings: Settings) -> Arc<Queue> {
     let store = journal.store(id, "orders".into());
     let state = State::new(Rules::new(settings, &mut store.lock(), Millis(0)), Millis(0)).into();
     let (vhost, spec) = ("/".into(), QueueSpec::<()>::default());
-    let (broker, consumer_timeout, traffic, tap) = (Weak::new(), 0.into(), Default::default(), Arc::default());
-    Arc::new(Queue { id, vhost, spec, kind, broker, store, consumer_timeout, state, traffic, tap })
+    let (broker, consumer_timeout, traffic, tracer) = (Weak::new(), 0.into(), Default::default(), Arc::default());
+    Arc::new(Queue { id, vhost, spec, kind, broker, store, consumer_timeout, state, traffic, tracer })
 }
 
 fn turn(queue: &Queue, now: u64) -> Turn<'_> {
@@ -94,7 +94,7 @@ fn a_group_goes_on_although_more_of_a_higher_priority_wait_than_can_be_parked() 
     (0..URGENT).for_each(|nth| publish(rules, turn, 1, nth % 2));
     assert!(rules.get(turn, false).is_none());
     assert!(rules.ready.len > 0, "all were parked");
-    rules.settle(turn, None, first.clone(), Verdict::Requeue);
+    rules.settle(turn, None, first.clone(), Settlement::Requeue);
     assert_eq!(rules.get(turn, true).map(|again| again.span), Some(first));
     assert!(std::iter::from_fn(|| rules.get(turn, true)).map(|one| one.span.ids.start).eq(0..URGENT));
 }

@@ -12,7 +12,7 @@ use crate::broker::Unacked;
 use crate::broker::queue::delivery::Annotation;
 use crate::broker::queue::rules::{Backoff, Deduplication, Page, RetryType, Rules, Turn};
 use crate::broker::queue::spec::arguments::Overflow::{DropHead, RejectPublish, RejectPublishDlx};
-use crate::broker::queue::{Consumer, ConsumerSpec, Delivery, Event, Gate, Queue, QueueType, Settings, Verdict};
+use crate::broker::queue::{Consumer, ConsumerSpec, Credit, Delivery, Event, Queue, QueueType, Settings, Settlement};
 use crate::journal::Journal;
 use crate::message::{Body, Entry, Message, Millis, Properties, Value};
 
@@ -120,7 +120,7 @@ impl Run {
         let count = if let Annotation::DeliveryCount(count) = delivery.annotation { count } else { 0 };
         let seen = |entry| (serial(&entry), consumer.map(|one| one.id), delivery.redelivered, count);
         self.seen.delivered.extend(delivery.entries.iter().map(seen));
-        for held in delivery.held(&self.queue, consumer, false) {
+        for held in delivery.in_flight(&self.queue, consumer, false) {
             let first_tag = self.last_tag + 1;
             self.last_tag += held.count();
             if !no_ack {
@@ -166,7 +166,7 @@ impl Run {
             prefetch,
             arguments: [("x-priority", Value::I64(priority))].into_iter().collect(),
             inbox: Arc::default(),
-            channel_gate: Arc::new(Gate::new(Gate::NO_LIMIT)),
+            channel_credit: Arc::new(Credit::new(Credit::NO_LIMIT)),
             global_prefetch: false,
         };
         let consumer = Arc::new(Consumer::new(&self.queue, &self.reference.settings, spec, Millis(0)).unwrap());
@@ -198,12 +198,13 @@ impl Run {
 
     fn settle(&mut self) {
         let Some(&tag) = self.random.choice(self.reference.unacked.keys()) else { return };
-        let verdict = [Verdict::Ack, Verdict::Reject, Verdict::Requeue, Verdict::Return][self.random.usize(..4)];
+        let settlement =
+            [Settlement::Ack, Settlement::Reject, Settlement::Requeue, Settlement::Return][self.random.usize(..4)];
         let (multiple, mut taken) = (self.random.bool(), Vec::new());
-        self.reference.settle(tag, multiple, verdict);
+        self.reference.settle(tag, multiple, settlement);
         self.unacked.take(tag, multiple, |run| taken.push(run.held)).unwrap();
         self.visit(|rules, turn| {
-            taken.into_iter().for_each(|held| rules.settle(turn, held.consumer.as_deref(), held.span, verdict));
+            taken.into_iter().for_each(|held| rules.settle(turn, held.consumer.as_deref(), held.span, settlement));
             rules.trim(turn);
         });
     }
@@ -230,7 +231,7 @@ impl Run {
                 Poll::Ready(None) => rules.dead_letters = None,
                 Poll::Ready(Some(Page { span, entries, reason })) => {
                     entries.iter().for_each(|entry| assert_eq!(self.seen.dead.insert(serial(&entry), reason), None));
-                    rules.settle(&mut turn(&queue, now), None, span, Verdict::Moved);
+                    rules.settle(&mut turn(&queue, now), None, span, Settlement::Moved);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::broker::queue::rules::{Reason, RetryType};
 use crate::broker::queue::spec::arguments::Overflow;
-use crate::broker::queue::{QueueType, Settings, Verdict};
+use crate::broker::queue::{QueueType, Settings, Settlement};
 
 #[derive(Clone, Debug, Default)]
 pub struct Letter {
@@ -257,31 +257,31 @@ impl Reference {
     }
 
     /// How long a message that has come back waits.
-    fn back_off(&self, letter: &Letter, verdict: Verdict) -> u64 {
+    fn back_off(&self, letter: &Letter, settlement: Settlement) -> u64 {
         let Some(backoff) = &self.settings.backoff else { return 0 };
-        let exempt = [(RetryType::Failed, Verdict::Return), (RetryType::Returned, Verdict::Requeue)];
+        let exempt = [(RetryType::Failed, Settlement::Return), (RetryType::Returned, Settlement::Requeue)];
         let factor = match backoff.multiplier {
-            _ if exempt.contains(&(backoff.kind, verdict)) => 0,
+            _ if exempt.contains(&(backoff.kind, settlement)) => 0,
             Some(multiplier) => (multiplier as u64).saturating_pow(letter.deliveries - 1),
             None => letter.deliveries.into(),
         };
         backoff.min.saturating_mul(factor).min(backoff.max)
     }
 
-    pub fn settle(&mut self, tag: u64, multiple: bool, verdict: Verdict) {
+    pub fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement) {
         let tags: Vec<_> = self.unacked.range(if multiple { 0 } else { tag }..=tag).map(|(&tag, _)| tag).collect();
         for tag in tags {
             if let Some(id) = self.unacked[&tag].1.filter(|&id| !self.has_room(id)) {
                 self.send_to_back(id);
             }
             let (letter, _) = self.unacked.remove(&tag).unwrap();
-            match verdict {
-                Verdict::Ack | Verdict::Moved => self.leave(&letter),
-                Verdict::Reject => self.die(&letter, Reason::Rejected),
+            match settlement {
+                Settlement::Ack | Settlement::Moved => self.leave(&letter),
+                Settlement::Reject => self.die(&letter, Reason::Rejected),
                 _ if self.settings.delivery_limit.is_some_and(|limit| letter.deliveries > limit) => {
                     self.die(&letter, Reason::DeliveryLimit)
                 }
-                _ => match self.back_off(&letter, verdict) {
+                _ => match self.back_off(&letter, settlement) {
                     0 => self.ready.push(letter),
                     wait => self.retrying.push((letter, self.now + wait + 1)),
                 },

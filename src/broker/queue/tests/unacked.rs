@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use crate::broker::queue::span::Span;
-use crate::broker::queue::{Held, Settings};
+use crate::broker::queue::{InFlight, Settings};
 use crate::broker::{Taken, Unacked};
 use crate::journal::{Journal, LaneId};
 use crate::message::Millis;
@@ -34,7 +34,7 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
                     naive.extend((0..count).map(|nth| (next_tag + nth, (next_id + nth, size))));
                     let deadline = Millis(1000 * (1 + next_tag / 20));
                     deadlines.extend((0..count).map(|nth| (next_tag + nth, deadline)));
-                    let held = Held { tenure: 0, queue: queue.clone(), consumer: None, span };
+                    let held = InFlight { epoch: 0, queue: queue.clone(), consumer: None, span };
                     unacked.push(next_tag, held, Some(deadline));
                     (next_tag, next_id) = (next_tag + count, next_id + count);
                 }

@@ -6,7 +6,7 @@ mod script;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use leveret::amqp::{self, Settings};
+use leveret::protocol::amqp::{self, Settings};
 use leveret::transport::{Accepted, Ends};
 use leveret::broker::{Broker, Change, Condition};
 use leveret::wire::{Frame, FrameKind, Method};

@@ -1,0 +1,264 @@
+//! Takes the place of a queue that is served elsewhere: holds what is published until it is safe there, and finds the
+//! queue again when it moves.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::attached::Attached;
+use super::{Answer, Asked, ConsumerKey, Line, PATIENCE, PlacementId, Question, Receipt, Told, VisitId, leaderless};
+use crate::broker::queue::{InFlight, Queue, Settlement};
+use crate::exception::{Exception, ReplyCode};
+use crate::journal::Rows;
+use crate::message::{Entries, Entry};
+
+const RETRY: Duration = Duration::from_millis(50);
+/// A settlement on more spans than this is sent packed.
+const MANY_SPANS: usize = 256;
+
+#[derive(Clone, Default, PartialEq)]
+pub enum Location {
+    /// If `replicated`, what was in flight when a visit ends is sent again. Otherwise it is refused.
+    At { line: Line, placement_id: PlacementId, replicated: bool },
+    /// It should turn up shortly.
+    #[default]
+    Unknown,
+    /// Its one node is not there.
+    Down(String),
+}
+
+struct Parcel {
+    entries: Vec<Entries>,
+    /// Of the messages in their batch.
+    numbers: Vec<u32>,
+    receipt: Arc<Receipt>,
+    since: Instant,
+}
+
+impl Parcel {
+    fn answer(self, refused: &[u32]) {
+        self.receipt.answer(refused.iter().filter_map(|&index| self.numbers.get(index as usize).copied()));
+    }
+}
+
+pub(super) struct OpenQuestion {
+    pub question: Question,
+    pub reply: oneshot::Sender<Result<Answer, Exception>>,
+    pub since: Instant,
+}
+
+#[derive(Default)]
+pub struct Proxy {
+    location: Location,
+    pub(super) visit: Option<(Line, VisitId)>,
+    /// Oldest first. While there is a visit, all have been sent.
+    outbox: VecDeque<Parcel>,
+    /// Those that are safe, with what was refused of each. They are never sent again or given up, however long it takes.
+    withheld: Vec<(Parcel, Vec<u32>)>,
+    pub(super) consumers: BTreeMap<ConsumerKey, Attached>,
+    pub(super) questions: BTreeMap<u64, OpenQuestion>,
+    /// Whether a task is looking after what waits.
+    minded: bool,
+}
+
+/// For visits, questions and epochs, which therefore never share a number.
+pub(super) fn serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Proxy {
+    pub(super) fn send(&self, asked: Asked) {
+        self.visit.as_ref().inspect(|(line, visit)| line.send(*visit, asked));
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.outbox.is_empty() && self.consumers.is_empty() && self.questions.is_empty()
+    }
+
+    pub fn publish<'e>(
+        &mut self,
+        queue: &Arc<Queue>,
+        (entries, bytes): (impl Iterator<Item = Entry<'e>>, usize),
+        numbers: Vec<u32>,
+        receipt: Arc<Receipt>,
+    ) {
+        let entries = Entries::gather(entries, bytes);
+        receipt.expect(entries.iter().map(Entries::size).sum());
+        self.send(Asked::Publish(entries.clone()));
+        self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
+        self.attend(queue);
+    }
+
+    pub fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>) {
+        let current = |held: &InFlight| self.visit.as_ref().is_some_and(|(_, visit)| *visit == held.epoch);
+        let named = |(held, settlement): (InFlight, Settlement)| {
+            (held.consumer.map(|consumer| consumer.id), held.span, settlement)
+        };
+        let settlements: Vec<_> = settlements.into_iter().filter(|(held, _)| current(held)).map(named).collect();
+        // A channel that closes hands a scattered backlog over faster than a link carries it away.
+        match settlements.get(MANY_SPANS) {
+            Some(&(.., settlement)) if settlements.iter().all(|one| one.2 == settlement) => {
+                let rows = settlements.iter().map(|(key, span, _)| {
+                    let [lane, start, count, bytes] = span.to_row();
+                    [key.map_or(0, |key| key + 1), lane, start, count, bytes]
+                });
+                self.send(Asked::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
+            }
+            _ => self.send(Asked::Settle(settlements)),
+        }
+    }
+
+    /// Sees to it that whatever waits is sent, or given up in time.
+    pub(super) fn attend(&mut self, queue: &Arc<Queue>) {
+        match self.location.clone() {
+            Location::At { line, placement_id, .. } if self.visit.is_none() && !self.is_unused() => {
+                self.open_visit(queue, line, placement_id)
+            }
+            Location::Down(node) => self.give_up(Instant::now(), || {
+                let of = queue.resource();
+                ReplyCode::NotFound.because(format_args!("home node '{node}' of durable {of} is down or inaccessible"))
+            }),
+            Location::At { .. } | Location::Unknown => {}
+        }
+        self.mind(queue);
+    }
+
+    fn open_visit(&mut self, queue: &Arc<Queue>, line: Line, placement_id: PlacementId) {
+        let visit = serial();
+        line.visits.lock().insert(visit, queue.clone());
+        if line.requests.is_closed() {
+            line.visits.lock().remove(&visit);
+            return;
+        }
+        self.visit = Some((line, visit));
+        self.send(Asked::Open(placement_id));
+        for (&key, attached) in self.consumers.iter().filter(|(_, attached)| !attached.paused) {
+            self.send(Asked::Consume(key, attached.subscription()));
+        }
+        self.outbox.iter().for_each(|parcel| self.send(Asked::Publish(parcel.entries.clone())));
+        self.questions.iter().for_each(|(&serial, open)| self.send(Asked::Question(serial, open.question)));
+    }
+
+    fn release(&mut self) {
+        std::mem::take(&mut self.withheld).into_iter().for_each(|(parcel, refused)| parcel.answer(&refused));
+    }
+
+    fn end_visit(&mut self) {
+        self.release();
+        self.send(Asked::Leave);
+        if let Some((line, visit)) = self.visit.take() {
+            line.visits.lock().remove(&visit);
+            self.consumers.values_mut().for_each(Attached::forget_visit);
+        }
+    }
+
+    /// Refuses what has waited since `time` or longer.
+    fn give_up(&mut self, time: Instant, why: impl Fn() -> Exception) {
+        if self.visit.is_some() && self.outbox.front().is_some_and(|parcel| parcel.since <= time) {
+            // Answers are matched by their order, so the visit ends. The later parcels may have arrived all the same,
+            // and so are not sent again.
+            self.end_visit();
+            self.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
+        }
+        while let Some(parcel) = self.outbox.pop_front_if(|parcel| parcel.since <= time) {
+            parcel.receipt.give_up(parcel.numbers);
+        }
+        self.questions
+            .extract_if(.., |_, open| open.since <= time)
+            .for_each(|(_, open)| _ = open.reply.send(Err(why())));
+        for (_, attached) in self.consumers.extract_if(.., |_, one| one.asked.is_some_and(|since| since <= time)) {
+            attached.refuse(why());
+            self.visit.as_ref().inspect(|(line, visit)| line.send(*visit, Asked::Cancel(attached.consumer.id)));
+        }
+    }
+
+    fn needs_minding(&self) -> bool {
+        let lost = self.visit.is_none() && matches!(self.location, Location::At { .. }) && !self.is_unused();
+        lost || !self.outbox.is_empty()
+            || !self.questions.is_empty()
+            || self.consumers.last_key_value().is_some_and(|(_, newest)| newest.asked.is_some())
+    }
+
+    fn mind(&mut self, queue: &Arc<Queue>) {
+        if !self.minded
+            && self.needs_minding()
+            && let Some(broker) = queue.broker.upgrade()
+        {
+            self.minded = true;
+            let queue = queue.clone();
+            broker.runtime.spawn(async move {
+                tokio::time::sleep(RETRY).await;
+                let Some(proxy) = &mut queue.state.lock().proxy else { return };
+                proxy.minded = false;
+                if let Some(long_ago) = Instant::now().checked_sub(PATIENCE) {
+                    proxy.give_up(long_ago, || leaderless(&queue));
+                }
+                proxy.attend(&queue);
+            });
+        }
+    }
+
+    /// The queue has been deleted. As a queue of this node would, it takes what was published a moment too late.
+    pub fn close(&mut self, queue: &Queue) {
+        self.end_visit();
+        self.location = Location::Unknown;
+        self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(std::iter::empty()));
+        self.give_up(Instant::now(), || queue.resource().not_found());
+        std::mem::take(&mut self.consumers).into_values().for_each(Attached::cancel);
+    }
+}
+
+impl Queue {
+    /// Whether a publish from this node has gone unanswered for this long.
+    pub(in crate::broker::queue) fn has_kept_waiting(&self, time: Duration) -> bool {
+        let state = self.state.lock();
+        let Some(proxy) = &state.proxy else { return false };
+        let oldest = proxy.withheld.first().map(|(parcel, _)| parcel).or(proxy.outbox.front());
+        oldest.is_some_and(|parcel| parcel.since.elapsed() >= time)
+    }
+
+    /// Tells the proxy where the queue is served now.
+    pub fn redirect(self: &Arc<Self>, location: Location) {
+        let mut state = self.state.lock();
+        let open = state.is_open();
+        if let Some(proxy) = state.proxy.as_mut().filter(|proxy| open && proxy.location != location) {
+            // Answers may still be on their way from a leader that is handing over.
+            if location != Location::Unknown {
+                proxy.end_visit();
+            }
+            proxy.location = location;
+            proxy.attend(self);
+        }
+    }
+
+    pub(super) fn be_told(self: &Arc<Self>, visit: VisitId, told: Told) {
+        let mut state = self.state.lock();
+        let visiting = |proxy: &&mut Box<Proxy>| proxy.visit.as_ref().is_some_and(|(_, own)| *own == visit);
+        let Some(proxy) = state.proxy.as_mut().filter(visiting) else { return };
+        match told {
+            Told::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
+            Told::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),
+            Told::Released => proxy.release(),
+            Told::Admitted(key, admission) => proxy.admitted(key, admission),
+            Told::Active(active) => proxy.consumers.iter_mut().for_each(|(&key, one)| one.active = Some(key) == active),
+            Told::Deliver(key, mut delivery) => {
+                delivery.epoch = visit;
+                proxy.deliver(key, delivery);
+            }
+            Told::Answer(serial, answer) => proxy.answered(serial, visit, answer),
+            Told::Ended => {
+                let broken = proxy.visit.as_ref().is_some_and(|(line, _)| line.requests.is_closed());
+                proxy.end_visit();
+                if broken && matches!(proxy.location, Location::At { replicated: false, .. }) {
+                    proxy.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
+                }
+                // Not at once: the queue has just said that it is not there.
+                proxy.mind(self);
+            }
+        }
+    }
+}

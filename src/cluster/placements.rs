@@ -1,0 +1,167 @@
+//! Each queue's placement, and what follows from it for this node: its role, and where its proxy goes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::layout::{GroupId, Placement, Site};
+use super::member::{Member, State};
+use crate::broker::remote::{Location, PlacementId, Role};
+use crate::broker::{Broker, MetadataWrite, Queue};
+use crate::journal::Id;
+
+const KEY_PREFIX: &str = "queue/";
+
+#[derive(Clone)]
+pub struct Placed {
+    pub queue: Arc<Queue>,
+    pub placement: Placement,
+    /// The incarnation or leader epoch that has stopped serving it, to finish its move.
+    pub fenced_by: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct PlacementTable {
+    /// By the queue's id on this node.
+    placed: BTreeMap<Id, Placed>,
+    /// A queue that is moving has two.
+    placement_ids: foldhash::HashMap<PlacementId, Id>,
+    loads: BTreeMap<GroupId, usize>,
+}
+
+pub fn metadata_key(queue: &Queue) -> String {
+    format!("{KEY_PREFIX}{}", queue.id)
+}
+
+impl Placement {
+    /// Its placement id in that group, if it is there or is moving there.
+    pub fn id_in(&self, group: GroupId) -> Option<PlacementId> {
+        let moving = self.moving.filter(|moving| moving.group == group).map(|moving| moving.placement_id);
+        (self.site == Site::Group(group)).then_some(self.placement_id).or(moving)
+    }
+
+    pub fn placement_ids(&self) -> impl Iterator<Item = PlacementId> + use<> {
+        self.moving.map(|moving| moving.placement_id).into_iter().chain([self.placement_id])
+    }
+
+    fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+        let own = if let Site::Group(group) = self.site { Some(group) } else { None };
+        self.moving.map(|moving| moving.group).into_iter().chain(own)
+    }
+}
+
+impl PlacementTable {
+    /// A crash may have come between a queue and its note. The edit is then applied again, and mends that.
+    pub fn restore(broker: &Broker) -> io::Result<Self> {
+        let (mut placements, mut orphans) =
+            (Self::default(), foldhash::HashSet::from_iter(broker.metadata_keys(KEY_PREFIX)));
+        for queue in broker.vhosts().iter().flat_map(|vhost| vhost.queues()) {
+            if let Some(placement) = broker.metadata(&metadata_key(&queue))? {
+                orphans.remove(&metadata_key(&queue));
+                placements.place(queue, placement);
+            }
+        }
+        broker.write_metadata(orphans.into_iter().map(MetadataWrite::removal));
+        Ok(placements)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Placed> {
+        self.placed.values()
+    }
+
+    pub fn of(&self, queue: &Queue) -> Option<&Placed> {
+        self.placed.get(&queue.id)
+    }
+
+    pub fn find(&self, placement_id: PlacementId) -> Option<&Placed> {
+        self.placed.get(self.placement_ids.get(&placement_id)?)
+    }
+
+    pub fn at(&self, placement_id: PlacementId) -> Option<Arc<Queue>> {
+        self.find(placement_id).map(|placed| placed.queue.clone())
+    }
+
+    /// How many queues the group has.
+    pub fn load(&self, group: GroupId) -> usize {
+        self.loads.get(&group).copied().unwrap_or(0)
+    }
+
+    /// Returns the note that makes it last.
+    pub fn place(&mut self, queue: Arc<Queue>, placement: Placement) -> MetadataWrite {
+        let fenced_by = self
+            .of(&queue)
+            .filter(|old| old.placement.placement_id == placement.placement_id)
+            .and_then(|old| old.fenced_by);
+        self.remove(&queue);
+        self.placement_ids.extend(placement.placement_ids().map(|placement_id| (placement_id, queue.id)));
+        placement.groups().for_each(|group| *self.loads.entry(group).or_default() += 1);
+        let note = MetadataWrite::new(metadata_key(&queue), &placement);
+        self.placed.insert(queue.id, Placed { queue, placement, fenced_by });
+        note
+    }
+
+    pub fn remove(&mut self, queue: &Queue) -> MetadataWrite {
+        if let Some(Placed { placement, .. }) = self.placed.remove(&queue.id) {
+            placement.placement_ids().for_each(|placement_id| _ = self.placement_ids.remove(&placement_id));
+            placement.groups().for_each(|group| _ = self.loads.entry(group).and_modify(|load| *load -= 1));
+        }
+        MetadataWrite::removal(metadata_key(queue))
+    }
+
+    pub fn fence(&mut self, queue: &Queue, by: u64) {
+        self.placed.entry(queue.id).and_modify(|placed| placed.fenced_by = Some(by));
+    }
+}
+
+impl Member {
+    /// If this node is the queue's home or leads its group: the incarnation or leader epoch, and the role that it gives.
+    pub fn authority(&self, state: &State, placement: &Placement) -> Option<(u64, Role)> {
+        match &placement.site {
+            Site::Node(name) => (name == self.name()).then_some((self.incarnation, Role::Alone)),
+            Site::Group(group) => state
+                .epochs
+                .get(group)
+                .map(|epoch| (epoch.token, Role::Leader(epoch.proposal_queue.clone(), placement.placement_id))),
+        }
+    }
+
+    pub fn assign(&self, state: &State, Placed { queue, placement, fenced_by }: &Placed) {
+        let may_serve = |&(token, _): &(u64, Role)| {
+            *fenced_by != Some(token) && placement.moving.is_none_or(|moving| moving.by == token)
+        };
+        queue.assume(self.authority(state, placement).filter(may_serve).map_or(Role::Idle, |(_, role)| role));
+        queue.redirect(self.location(state, placement));
+    }
+
+    fn location(&self, state: &State, Placement { placement_id, site, .. }: &Placement) -> Location {
+        let node = match site {
+            Site::Node(name) if name == self.name() => Some(self.identity.id),
+            Site::Node(name) => state.layout.node(name).map(|node| node.id),
+            Site::Group(group) => self.leader(state, *group),
+        };
+        let Some(node) = node else { return Location::Unknown };
+        let line =
+            if node == self.identity.id { Some(&self.loopback) } else { state.link(node).map(|link| &link.line) };
+        match (line, site) {
+            (Some(line), _) => Location::At {
+                line: line.clone(),
+                placement_id: *placement_id,
+                replicated: matches!(site, Site::Group(_)),
+            },
+            (None, Site::Node(name)) if state.peers.get(&node).is_some_and(|peer| peer.since.is_some()) => {
+                Location::Down(name.clone())
+            }
+            (None, _) => Location::Unknown,
+        }
+    }
+
+    /// Lets go of the messages of a queue that has moved away from this node.
+    pub fn keep_or_clear(&self, state: &State, Placed { queue, placement, .. }: &Placed) {
+        if placement.groups().any(|group| state.layout.is_member(group, self.name())) {
+            queue.keep_copy(true);
+        } else if placement.site != Site::Node(self.name().into()) && state.layout.node(self.name()).is_some() {
+            queue.assume(Role::Idle);
+            queue.keep_copy(false);
+        }
+    }
+}

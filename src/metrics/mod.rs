@@ -1,0 +1,7 @@
+//! Counters and rates.
+
+mod drops;
+mod traffic;
+
+pub use drops::{DropReason, Drops};
+pub use traffic::{Churn, ClientTraffic, Meter, Reading, Readings, SIZE_BOUNDS, Sizes, Stat, Tally, Traffic};

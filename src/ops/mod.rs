@@ -1,0 +1,4 @@
+//! What operators do with a broker, apart from how they ask for it.
+
+pub mod migrate;
+pub mod shovel;

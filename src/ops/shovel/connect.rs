@@ -1,0 +1,132 @@
+//! Opens the two ends. One on this broker is an AMQP connection like any other, through a pipe in memory.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_util::task::TaskTracker;
+
+use super::client::{Client, FRAME_MAX};
+use super::uri::Uri;
+use super::{Shovel, Shovels};
+use crate::broker::{self, Session};
+use crate::message::{Table, Value};
+use crate::protocol::amqp;
+use crate::tls;
+
+/// In bytes, each way.
+const PIPE: usize = 128 * 1024;
+const CAPABILITIES: [&str; 3] = ["consumer_cancel_notify", "connection.blocked", "authentication_failure_close"];
+
+impl Shovels {
+    /// With its channel open. `tasks` gets the other side of a pipe.
+    pub(super) async fn connect(&self, shovel: &Shovel, uri: &Uri, tasks: &TaskTracker) -> Result<Client> {
+        let may_be_local = self.may_be_local(shovel);
+        let properties = properties(&format!("Shovel {}", shovel.spec.name), may_be_local);
+        let mut client = match &uri.host {
+            Some((host, port)) => {
+                let (mut client, peer) = dial((host, *port), uri).await?;
+                let is_leveret = client.greet().await?;
+                if !may_be_local && peer.ip().to_canonical().is_loopback() {
+                    self.check_not_loopback_user(uri.credentials().0, is_leveret)?;
+                }
+                client.log_in(uri, &properties).await.map(|()| client)?
+            }
+            None => self.pipe(shovel, uri, properties, tasks)?,
+        };
+        client.open_channel().await.map(|()| client)
+    }
+
+    /// Only for the node's operator, and for a user who is an administrator now. Anyone else could have the node log
+    /// in as `guest` for them.
+    fn may_be_local(&self, shovel: &Shovel) -> bool {
+        let is_administrator = |name| self.broker.user(name).is_some_and(|user| user.has_tag("administrator"));
+        shovel.spec.user.as_deref().is_none_or(is_administrator)
+    }
+
+    /// Another kind of broker does not know the capability `never_local`, and is likely to keep `guest` to loopback.
+    fn check_not_loopback_user(&self, user: &str, is_leveret: bool) -> Result<()> {
+        let is_listed = self.broker.loopback_users.read().iter().any(|name| name == user);
+        ensure!(
+            !is_listed && (is_leveret || user != "guest"),
+            "user '{user}' can only connect from loopback, and only an administrator's shovel counts as local"
+        );
+        Ok(())
+    }
+
+    fn pipe(&self, shovel: &Shovel, uri: &Uri, properties: Table, tasks: &TaskTracker) -> Result<Client> {
+        if let Some((user, password)) = &uri.login {
+            let peer = (!self.may_be_local(shovel)).then_some(Ipv4Addr::UNSPECIFIED.into());
+            let login = self.broker.authenticate(user, password.as_bytes(), peer);
+            login.map_err(|why| anyhow!("login of user '{user}' failed: {why}"))?;
+        }
+        let session = match uri.login.as_ref().map(|(user, _)| user).or(shovel.spec.user.as_ref()) {
+            Some(user) => Session::open(&self.broker, user.clone(), &uri.vhost),
+            None => Session::of_operator(&self.broker, &uri.vhost),
+        }?;
+        // A connection is named after its two addresses, so each pipe gets a port of its own.
+        static PORT: AtomicU16 = AtomicU16::new(1);
+        let [peer, local] = [PORT.fetch_add(1, Relaxed), 0].map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
+        let listed = broker::Client {
+            peer,
+            local,
+            protocol: "Direct 0-9-1",
+            mechanism: String::new(),
+            properties,
+            channel_max: 1,
+            frame_max: FRAME_MAX,
+            heartbeat: 0,
+            tls: None,
+        };
+        let (near, far) = tokio::io::duplex(PIPE);
+        tasks.spawn(amqp::serve_session(Box::new(far), session, Arc::new(listed), self.amqp.clone())?);
+        Ok(Client::new(Box::new(near)))
+    }
+}
+
+/// A connection to a broker on the network, with its channel open. `name` is what the broker lists it under.
+pub async fn open(uri: &Uri, name: &str) -> Result<Client> {
+    let (host, port) = uri.host.as_ref().context("it has no host")?;
+    let open = async {
+        let (mut client, _) = dial((host, *port), uri).await?;
+        client.greet().await?;
+        client.log_in(uri, &properties(name, true)).await?;
+        client.open_channel().await.map(|()| client)
+    };
+    tokio::time::timeout(uri.connection_timeout, open).await.map_err(|_| anyhow!("it did not answer in time"))?
+}
+
+fn properties(connection_name: &str, may_be_local: bool) -> Table {
+    let capabilities = CAPABILITIES.into_iter().chain((!may_be_local).then_some(broker::Client::NEVER_LOCAL));
+    Table::from_iter([
+        ("product", Value::from("leveret")),
+        ("connection_name", connection_name.into()),
+        ("capabilities", Value::Table(capabilities.map(|name| (name, Value::Bool(true))).collect())),
+    ])
+}
+
+/// Returns the address that the host has turned out to be.
+async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Client, SocketAddr)> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let peer = socket.peer_addr()?;
+    let client = match uri.tls.clone() {
+        None => Client::new(Box::new(socket)),
+        Some(settings) => {
+            let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities)).await??;
+            let stream = connector.connect(settings.server_name.try_into()?, socket).await.context("TLS failed")?;
+            Client::new(Box::new(stream))
+        }
+    };
+    Ok((client, peer))
+}
+
+/// Opening a pipe or a terminal would hold a thread for good, and another at each attempt.
+fn connector(authorities: &Path) -> Result<TlsConnector> {
+    ensure!(authorities.is_file(), "the cacertfile {} is not a file that the node can see", authorities.display());
+    Ok(tls::connector(authorities, None)?)
+}

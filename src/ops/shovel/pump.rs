@@ -1,0 +1,185 @@
+//! Moves messages between open ends. A message is kept until the destination confirms it.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow, bail};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Client, Closed};
+use super::flight::{AtSource, Flight};
+use super::incoming::{Assembly, Incoming};
+use super::rewrite::Rewrite;
+use super::settings::{AckMode, Settings};
+use super::source::Source;
+use super::{Shovel, State};
+use crate::exception::ReplyCode;
+use crate::wire::{FrameKind, Method};
+
+/// The source is not read while it leaves this many bytes of acks unread.
+const MOST_UNSENT: usize = 8 << 20;
+/// With so many refused messages unacked, the prefetch count is no longer renewed.
+const MOST_REFUSED: u64 = 10_000;
+/// How long a shovel that is told to stop waits for its last confirms.
+const LAST_CONFIRMS: Duration = Duration::from_secs(2);
+
+/// Which end has failed.
+pub enum Fault {
+    Source(Error),
+    Destination(Error),
+    /// The destination has closed the channel for a message, and needs another.
+    Channel,
+}
+
+pub struct Destination {
+    pub client: Client,
+    /// A message that is coming back as unroutable.
+    pub returned: Assembly,
+}
+
+pub struct Pump<'a> {
+    pub shovel: &'a Shovel,
+    pub settings: &'a Settings,
+    pub source: Option<&'a mut Source>,
+    pub destination: &'a mut Destination,
+    pub flight: &'a mut Flight,
+    pub rewrite: Rewrite<'a>,
+}
+
+impl Pump<'_> {
+    /// Ends well when it is told to stop, has moved all that it was to move, or has no source and is ready for one.
+    pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
+        let mut give_up_at = None;
+        loop {
+            self.take_confirms().map_err(|error| self.blame(error))?;
+            let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
+            self.publish();
+            self.shovel.report(self.flight, self.destination.client.blocked);
+            let is_done = self.shovel.is_finished() || give_up_at.is_some() && self.flight.is_answered();
+            if is_done || self.source.is_none() && !self.flight.has_requeued() {
+                return Ok(());
+            }
+            let (due, source) = (give_up_at.or(self.flight.next_retry()), self.source.as_deref_mut());
+            let source = async {
+                let Some(source) = source else { return pending().await };
+                source.client.transfer(listens).await
+            };
+            tokio::select! {
+                moved = source => moved.map_err(source_fault)?,
+                moved = self.destination.client.transfer(true) => moved.map_err(destination_fault)?,
+                () = stop.cancelled(), if give_up_at.is_none() => give_up_at = Some(Instant::now() + LAST_CONFIRMS),
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => match give_up_at {
+                    Some(_) => return Ok(()),
+                    None => self.flight.retry(Instant::now()),
+                },
+            }
+        }
+    }
+
+    /// Returns whether there is room for more.
+    fn take_deliveries(&mut self) -> Result<bool> {
+        let Some(source) = &mut self.source else { return Ok(false) };
+        let at_source = if self.settings.ack_mode == AckMode::NoAck { AtSource::Gone } else { AtSource::Unacked };
+        let remaining = self.shovel.status.lock().remaining;
+        let has_room = loop {
+            if !self.flight.has_room() || source.client.unsent() >= MOST_UNSENT {
+                break false;
+            }
+            let Some(message) = source.take_message()? else { break true };
+            // One that is not wanted stays unacknowledged, and so goes back to its queue.
+            if remaining.is_some_and(|remaining| remaining <= self.flight.count()) {
+                continue;
+            }
+            match &message.too_large {
+                Some(why) => {
+                    self.shovel.note_refusal(why.to_string());
+                    self.flight.abandon();
+                }
+                None => self.flight.push(message, at_source),
+            }
+        };
+        if self.flight.refused() < MOST_REFUSED && self.settings.ack_mode != AckMode::NoAck {
+            source.make_room_beside(self.flight.refused(), self.settings);
+        }
+        Ok(has_room)
+    }
+
+    fn publish(&mut self) {
+        while let Some(parcel) = self.flight.next_to_publish() {
+            let Incoming { tag, exchange, routing_key, properties, body, .. } = &parcel.message;
+            let (rewritten, client) = (self.rewrite.properties(properties), &mut self.destination.client);
+            let publish = self.rewrite.publish(exchange, routing_key);
+            client.send_frames(&client.frames(publish, rewritten.as_ref().unwrap_or(properties), body));
+            if let (Some(source), AtSource::Unacked, AckMode::OnPublish) =
+                (&mut self.source, parcel.at_source, self.settings.ack_mode)
+            {
+                source.ack(*tag);
+                parcel.at_source = AtSource::Gone;
+            }
+        }
+    }
+
+    fn take_confirms(&mut self) -> Result<()> {
+        while let Some((kind, payload)) = self.destination.client.take_frame()? {
+            let method = (kind == FrameKind::Method).then(|| Method::decode(&payload)).transpose()?;
+            let tags = |last, multiple| if multiple { 0..=last } else { last..=last };
+            match method {
+                Some(Method::BasicAck { delivery_tag, multiple }) => {
+                    for parcel in self.flight.acked(tags(delivery_tag, multiple)) {
+                        if let (Some(source), AtSource::Unacked) = (&mut self.source, parcel.at_source) {
+                            source.ack(parcel.message.tag);
+                        }
+                        self.shovel.count_forwarded();
+                    }
+                }
+                Some(Method::BasicNack { delivery_tag, multiple, .. }) => {
+                    self.flight.nacked(tags(delivery_tag, multiple), Instant::now());
+                }
+                // A return comes ahead of its message's confirm.
+                Some(Method::BasicReturn { .. }) if self.settings.destination.queue.is_some() => {
+                    bail!("the queue is gone")
+                }
+                Some(Method::BasicReturn { .. }) | None => {
+                    if self.destination.returned.take(kind, &payload, 0)?.is_some() {
+                        self.shovel.count_unroutable();
+                    }
+                }
+                Some(other) => bail!("the broker sent an unexpected {}", other.name()),
+            }
+            if self.source.is_some() {
+                self.shovel.enter(State::Running);
+            }
+        }
+        Ok(())
+    }
+
+    /// Decides whether a message or the destination as a whole is at fault.
+    fn blame(&mut self, error: Error) -> Fault {
+        let closed = error.downcast_ref::<Closed>();
+        let Some(closed) = closed.filter(|closed| self.flight.has_unconfirmed() && self.concerns_a_message(closed))
+        else {
+            return destination_fault(error);
+        };
+        if self.flight.channel_closed(Instant::now()) {
+            self.shovel.note_refusal(closed.to_string());
+        }
+        if closed.of_channel { Fault::Channel } else { destination_fault(anyhow!("{closed}")) }
+    }
+
+    fn concerns_a_message(&self, closed: &Closed) -> bool {
+        let end = &self.settings.destination;
+        let exchange_is_fixed = end.queue.is_some() || end.exchange.is_some();
+        let is_of_exchange = closed.is(ReplyCode::NotFound)
+            || closed.is(ReplyCode::AccessRefused) && !closed.text.contains("access to topic '");
+        !(closed.is(ReplyCode::ConnectionForced) || exchange_is_fixed && is_of_exchange)
+    }
+}
+
+fn source_fault(error: Error) -> Fault {
+    Fault::Source(error.context("the source"))
+}
+
+fn destination_fault(error: Error) -> Fault {
+    Fault::Destination(error.context("the destination"))
+}

@@ -1,0 +1,287 @@
+//! From the protocol header to `connection.open-ok`.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
+
+use super::Settings;
+use super::fault::Fault;
+use super::link::Link;
+use crate::broker::{Broker, Client, Encryption, Presence, Session};
+use crate::exception::ReplyCode;
+use crate::message::{RawTable, Table, Value};
+use crate::transport::{Accepted, Ends, Transport};
+use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, PROTOCOL_HEADER};
+
+/// The release whose behaviour leveret follows.
+pub const RABBITMQ_VERSION: &str = "4.2.5";
+/// Before tuning. It leaves room for a token as the password, and for long client properties.
+const MAX_PAYLOAD: usize = 64 * 1024;
+/// How long a refused client has to read why.
+const LINGER: Duration = Duration::from_secs(1);
+/// A wrong password is answered only after this, so that a flood of them takes little from other clients.
+const LOGIN_PENALTY: Duration = Duration::from_millis(250);
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+pub struct Opened {
+    pub link: Link,
+    /// What the client sent after `connection.open`.
+    pub input: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// Health checks do this all day.
+    #[error("the client left without a word")]
+    Probe,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Method(#[from] MethodError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+struct Handshake {
+    transport: Box<dyn Transport>,
+    tls: Option<Box<Encryption>>,
+    input: Vec<u8>,
+}
+
+/// How a client claims to be a user.
+enum Proof {
+    Password(Vec<u8>),
+    Certificate,
+}
+
+/// Logs the reason if it fails.
+pub async fn run(
+    Accepted { transport, ends, tls, .. }: Accepted,
+    broker: &Arc<Broker>,
+    settings: &Arc<Settings>,
+    stop: &CancellationToken,
+) -> Option<(Box<dyn Transport>, Opened)> {
+    let peer = ends.peer;
+    let open = async {
+        let mut handshake = Handshake { transport, tls, input: Vec::new() };
+        let link = handshake.open(&ends, broker, settings, stop).await?;
+        Ok((handshake.transport, Opened { link, input: handshake.input }))
+    };
+    match tokio::time::timeout(settings.handshake_timeout, open).await {
+        Ok(Ok(opened)) => return Some(opened),
+        Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
+        Ok(Err(reason)) => tracing::warn!(%peer, %reason, "refused a connection"),
+        Err(_) => tracing::warn!(%peer, "refused a connection: the handshake took too long"),
+    }
+    None
+}
+
+impl Handshake {
+    async fn open(
+        &mut self,
+        &Ends { peer, local }: &Ends,
+        broker: &Arc<Broker>,
+        settings: &Arc<Settings>,
+        stop: &CancellationToken,
+    ) -> Result<Link, Failure> {
+        self.greet(broker, settings).await?;
+
+        let payload = self.receive().await?;
+        let Method::ConnectionStartOk { properties, mechanism, response, .. } = Method::decode(&payload)? else {
+            return Err(expected("connection.start_ok"));
+        };
+        let mut client = Client {
+            peer,
+            local,
+            protocol: "AMQP 0-9-1",
+            mechanism: mechanism.into(),
+            properties: properties.decode(),
+            channel_max: 0,
+            frame_max: 0,
+            heartbeat: 0,
+            tls: self.tls.take(),
+        };
+        let (user, proof) = credentials(&client, response.0)?;
+        // A node dials for whoever has set a shovel, so its address says nothing of where they are.
+        let address = if client.can(Client::NEVER_LOCAL) { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
+        let login = match proof {
+            Proof::Password(password) => broker.authenticate(&user, &password, Some(address)),
+            Proof::Certificate => broker.admit(&user, Some(address)),
+        };
+        if let Err(reason) = login {
+            tokio::time::sleep(LOGIN_PENALTY).await;
+            if client.can("authentication_failure_close") {
+                let text = format!(
+                    "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+                );
+                self.close(&ReplyCode::AccessRefused.because(text).into()).await;
+            }
+            // No user has a longer name, and a stranger is not to fill the log.
+            return Err(Failure::Refused(format!("login of user '{user:.255}' failed: {reason}")));
+        }
+
+        let (channel_max, frame_max) = (settings.channel_max, settings.frame_max);
+        let heartbeat = settings.heartbeat.as_secs().try_into().unwrap_or(u16::MAX);
+        self.send(Method::ConnectionTune { channel_max, frame_max, heartbeat }).await?;
+        let payload = self.receive().await?;
+        let Method::ConnectionTuneOk { channel_max, frame_max, heartbeat } = Method::decode(&payload)? else {
+            return Err(expected("connection.tune_ok"));
+        };
+        check_tuning("channel_max", channel_max.into(), 1, settings.channel_max.into())?;
+        check_tuning("frame_max", frame_max, MIN_FRAME_MAX, settings.frame_max)?;
+        (client.channel_max, client.frame_max, client.heartbeat) = (channel_max, frame_max, heartbeat);
+
+        let payload = self.receive().await?;
+        let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
+            return Err(expected("connection.open"));
+        };
+        let link = Session::open(broker, user, vhost).and_then(|session| {
+            let presence = Presence::new(&session, Arc::new(client), stop.clone())?;
+            Ok(Link::new(session, presence, settings.clone()))
+        });
+        match link {
+            Ok(mut link) => {
+                link.output.method(0, Method::ConnectionOpenOk { reserved: b"" });
+                Ok(link)
+            }
+            Err(exception) => {
+                let fault = Fault::new(exception, open.id());
+                self.close(&fault).await;
+                Err(Failure::Refused(fault.exception.to_string()))
+            }
+        }
+    }
+
+    async fn greet(&mut self, broker: &Broker, settings: &Settings) -> Result<(), Failure> {
+        while self.input.len() < PROTOCOL_HEADER.len() {
+            self.read().await.map_err(|error| if self.input.is_empty() { Failure::Probe } else { error.into() })?;
+        }
+        let header: Vec<_> = self.input.drain(..PROTOCOL_HEADER.len()).collect();
+        // Older py-amqp announces 0-9, and then speaks 0-9-1.
+        if header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
+            self.transport.write_all(&PROTOCOL_HEADER).await?;
+            self.transport.shutdown().await?;
+            _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
+            return Err(Failure::Refused(format!("\"{}\" is not the header of AMQP 0-9-1", header.escape_ascii())));
+        }
+        let certified = self.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
+        let mechanisms = if certified { "PLAIN AMQPLAIN ANONYMOUS EXTERNAL" } else { "PLAIN AMQPLAIN ANONYMOUS" };
+        let (mechanisms, locales, mut buffer) = (Long(mechanisms.as_bytes()), Long(b"en_US"), Vec::new());
+        let properties = server_properties(broker, settings).to_raw(&mut buffer);
+        Ok(self.send(Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales }).await?)
+    }
+
+    async fn read(&mut self) -> io::Result<()> {
+        self.input.reserve(512);
+        match self.transport.read_buf(&mut self.input).await? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the client left during the handshake")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The payload of the next method.
+    async fn receive(&mut self) -> Result<Vec<u8>, Failure> {
+        loop {
+            let Some(frame) = Frame::decode(&self.input, MAX_PAYLOAD)? else {
+                self.read().await?;
+                continue;
+            };
+            let (kind, channel, payload) = (frame.kind, frame.channel, frame.payload.to_vec());
+            self.input = self.input.split_off(frame.size());
+            match (kind, channel, Method::decode(&payload)) {
+                (FrameKind::Heartbeat, 0, _) => {}
+                (FrameKind::Method, 0, Ok(Method::ConnectionClose { .. })) => {
+                    self.send(Method::ConnectionCloseOk {}).await?;
+                    return Err(Failure::Refused("the client closed the connection during the handshake".into()));
+                }
+                (FrameKind::Method, 0, _) => return Ok(payload),
+                _ => return Err(expected("a method on channel 0")),
+            }
+        }
+    }
+
+    async fn send(&mut self, method: Method<'_>) -> io::Result<()> {
+        let mut frame = Vec::new();
+        method.encode_frame(0, &mut frame);
+        self.transport.write_all(&frame).await?;
+        self.transport.flush().await
+    }
+
+    async fn close(&mut self, fault: &Fault) {
+        if self.send(fault.close_method(0, &mut String::new())).await.is_ok() {
+            _ = tokio::time::timeout(LINGER, self.receive()).await;
+        }
+    }
+}
+
+fn expected(what: &str) -> Failure {
+    Failure::Refused(format!("expected {what}"))
+}
+
+/// 0 asks for no limit, which is more than any that the broker offers.
+fn check_tuning(name: &str, chosen: u32, least: u32, most: u32) -> Result<(), Failure> {
+    if (least..=most).contains(&chosen) {
+        return Ok(());
+    }
+    Err(Failure::Refused(format!("the client chose {name} {chosen}, but it must be from {least} to {most}")))
+}
+
+fn credentials(client: &Client, response: &[u8]) -> Result<(String, Proof), Failure> {
+    let mechanism = client.mechanism.as_str();
+    let pair = match mechanism {
+        // As in RabbitMQ, the response counts for nothing.
+        "EXTERNAL" => {
+            let name = client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()?.common_name.clone());
+            let nameless = || Failure::Refused("EXTERNAL needs a client certificate with one common name".into());
+            return Ok((name.ok_or_else(nameless)?, Proof::Certificate));
+        }
+        "PLAIN" => {
+            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
+            parts.next().zip(parts.next())
+        }
+        "AMQPLAIN" => RawTable::new(response)
+            .and_then(|table| table.get(b"LOGIN")?.as_string().zip(table.get(b"PASSWORD")?.as_string())),
+        "ANONYMOUS" => Some((&b"guest"[..], &b"guest"[..])),
+        _ => return Err(Failure::Refused(format!("unknown authentication mechanism '{mechanism}'"))),
+    };
+    let (user, password) = pair.ok_or_else(|| Failure::Refused(format!("a malformed {mechanism} response")))?;
+    Ok((String::from_utf8_lossy(user).into(), Proof::Password(password.into())))
+}
+
+fn server_properties(broker: &Broker, settings: &Settings) -> Table {
+    let own = concat!("leveret ", env!("CARGO_PKG_VERSION"));
+    let (product, version) = if settings.identify_as_rabbitmq {
+        ("RabbitMQ", RABBITMQ_VERSION)
+    } else {
+        ("leveret", env!("CARGO_PKG_VERSION"))
+    };
+    Table::from_iter([
+        ("capabilities", Value::Table(CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect())),
+        ("cluster_name", broker.cluster_name().as_str().into()),
+        ("copyright", "Copyright (c) The leveret authors".into()),
+        (
+            "information",
+            format!("{own}, a broker compatible with RabbitMQ. Licensed under the MIT licence.").as_str().into(),
+        ),
+        ("platform", own.into()),
+        ("product", product.into()),
+        ("version", version.into()),
+    ])
+}

@@ -1,0 +1,67 @@
+//! AMQP 0-9-1 as RabbitMQ speaks it: the state of connections and channels.
+
+mod channel;
+mod confirms;
+mod connection;
+mod consume;
+mod declare;
+mod fault;
+mod forwarded;
+mod handshake;
+mod input;
+mod link;
+mod output;
+mod publish;
+mod quota;
+mod socket;
+mod throttle;
+mod transaction;
+mod trim;
+mod wait;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use handshake::RABBITMQ_VERSION;
+
+use crate::broker::{Broker, Client, Presence, Session};
+use crate::exception::Exception;
+use crate::transport::{Accepted, Transport};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Whether `product` and `version` say RabbitMQ, since clients choose their behaviour by them.
+    pub identify_as_rabbitmq: bool,
+    pub heartbeat: Duration,
+    pub handshake_timeout: Duration,
+    pub consumer_timeout: Option<Duration>,
+    pub channel_max: u16,
+    pub frame_max: u32,
+    pub max_message_size: usize,
+    pub max_transaction_size: usize,
+    pub max_connection_memory: usize,
+    pub consumer_max_per_channel: usize,
+}
+
+/// Serves one client, from its first byte to its last frame.
+pub async fn serve(client: Accepted, broker: Arc<Broker>, settings: Arc<Settings>, stop: CancellationToken) {
+    // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
+    let opening = Box::pin(stop.run_until_cancelled(handshake::run(client, &broker, &settings, &stop)));
+    let Some(Some((transport, opened))) = opening.await else { return };
+    socket::drive(transport, opened, stop).await;
+}
+
+/// Serves a client inside the node, which needs no handshake: its first frame opens a channel.
+pub fn serve_session(
+    transport: Box<dyn Transport>,
+    session: Session,
+    client: Arc<Client>,
+    settings: Arc<Settings>,
+) -> Result<impl Future<Output = ()>, Exception> {
+    let stop = CancellationToken::new();
+    let presence = Presence::new(&session, client, stop.clone())?;
+    let opened = handshake::Opened { link: link::Link::new(session, presence, settings), input: Vec::new() };
+    Ok(socket::drive(transport, opened, stop))
+}

@@ -1,0 +1,205 @@
+//! Publishing: a message's frames become one message, which goes into the link's batch or a transaction.
+
+use bytes::Bytes;
+
+use super::channel::{Channel, Mode};
+use super::confirms::Confirms;
+use super::fault::Fault;
+use super::link::Link;
+use super::output::Output;
+use super::quota::Share;
+use super::transaction::Transaction;
+use crate::broker::{Envelope, REPLY_TO};
+use crate::exception::{Exception, ReplyCode};
+use crate::message::{Body, MAX_NESTING, Properties};
+use crate::metrics::Stat;
+use crate::wire::{ContentHeader, Frame, FrameKind, Method, MethodId};
+
+/// An exchange and a routing key.
+type Address<'a> = (&'a [u8], &'a [u8]);
+
+/// A message whose frames did not all come in one read.
+pub struct Incoming {
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    mandatory: bool,
+    /// The properties and the size of the body.
+    header: Option<(Vec<u8>, usize)>,
+    body: Vec<u8>,
+    memory: Share,
+}
+
+fn unexpected(text: impl std::fmt::Display) -> Exception {
+    ReplyCode::UnexpectedFrame.because(text)
+}
+
+/// The properties and the size of the body.
+#[inline]
+fn content_header<'a>(frame: &Frame<'a>, link: &Link) -> Result<(&'a [u8], usize), Exception> {
+    if frame.kind != FrameKind::Header {
+        return Err(unexpected("expected content header for class 60, got non content header frame instead"));
+    }
+    let most = link.settings.max_message_size;
+    match ContentHeader::decode(frame.payload) {
+        None => Err(ReplyCode::FrameError.because("a content header is cut short")),
+        Some(ContentHeader { class, .. }) if class != ContentHeader::BASIC => {
+            Err(unexpected(format_args!("expected content header for class 60, got one for class {class} instead")))
+        }
+        Some(ContentHeader { body_size, .. }) if body_size > most as u64 => Err(ReplyCode::PreconditionFailed
+            .because(format_args!("message size {body_size} is larger than configured max size {most}"))),
+        Some(ContentHeader { body_size, properties, .. }) => Ok((properties, body_size as usize)),
+    }
+}
+
+impl Channel {
+    #[inline]
+    pub(super) fn begin_publish(
+        &mut self,
+        address: Address<'_>,
+        mandatory: bool,
+        immediate: bool,
+        rest: &mut &[u8],
+        link: &mut Link,
+    ) -> Result<(), Exception> {
+        if immediate {
+            return Err(ReplyCode::NotImplemented.because("immediate=true"));
+        }
+        if let Some((properties, body, after)) = self.whole_content(rest, link) {
+            // A transaction has a batch of its own, and nothing would free the link's.
+            if !matches!(self.mode, Mode::Transaction(_)) {
+                link.batch.reserve(rest.len());
+            }
+            *rest = after;
+            return self.publish(address, mandatory, properties, Body::Borrowed(body), link);
+        }
+        let (exchange, routing_key) = (address.0.into(), address.1.into());
+        let (header, body, memory) = (None, Vec::new(), link.memory.share());
+        self.incoming = Some(Box::new(Incoming { exchange, routing_key, mandatory, header, body, memory }));
+        Ok(())
+    }
+
+    /// The usual case: a sound header and the whole body follow at once, and need no copy to be put together.
+    #[inline]
+    fn whole_content<'a>(&self, input: &'a [u8], link: &Link) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
+        let next = |input: &'a [u8]| {
+            let frame = Frame::decode(input, link.client.frame_max as usize).ok()??;
+            (frame.channel == self.number).then(|| (frame, &input[frame.size()..]))
+        };
+        let (header, rest) = next(input)?;
+        let (properties, size) = content_header(&header, link).ok()?;
+        if size == 0 {
+            return Some((properties, &[], rest));
+        }
+        let (body, rest) = next(rest)?;
+        (body.kind == FrameKind::Body && body.payload.len() == size).then_some((properties, body.payload, rest))
+    }
+
+    pub(super) fn content_frame(&mut self, frame: Frame<'_>, link: &mut Link) -> Result<(), Fault> {
+        let Some(mut incoming) = self.incoming.take() else { return Ok(()) };
+        let fault = |exception| Fault::new(exception, MethodId::BASIC_PUBLISH);
+        if !incoming.add(&frame, link).map_err(fault)? {
+            incoming.check_size(link).map_err(fault)?;
+            self.incoming = Some(incoming);
+            return Ok(());
+        }
+        let Incoming { exchange, routing_key, mandatory, header, body, memory } = *incoming;
+        // Or a transaction would count the message twice.
+        drop(memory);
+        let (properties, body) = (header.unwrap_or_default().0, Bytes::from(body));
+        self.publish((&exchange, &routing_key), mandatory, &properties, Body::Shared(&body), link).map_err(fault)
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        address: Address<'_>,
+        mandatory: bool,
+        encoded: &[u8],
+        body: Body<'_>,
+        link: &mut Link,
+    ) -> Result<(), Exception> {
+        let malformed = || {
+            ReplyCode::FrameError
+                .because(format_args!("the properties are malformed, or nested over {MAX_NESTING} deep"))
+        };
+        let properties = Properties::decode(encoded).ok_or_else(malformed)?;
+        if properties.reply_to == Some(REPLY_TO.as_bytes()) {
+            let missing = || ReplyCode::PreconditionFailed.because("fast reply consumer does not exist");
+            let reply_to = Some(self.replies.as_ref().ok_or_else(missing)?.queue.spec.name.as_bytes());
+            return self.publish(address, mandatory, &Properties { reply_to, ..properties }.encode(), body, link);
+        }
+        let mut rewritten = Vec::new();
+        let mut envelope = Envelope::new(address, (encoded, &properties), body, &mut rewritten)?;
+        let number = self.number;
+        envelope.channel = number;
+        let send_back = |output: &mut Output| {
+            let (exchange, routing_key) = address;
+            output.method(number, Method::BasicReturn { code: 312, text: "NO_ROUTE", exchange, routing_key });
+            output.content(number, envelope.message.properties, body)
+        };
+
+        if let Mode::Transaction(transaction) = &mut self.mode {
+            let Transaction { batch, returns, .. } = &mut **transaction;
+            batch.forget_route();
+            let reached = link.session.publish(batch, &envelope)?;
+            self.tally.published(body.bytes().len(), reached, mandatory);
+            if reached == 0 && mandatory && !send_back(returns) {
+                link.report_trimming(None);
+            }
+            return transaction.check_size(link);
+        }
+        let position_in_batch = self.join_batch(link).published();
+        let reached = link.session.publish(&mut link.batch, &envelope)?;
+        self.tally.published(body.bytes().len(), reached, mandatory);
+        if reached == 0 && mandatory && !send_back(&mut link.output) {
+            link.report_trimming(None);
+        }
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            confirms.published(position_in_batch);
+            self.tally.add(Stat::PublishConfirming, 1);
+        }
+        Ok(())
+    }
+
+    pub(super) fn select_confirms(&mut self) -> Result<(), Exception> {
+        match self.mode {
+            Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
+            Mode::Confirm(_) => {}
+            Mode::Transaction(_) => {
+                return Err(ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Incoming {
+    /// One message alone always fits.
+    fn check_size(&mut self, link: &Link) -> Result<(), Exception> {
+        let size = self.header.as_ref().map_or(0, |(properties, _)| properties.len()) + self.body.len();
+        if self.memory.resize(size) || self.memory.is_alone() { Ok(()) } else { Err(link.out_of_memory()) }
+    }
+
+    /// Returns whether the message is now whole.
+    fn add(&mut self, frame: &Frame<'_>, link: &Link) -> Result<bool, Exception> {
+        let Some((_, size)) = self.header else {
+            let (properties, size) = content_header(frame, link)?;
+            self.header = Some((properties.into(), size));
+            return Ok(size == 0);
+        };
+        let (body, arrived) = (&mut self.body, frame.payload.len());
+        if frame.kind != FrameKind::Body {
+            return Err(unexpected("expected content body, got non content body frame instead"));
+        } else if arrived > size - body.len() {
+            return Err(
+                ReplyCode::FrameError.because(format_args!("the body is longer than the {size} bytes in its header"))
+            );
+        }
+        if arrived > body.capacity() - body.len() {
+            // A declared size reserves nothing: room grows only with the bytes that have come.
+            body.reserve_exact(((body.len() + arrived) * 16).min(size) - body.len());
+        }
+        body.extend_from_slice(frame.payload);
+        Ok(body.len() == size)
+    }
+}

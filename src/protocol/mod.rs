@@ -1,0 +1,5 @@
+//! The protocols that clients speak.
+
+pub mod amqp;
+pub(crate) mod mqtt;
+pub mod stomp;

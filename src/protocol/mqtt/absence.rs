@@ -1,0 +1,114 @@
+//! Sessions whose clients are away: their wills fall due, and they expire.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::state::{Hold, PREFIX, State};
+use crate::broker::{Broker, SessionId};
+use crate::exception::{Exception, ReplyCode};
+use crate::message::{Millis, StoredTime};
+
+/// A timer looks again at least this often, since it does not run while the machine is suspended.
+const LONGEST_SLEEP: u64 = 600_000;
+/// After a change that the cluster could not make.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A timer for each, under the connection that last held it.
+pub struct Absences {
+    timers: Arc<Mutex<BTreeMap<SessionId, AbortHandle>>>,
+    stop: CancellationToken,
+}
+
+impl Absences {
+    /// A client that was connected when this node died has left just now.
+    pub fn recover(broker: &Arc<Broker>, stop: CancellationToken) -> Self {
+        let absences = Self { timers: Arc::default(), stop };
+        for record in broker.vhosts().iter().flat_map(|vhost| broker.records(&vhost.name, PREFIX, None, usize::MAX)) {
+            if let Some(holder) = record.holder.filter(|&holder| broker.connections.get(holder).is_none())
+                && let Some(mut state) =
+                    State::of(&record).filter(|one| one.node == broker.node_name || !broker.is_clustered())
+                && let Ok(hold) = Hold::new(broker, &record.vhost, &record.name[PREFIX.len()..], holder)
+            {
+                let saved = state.left_at.is_some();
+                state.left_at.get_or_insert(StoredTime(Millis::now()));
+                absences.watch(hold, state, saved);
+            }
+        }
+        absences
+    }
+
+    /// The client has gone. What is due at once is done before this returns, if it can be.
+    pub async fn begin(&self, hold: Hold, mut state: State) {
+        state.left_at = Some(StoredTime(Millis::now()));
+        // Even if the session has been taken over: the next connection sees only to a will that is delayed.
+        if let Some(will) = state.will.take_if(|will| will.delay == 0 || state.expiry == 0) {
+            hold.publish_will(*will).await;
+        }
+        match if state.expiry == 0 { hold.end(&state).await } else { hold.save(&state).await } {
+            Ok(_) if state.expiry == 0 => {}
+            Err(error) if is_final(&error) => {}
+            saved => self.watch(hold, state, saved.is_ok()),
+        }
+    }
+
+    /// The client is back.
+    pub fn cancel(&self, holder: SessionId) {
+        self.timers.lock().remove(&holder).inspect(AbortHandle::abort);
+    }
+
+    fn watch(&self, hold: Hold, mut state: State, mut saved: bool) {
+        let (holder, timers, stop) = (hold.holder, self.timers.clone(), self.stop.clone());
+        let waiting = async move {
+            while Box::pin(wait_out(&hold, &mut state, &mut saved)).await.is_err_and(|error| !is_final(&error)) {
+                tokio::time::sleep(RETRY).await;
+            }
+        };
+        let timer = async move {
+            stop.run_until_cancelled(waiting).await;
+            timers.lock().remove(&holder);
+        };
+        // Locked first, or the timer might end before it is entered.
+        let mut timers = self.timers.lock();
+        timers.insert(holder, tokio::spawn(timer).abort_handle());
+    }
+}
+
+/// The session has been taken over, or its vhost deleted.
+fn is_final(error: &Exception) -> bool {
+    matches!(error.code, ReplyCode::ResourceLocked | ReplyCode::NotFound)
+}
+
+async fn wait_out(hold: &Hold, state: &mut State, saved: &mut bool) -> Result<(), Exception> {
+    if !*saved {
+        Box::pin(hold.save(state)).await?;
+        *saved = true;
+    }
+    if let Some(due) = state.will_due_at() {
+        sleep_until(hold, due).await?;
+        Box::pin(hold.save(&State { will: None, ..state.clone() })).await?;
+        if let Some(will) = state.will.take() {
+            Box::pin(hold.publish_will(*will)).await;
+        }
+    }
+    if let Some(end) = state.ends_at() {
+        sleep_until(hold, end).await?;
+        Box::pin(hold.end(state)).await?;
+    }
+    Ok(())
+}
+
+/// Fails if it finds that the client has come back through another node.
+async fn sleep_until(hold: &Hold, due: Millis) -> Result<(), Exception> {
+    while let Some(left) = due.0.checked_sub(Millis::now().0).filter(|&left| left > 0) {
+        tokio::time::sleep(Duration::from_millis(left.min(LONGEST_SLEEP))).await;
+        if hold.record().is_none_or(|record| record.holder != Some(hold.holder)) {
+            return Err(ReplyCode::ResourceLocked.because("the client is back"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,284 @@
+//! From the queues, and from the retained messages, to the client.
+
+use std::sync::Arc;
+
+use super::Connection;
+use super::flights::Origin;
+use crate::broker::{Consumer, Delivery, Event, Settlement};
+use crate::message::{Entry, Message, Millis};
+use crate::metrics::Stat;
+use crate::protocol::mqtt::codec::{Version, property, put_length};
+use crate::protocol::mqtt::fault::{Fault, Reason};
+use crate::protocol::mqtt::identity::Identity;
+use crate::protocol::mqtt::message::Reading;
+use crate::protocol::mqtt::retained::{Progress, Search};
+use crate::protocol::mqtt::subscriptions::Options;
+use crate::protocol::mqtt::{EXCHANGE, topic};
+
+/// No more is made into packets while the socket has this much to take.
+const HIGH_WATER: usize = 128 * 1024;
+
+/// What is to be sent once the client has room.
+pub enum Waiting {
+    Delivery(Run),
+    Retained(Search, Options),
+}
+
+pub struct Run {
+    consumer: Arc<Consumer>,
+    delivery: Delivery,
+    /// Where the next message starts, and its tag if it needs a settlement.
+    offset: usize,
+    tag: Option<u64>,
+}
+
+/// A topic and the subscriptions that it matches. The next message usually has the same.
+#[derive(Default)]
+struct Audience {
+    /// The message's exchange and routing key, and its consumer.
+    of: Option<(Vec<u8>, Vec<u8>, Arc<Consumer>)>,
+    /// Empty if no topic has that routing key.
+    topic: String,
+    subscriptions: Vec<Options>,
+}
+
+/// One message on its way out.
+struct Outgoing<'a> {
+    topic: &'a str,
+    message: &'a Message<'a>,
+    /// In milliseconds.
+    age: u64,
+    subscriptions: &'a [Options],
+    origin: Origin,
+    /// `None` for a retained message.
+    entry: Option<&'a Entry<'a>>,
+    redelivered: bool,
+    from_retained: bool,
+}
+
+impl Connection {
+    /// Returns whether anything happened.
+    pub(super) fn deliver(&mut self) -> Result<bool, Fault> {
+        let mut advanced = self.collect()?;
+        let (mut audience, mut released) = (Audience::default(), 0);
+        while let Some(mut first) = self.waiting.pop_front() {
+            let progress = match &mut first {
+                Waiting::Delivery(run) => self.send_run(run, &mut audience, &mut advanced),
+                Waiting::Retained(search, options) => self.send_retained(search, *options, &mut advanced),
+            };
+            advanced |= progress != Progress::Stalled;
+            if progress != Progress::Done {
+                self.waiting.push_front(first);
+                break;
+            } else if let Waiting::Delivery(run) = first {
+                released += run.delivery.weight();
+            }
+        }
+        if released > 0 {
+            self.inbox.window.release(released);
+            self.inbox.window.resume();
+        }
+        Ok(advanced)
+    }
+
+    /// Empties the inbox. Returns whether there was anything in it.
+    fn collect(&mut self) -> Result<bool, Fault> {
+        let events = self.inbox.take();
+        let mut collected = Ok(!events.is_empty());
+        for event in events {
+            match event {
+                Event::Deliver(consumer, delivery) => {
+                    let flights = &mut self.flights;
+                    let tag = (!consumer.spec.no_ack).then_some(flights.last_tag + 1);
+                    if tag.is_some() {
+                        for held in delivery.in_flight(&consumer.queue, Some(&consumer), false) {
+                            let first = flights.last_tag + 1;
+                            flights.last_tag += held.count();
+                            flights.unacked.push(first, held, None);
+                        }
+                    }
+                    self.waiting.push_back(Waiting::Delivery(Run { consumer, delivery, offset: 0, tag }));
+                }
+                _ if !self.consumers.iter().any(|own| Arc::ptr_eq(own, event.consumer())) => {}
+                Event::Admitted(_, Ok(())) => {}
+                Event::Admitted(_, Err(refusal)) => collected = Err(refusal.into()),
+                Event::Cancelled(consumer) => {
+                    collected =
+                        Err(Reason::Administrative.because(format_args!("{} is gone", consumer.queue.resource())))
+                }
+            }
+        }
+        collected
+    }
+
+    fn send_run(&mut self, run: &mut Run, audience: &mut Audience, advanced: &mut bool) -> Progress {
+        let Run { consumer, delivery, offset, tag } = run;
+        let (now, before, mut properties) = (Millis::now(), *offset, Vec::new());
+        // The queue for QoS 0 has ids of its own, and never brings a message again.
+        let is_own = !consumer.spec.no_ack && !consumer.spec.tag.starts_with(topic::SHARE);
+        let redelivered = delivery.redelivered;
+        let (mut sent, mut progress) = (0, Progress::Done);
+        if self.output.unsent().len() < HIGH_WATER {
+            self.output.reserve((delivery.entries.size() - *offset).min(HIGH_WATER));
+        }
+        for entry in delivery.entries.iter_from(*offset) {
+            let message = entry.message();
+            self.find_audience(audience, consumer, &message);
+            let outgoing = Outgoing {
+                topic: &audience.topic,
+                message: &message,
+                age: now.0.saturating_sub(entry.stamp().time().0),
+                subscriptions: &audience.subscriptions,
+                origin: Origin { tag: *tag, message: (is_own && message.persistent).then(|| entry.id()) },
+                entry: Some(&entry),
+                redelivered,
+                from_retained: false,
+            };
+            if !self.send(&outgoing, &mut properties) {
+                progress = Progress::Stalled;
+                break;
+            } else if self.session.vhost.is_tracing() {
+                self.session.trace_delivery(1, &consumer.queue, &message, redelivered);
+            }
+            (*offset, *tag, sent) = (*offset + entry.span(), tag.map(|tag| tag + 1), sent + 1);
+        }
+        self.tally.delivered(if tag.is_some() { Stat::Deliver } else { Stat::DeliverNoAck }, sent, redelivered);
+        *advanced |= *offset > before;
+        progress
+    }
+
+    #[inline]
+    fn find_audience(&self, audience: &mut Audience, consumer: &Arc<Consumer>, message: &Message<'_>) {
+        let &Message { exchange, routing_key, .. } = message;
+        if audience
+            .of
+            .as_ref()
+            .is_some_and(|of| of.1 == routing_key && of.0 == exchange && Arc::ptr_eq(&of.2, consumer))
+        {
+            return;
+        }
+        let Audience { of, topic, subscriptions } = audience;
+        let (mut last_exchange, mut last_key) = of.take().map(|of| (of.0, of.1)).unwrap_or_default();
+        exchange.clone_into(&mut last_exchange);
+        routing_key.clone_into(&mut last_key);
+        *of = Some((last_exchange, last_key, consumer.clone()));
+        subscriptions.clear();
+        *topic = topic::from_key(routing_key).unwrap_or_default();
+        if topic.is_empty() {
+            return;
+        }
+        // The exchange knows nothing of topics with `$`, and takes a `*` in a filter for a wildcard.
+        let (tag, no_ack, by_filter) = (&consumer.spec.tag, consumer.spec.no_ack, exchange == EXCHANGE.as_bytes());
+        if let Some(filter) = topic::shared(tag) {
+            subscriptions.extend(self.state.shares.get(tag).filter(|_| !by_filter || topic::matches(filter, topic)));
+            return;
+        }
+        subscriptions.extend(self.subscriptions.matching(topic).filter(|options| (options.qos == 0) == no_ack));
+        if subscriptions.is_empty() && !by_filter {
+            subscriptions.push(Options { qos: (!no_ack).into(), ..Options::default() });
+        } else if subscriptions.is_empty() {
+            // The subscription has moved to the other queue since this was routed, by a change of its QoS.
+            subscriptions.extend(self.subscriptions.matching(topic).map(|options| Options { qos: 0, ..options }));
+        }
+    }
+
+    fn send_retained(&mut self, search: &mut Search, options: Options, advanced: &mut bool) -> Progress {
+        let (session, now, mut properties) = (self.session.clone(), Millis::now(), Vec::new());
+        search.step(&session, |topic, retained| {
+            let Some(message) = &retained.content.message() else { return true };
+            let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0.0), &[options], Origin::default());
+            let outgoing = Outgoing {
+                topic,
+                message,
+                age,
+                subscriptions,
+                origin,
+                entry: None,
+                redelivered: false,
+                from_retained: true,
+            };
+            let sent = self.send(&outgoing, &mut properties);
+            *advanced |= sent;
+            sent
+        })
+    }
+
+    /// Returns false if the client has no room. A message that it does not want, or cannot be sent, is done.
+    #[inline]
+    fn send(&mut self, outgoing: &Outgoing<'_>, properties: &mut Vec<u8>) -> bool {
+        let &Outgoing { topic, message, age, subscriptions, origin, entry, redelivered, from_retained } = outgoing;
+        if self.output.unsent().len() >= HIGH_WATER {
+            return false;
+        } else if topic.is_empty() {
+            self.reject(outgoing, "its routing key is not a topic");
+            return true;
+        }
+        properties.clear();
+        let reading = Reading::of(message, age, (self.output.version == Version::V5).then_some(&mut *properties));
+        let is_local = !from_retained && reading.publisher.is_some_and(|id| id == self.session.client_id().as_bytes());
+        let (mut granted, mut retain) = (None, from_retained);
+        for options in subscriptions.iter().filter(|options| !(options.no_local && is_local)) {
+            granted = granted.max(Some(options.qos));
+            retain |= options.retain_as_published && reading.retain;
+            if let Some(id) = options.id {
+                properties.push(property::SUBSCRIPTION_ID);
+                put_length(properties, id as usize);
+            }
+        }
+        let identity = entry.filter(|_| reading.qos == 2 && origin.message.is_some() && self.state.lasting);
+        let identity = identity.map(Identity::of);
+        let was_received = identity.is_some_and(|message| self.flights.was_received(message, redelivered));
+        if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
+            let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
+            let Some(id) = id else { return false };
+            let flags = u8::from(redelivered && qos > 0) << 3 | qos << 1 | u8::from(retain);
+            if !self.output.publish(flags, topic, id, properties, message.body.bytes()) {
+                self.reject(outgoing, "it is larger than the client's Maximum Packet Size");
+                return true;
+            } else if qos > 0 {
+                self.await_answer(id, qos, origin, identity);
+                return true;
+            }
+        }
+        self.flights.settle(origin, Settlement::Ack, &mut self.batch);
+        true
+    }
+
+    /// A message that cannot be sent is rejected, so that its queue's dead-letter exchange gets it.
+    #[cold]
+    fn reject(&mut self, outgoing: &Outgoing<'_>, reason: &str) {
+        self.flights.settle(outgoing.origin, Settlement::Reject, &mut self.batch);
+        self.broker().churn.mqtt_unsendable.add(Millis::now(), 1);
+        if !std::mem::replace(&mut self.warned_of_unsendable, true) {
+            let (client_id, key) = (self.session.client_id(), String::from_utf8_lossy(outgoing.message.routing_key));
+            tracing::warn!(client_id, routing_key = &*key, reason, "cannot send a message to an MQTT client");
+        }
+    }
+
+    /// Ends these consumers, and gives back what the client has not been sent. If they are all that it has, that
+    /// includes what it has not acknowledged.
+    pub(super) fn stop_consuming(&mut self, chosen: impl Fn(&Consumer) -> bool, for_good: bool) -> Result<(), Fault> {
+        let stopped: Vec<_> = self.consumers.extract_if(.., |consumer| chosen(consumer)).collect();
+        stopped.iter().for_each(|consumer| consumer.queue.pause(consumer));
+        let collected = self.collect();
+        let Self { waiting, flights, batch, inbox, .. } = self;
+        waiting.retain(|waiting| {
+            let Waiting::Delivery(Run { consumer, delivery, offset, tag }) = waiting else { return true };
+            if chosen(consumer) {
+                for (tag, _) in tag.iter().flat_map(|&first| first..).zip(delivery.entries.iter_from(*offset)) {
+                    _ = flights.unacked.take(tag, false, |taken| batch.settle(taken.held, Settlement::Unseen));
+                }
+                inbox.window.release(delivery.weight());
+            }
+            !chosen(consumer)
+        });
+        if for_good {
+            // Taking everything cannot fail.
+            _ = flights.unacked.take(0, true, |taken| batch.settle(taken.held, Settlement::Requeue));
+        }
+        self.flush();
+        stopped.iter().for_each(|consumer| consumer.queue.cancel(consumer));
+        self.inbox.window.resume();
+        collected.map(drop)
+    }
+}

@@ -1,0 +1,199 @@
+//! From a client's CONNECT to its CONNACK.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rmqtt_codec::v5::{Connect, LastWill, PublishProperties};
+use tokio_util::sync::CancellationToken;
+
+use super::codec::{Output, Packet, Version, kind, property, put_binary};
+use super::connection::{Connection, MAX_ALIAS};
+use super::fault::{Fault, Reason};
+use super::message::{self, Content};
+use super::socket::Socket;
+use super::state::{Hold, State, Will};
+use super::subscriptions::MAX_CLIENT_ID;
+use super::{EXCHANGE, Settings, Shared, takeover, topic};
+use crate::broker::{BackPressure, Broker, ChannelRecord, Client, Presence, Session, generated_name};
+use crate::exception::Exception;
+use crate::message::{Table, Value};
+use crate::transport::{self, Accepted, Pipe, Via};
+
+/// Room for a will, a password and some properties, each as long as MQTT allows.
+const MAX_CONNECT: usize = 256 * 1024;
+
+pub async fn run(
+    accepted: Accepted,
+    broker: Arc<Broker>,
+    shared: Arc<Shared>,
+    stop: CancellationToken,
+) -> Option<Box<Socket>> {
+    let Accepted { transport, ends, tls, via } = accepted;
+    let (peer, mut pipe, mut input, mut output) =
+        (ends.peer, Pipe::new(transport), Vec::new(), Output::new(Version::V311));
+    let opening = async {
+        let reading = read_connect(&mut pipe, &mut input, &mut output);
+        let reading = stop.run_until_cancelled(tokio::time::timeout(shared.settings.handshake_timeout, reading)).await;
+        let late = |_| Reason::ProtocolError.because("the handshake took too long");
+        let Some(connect) = reading.transpose().map_err(late)?.transpose()?.flatten() else { return Ok(None) };
+        let session = log_in(&broker, &shared.settings, &connect, (peer, via)).await?;
+        let client = Client {
+            peer,
+            local: ends.local,
+            protocol: protocol(output.version, via.is_websocket()),
+            mechanism: if connect.username.is_some() { "PLAIN" } else { "ANONYMOUS" }.into(),
+            properties: Table::from_iter([("client_id", Value::from(session.client_id()))]),
+            channel_max: 0,
+            frame_max: 0,
+            heartbeat: connect.keep_alive,
+            tls,
+        };
+        let limited = |refusal: Exception| Reason::QuotaExceeded.because(refusal.text);
+        let presence = Presence::new(&session, Arc::new(client), stop.clone()).map_err(limited)?;
+        let record = presence.open_channel(1).map_err(limited)?;
+        open(Arc::new(session), (presence, record), &shared, &connect, &output).await.map(Some)
+    };
+    match opening.await {
+        Ok(Some(connection)) => return Some(Box::new(Socket::new(pipe, connection, input))),
+        Ok(None) => tracing::debug!(%peer, "a client left without a CONNECT"),
+        Err(fault) => {
+            let fault: Fault = fault;
+            tracing::warn!(%peer, reason = fault.text, "refused an MQTT connection");
+            output.refuse(&fault);
+            pipe.hang_up(output.unsent()).await;
+        }
+    }
+    None
+}
+
+fn protocol(version: Version, websocket: bool) -> &'static str {
+    let names = [["MQTT 3.1", "MQTT 3.1.1", "MQTT 5.0"], ["Web MQTT 3.1", "Web MQTT 3.1.1", "Web MQTT 5.0"]];
+    names[usize::from(websocket)][version as usize]
+}
+
+/// Leaves what follows the CONNECT in `input`, and sets `output` up for the client.
+async fn read_connect(pipe: &mut Pipe, input: &mut Vec<u8>, output: &mut Output) -> Result<Option<Connect>, Fault> {
+    loop {
+        if input.first().is_some_and(|&first| first != kind::CONNECT) {
+            return Err(Reason::ProtocolError.because("the first packet is not a CONNECT"));
+        } else if let Some(packet) = Packet::split(input, MAX_CONNECT)? {
+            output.version = packet.version()?;
+            let connect = packet.connect(output.version)?;
+            output.max_packet =
+                output.max_packet.min(connect.max_packet_size.map_or(usize::MAX, |most| most.get() as usize));
+            *input = input.split_off(packet.whole.len());
+            return Ok(Some(connect));
+        }
+        if pipe.read(|bytes| input.extend_from_slice(bytes)).await.is_err() {
+            return Ok(None);
+        }
+    }
+}
+
+async fn log_in(
+    broker: &Arc<Broker>,
+    settings: &Settings,
+    connect: &Connect,
+    from: (SocketAddr, Via),
+) -> Result<Session, Fault> {
+    if connect.auth_method.is_some() {
+        return Err(Reason::BadAuthenticationMethod.because("the only way to log in is a user name and a password"));
+    }
+    let client_id = match &*connect.client_id {
+        "" => generated_name("mqtt-")?,
+        id if id.len() <= MAX_CLIENT_ID && !id.contains('\0') && !id.starts_with(topic::SHARE) => id.into(),
+        _ => {
+            return Err(Reason::BadClientId.because(format_args!(
+                "a client id has at most {MAX_CLIENT_ID} bytes and no null character, and does not start with $share/"
+            )));
+        }
+    };
+    let (name, password) = match (&connect.username, &connect.password) {
+        (Some(name), password) => (&**name, password.as_deref().unwrap_or_default()),
+        (None, None) if settings.allow_anonymous => ("guest", &b"guest"[..]),
+        (None, _) => return Err(Reason::BadLogin.because("a user name is needed")),
+    };
+    let (vhost, user) = name.rsplit_once(':').unwrap_or((&settings.vhost, name));
+    if !transport::log_in(broker, from, user, password).await {
+        return Err(Reason::BadLogin.because("the login was refused; the broker's log says why"));
+    }
+    Ok(Session::open(broker, user.into(), vhost)?.with_client_id(client_id))
+}
+
+fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<Will>, Fault> {
+    topic::check_name(&will.topic)?;
+    session.check_publish(EXCHANGE, &topic::key(&will.topic))?;
+    let given = PublishProperties {
+        correlation_data: will.correlation_data.clone(),
+        message_expiry_interval: will.message_expiry_interval,
+        content_type: will.content_type.clone(),
+        user_properties: will.user_properties.clone(),
+        is_utf8_payload: will.is_utf8_payload.unwrap_or(false),
+        response_topic: will.response_topic.clone(),
+        ..PublishProperties::default()
+    };
+    let properties = message::encode_properties((will.qos.value(), will.retain), Some(&given), None)?.into();
+    Ok(Box::new(Will {
+        user: session.user().into(),
+        topic: will.topic.to_string(),
+        content: Content { properties, payload: will.message.to_vec() },
+        retain_within: will.retain.then_some(settings.max_retained_size),
+        delay: will.will_delay_interval_sec.unwrap_or(0),
+    }))
+}
+
+async fn open(
+    session: Arc<Session>,
+    listing: (Presence, Arc<Mutex<ChannelRecord>>),
+    shared: &Arc<Shared>,
+    connect: &Connect,
+    output: &Output,
+) -> Result<Connection, Fault> {
+    let (settings, hold) = (&shared.settings, Hold::of(&session)?);
+    let will = connect.last_will.as_ref().map(|given| will(&session, settings, given)).transpose()?;
+    let earlier = hold.state();
+    takeover::check(&session, earlier.as_ref(), connect.clean_start)?;
+    let expiry = connect.session_expiry_interval_secs.min(settings.max_session_expiry);
+    if expiry > 0 && earlier.is_none() {
+        session.broker.watch_resources();
+        if matches!(session.broker.pressure(), Some(BackPressure::Alarm(_))) {
+            return Err(Reason::QuotaExceeded.because("no new persistent session is made during an alarm"));
+        }
+    }
+    let old = takeover::run(&hold, &shared.absences, connect.clean_start).await?;
+    let (present, node, user) = (old.is_some(), session.broker.node_name.clone(), session.user().into());
+    let lasting = present || expiry > 0;
+    let state = State { node, user, expiry, lasting, left_at: None, will, ..old.unwrap_or_default() };
+
+    let mut greeting = Output::new(output.version);
+    greeting.max_packet = output.max_packet;
+    greeting.connected(present, &acceptance(settings, connect, &hold.client_id, expiry));
+    let window = connect.receive_max.map_or(u16::MAX, Into::into).min(settings.max_inflight);
+    let mut connection = Connection::new(session, listing, shared.clone(), state, greeting, window);
+    match connection.begin(present).await {
+        Ok(()) => Ok(connection),
+        Err(fault) => {
+            connection.state.will = None;
+            connection.leave().await;
+            Err(fault)
+        }
+    }
+}
+
+/// The properties of a CONNACK.
+fn acceptance(settings: &Settings, connect: &Connect, client_id: &str, expiry: u32) -> Vec<u8> {
+    let mut out = vec![property::TOPIC_ALIAS_MAXIMUM];
+    out.extend(MAX_ALIAS.to_be_bytes());
+    out.push(property::MAXIMUM_PACKET_SIZE);
+    out.extend((settings.max_packet() as u32).to_be_bytes());
+    if expiry != connect.session_expiry_interval_secs {
+        out.push(property::SESSION_EXPIRY);
+        out.extend(expiry.to_be_bytes());
+    }
+    if connect.client_id.is_empty() {
+        out.push(property::ASSIGNED_CLIENT_ID);
+        put_binary(&mut out, client_id.as_bytes());
+    }
+    out
+}

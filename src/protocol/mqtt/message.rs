@@ -1,0 +1,221 @@
+//! A PUBLISH as one of the broker's messages, and back.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rmqtt_codec::v5::PublishProperties;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::codec::{property, put_binary};
+use super::fault::{Fault, Reason};
+use super::{EXCHANGE, topic};
+use crate::broker::{Batch, Envelope, Session};
+use crate::exception::Exception;
+use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
+
+const REPLY_TO_TOPIC: &str = "x-reply-to-topic";
+/// For correlation data that is no `correlation_id`: binary, or too long.
+const CORRELATION: &str = "x-correlation-id";
+/// The headers from here on say what AMQP has no property for.
+const OWN: &str = "x-mqtt-";
+const QOS: &str = "x-mqtt-publish-qos";
+const RETAIN: &str = "x-mqtt-retain";
+const UTF8_PAYLOAD: &str = "x-mqtt-utf8-payload";
+const PUBLISHER: &str = "x-mqtt-publisher";
+/// The name and value of a user property whose name no header can have.
+const USER_PROPERTY: &str = "x-mqtt-user-property";
+
+/// The properties of a message that has only a delivery mode, for QoS 0 and 1.
+const PLAIN: [&[u8]; 2] = [&[0x10, 0, 1], &[0x10, 0, 2]];
+/// The longest `expiration` that the broker takes, ten years.
+const MAX_EXPIRY: u32 = 315_360_000;
+
+fn is_reserved(name: &[u8]) -> bool {
+    name.starts_with(OWN.as_bytes()) || ["CC", "BCC", REPLY_TO_TOPIC, CORRELATION].map(str::as_bytes).contains(&name)
+}
+
+/// `publisher` is the id of a client that must know its own messages when they come back.
+#[inline]
+pub fn encode_properties(
+    (qos, retain): (u8, bool),
+    given: Option<&PublishProperties>,
+    publisher: Option<&str>,
+) -> Result<Cow<'static, [u8]>, Fault> {
+    if qos < 2 && !retain && given.is_none() && publisher.is_none() {
+        return Ok(PLAIN[usize::from(qos)].into());
+    }
+    let none = PublishProperties::default();
+    let given = given.unwrap_or(&none);
+    check(given)?;
+    let mut headers: Vec<(&str, Value)> = Vec::new();
+    for (name, value) in &given.user_properties {
+        let (name, value): (&str, Value) = (name, (**value).into());
+        let fits = name.len() <= 255 && !is_reserved(name.as_bytes());
+        headers.push(if fits { (name, value) } else { (USER_PROPERTY, Value::Array(vec![name.into(), value])) });
+    }
+    let correlation = given.correlation_data.as_deref();
+    let correlation_id = correlation.filter(|data| data.len() <= 255 && str::from_utf8(data).is_ok());
+    let own = [
+        (CORRELATION, correlation.filter(|_| correlation_id.is_none()).map(|data| Value::String(data.into()))),
+        (REPLY_TO_TOPIC, given.response_topic.as_ref().map(|name| topic::key(name).as_str().into())),
+        (QOS, (qos == 2).then_some(Value::I8(2))),
+        (RETAIN, retain.then_some(Value::Bool(true))),
+        (UTF8_PAYLOAD, given.is_utf8_payload.then_some(Value::Bool(true))),
+        (PUBLISHER, publisher.map(Value::from)),
+    ];
+    headers.extend(own.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    let (headers, mut buffer) = (Table::from_iter(headers), Vec::new());
+    let expiration = given.message_expiry_interval.map(|seconds| format!("{}000", seconds.get().min(MAX_EXPIRY)));
+    let properties = Properties {
+        content_type: given.content_type.as_ref().map(|text| str::as_bytes(text)),
+        headers: (!headers.is_empty()).then(|| headers.to_raw(&mut buffer)),
+        delivery_mode: Some(qos.min(1) + 1),
+        correlation_id,
+        expiration: expiration.as_deref().map(str::as_bytes),
+        timestamp: expiration.is_some().then(|| Millis::now().seconds()),
+        ..Properties::default()
+    };
+    Ok(properties.encode().into())
+}
+
+fn check(given: &PublishProperties) -> Result<(), Fault> {
+    let mut texts = given.user_properties.iter().flat_map(|(name, value)| [name, value]).chain(&given.content_type);
+    if texts.any(|text| text.contains('\0')) {
+        Err(Reason::Malformed.because("a property has a null character"))
+    } else if !given.subscription_ids.is_empty() {
+        Err(Reason::ProtocolError.because("a client's PUBLISH has no subscription identifier"))
+    } else if given.response_topic.as_ref().is_some_and(|name| !topic::is_name(name)) {
+        Err(Reason::ProtocolError.because("the response topic is not a topic"))
+    } else if given.content_type.as_ref().is_some_and(|text| text.len() > 255) {
+        Err(Reason::Unsupported.because("a content type has at most 255 bytes"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Routes a message into `batch`, and returns how many queues it reaches. The topic has been checked.
+#[inline]
+pub fn route(
+    session: &Session,
+    batch: &mut Batch,
+    topic: &str,
+    properties: &[u8],
+    payload: &[u8],
+) -> Result<usize, Exception> {
+    let (mut key, mut rewritten) = ([0; 255], Vec::new());
+    let length = key.iter_mut().zip(topic.bytes()).map(|(place, byte)| *place = topic::swap(byte)).count();
+    let (address, decoded) =
+        ((EXCHANGE.as_bytes(), &key[..length]), Properties::decode(properties).unwrap_or_default());
+    let mut envelope = Envelope::new(address, (properties, &decoded), Body::Borrowed(payload), &mut rewritten)?;
+    envelope.channel = 1;
+    session.publish(batch, &envelope)
+}
+
+/// What a message, from whichever protocol, says to an MQTT subscriber.
+#[derive(Default)]
+pub struct Reading<'a> {
+    pub qos: u8,
+    pub retain: bool,
+    pub publisher: Option<&'a [u8]>,
+}
+
+impl<'a> Reading<'a> {
+    /// Adds the properties of MQTT 5 to `out`, if that is given. `age` is in milliseconds.
+    #[inline]
+    pub fn of(message: &Message<'a>, age: u64, out: Option<&mut Vec<u8>>) -> Self {
+        let mut reading = Self { qos: message.persistent.into(), ..Self::default() };
+        if message.properties.len() <= PLAIN[0].len() {
+            return reading;
+        }
+        let properties = Properties::decode(message.properties).unwrap_or_default();
+        let headers = properties.headers.unwrap_or_default();
+        for (name, value) in headers.iter() {
+            match str::from_utf8(name) {
+                Ok(QOS) if message.persistent && value.as_integer() == Some(2) => reading.qos = 2,
+                Ok(RETAIN) => reading.retain = value.decode() == Value::Bool(true),
+                Ok(PUBLISHER) => reading.publisher = value.as_string(),
+                _ => {}
+            }
+        }
+        let Some(out) = out else { return reading };
+        if let Some(ttl) = message.ttl {
+            out.push(property::MESSAGE_EXPIRY);
+            out.extend((ttl.saturating_sub(age).div_ceil(1000).max(1) as u32).to_be_bytes());
+        }
+        put(out, property::CONTENT_TYPE, properties.content_type.filter(|text| is_text(text)));
+        let long = || headers.get(CORRELATION.as_bytes())?.as_string().filter(|data| data.len() <= 65_535);
+        put(out, property::CORRELATION_DATA, properties.correlation_id.or_else(long));
+        put_headers(out, headers);
+        reading
+    }
+}
+
+fn is_text(bytes: &[u8]) -> bool {
+    bytes.len() <= 65_535 && !bytes.contains(&0) && str::from_utf8(bytes).is_ok()
+}
+
+fn put(out: &mut Vec<u8>, property: u8, value: Option<&[u8]>) {
+    if let Some(value) = value {
+        out.push(property);
+        put_binary(out, value);
+    }
+}
+
+fn put_headers(out: &mut Vec<u8>, headers: RawTable<'_>) {
+    let response_topic = headers.get(REPLY_TO_TOPIC.as_bytes()).and_then(|key| topic::from_key(key.as_string()?));
+    put(out, property::RESPONSE_TOPIC, response_topic.as_deref().map(str::as_bytes).filter(|name| is_text(name)));
+    if headers.get(UTF8_PAYLOAD.as_bytes()).is_some() {
+        out.extend([property::UTF8_PAYLOAD, 1]);
+    }
+    for (name, value) in headers.iter() {
+        if let Some((name, value)) = user_property(name, value).filter(|(name, value)| is_text(name) && is_text(value))
+        {
+            put(out, property::USER, Some(name));
+            put_binary(out, &value);
+        }
+    }
+}
+
+fn user_property<'a>(name: &'a [u8], value: RawValue<'a>) -> Option<(&'a [u8], Cow<'a, [u8]>)> {
+    if name == USER_PROPERTY.as_bytes() {
+        let mut parts = RawValue::items(value.as_array()?).filter_map(RawValue::as_string);
+        return Some((parts.next()?, parts.next()?.into()));
+    }
+    let spelled = || match value.decode() {
+        Value::Bool(flag) => Some(flag.to_string()),
+        Value::F32(number) => Some(number.to_string()),
+        Value::F64(number) => Some(number.to_string()),
+        Value::Timestamp(seconds) => Some(seconds.to_string()),
+        other => other.as_integer().map(|number| number.to_string()),
+    };
+    let text = value.as_string().map(Cow::from).or_else(|| Some(spelled()?.into_bytes().into()));
+    Some(name).filter(|name| !is_reserved(name)).zip(text)
+}
+
+/// A message's properties and payload as a record holds them: a will's, or a retained message's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Content {
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub properties: Vec<u8>,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub payload: Vec<u8>,
+}
+
+impl Content {
+    /// Without an exchange or a routing key.
+    pub fn message(&self) -> Option<Message<'_>> {
+        let (encoded, decoded) = (&self.properties[..], Properties::decode(&self.properties)?);
+        let (body, mut unchanged) = (Body::Borrowed(&self.payload), Vec::new());
+        let Message { persistent, ttl, .. } =
+            Envelope::new((&[], &[]), (encoded, &decoded), body, &mut unchanged).ok()?.message;
+        Some(Message { properties: encoded, body, persistent, ttl, ..Message::default() })
+    }
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(<&str>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}

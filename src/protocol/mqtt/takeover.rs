@@ -1,0 +1,87 @@
+//! How a new connection comes by its client's session.
+
+use std::time::Duration;
+
+use super::absence::Absences;
+use super::state::{Hold, State};
+use super::subscriptions::{self, own_queue};
+use crate::auth::Access;
+use crate::broker::{Broker, Session, SessionId, TAKEN_OVER};
+use crate::exception::{Exception, ReplyCode};
+use crate::message::Millis;
+use crate::routing::Destination;
+
+/// How long a connection that has been taken over gets to give its messages back, and how often that is looked at.
+const HANDOVER: Duration = Duration::from_secs(3);
+const GLANCE: Duration = Duration::from_millis(2);
+
+/// Knowing a client id is not enough to read its session, or to end it.
+pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> Result<(), Exception> {
+    let (client_id, anothers) = (session.client_id(), earlier.filter(|state| *state.user != *session.user()));
+    let own = [0, 1].map(|qos| own_queue(client_id, qos));
+    let shared = earlier.iter().flat_map(|state| state.shares.keys()).map(|filter| subscriptions::queue("", filter, 0));
+    // A client that only publishes has no queue, and needs no access to one to come back to its own session.
+    for name in own.iter().cloned().chain(shared).filter(|name| anothers.is_some() || session.vhost.queue(name).is_ok())
+    {
+        session.check_queue(Access::Configure, &name)?;
+        session.check_queue(Access::Read, &name)?;
+    }
+    // Topic permissions are checked when a subscription is made, so these have been for somebody else.
+    let Some(inherited) = anothers.filter(|state| !clean_start && state.expiry > 0) else { return Ok(()) };
+    let bound = own.map(|name| session.broker.bindings_to(&session.vhost, &Destination::Queue(name)));
+    let joined = inherited.shares.iter().map(|(filter, &options)| subscriptions::binding(client_id, filter, options));
+    bound.into_iter().flatten().flatten().chain(joined).try_for_each(|binding| session.check_binding(&binding))
+}
+
+/// Returns the session to go on with, if there is one. Any other is gone by then.
+pub async fn run(hold: &Hold, absences: &Absences, clean_start: bool) -> Result<Option<State>, Exception> {
+    let broker = &hold.operator.broker;
+    let before = hold.record().and_then(|record| record.holder);
+    // The claim would close it too, but this way it can still save what it has done.
+    if let Some(before) = before {
+        _ = tokio::time::timeout(HANDOVER, dismiss(broker, before)).await;
+    }
+    hold.claim().await?;
+    before.into_iter().for_each(|before| absences.cancel(before));
+    if hold.record().is_none_or(|record| record.holder != Some(hold.holder)) {
+        return Err(ReplyCode::ResourceLocked.because("a later connection has the session"));
+    }
+
+    let (mut old, now) = (hold.state().unwrap_or_default(), Millis::now());
+    let goes_on = !clean_start && old.expiry > 0 && old.ends_at().is_none_or(|end| now < end);
+    let overdue = old.will_due_at().is_some_and(|due| due <= now);
+    // A connection publishes a will without a delay itself.
+    if let Some(will) = old.will.take().filter(|will| overdue || !goes_on && will.delay > 0 && old.expiry > 0) {
+        hold.publish_will(*will).await;
+    }
+    if goes_on {
+        _ = tokio::time::timeout(HANDOVER, queue_released(hold)).await;
+        return Ok(Some(old));
+    }
+    let cleared = async { Ok(broker.synced(hold.clear(&old).await?).await?) }.await;
+    if cleared.is_err() {
+        // Its timer tries again.
+        absences.begin(hold.clone(), State { expiry: 0, ..old }).await;
+    }
+    cleared.map(|()| None)
+}
+
+/// If it is on this node.
+async fn dismiss(broker: &Broker, connection: SessionId) {
+    while let Some(connection) = broker.connections.get(connection) {
+        connection.close(TAKEN_OVER);
+        tokio::time::sleep(GLANCE).await;
+    }
+}
+
+/// A connection on another node has given back what it had not seen acknowledged, which therefore comes first.
+async fn queue_released(hold: &Hold) {
+    let Ok(queue) = hold.operator.find_queue(&own_queue(&hold.client_id, 1)) else { return };
+    loop {
+        let queue = queue.clone();
+        if !hold.operator.run(move |_| queue.touch()).await.is_ok_and(|counts| counts.consumers > 0) {
+            return;
+        }
+        tokio::time::sleep(GLANCE).await;
+    }
+}
