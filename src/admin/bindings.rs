@@ -180,13 +180,13 @@ async fn bind(
     let spec = BindingSpec { destination: ends.destination(), source: ends.source.0, routing_key, arguments };
     let location =
         [ends.destination, properties_key(&spec)].map(|part| utf8_percent_encode(&part, ESCAPED_IN_PATH).to_string());
-    change::durably(&api, move |_| session.bind(spec)).await?;
+    change::durably(&api, async move { session.bind(spec).await }).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location.join("/"))]))
 }
 
 async fn unbind(api: State, caller: Caller, Path(ends): Path<Ends>) -> Result<StatusCode, Error> {
     let session = caller.session(&api.broker, &ends.vhost)?;
-    change::delete(&api, ends.not_found(), move |broker| session.unbind(ends.find(broker)?)).await
+    change::delete(&api, ends.not_found(), async move { session.unbind(ends.find(&session.broker)?).await }).await
 }
 
 /// As a definitions file has it.

@@ -97,7 +97,7 @@ async fn declare(
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
     let spec =
         ExchangeSpec { name, kind: r#type.unwrap_or("direct".into()), durable, auto_delete, internal, arguments };
-    Ok(change::put_status(change::durably(&api, move |_| session.declare_exchange(spec)).await?.changed))
+    Ok(change::put_status(change::durably(&api, async move { session.declare_exchange(spec).await }).await?.changed))
 }
 
 #[derive(Default, Deserialize)]
@@ -113,7 +113,7 @@ async fn delete(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
     let (session, missing) = (caller.session(&api.broker, &vhost)?, Resource::exchange(&vhost, &name).not_found());
-    change::delete(&api, missing, move |_| session.delete_exchange(&name, only.if_unused)).await
+    change::delete(&api, missing, async move { session.delete_exchange(&name, only.if_unused).await }).await
 }
 
 /// As a definitions file has it.

@@ -117,10 +117,10 @@ async fn set_several(
 pub async fn update(api: &State, key: Key, changes: BTreeMap<String, i64>) -> Result<StatusCode, Error> {
     let missing = key.not_found();
     let update = move |current: Option<Definition>| {
-        let mut owner = current.ok_or(missing)?;
-        amend(&mut owner, changes)?;
+        let mut owner = current.ok_or_else(|| missing.clone())?;
+        amend(&mut owner, changes.clone())?;
         Ok(owner)
     };
-    change::durably(api, move |broker| broker.update(&key, update)).await?;
+    change::update(api, key, update).await?;
     Ok(StatusCode::NO_CONTENT)
 }

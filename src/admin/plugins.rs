@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Api, Body, Error, Order, Routes, State, View, Who, body, change, node};
-use crate::broker::{Change, Definition, Key};
+use crate::broker::{Definition, Key};
 use crate::routing::PluginSpec;
 
 /// RabbitMQ's name for a part is this and leveret's.
@@ -153,14 +153,14 @@ struct Upload {
 
 async fn install(api: State, Path(name): Path<String>, request: Request) -> Result<StatusCode, Error> {
     let json = body::read(request, 2 * PluginSpec::MAX_SIZE).await?;
-    let applied = change::durably(&api, move |broker| {
+    let checked = tokio::task::spawn_blocking(move || {
         let Upload { module } = body::parse(&json).map_err(Error::bad_request)?;
         let definition = Definition::Plugin(PluginSpec { name, module });
         // First, so that what is no module holds up no other change, and is sent to no other node.
         definition.check(None)?;
-        Ok::<_, Error>(broker.apply(Change::Declare(definition))?)
+        Ok::<_, Error>(definition)
     });
-    Ok(change::put_status(applied.await?.changed))
+    change::declare(&api, checked.await.map_err(Error::internal)??).await
 }
 
 async fn uninstall(api: State, Path(name): Path<String>) -> Result<StatusCode, Error> {

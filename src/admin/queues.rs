@@ -113,7 +113,7 @@ async fn declare(
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
     let is_new = session.vhost.queue(&name).is_err();
     let spec = QueueSpec { name, durable, auto_delete, arguments, ..QueueSpec::default() };
-    change::durably(&api, move |_| session.declare_queue(spec)).await?;
+    change::durably(&api, async move { Arc::new(session).declare_queue(spec).await }).await?;
     Ok(change::put_status(is_new).into_response())
 }
 
@@ -129,7 +129,7 @@ async fn alter(
     let (set, unset) = (fields::from_json(&set).map_err(Error::bad_request)?, unset.keys().cloned().collect());
     let alteration = Alteration { set, unset };
     let preview = session.preview_alteration(&name, &alteration).map(Vec::from_iter);
-    let change = change::durably(&api, move |_| session.alter_queue(&name, alteration));
+    let change = change::durably(&api, async move { session.alter_queue(&name, alteration).await });
     request.carry_out(body, move |_| preview, async { change.await.map(|_| StatusCode::NO_CONTENT) }).await
 }
 
@@ -140,12 +140,13 @@ async fn delete(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
     let (session, missing) = (caller.session(&api.broker, &vhost)?, Resource::queue(&vhost, &queue).not_found());
-    change::delete(&api, missing, move |_| session.delete_queue(&queue, only.if_unused, only.if_empty)).await
+    change::delete(&api, missing, async move { session.delete_queue(&queue, only.if_unused, only.if_empty).await })
+        .await
 }
 
 async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -> Result<StatusCode, Error> {
     let queue = caller.session(&api.broker, &vhost)?.readable_queue(&queue)?;
-    change::durably(&api, move |_| queue.purge()).await?;
+    change::durably(&api, async move { queue.purge().await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -76,15 +76,13 @@ async fn delete(api: State, Path((vhost, name)): Path<(String, String)>) -> Resu
 /// It is a change of the definition, so it reaches whichever node runs the shovel.
 async fn restart(api: State, Path((vhost, name)): Path<(String, String)>) -> Result<StatusCode, Error> {
     let key = Key::Shovel { vhost, name };
-    change::durably(&api, move |broker| {
-        broker.update(&key, |stored| match stored {
-            Some(Definition::Shovel { vhost, spec }) => {
-                Ok(Definition::Shovel { vhost, spec: ShovelSpec { restarts: spec.restarts + 1, ..spec } })
-            }
-            _ => Err(key.not_found()),
-        })
-    })
-    .await?;
+    let restart = move |key: &Key, stored| match stored {
+        Some(Definition::Shovel { vhost, spec }) => {
+            Ok(Definition::Shovel { vhost, spec: ShovelSpec { restarts: spec.restarts + 1, ..spec } })
+        }
+        _ => Err(key.not_found()),
+    };
+    change::update(&api, key.clone(), move |stored| restart(&key, stored)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

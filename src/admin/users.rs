@@ -27,7 +27,7 @@ pub fn routes() -> Routes {
 }
 
 /// What is left out stays as it is.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Settings {
     password: Option<String>,
     password_hash: Option<String>,
@@ -103,14 +103,15 @@ async fn put(
         Some(_) if must_be_new => {
             Err(ReplyCode::ResourceLocked.because(format_args!("user \"{name}\" already exists")))
         }
-        None if must_exist => Err(Key::User(name).not_found()),
-        current => new.onto(name, current),
+        None if must_exist => Err(Key::User(name.clone()).not_found()),
+        current => new.clone().onto(name.clone(), current),
     };
     let refused = |refusal: Exception| match refusal.code {
         ReplyCode::ResourceLocked => Error::exists(refusal.text),
         _ => refusal.into(),
     };
-    let applied = change::durably(&api, move |broker| broker.update(&key, update).map_err(refused)).await;
+    let broker = api.broker.clone();
+    let applied = change::durably(&api, async move { broker.update(&key, update).await.map_err(refused) }).await;
     Ok(change::put_status(applied?.changed))
 }
 
@@ -119,10 +120,15 @@ async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Erro
 }
 
 async fn delete_several(api: State, Body(Several { users }): Body<Several>) -> Result<StatusCode, Error> {
-    change::durably(&api, |broker| {
-        users.into_iter().try_fold(Applied::default(), |_, name| broker.apply(Change::Remove(Key::User(name))))
-    })
-    .await?;
+    let broker = api.broker.clone();
+    let removing = async move {
+        let mut last = Applied::default();
+        for name in users {
+            last = broker.apply(Change::Remove(Key::User(name))).await?;
+        }
+        Ok::<_, Exception>(last)
+    };
+    change::durably(&api, removing).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
 }
 
 /// What is left out stays as it is.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Settings {
     description: Option<String>,
     tags: Option<Tags>,
@@ -85,9 +85,11 @@ async fn put(
     Path(name): Path<String>,
     Body(new): Body<Settings>,
 ) -> Result<StatusCode, Error> {
-    let applied = change::durably(&api, move |broker| {
+    let broker = api.broker.clone();
+    let applied = change::durably(&api, async move {
         let tracing = new.tracing;
-        let applied = broker.update(&Key::Vhost(name.clone()), |current| new.onto(name.clone(), current))?;
+        let applied =
+            broker.update(&Key::Vhost(name.clone()), |current| new.clone().onto(name.clone(), current)).await?;
         if let Some(on) = tracing {
             broker.vhost(&name)?.set_tracing(on);
         }
@@ -96,6 +98,7 @@ async fn put(
         let spec = PermissionSpec { user: user.into(), configure, write, read };
         broker
             .apply(Change::Declare(Definition::Permission { vhost: name, spec }))
+            .await
             .map(|granted| Applied { changed: true, ..granted })
     });
     Ok(change::put_status(applied.await?.changed))

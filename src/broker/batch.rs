@@ -349,7 +349,7 @@ impl Batch {
             }
         }
         self.count_hops(now);
-        self.replies.drain(..).for_each(RelayedReply::send);
+        self.replies.drain(..).for_each(|reply| reply.send(&mut outcome));
         // A worker's every ack is a batch, so it keeps the room for one. An idle connection keeps no more.
         *self = Self { parcels: if parcels.capacity() <= 4 { parcels } else { Vec::new() }, ..Self::default() };
         outcome.sorted()
@@ -443,7 +443,7 @@ impl Batch {
         }
         outcome.position = Locked::log(&mut locked, true);
         self.count_hops(now);
-        self.replies.drain(..).for_each(RelayedReply::send);
+        self.replies.drain(..).for_each(|reply| reply.send(&mut outcome));
         Some(outcome.sorted())
     }
 

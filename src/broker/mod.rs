@@ -176,7 +176,7 @@ impl Broker {
             },
             Definition::Seeded,
         ];
-        definitions.into_iter().try_for_each(|definition| self.apply(Change::Declare(definition)).map(drop))?;
+        definitions.into_iter().try_for_each(|definition| self.apply_alone(Change::Declare(definition)).map(drop))?;
         self.mark_as_new();
         Ok(())
     }
@@ -200,12 +200,12 @@ impl Broker {
                     queue.purge_transient();
                 } else {
                     let (vhost, name) = (vhost.name.clone(), queue.spec.name.clone());
-                    self.apply(Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS })?;
+                    self.apply_alone(Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS })?;
                 }
             }
             for exchange in vhost.exchanges().iter().filter(|exchange| !exchange.spec.durable && !self.is_clustered()) {
                 let (vhost, name) = (vhost.name.clone(), exchange.spec.name.clone());
-                self.apply(Change::DeleteExchange { vhost, name, if_unused: false })?;
+                self.apply_alone(Change::DeleteExchange { vhost, name, if_unused: false })?;
             }
         }
         Ok(())
@@ -279,13 +279,6 @@ impl Broker {
         while self.synced(position).await.is_err() {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
-    }
-
-    /// For a thread that may block. `None` if the node is stopping.
-    pub fn block_on<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
-        let (done, result) = std::sync::mpsc::sync_channel(1);
-        self.runtime.spawn(async move { _ = done.send(work.await) });
-        result.recv().ok()
     }
 
     /// Resolves once everything up to `position` is on disk.

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::BoxFuture;
+
 use super::queue::remote::Line;
 use super::{Applied, Broker, Change};
 use crate::exception::Exception;
@@ -11,14 +13,14 @@ use crate::exception::Exception;
 pub const MEMBERSHIP_KEY: &str = "cluster";
 
 pub trait Peers: Send + Sync {
-    /// Has the change applied on every node, and blocks until it has been here.
-    fn change(&self, change: Change) -> Result<Applied, Exception>;
+    /// Has the change applied on every node, and resolves once it has been here. Dropping the future stops nothing.
+    fn change(&self, change: Change) -> BoxFuture<'static, Result<Applied, Exception>>;
 
     /// The same, without waiting.
     fn change_soon(&self, change: Change);
 
-    /// Blocks until the changes that nobody waits for have been applied.
-    fn catch_up(&self);
+    /// Resolves once the changes that nobody waits for have been applied.
+    fn catch_up(&self) -> BoxFuture<'static, ()>;
 
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Line>;
@@ -44,6 +46,13 @@ impl Broker {
     /// With `None`, a member refuses every change.
     pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
         *self.peers.write() = peers;
+    }
+
+    /// Resolves once the auto-deletions that this node has set off are made, so that a client's next request sees them.
+    pub async fn catch_up(&self) {
+        if let Some(peers) = self.peers() {
+            peers.catch_up().await;
+        }
     }
 
     pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Settings;
 use super::queue::remote::{Line, Role};
-use super::{Batch, Condition, Queue, QueueSpec, Session, generated_name};
+use super::{Batch, Condition, Outcome, Queue, QueueSpec, Session, generated_name};
 use crate::exception::{Exception, Resource};
 use crate::message::{Entries, Entry, Message};
 
@@ -23,8 +23,8 @@ impl RelayedReply {
         size_of::<Self>() + self.vhost.len() + self.entries.size()
     }
 
-    pub fn send(self) {
-        self.line.reply(self.vhost, self.entries);
+    pub fn send(self, outcome: &mut Outcome) {
+        self.line.reply(self.vhost, self.entries, outcome.receipt.get_or_insert_default().clone());
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::definition::check_not_default;
 use super::exchange::ALTERNATE;
-use super::queue::{Condition, Settings};
+use super::queue::{Condition, Counts, Settings};
 use super::vhost::find;
 use super::{
     Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Envelope, Exchange, ExchangeSpec, NewLimits,
@@ -21,6 +23,9 @@ use crate::metrics::{ClientTraffic, Tally};
 use crate::routing::Destination;
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+/// How long a declare waits for a queue that is being deleted, and how often it looks.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(15);
+const REDECLARE_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Session {
     pub id: SessionId,
@@ -114,9 +119,9 @@ impl Session {
     }
 
     /// As in RabbitMQ, `onward` need not allow it if the declare only finds what exists.
-    fn declare(&self, definition: Definition, onward: Result<(), Exception>) -> Result<Applied, Exception> {
+    async fn declare(&self, definition: Definition, onward: Result<(), Exception>) -> Result<Applied, Exception> {
         match onward {
-            Ok(()) => self.broker.apply(Change::Declare(definition)),
+            Ok(()) => self.apply(Change::Declare(definition)).await,
             Err(refusal) => self.broker.redeclare(definition).unwrap_or(Err(refusal)),
         }
     }
@@ -158,28 +163,9 @@ impl Session {
         refusal.map_or(Ok(()), Err)
     }
 
-    /// Runs `work`, which may declare, delete, purge or count. In a cluster those block, so it then gets a thread.
-    pub fn run<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = Result<T, Exception>> + Send + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnOnce(&Self) -> Result<T, Exception> + Send + 'static,
-    {
-        let session = self.clone();
-        async move {
-            if !session.broker.is_clustered() {
-                return work(&session);
-            }
-            let blocking = tokio::task::spawn_blocking(move || {
-                session.broker.peers().inspect(|peers| peers.catch_up());
-                let done = work(&session);
-                // Or a queue that was declared as its owner left would stay for good.
-                if session.closed.load(Relaxed) {
-                    session.close();
-                }
-                done
-            });
-            blocking.await.map_err(|error| ReplyCode::InternalError.because(error))?
-        }
+    async fn apply(&self, change: Change) -> Result<Applied, Exception> {
+        self.broker.catch_up().await;
+        self.broker.apply(change).await
     }
 
     /// Deletes the session's exclusive queues.
@@ -192,12 +178,12 @@ impl Session {
         self.vhost.name.clone()
     }
 
-    pub fn declare_exchange(&self, spec: ExchangeSpec) -> Result<Applied, Exception> {
+    pub async fn declare_exchange(&self, spec: ExchangeSpec) -> Result<Applied, Exception> {
         check_not_default(&spec.name)?;
         let of = Resource::exchange(&self.vhost.name, &spec.name);
         self.check(Access::Configure, of)?;
         let onward = self.check_onward(of, &spec.arguments, ALTERNATE);
-        self.declare(Definition::Exchange { vhost: self.vhost_name(), spec }, onward)
+        self.declare(Definition::Exchange { vhost: self.vhost_name(), spec }, onward).await
     }
 
     pub fn find_exchange(&self, name: &str) -> Result<(), Exception> {
@@ -205,14 +191,14 @@ impl Session {
         self.vhost.exchange(name).map(drop)
     }
 
-    pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Applied, Exception> {
+    pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Applied, Exception> {
         check_not_default(name)?;
         self.check_exchange(Access::Configure, name)?;
-        self.broker.apply(Change::DeleteExchange { vhost: self.vhost_name(), name: name.into(), if_unused })
+        self.apply(Change::DeleteExchange { vhost: self.vhost_name(), name: name.into(), if_unused }).await
     }
 
     /// An empty name asks for a generated one.
-    pub fn declare_queue(&self, mut spec: QueueSpec) -> Result<(Arc<Queue>, Position), Exception> {
+    pub async fn declare_queue(self: &Arc<Self>, mut spec: QueueSpec) -> Result<(Arc<Queue>, Position), Exception> {
         if spec.name.is_empty() {
             (spec.name, spec.server_named) = (generated_name("amq.gen-")?, true);
         }
@@ -220,9 +206,37 @@ impl Session {
         self.check(Access::Configure, of)?;
         let onward = self.check_onward(of, &spec.arguments, DEAD_LETTER_EXCHANGE);
         self.vhost.apply_default_type(&mut spec);
-        let Applied { queue, position, .. } =
-            self.declare(Definition::Queue { vhost: self.vhost_name(), spec }, onward)?;
+        let session = self.clone();
+        let mut declaring = Box::pin(async move {
+            let applied = session.declare(Definition::Queue { vhost: session.vhost_name(), spec }, onward).await;
+            if session.closed.load(Relaxed) {
+                session.close();
+            }
+            applied
+        });
+        let Applied { queue, position, .. } = match declaring.as_mut().now_or_never() {
+            Some(applied) => applied,
+            // It runs to its end, or an exclusive queue that is declared as its owner leaves would stay for good.
+            None => tokio::spawn(declaring).await.map_err(|error| ReplyCode::InternalError.because(error))?,
+        }?;
         Ok((queue.ok_or_else(|| ReplyCode::InternalError.because("a declare gave no queue"))?, position))
+    }
+
+    /// Declares a queue and counts it as used. One that is being deleted just then is declared again once it has gone.
+    pub async fn declare_and_touch(
+        self: &Arc<Self>,
+        spec: QueueSpec,
+    ) -> Result<(Arc<Queue>, Counts, Position), Exception> {
+        let began = Instant::now();
+        loop {
+            let (queue, position) = self.declare_queue(spec.clone()).await?;
+            match queue.touch().await {
+                Err(gone) if gone == queue.resource().not_found() && began.elapsed() < DELETION_TIMEOUT => {
+                    tokio::time::sleep(REDECLARE_PAUSE).await
+                }
+                counts => return Ok((queue, counts?, position)),
+            }
+        }
     }
 
     /// A queue that this session may see: one that is nobody else's.
@@ -250,12 +264,14 @@ impl Session {
         find(&self.vhost.queues, queue).map_or(Ok(()), |queue| self.check_owner(&queue))
     }
 
-    pub fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
+    pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
         self.check_queue(Access::Configure, name)?;
         self.check_owner_if_exists(name).and(delay::check_not_internal(Resource::queue(&self.vhost.name, name)))?;
-        self.vhost.queue(name).iter().for_each(Queue::flush_dead_letters);
+        if let Ok(queue) = self.vhost.queue(name) {
+            queue.flush_dead_letters().await;
+        }
         let condition = Condition::Asked { if_unused, if_empty };
-        self.broker.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition })
+        self.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition }).await
     }
 
     /// The queue, and what it would be declared as.
@@ -276,19 +292,19 @@ impl Session {
         queue.new_limits(altered.arguments, &queue.policy())
     }
 
-    pub fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
+    pub async fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
         self.check_alteration(name, &alteration)?;
-        self.broker.apply(Change::AlterQueue { vhost: self.vhost_name(), name: name.into(), alteration })
+        self.apply(Change::AlterQueue { vhost: self.vhost_name(), name: name.into(), alteration }).await
     }
 
-    pub fn bind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
+    pub async fn bind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
         self.check_binding(&spec)?;
-        self.broker.apply(Change::Declare(Definition::Binding { vhost: self.vhost_name(), spec }))
+        self.apply(Change::Declare(Definition::Binding { vhost: self.vhost_name(), spec })).await
     }
 
-    pub fn unbind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
+    pub async fn unbind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
         self.check_binding(&spec)?;
-        self.broker.apply(Change::Unbind { vhost: self.vhost_name(), spec })
+        self.apply(Change::Unbind { vhost: self.vhost_name(), spec }).await
     }
 
     /// Whether a bind would be allowed.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{DEFINITIONS, Layout, Move, Node, Origin, Placement, Site};
 use super::member::{LAYOUT_KEY, Member, State};
+use super::once::{self, Outcomes, ProposalId};
 use super::placements::Placed;
 use super::raft::{Applied, Content, Log, Proposal};
 use crate::broker::remote::PlacementId;
@@ -52,6 +53,23 @@ pub enum Edit {
     Switch(PlacementId),
     /// The queues at these placement ids are to be led by these nodes.
     Spread(Vec<(PlacementId, String)>),
+    /// The steps of a [conditional deletion](super::deletion).
+    Mark {
+        placement_id: PlacementId,
+        mark: u64,
+    },
+    Unmark {
+        placement_id: PlacementId,
+        mark: u64,
+    },
+    Delete {
+        placement_id: PlacementId,
+        mark: u64,
+        if_empty: bool,
+        origin: Origin,
+    },
+    /// An edit that applies only the first time that the log has it.
+    Once(ProposalId, Box<Edit>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +78,7 @@ struct Image {
     definitions: Vec<Definition>,
     /// With each queue's vhost and name.
     placements: Vec<(String, String, Placement)>,
+    outcomes: Outcomes,
 }
 
 pub struct Definitions {
@@ -81,6 +100,7 @@ impl Definitions {
     fn prepare(&self, edit: &Edit) -> Prepared {
         let broker = &self.member.broker;
         match edit {
+            Edit::Once(_, edit) => return self.prepare(edit),
             Edit::Change { change, .. } => return broker.prepare_agreed(change),
             // The queue's policy has a say in its new group, which every node must choose alike.
             Edit::Move { placement_id, .. } => {
@@ -143,7 +163,8 @@ impl Content for Definitions {
             (queue.vhost.clone(), queue.spec.name.clone(), placement.clone())
         };
         let placements = state.placements.all().map(named).collect();
-        let image = Image { layout: state.layout.clone(), definitions: self.member.broker.image(), placements };
+        let (layout, outcomes) = (state.layout.clone(), state.outcomes.clone());
+        let image = Image { layout, definitions: self.member.broker.image(), placements, outcomes };
         Ok(serde_json::to_vec(&image)?.into())
     }
 
@@ -170,6 +191,25 @@ impl Editor<'_> {
             Edit::Change { change, origin, nonce, creation_id } => {
                 layout.node(&origin.name).ok_or_else(|| stranger(&origin.name))?;
                 self.outcome = Some((nonce, self.change(change, prepared, &origin, creation_id)));
+            }
+            Edit::Once(id, edit) => {
+                if let Some(earlier) = self.state.outcomes.of(&id) {
+                    return earlier;
+                }
+                let outcome = self.apply(*edit, prepared);
+                self.state.outcomes.insert(id, outcome.clone());
+                self.writes.push(MetadataWrite::new(once::KEY, &self.state.outcomes));
+                return outcome;
+            }
+            Edit::Mark { placement_id, mark } => self.set_deletion_mark(placement_id, None, Some(mark))?,
+            Edit::Unmark { placement_id, mark } => self.set_deletion_mark(placement_id, Some(mark), None)?,
+            Edit::Delete { placement_id, mark, if_empty, origin } => {
+                let Placed { queue, placement, .. } =
+                    self.placed(|now| now.deletion_mark == Some(mark), placement_id)?;
+                let (vhost, name, condition) =
+                    (queue.vhost.clone(), queue.spec.name.clone(), Condition::Fenced { if_empty });
+                let change = Change::DeleteQueue { vhost, name, condition };
+                self.change(change, prepared, &origin, Some(placement.creation_id)).map_err(|refusal| refusal.text)?;
             }
             Edit::Join(node) => {
                 layout.join(node.clone())?;
@@ -225,6 +265,13 @@ impl Editor<'_> {
                 self.member.misplaced.notify_one();
             }
         }
+        Ok(())
+    }
+
+    fn set_deletion_mark(&mut self, id: PlacementId, expected: Option<u64>, new: Option<u64>) -> Result<(), String> {
+        let Placed { queue, placement, .. } = self.placed(|placement| placement.deletion_mark == expected, id)?;
+        self.place(queue, Placement { deletion_mark: new, ..placement });
+        self.member.marks_changed.notify_one();
         Ok(())
     }
 
@@ -308,6 +355,7 @@ impl Editor<'_> {
     /// The queues that were on that node alone go with it.
     fn forget(&mut self, name: String) -> Result<(), String> {
         let gone = self.state.layout.forget(&name)?;
+        self.state.outcomes.forget(&name);
         tracing::warn!(node = name, "a node has been forgotten");
         if name == self.member.name() {
             self.member.expelled.cancel();
@@ -319,14 +367,16 @@ impl Editor<'_> {
         Ok(())
     }
 
-    fn adopt(&mut self, Image { layout, definitions, placements }: Image) -> Result<(), Exception> {
+    fn adopt(&mut self, Image { layout, definitions, placements, outcomes }: Image) -> Result<(), Exception> {
         let (broker, own) = (&self.member.broker, &self.state.placements);
         let created = foldhash::HashSet::from_iter(placements.iter().map(|(_, _, placement)| placement.creation_id));
         let is_same = |queue: &Queue| own.of(queue).is_some_and(|own| created.contains(&own.placement.creation_id));
         let gone: Vec<_> = own.all().map(|one| one.queue.clone()).filter(|queue| !is_same(queue)).collect();
         broker.adopt(definitions, is_same)?;
         self.writes.extend(gone.iter().map(|queue| self.state.placements.remove(queue)));
-        self.state.layout = layout;
+        self.writes.push(MetadataWrite::new(once::KEY, &outcomes));
+        (self.state.layout, self.state.outcomes) = (layout, outcomes);
+        self.member.marks_changed.notify_one();
         for (vhost, name, placement) in placements {
             self.place(broker.vhost(&vhost)?.queue(&name)?, placement);
         }

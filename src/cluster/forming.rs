@@ -30,7 +30,7 @@ impl Cluster {
         let mut layout = Layout { cluster: identity.cluster, nodes, groups: BTreeMap::new(), last_number: 0 };
         // Or each member would call the cluster by its own name.
         let (name, value) = (CLUSTER_NAME.into(), self.broker.cluster_name().into());
-        _ = self.broker.apply(Change::Declare(Definition::GlobalParameter { name, value }));
+        _ = self.broker.apply_alone(Change::Declare(Definition::GlobalParameter { name, value }));
         self.broker.journal.forget_damage();
         self.broker.enter_cluster(Keeping::All, |queues| {
             let place = |queue: &Arc<_>| {

@@ -69,11 +69,22 @@ pub struct Placement {
     pub moving: Option<Move>,
     /// The node that is to lead it, until it has moved to a group of that one.
     pub bound_for: Option<String>,
+    /// Set while a [conditional deletion](super::deletion) is being decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion_mark: Option<u64>,
 }
 
 impl Placement {
     pub fn new(placement_id: PlacementId, site: Site, incarnation: u64) -> Self {
-        Self { creation_id: placement_id, incarnation, placement_id, site, moving: None, bound_for: None }
+        Self {
+            creation_id: placement_id,
+            incarnation,
+            placement_id,
+            site,
+            moving: None,
+            bound_for: None,
+            deletion_mark: None,
+        }
     }
 }
 

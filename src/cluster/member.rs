@@ -12,15 +12,18 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::deletion::{self, Deletion};
 use super::group::Group;
 use super::layout::{DEFINITIONS, GroupId, Layout, Node, NodeId, Origin};
 use super::net::Hello;
+use super::once::{self, Outcomes};
 use super::peers::Peer;
 use super::placements::PlacementTable;
 use super::propose::Proposals;
 use super::{disk_watch, moves, upkeep};
 use crate::broker::Broker;
 use crate::broker::remote::{Host, Line, Location, ProposalQueue, Role};
+use crate::journal::Id;
 use crate::resources::Alarms;
 use crate::trust::Trust;
 
@@ -59,6 +62,8 @@ pub struct Member {
     pub proposals: Proposals,
     /// Told when some queue may not be where it should be.
     pub misplaced: Notify,
+    /// Told when a queue may have a deletion mark that nobody acts on.
+    pub marks_changed: Notify,
     /// Told when another node has dialled this one, and so can probably be reached.
     pub dialled: Notify,
     /// To this node's own queues.
@@ -84,6 +89,9 @@ pub struct State {
     pub epochs: BTreeMap<GroupId, LeaderEpoch>,
     /// When an operator last asked for the groups to go back to their preferred leaders.
     pub recalled: Option<Instant>,
+    /// The conditional deletions that this node runs, by queue.
+    pub deletions: BTreeMap<Id, Deletion>,
+    pub outcomes: Outcomes,
 }
 
 /// A time for which this node leads a group.
@@ -117,6 +125,8 @@ impl Member {
             groups: BTreeMap::new(),
             epochs: BTreeMap::new(),
             recalled: None,
+            deletions: BTreeMap::new(),
+            outcomes: broker.metadata(once::KEY)?.unwrap_or_default(),
         };
         let member = Arc::new(Self {
             broker: broker.clone(),
@@ -130,6 +140,7 @@ impl Member {
             news: watch::Sender::new(()),
             proposals,
             misplaced: Notify::new(),
+            marks_changed: Notify::new(),
             dialled: Notify::new(),
             loopback,
             returned: CancellationToken::new(),
@@ -157,6 +168,7 @@ impl Member {
         member.spawn(upkeep::announce_return);
         member.spawn(upkeep::clear_up_after_the_lost);
         member.spawn(moves::run);
+        member.spawn(deletion::remove_foreign_marks);
         member.spawn(disk_watch::run);
         member.spawn(Self::announce_alarms);
         member.spawn(|member| member.propose_in_turn(soon));
@@ -176,6 +188,7 @@ impl Member {
         }
         for placed in self.state.lock().placements.all() {
             placed.queue.assume(Role::Idle);
+            placed.queue.lift_fence();
             placed.queue.redirect(Location::Unknown);
         }
         self.loopback.end_visits();

@@ -3,6 +3,7 @@
 
 mod balance;
 mod definitions;
+mod deletion;
 mod disk_watch;
 mod forming;
 mod group;
@@ -10,6 +11,7 @@ mod layout;
 mod member;
 mod moves;
 mod net;
+mod once;
 mod peers;
 mod placements;
 mod propose;

@@ -1,10 +1,10 @@
 //! Each queue's placement, and what follows from it for this node: its role, and where its proxy goes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use super::layout::{GroupId, Placement, Site};
+use super::layout::{GroupId, NodeId, Placement, Site};
 use super::member::{Member, State};
 use crate::broker::remote::{Location, PlacementId, Role};
 use crate::broker::{Broker, MetadataWrite, Queue};
@@ -27,6 +27,7 @@ pub struct PlacementTable {
     /// A queue that is moving has two.
     placement_ids: foldhash::HashMap<PlacementId, Id>,
     loads: BTreeMap<GroupId, usize>,
+    marked: BTreeSet<Id>,
 }
 
 pub fn metadata_key(queue: &Queue) -> String {
@@ -69,6 +70,11 @@ impl PlacementTable {
         self.placed.values()
     }
 
+    /// Those with a deletion mark.
+    pub fn marked(&self) -> impl Iterator<Item = &Placed> {
+        self.marked.iter().filter_map(|id| self.placed.get(id))
+    }
+
     pub fn of(&self, queue: &Queue) -> Option<&Placed> {
         self.placed.get(&queue.id)
     }
@@ -95,6 +101,7 @@ impl PlacementTable {
         self.remove(&queue);
         self.placement_ids.extend(placement.placement_ids().map(|placement_id| (placement_id, queue.id)));
         placement.groups().for_each(|group| *self.loads.entry(group).or_default() += 1);
+        self.marked.extend(placement.deletion_mark.map(|_| queue.id));
         let note = MetadataWrite::new(metadata_key(&queue), &placement);
         self.placed.insert(queue.id, Placed { queue, placement, fenced_by });
         note
@@ -105,6 +112,7 @@ impl PlacementTable {
             placement.placement_ids().for_each(|placement_id| _ = self.placement_ids.remove(&placement_id));
             placement.groups().for_each(|group| _ = self.loads.entry(group).and_modify(|load| *load -= 1));
         }
+        self.marked.remove(&queue.id);
         MetadataWrite::removal(metadata_key(queue))
     }
 
@@ -125,21 +133,27 @@ impl Member {
         }
     }
 
-    pub fn assign(&self, state: &State, Placed { queue, placement, fenced_by }: &Placed) {
+    pub fn assign(&self, state: &State, placed @ Placed { queue, placement, fenced_by }: &Placed) {
         let may_serve = |&(token, _): &(u64, Role)| {
-            *fenced_by != Some(token) && placement.moving.is_none_or(|moving| moving.by == token)
+            *fenced_by != Some(token)
+                && placement.moving.is_none_or(|moving| moving.by == token)
+                && !state.has_foreign_mark(placed, token)
         };
         queue.assume(self.authority(state, placement).filter(may_serve).map_or(Role::Idle, |(_, role)| role));
         queue.redirect(self.location(state, placement));
     }
 
-    fn location(&self, state: &State, Placement { placement_id, site, .. }: &Placement) -> Location {
-        let node = match site {
+    /// The node that serves the queues at this site.
+    pub fn server(&self, state: &State, site: &Site) -> Option<NodeId> {
+        match site {
             Site::Node(name) if name == self.name() => Some(self.identity.id),
             Site::Node(name) => state.layout.node(name).map(|node| node.id),
             Site::Group(group) => self.leader(state, *group),
-        };
-        let Some(node) = node else { return Location::Unknown };
+        }
+    }
+
+    fn location(&self, state: &State, Placement { placement_id, site, .. }: &Placement) -> Location {
+        let Some(node) = self.server(state, site) else { return Location::Unknown };
         let line =
             if node == self.identity.id { Some(&self.loopback) } else { state.link(node).map(|link| &link.line) };
         match (line, site) {

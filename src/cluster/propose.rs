@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -14,14 +15,15 @@ use super::definitions::Edit;
 use super::layout::DEFINITIONS;
 use super::member::{Member, random};
 use super::net::{Call, SILENCE};
+use super::once::Proposer;
 use super::raft::Proposal;
-use crate::broker::remote::{Line, Role};
-use crate::broker::{Applied, Change, Condition, Peers};
+use crate::broker::remote::Line;
+use crate::broker::{Applied, Change, Peers};
 use crate::exception::{Exception, ReplyCode};
 
 /// How long an edit waits for a leader and a majority.
 pub const PATIENCE: Duration = Duration::from_secs(15);
-const RETRY: Duration = Duration::from_millis(50);
+pub const RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -32,6 +34,7 @@ pub enum Failure {
 }
 
 pub struct Proposals {
+    proposer: Proposer,
     waiting: Mutex<foldhash::HashMap<u64, oneshot::Sender<Result<Applied, Exception>>>>,
     /// The changes that nobody waits for, each of which deletes something. So the definitions bound their number.
     soon: mpsc::UnboundedSender<Change>,
@@ -42,7 +45,15 @@ pub struct Proposals {
 impl Proposals {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Change>) {
         let (soon, changes) = mpsc::unbounded_channel();
-        (Self { waiting: Mutex::default(), soon, counts: watch::Sender::default() }, changes)
+        (
+            Self {
+                proposer: Proposer::new(random()),
+                waiting: Mutex::default(),
+                soon,
+                counts: watch::Sender::default(),
+            },
+            changes,
+        )
     }
 
     pub fn resolve(&self, nonce: u64, outcome: Result<Applied, Exception>) {
@@ -53,10 +64,11 @@ impl Proposals {
 impl Member {
     /// Returns how many entries there are up to this one, which is committed.
     pub async fn commit(&self, edit: &Edit) -> Result<u64, Failure> {
-        let bytes = Bytes::from(serde_json::to_vec(edit).map_err(|error| Failure::Refused(error.to_string()))?);
+        let open = self.proposals.proposer.open(self.name());
+        let edit = Edit::Once(open.id.clone(), edit.clone().into());
+        let bytes = Bytes::from(serde_json::to_vec(&edit).map_err(|error| Failure::Refused(error.to_string()))?);
         let attempts = async {
             loop {
-                // An attempt that seems to have failed may not have, but an edit does no harm the second time.
                 match timeout(SILENCE, self.send_to_leader(bytes.clone())).await {
                     Ok(Ok(answer)) => return answer,
                     _ => tokio::time::sleep(RETRY).await,
@@ -104,7 +116,7 @@ impl Member {
         }
     }
 
-    async fn propose_change(&self, change: Change, creation_id: Option<u64>) -> Result<Applied, Exception> {
+    pub async fn propose_change(&self, change: Change, creation_id: Option<u64>) -> Result<Applied, Exception> {
         let (nonce, (waiter, mut outcome)) = (random(), oneshot::channel());
         let failed = |why: Failure| ReplyCode::InternalError.because(why);
         let changed_policies = change.changes_policies_of().map(String::from);
@@ -121,45 +133,20 @@ impl Member {
         outcome.try_recv().map_err(|_| failed(Failure::NoMajority))?
     }
 
-    /// Only the node that serves a queue knows whether it may be deleted, so that is asked first. It may block.
-    fn prepare(&self, change: Change) -> Result<Option<(Change, Option<u64>, u64)>, Exception> {
-        let Change::DeleteQueue { vhost, name, condition } = change else { return Ok(Some((change, None, 0))) };
-        let Ok(queue) = self.broker.vhost(&vhost)?.queue(&name) else { return Ok(None) };
-        let creation_id = self.state.lock().placements.of(&queue).map(|placed| placed.placement.creation_id);
-        let messages = match queue.may_delete(condition) {
-            // A queue that is out of reach can be deleted all the same.
-            Err(_) if condition == Condition::ALWAYS => Some(0),
-            messages => messages?,
+    async fn make_change(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
+        let applied = match change {
+            Change::DeleteQueue { vhost, name, condition } => self.delete_queue(vhost, name, condition).await,
+            other => self.propose_change(other, None).await,
         };
-        Ok(messages
-            .map(|messages| (Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS }, creation_id, messages)))
+        // A majority has synced the change, so nobody need wait for this node's disk.
+        Ok(Applied { position: Default::default(), ..applied? })
     }
 
-    /// Each attempt is short, and starts by asking whether the queue is still unwanted.
-    async fn insist(&self, wanted: Change) {
-        while let Ok(Some((change, creation_id, _))) = self.prepare(wanted.clone()) {
-            let attempt = async {
-                self.prove_lead(&change).await?;
-                self.commit(&Edit::Change { change, origin: self.origin(), nonce: random(), creation_id }).await
-            };
-            match timeout(SILENCE, attempt).await {
-                Ok(Ok(count)) => return drop(self.await_everywhere(count).await),
-                Ok(Err(Failure::Refused(_))) => return,
-                Ok(Err(Failure::NoMajority)) | Err(_) => tokio::time::sleep(RETRY).await,
-            }
-        }
-    }
-
-    /// To a leader that does not know that it has been deposed, a queue looks abandoned while it is in use elsewhere.
-    async fn prove_lead(&self, change: &Change) -> Result<(), Failure> {
-        let Change::DeleteQueue { vhost, name, .. } = change else { return Ok(()) };
-        let authority = self.broker.vhost(vhost).and_then(|vhost| vhost.queue(name)).ok().and_then(|queue| {
-            let state = self.state.lock();
-            self.authority(&state, &state.placements.of(&queue)?.placement)
-        });
-        match authority.ok_or(Failure::NoMajority)? {
-            (_, Role::Leader(proposal_queue, _)) => proposal_queue.commit(&[]).await.map_err(|_| Failure::NoMajority),
-            _ => Ok(()),
+    /// Tries until a majority has answered.
+    async fn insist(self: &Arc<Self>, change: Change) {
+        let has_failed = |error: Exception| error.code == ReplyCode::InternalError;
+        while self.make_change(change.clone()).await.is_err_and(has_failed) && !self.expelled.is_cancelled() {
+            tokio::time::sleep(RETRY).await;
         }
     }
 
@@ -173,13 +160,10 @@ impl Member {
 }
 
 impl Peers for Arc<Member> {
-    fn change(&self, change: Change) -> Result<Applied, Exception> {
-        let Some((change, creation_id, messages)) = self.prepare(change)? else { return Ok(Applied::default()) };
+    fn change(&self, change: Change) -> BoxFuture<'static, Result<Applied, Exception>> {
         let member = self.clone();
-        let applied = self.broker.block_on(async move { member.propose_change(change, creation_id).await });
-        let applied = applied.ok_or_else(|| ReplyCode::InternalError.because("the node is stopping"))??;
-        // A majority has synced the change, so nobody need wait for this node's disk.
-        Ok(Applied { messages, position: Default::default(), ..applied })
+        let task = tokio::spawn(async move { member.make_change(change).await });
+        task.map(|ended| ended.map_err(|_| ReplyCode::InternalError.because("the node is stopping"))?).boxed()
     }
 
     fn change_soon(&self, change: Change) {
@@ -187,13 +171,10 @@ impl Peers for Arc<Member> {
         _ = self.proposals.soon.send(change);
     }
 
-    fn catch_up(&self) {
+    fn catch_up(&self) -> BoxFuture<'static, ()> {
         let mut counts = self.proposals.counts.subscribe();
-        let (asked, done) = *counts.borrow();
-        if done < asked {
-            self.broker
-                .block_on(async move { _ = timeout(SILENCE, counts.wait_for(|&(_, done)| done >= asked)).await });
-        }
+        let (asked, _) = *counts.borrow();
+        async move { _ = timeout(SILENCE, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
     fn line_to(&self, node: &str) -> Option<Line> {

@@ -121,7 +121,7 @@ fn encode<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>>(answe
 }
 
 impl Member {
-    async fn answer(&self, call: Call) -> io::Result<Bytes> {
+    async fn answer(self: &Arc<Self>, call: Call) -> io::Result<Bytes> {
         match call {
             Call::Join(_) | Call::Clock => Err(io::ErrorKind::Unsupported.into()),
             Call::Append(group, request) => encode(self.group(group)?.raft.append_entries(request).await),
@@ -143,6 +143,7 @@ impl Member {
             Call::AwaitDefinitions(count) => encode(timeout(SILENCE, self.await_definitions(count)).await?),
             Call::AwaitPolicies(vhost) => encode(timeout(SILENCE, self.broker.await_policies(&vhost)).await),
             Call::Feed(group, proposal) => encode(self.feed(group, proposal).await),
+            Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
             Call::Recall => {
                 self.recall();
                 Ok(Bytes::new())

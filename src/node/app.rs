@@ -174,7 +174,7 @@ impl App {
             Some(cluster) => cluster.reset().await?,
             None => self
                 .broker
-                .synced(self.broker.apply(Change::Reset)?.position)
+                .synced(self.broker.apply(Change::Reset).await?.position)
                 .await
                 .context("cannot store the reset")?,
         }

@@ -98,7 +98,7 @@ fn carry_out(api: &Api, plan: &Plan, file: File, progress: &Progress) -> Result<
             warnings.push(format!("{of} has messages that are past their deadline ({expired}), and expire now"));
         }
         if let Some(record) = queue.excess() {
-            broker.apply(Change::Declare(Definition::Record(record))).map_err(|refusal| undone(refusal.text))?;
+            broker.apply_alone(Change::Declare(Definition::Record(record))).map_err(|refusal| undone(refusal.text))?;
             warnings.push(format!("{of} is over its length limit; it keeps its messages, but has no room for more"));
         }
     }

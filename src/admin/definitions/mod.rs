@@ -22,11 +22,11 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::{Caller, Error, Routes, State, Who};
-use crate::broker::{Broker, Change, Definition, Key, Position};
+use crate::broker::{Broker, Change, Definition, Key};
 use budget::Budget;
 pub(super) use budget::check_room;
 use findings::{Findings, Place, Remarks};
-use plan::{Plan, Tally};
+use plan::{Changes, Plan, Tally};
 
 /// Room for about half a million queues with a binding each.
 const MAX_SIZE: usize = 256 << 20;
@@ -125,7 +125,7 @@ pub async fn import_at_start(broker: &Arc<Broker>, file: Bytes) -> Result<(), Im
         return Ok(());
     }
     // A later start without the file must not bring a default user either.
-    let seeded = broker.apply(Change::Declare(Definition::Seeded)).map_err(failed)?;
+    let seeded = broker.apply(Change::Declare(Definition::Seeded)).await.map_err(failed)?;
     broker.synced(seeded.position).await.map_err(failed)
 }
 
@@ -141,29 +141,18 @@ pub(super) async fn run(
     dry_run: bool,
 ) -> Result<Report, ImportError> {
     let target = broker.clone();
-    let work = spawn_blocking(move || check_and_apply(&target, &importer, &file, vhost.as_deref(), dry_run));
-    let (outcome, position) = work.await.map_err(failed)?;
-    broker.synced(position).await.map_err(failed)?;
-    outcome.map_err(ImportError::Refused)
+    let checked = spawn_blocking(move || {
+        let file = file.slice_ref(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file));
+        let mut plan = Plan::new(&target);
+        plan.importer = importer.name().map(Into::into);
+        let budget = Budget::new(&target, file.len());
+        read::document(&file, vhost.as_deref(), &mut plan, budget).map_err(|cause| format!("{REFUSED}: {cause}"))?;
+        Checked::new(plan, file)
+    });
+    checked.await.map_err(failed)?.map_err(ImportError::Refused)?.carry_out(&broker, dry_run).await
 }
 
-fn check_and_apply(
-    broker: &Arc<Broker>,
-    importer: &Caller,
-    file: &[u8],
-    vhost: Option<&str>,
-    dry_run: bool,
-) -> (Result<Report, String>, Position) {
-    let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    let mut plan = Plan::new(broker);
-    plan.importer = importer.name().map(Into::into);
-    if let Err(cause) = read::document(file, vhost, &mut plan, Budget::new(broker, file.len())) {
-        return (Err(format!("{REFUSED}: {cause}")), Position::default());
-    }
-    carry_out(broker, plan, file, dry_run)
-}
-
-/// Imports a backup's definitions. It blocks until they are synced.
+/// Imports a backup's definitions into a lone node. It blocks until they are synced.
 pub(super) fn restore(broker: &Arc<Broker>, definitions: Vec<Definition>, dry_run: bool) -> Result<Report, String> {
     let mut plan = Plan::new(broker);
     plan.as_stored = true;
@@ -171,28 +160,49 @@ pub(super) fn restore(broker: &Arc<Broker>, definitions: Vec<Definition>, dry_ru
         let place = Place { offset: 0, section: "definitions", index: Some(index) };
         plan.add(place, definition).unwrap_or_else(|fault| plan.findings.faults.add(place, fault.text));
     }
-    let (outcome, position) = carry_out(broker, plan, &[], dry_run);
-    Handle::current().block_on(broker.synced(position)).map_err(|cause| cause.to_string())?;
-    outcome
+    let import = Checked::new(plan, Bytes::new())?.carry_out(broker, dry_run);
+    Handle::current().block_on(import).map_err(|error| error.to_string())
 }
 
-fn carry_out(broker: &Arc<Broker>, plan: Plan<'_>, file: &[u8], dry_run: bool) -> (Result<Report, String>, Position) {
-    let list = |summary: &str, faults: Remarks| {
-        format!("{summary} (faults: {})\n{}", faults.count(), faults.into_lines(file).join("\n"))
-    };
-    let (changes, tally, Findings { mut faults, warnings }) = plan.finish();
-    if faults.count() > 0 {
-        return (Err(list(REFUSED, faults)), Position::default());
+/// An import in which no fault has been found.
+struct Checked {
+    changes: Changes,
+    report: Report,
+    file: Bytes,
+}
+
+fn list_faults(summary: &str, faults: Remarks, file: &[u8]) -> String {
+    format!("{summary} (faults: {})\n{}", faults.count(), faults.into_lines(file).join("\n"))
+}
+
+impl Checked {
+    fn new(plan: Plan<'_>, file: Bytes) -> Result<Self, String> {
+        let (changes, tally, Findings { faults, warnings }) = plan.finish();
+        if faults.count() > 0 {
+            return Err(list_faults(REFUSED, faults, &file));
+        }
+        Ok(Self { changes, report: Report { tally, warnings: warnings.into_lines(&file) }, file })
     }
-    let report = Report { tally, warnings: warnings.into_lines(file) };
-    if dry_run {
-        return (Ok(report), Position::default());
+
+    async fn carry_out(self, broker: &Arc<Broker>, dry_run: bool) -> Result<Report, ImportError> {
+        let Self { changes, report, file } = self;
+        if dry_run {
+            return Ok(report);
+        }
+        let mut faults = Remarks::default();
+        broker.synced(changes.apply(broker, &mut faults).await).await.map_err(failed)?;
+        report.warnings.iter().for_each(|warning| tracing::warn!("definitions: {warning}"));
+        if faults.count() > 0 {
+            let summary = "the node changed during the import, and all but these were imported";
+            return Err(ImportError::Refused(list_faults(summary, faults, &file)));
+        }
+        let tally = &report.tally;
+        tracing::info!(
+            added = tally.added,
+            updated = tally.updated,
+            unchanged = tally.unchanged,
+            "imported definitions"
+        );
+        Ok(report)
     }
-    let position = changes.apply(broker, &mut faults);
-    report.warnings.iter().for_each(|warning| tracing::warn!("definitions: {warning}"));
-    if faults.count() > 0 {
-        return (Err(list("the node changed during the import, and all but these were imported", faults)), position);
-    }
-    tracing::info!(added = tally.added, updated = tally.updated, unchanged = tally.unchanged, "imported definitions");
-    (Ok(report), position)
 }

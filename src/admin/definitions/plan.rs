@@ -303,10 +303,11 @@ pub struct Changes(Vec<(Place, Change)>);
 
 impl Changes {
     /// Takes the broker's lock for each, so that clients go on meanwhile. Only a change of theirs can make one fail.
-    pub fn apply(self, broker: &Arc<Broker>, failed: &mut Remarks) -> Position {
+    pub async fn apply(self, broker: &Arc<Broker>, failed: &mut Remarks) -> Position {
         let mut position = Position::default();
         for (place, change) in self.0 {
-            match broker.apply(change) {
+            tokio::task::consume_budget().await;
+            match broker.apply(change).await {
                 Ok(applied) => position = position.max(applied.position),
                 Err(error) => failed.add(place, error.text),
             }

@@ -1,15 +1,13 @@
 //! What the routes that change something share: the wait for the disk, and the status code.
 
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use serde::Deserialize;
 
 use crate::admin::{Error, State};
-use crate::broker::{Applied, Broker, Change, Definition, Key, Position};
+use crate::broker::{Applied, Change, Definition, Key, Position};
 use crate::exception::Exception;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a list of tags, or one string with commas between them")]
 pub enum Tags {
     List(Vec<String>),
@@ -42,16 +40,29 @@ impl<T: Send + 'static> Logged for (T, Position) {
     }
 }
 
-/// Makes a change away from the threads that carry messages, since it may touch every queue, and waits for the disk.
+/// Makes a change, to its end even if the client leaves, and waits for the disk.
 pub async fn durably<T: Logged, E: Into<Error> + Send + 'static>(
     api: &State,
-    change: impl FnOnce(&Arc<Broker>) -> Result<T, E> + Send + 'static,
+    change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, Error> {
-    let broker = api.broker.clone();
-    let outcome =
-        tokio::task::spawn_blocking(move || change(&broker)).await.map_err(Error::internal)?.map_err(Into::into)?;
+    let outcome = tokio::spawn(change).await.map_err(Error::internal)?.map_err(Into::into)?;
     api.broker.synced(outcome.position()).await.map_err(Error::internal)?;
     Ok(outcome)
+}
+
+pub async fn apply(api: &State, change: Change) -> Result<Applied, Error> {
+    let broker = api.broker.clone();
+    durably(api, async move { broker.apply(change).await }).await
+}
+
+/// See [`Broker::update`](crate::broker::Broker::update).
+pub async fn update(
+    api: &State,
+    key: Key,
+    update: impl Fn(Option<Definition>) -> Result<Definition, Exception> + Send + 'static,
+) -> Result<Applied, Error> {
+    let broker = api.broker.clone();
+    durably(api, async move { broker.update(&key, update).await }).await
 }
 
 pub fn put_status(is_new: bool) -> StatusCode {
@@ -59,18 +70,19 @@ pub fn put_status(is_new: bool) -> StatusCode {
 }
 
 pub async fn declare(api: &State, definition: Definition) -> Result<StatusCode, Error> {
-    Ok(put_status(durably(api, |broker| broker.apply(Change::Declare(definition))).await?.changed))
+    Ok(put_status(apply(api, Change::Declare(definition)).await?.changed))
 }
 
 /// To the broker, removing what is not there succeeds. Here it is `missing`.
 pub async fn delete(
     api: &State,
     missing: Exception,
-    change: impl FnOnce(&Arc<Broker>) -> Result<Applied, Exception> + Send + 'static,
+    change: impl Future<Output = Result<Applied, Exception>> + Send + 'static,
 ) -> Result<StatusCode, Error> {
     if durably(api, change).await?.changed { Ok(StatusCode::NO_CONTENT) } else { Err(missing.into()) }
 }
 
 pub async fn remove(api: &State, key: Key) -> Result<StatusCode, Error> {
-    delete(api, key.not_found(), |broker| broker.apply(Change::Remove(key))).await
+    let broker = api.broker.clone();
+    delete(api, key.not_found(), async move { broker.apply(Change::Remove(key)).await }).await
 }

@@ -6,7 +6,6 @@ use axum::extract::Path;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::runtime::Handle;
 
 use super::shown::{self, Encoding, MAX_REPLY, Turn};
 use super::{PATIENCE, PROTOCOL};
@@ -49,7 +48,7 @@ pub async fn get(
     let queue = session.readable_queue(&queue)?;
     let turn = Turn::take().await?;
     // This runs to its end even if the client leaves, so no message stays without a settlement.
-    let (json, _) = change::durably(&api, move |_| Getter::new(session, queue).run(&request)).await?;
+    let (json, _) = change::durably(&api, async move { Getter::new(session, queue).run(&request).await }).await?;
     Ok(turn.reply(json))
 }
 
@@ -66,8 +65,8 @@ impl Getter {
     }
 
     /// All are held until the last has come, or one that is requeued would come again.
-    fn run(mut self, request: &Request) -> Result<(Vec<u8>, Position), Error> {
-        let json = self.take(request);
+    async fn run(mut self, request: &Request) -> Result<(Vec<u8>, Position), Error> {
+        let json = self.take(request).await;
         let settlement = match request.ackmode {
             AckMode::AckRequeueFalse if json.is_ok() => Settlement::Ack,
             AckMode::RejectRequeueFalse if json.is_ok() => Settlement::Reject,
@@ -82,10 +81,11 @@ impl Getter {
         Ok((json?, position))
     }
 
-    fn take(&mut self, request: &Request) -> Result<Vec<u8>, Error> {
+    async fn take(&mut self, request: &Request) -> Result<Vec<u8>, Error> {
         let mut json = Vec::from(b"[");
         while (self.held.len() as u64) < request.count && json.len() < MAX_REPLY {
-            let Some(got) = self.next()? else { break };
+            tokio::task::consume_budget().await;
+            let Some(got) = self.next().await? else { break };
             for entry in got.delivery.entries.iter() {
                 if self.session.vhost.is_tracing() {
                     self.session.trace_delivery(0, &self.queue, &entry.message(), got.delivery.redelivered);
@@ -98,10 +98,9 @@ impl Getter {
         Ok(json)
     }
 
-    fn next(&mut self) -> Result<Option<Got>, Error> {
-        let answer = async { tokio::time::timeout(PATIENCE, self.queue.get(false)).await };
+    async fn next(&mut self) -> Result<Option<Got>, Error> {
         let late = |_| Error::unavailable("the queue has not answered in time");
-        let got = Handle::current().block_on(answer).map_err(late)??;
+        let got = tokio::time::timeout(PATIENCE, self.queue.get(false)).await.map_err(late)??;
         match &got {
             None => self.tally.add(Stat::GetEmpty, 1),
             Some(Got { delivery, .. }) => {

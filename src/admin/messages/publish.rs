@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::runtime::Handle;
 
 use super::properties::{Given, Short};
 use super::{PATIENCE, PROTOCOL};
@@ -49,7 +48,8 @@ pub async fn publish(
     wait_for_room(&api.broker).await?;
     // Room for the largest message in base64, or as text with many escapes.
     let json = body::read(request, 2 * limits.max_message_size + body::MAX_SIZE).await?;
-    let (routed, _) = change::durably(&api, move |_| send(&session, &exchange, &json, &limits)).await?;
+    let decoded = tokio::task::spawn_blocking(move || decode(&json, &limits)).await.map_err(Error::internal)?;
+    let (routed, _) = change::durably(&api, send(session, exchange, decoded.map_err(Error::bad_request)?)).await?;
     Ok(Json(json!({"routed": routed})))
 }
 
@@ -96,8 +96,11 @@ fn decode(json: &[u8], limits: &amqp::Settings) -> Result<(String, Vec<u8>, Vec<
 }
 
 /// Returns whether the message reached a queue.
-fn send(session: &Session, exchange: &str, json: &[u8], limits: &amqp::Settings) -> Result<(bool, Position), Error> {
-    let (key, encoded, payload) = decode(json, limits).map_err(Error::bad_request)?;
+async fn send(
+    session: Session,
+    exchange: String,
+    (key, encoded, payload): (String, Vec<u8>, Vec<u8>),
+) -> Result<(bool, Position), Error> {
     let properties = Properties::decode(&encoded).ok_or_else(|| Error::bad_request("the headers nest too deep"))?;
     let (mut batch, mut rewritten, mut tally) = (Batch::default(), Vec::new(), Tally::default());
     let address = (exchange.as_bytes(), key.as_bytes());
@@ -105,7 +108,7 @@ fn send(session: &Session, exchange: &str, json: &[u8], limits: &amqp::Settings)
     let reached = Envelope::new(address, (&encoded, &properties), Body::Borrowed(&payload), &mut rewritten)
         .and_then(|envelope| session.publish(&mut batch, &envelope))
         .map_err(|refusal| Error::bad_request(format_args!("{} {refusal}", refusal.code as u16)))?;
-    let outcome = Handle::current().block_on(batch.flush().stored(&session.broker))?;
+    let outcome = batch.flush().stored(&session.broker).await?;
     session.broker.watch_resources();
     tally.published(payload.len(), reached, true);
     tally.add(Stat::PublishConfirming, 1);

@@ -55,6 +55,20 @@ impl Edit<'_> {
         Ok(())
     }
 
+    pub(super) fn swap(
+        &mut self,
+        key: &Key,
+        expected: Option<&Definition>,
+        new: Option<&Definition>,
+    ) -> Result<(), Exception> {
+        self.applied.conflict = self.definitions.keyed.get(key).map(|(_, current)| current) != expected;
+        match new {
+            _ if self.applied.conflict => Ok(()),
+            Some(new) => self.put(new),
+            None => self.remove(key),
+        }
+    }
+
     pub(super) fn set_policies(&mut self, vhost: &Vhost, specs: &[PolicySpec]) -> Result<(), Exception> {
         let policy = |spec: &PolicySpec| Definition::Policy { vhost: vhost.name.clone(), spec: spec.clone() };
         specs.iter().try_for_each(|spec| self.put(&policy(spec)))

@@ -11,8 +11,8 @@ mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 
 use super::binding::Bindings;
@@ -24,6 +24,9 @@ use crate::journal::{Id, Position};
 pub(super) use policies::PolicyProgress;
 pub use prepare::Prepared;
 pub use records::{Amendment, Record, TAKEN_OVER};
+
+/// For how long an update is tried again.
+const UPDATE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Declaring what exists and removing what does not both succeed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,12 +72,36 @@ pub enum Change {
     Reset,
     /// Declares a backup's policy or permission whose pattern cannot be compiled. That pattern matches nothing.
     Restore(Definition),
+    /// Compare-and-swap. `None` stands for no definition with this key.
+    Swap {
+        key: Key,
+        expected: Option<Box<Definition>>,
+        new: Option<Box<Definition>>,
+    },
+}
+
+impl Change {
+    /// The others may compile something or visit every queue, which would hold up a thread that carries messages.
+    fn is_quick(&self) -> bool {
+        match self {
+            Self::Declare(definition) => definition.key().is_none(),
+            Self::SetPolicies { .. } | Self::Remove(_) | Self::Reset | Self::Restore(_) | Self::Swap { .. } => false,
+            _ => true,
+        }
+    }
+}
+
+enum Attempt {
+    Applied(Applied),
+    NeedsCluster(Box<Change>),
 }
 
 #[derive(Default)]
 pub struct Applied {
     /// Whether what was declared is new, or what was to be removed was there.
     pub changed: bool,
+    /// Whether a swap did not find what it expected, and so did nothing.
+    pub conflict: bool,
     /// The reply to the client waits for this.
     pub position: Position,
     /// The queue that was declared.
@@ -125,29 +152,45 @@ struct Edit<'a> {
 }
 
 impl Broker {
-    /// In a cluster this blocks: see [`Session::run`](super::Session::run).
-    pub fn apply(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
-        change.check_patterns(None)?;
-        let prepared = if self.is_clustered() { Prepared::default() } else { self.prepare(&change) };
-        let changed_policies = change.changes_policies_of().and_then(|vhost| self.vhost(vhost).ok());
-        let applied = self.apply_locked(self.definitions.lock(), change, prepared);
-        changed_policies.inspect(|vhost| self.apply_policies(vhost));
-        applied
+    /// Resolves once the change holds on this node. It holds no thread while it waits for a cluster.
+    pub async fn apply(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
+        let changed_policies = change.changes_policies_of().map(String::from);
+        let attempt = if change.is_quick() {
+            self.apply_unless_clustered(change)
+        } else {
+            let broker = self.clone();
+            let attempt = self.runtime.spawn_blocking(move || broker.apply_unless_clustered(change));
+            attempt.await.map_err(|error| ReplyCode::InternalError.because(error))?
+        };
+        let applied = match attempt? {
+            Attempt::Applied(applied) => applied,
+            Attempt::NeedsCluster(change) => {
+                let stopped = || ReplyCode::InternalError.because("this node is not taking part in its cluster");
+                self.peers().ok_or_else(stopped)?.change(*change).await?
+            }
+        };
+        if let Some(vhost) = changed_policies {
+            self.await_policies(&vhost).await;
+        }
+        Ok(applied)
     }
 
-    fn apply_locked(
-        self: &Arc<Self>,
-        mut definitions: MutexGuard<'_, Definitions>,
-        change: Change,
-        prepared: Prepared,
-    ) -> Result<Applied, Exception> {
-        if !self.is_clustered() || self.is_idle(&definitions, &change) {
-            return Edit::run_prepared(self, &mut definitions, change, Source::Client, prepared);
+    /// For a node that is in no cluster.
+    pub fn apply_alone(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
+        match self.apply_unless_clustered(change)? {
+            Attempt::Applied(applied) => Ok(applied),
+            Attempt::NeedsCluster(_) => Err(ReplyCode::InternalError.because("this node has joined a cluster")),
         }
-        drop(definitions);
-        self.peers()
-            .ok_or_else(|| ReplyCode::InternalError.because("this node is not taking part in its cluster"))?
-            .change(change)
+    }
+
+    fn apply_unless_clustered(self: &Arc<Self>, change: Change) -> Result<Attempt, Exception> {
+        change.check_patterns(None)?;
+        let prepared = if self.is_clustered() { Prepared::default() } else { self.prepare(&change) };
+        let mut definitions = self.definitions.lock();
+        if self.is_clustered() && !self.is_idle(&definitions, &change) {
+            return Ok(Attempt::NeedsCluster(change.into()));
+        }
+        Edit::run_prepared(self, &mut definitions, change, Source::Client, prepared).map(Attempt::Applied)
     }
 
     /// Declares what exists. `None` if it does not, and so would be made.
@@ -196,16 +239,23 @@ impl Broker {
         }
     }
 
-    /// Declares what `update` makes of the definition with this key, with no other change on this node in between.
-    /// `update` must not call the broker, and the definition must have no pattern.
-    pub fn update(
+    /// Declares what `update` makes of the definition with this key. If another change comes in between, it is asked
+    /// again. The definition must have no pattern.
+    pub async fn update(
         self: &Arc<Self>,
         key: &Key,
-        update: impl FnOnce(Option<Definition>) -> Result<Definition, Exception>,
+        update: impl Fn(Option<Definition>) -> Result<Definition, Exception>,
     ) -> Result<Applied, Exception> {
-        let definitions = self.definitions.lock();
-        let definition = update(definitions.keyed.get(key).map(|(_, current)| current.clone()))?;
-        self.apply_locked(definitions, Change::Declare(definition), Prepared::default())
+        let began = Instant::now();
+        while began.elapsed() < UPDATE_TIMEOUT {
+            let expected = self.definition(key);
+            let new = Some(update(expected.clone())?.into());
+            let applied = self.apply(Change::Swap { key: key.clone(), expected: expected.map(Box::new), new }).await?;
+            if !applied.conflict {
+                return Ok(applied);
+            }
+        }
+        Err(ReplyCode::InternalError.because(format_args!("others keep changing the {key}; try again")))
     }
 
     pub(super) fn restore(self: &Arc<Self>, id: Id, definition: Definition) -> Result<(), Exception> {
@@ -252,6 +302,7 @@ impl<'a> Edit<'a> {
             Change::Amend { vhost, name, amendment } => edit.amend(vhost, name, amendment),
             Change::Declare(keyed) | Change::Restore(keyed) => edit.put(keyed),
             Change::Remove(key) => edit.remove(key),
+            Change::Swap { key, expected, new } => edit.swap(key, expected.as_deref(), new.as_deref()),
             Change::DeleteExchange { vhost, name, if_unused } => {
                 edit.delete_exchange(&*broker.vhost(vhost)?, name, *if_unused)
             }

@@ -40,6 +40,8 @@ pub struct State {
     pub former_arguments: Vec<Table>,
     pub policy: Option<Box<Effective>>,
     pub life: Life,
+    /// The condition under which it is being deleted, or has been.
+    pub fence: Option<Condition>,
     timer: Option<(Millis, AbortHandle)>,
     /// While a task moves dead letters.
     pub mover: Option<Arc<Mover>>,
@@ -72,6 +74,7 @@ impl State {
             former_arguments: Vec::new(),
             policy: None,
             life: Life::Open,
+            fence: None,
             timer: None,
             mover: None,
             drops: None,
@@ -139,22 +142,27 @@ impl<'a> Locked<'a> {
         entries.position(|entry| {
             let before = coming;
             coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size()));
-            self.is_held() || self.state.rules.would_refuse(&entry, before)
+            self.refuses_publishes() || self.state.rules.would_refuse(&entry, before)
         })
     }
 
-    /// A deleted queue takes messages and drops them, as if it had been deleted a moment later.
+    pub(super) fn refuses_publishes(&self) -> bool {
+        self.is_held() || self.state.fence.is_some_and(Condition::is_if_empty)
+    }
+
+    /// A deleted queue takes messages and drops them, as if it had been deleted a moment later, unless it had to be
+    /// empty.
     pub fn enqueue<'e>(
         &mut self,
         entries: impl ExactSizeIterator<Item = Entry<'e>>,
         bytes: usize,
         refused: impl FnMut(usize),
     ) {
-        if self.is_serving() && entries.len() > 0 {
+        if self.refuses_publishes() {
+            (0..entries.len()).for_each(refused);
+        } else if self.is_serving() && entries.len() > 0 {
             self.queue.traffic.add(self.turn.now, Stat::Publish, entries.len() as u64);
             self.state.rules.enqueue(&mut self.turn, entries, bytes, refused);
-        } else if self.is_held() {
-            (0..entries.len()).for_each(refused);
         }
     }
 

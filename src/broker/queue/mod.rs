@@ -66,13 +66,25 @@ pub struct Queue {
 /// When a queue may be deleted. One that goes by itself gives its id, in case another has taken its name.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition {
-    Asked { if_unused: bool, if_empty: bool },
+    Asked {
+        if_unused: bool,
+        if_empty: bool,
+    },
     Abandoned(Id),
     Expired(Id),
+    /// The node that serves it has found its condition met, and has [fenced](Queue::fence) it.
+    Fenced {
+        if_empty: bool,
+    },
 }
 
 impl Condition {
     pub const ALWAYS: Self = Self::Asked { if_unused: false, if_empty: false };
+
+    /// Such a deletion loses no confirmed message, so a publish that comes too late for it is refused.
+    pub fn is_if_empty(self) -> bool {
+        matches!(self, Self::Asked { if_empty: true, .. } | Self::Fenced { if_empty: true })
+    }
 }
 
 /// The answer to a get.
@@ -199,6 +211,14 @@ impl Queue {
         self.counts()
     }
 
+    fn touch_unless_deleted(self: &Arc<Self>) -> Result<Counts, Exception> {
+        let mut locked = self.lock(Millis::now());
+        locked.check_open()?;
+        locked.state.rules.touch(locked.turn.now);
+        drop(locked);
+        Ok(self.counts())
+    }
+
     fn purge_here(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
         self.unless_stream("queue.purge")?;
         let mut locked = self.lock(Millis::now());
@@ -258,15 +278,33 @@ impl Queue {
         }
     }
 
+    /// If the condition is met, keeps it so: until the fence is lifted, the queue answers clients as if it were gone.
+    /// Returns how many messages are waiting, or `None` if the queue is wanted after all or is not served here.
+    pub fn fence(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
+        let mut locked = self.lock(Millis::now());
+        let messages = if locked.is_serving() { locked.may_delete(condition)? } else { None };
+        if messages.is_some() {
+            locked.state.fence = Some(condition);
+        }
+        Ok(messages)
+    }
+
+    pub fn lift_fence(&self) {
+        let mut state = self.state.lock();
+        if state.is_open() {
+            state.fence = None;
+        }
+    }
+
     /// The first half of deleting. Returns how many messages were waiting, or `None` if the queue is wanted after all.
     pub(super) fn close(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         let mut locked = self.lock(Millis::now());
         let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
         let Locked { state, turn, .. } = &mut locked;
-        state.life = Life::Closed;
+        (state.life, state.fence) = (Life::Closed, Some(condition));
         state.rules.close(turn);
         std::mem::take(&mut state.visits).into_values().for_each(remote::Visit::end);
-        state.proxy.iter_mut().for_each(|proxy| proxy.close(self));
+        state.proxy.iter_mut().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
         Ok(Some(messages))
     }
 
@@ -278,7 +316,7 @@ impl Queue {
 
 impl Locked<'_> {
     fn check_open(&self) -> Result<(), Exception> {
-        if self.is_open() { Ok(()) } else { Err(self.queue.resource().not_found()) }
+        if self.state.fence.is_none() { Ok(()) } else { Err(self.queue.resource().not_found()) }
     }
 
     /// Pending while the head is fetched from disk.
@@ -318,11 +356,12 @@ impl Locked<'_> {
     fn may_delete(&self, condition: Condition) -> Result<Option<u64>, Exception> {
         let (rules, of, own) = (&self.state.rules, self.queue.resource(), self.queue.id);
         let refuse = |why| Err(ReplyCode::PreconditionFailed.because(format_args!("{of} {why}")));
+        let uncommitted = self.state.serving.lead().map_or(0, |lead| lead.uncommitted());
         let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
-            Condition::Asked { if_empty: true, .. } if waiting > 0 => return refuse("not empty"),
+            Condition::Asked { if_empty: true, .. } if waiting + uncommitted > 0 => return refuse("not empty"),
             Condition::Asked { if_unused: true, .. } if !rules.roster.is_empty() => return refuse("in use"),
-            Condition::Asked { .. } => {}
+            Condition::Asked { .. } | Condition::Fenced { .. } => {}
             Condition::Abandoned(id) if id == own && rules.roster.is_empty() => {}
             Condition::Expired(id) if id == own && rules.expires_at().is_some_and(|at| at <= self.turn.now) => {}
             Condition::Abandoned(_) | Condition::Expired(_) => return Ok(None),

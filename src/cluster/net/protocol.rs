@@ -5,7 +5,8 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::type_config::alias::VoteOf;
 use serde::{Deserialize, Serialize};
 
-use crate::broker::remote::{Notice, Repeats, Request};
+use crate::broker::Condition;
+use crate::broker::remote::{Notice, PlacementId, Repeats, Request};
 use crate::cluster::layout::{GroupId, Node, NodeId};
 use crate::cluster::raft::{Applied, Proposal, Types};
 use crate::resources::Alarms;
@@ -68,6 +69,8 @@ pub enum Call {
     Recall,
     /// Returns once that vhost's queues and exchanges follow its policies.
     AwaitPolicies(String),
+    /// To the node that serves the queue. Returns its decision.
+    Delete(PlacementId, Condition),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -23,7 +23,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -285,5 +284,7 @@ impl Migration {
 
 /// One that cannot be reached fails when its messages are stored.
 async fn touch(queues: Arc<[Arc<Queue>]>) {
-    _ = spawn_blocking(move || queues.iter().for_each(|queue| _ = queue.touch())).await;
+    for queue in queues.iter() {
+        _ = queue.touch().await;
+    }
 }

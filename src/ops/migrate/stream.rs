@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use super::bookmark::Bookmark;
@@ -146,8 +145,7 @@ impl Transfer<'_> {
 
     /// A bookmark outlasts its stream, so it counts for nothing beside an empty one.
     async fn resume_at(&mut self) -> Result<Bookmark> {
-        let target = self.target.clone();
-        let counts = self.source.during(spawn_blocking(move || target.touch())).await???;
+        let counts = self.source.during(self.target.touch()).await??;
         let found = Bookmark::find(self.broker, self.origin, &self.row.vhost, &self.row.name);
         if counts.ready == 0 && found.is_some() {
             return self.keep_bookmark(Bookmark::default()).await.map(|()| Bookmark::default());
@@ -156,9 +154,9 @@ impl Transfer<'_> {
     }
 
     async fn keep_bookmark(&mut self, bookmark: Bookmark) -> Result<()> {
-        let (broker, record) = (self.broker.clone(), bookmark.record(self.origin, &self.row.vhost, &self.row.name));
-        let applied = spawn_blocking(move || broker.apply(Change::Declare(Definition::Record(record))));
-        let position = self.source.during(applied).await???.position;
+        let record = bookmark.record(self.origin, &self.row.vhost, &self.row.name);
+        let applied = self.broker.apply(Change::Declare(Definition::Record(record)));
+        let position = self.source.during(applied).await??.position;
         Ok(self.source.during(self.broker.synced(position)).await??)
     }
 }

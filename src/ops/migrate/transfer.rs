@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::source::{Source, convert};
@@ -40,8 +39,7 @@ pub struct Transfer<'a> {
 impl Transfer<'_> {
     /// In messages and in bytes, each `u64::MAX` if it has no limit.
     pub async fn room(&mut self) -> Result<(u64, u64)> {
-        let target = self.target.clone();
-        Ok(self.source.during(spawn_blocking(move || target.room())).await???)
+        Ok(self.source.during(self.target.room()).await??)
     }
 
     /// Fails unless all that this node takes have been stored. Those that have are acked even then.

@@ -210,8 +210,9 @@ impl<'a> Worker<'a> {
         self.close_both().await;
         let (broker, vhost, spec) = (self.shovels.broker.clone(), self.shovel.vhost.clone(), self.shovel.spec.clone());
         let key = Key::Shovel { vhost: vhost.clone(), name: spec.name.clone() };
-        if self.shovel.is_finished() && broker.definition(&key) == Some(Definition::Shovel { vhost, spec }) {
-            let removed = tokio::task::spawn_blocking(move || broker.apply(Change::Remove(key))).await??;
+        if self.shovel.is_finished() {
+            let expected = Some(Definition::Shovel { vhost, spec }.into());
+            let removed = broker.apply(Change::Swap { key, expected, new: None }).await?;
             self.shovels.broker.synced(removed.position).await?;
         }
         Ok(())

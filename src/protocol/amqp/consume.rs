@@ -113,7 +113,7 @@ impl Channel {
             if link.client.can("consumer_cancel_notify") {
                 // If this channel deleted the queue, clients expect to hear that first.
                 let output = match &mut self.wait {
-                    Some(Wait::Sync(_, after, _) | Wait::Cluster(_, after, _)) => after,
+                    Some(Wait::Reply(_, after, _)) => after,
                     _ => &mut link.output,
                 };
                 output.method(self.number, Method::BasicCancel { consumer_tag, no_wait: true });

@@ -1,5 +1,7 @@
 //! The methods of classes `exchange` and `queue`.
 
+use std::sync::Arc;
+
 use super::channel::{Channel, Next};
 use super::link::Link;
 use super::output::Output;
@@ -38,27 +40,20 @@ impl Channel {
             last_queue: self.last_queue.clone(),
             finished: Finished { reply: Output::new(link.client.frame_max), declared_queue: None },
         };
-        if link.session.broker.is_clustered() {
-            // It goes to another thread, and the method borrows from this one's buffer.
-            let (mut frame, broker) = (Vec::new(), link.session.broker.clone());
-            method.encode_frame(0, &mut frame);
-            let work = link.session.run(move |session| {
-                let method = Method::decode(&frame[FrameStart::SIZE..frame.len() - 1]);
-                let position =
-                    declarer.run(method.map_err(|error| ReplyCode::InternalError.because(error))?, session)?;
-                Ok((position, declarer.finished))
-            });
-            let synced = async move {
-                let (position, finished) = work.await?;
-                broker.synced(position).await?;
-                Ok(finished)
-            };
-            return Ok(self.reply_later(synced, link, method.id()));
-        }
-        let position = declarer.run(method, &link.session)?;
-        let Finished { reply, declared_queue } = declarer.finished;
-        self.last_queue = declared_queue.or(declarer.last_queue);
-        Ok(self.reply_at(position, link, method.id(), reply))
+        // The method borrows from the read buffer, which does not outlast a wait.
+        let (mut frame, session) = (Vec::new(), link.session.clone());
+        method.encode_frame(0, &mut frame);
+        let work = async move {
+            let method = Method::decode(&frame[FrameStart::SIZE..frame.len() - 1]);
+            let method = method.map_err(|error| ReplyCode::InternalError.because(error))?;
+            session.broker.catch_up().await;
+            let position = declarer.run(method, &session).await?;
+            if position != Position::default() {
+                session.broker.synced(position).await?;
+            }
+            Ok(declarer.finished)
+        };
+        self.reply_when_done(work, link, method.id())
     }
 }
 
@@ -87,7 +82,7 @@ impl Declarer {
     }
 
     /// Returns what the reply has to wait for.
-    fn run(&mut self, method: Method<'_>, session: &Session) -> Result<Position, Exception> {
+    async fn run(&mut self, method: Method<'_>, session: &Arc<Session>) -> Result<Position, Exception> {
         let declared;
         let (position, no_wait, reply) = match method {
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
@@ -97,18 +92,20 @@ impl Declarer {
             Method::ExchangeDeclare { exchange, kind, durable, auto_delete, internal, no_wait, arguments, .. } => {
                 let (name, kind, arguments) = (name(exchange), kind.into(), arguments.decode());
                 let spec = ExchangeSpec { name, kind, durable, auto_delete, internal, arguments };
-                (session.declare_exchange(spec)?.position, no_wait, Method::ExchangeDeclareOk {})
+                (session.declare_exchange(spec).await?.position, no_wait, Method::ExchangeDeclareOk {})
             }
-            Method::ExchangeDelete { exchange, if_unused, no_wait, .. } => {
-                (session.delete_exchange(&name(exchange), if_unused)?.position, no_wait, Method::ExchangeDeleteOk {})
-            }
+            Method::ExchangeDelete { exchange, if_unused, no_wait, .. } => (
+                session.delete_exchange(&name(exchange), if_unused).await?.position,
+                no_wait,
+                Method::ExchangeDeleteOk {},
+            ),
             Method::ExchangeBind { destination, source, routing_key, no_wait, arguments, .. } => {
                 let spec = binding(source, Destination::Exchange(name(destination)), routing_key, arguments);
-                (session.bind(spec)?.position, no_wait, Method::ExchangeBindOk {})
+                (session.bind(spec).await?.position, no_wait, Method::ExchangeBindOk {})
             }
             Method::ExchangeUnbind { destination, source, routing_key, no_wait, arguments, .. } => {
                 let spec = binding(source, Destination::Exchange(name(destination)), routing_key, arguments);
-                (session.unbind(spec)?.position, no_wait, Method::ExchangeUnbindOk {})
+                (session.unbind(spec).await?.position, no_wait, Method::ExchangeUnbindOk {})
             }
 
             Method::QueueDeclare { queue, no_wait, .. } if queue.starts_with(REPLY_TO) => {
@@ -116,20 +113,14 @@ impl Declarer {
                 (Position::default(), no_wait, Method::QueueDeclareOk { queue, messages: 0, consumers: 1 })
             }
             Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments, .. } => {
-                let (queue, position) = if passive {
-                    (session.find_queue(&name(queue))?, Position::default())
+                let (queue, counts, position) = if passive {
+                    let queue = session.find_queue(&name(queue))?;
+                    (queue.clone(), queue.touch().await?, Position::default())
                 } else {
                     let (name, owner, arguments) = (name(queue), exclusive.then_some(session.id), arguments.decode());
-                    session.declare_queue(QueueSpec {
-                        name,
-                        durable,
-                        auto_delete,
-                        owner,
-                        arguments,
-                        ..QueueSpec::default()
-                    })?
+                    let spec = QueueSpec { name, durable, auto_delete, owner, arguments, ..QueueSpec::default() };
+                    session.declare_and_touch(spec).await?
                 };
-                let counts = queue.touch()?;
                 declared = queue.spec.name.clone();
                 self.finished.declared_queue = Some(declared.clone());
                 let (messages, consumers) = (count(counts.ready), count(counts.consumers));
@@ -137,18 +128,18 @@ impl Declarer {
             }
             Method::QueueBind { queue, exchange, routing_key, no_wait, arguments, .. } => {
                 let spec = self.queue_binding(queue, exchange, routing_key, arguments)?;
-                (session.bind(spec)?.position, no_wait, Method::QueueBindOk {})
+                (session.bind(spec).await?.position, no_wait, Method::QueueBindOk {})
             }
             Method::QueueUnbind { queue, exchange, routing_key, arguments, .. } => {
                 let spec = self.queue_binding(queue, exchange, routing_key, arguments)?;
-                (session.unbind(spec)?.position, false, Method::QueueUnbindOk {})
+                (session.unbind(spec).await?.position, false, Method::QueueUnbindOk {})
             }
             Method::QueuePurge { queue, no_wait, .. } => {
-                let (messages, position) = session.readable_queue(&self.queue_name(queue)?)?.purge()?;
+                let (messages, position) = session.readable_queue(&self.queue_name(queue)?)?.purge().await?;
                 (position, no_wait, Method::QueuePurgeOk { messages: count(messages) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {
-                let deleted = session.delete_queue(&self.queue_name(queue)?, if_unused, if_empty)?;
+                let deleted = session.delete_queue(&self.queue_name(queue)?, if_unused, if_empty).await?;
                 (deleted.position, no_wait, Method::QueueDeleteOk { messages: count(deleted.messages) })
             }
             _ => return Err(ReplyCode::CommandInvalid.because("unimplemented method")),

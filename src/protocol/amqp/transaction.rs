@@ -74,13 +74,10 @@ impl Channel {
             false => Err(ReplyCode::PreconditionFailed.because("partial tx completion")),
         };
         check(&outcome)?;
-        if outcome.receipt.is_none() {
-            return Ok(self.reply_at(outcome.position, link, request, reply));
-        }
         let broker = link.session.broker.clone();
         let stored =
             async move { check(&outcome.stored(&broker).await?).map(|()| Finished { reply, declared_queue: None }) };
-        Ok(self.reply_later(stored, link, request))
+        self.reply_when_done(stored, link, request)
     }
 
     pub(super) fn rollback(&mut self, link: &mut Link) -> Result<(), Exception> {

@@ -10,15 +10,13 @@ use super::channel::{Channel, Mode, Next};
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
-use crate::broker::{Got, Position, Queue, Synced};
+use crate::broker::{Got, Queue};
 use crate::exception::Exception;
 use crate::wire::MethodId;
 
 pub enum Wait {
-    /// The reply to this method promises that something is on disk.
-    Sync(Synced, Output, MethodId),
-    /// The method needs other nodes. What is in the output is to follow its reply.
-    Cluster(BoxFuture<'static, Result<Finished, Exception>>, Output, MethodId),
+    /// For the disk or other nodes. What is in the output is to follow the method's reply.
+    Reply(BoxFuture<'static, Result<Finished, Exception>>, Output, MethodId),
     Get {
         queue: Arc<Queue>,
         no_ack: bool,
@@ -39,30 +37,25 @@ pub struct Finished {
 }
 
 impl Channel {
-    /// Replies to `request` once `position` is on disk.
-    pub(super) fn reply_at(
-        &mut self,
-        position: Position,
-        link: &mut Link,
-        request: MethodId,
-        reply: Output,
-    ) -> Next<'static> {
-        if position == Position::default() {
-            link.output.append(reply);
-            return Next::Nothing;
-        }
-        self.wait = Some(Wait::Sync(link.session.broker.synced(position), reply, request));
-        Next::Wait
-    }
-
-    pub(super) fn reply_later(
+    /// Most work is done at once, and then the channel does not wait.
+    pub(super) fn reply_when_done(
         &mut self,
         work: impl Future<Output = Result<Finished, Exception>> + Send + 'static,
-        link: &Link,
+        link: &mut Link,
         request: MethodId,
-    ) -> Next<'static> {
-        self.wait = Some(Wait::Cluster(work.boxed(), Output::new(link.client.frame_max), request));
-        Next::Wait
+    ) -> Result<Next<'static>, Exception> {
+        let mut work = work.boxed();
+        let Some(finished) = work.as_mut().now_or_never() else {
+            self.wait = Some(Wait::Reply(work, Output::new(link.client.frame_max), request));
+            return Ok(Next::Wait);
+        };
+        self.finish(finished?, link);
+        Ok(Next::Nothing)
+    }
+
+    fn finish(&mut self, Finished { reply, declared_queue }: Finished, link: &mut Link) {
+        link.output.append(reply);
+        self.last_queue = declared_queue.or(self.last_queue.take());
     }
 
     /// Returns whether a wait has ended.
@@ -72,19 +65,12 @@ impl Channel {
         }
         match self.wait.take() {
             None => return Ok(false),
-            Some(Wait::Sync(mut synced, reply, request)) => match synced.poll_unpin(context) {
-                Poll::Ready(result) => {
-                    result.map(|()| link.output.append(reply)).map_err(|error| Fault::new(error.into(), request))?
-                }
-                Poll::Pending => self.wait = Some(Wait::Sync(synced, reply, request)),
-            },
-            Some(Wait::Cluster(mut work, after, request)) => match work.poll_unpin(context) {
+            Some(Wait::Reply(mut work, after, request)) => match work.poll_unpin(context) {
                 Poll::Ready(finished) => {
-                    let Finished { reply, declared_queue } = finished.map_err(|why| Fault::new(why, request))?;
-                    [reply, after].into_iter().for_each(|frames| link.output.append(frames));
-                    self.last_queue = declared_queue.or(self.last_queue.take());
+                    self.finish(finished.map_err(|why| Fault::new(why, request))?, link);
+                    link.output.append(after);
                 }
-                Poll::Pending => self.wait = Some(Wait::Cluster(work, after, request)),
+                Poll::Pending => self.wait = Some(Wait::Reply(work, after, request)),
             },
             Some(Wait::Consume { refusal: Some(refusal), .. }) => {
                 return Err(Fault::new(refusal, MethodId::BASIC_CONSUME));

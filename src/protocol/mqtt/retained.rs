@@ -40,7 +40,7 @@ pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit:
         }
         Amendment::Put { holder: None, durable: true, value }
     };
-    Ok(session.run(|session| session.broker.apply(Change::Amend { vhost, name, amendment })).await?.position)
+    Ok(broker.apply(Change::Amend { vhost, name, amendment }).await?.position)
 }
 
 /// How many retained messages of the vhost have not expired.

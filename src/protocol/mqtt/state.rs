@@ -115,7 +115,7 @@ impl Hold {
 
     async fn amend(&self, amendment: Amendment) -> Result<Position, Exception> {
         let change = Change::Amend { vhost: self.operator.vhost.name.clone(), name: self.name(), amendment };
-        Ok(self.operator.run(|operator| operator.broker.apply(change)).await?.position)
+        Ok(self.operator.broker.apply(change).await?.position)
     }
 
     pub async fn claim(&self) -> Result<Position, Exception> {
@@ -140,21 +140,21 @@ impl Hold {
 
     /// Removes the queues and bindings of the session that `state` is of.
     pub async fn clear(&self, state: &State) -> Result<Position, Exception> {
-        let (client_id, shares) = (self.client_id.clone(), state.shares.clone());
-        let clearing = self.operator.run(move |operator| {
-            let mut position = Position::default();
-            for name in [0, 1].map(|qos| subscriptions::own_queue(&client_id, qos)) {
-                if operator.find_queue(&name).is_ok() {
-                    let Applied { position: deleted, messages, .. } = operator.delete_queue(&name, false, false)?;
-                    position = position.max(deleted);
-                    if messages > 0 {
-                        tracing::warn!(client_id, messages, "an MQTT session has ended, and its messages with it");
-                    }
+        let (Self { client_id, operator, .. }, mut position) = (self, Position::default());
+        for name in [0, 1].map(|qos| subscriptions::own_queue(client_id, qos)) {
+            operator.broker.catch_up().await;
+            if operator.find_queue(&name).is_ok() {
+                let Applied { position: deleted, messages, .. } = operator.delete_queue(&name, false, false).await?;
+                position = position.max(deleted);
+                if messages > 0 {
+                    tracing::warn!(client_id, messages, "an MQTT session has ended, and its messages with it");
                 }
             }
-            shares.keys().try_fold(position, |last, filter| Ok(last.max(leave_share(operator, &client_id, filter)?)))
-        });
-        clearing.await
+        }
+        for filter in state.shares.keys() {
+            position = position.max(leave_share(operator, client_id, filter).await?);
+        }
+        Ok(position)
     }
 
     /// With the permissions that its user has by now.
@@ -180,10 +180,12 @@ impl Hold {
 }
 
 /// The queue goes with its last member.
-pub fn leave_share(operator: &Session, client_id: &str, filter: &str) -> Result<Position, Exception> {
+pub async fn leave_share(operator: &Session, client_id: &str, filter: &str) -> Result<Position, Exception> {
     let name = subscriptions::queue(client_id, filter, 0);
-    let unbound = operator.unbind(subscriptions::binding(client_id, filter, Options::default()))?;
+    let unbound = operator.unbind(subscriptions::binding(client_id, filter, Options::default())).await?;
     let members = operator.broker.bindings_to(&operator.vhost, &Destination::Queue(name.clone()));
-    let deleted = members.is_ok_and(|all| all.is_empty()).then(|| operator.delete_queue(&name, false, false));
-    Ok(deleted.transpose()?.unwrap_or(unbound).position)
+    if members.is_ok_and(|all| all.is_empty()) {
+        return Ok(operator.delete_queue(&name, false, false).await?.position);
+    }
+    Ok(unbound.position)
 }

@@ -77,11 +77,7 @@ async fn dismiss(broker: &Broker, connection: SessionId) {
 /// A connection on another node has given back what it had not seen acknowledged, which therefore comes first.
 async fn queue_released(hold: &Hold) {
     let Ok(queue) = hold.operator.find_queue(&own_queue(&hold.client_id, 1)) else { return };
-    loop {
-        let queue = queue.clone();
-        if !hold.operator.run(move |_| queue.touch()).await.is_ok_and(|counts| counts.consumers > 0) {
-            return;
-        }
+    while queue.touch().await.is_ok_and(|counts| counts.consumers > 0) {
         tokio::time::sleep(GLANCE).await;
     }
 }

@@ -191,12 +191,12 @@ impl Connection {
     }
 
     /// Holds further frames until `work` is on disk, and then goes on with `sequel`.
-    pub(super) fn declare<T: Send + 'static>(
+    pub(super) fn declare<T: Send + 'static, F: Future<Output = Result<(T, Position), Exception>> + Send + 'static>(
         &mut self,
-        work: impl FnOnce(&Session) -> Result<(T, Position), Exception> + Send + 'static,
+        work: impl FnOnce(Arc<Session>) -> F,
         sequel: impl FnOnce(&mut Self, T) -> Result<(), Refusal> + Send + 'static,
     ) {
-        let (work, broker) = (self.session.run(work), self.session.broker.clone());
+        let (work, broker) = (work(self.session.clone()), self.session.broker.clone());
         let declaring = async move {
             let (made, position) = work.await?;
             broker.synced(position).await?;

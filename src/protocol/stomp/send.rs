@@ -22,7 +22,7 @@ impl Connection {
         let reply_queue = temporary.and_then(|temporary| self.reply_queues.get(temporary)).cloned();
         if let Some(spec) = self.undeclared(&destination, &frame)? {
             self.declare(
-                move |session| session.declare_queue(spec),
+                async move |session| session.declare_queue(spec).await,
                 move |connection, queue| {
                     connection.remember(&queue.spec.name);
                     connection.send(frame)
@@ -33,7 +33,7 @@ impl Connection {
             let (name, owner) = (generated_name("amq.gen-")?, Some(self.session.id));
             let spec = QueueSpec { name, server_named: true, auto_delete: true, owner, ..QueueSpec::default() };
             self.declare(
-                move |session| session.declare_queue(spec),
+                async move |session| session.declare_queue(spec).await,
                 move |connection, queue| {
                     connection.subscribe_to_replies(&temporary, &queue.spec.name)?;
                     connection.reply_queues.insert(temporary, queue.spec.name.clone());

@@ -103,7 +103,7 @@ impl Connection {
         self.check_room()?;
         match (self.undeclared(&destination, frame)?, destination) {
             (Some(spec), _) => self.declare(
-                move |session| session.declare_queue(spec),
+                async move |session| session.declare_queue(spec).await,
                 move |connection, queue| {
                     connection.remember(&queue.spec.name);
                     connection.consume(&queue.spec.name, request)
@@ -112,11 +112,11 @@ impl Connection {
             (None, Destination::Queue(name) | Destination::ExistingQueue(name)) => self.consume(&name, request)?,
             (None, Destination::Exchange { name: source, key }) => {
                 let spec = self.own_queue(frame, &source, &key)?;
-                let work = move |session: &broker::Session| {
+                let work = async move |session: Arc<broker::Session>| {
                     session.find_exchange(&source)?;
-                    let (name, declared) = (spec.name.clone(), session.declare_queue(spec)?.1);
+                    let (name, declared) = (spec.name.clone(), session.declare_queue(spec).await?.1);
                     let (destination, arguments) = (routing::Destination::Queue(name.clone()), Table::default());
-                    let bound = session.bind(BindingSpec { source, destination, routing_key: key, arguments })?;
+                    let bound = session.bind(BindingSpec { source, destination, routing_key: key, arguments }).await?;
                     Ok((name, declared.max(bound.position)))
                 };
                 self.declare(work, move |connection, name| connection.consume(&name, request));
@@ -188,7 +188,10 @@ impl Connection {
         let doomed = (deletes && subscription.owns_queue).then(|| subscription.consumer.queue.spec.name.clone());
         self.end_subscriptions(&[tag]);
         if let Some(name) = doomed.filter(|_| self.is_open) {
-            self.declare(move |session| Ok(((), session.delete_queue(&name, false, false)?.position)), |_, ()| Ok(()));
+            self.declare(
+                async move |session| Ok(((), session.delete_queue(&name, false, false).await?.position)),
+                |_, ()| Ok(()),
+            );
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod alarms;
 mod clock;
+mod control;
 mod faults;
 mod features;
 mod forming;

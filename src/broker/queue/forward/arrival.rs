@@ -9,9 +9,9 @@ use crate::message::Message;
 
 impl Queue {
     /// How many more messages, and bytes, it takes before it refuses any or drops its oldest: `u64::MAX` where it has
-    /// no limit. Asking counts as use, and may block.
-    pub fn room(self: &Arc<Self>) -> Result<(u64, u64), Exception> {
-        let counts = self.touch()?;
+    /// no limit. Asking counts as use.
+    pub async fn room(self: &Arc<Self>) -> Result<(u64, u64), Exception> {
+        let counts = self.touch().await?;
         let settings = &self.state.lock().rules.settings;
         let left = |limit: Option<u64>, used| {
             // A stream's limit is how much of its past it keeps.

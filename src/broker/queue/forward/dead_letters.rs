@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -102,11 +103,11 @@ impl Queue {
     }
 
     /// Lets the dead letters that are pending now leave, so that a declare, a purge or a delete comes after the
-    /// rejections before it. The caller holds no lock. In a cluster it may block.
-    pub(in crate::broker) fn flush_dead_letters(self: &Arc<Self>) {
+    /// rejections before it.
+    pub(in crate::broker) async fn flush_dead_letters(self: &Arc<Self>) {
         let Some(broker) = self.broker.upgrade().filter(|broker| broker.is_serving()) else { return };
         if broker.is_clustered() {
-            self.dead_letters_moved().and_then(|moved| broker.block_on(moved));
+            OptionFuture::from(self.dead_letters_moved()).await;
         } else if let Some((mover, goal)) = self.dead_letters_under_way().filter(|_| !broker.is_paused()) {
             let context = &mut Context::from_waker(Waker::noop());
             let is_reached = || *mover.progress.borrow() >= goal;

@@ -84,7 +84,7 @@ impl Host {
         match asked {
             Asked::Open(placement_id) => self.open(visit, find(placement_id)),
             Asked::Leave => self.visits.remove(&visit).into_iter().for_each(|(queue, number)| queue.end_visit(number)),
-            Asked::Reply { vhost, entries } => self.reply(&vhost, &entries),
+            Asked::Reply { vhost, entries, .. } => self.reply(&vhost, &entries),
             asked => _ = self.visits.get(&visit).inspect(|(queue, number)| queue.serve(*number, asked)),
         }
     }
@@ -205,7 +205,7 @@ impl Queue {
     fn consider(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
         let (Some(broker), queue) = (self.broker.upgrade(), self.clone()) else { return };
         match question {
-            Question::Touch => self.answer(number, serial, Ok(Answer::Counts(self.touch_here()))),
+            Question::Touch => self.answer(number, serial, self.touch_unless_deleted().map(Answer::Counts)),
             Question::MayDelete(condition) => {
                 let messages = self.lock(Millis::now()).may_delete(condition);
                 self.answer(number, serial, messages.map(Answer::Messages));

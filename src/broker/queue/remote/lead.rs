@@ -95,6 +95,11 @@ impl Lead {
         self.publishes.is_empty()
     }
 
+    /// How many messages are on their way into the queue.
+    pub fn uncommitted(&self) -> u64 {
+        self.coming.0
+    }
+
     pub fn offer(&self, records: &[Record]) {
         if !records.is_empty() {
             self.proposal_queue.write(|chunk| {
@@ -156,9 +161,14 @@ impl Proposal<'_> {
 
 impl Locked<'_> {
     pub(super) fn propose(&mut self, entries: &[Entry<'_>], caller: Caller) {
+        let refuses_all = self.refuses_publishes();
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the proxy send these to the next.
         let (Serving::Leader(lead), false) = (&mut state.serving, state.winding_down) else { return };
+        if refuses_all {
+            lead.publishes.push_back((lead.offered, caller, (0..entries.len() as u32).collect()));
+            return lead.answer_committed();
+        }
         let (rules, mut refused, mut marks) = (&mut state.rules, Vec::new(), Vec::new());
         let encoded = Vec::with_capacity(entries.iter().map(Entry::span).sum());
         let mut proposal = Proposal { lead, now: turn.now, records: Vec::new(), encoded, runs: Vec::new() };

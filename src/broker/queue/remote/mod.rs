@@ -29,6 +29,7 @@ pub use proxy::Location;
 pub(super) use proxy::Proxy;
 pub use questions::Report;
 pub use receipt::Receipt;
+use receipt::Unsent;
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
 pub(super) use role::Serving;
@@ -75,6 +76,8 @@ enum Asked {
     Reply {
         vhost: String,
         entries: Entries,
+        #[serde(skip)]
+        _unsent: Option<Unsent>,
     },
 }
 
@@ -149,8 +152,10 @@ impl Line {
         visits.into_iter().for_each(|(visit, queue)| queue.be_told(visit, Told::Ended));
     }
 
-    pub(in crate::broker) fn reply(&self, vhost: String, entries: Entries) {
-        self.send(0, Asked::Reply { vhost, entries });
+    /// The reply counts against its publisher's `receipt` until the line has carried it away.
+    pub(in crate::broker) fn reply(&self, vhost: String, entries: Entries, receipt: Arc<Receipt>) {
+        let _unsent = Some(Unsent::new(receipt, entries.size()));
+        self.send(0, Asked::Reply { vhost, entries, _unsent });
     }
 
     /// A broken line ends its visits, so a failure needs no word here.

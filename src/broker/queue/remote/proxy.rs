@@ -202,11 +202,11 @@ impl Proxy {
         }
     }
 
-    /// The queue has been deleted. As a queue of this node would, it takes what was published a moment too late.
-    pub fn close(&mut self, queue: &Queue) {
+    /// The queue has been deleted. Publishes without an answer are dropped, and refused too if it had to be empty.
+    pub fn close(&mut self, queue: &Queue, if_empty: bool) {
         self.end_visit();
         self.location = Location::Unknown;
-        self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(std::iter::empty()));
+        self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(parcel.numbers.into_iter().filter(|_| if_empty)));
         self.give_up(Instant::now(), || queue.resource().not_found());
         std::mem::take(&mut self.consumers).into_values().for_each(Attached::cancel);
     }

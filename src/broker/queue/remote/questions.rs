@@ -82,9 +82,9 @@ impl Queue {
         Ok(Some(answer))
     }
 
-    fn ask_blocking(self: &Arc<Self>, question: Question) -> Result<Option<Answer>, Exception> {
-        let (Some(reply), Some(broker)) = (self.ask(question)?, self.broker.upgrade()) else { return Ok(None) };
-        broker.block_on(reply).and_then(Result::ok).ok_or_else(unanswered)?.map(Some)
+    async fn ask_and_wait(self: &Arc<Self>, question: Question) -> Result<Option<Answer>, Exception> {
+        let Some(reply) = self.ask(question)? else { return Ok(None) };
+        reply.await.map_err(|_| unanswered())?.map(Some)
     }
 
     /// Takes the message at the head, if there is one.
@@ -109,15 +109,14 @@ impl Queue {
     }
 
     /// A declare: it counts as use, and answers with the counts after anything that is due has expired.
-    /// This and the next two block if the queue is served elsewhere.
-    pub fn touch(self: &Arc<Self>) -> Result<Counts, Exception> {
-        match self.ask_blocking(Question::Touch)? {
+    pub async fn touch(self: &Arc<Self>) -> Result<Counts, Exception> {
+        match self.ask_and_wait(Question::Touch).await? {
             None => {
-                let counts = self.touch_here();
+                let counts = self.touch_unless_deleted()?;
                 if counts.dead_letters == 0 {
                     return Ok(counts);
                 }
-                self.flush_dead_letters();
+                self.flush_dead_letters().await;
                 Ok(self.counts())
             }
             Some(Answer::Counts(counts)) => Ok(counts),
@@ -126,10 +125,10 @@ impl Queue {
     }
 
     /// Returns how many messages were waiting, and where their removal is durable.
-    pub fn purge(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
-        match self.ask_blocking(Question::Purge)? {
+    pub async fn purge(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
+        match self.ask_and_wait(Question::Purge).await? {
             None => {
-                self.flush_dead_letters();
+                self.flush_dead_letters().await;
                 self.purge_here()
             }
             Some(Answer::Messages(Some(count))) => Ok((count, Position::default())),
@@ -138,11 +137,13 @@ impl Queue {
     }
 
     /// How many messages are waiting, or `None` if the queue is wanted after all.
-    pub fn may_delete(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
+    pub async fn may_delete(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         // A queue that goes by itself asks from its own node, under that node's id for it.
-        let asked =
-            matches!(condition, Condition::Asked { .. }).then(|| self.ask_blocking(Question::MayDelete(condition)));
-        match asked.transpose()?.flatten() {
+        let answer = match condition {
+            Condition::Asked { .. } => self.ask_and_wait(Question::MayDelete(condition)).await?,
+            _ => None,
+        };
+        match answer {
             None => Some(self.lock(Millis::now()))
                 .filter(|own| own.is_serving())
                 .map_or(Ok(None), |own| own.may_delete(condition)),

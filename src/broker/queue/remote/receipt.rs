@@ -1,5 +1,6 @@
 //! What becomes of the part of a batch that went to proxies.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -51,5 +52,22 @@ impl Receipt {
         }
         state.waker = Some(context.waker().clone());
         Poll::Pending
+    }
+}
+
+/// A part of a batch that gets no answer. Its receipt waits until this is dropped.
+#[derive(Debug)]
+pub(super) struct Unsent(Arc<Receipt>);
+
+impl Unsent {
+    pub fn new(receipt: Arc<Receipt>, bytes: usize) -> Self {
+        receipt.expect(bytes);
+        Self(receipt)
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.0.answer(std::iter::empty());
     }
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Connection;
 use super::deliver::Waiting;
 use crate::auth::Access;
-use crate::broker::{BindingSpec, ConsumerSpec, Position, QueueSpec};
+use crate::broker::{Applied, ConsumerSpec, Position, QueueSpec};
 use crate::exception::Exception;
 use crate::message::Table;
 use crate::protocol::mqtt::codec::Subscribe;
@@ -112,20 +112,20 @@ impl Connection {
 
     /// Makes the queue if it is missing, and binds it. The binding of `replaced` goes only after that.
     async fn bind(&self, filter: &str, options: Options, replaced: Option<Options>) -> Result<Position, Exception> {
-        let (filter, durable) = (filter.to_owned(), self.state.lasting || topic::shared(filter).is_some());
-        let binding = self.session.run(move |session| {
-            let binding = |options| subscriptions::binding(session.client_id(), &filter, options);
-            let name = subscriptions::queue(session.client_id(), &filter, options.qos);
-            session.check_queue(Access::Read, &name)?;
-            if session.find_queue(&name).is_err() {
-                let owner = (!durable).then_some(session.id);
-                session.declare_queue(QueueSpec { name, durable, owner, ..QueueSpec::default() })?;
-            }
-            let bound = session.bind(binding(options))?;
-            let unbound = replaced.filter(|old| *old != options).map(|old| session.unbind(binding(old))).transpose()?;
-            Ok(bound.position.max(unbound.unwrap_or_default().position))
-        });
-        binding.await
+        let (session, durable) = (&self.session, self.state.lasting || topic::shared(filter).is_some());
+        let binding = |options| subscriptions::binding(session.client_id(), filter, options);
+        let name = subscriptions::queue(session.client_id(), filter, options.qos);
+        session.check_queue(Access::Read, &name)?;
+        session.broker.catch_up().await;
+        if session.find_queue(&name).is_err() {
+            let owner = (!durable).then_some(session.id);
+            session.declare_queue(QueueSpec { name, durable, owner, ..QueueSpec::default() }).await?;
+        }
+        let bound = session.bind(binding(options)).await?.position;
+        match replaced.filter(|old| *old != options) {
+            Some(old) => Ok(bound.max(session.unbind(binding(old)).await?.position)),
+            None => Ok(bound),
+        }
     }
 
     async fn add_subscription(
@@ -179,8 +179,8 @@ impl Connection {
         self.stop_consuming(|consumer| consumer.spec.tag == filter, false)?;
         self.state.shares.remove(filter);
         self.unsaved = true;
-        let (Hold { client_id, operator, .. }, filter) = (Hold::of(&self.session)?, filter.to_owned());
-        Ok(operator.run(move |operator| leave_share(operator, &client_id, &filter)).await?)
+        let Hold { client_id, operator, .. } = Hold::of(&self.session)?;
+        Ok(leave_share(&operator, &client_id, filter).await?)
     }
 
     pub(super) async fn unsubscribe(
@@ -207,21 +207,16 @@ impl Connection {
     /// Giving something up needs no permission.
     async fn remove_subscription(&mut self, filter: &str, options: Options) -> Result<Position, Exception> {
         let Hold { client_id, operator, .. } = Hold::of(&self.session)?;
-        let (own, wanted) = (subscriptions::binding(&client_id, filter, options), filter.to_owned());
-        let unbinding = operator.run(move |operator| {
-            let unbound = operator.unbind(own.clone())?;
-            if unbound.changed {
-                return Ok(unbound.position);
-            }
+        let own = subscriptions::binding(&client_id, filter, options);
+        let Applied { changed, mut position, .. } = operator.unbind(own.clone()).await?;
+        if !changed {
             // One that an operator or RabbitMQ has made has other arguments.
-            let all = operator.broker.bindings_to(&operator.vhost, &own.destination).unwrap_or_default();
-            let is_it =
-                |spec: &BindingSpec| subscriptions::of_binding(spec).is_some_and(|(filter, _)| filter == wanted);
-            all.into_iter()
-                .filter(is_it)
-                .try_fold(unbound.position, |last, spec| Ok(last.max(operator.unbind(spec)?.position)))
-        });
-        let position = unbinding.await?;
+            for spec in operator.broker.bindings_to(&operator.vhost, &own.destination).unwrap_or_default() {
+                if subscriptions::of_binding(&spec).is_some_and(|(its, _)| its == filter) {
+                    position = position.max(operator.unbind(spec).await?.position);
+                }
+            }
+        }
         self.subscriptions.remove(filter);
         self.forget_search(filter);
         Ok(position)

@@ -91,14 +91,14 @@ fn clear(broker: &Arc<Broker>) {
         let counts = queue.counts();
         assert_eq!(counts.consumers, 0, "a consumer outlived its connection");
         let name = queue.spec.name.clone();
-        broker.apply(Change::DeleteQueue { vhost: "/".into(), name, condition: Condition::ALWAYS }).unwrap();
+        broker.apply_alone(Change::DeleteQueue { vhost: "/".into(), name, condition: Condition::ALWAYS }).unwrap();
     }
     for exchange in vhost.exchanges() {
         for spec in broker.bindings(&exchange) {
-            broker.apply(Change::Unbind { vhost: "/".into(), spec }).unwrap();
+            broker.apply_alone(Change::Unbind { vhost: "/".into(), spec }).unwrap();
         }
         // The built-in ones refuse.
-        _ = broker.apply(Change::DeleteExchange {
+        _ = broker.apply_alone(Change::DeleteExchange {
             vhost: "/".into(),
             name: exchange.spec.name.clone(),
             if_unused: false,
