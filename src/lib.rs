@@ -20,6 +20,8 @@ mod trust;
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
 pub mod config;

@@ -22,7 +22,7 @@ use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::time::Time;
 
-use crate::broker::{Encryption, PeerCertificate};
+use crate::client::{Encryption, PeerCertificate};
 
 /// Several times the bundle of every public authority.
 const MAX_FILE_SIZE: u64 = bytesize::MIB;

@@ -30,7 +30,7 @@ impl Client {
             (Ends { peer: address, local: address }, leveret::node::amqp_settings(&Default::default()));
         tokio::spawn(amqp::serve(
             Accepted::plain(far_end, ends),
-            broker.clone(),
+            leveret::client::Connections::new(broker.clone()),
             settings.into(),
             CancellationToken::new(),
         ));

@@ -175,7 +175,7 @@ async fn bind(
     Path(ends): Path<Ends>,
     Body(Declaration { routing_key, arguments }): Body<Declaration>,
 ) -> Result<impl IntoResponse, Error> {
-    let session = caller.session(&api.broker, &ends.vhost)?;
+    let session = caller.session(&api.connections, &ends.vhost)?;
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
     let spec = BindingSpec { destination: ends.destination(), source: ends.source.0, routing_key, arguments };
     let location =
@@ -185,7 +185,7 @@ async fn bind(
 }
 
 async fn unbind(api: State, caller: Caller, Path(ends): Path<Ends>) -> Result<StatusCode, Error> {
-    let session = caller.session(&api.broker, &ends.vhost)?;
+    let session = caller.session(&api.connections, &ends.vhost)?;
     change::delete(&api, ends.not_found(), async move { session.unbind(ends.find(&session.broker)?).await }).await
 }
 

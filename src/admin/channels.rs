@@ -6,7 +6,7 @@ use axum::extract::Path;
 use axum::response::Response;
 
 use super::{Api, Caller, Error, Object, Others, Routes, Scope, State, View, Who, connections, consumers, traffic};
-use crate::broker::{ChannelReport, Connection};
+use crate::client::{ChannelReport, Connection};
 use crate::message::Millis;
 
 pub fn routes() -> Routes {

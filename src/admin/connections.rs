@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::http::REASON;
 use super::{Api, Caller, Error, Object, Others, Routes, Scope, State, View, Who, fields, traffic};
-use crate::broker::{Connection, SessionId};
+use crate::broker::SessionId;
+use crate::client::Connection;
 use crate::message::Millis;
 
 pub fn routes() -> Routes {
@@ -29,7 +30,7 @@ pub fn pid(api: &Api, SessionId(session): SessionId, channel: u16) -> String {
 
 /// Oldest first.
 pub fn within(api: &Api, scope: &Scope) -> Vec<Arc<Connection>> {
-    let mut all = api.broker.connections.all();
+    let mut all = api.connections.all();
     all.retain(|connection| scope.caller.sees_user(&connection.user) && scope.names_vhost(&connection.vhost));
     all
 }
@@ -37,7 +38,7 @@ pub fn within(api: &Api, scope: &Scope) -> Vec<Arc<Connection>> {
 /// By its name or its pid.
 pub fn find(api: &Api, caller: &Caller, name: &str) -> Result<Arc<Connection>, Error> {
     let session = name.rsplit('.').nth(1).and_then(|id| id.parse().ok()).map(SessionId);
-    let connections = &api.broker.connections;
+    let connections = &api.connections;
     let found = match session.filter(|&session| pid(api, session, 0) == name) {
         Some(session) => connections.get(session),
         None => {
@@ -67,7 +68,7 @@ async fn list_of_user(
     view: View,
 ) -> Result<Response, Error> {
     caller.require_unless_named(Who::Monitoring, &user)?;
-    let own = api.broker.connections.all().into_iter().filter(|connection| connection.user == user).collect();
+    let own = api.connections.all().into_iter().filter(|connection| connection.user == user).collect();
     reply(api, own, others, view).await
 }
 
@@ -113,7 +114,7 @@ async fn close_of_user(
     headers: HeaderMap,
 ) -> Result<StatusCode, Error> {
     caller.require_unless_named(Who::Administrator, &user)?;
-    api.broker.connections.close(|connection| connection.user == user, &reason(&headers));
+    api.connections.close(|connection| connection.user == user, &reason(&headers));
     others.do_likewise().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -21,9 +21,9 @@ pub fn within(vhosts: &[Arc<Vhost>], wanted: impl Fn(&Consumer) -> bool) -> Vec<
 }
 
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
-    let broker = api.broker.clone();
+    let registry = api.connections.clone();
     let all = move || {
-        let owner = |consumer: &Consumer| broker.connections.get(consumer.spec.session);
+        let owner = |consumer: &Consumer| registry.get(consumer.spec.session);
         within(&scope.observed_vhosts(), |one| owner(one).is_some_and(|owner| scope.caller.sees_user(&owner.user)))
     };
     let tag = |(one, _): &Listed| one.spec.tag.clone();
@@ -36,7 +36,7 @@ pub fn has_single_active(queue: &Queue) -> bool {
 
 pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
     let Consumer { spec, queue, .. } = &**consumer;
-    let channel = api.broker.connections.get(spec.session).map(|connection| {
+    let channel = api.connections.get(spec.session).map(|connection| {
         json!({
             "name": channels::name(&connection, spec.channel),
             "number": spec.channel,

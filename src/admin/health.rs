@@ -109,7 +109,7 @@ fn is_drained(api: &Api) -> Option<&'static str> {
 }
 
 fn is_full(api: &Api) -> Option<&'static str> {
-    let is_full = api.broker.connections.all().len() >= api.node.connection_max.unwrap_or(usize::MAX);
+    let is_full = api.connections.all().len() >= api.node.connection_max.unwrap_or(usize::MAX);
     is_full.then_some("the node's connection limit is reached")
 }
 

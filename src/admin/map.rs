@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Error, Others, Routes, State, Who};
 use crate::broker::{Broker, Counts, Exchange, Queue, Vhost};
+use crate::client::Connections;
 use crate::message::Millis;
 use crate::metrics::{Reading, Readings, Stat};
 use crate::routing::Destination;
@@ -67,18 +68,18 @@ async fn show(
     // Even for another node's sake, so that all choose the same queues.
     let counts = OptionFuture::from(api.cluster().map(|cluster| cluster.refresh_counts()));
     let (theirs, _) = tokio::join!(others.ask(query.as_deref().unwrap_or_default()), counts);
-    let broker = api.broker.clone();
+    let connections = api.connections.clone();
     let reply = move || {
-        let mut map = draw(&broker, &vhost, &choice.name, limit);
+        let mut map = draw(&connections, &vhost, &choice.name, limit);
         theirs.iter().for_each(|theirs| overlay(&mut map, theirs, limit));
         Json(map).into_response()
     };
     api.aside(reply).await
 }
 
-fn draw(broker: &Broker, vhost: &Vhost, name: &str, limit: usize) -> Value {
+fn draw(connections: &Connections, vhost: &Vhost, name: &str, limit: usize) -> Value {
     let (now, exchanges, queues) = (Millis::now(), vhost.exchanges(), vhost.queues());
-    let edges = edges(broker, &exchanges, &queues, now);
+    let edges = edges(&connections.broker, &exchanges, &queues, now);
     let name = name.to_lowercase();
     let matches = |candidate: &str| candidate.to_lowercase().contains(&name);
     // The ends of every edge that touches a match.
@@ -116,7 +117,7 @@ fn draw(broker: &Broker, vhost: &Vhost, name: &str, limit: usize) -> Value {
 
     let (mut consumers, mut omitted_consumers) = (Vec::new(), 0);
     for queue in &queues {
-        let mut all = consumers_of(broker, &queue.object, now);
+        let mut all = consumers_of(connections, &queue.object, now);
         omitted_consumers += all.len().saturating_sub(CONNECTIONS_OF_A_QUEUE);
         all.truncate(CONNECTIONS_OF_A_QUEUE);
         consumers.append(&mut all);
@@ -217,7 +218,7 @@ fn edges(broker: &Broker, exchanges: &[Arc<Exchange>], queues: &[Arc<Queue>], no
 }
 
 /// One for each connection, the busiest first.
-fn consumers_of(broker: &Broker, queue: &Queue, now: Millis) -> Vec<Value> {
+fn consumers_of(connections: &Connections, queue: &Queue, now: Millis) -> Vec<Value> {
     let mut by_session = BTreeMap::<_, (u64, f64)>::new();
     for (consumer, _) in queue.consumers() {
         let (count, rate) = by_session.entry(consumer.spec.session).or_default();
@@ -226,7 +227,7 @@ fn consumers_of(broker: &Broker, queue: &Queue, now: Millis) -> Vec<Value> {
     let mut all = Vec::from_iter(by_session);
     all.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
     let describe = |(session, (count, rate))| {
-        let connection = broker.connections.get(session)?;
+        let connection = connections.get(session)?;
         Some(json!({
             "queue": queue.spec.name,
             "connection": connection.name(),

@@ -35,7 +35,7 @@ async fn migrate(api: &Api, caller: Caller, order: Order, watch: (Arc<Progress>,
         "the source is this cluster"
     );
     let file = origin.definitions.to_string().into();
-    let mut migration = Migration::new(api.broker.clone(), origin, api.node.amqp.max_message_size, watch)?;
+    let mut migration = Migration::new(api.connections.clone(), origin, api.node.amqp.max_message_size, watch)?;
     migration.survey().await?;
     ensure!(!stop.is_cancelled(), stopped);
     let mut definitions = definitions::run(api.broker.clone(), caller, file, None, order.dry_run).await?;

@@ -44,6 +44,7 @@ pub use node::{Listener, Node, Order, Refusal};
 pub use plugins::Part;
 
 use crate::broker::Broker;
+use crate::client::Connections;
 use crate::cluster::Cluster;
 use crate::message::json as fields;
 use http::body::{self, Body};
@@ -57,6 +58,7 @@ const BACKUPS: usize = 2;
 /// What the routes act on.
 pub struct Api {
     broker: Arc<Broker>,
+    connections: Arc<Connections>,
     node: Node,
     /// Cancelled to stop the node, by the API or by anything else.
     stop: CancellationToken,
@@ -70,9 +72,19 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(broker: Arc<Broker>, node: Node, stop: CancellationToken) -> Arc<Self> {
+    pub fn new(connections: Arc<Connections>, node: Node, stop: CancellationToken) -> Arc<Self> {
         let [turns, backups, arrivals, imports] = [TURNS, BACKUPS, 1, 1].map(|count| Arc::new(Semaphore::new(count)));
-        Arc::new(Self { broker, node, stop, logins: Logins::default(), turns, backups, arrivals, imports })
+        Arc::new(Self {
+            broker: connections.broker.clone(),
+            connections,
+            node,
+            stop,
+            logins: Logins::default(),
+            turns,
+            backups,
+            arrivals,
+            imports,
+        })
     }
 
     /// This node's.

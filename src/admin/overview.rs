@@ -85,8 +85,8 @@ fn totals(api: &Api, scope: &Scope, out: &mut Object<'_>) {
     out.nest("queue_totals", |out| traffic::depths(&queues.iter().map(|queue| queue.traffic(now)).sum(), out));
     out.nest("message_stats", |out| {
         let readings: Readings = match scope.caller.is(Who::Monitoring) {
-            true => traffic::within(&api.broker, None),
-            false => vhosts.iter().map(|vhost| traffic::within(&api.broker, Some(vhost))).sum(),
+            true => traffic::within(&api.connections, None),
+            false => vhosts.iter().map(|vhost| traffic::within(&api.connections, Some(vhost))).sum(),
         };
         traffic::of_clients(&readings, out);
     });

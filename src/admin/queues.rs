@@ -105,7 +105,7 @@ async fn declare(
     others: Others,
     Body(declaration): Body<Declaration>,
 ) -> Result<Response, Error> {
-    let session = caller.session(&api.broker, &vhost)?;
+    let session = caller.session(&api.connections, &vhost)?;
     if let Some(node) = declaration.node.as_ref().filter(|&node| !node.is_empty() && node != api.name()) {
         return others.pass_to(node, json!(declaration).to_string().into()).await.map_err(Error::missing_is_bad);
     }
@@ -124,7 +124,7 @@ async fn alter(
     request: LimitChange,
     Body(Changes { arguments }): Body<Changes>,
 ) -> Result<Response, Error> {
-    let (session, body) = (caller.session(&api.broker, &vhost)?, json!({"arguments": arguments}));
+    let (session, body) = (caller.session(&api.connections, &vhost)?, json!({"arguments": arguments}));
     let (unset, set): (serde_json::Map<_, _>, _) = arguments.into_iter().partition(|(_, value)| value.is_null());
     let (set, unset) = (fields::from_json(&set).map_err(Error::bad_request)?, unset.keys().cloned().collect());
     let alteration = Alteration { set, unset };
@@ -139,13 +139,13 @@ async fn delete(
     Path((vhost, queue)): VhostAndName,
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
-    let (session, missing) = (caller.session(&api.broker, &vhost)?, Resource::queue(&vhost, &queue).not_found());
+    let (session, missing) = (caller.session(&api.connections, &vhost)?, Resource::queue(&vhost, &queue).not_found());
     change::delete(&api, missing, async move { session.delete_queue(&queue, only.if_unused, only.if_empty).await })
         .await
 }
 
 async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -> Result<StatusCode, Error> {
-    let queue = caller.session(&api.broker, &vhost)?.readable_queue(&queue)?;
+    let queue = caller.session(&api.connections, &vhost)?.readable_queue(&queue)?;
     change::durably(&api, async move { queue.purge().await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -232,7 +232,7 @@ fn describe_relations(api: &Api, queue: &Queue, out: &mut Object<'_>) {
     };
     out.put("exclusive_consumer_tag", tag_of(&|exclusive, _| exclusive));
     out.put("single_active_consumer_tag", tag_of(&|_, active| active && consumers::has_single_active(queue)));
-    if let Some(owner) = owner(queue).and_then(|owner| api.broker.connections.get(owner)) {
+    if let Some(owner) = owner(queue).and_then(|owner| api.connections.get(owner)) {
         out.put(OWNER, connections::details(&owner));
     }
     out.work_out("consumer_details", || Vec::from_iter(all.iter().map(|one| consumers::describe(api, one))));

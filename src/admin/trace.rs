@@ -15,7 +15,8 @@ use tokio::time::{sleep, timeout};
 use super::exchanges::Name;
 use super::http::Standing;
 use super::{Api, Error, Routes, State, Who};
-use crate::broker::{Session, TraceEvent, TraceFilter, Watch};
+use crate::broker::{TraceEvent, TraceFilter, Watch};
+use crate::client::Session;
 
 /// Between two writes. With the watch's backlog, it bounds the time that the fastest reader can take from traffic.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -56,7 +57,7 @@ async fn follow(
     Path(vhost): Path<String>,
     Query(filter): Query<Filter>,
 ) -> Result<impl IntoResponse, Error> {
-    let session = login.caller.session(&api.broker, &vhost)?;
+    let session = login.caller.session(&api.connections, &vhost)?;
     let watch = session.watch(filter.try_into()?)?;
     let rest = stream::unfold(Follower { api: api.0, login, session, watch }, async |mut follower| {
         let stop = follower.api.stop.clone();

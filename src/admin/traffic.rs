@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::http::{Columns, Figures};
 use super::{Object, Others, View};
-use crate::broker::{Broker, Vhost};
+use crate::broker::Vhost;
+use crate::client::Connections;
 use crate::message::Millis;
 use crate::metrics::{Churn, Reading, Readings, Stat};
 
@@ -67,8 +68,8 @@ pub fn incoming(vhost: &str, sources: Vec<(String, Reading)>) -> Vec<Value> {
 }
 
 /// What clients have done in one vhost, or in all.
-pub fn within(broker: &Broker, vhost: Option<&Vhost>) -> Readings {
-    broker.connections.totals(vhost, Millis::now()).values().map(|totals| totals.traffic).sum()
+pub fn within(connections: &Connections, vhost: Option<&Vhost>) -> Readings {
+    connections.totals(vhost, Millis::now()).values().map(|totals| totals.traffic).sum()
 }
 
 /// What the clients of the other nodes have done to the vhosts or exchanges of a list, by vhost and name.

@@ -132,7 +132,7 @@ fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_
     if out.has_stats() {
         let now = Millis::now();
         traffic::depths(&vhost.queues().iter().map(|queue| queue.traffic(now)).sum(), out);
-        out.nest("message_stats", |out| traffic::of_clients(&traffic::within(&api.broker, Some(vhost)), out));
+        out.nest("message_stats", |out| traffic::of_clients(&traffic::within(&api.connections, Some(vhost)), out));
         elsewhere.add("", &vhost.name, out);
     }
 }

@@ -46,7 +46,7 @@ pub struct Batch {
     parcel_of: foldhash::HashMap<Id, usize>,
     hops: Vec<Hop>,
     replies: Vec<RelayedReply>,
-    pub(super) route: Route,
+    pub route: Route,
 }
 
 const NO_HOP: u32 = u32::MAX;
@@ -70,7 +70,7 @@ struct Parcel {
 
 /// The last message's way, which the next one usually takes too.
 #[derive(Default)]
-pub(super) struct Route {
+pub struct Route {
     pub exchange: Option<Arc<Exchange>>,
     /// The routing keys that the publisher may use there, if not all.
     pub topics: Option<Arc<Grant>>,
@@ -164,7 +164,7 @@ impl Batch {
 
     /// Routes from the route's exchange to those queues that are `wanted`, and returns how many there were.
     #[inline]
-    pub(super) fn publish(&mut self, vhost: &Vhost, envelope: &Envelope<'_>, wanted: impl Fn(&Queue) -> bool) -> usize {
+    pub fn publish(&mut self, vhost: &Vhost, envelope: &Envelope<'_>, wanted: impl Fn(&Queue) -> bool) -> usize {
         let number = self.published;
         if !self.route.serves(envelope) && !self.find_route(vhost, envelope, wanted) {
             return 0;
@@ -260,7 +260,7 @@ impl Batch {
     }
 
     /// The queues that the last message reached.
-    pub(super) fn last_reached(&self) -> impl Iterator<Item = &str> {
+    pub fn last_reached(&self) -> impl Iterator<Item = &str> {
         self.route.parcels.iter().map(|&(parcel, _)| self.parcels[parcel].queue.spec.name.as_str())
     }
 

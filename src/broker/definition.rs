@@ -215,7 +215,7 @@ pub(super) fn check_bindable(vhost: &str, spec: &BindingSpec) -> Result<(), Exce
     check_length("routing key", &spec.routing_key, 0)
 }
 
-pub(super) fn check_not_default(exchange: &str) -> Result<(), Exception> {
+pub fn check_not_default(exchange: &str) -> Result<(), Exception> {
     if exchange.is_empty() {
         return Err(ReplyCode::AccessRefused.because("operation not permitted on the default exchange"));
     }

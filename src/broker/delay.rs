@@ -57,7 +57,7 @@ pub fn exchange_of(queue: &str) -> Option<&str> {
 }
 
 /// A delayed exchange's queue can be looked at and emptied, and nothing else.
-pub(super) fn check_not_internal(of: Resource<'_>) -> Result<(), Exception> {
+pub fn check_not_internal(of: Resource<'_>) -> Result<(), Exception> {
     let refuse = |exchange| {
         Err(ReplyCode::AccessRefused.because(format_args!("{of} holds the delayed messages of exchange '{exchange}'")))
     };

@@ -10,7 +10,7 @@ pub struct Envelope<'a> {
     pub(super) headers: RawTable<'a>,
     /// The items of the `CC` header.
     pub(super) cc: &'a [u8],
-    pub(super) user_id: Option<&'a [u8]>,
+    pub user_id: Option<&'a [u8]>,
     /// The one that it came on, for a trace.
     pub channel: u16,
 }
@@ -53,7 +53,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// For a message that the broker has made, or has accepted before.
-    pub(super) fn stored(message: Message<'a>) -> Self {
+    pub fn stored(message: Message<'a>) -> Self {
         let headers = Properties::decode(message.properties).and_then(|all| all.headers).unwrap_or_default();
         let cc = headers.get(b"CC").and_then(RawValue::as_array).unwrap_or_default();
         Self { message, headers, cc, user_id: None, channel: 0 }
@@ -63,7 +63,7 @@ impl<'a> Envelope<'a> {
         self.cc.is_empty() && self.message.bcc.is_empty()
     }
 
-    pub(super) fn routing_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub fn routing_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let more = RawValue::items(self.cc).chain(RawValue::items(self.message.bcc));
         [self.message.routing_key]
             .into_iter()

@@ -14,7 +14,7 @@ use crate::message::{Millis, Table};
 use crate::metrics::{Meter, Reading, Readings, Stat, Traffic};
 use crate::routing::{self, Destination, Plugin, PluginSpec, Query, Router, text_argument};
 
-pub(super) const ALTERNATE: &str = "alternate-exchange";
+pub const ALTERNATE: &str = "alternate-exchange";
 
 /// An exchange as it is declared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,6 @@ mod batch;
 mod binding;
 mod change;
 mod clock;
-mod connections;
 mod definition;
 pub mod delay;
 mod envelope;
@@ -13,12 +12,13 @@ mod equivalence;
 mod exchange;
 pub mod explain;
 mod metadata;
+mod observers;
 mod peers;
 mod policy;
 mod preview;
 mod queue;
 mod reply_to;
-mod session;
+mod session_id;
 mod trace;
 mod unacked;
 mod users;
@@ -38,26 +38,24 @@ pub use batch::{Batch, Outcome};
 pub use binding::BindingSpec;
 pub use change::{Amendment, Applied, Change, Prepared, Record, TAKEN_OVER};
 pub use clock::{CLOCK_KEY, ClockReading};
-pub use connections::{
-    ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, SessionId,
-    Totals,
-};
+pub use definition::check_not_default;
 pub use definition::{CLUSTER_NAME, Definition, Key, ShovelSpec};
 pub use envelope::Envelope;
-pub use exchange::{Exchange, ExchangeSpec};
+pub use exchange::{ALTERNATE, Exchange, ExchangeSpec};
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
+pub use observers::AppliedEvent;
 pub use peers::{Keeping, MEMBERSHIP_KEY, Peers};
 pub use policy::{ApplyTo, Effective, PolicySpec};
 pub use queue::Obstacle;
 pub use queue::remote::{self, Receipt};
 pub use queue::{
     Alteration, Condition, Consumer, ConsumerSpec, Counts, Credit, Delivery, Event, Filter, Found, Got, InFlight,
-    Inbox, Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Settlement, Walk,
+    Inbox, Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Settlement, Span, Walk,
 };
 pub use queue::{Cut, Excess, Filling, Losses, NewLimits};
 pub use reply_to::REPLY_TO;
-pub use session::{Session, generated_name};
-pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceFilter, TraceKind, Watch};
+pub use session_id::{SessionId, generated_name};
+pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceEventRef, TraceFilter, TraceKind, Watch};
 pub use unacked::{Taken, Unacked};
 pub use vhost::{Vhost, VhostSpec};
 
@@ -65,7 +63,7 @@ use crate::auth::{Hashing, Password, PermissionSpec, UserSpec};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{self, Journal};
 pub use crate::journal::{Position, SyncTimes, Synced};
-use crate::metrics::{Churn, Drops};
+use crate::metrics::{Churn, ClientTraffic, Drops};
 use crate::routing::{Destination, Plugin};
 
 #[derive(Debug, thiserror::Error)]
@@ -91,10 +89,10 @@ pub struct Broker {
     plugins: vhost::Registry<Plugin>,
     /// Those who may log in from this machine only.
     pub loopback_users: RwLock<Vec<String>>,
-    pub connections: Connections,
+    /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
+    pub delayed_traffic: Mutex<Option<ClientTraffic>>,
     definitions: Mutex<change::Definitions>,
-    /// For the one task that starts and stops them.
-    pub shovels_changed: tokio::sync::Notify,
+    observers: observers::Observers,
     /// For the one task that moves queues to the replicas that policies ask for.
     pub policies_applied: tokio::sync::Notify,
     /// Runs the queues' timers and dead-lettering, which the journal's threads may start too.
@@ -130,9 +128,9 @@ impl Broker {
             users: vhost::Registry::default(),
             plugins: vhost::Registry::default(),
             loopback_users: RwLock::new(vec!["guest".into()]),
-            connections: Connections::default(),
+            delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),
-            shovels_changed: tokio::sync::Notify::new(),
+            observers: Default::default(),
             policies_applied: tokio::sync::Notify::new(),
             runtime,
             serving: false.into(),
@@ -209,6 +207,11 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// The observer is called while the definitions are locked, so it must be quick and must not call the broker.
+    pub fn observe(&self, observer: impl Fn(AppliedEvent<'_>) + Send + Sync + 'static) {
+        self.observers.add(Box::new(observer));
     }
 
     fn is_serving(&self) -> bool {

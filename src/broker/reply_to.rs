@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Settings;
 use super::queue::remote::{Line, Role};
-use super::{Batch, Condition, Outcome, Queue, QueueSpec, Session, generated_name};
+use super::{Batch, Broker, Condition, Outcome, Queue, QueueSpec, Vhost, generated_name};
 use crate::exception::{Exception, Resource};
 use crate::message::{Entries, Entry, Message};
 
@@ -28,21 +28,20 @@ impl RelayedReply {
     }
 }
 
-impl Session {
+impl Broker {
     /// Makes the hidden queue behind one consumer of direct reply-to.
-    pub fn open_reply_queue(&self) -> Result<Arc<Queue>, Exception> {
-        let mut name = generated_name(&format!("{REPLY_TO}."))? + "." + &self.broker.node_name;
+    pub fn open_reply_queue(self: &Arc<Self>, vhost: &Vhost) -> Result<Arc<Queue>, Exception> {
+        let mut name = generated_name(&format!("{REPLY_TO}."))? + "." + &self.node_name;
         name.truncate(255);
         let spec = QueueSpec { name, ..QueueSpec::default() };
-        let queue =
-            Queue::new(&self.broker, self.broker.journal.new_id(), &self.vhost, spec.clone(), Settings::default());
+        let queue = Queue::new(self, self.journal.new_id(), vhost, spec.clone(), Settings::default());
         queue.assume(Role::Alone);
-        self.vhost.reply_queues.insert(spec.name, queue.clone());
+        vhost.reply_queues.insert(spec.name, queue.clone());
         Ok(queue)
     }
 
-    pub fn close_reply_queue(&self, queue: &Arc<Queue>) {
-        self.vhost.reply_queues.remove(&queue.spec.name);
+    pub fn close_reply_queue(&self, vhost: &Vhost, queue: &Arc<Queue>) {
+        vhost.reply_queues.remove(&queue.spec.name);
         if queue.close(Condition::ALWAYS).is_ok() {
             queue.discard();
         }
@@ -51,29 +50,24 @@ impl Session {
     /// The way to the other node that a reply queue's name ends with.
     fn line_for_reply(&self, name: &str) -> Option<Line> {
         let (_, node) = name.strip_prefix(REPLY_TO)?.strip_prefix('.')?.split_once('.')?;
-        self.broker.peers().filter(|_| node != self.broker.node_name)?.line_to(node)
+        self.peers().filter(|_| node != self.node_name)?.line_to(node)
     }
 
     /// Returns whether the message is a direct reply that another node awaits.
     #[cold]
-    pub(super) fn relay_reply(&self, batch: &mut Batch, message: &Message<'_>) -> bool {
+    pub fn relay_reply(&self, vhost: &Vhost, batch: &mut Batch, message: &Message<'_>) -> bool {
         let Some(line) = str::from_utf8(message.routing_key).ok().and_then(|key| self.line_for_reply(key)) else {
             return false;
         };
         let mut bytes = Vec::new();
         let large_body = Entry::encode(message, &mut bytes);
-        batch.relay(RelayedReply {
-            line,
-            vhost: self.vhost.name.clone(),
-            entries: Entries::new(bytes.into(), large_body),
-        });
+        batch.relay(RelayedReply { line, vhost: vhost.name.clone(), entries: Entries::new(bytes.into(), large_body) });
         true
     }
 
     /// Lets a server ask whether the client that awaits its reply is still there.
-    pub fn find_reply_queue(&self, name: &str) -> Result<(), Exception> {
-        let found =
-            name == REPLY_TO || self.vhost.reply_queues.contains_key(name) || self.line_for_reply(name).is_some();
-        if found { Ok(()) } else { Err(Resource::queue(&self.vhost.name, name).not_found()) }
+    pub fn find_reply_queue(&self, vhost: &Vhost, name: &str) -> Result<(), Exception> {
+        let found = name == REPLY_TO || vhost.reply_queues.contains_key(name) || self.line_for_reply(name).is_some();
+        if found { Ok(()) } else { Err(Resource::queue(&vhost.name, name).not_found()) }
     }
 }

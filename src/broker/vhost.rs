@@ -18,7 +18,7 @@ use crate::journal::Id;
 use crate::metrics::ClientTraffic;
 use crate::routing::Failed;
 
-pub(super) type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
+pub type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,11 +52,11 @@ pub struct Vhost {
     pub(super) policies: RwLock<Arc<Policies>>,
     pub(super) policy_progress: PolicyProgress,
     /// By user, and by user and then exchange.
-    pub(super) grants: Registry<Grant>,
+    pub grants: Registry<Grant>,
     pub(super) topic_grants: Registry<Registry<Grant>>,
-    pub(super) tracer: Arc<Tracer>,
+    pub tracer: Arc<Tracer>,
     /// What clients that have gone did here.
-    pub(super) past_traffic: Mutex<ClientTraffic>,
+    pub past_traffic: Mutex<ClientTraffic>,
 }
 
 /// An exchange on the way of a batch's messages, and what became of them there.
@@ -107,7 +107,7 @@ impl Vhost {
         self.tracer.firehose.load(Relaxed)
     }
 
-    pub(super) fn watch(&self, filter: TraceFilter) -> Result<Watch, Exception> {
+    pub fn watch(&self, filter: TraceFilter) -> Result<Watch, Exception> {
         self.tracer.watch(filter)
     }
 
@@ -161,6 +161,14 @@ impl Vhost {
 
     pub fn queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
         find(&self.queues, name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
+    }
+
+    pub fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
+        find(&self.queues, name)
+    }
+
+    pub fn topic_grant(&self, user: &str, exchange: &str) -> Option<Arc<Grant>> {
+        find(&*find(&self.topic_grants, user)?, exchange)
     }
 
     pub fn exchanges(&self) -> Vec<Arc<Exchange>> {

@@ -6,14 +6,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::app::amqp_settings;
 use super::socket::Protocol;
-use crate::broker::Broker;
+use crate::client::Connections;
 use crate::config::Config;
 use crate::protocol::{amqp, mqtt, stomp};
 use crate::transport::{self, Accepted};
 
 /// What the connections of each protocol share, made anew at each start of the app.
 pub struct Adapters {
-    broker: Arc<Broker>,
+    connections: Arc<Connections>,
     amqp: Arc<amqp::Settings>,
     stomp: Arc<stomp::Settings>,
     /// Started with its first listener.
@@ -23,9 +23,9 @@ pub struct Adapters {
 }
 
 impl Adapters {
-    pub fn new(config: &Config, broker: &Arc<Broker>) -> Self {
+    pub fn new(config: &Config, connections: &Arc<Connections>) -> Self {
         Self {
-            broker: broker.clone(),
+            connections: connections.clone(),
             amqp: amqp_settings(config).into(),
             stomp: stomp_settings(config).into(),
             mqtt: (mqtt_settings(config), OnceLock::new()),
@@ -42,20 +42,23 @@ impl Adapters {
     ) {
         match protocol {
             Protocol::Amqp | Protocol::Amqps => {
-                let serve =
-                    move |client: Accepted, stop| amqp::serve(client, self.broker.clone(), self.amqp.clone(), stop);
+                let serve = move |client: Accepted, stop| {
+                    amqp::serve(client, self.connections.clone(), self.amqp.clone(), stop)
+                };
                 transport::listen(listener, settings, stop, serve).await;
             }
 
             Protocol::Mqtt | Protocol::Mqtts | Protocol::WebMqtt | Protocol::WebMqtts => {
-                let start = || mqtt::Shared::start(&self.broker, self.mqtt.0.clone(), self.running.token().clone());
+                let start =
+                    || mqtt::Shared::start(&self.connections, self.mqtt.0.clone(), self.running.token().clone());
                 let shared = self.mqtt.1.get_or_init(start).clone();
-                let serve = move |client, stop| mqtt::serve(client, self.broker.clone(), shared.clone(), stop);
+                let serve = move |client, stop| mqtt::serve(client, self.connections.clone(), shared.clone(), stop);
                 transport::listen(listener, settings, stop, serve).await;
             }
 
             Protocol::Stomp | Protocol::Stomps | Protocol::WebStomp | Protocol::WebStomps => {
-                let serve = move |client, stop| stomp::serve(client, self.broker.clone(), self.stomp.clone(), stop);
+                let serve =
+                    move |client, stop| stomp::serve(client, self.connections.clone(), self.stomp.clone(), stop);
                 transport::listen(listener, settings, stop, serve).await;
             }
 

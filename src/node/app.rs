@@ -15,6 +15,7 @@ use super::servers::Servers;
 use super::socket::{Protocol, Socket};
 use crate::admin::{self, Part};
 use crate::broker::{Broker, Change, Key};
+use crate::client::Connections;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::journal;
@@ -32,6 +33,7 @@ pub struct App {
     /// As it was when the process started.
     pub config: Config,
     pub broker: Arc<Broker>,
+    pub connections: Arc<Connections>,
     pub tls: Option<Arc<Acceptor>>,
     /// `None` without a listener for other nodes.
     pub cluster: Option<Arc<Cluster>>,
@@ -48,12 +50,14 @@ pub struct App {
 
 impl App {
     pub fn new(config: Config, broker: Arc<Broker>, tls: Option<Arc<Acceptor>>) -> Self {
-        broker.connections.set_limit(config.amqp.connection_max);
+        let connections = Connections::new(broker.clone());
+        connections.set_limit(config.amqp.connection_max);
         let (listeners, adapters, servers) = Default::default();
         Self {
-            shovels: Shovels::new(broker.clone(), amqp_settings(&config)),
+            shovels: Shovels::new(connections.clone(), amqp_settings(&config)),
             config,
             broker,
+            connections,
             tls,
             cluster: None,
             forming: None,
@@ -97,7 +101,7 @@ impl App {
     }
 
     pub fn serve(&mut self, sockets: Vec<Socket>) {
-        self.adapters = Some(Adapters::new(&self.config, &self.broker).into());
+        self.adapters = Some(Adapters::new(&self.config, &self.connections).into());
         let listeners = sockets.into_iter().filter_map(|socket| self.spawn(socket)).collect();
         let stop = CancellationToken::new();
         self.servers.spawn(None, stop.clone(), self.shovels.clone().run(self.cluster.clone(), stop));

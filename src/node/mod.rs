@@ -185,7 +185,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         connection_max: app.config.amqp.connection_max,
         tls: app.tls.clone(),
     };
-    let api = admin::Api::new(app.broker.clone(), node, stop.clone());
+    let api = admin::Api::new(app.connections.clone(), node, stop.clone());
     let mut web = Web { api: api.clone(), servers: Default::default(), listeners: web_listeners, stop: stop.clone() };
     http_sockets.into_iter().for_each(|socket| web.serve(socket, &app));
     let mut servers = JoinSet::new();

@@ -23,7 +23,7 @@ pub(crate) use pipe::{LINGER, Pipe, SHARE};
 pub(crate) use proxy::is_proxied;
 pub use websocket::{Dialect, WebSocket};
 
-use crate::broker::Encryption;
+use crate::client::Encryption;
 use crate::tls::Acceptor;
 
 /// A byte stream to a client. What is written may be held back until it is flushed.

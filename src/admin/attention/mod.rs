@@ -14,7 +14,8 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 
 use super::{Api, Error, Others, Routes, Scope, State, Who};
-use crate::broker::{Connection, Exchange, Queue, QueueType, TRACE_EXCHANGE, Vhost};
+use crate::broker::{Exchange, Queue, QueueType, TRACE_EXCHANGE, Vhost};
+use crate::client::Connection;
 use crate::message::Millis;
 use crate::metrics::{Readings, Stat};
 use crate::resources::Alarms;
@@ -36,7 +37,7 @@ pub fn routes() -> Routes {
 async fn list(api: State, scope: Scope, others: Others) -> Result<Json<Vec<Finding>>, Error> {
     let theirs = others.ask_and_count("").await;
     let look = move |api: &Api| {
-        let mut connections = api.broker.connections.all();
+        let mut connections = api.connections.all();
         connections.retain(|one| scope.caller.sees_user(&one.user) && scope.names_vhost(&one.vhost));
         let theirs = theirs.into_iter().flat_map(|list| Vec::<Finding>::deserialize(list).unwrap_or_default());
         let mut all = findings(api, &scope.vhosts(), &connections);

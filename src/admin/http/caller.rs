@@ -8,7 +8,9 @@ use serde::Serialize;
 
 use crate::admin::Error;
 use crate::auth::UserSpec;
-use crate::broker::{Broker, Session, Vhost};
+use crate::broker::Vhost;
+use crate::client::Connections;
+use crate::client::Session;
 
 /// Who may call a route. An administrator may call any. Anyone else needs permissions in the `{vhost}` of its path.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -92,12 +94,12 @@ impl Caller {
     }
 
     /// For declaring and for touching messages, which take the same permissions as over AMQP, whatever the tags.
-    pub fn session(&self, broker: &Arc<Broker>, vhost: &str) -> Result<Session, Error> {
+    pub fn session(&self, connections: &Arc<Connections>, vhost: &str) -> Result<Session, Error> {
         // A missing vhost is 404, not a refusal.
-        broker.vhost(vhost)?;
+        connections.broker.vhost(vhost)?;
         Ok(match self {
-            Self::Owner => Session::of_operator(broker, vhost),
-            Self::User(user) => Session::open(broker, user.name.clone(), vhost),
+            Self::Owner => Session::of_operator(connections, vhost),
+            Self::User(user) => Session::open(connections, user.name.clone(), vhost),
         }?)
     }
 }

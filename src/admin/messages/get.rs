@@ -11,7 +11,8 @@ use super::shown::{self, Encoding, MAX_REPLY, Turn};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::body::maybe_quoted;
 use crate::admin::{Body, Caller, Error, State, change};
-use crate::broker::{Batch, Got, InFlight, Position, Queue, Session, Settlement};
+use crate::broker::{Batch, Got, InFlight, Position, Queue, Settlement};
+use crate::client::Session;
 use crate::message::{Entry, Message};
 use crate::metrics::{Stat, Tally};
 
@@ -44,7 +45,7 @@ pub async fn get(
     Path((vhost, queue)): Path<(String, String)>,
     Body(request): Body<Request>,
 ) -> Result<Response, Error> {
-    let session = caller.session(&api.broker, &vhost)?;
+    let session = caller.session(&api.connections, &vhost)?;
     let queue = session.readable_queue(&queue)?;
     let turn = Turn::take().await?;
     // This runs to its end even if the client leaves, so no message stays without a settlement.

@@ -11,7 +11,8 @@ use super::properties::{Given, Short};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Caller, Error, State, body, change};
-use crate::broker::{BackPressure, Batch, Broker, Envelope, Position, Session};
+use crate::broker::{BackPressure, Batch, Broker, Envelope, Position};
+use crate::client::Session;
 use crate::message::{Body, Properties};
 use crate::metrics::{Stat, Tally};
 use crate::protocol::amqp;
@@ -43,7 +44,7 @@ pub async fn publish(
     Path((vhost, Name(exchange))): VhostAndName,
     request: Request,
 ) -> Result<Json<Value>, Error> {
-    let (session, limits) = (caller.session(&api.broker, &vhost)?, api.node.amqp.clone());
+    let (session, limits) = (caller.session(&api.connections, &vhost)?, api.node.amqp.clone());
     session.vhost.exchange(&exchange)?;
     wait_for_room(&api.broker).await?;
     // Room for the largest message in base64, or as text with many escapes.

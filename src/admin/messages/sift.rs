@@ -16,7 +16,8 @@ use serde_json::{Map, Value, json};
 
 use super::shown::{self, Encoding, MAX_REPLY, Turn};
 use crate::admin::{Api, Caller, Error, Others, body, placement};
-use crate::broker::{Filter, Found, Queue, Redrive, Redriven, Session, Walk};
+use crate::broker::{Filter, Found, Queue, Redrive, Redriven, Walk};
+use crate::client::Session;
 use crate::message::Millis;
 
 const SHIFT: Duration = Duration::from_secs(1);
@@ -92,7 +93,7 @@ impl<T: DeserializeOwned + Send> FromRequest<Arc<Api>> for Sifting<T> {
         let (Path((vhost, name)), caller, others) =
             <(Path<(String, String)>, Caller, Others)>::from_request_parts(&mut parts, api).await?;
         let arrive = async {
-            let session = caller.session(&api.broker, &vhost)?;
+            let session = caller.session(&api.connections, &vhost)?;
             let queue = session.readable_queue(&name)?;
             let json = body::read(Request::from_parts(parts, body), body::MAX_SIZE).await?;
             match queue.is_served_here() {
@@ -188,7 +189,8 @@ pub async fn redrive(Sifting { options, session, mut pass }: Sifting<Move>) -> R
     // This runs to its end even if the client leaves, so no message stays taken out.
     let work = tokio::spawn(async move {
         let (queue, so_far) = (pass.queue.clone(), std::mem::take(&mut pass.progress.redriven));
-        let mut redrive = Redrive::new(&session, &queue, options.to.as_deref(), options.dry_run)?;
+        let find_target = |name: &str| session.writable_queue(name);
+        let mut redrive = Redrive::new(&session.broker, &find_target, &queue, options.to.as_deref(), options.dry_run)?;
         redrive.report = so_far;
         while let Some(found) = pass.next().await? {
             redrive.carry(found).await?;

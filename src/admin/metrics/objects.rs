@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::page::{Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::{QueueFigures, Scrape};
-use crate::broker::{ChannelReport, Connection, Exchange};
+use crate::broker::Exchange;
+use crate::client::{ChannelReport, Connection};
 use crate::metrics::{DropReason, Readings, Stat};
 
 pub fn total(traffic: &Readings, stat: Stat) -> u64 {
@@ -169,7 +170,7 @@ pub fn connection_bytes(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result
         counter("connection_outgoing_bytes", "Bytes sent", |(_, sent)| *sent),
     ];
     if !scrape.per_object {
-        return page.one(METRICS, &scrape.api.broker.connections.bytes());
+        return page.one(METRICS, &scrape.api.connections.bytes());
     }
     let read = |(labels, one): &Object<Arc<Connection>>| (labels.clone(), one.bytes());
     page.each(METRICS, &Vec::from_iter(scrape.connections().iter().map(read)))

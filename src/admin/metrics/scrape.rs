@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::page::{Labels, Metric, Object, Page};
 use crate::admin::Api;
 use crate::admin::connections::pid;
-use crate::broker::{ChannelReport, Connection, Counts, Exchange, Queue, QueueType, Totals, Vhost};
+use crate::broker::{Counts, Exchange, Queue, QueueType, Vhost};
+use crate::client::{ChannelReport, Connection, Totals};
 use crate::message::Millis;
 use crate::metrics::Readings;
 use crate::resources::Resources;
@@ -68,7 +69,7 @@ impl<'a> Scrape<'a> {
 
     /// By protocol.
     pub fn totals(&self) -> &BTreeMap<&'static str, Totals> {
-        self.totals.get_or_init(|| self.api.broker.connections.totals(None, self.now))
+        self.totals.get_or_init(|| self.api.connections.totals(None, self.now))
     }
 
     /// Those that are served here, so that a sum over the nodes counts each once.
@@ -104,7 +105,7 @@ impl<'a> Scrape<'a> {
     /// RabbitMQ calls a connection's label `channel` too.
     pub fn connections(&self) -> &[Object<Arc<Connection>>] {
         self.connections.get_or_init(|| {
-            let mut all = self.api.broker.connections.all();
+            let mut all = self.api.connections.all();
             all.retain(|one| self.vhosts.binary_search_by(|vhost| vhost.name.cmp(&one.vhost)).is_ok());
             all.into_iter().map(|one| (self.labels(|| vec![("channel", pid(self.api, one.id, 0))]), one)).collect()
         })

@@ -100,7 +100,7 @@ fn describe(api: &Api) -> Value {
         "disk_free": resources.disk_free,
         "disk_free_limit": resources.disk_free_limit,
         "totals": {
-            "connection_count": api.broker.connections.all().len(),
+            "connection_count": api.connections.all().len(),
             "virtual_host_count": vhosts.len(),
             "queue_count": vhosts.iter().map(|vhost| vhost.queues().len()).sum::<usize>(),
         },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Edit;
 use crate::broker::policy::Policies;
 use crate::broker::vhost::find;
-use crate::broker::{Definition, Exchange, ExchangeSpec, Key, PolicySpec, Vhost, VhostSpec};
+use crate::broker::{AppliedEvent, Definition, Exchange, ExchangeSpec, Key, PolicySpec, Vhost, VhostSpec};
 use crate::exception::{Exception, Resource};
 
 impl Edit<'_> {
@@ -34,9 +34,8 @@ impl Edit<'_> {
         if self.restoring.is_none() && key != Key::Seeded {
             tracing::info!("set {key}");
         }
-        self.definitions.keyed.insert(key, (id, definition.clone()));
+        self.definitions.keyed.insert(key.clone(), (id, definition.clone()));
         match definition {
-            Definition::Shovel { .. } => broker.shovels_changed.notify_one(),
             Definition::Vhost(spec) => self.put_vhost(spec)?,
             Definition::User(spec) => _ = broker.users.insert(spec.name.clone(), Arc::new(spec.clone())),
             Definition::Permission { vhost, spec } => {
@@ -52,6 +51,7 @@ impl Edit<'_> {
             Definition::Plugin(spec) => self.install(spec)?,
             _ => {}
         }
+        broker.observers.notify(AppliedEvent::Set(&key));
         Ok(())
     }
 
@@ -113,14 +113,11 @@ impl Edit<'_> {
                 self.empty(&*broker.vhost(name)?)?;
                 self.remove_belongings(key)?;
                 broker.vhosts.remove(name);
-                broker.connections.close(|connection| connection.vhost == *name, &format!("vhost '{name}' is deleted"));
             }
             Key::User(name) => {
                 self.remove_belongings(key)?;
                 broker.users.remove(name);
-                broker.connections.close(|connection| connection.user == *name, &format!("user '{name}' is deleted"));
             }
-            Key::Shovel { .. } => broker.shovels_changed.notify_one(),
             Key::Permission { vhost, user } => _ = broker.vhost(vhost)?.grants.remove(user),
             Key::TopicPermission { vhost, user, exchange } => {
                 broker
@@ -132,8 +129,9 @@ impl Edit<'_> {
                 self.edit_policies(broker.vhost(vhost)?, |policies| policies.remove(*operator, name))
             }
             Key::Plugin(name) => _ = broker.plugins.remove(name),
-            Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
+            Key::Shovel { .. } | Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
         }
+        broker.observers.notify(AppliedEvent::Removed(key));
         Ok(())
     }
 

@@ -194,13 +194,13 @@ impl Broker {
     }
 
     /// Declares what exists. `None` if it does not, and so would be made.
-    pub(super) fn redeclare(self: &Arc<Self>, definition: Definition) -> Option<Result<Applied, Exception>> {
+    pub fn redeclare(self: &Arc<Self>, definition: Definition) -> Option<Result<Applied, Exception>> {
         let (mut definitions, change) = (self.definitions.lock(), Change::Declare(definition));
         self.is_idle(&definitions, &change).then(|| Edit::run(self, &mut definitions, change, Source::Client))
     }
 
     /// For a change that nobody waits for, and that fails only if there is nothing left to change.
-    pub(super) fn apply_soon(self: &Arc<Self>, change: Change) {
+    pub fn apply_soon(self: &Arc<Self>, change: Change) {
         let mut definitions = self.definitions.lock();
         if !self.is_clustered() {
             _ = Edit::run(self, &mut definitions, change, Source::Client);

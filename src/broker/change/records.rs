@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Edit};
-use crate::broker::{Broker, Definition, Excess, Key, Queue, SessionId};
+use crate::broker::{AppliedEvent, Broker, Definition, Excess, Key, Queue, SessionId};
 use crate::exception::{Exception, ReplyCode};
 
 /// Why a connection is closed when another claims its record.
@@ -73,7 +73,7 @@ impl Edit<'_> {
             Amendment::Claim(holder) => {
                 let (durable, value) = current.map(|old| (old.durable, old.value.clone())).unwrap_or_default();
                 self.put_record(&record(Some(*holder), durable, value))?;
-                held_by.and_then(|old| self.broker.connections.get(old)).inspect(|old| old.close(TAKEN_OVER));
+                held_by.inspect(|&old| self.broker.observers.notify(AppliedEvent::TakenOver(old)));
             }
             Amendment::Put { holder, .. } | Amendment::Remove { holder } if *holder != held_by => {
                 return Err(ReplyCode::ResourceLocked.because(TAKEN_OVER));

@@ -94,7 +94,7 @@ pub struct InFlight {
     pub queue: Arc<Queue>,
     /// `None` if they were fetched with a get.
     pub consumer: Option<Arc<Consumer>>,
-    pub(in crate::broker) span: Span,
+    pub span: Span,
     pub(super) epoch: u64,
 }
 
@@ -103,23 +103,23 @@ impl InFlight {
         self.span.count()
     }
 
-    pub(in crate::broker) fn is_followed_by(&self, next: &Self) -> bool {
+    pub fn is_followed_by(&self, next: &Self) -> bool {
         self.span.is_followed_by(&next.span) && self.has_same_source(next)
     }
 
     /// Whether the two differ only in their ids and sizes.
-    pub(in crate::broker) fn has_same_source(&self, other: &Self) -> bool {
+    pub fn has_same_source(&self, other: &Self) -> bool {
         self.span.lane == other.span.lane
             && self.epoch == other.epoch
             && Arc::ptr_eq(&self.queue, &other.queue)
             && self.consumer.as_ref().map(Arc::as_ptr) == other.consumer.as_ref().map(Arc::as_ptr)
     }
 
-    pub(in crate::broker) fn with_span(&self, span: Span) -> Self {
+    pub fn with_span(&self, span: Span) -> Self {
         Self { queue: self.queue.clone(), consumer: self.consumer.clone(), span, epoch: self.epoch }
     }
 
-    pub(in crate::broker) fn split_front(&mut self, count: u64) -> Self {
+    pub fn split_front(&mut self, count: u64) -> Self {
         let front = self.span.split_front(count);
         self.with_span(front)
     }

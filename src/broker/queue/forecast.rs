@@ -8,8 +8,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::excess::Size;
 use super::rules::{Obstacle, Rules};
-use super::{Filter, Queue, Settings};
-use crate::broker::Effective;
+use super::{Filter, Queue, QueueSpec, Settings};
+use crate::broker::{Effective, delay};
 use crate::exception::Exception;
 use crate::message::{Millis, Table};
 
@@ -50,6 +50,13 @@ fn is_lower(new: Option<u64>, old: Option<u64>) -> bool {
 }
 
 impl Queue {
+    /// Refuses what altering the queue to `spec` would. `None` if that lowers no limit.
+    pub fn preview(self: &Arc<Self>, spec: QueueSpec) -> Result<Option<NewLimits>, Exception> {
+        delay::check_not_internal(self.resource())?;
+        Settings::declared(&spec, self.resource())?;
+        self.new_limits(spec.arguments, &self.policy())
+    }
+
     /// What these arguments and this policy would come to. `None` if that lowers no limit.
     pub(in crate::broker) fn new_limits(
         self: &Arc<Self>,

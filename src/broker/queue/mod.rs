@@ -35,7 +35,7 @@ pub(super) use locked::Locked;
 pub use observe::Counts;
 pub use rules::Obstacle;
 pub use sift::{Filter, Found, Walk};
-pub(super) use span::Span;
+pub use span::Span;
 pub(super) use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use spec::{Alteration, QueueSpec, QueueType, Replicas};
 

@@ -4,8 +4,7 @@ mod packed;
 
 use std::collections::BTreeMap;
 
-use super::Batch;
-use super::queue::{InFlight, Settlement};
+use super::{Batch, InFlight, Settlement};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use packed::Packed;

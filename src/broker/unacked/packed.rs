@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Taken;
-use crate::broker::queue::{InFlight, Span};
+use crate::broker::{InFlight, Span};
 use crate::journal::{IdSet, Rows};
 use crate::message::Millis;
 

@@ -30,6 +30,7 @@ pub use origin::{Order, Origin};
 
 use super::shovel::Uri;
 use crate::broker::{Broker, Queue, generated_name};
+use crate::client::Connections;
 use crate::exception::Exception;
 use row::{Kind, Row};
 use source::{Depth, Source};
@@ -54,6 +55,7 @@ pub struct Progress {
 
 pub struct Migration {
     broker: Arc<Broker>,
+    connections: Arc<Connections>,
     origin: Origin,
     /// Whether its AMQP port has been shown to be that of the same broker as its management API.
     is_identified: bool,
@@ -79,13 +81,14 @@ enum Step {
 
 impl Migration {
     pub fn new(
-        broker: Arc<Broker>,
+        connections: Arc<Connections>,
         mut origin: Origin,
         max_message_size: usize,
         (progress, stop): (Arc<Progress>, CancellationToken),
     ) -> Result<Self> {
         Ok(Self {
-            broker,
+            broker: connections.broker.clone(),
+            connections,
             rows: std::mem::take(&mut origin.rows),
             origin,
             is_identified: false,
@@ -265,7 +268,7 @@ impl Migration {
 
     async fn open_checked(&mut self, uri: &Uri) -> Result<Source> {
         let mut source = Source::open(uri, &self.name, self.max_message_size).await?;
-        let is_own = self.broker.connections.all().iter().any(|one| one.client.provided_name() == Some(&self.name));
+        let is_own = self.connections.all().iter().any(|one| one.client.provided_name() == Some(&self.name));
         ensure!(!is_own, "it is this node");
         if !self.is_identified {
             let check = identity::check(&self.origin.api, &mut source, &uri.vhost, &self.name);

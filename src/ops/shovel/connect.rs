@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::client::{Client, FRAME_MAX};
 use super::uri::Uri;
 use super::{Shovel, Shovels};
-use crate::broker::{self, Session};
+use crate::client::{self, Session};
 use crate::message::{Table, Value};
 use crate::protocol::amqp;
 use crate::tls;
@@ -65,13 +65,13 @@ impl Shovels {
             login.map_err(|why| anyhow!("login of user '{user}' failed: {why}"))?;
         }
         let session = match uri.login.as_ref().map(|(user, _)| user).or(shovel.spec.user.as_ref()) {
-            Some(user) => Session::open(&self.broker, user.clone(), &uri.vhost),
-            None => Session::of_operator(&self.broker, &uri.vhost),
+            Some(user) => Session::open(&self.connections, user.clone(), &uri.vhost),
+            None => Session::of_operator(&self.connections, &uri.vhost),
         }?;
         // A connection is named after its two addresses, so each pipe gets a port of its own.
         static PORT: AtomicU16 = AtomicU16::new(1);
         let [peer, local] = [PORT.fetch_add(1, Relaxed), 0].map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
-        let listed = broker::Client {
+        let listed = client::Client {
             peer,
             local,
             protocol: "Direct 0-9-1",
@@ -101,7 +101,7 @@ pub async fn open(uri: &Uri, name: &str) -> Result<Client> {
 }
 
 fn properties(connection_name: &str, may_be_local: bool) -> Table {
-    let capabilities = CAPABILITIES.into_iter().chain((!may_be_local).then_some(broker::Client::NEVER_LOCAL));
+    let capabilities = CAPABILITIES.into_iter().chain((!may_be_local).then_some(client::Client::NEVER_LOCAL));
     Table::from_iter([
         ("product", Value::from("leveret")),
         ("connection_name", connection_name.into()),

@@ -18,6 +18,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -27,7 +28,8 @@ pub use incoming::{Assembly, Incoming};
 pub use settings::Settings;
 pub use uri::{Tls, Uri};
 
-use crate::broker::{Broker, Definition, Key, ShovelSpec};
+use crate::broker::{AppliedEvent, Broker, Definition, Key, ShovelSpec};
+use crate::client::Connections;
 use crate::cluster::{Cluster, NodeView};
 use crate::protocol::amqp;
 use flight::Flight;
@@ -137,16 +139,26 @@ impl Shovel {
 /// Keeps this node running the shovels that fall to it.
 pub struct Shovels {
     broker: Arc<Broker>,
+    connections: Arc<Connections>,
+    /// Told when a shovel has been set or removed.
+    changed: Arc<Notify>,
     amqp: Arc<amqp::Settings>,
     /// One stops when it is taken out.
     running: Mutex<BTreeMap<Key, (Arc<Shovel>, DropGuard)>>,
 }
 
 impl Shovels {
-    pub fn new(broker: Arc<Broker>, amqp: amqp::Settings) -> Arc<Self> {
+    pub fn new(connections: Arc<Connections>, amqp: amqp::Settings) -> Arc<Self> {
         // A timeout would requeue what a shovel holds for its destination, which counts towards a delivery limit.
         let amqp = amqp::Settings { consumer_timeout: None, ..amqp };
-        Arc::new(Self { broker, amqp: amqp.into(), running: Mutex::default() })
+        let (broker, changed) = (connections.broker.clone(), Arc::new(Notify::new()));
+        let notify = changed.clone();
+        broker.observe(move |event| {
+            if let AppliedEvent::Set(Key::Shovel { .. }) | AppliedEvent::Removed(Key::Shovel { .. }) = event {
+                notify.notify_one();
+            }
+        });
+        Arc::new(Self { broker, connections, changed, amqp: amqp.into(), running: Mutex::default() })
     }
 
     /// `None` unless it runs on this node.
@@ -168,7 +180,7 @@ impl Shovels {
             let watched = cluster.as_ref().filter(|_| !defined.is_empty());
             self.review(defined, watched.and_then(|cluster| Some(cluster.outline()?.nodes)), &workers);
             tokio::select! {
-                () = self.broker.shovels_changed.notified() => {}
+                () = self.changed.notified() => {}
                 () = tokio::time::sleep(REVIEW_EVERY), if watched.is_some() => {}
                 () = stop.cancelled() => {}
             }

@@ -76,8 +76,10 @@ impl Channel {
                 return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
             }
             REPLY_TO => {
-                let queue = link.session.open_reply_queue()?;
-                let consumer = queue.consume(spec).inspect_err(|_| link.session.close_reply_queue(&queue))?;
+                let queue = link.session.broker.open_reply_queue(&link.session.vhost)?;
+                let consumer = queue
+                    .consume(spec)
+                    .inspect_err(|_| link.session.broker.close_reply_queue(&link.session.vhost, &queue))?;
                 self.replies.insert(consumer).clone()
             }
             _ => link.session.readable_queue(&queue_name(queue, self.last_queue.as_deref())?)?.consume(spec)?,
@@ -101,7 +103,7 @@ impl Channel {
         let Some(consumer) = self.consumers.remove(tag) else { return };
         consumer.queue.cancel(&consumer);
         if self.replies.take_if(|replies| Arc::ptr_eq(replies, &consumer)).is_some() {
-            link.session.close_reply_queue(&consumer.queue);
+            link.session.broker.close_reply_queue(&link.session.vhost, &consumer.queue);
         }
     }
 

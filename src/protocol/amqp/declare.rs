@@ -6,7 +6,8 @@ use super::channel::{Channel, Next};
 use super::link::Link;
 use super::output::Output;
 use super::wait::Finished;
-use crate::broker::{BindingSpec, ExchangeSpec, Position, QueueSpec, REPLY_TO, Session};
+use crate::broker::{BindingSpec, ExchangeSpec, Position, QueueSpec, REPLY_TO};
+use crate::client::Session;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::RawTable;
 use crate::routing::Destination;
@@ -109,7 +110,7 @@ impl Declarer {
             }
 
             Method::QueueDeclare { queue, no_wait, .. } if queue.starts_with(REPLY_TO) => {
-                session.find_reply_queue(queue)?;
+                session.broker.find_reply_queue(&session.vhost, queue)?;
                 (Position::default(), no_wait, Method::QueueDeclareOk { queue, messages: 0, consumers: 1 })
             }
             Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments, .. } => {

@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::Settings;
 use super::fault::Fault;
 use super::link::Link;
-use crate::broker::{Broker, Client, Encryption, Presence, Session};
+use crate::broker::Broker;
+use crate::client::Connections;
+use crate::client::{Client, Encryption, Presence, Session};
 use crate::exception::ReplyCode;
 use crate::message::{RawTable, Table, Value};
 use crate::transport::{Accepted, Ends, Transport};
@@ -74,14 +76,14 @@ enum Proof {
 /// Logs the reason if it fails.
 pub async fn run(
     Accepted { transport, ends, tls, .. }: Accepted,
-    broker: &Arc<Broker>,
+    connections: &Arc<Connections>,
     settings: &Arc<Settings>,
     stop: &CancellationToken,
 ) -> Option<(Box<dyn Transport>, Opened)> {
     let peer = ends.peer;
     let open = async {
         let mut handshake = Handshake { transport, tls, input: Vec::new() };
-        let link = handshake.open(&ends, broker, settings, stop).await?;
+        let link = handshake.open(&ends, connections, settings, stop).await?;
         Ok((handshake.transport, Opened { link, input: handshake.input }))
     };
     match tokio::time::timeout(settings.handshake_timeout, open).await {
@@ -97,10 +99,11 @@ impl Handshake {
     async fn open(
         &mut self,
         &Ends { peer, local }: &Ends,
-        broker: &Arc<Broker>,
+        connections: &Arc<Connections>,
         settings: &Arc<Settings>,
         stop: &CancellationToken,
     ) -> Result<Link, Failure> {
+        let broker = &connections.broker;
         self.greet(broker, settings).await?;
 
         let payload = self.receive().await?;
@@ -152,7 +155,7 @@ impl Handshake {
         let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.open"));
         };
-        let link = Session::open(broker, user, vhost).and_then(|session| {
+        let link = Session::open(connections, user, vhost).and_then(|session| {
             let presence = Presence::new(&session, Arc::new(client), stop.clone())?;
             Ok(Link::new(session, presence, settings.clone()))
         });

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Settings;
 use super::output::Output;
 use super::quota::Quota;
-use crate::broker::{Batch, Client, Inbox, Presence, Session};
+use crate::broker::{Batch, Inbox};
+use crate::client::{Client, Presence, Session};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 

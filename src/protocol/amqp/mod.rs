@@ -26,7 +26,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use handshake::RABBITMQ_VERSION;
 
-use crate::broker::{Broker, Client, Presence, Session};
+use crate::client::Connections;
+use crate::client::{Client, Presence, Session};
 use crate::exception::Exception;
 use crate::transport::{Accepted, Transport};
 
@@ -46,9 +47,9 @@ pub struct Settings {
 }
 
 /// Serves one client, from its first byte to its last frame.
-pub async fn serve(client: Accepted, broker: Arc<Broker>, settings: Arc<Settings>, stop: CancellationToken) {
+pub async fn serve(client: Accepted, connections: Arc<Connections>, settings: Arc<Settings>, stop: CancellationToken) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(handshake::run(client, &broker, &settings, &stop)));
+    let opening = Box::pin(stop.run_until_cancelled(handshake::run(client, &connections, &settings, &stop)));
     let Some(Some((transport, opened))) = opening.await else { return };
     socket::drive(transport, opened, stop).await;
 }

@@ -9,7 +9,8 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::state::{Hold, PREFIX, State};
-use crate::broker::{Broker, SessionId};
+use crate::broker::SessionId;
+use crate::client::Connections;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, StoredTime};
 
@@ -26,13 +27,14 @@ pub struct Absences {
 
 impl Absences {
     /// A client that was connected when this node died has left just now.
-    pub fn recover(broker: &Arc<Broker>, stop: CancellationToken) -> Self {
+    pub fn recover(connections: &Arc<Connections>, stop: CancellationToken) -> Self {
+        let broker = &connections.broker;
         let absences = Self { timers: Arc::default(), stop };
         for record in broker.vhosts().iter().flat_map(|vhost| broker.records(&vhost.name, PREFIX, None, usize::MAX)) {
-            if let Some(holder) = record.holder.filter(|&holder| broker.connections.get(holder).is_none())
+            if let Some(holder) = record.holder.filter(|&holder| connections.get(holder).is_none())
                 && let Some(mut state) =
                     State::of(&record).filter(|one| one.node == broker.node_name || !broker.is_clustered())
-                && let Ok(hold) = Hold::new(broker, &record.vhost, &record.name[PREFIX.len()..], holder)
+                && let Ok(hold) = Hold::new(connections, &record.vhost, &record.name[PREFIX.len()..], holder)
             {
                 let saved = state.left_at.is_some();
                 state.left_at.get_or_insert(StoredTime(Millis::now()));

@@ -15,7 +15,9 @@ use super::socket::Socket;
 use super::state::{Hold, State, Will};
 use super::subscriptions::MAX_CLIENT_ID;
 use super::{EXCHANGE, Settings, Shared, takeover, topic};
-use crate::broker::{BackPressure, Broker, ChannelRecord, Client, Presence, Session, generated_name};
+use crate::broker::{BackPressure, generated_name};
+use crate::client::Connections;
+use crate::client::{ChannelRecord, Client, Presence, Session};
 use crate::exception::Exception;
 use crate::message::{Table, Value};
 use crate::transport::{self, Accepted, Pipe, Via};
@@ -25,7 +27,7 @@ const MAX_CONNECT: usize = 256 * 1024;
 
 pub async fn run(
     accepted: Accepted,
-    broker: Arc<Broker>,
+    connections: Arc<Connections>,
     shared: Arc<Shared>,
     stop: CancellationToken,
 ) -> Option<Box<Socket>> {
@@ -37,7 +39,7 @@ pub async fn run(
         let reading = stop.run_until_cancelled(tokio::time::timeout(shared.settings.handshake_timeout, reading)).await;
         let late = |_| Reason::ProtocolError.because("the handshake took too long");
         let Some(connect) = reading.transpose().map_err(late)?.transpose()?.flatten() else { return Ok(None) };
-        let session = log_in(&broker, &shared.settings, &connect, (peer, via)).await?;
+        let session = log_in(&connections, &shared.settings, &connect, (peer, via)).await?;
         let client = Client {
             peer,
             local: ends.local,
@@ -92,7 +94,7 @@ async fn read_connect(pipe: &mut Pipe, input: &mut Vec<u8>, output: &mut Output)
 }
 
 async fn log_in(
-    broker: &Arc<Broker>,
+    connections: &Arc<Connections>,
     settings: &Settings,
     connect: &Connect,
     from: (SocketAddr, Via),
@@ -115,10 +117,10 @@ async fn log_in(
         (None, _) => return Err(Reason::BadLogin.because("a user name is needed")),
     };
     let (vhost, user) = name.rsplit_once(':').unwrap_or((&settings.vhost, name));
-    if !transport::log_in(broker, from, user, password).await {
+    if !transport::log_in(&connections.broker, from, user, password).await {
         return Err(Reason::BadLogin.because("the login was refused; the broker's log says why"));
     }
-    Ok(Session::open(broker, user.into(), vhost)?.with_client_id(client_id))
+    Ok(Session::open(connections, user.into(), vhost)?.with_client_id(client_id))
 }
 
 fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<Will>, Fault> {

@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::codec::{property, put_binary};
 use super::fault::{Fault, Reason};
 use super::{EXCHANGE, topic};
-use crate::broker::{Batch, Envelope, Session};
+use crate::broker::{Batch, Envelope};
+use crate::client::Session;
 use crate::exception::Exception;
 use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
 

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use retained::count_retained;
 
-use crate::broker::Broker;
+use crate::client::Connections;
 use crate::transport::Accepted;
 
 const EXCHANGE: &str = "amq.topic";
@@ -56,15 +56,15 @@ pub struct Shared {
 
 impl Shared {
     /// Takes up the sessions that this node had, and keeps their time until `stop`. It comes before any client.
-    pub fn start(broker: &Arc<Broker>, settings: Settings, stop: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { settings, absences: absence::Absences::recover(broker, stop) })
+    pub fn start(connections: &Arc<Connections>, settings: Settings, stop: CancellationToken) -> Arc<Self> {
+        Arc::new(Self { settings, absences: absence::Absences::recover(connections, stop) })
     }
 }
 
 /// Serves one client, from its CONNECT to its will.
-pub async fn serve(accepted: Accepted, broker: Arc<Broker>, shared: Arc<Shared>, stop: CancellationToken) {
+pub async fn serve(accepted: Accepted, connections: Arc<Connections>, shared: Arc<Shared>, stop: CancellationToken) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let Some(mut socket) = Box::pin(handshake::run(accepted, broker, shared, stop.clone())).await else { return };
+    let Some(mut socket) = Box::pin(handshake::run(accepted, connections, shared, stop.clone())).await else { return };
     let end = socket.drive(&stop).await;
     Box::pin(socket.close(end)).await;
 }

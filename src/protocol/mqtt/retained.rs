@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::fault::{Fault, Reason};
 use super::message::Content;
 use super::{EXCHANGE, topic};
-use crate::broker::{Amendment, Broker, Change, Position, Record, Session};
+use crate::broker::{Amendment, Broker, Change, Position, Record};
+use crate::client::Session;
 use crate::message::{Millis, StoredTime};
 
 const PREFIX: &str = "mqtt-retained/";

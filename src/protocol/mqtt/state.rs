@@ -11,7 +11,9 @@ use super::identity::Identity;
 use super::message::{self, Content};
 use super::retained;
 use super::subscriptions::{self, Options};
-use crate::broker::{Amendment, Applied, Batch, Broker, Change, Position, Record, Session, SessionId};
+use crate::broker::{Amendment, Applied, Batch, Change, Position, Record, SessionId};
+use crate::client::Connections;
+use crate::client::Session;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, StoredTime};
 use crate::routing::Destination;
@@ -87,12 +89,17 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub fn new(broker: &Arc<Broker>, vhost: &str, client_id: &str, holder: SessionId) -> Result<Self, Exception> {
-        Ok(Self { holder, client_id: client_id.into(), operator: Arc::new(Session::of_operator(broker, vhost)?) })
+    pub fn new(
+        connections: &Arc<Connections>,
+        vhost: &str,
+        client_id: &str,
+        holder: SessionId,
+    ) -> Result<Self, Exception> {
+        Ok(Self { holder, client_id: client_id.into(), operator: Arc::new(Session::of_operator(connections, vhost)?) })
     }
 
     pub fn of(session: &Session) -> Result<Self, Exception> {
-        Self::new(&session.broker, &session.vhost.name, session.client_id(), session.id)
+        Self::new(&session.connections, &session.vhost.name, session.client_id(), session.id)
     }
 
     fn name(&self) -> String {
@@ -162,7 +169,7 @@ impl Hold {
         let Will { user, topic, content, retain_within, .. } = will;
         let broker = &self.operator.broker;
         let publishing = async {
-            let session = Session::open(broker, user, &self.operator.vhost.name)?;
+            let session = Session::open(&self.operator.connections, user, &self.operator.vhost.name)?;
             let (session, mut batch) = (Arc::new(session.with_client_id(self.client_id.clone())), Batch::default());
             let retaining = match retain_within {
                 Some(limit) => retained::store(&session, &topic, content.clone(), limit).await,

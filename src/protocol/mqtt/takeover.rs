@@ -6,7 +6,9 @@ use super::absence::Absences;
 use super::state::{Hold, State};
 use super::subscriptions::{self, own_queue};
 use crate::auth::Access;
-use crate::broker::{Broker, Session, SessionId, TAKEN_OVER};
+use crate::broker::{SessionId, TAKEN_OVER};
+use crate::client::Connections;
+use crate::client::Session;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use crate::routing::Destination;
@@ -39,7 +41,7 @@ pub async fn run(hold: &Hold, absences: &Absences, clean_start: bool) -> Result<
     let before = hold.record().and_then(|record| record.holder);
     // The claim would close it too, but this way it can still save what it has done.
     if let Some(before) = before {
-        _ = tokio::time::timeout(HANDOVER, dismiss(broker, before)).await;
+        _ = tokio::time::timeout(HANDOVER, dismiss(&hold.operator.connections, before)).await;
     }
     hold.claim().await?;
     before.into_iter().for_each(|before| absences.cancel(before));
@@ -67,8 +69,8 @@ pub async fn run(hold: &Hold, absences: &Absences, clean_start: bool) -> Result<
 }
 
 /// If it is on this node.
-async fn dismiss(broker: &Broker, connection: SessionId) {
-    while let Some(connection) = broker.connections.get(connection) {
+async fn dismiss(connections: &Connections, connection: SessionId) {
+    while let Some(connection) = connections.get(connection) {
         connection.close(TAKEN_OVER);
         tokio::time::sleep(GLANCE).await;
     }

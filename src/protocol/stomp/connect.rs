@@ -12,7 +12,8 @@ use super::frame::{Decoder, Frame};
 use super::output::{Output, VERSIONS};
 use super::refusal::Refusal;
 use super::socket::{Heartbeats, Socket};
-use crate::broker::{Broker, Client, Encryption, Presence, Session};
+use crate::client::Connections;
+use crate::client::{Client, Encryption, Presence, Session};
 use crate::message::{Table, Value};
 use crate::transport::{self, Accepted, Ends, Pipe, Via};
 
@@ -24,7 +25,7 @@ const FASTEST_HEARTBEAT: u32 = 1000;
 /// Logs the reason if it fails.
 pub async fn run(
     Accepted { transport, ends, tls, via }: Accepted,
-    broker: &Arc<Broker>,
+    connections: &Arc<Connections>,
     settings: Arc<Settings>,
     stop: &CancellationToken,
 ) -> Option<Socket> {
@@ -32,7 +33,7 @@ pub async fn run(
     let opened = match timeout(settings.handshake_timeout, first_frame(&mut pipe, &mut decoder)).await {
         // Health checks do this all day.
         Ok(Ok(None)) => return None,
-        Ok(Ok(Some(frame))) => open(&frame, (ends, tls, via), broker, settings, stop).await,
+        Ok(Ok(Some(frame))) => open(&frame, (ends, tls, via), connections, settings, stop).await,
         Ok(Err(refusal)) => Err(refusal),
         Err(_) => Err(Refusal::closing("Bad CONNECT", "the handshake took too long")),
     };
@@ -64,7 +65,7 @@ async fn first_frame(pipe: &mut Pipe, decoder: &mut Decoder) -> Result<Option<Fr
 async fn open(
     frame: &Frame,
     (ends, tls, via): (Ends, Option<Box<Encryption>>, Via),
-    broker: &Arc<Broker>,
+    connections: &Arc<Connections>,
     settings: Arc<Settings>,
     stop: &CancellationToken,
 ) -> Result<(Connection, Heartbeats), Refusal> {
@@ -74,10 +75,10 @@ async fn open(
     let (version, (receive, send), peer) = (version(frame)?, heartbeats(frame)?, ends.peer);
     let (user, vhost) = (frame.text("login")?.unwrap_or("guest"), frame.text("host")?.unwrap_or("/"));
     let password = frame.get("passcode").map_or(&b"guest"[..], |password| password);
-    if !transport::log_in(broker, (peer, via), user, password).await {
+    if !transport::log_in(&connections.broker, (peer, via), user, password).await {
         return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'")));
     }
-    let session = Session::open(broker, user.into(), vhost)
+    let session = Session::open(connections, user.into(), vhost)
         .map_err(|_| Refusal::closing("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied")))?;
     let client = Client {
         peer,

@@ -15,9 +15,8 @@ use super::receipts::{Receipt, Receipts};
 use super::refusal::Refusal;
 use super::subscribe::Subscription;
 use super::transaction::Transactions;
-use crate::broker::{
-    Batch, ChannelRecord, ChannelReport, Inbox, Position, Presence, Session, Settlement, generated_name,
-};
+use crate::broker::{Batch, Inbox, Position, Settlement, generated_name};
+use crate::client::{ChannelRecord, ChannelReport, Presence, Session};
 use crate::exception::Exception;
 use crate::message::Millis;
 use crate::metrics::Tally;

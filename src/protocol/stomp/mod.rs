@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::Broker;
+use crate::client::Connections;
 use crate::transport::Accepted;
 
 #[derive(Clone, Debug)]
@@ -37,9 +37,14 @@ pub struct Settings {
 }
 
 /// Serves one client, from its first frame to its last.
-pub async fn serve(accepted: Accepted, broker: Arc<Broker>, settings: Arc<Settings>, stop: CancellationToken) {
+pub async fn serve(
+    accepted: Accepted,
+    connections: Arc<Connections>,
+    settings: Arc<Settings>,
+    stop: CancellationToken,
+) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(connect::run(accepted, &broker, settings, &stop)));
+    let opening = Box::pin(stop.run_until_cancelled(connect::run(accepted, &connections, settings, &stop)));
     if let Some(Some(socket)) = opening.await {
         socket.drive(stop).await;
     }

@@ -10,9 +10,8 @@ use super::destination::Destination;
 use super::frame::Frame;
 use super::headers;
 use super::refusal::Refusal;
-use crate::broker::{
-    self, BindingSpec, Consumer, ConsumerSpec, Credit, QueueSpec, Settlement, Unacked, generated_name,
-};
+use crate::broker::{BindingSpec, Consumer, ConsumerSpec, Credit, QueueSpec, Settlement, Unacked, generated_name};
+use crate::client::Session;
 use crate::exception::ReplyCode;
 use crate::message::Table;
 use crate::routing;
@@ -112,7 +111,7 @@ impl Connection {
             (None, Destination::Queue(name) | Destination::ExistingQueue(name)) => self.consume(&name, request)?,
             (None, Destination::Exchange { name: source, key }) => {
                 let spec = self.own_queue(frame, &source, &key)?;
-                let work = async move |session: Arc<broker::Session>| {
+                let work = async move |session: Arc<Session>| {
                     session.find_exchange(&source)?;
                     let (name, declared) = (spec.name.clone(), session.declare_queue(spec).await?.1);
                     let (destination, arguments) = (routing::Destination::Queue(name.clone()), Table::default());

@@ -7,7 +7,8 @@ use super::deliver::Judgement;
 use super::frame::Frame;
 use super::receipts::Receipt;
 use super::refusal::Refusal;
-use crate::broker::{Batch, ChannelReport};
+use crate::broker::Batch;
+use crate::client::ChannelReport;
 use crate::exception::ReplyCode;
 
 /// How many a connection may have open.

@@ -104,7 +104,7 @@ impl Queue {
 
     /// Lets the dead letters that are pending now leave, so that a declare, a purge or a delete comes after the
     /// rejections before it.
-    pub(in crate::broker) async fn flush_dead_letters(self: &Arc<Self>) {
+    pub async fn flush_dead_letters(self: &Arc<Self>) {
         let Some(broker) = self.broker.upgrade().filter(|broker| broker.is_serving()) else { return };
         if broker.is_clustered() {
             OptionFuture::from(self.dead_letters_moved()).await;

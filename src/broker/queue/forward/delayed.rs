@@ -314,7 +314,8 @@ impl Source {
             let (mut tally, mut traffic) = (Tally::default(), ClientTraffic::default());
             tally.add(Stat::DropUnroutable, count);
             traffic.record(&mut tally);
-            self.broker.connections.retire(&vhost, "AMQP 0-9-1", &traffic);
+            vhost.past_traffic.lock().absorb(Millis::now(), &traffic);
+            self.broker.delayed_traffic.lock().get_or_insert_default().absorb(Millis::now(), &traffic);
             self.count_drops(DropReason::Unroutable, count);
         }
     }

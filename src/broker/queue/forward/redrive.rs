@@ -6,10 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::death;
-use crate::auth::Access;
 use crate::broker::queue::span::Span;
 use crate::broker::queue::{Found, InFlight, Locked, Queue, Settlement};
-use crate::broker::{Batch, Session, delay};
+use crate::broker::{Batch, Broker, delay};
 use crate::exception::Exception;
 use crate::message::Message;
 
@@ -37,8 +36,12 @@ fn add(counts: &mut BTreeMap<String, u64>, key: String, more: usize) {
     *count = count.saturating_add(more as u64);
 }
 
+/// Finds a queue that the operator may put messages into.
+pub type FindTarget<'a> = dyn Fn(&str) -> Result<Arc<Queue>, Exception> + Sync + 'a;
+
 pub struct Redrive<'a> {
-    session: &'a Session,
+    broker: &'a Broker,
+    find_target: &'a FindTarget<'a>,
     source: &'a Arc<Queue>,
     /// Without one, each message goes to the queue that it last died in.
     to: Option<Arc<Queue>>,
@@ -48,21 +51,20 @@ pub struct Redrive<'a> {
 
 impl<'a> Redrive<'a> {
     pub fn new(
-        session: &'a Session,
+        broker: &'a Broker,
+        find_target: &'a FindTarget<'a>,
         source: &'a Arc<Queue>,
         to: Option<&str>,
         dry_run: bool,
     ) -> Result<Self, Exception> {
         source.unless_stream("redrive").and(delay::check_not_internal(source.resource()))?;
-        let mut redrive = Self { session, source, to: None, dry_run, report: Redriven::default() };
+        let mut redrive = Self { broker, find_target, source, to: None, dry_run, report: Redriven::default() };
         redrive.to = to.map(|name| redrive.target(name)).transpose()?;
         Ok(redrive)
     }
 
-    /// Putting a message into a queue takes what binding that queue takes.
     fn target(&self, name: &str) -> Result<Arc<Queue>, Exception> {
-        self.session.check_queue(Access::Write, name)?;
-        let queue = self.session.find_queue(name)?;
+        let queue = (self.find_target)(name)?;
         delay::check_not_internal(queue.resource()).map(|()| queue)
     }
 
@@ -98,7 +100,7 @@ impl<'a> Redrive<'a> {
     }
 
     async fn carry_to(&mut self, target: &Arc<Queue>, mut parcel: Vec<Found>) -> Result<(), Exception> {
-        let (source, broker) = (self.source, &self.session.broker);
+        let (source, broker) = (self.source, self.broker);
         broker.watch_resources();
         broker.journal.room().await;
         let epoch = {

@@ -19,9 +19,8 @@ use super::codec::{DUP, Output, Packet, Version, kind};
 use super::fault::{Fault, Reason};
 use super::state::{Hold, State};
 use super::subscriptions::Subscriptions;
-use crate::broker::{
-    BackPressure, Batch, Broker, ChannelRecord, ChannelReport, Consumer, Credit, Inbox, Presence, Session,
-};
+use crate::broker::{BackPressure, Batch, Broker, Consumer, Credit, Inbox};
+use crate::client::{ChannelRecord, ChannelReport, Presence, Session};
 use crate::exception::Exception;
 use crate::message::Millis;
 use crate::metrics::Tally;

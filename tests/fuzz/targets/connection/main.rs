@@ -9,6 +9,7 @@ use std::time::Duration;
 use leveret::protocol::amqp::{self, Settings};
 use leveret::transport::{Accepted, Ends};
 use leveret::broker::{Broker, Change, Condition};
+use leveret::client::Connections;
 use leveret::wire::{Frame, FrameKind, Method};
 use libfuzzer_sys::arbitrary::Unstructured;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
@@ -18,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 struct Node {
     runtime: Runtime,
-    broker: Arc<Broker>,
+    connections: Arc<Connections>,
     settings: Arc<Settings>,
     _folder: tempfile::TempDir,
 }
@@ -27,7 +28,8 @@ static NODE: LazyLock<Node> = LazyLock::new(|| {
     let (runtime, folder) = (Builder::new_current_thread().enable_all().build().unwrap(), tempfile::tempdir().unwrap());
     let broker = Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone()).unwrap();
     broker.seed("/", "guest", "guest").unwrap();
-    broker.connections.set_limit(Some(2));
+    let connections = Connections::new(broker);
+    connections.set_limit(Some(2));
     let settings = Settings {
         max_message_size: 50_000,
         max_transaction_size: 100_000,
@@ -35,13 +37,13 @@ static NODE: LazyLock<Node> = LazyLock::new(|| {
         consumer_max_per_channel: 4,
         ..leveret::node::amqp_settings(&Default::default())
     };
-    Node { runtime, broker, settings: Arc::new(settings), _folder: folder }
+    Node { runtime, connections, settings: Arc::new(settings), _folder: folder }
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let limited = async { tokio::time::timeout(Duration::from_secs(30), converse(Unstructured::new(input))).await };
     NODE.runtime.block_on(limited).expect("a connection outlived its client");
-    clear(&NODE.broker);
+    clear(&NODE.connections.broker);
 });
 
 async fn converse(mut input: Unstructured<'_>) {
@@ -67,9 +69,9 @@ async fn converse(mut input: Unstructured<'_>) {
 
 fn connect(tasks: &mut JoinSet<()>) -> WriteHalf<DuplexStream> {
     let (near, far) = tokio::io::duplex(16 << 10);
-    let (broker, settings, peer) = (NODE.broker.clone(), NODE.settings.clone(), ([127, 0, 0, 1], 1).into());
+    let (connections, settings, peer) = (NODE.connections.clone(), NODE.settings.clone(), ([127, 0, 0, 1], 1).into());
     let client = Accepted::plain(far, Ends { peer, local: peer });
-    tasks.spawn(amqp::serve(client, broker, settings, CancellationToken::new()));
+    tasks.spawn(amqp::serve(client, connections, settings, CancellationToken::new()));
     let (mut reader, writer) = tokio::io::split(near);
     tasks.spawn(async move {
         let mut output = Vec::new();

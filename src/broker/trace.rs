@@ -1,8 +1,6 @@
 //! Following a vhost's messages: as events for those who watch, and as copies through RabbitMQ's firehose.
 //! While neither is on, the cost is one load of a flag.
 
-mod firehose;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -78,7 +76,7 @@ pub struct Excerpt {
 
 /// An event before anyone has been found to want it.
 #[derive(Clone, Copy)]
-pub(super) struct TraceEventRef<'a> {
+pub struct TraceEventRef<'a> {
     pub what: TraceKind,
     pub queues: &'a [&'a str],
     pub message: Option<&'a Message<'a>>,
@@ -157,7 +155,7 @@ impl Watcher {
 
 /// Where a vhost and its queues find out whether anybody follows them.
 #[derive(Default)]
-pub(super) struct Tracer {
+pub struct Tracer {
     pub firehose: AtomicBool,
     watched: AtomicBool,
     watchers: RwLock<Vec<Arc<Watcher>>>,

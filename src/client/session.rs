@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::definition::check_not_default;
-use super::exchange::ALTERNATE;
-use super::queue::{Condition, Counts, Settings};
-use super::vhost::find;
-use super::{
+use super::Connections;
+use crate::auth::{Access, Grant};
+use crate::broker::ALTERNATE;
+use crate::broker::check_not_default;
+use crate::broker::{
     Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Envelope, Exchange, ExchangeSpec, NewLimits,
     Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceEvent, TraceFilter, Vhost, Watch, delay,
+    generated_name,
 };
-use crate::auth::{Access, Grant};
+use crate::broker::{Condition, Counts};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
 use crate::metrics::{ClientTraffic, Tally};
@@ -30,6 +30,7 @@ const REDECLARE_PAUSE: Duration = Duration::from_millis(5);
 pub struct Session {
     pub id: SessionId,
     pub broker: Arc<Broker>,
+    pub connections: Arc<Connections>,
     pub vhost: Arc<Vhost>,
     /// `None` for the node's operator, who needs no permissions and may act on any queue.
     user: Option<String>,
@@ -44,29 +45,30 @@ struct NamedClient {
     topics: Mutex<Option<(Arc<Grant>, Arc<Grant>)>>,
 }
 
-/// A name that nobody can guess, such as `amq.gen-JzTY20BRgKO-HjmUJj0wLg`.
-pub fn generated_name(prefix: &str) -> Result<String, Exception> {
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).map_err(|error| ReplyCode::InternalError.because(error))?;
-    Ok(format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
-}
-
 impl Session {
     /// `user` has been authenticated.
-    pub fn open(broker: &Arc<Broker>, user: String, vhost: &str) -> Result<Self, Exception> {
-        let vhost = broker.vhost(vhost).map_err(|missing| ReplyCode::NotAllowed.because(missing.text))?;
-        let session = Self::new(broker, vhost, Some(user));
+    pub fn open(connections: &Arc<Connections>, user: String, vhost: &str) -> Result<Self, Exception> {
+        let vhost = connections.broker.vhost(vhost).map_err(|missing| ReplyCode::NotAllowed.because(missing.text))?;
+        let session = Self::new(connections, vhost, Some(user));
         session.check_admitted()?;
         Ok(session)
     }
 
     /// For whoever has shown that they run the node.
-    pub fn of_operator(broker: &Arc<Broker>, vhost: &str) -> Result<Self, Exception> {
-        Ok(Self::new(broker, broker.vhost(vhost)?, None))
+    pub fn of_operator(connections: &Arc<Connections>, vhost: &str) -> Result<Self, Exception> {
+        Ok(Self::new(connections, connections.broker.vhost(vhost)?, None))
     }
 
-    fn new(broker: &Arc<Broker>, vhost: Arc<Vhost>, user: Option<String>) -> Self {
-        Self { id: SessionId::new(), broker: broker.clone(), vhost, user, closed: false.into(), client: None }
+    fn new(connections: &Arc<Connections>, vhost: Arc<Vhost>, user: Option<String>) -> Self {
+        Self {
+            id: SessionId::unique(),
+            broker: connections.broker.clone(),
+            connections: connections.clone(),
+            vhost,
+            user,
+            closed: false.into(),
+            client: None,
+        }
     }
 
     pub fn with_client_id(self, id: String) -> Self {
@@ -128,7 +130,7 @@ impl Session {
 
     fn topics(&self, exchange: &Exchange) -> Option<Arc<Grant>> {
         let user = self.user.as_ref().filter(|_| exchange.spec.routes_as() == "topic")?;
-        let grant = find(&*find(&self.vhost.topic_grants, user)?, &exchange.spec.name)?;
+        let grant = self.vhost.topic_grant(user, &exchange.spec.name)?;
         let Some(client) = self.client.as_ref().filter(|_| grant.names_client()) else { return Some(grant) };
         let mut last = client.topics.lock();
         last.take_if(|(source, _)| !Arc::ptr_eq(source, &grant));
@@ -261,7 +263,7 @@ impl Session {
     }
 
     fn check_owner_if_exists(&self, queue: &str) -> Result<(), Exception> {
-        find(&self.vhost.queues, queue).map_or(Ok(()), |queue| self.check_owner(&queue))
+        self.vhost.find_queue(queue).map_or(Ok(()), |queue| self.check_owner(&queue))
     }
 
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
@@ -287,9 +289,7 @@ impl Session {
     /// Refuses what [`Session::alter_queue`] would, and changes nothing. `None` if no limit would be lower.
     pub fn preview_alteration(&self, name: &str, alteration: &Alteration) -> Result<Option<NewLimits>, Exception> {
         let (queue, altered) = self.check_alteration(name, alteration)?;
-        delay::check_not_internal(queue.resource())?;
-        Settings::declared(&altered, queue.resource())?;
-        queue.new_limits(altered.arguments, &queue.policy())
+        queue.preview(altered)
     }
 
     pub async fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
@@ -317,7 +317,7 @@ impl Session {
         }
         check_not_default(&spec.source)?;
         self.check_exchange(Access::Read, &spec.source)?;
-        if let Some(topics) = find(&self.vhost.exchanges, &spec.source).and_then(|source| self.topics(&source)) {
+        if let Some(topics) = self.vhost.exchange(&spec.source).ok().and_then(|source| self.topics(&source)) {
             self.check_topic(Access::Read, &topics, spec.source.as_bytes(), &spec.routing_key)?;
         }
         if let Destination::Queue(name) = &spec.destination { self.check_owner_if_exists(name) } else { Ok(()) }
@@ -340,12 +340,18 @@ impl Session {
         }
         let mut reached = batch.publish(&self.vhost, envelope, |_| true);
         if reached == 0 && name.is_empty() {
-            reached = self.relay_reply(batch, &envelope.message).into();
+            reached = self.broker.relay_reply(&self.vhost, batch, &envelope.message).into();
         }
         if self.vhost.tracer.is_watched() || self.vhost.is_tracing() {
             self.trace_publish(batch, envelope);
         }
         Ok(reached)
+    }
+
+    /// Putting a message into a queue takes what binding that queue takes.
+    pub fn writable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        self.check_queue(Access::Write, name)?;
+        self.find_queue(name)
     }
 
     /// Events show bodies, so watching takes what it would take to bind a queue to all of the firehose.
@@ -372,7 +378,7 @@ impl Session {
     pub fn record(&self, protocol: &'static str, tally: &mut Tally) {
         let mut traffic = ClientTraffic::default();
         traffic.record(tally);
-        self.broker.connections.retire(&self.vhost, protocol, &traffic);
+        self.connections.retire(&self.vhost, protocol, &traffic);
     }
 
     fn writable_exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {

@@ -1,7 +1,8 @@
 //! RabbitMQ's firehose: a copy of each publish and each delivery, sent to `amq.rabbitmq.trace`.
 
-use super::{TRACE_EXCHANGE, TraceEventRef, TraceKind};
-use crate::broker::{Batch, Envelope, Queue, Session};
+use super::Session;
+use crate::broker::{Batch, Envelope, Queue};
+use crate::broker::{TRACE_EXCHANGE, TraceEventRef, TraceKind};
 use crate::message::{Message, Properties, RawTable, Table, Value};
 
 /// What fits the usual frame size.
@@ -10,7 +11,7 @@ const MAX_HEADERS: usize = 128 * 1024 - 64;
 impl Session {
     /// `batch` has just routed the message.
     #[cold]
-    pub(in crate::broker) fn trace_publish(&self, batch: &Batch, envelope: &Envelope<'_>) {
+    pub(super) fn trace_publish(&self, batch: &Batch, envelope: &Envelope<'_>) {
         let (queues, message): (Vec<_>, _) = (batch.last_reached().collect(), &envelope.message);
         let what = if queues.is_empty() { TraceKind::Unroutable } else { TraceKind::Published };
         self.vhost.tracer.tell(&TraceEventRef::of(what, message, &queues));
@@ -33,7 +34,7 @@ impl Session {
         if exchange == TRACE_EXCHANGE.as_bytes() {
             return;
         }
-        let connection = self.broker.connections.get(self.id).map(|connection| connection.name());
+        let connection = self.connections.get(self.id).map(|connection| connection.name());
         let mut headers = Table::from_iter([
             ("exchange_name", Value::String(exchange.into())),
             ("routing_keys", Value::Array(traced.routing_keys().map(|key| Value::String(key.into())).collect())),

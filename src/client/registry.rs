@@ -2,28 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::{Broker, Session, Vhost};
+use super::Session;
+use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::{ClientTraffic, Meter, Readings, Sizes, Stat};
-
-/// Never used twice while the process lives. Each process starts somewhere else, so it serves throughout a cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SessionId(pub u64);
-
-impl SessionId {
-    pub(super) fn new() -> Self {
-        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| (getrandom::u64().unwrap_or_default() >> 12).into());
-        Self(NEXT.fetch_add(1, Relaxed))
-    }
-}
 
 /// What a client said about itself, and what was agreed with it.
 #[derive(Clone, Debug)]
@@ -171,8 +160,8 @@ impl Connection {
     }
 }
 
-#[derive(Default)]
 pub struct Connections {
+    pub broker: Arc<Broker>,
     registry: Mutex<Registry>,
     /// By protocol. Held while a channel's traffic moves here, so that no total ever misses it or has it twice.
     past_traffic: Mutex<BTreeMap<&'static str, ClientTraffic>>,
@@ -214,6 +203,26 @@ impl Census {
 }
 
 impl Connections {
+    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
+        let connections = Arc::new(Self { broker, registry: Mutex::default(), past_traffic: Mutex::default() });
+        let weak = Arc::downgrade(&connections);
+        connections.broker.observe(move |event| _ = weak.upgrade().inspect(|connections| connections.close_for(event)));
+        connections
+    }
+
+    fn close_for(&self, event: AppliedEvent<'_>) {
+        match event {
+            AppliedEvent::Removed(key @ Key::Vhost(name)) => {
+                _ = self.close(|one| one.vhost == *name, &format!("{key} is deleted"))
+            }
+            AppliedEvent::Removed(key @ Key::User(name)) => {
+                _ = self.close(|one| one.user == *name, &format!("{key} is deleted"))
+            }
+            AppliedEvent::TakenOver(holder) => _ = self.get(holder).inspect(|holder| holder.close(TAKEN_OVER)),
+            _ => {}
+        }
+    }
+
     /// For the clients of all protocols together.
     pub fn set_limit(&self, limit: Option<usize>) {
         self.registry.lock().limit = limit;
@@ -251,7 +260,11 @@ impl Connections {
         };
         match vhost {
             Some(vhost) => add("", &vhost.past_traffic.lock(), None),
-            None => past.iter().for_each(|(protocol, traffic)| add(protocol, traffic, None)),
+            None => {
+                past.iter().for_each(|(protocol, traffic)| add(protocol, traffic, None));
+                // Only AMQP has a way to declare a delayed exchange.
+                self.broker.delayed_traffic.lock().iter().for_each(|traffic| add("AMQP 0-9-1", traffic, None));
+            }
         }
         for connection in vhost.map_or_else(|| self.all(), |vhost| self.in_vhost(&vhost.name)) {
             for (_, record) in connection.channels.lock().iter() {
@@ -284,7 +297,7 @@ fn retire(past: &mut BTreeMap<&str, ClientTraffic>, vhost: &Vhost, protocol: &'s
 
 /// A connection's place in the list, which it keeps until it leaves or this is dropped.
 pub struct Presence {
-    broker: Arc<Broker>,
+    connections: Arc<Connections>,
     vhost: Arc<Vhost>,
     pub connection: Arc<Connection>,
 }
@@ -292,10 +305,10 @@ pub struct Presence {
 impl Presence {
     /// Cancelling `stop` is how the connection is told to close.
     pub fn new(session: &Session, client: Arc<Client>, stop: CancellationToken) -> Result<Self, Exception> {
-        let (broker, user, vhost) = (session.broker.clone(), session.user().to_owned(), session.vhost.name.clone());
+        let (broker, user, vhost) = (&session.broker, session.user().to_owned(), session.vhost.name.clone());
         let (vhost_limit, user_limit) =
             (session.vhost.spec().max_connections, broker.user(&user).and_then(|user| user.max_connections));
-        let mut registry = broker.connections.registry.lock();
+        let mut registry = session.connections.registry.lock();
         // Again under the lock: a deletion that has just closed the user's connections would miss this one.
         session.check_admitted()?;
         let refuse = |text: String| Err(ReplyCode::NotAllowed.because(text));
@@ -328,21 +341,21 @@ impl Presence {
         registry.by_vhost_and_id.insert((connection.vhost.clone(), session.id), connection.clone());
         drop(registry);
         broker.churn.connections_opened.add(connection.connected_at, 1);
-        Ok(Self { broker, vhost: session.vhost.clone(), connection })
+        Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
     }
 
     /// Returns where the channel reports itself.
     pub fn open_channel(&self, number: u16) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
         let user = &self.connection.user;
-        let limit = self.broker.user(user).and_then(|user| user.max_channels);
-        let tally = &mut self.broker.connections.registry.lock().channels_by_user;
+        let limit = self.connections.broker.user(user).and_then(|user| user.max_channels);
+        let tally = &mut self.connections.registry.lock().channels_by_user;
         if let Some(limit) = tally.reached(user, limit) {
             return Err(ReplyCode::NotAllowed.because(format_args!(
                 "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
             )));
         }
         tally.add(user);
-        self.broker.churn.channels_opened.add(Millis::now(), 1);
+        self.connections.broker.churn.channels_opened.add(Millis::now(), 1);
         let (mut channels, record) = (self.connection.channels.lock(), Arc::<Mutex<_>>::default());
         let place = channels.partition_point(|(other, _)| *other < number);
         channels.insert(place, (number, record.clone()));
@@ -354,7 +367,7 @@ impl Presence {
     }
 
     fn close_channels(&self, chosen: impl Fn(u16) -> bool) {
-        let (connections, connection) = (&self.broker.connections, &self.connection);
+        let (connections, connection) = (&self.connections, &self.connection);
         let mut past = connections.past_traffic.lock();
         let closed: Vec<_> = connection.channels.lock().extract_if(.., |(number, _)| chosen(*number)).collect();
         for (_, record) in &closed {
@@ -362,7 +375,7 @@ impl Presence {
             connection.past_traffic.lock().get_or_insert_default().absorb(Millis::now(), &record.lock().traffic);
         }
         drop(past);
-        self.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
+        self.connections.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
         connections.registry.lock().channels_by_user.subtract(&connection.user, closed.len());
     }
 
@@ -370,13 +383,13 @@ impl Presence {
     pub fn leave(&self) {
         let Connection { id, user, vhost, .. } = &*self.connection;
         self.close_channels(|_| true);
-        let registry = &mut *self.broker.connections.registry.lock();
+        let registry = &mut *self.connections.registry.lock();
         if registry.all.remove(id).is_some() {
             registry.past_bytes = plus(registry.past_bytes, self.connection.bytes());
             registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
             registry.by_vhost.subtract(vhost, 1);
             registry.by_user.subtract(user, 1);
-            self.broker.churn.connections_closed.add(Millis::now(), 1);
+            self.connections.broker.churn.connections_closed.add(Millis::now(), 1);
         }
     }
 }
