@@ -24,8 +24,8 @@ impl Session {
     /// For a protocol to call with each message that it hands to a client, if the vhost [is tracing](crate::broker::Vhost::is_tracing).
     #[cold]
     pub fn trace_delivery(&self, channel: u16, queue: &Queue, message: &Message<'_>, redelivered: bool) {
-        let (key, envelope) =
-            (format!("deliver.{}", queue.spec.name), Envelope { channel, ..Envelope::stored(*message) });
+        let (key, mut envelope) = (format!("deliver.{}", queue.spec.name), Envelope::stored(*message));
+        envelope.channel = channel;
         self.copy_to_firehose(&key, &envelope, ("redelivered", Value::I32(redelivered.into())));
     }
 

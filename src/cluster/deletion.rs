@@ -155,6 +155,8 @@ impl Member {
         deletion @ Deletion { mark, .. }: Deletion,
         condition: Condition,
     ) -> io::Result<Decision> {
+        // A leader that does not know that it has been deposed must not stop its successor with a mark.
+        queue.stored().await.map_err(io::Error::other)?;
         let count = self.commit(&Edit::Mark { placement_id, mark }).await.map_err(io::Error::other)?;
         self.await_definitions(count).await?;
         let decision = self.decide(queue, deletion, condition).await;
