@@ -7,6 +7,8 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::definitions::{Access, Safeguards};
+use super::first_migration::FirstMigration;
 use super::{Api, Body, Caller, Error, Routes, State, Who, definitions, job};
 use crate::ops::migrate::{Migration, Order, Origin, Progress};
 
@@ -34,16 +36,34 @@ async fn migrate(api: &Api, caller: Caller, order: Order, watch: (Arc<Progress>,
         !(is_member && origin.is_leveret && origin.cluster == api.broker.cluster_name()),
         "the source is this cluster"
     );
-    let file = origin.definitions.to_string().into();
+    let (source, file) = (origin.id.clone(), origin.definitions.clone());
     let mut migration = Migration::new(api.connections.clone(), origin, api.node.amqp.max_message_size, watch)?;
     migration.survey().await?;
     ensure!(!stop.is_cancelled(), stopped);
-    let mut definitions = definitions::run(api.broker.clone(), caller, file, None, order.dry_run).await?;
+    let mut definitions = import(api, caller, &order, &source, file).await?;
     if !order.dry_run {
         migration.carry_out().await;
         tracing::info!(interrupted = stop.is_cancelled(), "a migration has ended");
     }
     let (queues, warning) = migration.report(order.dry_run).await;
     definitions.warnings.extend(warning);
-    Ok(json!({"definitions": definitions, "queues": queues}))
+    Ok(json!({"definitions": definitions, "access_left_out": definitions.access_left_out, "queues": queues}))
+}
+
+/// Imports the source's definitions, without the access and the policies that would harm a node in use.
+async fn import(api: &Api, caller: Caller, order: &Order, source: &str, file: Value) -> Result<definitions::Report> {
+    let (broker, is_new) = (&api.broker, api.broker.is_new());
+    let mut first = FirstMigration::find(broker, source)?;
+    let additions = first.as_ref().map(|first| first.additions(broker, &file)).unwrap_or_default();
+    first.take_if(|_| order.dry_run);
+    if let Some(first) = &mut first {
+        first.begin(broker, source, &additions).await?;
+    }
+    let access = if is_new || order.with_access { Access::default() } else { Access::only(additions) };
+    let (text, safeguards) = (file.to_string().into(), Safeguards { access, keep_messages: true });
+    let report = definitions::run(broker.clone(), caller, text, None, safeguards, order.dry_run).await?;
+    if let Some(first) = first {
+        first.end(broker, source, &file, order.vhosts.is_empty()).await?;
+    }
+    Ok(report)
 }

@@ -10,6 +10,7 @@ mod connections;
 mod consumers;
 pub(crate) mod definitions;
 mod exchanges;
+mod first_migration;
 mod health;
 mod http;
 mod limits;

@@ -1,18 +1,20 @@
 //! Takes a backup apart as its bytes come, and checks all that can be checked without a node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{CONTENTS, Contents, END, FAILURE, Frame, HEADER, MAGIC, MAX_PAYLOAD, RECORDS, VERSION, link, messages_of};
-use crate::journal::Record;
+use super::{BODY, CONTENTS, END, FAILURE, HEADER, MAGIC, MAX_PAYLOAD, OLDEST_VERSION, RECORDS, SHARING, VERSION};
+use super::{Contents, Frame, Sharing, link, messages_of};
+use crate::journal::{LaneId, Record};
+use crate::message::{Entry, LARGE_BODY};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("it is not a leveret backup")]
     Foreign,
-    #[error("it has format {0}, but this leveret reads format {VERSION}")]
+    #[error("it has format {0}, but this leveret reads formats {OLDEST_VERSION} to {VERSION}")]
     Version(u32),
     #[error("it is cut short after {0} bytes")]
     Truncated(u64),
@@ -32,6 +34,8 @@ pub struct Decoder {
     chain: u32,
     /// How many messages each queue has yet to show, once the contents have come.
     awaited: Option<Vec<u64>>,
+    /// The offset and size of each shared body so far, by number.
+    bodies: BTreeMap<u32, (u64, u32)>,
     ended: bool,
     /// Those so far, and those that the contents promise.
     pub messages: u64,
@@ -75,6 +79,11 @@ impl Decoder {
         self.check(kind, queue, payload).map(Some).map_err(damaged)
     }
 
+    /// Where in the file the shared body with this number stands, and its size.
+    pub fn body(&self, number: u32) -> Option<(u64, u32)> {
+        self.bodies.get(&number).copied()
+    }
+
     /// Says whether what has been pushed and taken is a whole backup.
     pub fn finish(&self) -> Result<(), Fault> {
         if self.ended { Ok(()) } else { Err(Fault::Truncated(self.offset + self.input.len() as u64)) }
@@ -90,12 +99,12 @@ impl Decoder {
         self.input.advance(MAGIC.len());
         self.offset = MAGIC.len() as u64 + 4;
         match self.input.get_u32_le() {
-            VERSION => Ok(true),
+            OLDEST_VERSION..=VERSION => Ok(true),
             other => Err(Fault::Version(other)),
         }
     }
 
-    fn check(&mut self, kind: u32, queue: u32, payload: Bytes) -> Result<Frame, &'static str> {
+    fn check(&mut self, kind: u32, queue: u32, mut payload: Bytes) -> Result<Frame, &'static str> {
         match (kind, &mut self.awaited) {
             (CONTENTS, None) => {
                 let contents: Contents = serde_json::from_slice(&payload).map_err(|_| "its contents are malformed")?;
@@ -117,6 +126,25 @@ impl Decoder {
                     self.messages += messages;
                 }
                 Ok(Frame::Records(queue, payload))
+            }
+            (BODY, Some(_)) => {
+                let place = (self.offset - payload.len() as u64, payload.len() as u32);
+                if payload.len() < LARGE_BODY || self.bodies.insert(queue, place).is_some() {
+                    return Err("a shared body is too small, or is there twice");
+                }
+                Ok(Frame::Body(queue, payload))
+            }
+            (SHARING, Some(awaited)) => {
+                let left = awaited.get_mut(queue as usize).ok_or("it names no queue")?;
+                let mut number = || payload.try_get_u32_le().map_err(|_| "a message is malformed");
+                let (body, lane) = (number()?, LaneId::from_bits(number()?));
+                let &(_, size) = self.bodies.get(&body).ok_or("it names no shared body")?;
+                if !lane.holds_messages() || !Entry::fits_body(&payload, size as usize) {
+                    return Err("a message is malformed");
+                }
+                *left = left.checked_sub(1).ok_or("a queue has more messages than are listed")?;
+                self.messages += 1;
+                Ok(Frame::Sharing(queue, Sharing { body, lane, entry: payload }))
             }
             (END, Some(_)) if self.messages < self.total => Err("a queue has fewer messages than are listed"),
             (END, Some(_)) => {

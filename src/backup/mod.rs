@@ -2,7 +2,7 @@
 //!
 //! | Bytes | Field of a frame, little-endian |
 //! | --- | --- |
-//! | 4, 4, 4 | Kind; the queue's index in the contents; size of the payload |
+//! | 4, 4, 4 | Kind; the queue's index in the contents, or a body's number; size of the payload |
 //! | 4 | CRC-32 of the payload |
 //! | 4 | CRC-32 of the header so far, starting from that of the frame before |
 //!
@@ -18,11 +18,13 @@ use serde_json::value::RawValue;
 pub use decode::{Decoder, Fault};
 pub use file::{Reader, chunks};
 
-use crate::journal::Record;
+use crate::journal::{LaneId, Record};
 
 const MAGIC: &[u8; 16] = b"\xF0leveret backup\n";
 /// It changes with the form of a record, an entry or a definition.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// Format 1 differs only in having no shared bodies.
+const OLDEST_VERSION: u32 = 1;
 const HEADER: usize = 20;
 /// Twice the largest message that a node can be set to take.
 const MAX_PAYLOAD: usize = 1 << 30;
@@ -30,6 +32,8 @@ const CONTENTS: u32 = 1;
 const RECORDS: u32 = 2;
 const END: u32 = 3;
 const FAILURE: u32 = 4;
+const BODY: u32 = 5;
+const SHARING: u32 = 6;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
@@ -58,9 +62,22 @@ pub enum Frame {
     Contents(Contents),
     /// The journal's, for the queue with this index. The ids in them that would name a queue are 0.
     Records(u32, Bytes),
+    /// A large body that several messages may have, under a number that is unique in the file.
+    Body(u32, Bytes),
+    /// A message with such a body, for the queue with this index.
+    Sharing(u32, Sharing),
     End,
     /// In place of the end: why the backup could not be finished.
     Failure(String),
+}
+
+/// A message whose body stands earlier in the file.
+pub struct Sharing {
+    /// The body's number.
+    pub body: u32,
+    pub lane: LaneId,
+    /// The message's entry without the body.
+    pub entry: Bytes,
 }
 
 fn messages_of(record: &Record) -> u64 {
@@ -89,6 +106,10 @@ impl Encoder {
             // It is plain data, which always has a JSON form.
             Frame::Contents(contents) => (CONTENTS, 0, serde_json::to_vec(&contents).unwrap_or_default().into()),
             Frame::Records(queue, records) => (RECORDS, queue, records),
+            Frame::Body(number, body) => (BODY, number, body),
+            Frame::Sharing(queue, Sharing { body, lane, entry }) => {
+                (SHARING, queue, [&body.to_le_bytes()[..], &lane.to_bits().to_le_bytes(), &entry].concat().into())
+            }
             Frame::End => (END, 0, Bytes::new()),
             Frame::Failure(cause) => (FAILURE, 0, cause.into()),
         };

@@ -13,7 +13,7 @@ use bytesize::ByteSize;
 use hyper::Method;
 use hyper::body::Incoming;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -25,8 +25,6 @@ use super::{Context, job, node};
 use crate::backup::{Decoder, Fault, Reader, chunks};
 
 const REDRAW: Duration = Duration::from_millis(200);
-/// Of the access that a restore has left out.
-const MOST_NAMED: usize = 10;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -129,13 +127,6 @@ async fn restore(context: &Context, options: &Restore, vhost: Option<&str>) -> R
     timeout(*patience, node::name(client)).await.map_err(|_| job::silent(*patience))??;
     let reply = send(context, file, size, &options.query(vhost)).await.map_err(list_faults)?;
     let result = job::follow(reply, verb, *patience).await.map_err(list_faults)?;
-    if let Some(left_out) = result["access_left_out"].as_array().filter(|all| !all.is_empty()) {
-        let named = Vec::from_iter(left_out.iter().take(MOST_NAMED).filter_map(Value::as_str)).join(", ");
-        let (count, more) = (left_out.len(), if left_out.len() > MOST_NAMED { ", ..." } else { "" });
-        output.banner(format_args!(
-            "This node is in use, and keeps its access. Only --with-access restores these {count}: {named}{more}"
-        ))?;
-    }
     job::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)
 }
 

@@ -11,6 +11,9 @@ use super::failure::{Exit, Failure};
 use super::output::Cell;
 use super::progress::Progress;
 
+/// How much of the access that was left out is named.
+const MOST_NAMED: usize = 10;
+
 pub fn silent(patience: Duration) -> Failure {
     Exit::Timeout.because(format!("the node has been silent for {} s; see --timeout", patience.as_secs()))
 }
@@ -48,6 +51,13 @@ pub fn show(output: &super::Output, result: &Value, columns: &[&str], dry_run: b
     let definitions = &result["definitions"];
     for warning in definitions["warnings"].as_array().into_iter().flatten() {
         _ = writeln!(std::io::stderr(), "Warning: {}", Cell(warning));
+    }
+    if let Some(left_out) = result["access_left_out"].as_array().filter(|all| !all.is_empty()) {
+        let named = Vec::from_iter(left_out.iter().take(MOST_NAMED).filter_map(Value::as_str)).join(", ");
+        let (count, more) = (left_out.len(), if left_out.len() > MOST_NAMED { ", ..." } else { "" });
+        output.banner(format_args!(
+            "This node is in use, and keeps its access. Only --with-access brings these {count}: {named}{more}"
+        ))?;
     }
     let [added, updated, unchanged] = ["added", "updated", "unchanged"].map(|name| &definitions[name]);
     let start = if dry_run { "Nothing was changed. Definitions that would be" } else { "Definitions" };

@@ -115,6 +115,27 @@ impl Journal {
     pub fn share(&self, body: Bytes) -> Bytes {
         self.engine.bodies.share(body)
     }
+
+    /// `None` for a body that is not shared, and otherwise where it is stored, if it has been.
+    pub fn find_shared(&self, body: &Bytes) -> Option<Option<Reference>> {
+        self.engine.bodies.index.lock().by_address.get(&address(body)).map(|slot| slot.stored)
+    }
+
+    /// Shares a body among queues that get it at different times, without keeping it in RAM in between. `stored`
+    /// remembers it from one call to the next. `read` supplies it unless the journal still has it. It blocks.
+    pub fn share_stored(
+        &self,
+        stored: &mut Option<Reference>,
+        read: impl FnOnce() -> io::Result<Bytes>,
+    ) -> io::Result<Bytes> {
+        let body = match stored.map(|reference| load(&self.engine, reference)).transpose()? {
+            Some(Loaded::Body(body)) => body,
+            _ => self.share(read()?),
+        };
+        let _referring = self.engine.bodies.referring.read_recursive();
+        *stored = store(&self.engine, &body)?;
+        Ok(body)
+    }
 }
 
 /// `None` until a shared body has been stored.

@@ -60,6 +60,7 @@ pub use log::{NotSynced, Position, Synced};
 pub use pin::Pinned;
 pub use record::Record;
 pub use replica::Mark;
+pub use segment::Reference;
 #[cfg(fuzzing)]
 pub use sim::recover_from_edits;
 pub use sizes::segment_descriptors;

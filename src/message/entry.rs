@@ -92,6 +92,14 @@ impl<'a> Entry<'a> {
         Self { bytes, large_body }
     }
 
+    /// Whether `bytes` are a sound entry that lacks only a body of this size.
+    pub fn fits_body(bytes: &[u8], body_size: usize) -> bool {
+        let no_body = Bytes::new();
+        let entry = Entry::new(bytes, Some(&no_body));
+        let fits = entry.body_size() as usize == body_size && entry.size() == bytes.len() + body_size;
+        fits && entry.id() < MAX_COUNT && entry.decode().is_some()
+    }
+
     /// Appends a copy under a new id and stamp, again without its large body.
     #[inline]
     pub fn copy_as(&self, id: u64, stamp: Stamp, out: &mut Vec<u8>) {
@@ -253,10 +261,7 @@ impl Entries {
 
     /// Checks one entry that came from a disk without its body, and joins the two.
     pub fn from_disk_apart(bytes: Bytes, body: Bytes) -> Option<Self> {
-        let entry = Entry::new(&bytes, Some(&body));
-        let fits = entry.body_size() as usize == body.len() && entry.size() == bytes.len() + body.len();
-        entry.decode().filter(|_| fits && entry.id() < MAX_COUNT)?;
-        Some(Self { bytes, large_body: Some(body) })
+        Entry::fits_body(&bytes, body.len()).then_some(Self { bytes, large_body: Some(body) })
     }
 
     pub fn large_body(&self) -> Option<&Bytes> {

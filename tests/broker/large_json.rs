@@ -48,6 +48,26 @@ fn an_import_is_refused_if_its_definitions_would_not_fit_in_memory() {
 }
 
 #[test]
+fn each_kind_of_entry_counts_for_the_memory_that_it_takes() {
+    let broker = Broker::wrapped("", &["sh", "-c", r#"ulimit -v 2097152 && exec "$@""#, "sh"]);
+    let queue = |n| format!(r#"{{"name":"q{n}","vhost":"/"}}"#);
+    let binding = |n| {
+        let ends = r#""vhost":"/","source":"amq.topic","destination":"q0","destination_type":"queue""#;
+        format!(r#"{{{ends},"routing_key":"{n}{}"}}"#, ".a".repeat(124))
+    };
+    let policy = json!({"name": "p", "vhost": "/", "pattern": "", "definition": {"ha-sync-mode": "x".repeat(1 << 20)}});
+    for file in [
+        format!(r#"{{"vhosts":{}}}"#, numbered(200_000, |n| format!(r#"{{"name":"v{n}"}}"#))),
+        format!(r#"{{"queues":[{}],"bindings":{}}}"#, queue(0), numbered(40_000, binding)),
+        format!(r#"{{"policies":[{policy}],"queues":{}}}"#, numbered(3000, queue)),
+    ] {
+        let reply = broker.http().send("POST definitions", &file);
+        assert!(reply.status == 400 && reply.text.contains("of memory that this node can spare"), "{reply:?}");
+    }
+    assert_eq!(broker.script("list_vhosts -s\nlist_queues -s"), "/\n");
+}
+
+#[test]
 fn a_large_export_is_within_the_bounds() {
     let broker = Broker::start();
     let arguments = json!({

@@ -146,3 +146,17 @@ fn any_node_of_a_cluster_counts_for_all_and_names_what_it_cannot() {
     );
     cluster[0].client().await_ready("quorum", 2);
 }
+
+#[test]
+fn an_import_says_what_its_policies_drop() {
+    let broker = Broker::start();
+    let mut client = ten(&broker, queue("q"), "q");
+    let file = broker.data().with_file_name("definitions.json");
+    let policy = json!({"vhost": "/", "name": "cap", "pattern": "^q", "definition": {"max-length": 1}});
+    std::fs::write(&file, json!({"policies": [policy]}).to_string()).unwrap();
+    for (options, left) in [(&["--dry-run"][..], 10), (&[], 1)] {
+        let outcome = broker.try_ctl(&[&["import_definitions", file.to_str().unwrap()], options].concat());
+        outcome.assert_fails(0, "drop 9 of the 10 messages in queue 'q'");
+        assert_eq!(client.ready("q"), left);
+    }
+}

@@ -22,9 +22,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::frames::MAX_SHARED_BODIES;
 use super::take::{self, Share, Sink};
 use crate::admin::{Api, Error, State, body};
-use crate::backup::{Decoder, Frame, Listed};
+use crate::backup::{Decoder, Frame, Listed, Sharing};
 use crate::broker::{Definition, Queue};
 use crate::cluster::{Cluster, QueueView, View};
 use crate::endpoint::exchange;
@@ -57,7 +58,7 @@ pub async fn whole(api: &Api, cluster: &Arc<Cluster>, turn: OwnedSemaphorePermit
         }
         sleep(PAUSE).await;
     };
-    take::copy(turn, own, sink);
+    take::copy(api, turn, own, sink);
     Ok(response)
 }
 
@@ -90,10 +91,10 @@ async fn attempt(api: &Api, cluster: &Arc<Cluster>) -> Result<(Share, Sink, Resp
     }
 
     let (sink, response) = take::respond(api, &definitions, index.listed, 1 + others.len())?;
-    for ((indexes, part), node) in others.into_iter().zip(nodes) {
+    for (((indexes, part), node), nth) in others.into_iter().zip(nodes).zip(1..) {
         let sink = sink.clone();
         tokio::spawn(async move {
-            let outcome = part.pass_on(&indexes, &sink).await;
+            let outcome = part.pass_on(&indexes, nth * MAX_SHARED_BODIES, &sink).await;
             let failure = |cause| Frame::Failure(format!("the part of node '{node}': {cause:#}"));
             _ = sink.send(outcome.map_or_else(failure, |()| Frame::End)).await;
         });
@@ -163,12 +164,22 @@ impl Part {
         }
     }
 
-    async fn pass_on(mut self, indexes: &[Option<u32>], sink: &Sink) -> Result<()> {
-        while let Frame::Records(queue, records) = self.frame().await? {
-            if let Some(&Some(index)) = indexes.get(queue as usize) {
-                sink.send(Frame::Records(index, records)).await.ok().context("nobody reads")?;
+    /// Gives the part's queues their `indexes` in the whole backup, and numbers its bodies from `first_body`.
+    async fn pass_on(mut self, indexes: &[Option<u32>], first_body: u32, sink: &Sink) -> Result<()> {
+        let index = |queue: u32| indexes.get(queue as usize).copied().flatten();
+        let number = |body: u32| first_body.saturating_add(body);
+        loop {
+            let frame = match self.frame().await? {
+                Frame::Records(queue, records) => index(queue).map(|index| Frame::Records(index, records)),
+                Frame::Body(body, bytes) => Some(Frame::Body(number(body), bytes)),
+                Frame::Sharing(queue, message) => {
+                    index(queue).map(|index| Frame::Sharing(index, Sharing { body: number(message.body), ..message }))
+                }
+                _ => return Ok(()),
+            };
+            if let Some(frame) = frame {
+                sink.send(frame).await.ok().context("nobody reads")?;
             }
         }
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! `/api/backup` and `/api/restore`: definitions and messages, out to a file and in from one.
 
 mod cluster;
+mod frames;
 mod options;
 mod plan;
 mod restore;

@@ -1,11 +1,14 @@
 //! Brings a backup back. All of it is received and checked before anything changes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::Query;
 use axum::response::Response;
@@ -19,9 +22,11 @@ use super::options::Options;
 use super::plan::{Action, Plan, find, refused};
 use crate::admin::job::{self, Progress};
 use crate::admin::{Api, Error, State, definitions};
-use crate::backup::{Fault, Frame, Listed, Reader, chunks};
+use crate::backup::{Fault, Frame, Listed, Reader, Sharing, chunks};
 use crate::broker::{Change, Definition, Filling, Queue};
 use crate::exception::Resource;
+use crate::journal::Record;
+use crate::message::Entries;
 use crate::text::Printable;
 
 /// How often a restore that waits for the disk looks whether it should give up.
@@ -112,12 +117,12 @@ fn carry_out(api: &Api, plan: &Plan, file: File, progress: &Progress) -> Result<
 /// Returns how many messages of each target are past their deadline.
 fn fill(api: &Api, targets: &[Option<Arc<Queue>>], mut file: File, progress: &Progress) -> anyhow::Result<Vec<u64>> {
     file.rewind()?;
-    let mut expired = vec![0; targets.len()];
-    let (mut reader, journal) = (Reader::new(chunks(file)), &api.broker.journal);
+    let (mut expired, mut stored_bodies) = (vec![0; targets.len()], BTreeMap::new());
+    let (mut reader, journal) = (Reader::new(chunks(&file)), &api.broker.journal);
     while let Some(frame) = reader.frame()? {
         progress.total.store(reader.decoder.total, Relaxed);
         progress.done.store(reader.decoder.messages, Relaxed);
-        let Frame::Records(index, records) = frame else { continue };
+        let (Frame::Records(index, _) | Frame::Sharing(index, _)) = frame else { continue };
         let Some(Some(queue)) = targets.get(index as usize) else { continue };
         loop {
             anyhow::ensure!(!api.stop.is_cancelled(), "the node is stopping");
@@ -127,7 +132,20 @@ fn fill(api: &Api, targets: &[Option<Arc<Queue>>], mut file: File, progress: &Pr
             }
         }
         let gone = || anyhow::anyhow!("{} has been deleted meanwhile, or has joined a cluster", queue.resource());
-        expired[index as usize] += queue.fill(records).ok_or_else(gone)?;
+        let filled = match frame {
+            Frame::Sharing(_, Sharing { body, lane, entry }) => {
+                let (offset, size) = reader.decoder.body(body).context("a shared body is missing")?;
+                let body = journal.share_stored(stored_bodies.entry(body).or_default(), || {
+                    let mut body = vec![0; size as usize];
+                    file.read_exact_at(&mut body, offset).map(|()| body.into())
+                })?;
+                let entries = Entries::from_disk_apart(entry, body).context("a message does not fit its body")?;
+                queue.fill([Record::Enqueue { queue: 0, lane, entries }])
+            }
+            Frame::Records(_, mut records) => queue.fill(std::iter::from_fn(|| Record::decode(&mut records))),
+            _ => continue,
+        };
+        expired[index as usize] += filled.ok_or_else(gone)?;
     }
     Ok(expired)
 }

@@ -1,13 +1,10 @@
 //! Which of a backup's definitions a restore leaves out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::future::ready;
-
-use tokio::runtime::Handle;
 
 use super::options::NamedQueues;
-use crate::admin::Error;
-use crate::admin::losses::Report;
+use crate::admin::definitions::{Access, Additions};
+use crate::admin::{Error, losses};
 use crate::broker::{Broker, Definition, ExchangeSpec, PolicySpec};
 use crate::exception::Resource;
 use crate::routing::Destination;
@@ -50,26 +47,11 @@ pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues
     Ok(warnings)
 }
 
-/// Takes out all that decides who may do what. A shovel is among that, since it logs in as somebody.
-/// Returns the names of those that the node lacks, or has otherwise.
+/// Takes out the access that differs from the node's, and returns its names.
 pub fn leave_out_access(broker: &Broker, all: &mut Vec<Definition>) -> Vec<String> {
-    let is_access = |definition: &mut Definition| match definition {
-        Definition::User(_)
-        | Definition::Permission { .. }
-        | Definition::TopicPermission { .. }
-        | Definition::Shovel { .. } => true,
-        Definition::Vhost(spec) => broker.vhost(&spec.name).is_ok_and(|host| {
-            let own = host.spec();
-            own.max_connections != spec.max_connections || own.max_queues != spec.max_queues
-        }),
-        _ => false,
-    };
-    let differing = all.extract_if(.., is_access).filter_map(|definition| {
-        let key = definition.key().filter(|key| broker.definition(key).as_ref() != Some(&definition))?;
-        let prefix = if matches!(definition, Definition::Vhost(_)) { "limits of " } else { "" };
-        Some(Printable(format_args!("{prefix}{key}")).to_string())
-    });
-    differing.collect()
+    let mut access = Access::only(Additions::default());
+    all.retain(|definition| definition.key().is_none_or(|key| access.admits(broker, &key, definition, true)));
+    access.left_out()
 }
 
 /// Takes out the policies of each vhost in which they would drop messages that the node has now. Returns a warning for
@@ -81,21 +63,11 @@ pub fn leave_out_harmful_policies(broker: &Broker, all: &mut Vec<Definition>) ->
             by_vhost.entry(vhost.clone()).or_default().push(spec.clone());
         }
     }
-    let victims = BTreeMap::from_iter(by_vhost.into_iter().filter_map(|(vhost, specs)| {
-        // A missing vhost has no messages, and the import refuses a bad policy.
-        let lowered = broker.preview_policies(&vhost, &specs, None).ok()?;
-        let report = Handle::current().block_on(Report::count(&lowered, ready(Vec::new())));
-        let victim = report.queues.into_iter().find(|row| {
-            let losses = &row.losses;
-            losses.dropped() > 0 || !losses.complete || losses.deleted_in.is_some() && losses.messages > 0
-        })?;
-        Some((vhost, victim.name))
+    let deadline = losses::deadline();
+    let harmful = BTreeMap::from_iter(by_vhost.into_iter().filter_map(|(vhost, specs)| {
+        let harm = losses::of_policies(broker, &vhost, &specs, deadline).next()?;
+        Some((vhost, harm))
     }));
-    all.retain(|definition| !matches!(definition, Definition::Policy { vhost, .. } if victims.contains_key(vhost)));
-    let warning = |(vhost, queue)| {
-        let text =
-            format!("the policies of vhost '{vhost}' are left out: they would drop messages from queue '{queue}'");
-        Printable(text).to_string()
-    };
-    victims.into_iter().map(warning).collect()
+    all.retain(|definition| !matches!(definition, Definition::Policy { vhost, .. } if harmful.contains_key(vhost)));
+    harmful.iter().map(|(vhost, harm)| Printable(harm.as_reason_to_leave_out(vhost)).to_string()).collect()
 }

@@ -12,14 +12,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::spawn_blocking;
 
+use super::frames::Framer;
 use crate::admin::{Api, Error, State, job};
 use crate::backup::{Contents, Encoder, Frame, Listed};
 use crate::broker::{Cut, Definition, Queue};
 use crate::journal::Pinned;
 use crate::message::Millis;
 
-/// A frame of records is closed at this size.
-const FRAME: usize = 256 * 1024;
 /// A reader that pauses for longer loses its backup, which keeps settled segments on the disk.
 const PATIENCE: Duration = Duration::from_secs(300);
 pub const BUSY: &str = "too many backups are under way";
@@ -57,29 +56,21 @@ pub fn of_one_node(
     queues: Vec<(Arc<Queue>, Pinned)>,
 ) -> Result<Response, Error> {
     let (sink, response) = respond(api, definitions, queues.iter().map(list).collect(), 1)?;
-    copy(turn, (0..).zip(queues).collect(), sink);
+    copy(api, turn, (0..).zip(queues).collect(), sink);
     Ok(response)
 }
 
 /// Starts to send these queues' records.
-pub fn copy(turn: OwnedSemaphorePermit, queues: Share, sink: Sink) {
+pub fn copy(api: &Api, turn: OwnedSemaphorePermit, queues: Share, sink: Sink) {
+    let broker = api.broker.clone();
     spawn_blocking(move || {
         let send = |frame| {
             Handle::current().block_on(sink.send_timeout(frame, PATIENCE)).map_err(|_| io::Error::other("nobody reads"))
         };
+        let mut framer = Framer::new(&broker.journal, &send);
         // Each is let go as soon as it has been read.
         let copied = queues.into_iter().try_for_each(|(index, (queue, pinned))| {
-            let mut records = Vec::new();
-            let read = pinned.read(|record| {
-                record.on_wall_clock().encode_as(0, &mut records);
-                if records.len() < FRAME {
-                    Ok(())
-                } else {
-                    send(Frame::Records(index, std::mem::take(&mut records).into()))
-                }
-            });
-            read.and_then(|()| if records.is_empty() { Ok(()) } else { send(Frame::Records(index, records.into())) })
-                .map_err(|cause| format!("{}: {cause}", queue.resource()))
+            framer.copy(index, &pinned).map_err(|cause| format!("{}: {cause}", queue.resource()))
         });
         _ = send(copied.map_or_else(Frame::Failure, |()| Frame::End));
         drop(turn);

@@ -1,10 +1,12 @@
 //! Bounds the memory that an import takes. Parsed JSON can be forty times the size of its text.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Map, Value};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Definition, ExchangeSpec, Key, PolicySpec, delay};
 
 /// For one entry: as many as one AMQP frame of the default size can declare a queue with.
 pub const MAX_ENTRY_VALUES: usize = 128 << 10;
@@ -19,6 +21,18 @@ const ENTRY: usize = 3 << 10;
 const NESTED_VALUE: usize = 256;
 const BYTE_OF_TEXT: usize = 4;
 const BYTE_OF_PATTERN: usize = 64;
+/// What some kinds of entry take beyond that, as measured. A vhost brings its built-in exchanges.
+const VHOST: usize = 9 << 10;
+const DELAYED_EXCHANGE: usize = 2 << 10;
+/// A node of the trie, as if no other key started with the same words.
+const TOPIC_WORD: usize = 480;
+const HEADER_TO_MATCH: usize = 320;
+const SHOVEL: usize = 176 << 10;
+const PLUGIN: usize = 16 << 10;
+const BYTE_OF_PLUGIN: usize = 56;
+/// Each queue and exchange has a copy of its policy, and another in its settings.
+const POLICY_KEY: usize = 400;
+const BYTE_OF_POLICY: usize = 2;
 
 pub struct Budget {
     values: usize,
@@ -49,6 +63,61 @@ impl Cost {
             }
         }
         Self { values, memory: memory + NESTED_VALUE * values + BYTE_OF_TEXT * text.len() }
+    }
+}
+
+/// What definitions take once the node has them, beyond the [`Cost`] of their text.
+pub struct Footprint {
+    bytes: usize,
+    /// The size of a copy of the largest ordinary policy and of the largest operator policy, by vhost.
+    largest_policies: BTreeMap<String, [usize; 2]>,
+}
+
+impl Footprint {
+    pub fn new(broker: &Broker) -> Self {
+        let mut footprint = Self { bytes: 0, largest_policies: BTreeMap::new() };
+        for policy in broker.definitions(|key| matches!(key, Key::Policy { .. })) {
+            if let Definition::Policy { vhost, spec } = policy {
+                footprint.add_policy(&vhost, &spec);
+            }
+        }
+        footprint
+    }
+
+    /// For one that the node does not have yet. A binding comes with the type of its source.
+    pub fn add(&mut self, broker: &Broker, definition: &Definition, source_kind: Option<&str>) {
+        let policies = |vhost: &String| self.largest_policies.get(vhost).map_or(0, |sizes| sizes.iter().sum());
+        let bytes = match (definition, source_kind) {
+            (Definition::Vhost(_), _) => VHOST,
+            (Definition::Shovel { .. }, _) => SHOVEL,
+            (Definition::Plugin(spec), _) => PLUGIN + BYTE_OF_PLUGIN * spec.module.len(),
+            (Definition::Exchange { vhost, spec }, _) if spec.kind == delay::KIND => DELAYED_EXCHANGE + policies(vhost),
+            (Definition::Exchange { vhost, .. } | Definition::Queue { vhost, .. }, _) => policies(vhost),
+            (Definition::Binding { spec, .. }, Some("topic")) => TOPIC_WORD * spec.routing_key.split('.').count(),
+            (Definition::Binding { spec, .. }, Some("headers")) => HEADER_TO_MATCH * spec.arguments.iter().count(),
+            (Definition::Policy { vhost, spec }, _) => match (self.add_policy(vhost, spec), broker.vhost(vhost)) {
+                (0, _) => 0,
+                (growth, Ok(host)) => growth * (host.queues().len() + host.exchanges().len()),
+                (growth, Err(_)) => growth * ExchangeSpec::built_in().count(),
+            },
+            _ => 0,
+        };
+        self.bytes += bytes;
+    }
+
+    /// Returns by how much the vhost's largest policy grows.
+    fn add_policy(&mut self, vhost: &str, spec: &PolicySpec) -> usize {
+        let size = |value: &Value| POLICY_KEY * (1 + nested(value)) + BYTE_OF_POLICY * value.to_string().len();
+        let size: usize = spec.definition.values().map(size).sum();
+        let largest = &mut self.largest_policies.entry(vhost.into()).or_default()[usize::from(spec.operator)];
+        let growth = size.saturating_sub(*largest);
+        *largest += growth;
+        growth
+    }
+
+    /// What has been added since the last call.
+    pub fn take(&mut self) -> Cost {
+        Cost { values: 0, memory: std::mem::take(&mut self.bytes) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `/api/definitions`: all that is declared, in the file format that RabbitMQ exports and imports.
 
+mod access;
 mod budget;
 mod export;
 mod findings;
@@ -23,6 +24,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Caller, Error, Routes, State, Who};
 use crate::broker::{Broker, Change, Definition, Key};
+pub(super) use access::{Access, Additions};
 use budget::Budget;
 pub(super) use budget::check_room;
 use findings::{Findings, Place, Remarks};
@@ -45,6 +47,16 @@ pub(super) struct Report {
     #[serde(flatten)]
     tally: Tally,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub access_left_out: Vec<String>,
+}
+
+/// What an import leaves out to protect a node in use. By default that is nothing.
+#[derive(Default)]
+pub(super) struct Safeguards {
+    pub access: Access,
+    /// Whether to leave out policies that would drop messages, and not only warn of them.
+    pub keep_messages: bool,
 }
 
 pub(super) fn routes() -> Routes {
@@ -76,7 +88,7 @@ async fn import(
     let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
     let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
     // The import goes on if the client leaves, and so must its turn.
-    let import = run(api.broker.clone(), caller, file, vhost, dry_run);
+    let import = run(api.broker.clone(), caller, file, vhost, Safeguards::default(), dry_run);
     let report = match tokio::spawn(async move { (import.await, turn).0 }).await.map_err(Error::internal)? {
         Ok(report) => report,
         Err(ImportError::Refused(faults)) => return Err(Error::bad_request(faults)),
@@ -111,7 +123,7 @@ pub fn read_file(from: impl Read) -> io::Result<Bytes> {
 
 /// Imports a whole node's definitions, in place of [seeding](Broker::seed) it. The log gets the warnings.
 pub async fn import_at_start(broker: &Arc<Broker>, file: Bytes) -> Result<(), ImportError> {
-    match run(broker.clone(), Caller::Owner, file, None, false).await {
+    match run(broker.clone(), Caller::Owner, file, None, Safeguards::default(), false).await {
         Err(ImportError::Refused(reason)) => {
             let mut lines = reason.lines();
             let summary = lines.next().unwrap_or_default();
@@ -138,6 +150,7 @@ pub(super) async fn run(
     importer: Caller,
     file: Bytes,
     vhost: Option<String>,
+    safeguards: Safeguards,
     dry_run: bool,
 ) -> Result<Report, ImportError> {
     let target = broker.clone();
@@ -145,8 +158,10 @@ pub(super) async fn run(
         let file = file.slice_ref(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file));
         let mut plan = Plan::new(&target);
         plan.importer = importer.name().map(Into::into);
+        plan.access = safeguards.access;
         let budget = Budget::new(&target, file.len());
         read::document(&file, vhost.as_deref(), &mut plan, budget).map_err(|cause| format!("{REFUSED}: {cause}"))?;
+        plan.check_policies(safeguards.keep_messages);
         Checked::new(plan, file)
     });
     checked.await.map_err(failed)?.map_err(ImportError::Refused)?.carry_out(&broker, dry_run).await
@@ -160,6 +175,7 @@ pub(super) fn restore(broker: &Arc<Broker>, definitions: Vec<Definition>, dry_ru
         let place = Place { offset: 0, section: "definitions", index: Some(index) };
         plan.add(place, definition).unwrap_or_else(|fault| plan.findings.faults.add(place, fault.text));
     }
+    Budget::new(broker, 0).count_memory(&plan.footprint.take()).map_err(|cause| format!("{REFUSED}: {cause}"))?;
     let import = Checked::new(plan, Bytes::new())?.carry_out(broker, dry_run);
     Handle::current().block_on(import).map_err(|error| error.to_string())
 }
@@ -177,11 +193,12 @@ fn list_faults(summary: &str, faults: Remarks, file: &[u8]) -> String {
 
 impl Checked {
     fn new(plan: Plan<'_>, file: Bytes) -> Result<Self, String> {
+        let access_left_out = plan.access.left_out();
         let (changes, tally, Findings { faults, warnings }) = plan.finish();
         if faults.count() > 0 {
             return Err(list_faults(REFUSED, faults, &file));
         }
-        Ok(Self { changes, report: Report { tally, warnings: warnings.into_lines(&file) }, file })
+        Ok(Self { changes, report: Report { tally, warnings: warnings.into_lines(&file), access_left_out }, file })
     }
 
     async fn carry_out(self, broker: &Arc<Broker>, dry_run: bool) -> Result<Report, ImportError> {

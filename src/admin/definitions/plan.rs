@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::access::Access;
+use super::budget::Footprint;
 use super::findings::{Findings, Place, Remarks};
+use crate::admin::losses;
 use crate::broker::{
     BindingSpec, Broker, Change, Definition, ExchangeSpec, Key, PolicySpec, Position, QueueSpec, VhostSpec,
 };
@@ -34,6 +37,8 @@ pub struct Plan<'a> {
     pub as_stored: bool,
     /// Whose rights a shovel gets that names no user. `None` for the node's operator.
     pub importer: Option<String>,
+    pub access: Access,
+    pub footprint: Footprint,
     /// Faulty ones too, so that one mistake is not reported again by all that refer to it.
     keyed: BTreeMap<Key, (Place, Definition)>,
     /// Those of them that a backup or the node holds with a pattern that cannot be compiled.
@@ -62,6 +67,8 @@ impl<'a> Plan<'a> {
             tally: Tally::default(),
             as_stored: false,
             importer: None,
+            access: Access::default(),
+            footprint: Footprint::new(broker),
             keyed: BTreeMap::new(),
             bad_patterns: BTreeSet::new(),
             exchanges: Named::new(),
@@ -90,7 +97,9 @@ impl<'a> Plan<'a> {
 
     /// A file gives a vhost's limits apart from the rest of it.
     pub fn amend(&mut self, place: Place, key: Key, definition: Definition) {
-        self.keyed.insert(key, (place, definition));
+        if self.access.admits(self.broker, &key, &definition, true) {
+            self.keyed.insert(key, (place, definition));
+        }
     }
 
     pub fn add(&mut self, place: Place, definition: Definition) -> Result<(), Exception> {
@@ -111,9 +120,15 @@ impl<'a> Plan<'a> {
         {
             self.vhost(vhost)?;
         }
-        if let Key::Permission { user, .. } | Key::TopicPermission { user, .. } = &key
-            && self.planned(&Key::User(user.clone())).is_none()
-        {
+        let missing_user = match &key {
+            Key::Permission { user, .. } | Key::TopicPermission { user, .. } => {
+                Some(user).filter(|&user| self.planned(&Key::User(user.clone())).is_none())
+            }
+            _ => None,
+        };
+        if !self.access.admits(self.broker, &key, &definition, missing_user.is_none()) {
+            return Ok(());
+        } else if let Some(user) = missing_user {
             return Err(fault(format_args!("user '{user}' is neither in the file nor on the node")));
         }
         match self.keyed.entry(key) {
@@ -121,6 +136,9 @@ impl<'a> Plan<'a> {
                 let key = vacant.key().clone();
                 let (_, definition) = vacant.insert((place, definition));
                 definition.check(None)?;
+                if self.broker.definition(&key).as_ref() != Some(definition) {
+                    self.footprint.add(self.broker, definition, None);
+                }
                 match definition.check_patterns() {
                     Err(bad) if self.as_stored || self.broker.definition(&key).as_ref() == Some(definition) => {
                         self.findings.warnings.add(place, format_args!("{key}: {bad}, so it matches nothing"));
@@ -247,6 +265,7 @@ impl<'a> Plan<'a> {
 
     fn declare(&mut self, place: Place, definition: Definition, source_kind: Option<&str>) -> Result<(), Exception> {
         definition.check(source_kind)?;
+        self.footprint.add(self.broker, &definition, source_kind);
         self.tally.added += 1;
         self.topology.push((place, definition));
         Ok(())
@@ -257,6 +276,31 @@ impl<'a> Plan<'a> {
         if let Err(difference) = equivalent {
             self.findings.warnings.add(place, format_args!("it exists, and is left as it is: {}", difference.text));
         }
+    }
+
+    /// Warns of each queue that the policies would drop messages from, or leaves out the policies of its vhost.
+    /// It blocks.
+    pub fn check_policies(&mut self, leave_out: bool) {
+        let mut by_vhost = BTreeMap::<String, (Place, Vec<PolicySpec>)>::new();
+        for (key, (place, definition)) in &self.keyed {
+            if let Definition::Policy { vhost, spec } = definition
+                && self.stored(key).as_ref() != Some(definition)
+            {
+                by_vhost.entry(vhost.clone()).or_insert((*place, Vec::new())).1.push(spec.clone());
+            }
+        }
+        let (deadline, mut left_out) = (losses::deadline(), BTreeSet::new());
+        for (vhost, (place, specs)) in by_vhost {
+            for harm in losses::of_policies(self.broker, &vhost, &specs, deadline) {
+                if leave_out {
+                    self.findings.warnings.add(place, harm.as_reason_to_leave_out(&vhost));
+                    left_out.insert(vhost);
+                    break;
+                }
+                self.findings.warnings.add(place, format_args!("the policies of vhost '{vhost}' {harm}"));
+            }
+        }
+        self.keyed.retain(|key, _| !matches!(key, Key::Policy { vhost, .. } if left_out.contains(vhost)));
     }
 
     /// Puts the changes in order, once the whole file has been added.

@@ -160,6 +160,7 @@ pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>, mut budget
                 reader(&mut Entry { plan, place, fields, version: &version })
             });
             read.unwrap_or_else(|fault| plan.findings.faults.add(place, fault));
+            budget.count_memory(&plan.footprint.take())?;
             if plan.tally.unchanged == unchanged { budget.count_memory(&cost) } else { Ok(()) }
         };
         for_each_entry(list, read_entry)?;

@@ -2,14 +2,21 @@
 //! been deleted again looks the same.
 
 use super::Change;
-use crate::broker::{Broker, MetadataWrite};
+use crate::broker::{Broker, Definition, MetadataWrite};
 
 /// Kept from the first start until the first change.
 const KEY: &str = "new";
+/// Kept from the first queue that is not exclusive.
+const QUEUES_KEY: &str = "had queues";
 
 impl Broker {
     pub fn is_new(&self) -> bool {
         self.metadata.lock().has(KEY)
+    }
+
+    /// Whether it has or has had a queue that is not exclusive.
+    pub fn has_had_queues(&self) -> bool {
+        !self.shared_queues().is_empty() || self.metadata.lock().has(QUEUES_KEY)
     }
 
     pub(in crate::broker) fn mark_as_new(&self) {
@@ -21,6 +28,10 @@ impl Broker {
         // Every connection that closes is disowned.
         if !matches!(change, Change::Disown { .. }) && self.is_new() {
             self.write_metadata([MetadataWrite::removal(KEY)]);
+        }
+        let is_queue = matches!(change, Change::Declare(Definition::Queue { spec, .. }) if spec.owner.is_none());
+        if is_queue && !self.metadata.lock().has(QUEUES_KEY) {
+            self.write_metadata([MetadataWrite::new(QUEUES_KEY, &true)]);
         }
     }
 }

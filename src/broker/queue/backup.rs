@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::remote::Serving;
 use super::rules::{Rules, Turn};
 use super::{Excess, Locked, Queue};
@@ -80,14 +78,14 @@ impl Queue {
         self.store.lock().summaries().any(|lane| lane.next > 0)
     }
 
-    /// Takes encoded records, and returns how many of their messages are past their deadline. `None` unless it is
+    /// Takes records, and returns how many of their messages are past their deadline. `None` unless it is
     /// still [being filled](Filling).
-    pub fn fill(self: &Arc<Self>, mut records: Bytes) -> Option<u64> {
+    pub fn fill(self: &Arc<Self>, records: impl IntoIterator<Item = Record>) -> Option<u64> {
         let mut locked = self.lock(Millis::now());
         let broker = self.broker.upgrade().filter(|_| locked.is_held())?;
         let Locked { state, turn: Turn { now, lanes, .. }, .. } = &mut locked;
         let (settings, mut expired) = (&state.rules.settings, 0);
-        while let Some(record) = Record::decode(&mut records) {
+        for record in records {
             lanes.apply(record.on_broker_clock(), |lane, entry| {
                 expired += u64::from(lane.holds_messages() && !settings.delays && settings.deadline(entry) <= *now);
             });

@@ -31,9 +31,12 @@ pub struct Order {
     ca_file: Option<PathBuf>,
     /// All, if it is empty.
     #[serde(default)]
-    vhosts: BTreeSet<String>,
+    pub vhosts: BTreeSet<String>,
     #[serde(default)]
     pub dry_run: bool,
+    /// Whether a node in use is given the source's users, permissions, limits and shovels.
+    #[serde(default)]
+    pub with_access: bool,
 }
 
 pub struct Origin {
@@ -44,7 +47,7 @@ pub struct Origin {
     pub cluster: String,
     pub is_leveret: bool,
     /// The same from each of its nodes. A leveret may have imported another cluster's id, so it goes by its name.
-    pub(super) id: String,
+    pub id: String,
     pub(super) api: Api,
     pub(super) uri: Uri,
     /// As they were at the start, until the migration takes them.

@@ -4,6 +4,7 @@ mod in_use;
 mod limits;
 mod migrate;
 mod restore;
+mod shared_bodies;
 mod traffic;
 
 use std::path::{Path, PathBuf};

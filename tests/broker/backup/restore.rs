@@ -192,7 +192,7 @@ fn a_bad_file_is_refused_with_its_cause_and_changes_nothing() {
         (doubled, "a queue is listed twice"),
         (source.ctl(&["export_definitions", "-"]).into_bytes(), "it is not a leveret backup"),
         (Vec::new(), "cut short after 0 bytes"),
-        (flipped(16), "it has format 3"),
+        ([&sound[..16], &[3], &sound[17..]].concat(), "it has format 3"),
         (sound[..size - 1].to_vec(), "cut short"),
         (sound[..size - 20].to_vec(), "cut short"),
         (flipped(body + 3), "its checksum is wrong"),

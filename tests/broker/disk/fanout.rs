@@ -9,7 +9,7 @@ use crate::support::*;
 const QUEUES: usize = 100;
 const MIB: u64 = 1 << 20;
 
-fn size_of_files(folder: &Path) -> u64 {
+pub fn size_of_files(folder: &Path) -> u64 {
     let sizes =
         fs::read_dir(folder).unwrap().flatten().filter_map(|entry| Some((entry.metadata().ok()?, entry.path())));
     sizes.map(|(about, path)| if about.is_dir() { size_of_files(&path) } else { about.len() }).sum()

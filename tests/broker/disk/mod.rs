@@ -1,6 +1,6 @@
 //! Disks that fill, fail and change what they hold.
 
-mod fanout;
+pub mod fanout;
 mod full;
 
 use std::fs::{self, File};

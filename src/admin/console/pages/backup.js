@@ -14,7 +14,9 @@ import { columns, notice, panel } from '../parts/panel.js';
 
 /** @typedef {(job: Job) => void} Start */
 
-const REPLACES = 'users and policies replace those of the same names. If that changes your own login, log in again.';
+const MIGRATES =
+  'Messages leave the source, and its policies replace those of the same names. ' +
+  'So do its users, on a new node or if you have asked for that: you may then have to log in again.';
 const RESTORES =
   "Publishers wait until the end. Unless you have named queues, the backup's policies replace those of the same " +
   'names. So do its users, on a new node or if you have asked for that: you may then have to log in again.';
@@ -118,13 +120,18 @@ function migrator(start) {
   });
   const amqp = textField('AMQP URI', { half: true, placeholder: "The URL's host, and the port that it names" });
   const authorities = textField('CA file on this node', { half: true, placeholder: "For https: the system's" });
+  const access = checkField(
+    'Also bring users, permissions, limits and shovels',
+    false,
+    'A first migration brings them anyway. On a node in use, this brings back access that has been withdrawn since.',
+  );
   const words = {
     action: 'Migrate',
     text:
       "Copies a running RabbitMQ's definitions here, and moves its messages. " +
       'Leaving this page stops it. Nothing is lost by that, and another run carries on.',
-    warning: `Messages leave the source. Its ${REPLACES}`,
-    fields: [url, vhost, username, password, amqp, authorities],
+    warning: MIGRATES,
+    fields: [url, vhost, username, password, amqp, authorities, access],
   };
   return jobForm(words, (dryRun) => {
     const body = {
@@ -134,6 +141,7 @@ function migrator(start) {
       vhosts: [vhost.value()].filter(Boolean),
       amqp_uri: amqp.value() || null,
       ca_file: authorities.value() || null,
+      with_access: access.value(),
       dry_run: dryRun,
     };
     const counts = { Found: 'found', Moved: 'moved', Left: 'left' };

@@ -1,6 +1,7 @@
 //! The source is a second leveret, which has RabbitMQ's management API.
 
 mod evidence;
+mod in_use;
 mod proxies;
 
 use std::collections::BTreeSet;
