@@ -7,7 +7,7 @@ use crate::message::{Body, Message, Properties, RawTable, RawValue};
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     pub message: Message<'a>,
-    pub(super) headers: RawTable<'a>,
+    pub headers: RawTable<'a>,
     /// The items of the `CC` header.
     pub(super) cc: &'a [u8],
     pub user_id: Option<&'a [u8]>,

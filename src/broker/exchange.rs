@@ -188,7 +188,7 @@ impl routing::Named for Target {
 }
 
 impl Target {
-    pub(super) fn id(&self) -> Id {
+    pub fn id(&self) -> Id {
         match self {
             Self::Queue(queue) => queue.id,
             Self::Exchange(exchange) => exchange.id,

@@ -10,13 +10,13 @@ pub mod delay;
 mod envelope;
 mod equivalence;
 mod exchange;
-pub mod explain;
 mod metadata;
 mod observers;
 mod peers;
 mod policy;
 mod preview;
 mod queue;
+mod rehearsal;
 mod reply_to;
 mod session_id;
 mod trace;
@@ -41,7 +41,7 @@ pub use clock::{CLOCK_KEY, ClockReading};
 pub use definition::check_not_default;
 pub use definition::{CLUSTER_NAME, Definition, Key, ShovelSpec};
 pub use envelope::Envelope;
-pub use exchange::{ALTERNATE, Exchange, ExchangeSpec};
+pub use exchange::{ALTERNATE, Exchange, ExchangeSpec, Target};
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use observers::AppliedEvent;
 pub use peers::{Keeping, MEMBERSHIP_KEY, Peers};
@@ -53,6 +53,7 @@ pub use queue::{
     Inbox, Queue, QueueSpec, QueueType, Redrive, Redriven, Replicas, Settlement, Span, Walk,
 };
 pub use queue::{Cut, Excess, Filling, Losses, NewLimits};
+pub use rehearsal::Rehearsal;
 pub use reply_to::REPLY_TO;
 pub use session_id::{SessionId, generated_name};
 pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceEventRef, TraceFilter, TraceKind, Watch};
@@ -261,7 +262,8 @@ impl Broker {
 
     /// The bindings that start at `exchange`. The default exchange's are implied, and not listed.
     pub fn bindings(&self, exchange: &Exchange) -> Vec<BindingSpec> {
-        self.definitions.lock().bindings.from(exchange.id).map(|binding| binding.spec.clone()).collect()
+        let bindings = Vec::from_iter(self.definitions.lock().bindings.from(exchange.id).cloned());
+        bindings.iter().map(|binding| binding.spec.clone()).collect()
     }
 
     pub fn sync_times(&self) -> SyncTimes {

@@ -9,8 +9,8 @@ use super::properties::{Given, Short};
 use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Body, Error, State, bindings};
 use crate::broker::Envelope;
-use crate::broker::explain::{self, Explanation, NearMiss, Step};
 use crate::message::{self, Properties};
+use crate::ops::explain::{self, Explanation, NearMiss, Step};
 use crate::routing::Rule;
 
 /// How many of the queues that are reached are named: in the list, and in the summary.

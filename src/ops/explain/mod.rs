@@ -9,11 +9,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-pub use near::{Difference, NearMiss};
+pub use near::NearMiss;
 
-use super::exchange::Target;
-use super::vhost::find;
-use super::{BindingSpec, Broker, Envelope, Exchange, Vhost};
+use crate::broker::{BindingSpec, Broker, Envelope, Exchange, Rehearsal, Target, Vhost};
 use crate::journal::Id;
 use crate::routing::Rule;
 use near::Nearest;
@@ -40,9 +38,9 @@ pub struct Step {
     /// How many it has, and how many of them match.
     pub bindings: usize,
     pub matched: usize,
-    pub matches: Vec<(BindingSpec, Fate)>,
+    pub matches: Vec<(BindingSpec, Outcome)>,
     /// These two only if none matches.
-    pub alternate: Option<(String, Fate)>,
+    pub alternate: Option<(String, Outcome)>,
     pub near_misses: Vec<NearMiss>,
     pub failure: Option<String>,
 }
@@ -50,7 +48,7 @@ pub struct Step {
 /// What becomes of the message at the far end of a binding, or at an alternate exchange.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum Outcome {
     Arrives,
     /// It has got there by another way.
     Repeat,
@@ -59,10 +57,7 @@ pub enum Fate {
     Missing,
 }
 
-/// Each matching binding's target, by its id and the binding's.
-type Matches = BTreeMap<(Id, Id), Target>;
-
-struct Walk<'a> {
+struct Traversal<'a> {
     broker: &'a Broker,
     vhost: &'a Vhost,
     envelope: &'a Envelope<'a>,
@@ -74,65 +69,48 @@ struct Walk<'a> {
 
 /// It may look at every binding of the exchanges on the way, so it is not for a thread that carries messages.
 pub fn route(broker: &Broker, vhost: &Vhost, first: Arc<Exchange>, envelope: &Envelope<'_>) -> Explanation {
-    let (seen, exchanges) = (BTreeSet::from([first.id]), vec![(first, None)]);
-    let mut walk = Walk { broker, vhost, envelope, exchanges, seen, queues: BTreeSet::new() };
-    let mut told = Explanation::default();
-    while told.exchanges < walk.exchanges.len() {
-        let mut step = walk.step(told.exchanges);
+    let (seen, exchanges) = (BTreeSet::from([Target::Exchange(first.clone()).id()]), vec![(first, None)]);
+    let mut traversal = Traversal { broker, vhost, envelope, exchanges, seen, queues: BTreeSet::new() };
+    let mut explanation = Explanation::default();
+    while explanation.exchanges < traversal.exchanges.len() {
+        let mut step = traversal.step(explanation.exchanges);
         if step.failure.is_some() {
-            told.failed_at.get_or_insert_with(|| step.exchange.spec.name.clone());
+            explanation.failed_at.get_or_insert_with(|| step.exchange.spec.name.clone());
         }
-        if told.steps.len() < MOST_STEPS {
-            walk.survey(&mut step);
-            told.steps.push(step);
+        if explanation.steps.len() < MOST_STEPS {
+            traversal.find_near_misses(&mut step);
+            explanation.steps.push(step);
         }
-        told.exchanges += 1;
+        explanation.exchanges += 1;
     }
-    if told.failed_at.is_none() {
-        told.queues = walk.queues;
+    if explanation.failed_at.is_none() {
+        explanation.queues = traversal.queues;
     }
-    told
+    explanation
 }
 
-impl Walk<'_> {
+impl Traversal<'_> {
     fn step(&mut self, index: usize) -> Step {
         let exchange = self.exchanges[index].0.clone();
-        let (rule, alternate) = {
-            let routes = exchange.routes.read();
-            (routes.router.rule(), routes.alternate.clone())
-        };
-        let (found, failure) = self.ask(&exchange).map_or_else(|why| (Matches::new(), Some(why)), |all| (all, None));
+        let Rehearsal { rule, alternate, matches } = self.vhost.rehearse(&exchange, self.envelope);
+        let (found, failure) = matches.map_or_else(|why| (BTreeMap::new(), Some(why)), |all| (all, None));
         let mut matches = Vec::new();
         for (&(_, binding), target) in &found {
             let is_new = self.reach(target, index);
             if index < MOST_STEPS && matches.len() < MOST_MATCHES {
                 let spec = self.binding(&exchange, target, binding);
-                matches.extend(spec.map(|spec| (spec, self.fate(target, index, is_new))));
+                matches.extend(spec.map(|spec| (spec, self.outcome(target, index, is_new))));
             }
         }
         let alternate = alternate.filter(|_| found.is_empty() && failure.is_none()).map(|name| {
-            let Some(target) = find(&self.vhost.exchanges, &name).map(Target::Exchange) else {
-                return (name, Fate::Missing);
+            let Ok(target) = self.vhost.exchange(&name).map(Target::Exchange) else {
+                return (name, Outcome::Missing);
             };
             let is_new = self.reach(&target, index);
-            (name, self.fate(&target, index, is_new))
+            (name, self.outcome(&target, index, is_new))
         });
         let (matched, near_misses) = (found.len(), Vec::new());
         Step { exchange, rule, bindings: matched, matched, matches, alternate, near_misses, failure }
-    }
-
-    fn ask(&self, exchange: &Exchange) -> Result<Matches, String> {
-        let mut found = Matches::new();
-        if exchange.is_default() {
-            self.vhost
-                .visit_named(self.envelope, |queue| _ = found.insert((queue.id, 0), Target::Queue(queue.clone())));
-            return Ok(found);
-        }
-        let routes = exchange.routes.read();
-        for query in routes.queries(self.envelope) {
-            routes.router.rehearse(&query, &mut |(&id, target)| _ = found.insert((target.id(), id), target.clone()))?;
-        }
-        Ok(found)
     }
 
     /// Returns whether the message had not been there.
@@ -146,12 +124,14 @@ impl Walk<'_> {
         is_new
     }
 
-    fn fate(&self, target: &Target, from: usize, is_new: bool) -> Fate {
+    fn outcome(&self, target: &Target, from: usize, is_new: bool) -> Outcome {
         let mut way_back = std::iter::successors(Some(from), |&index| self.exchanges[index].1);
+        let is_target =
+            |index: usize| matches!(target, Target::Exchange(to) if Arc::ptr_eq(to, &self.exchanges[index].0));
         match is_new {
-            true => Fate::Arrives,
-            false if way_back.any(|index| self.exchanges[index].0.id == target.id()) => Fate::Cycle,
-            false => Fate::Repeat,
+            true => Outcome::Arrives,
+            false if way_back.any(is_target) => Outcome::Cycle,
+            false => Outcome::Repeat,
         }
     }
 
@@ -159,19 +139,18 @@ impl Walk<'_> {
     fn binding(&self, source: &Exchange, target: &Target, id: Id) -> Option<BindingSpec> {
         match target {
             Target::Queue(queue) if source.is_default() => Some(BindingSpec::implied(&queue.spec.name)),
-            _ => self.broker.definitions.lock().bindings.get(target.id(), id).map(|binding| binding.spec.clone()),
+            _ => self.broker.binding(target, id),
         }
     }
 
     /// Counts the exchange's bindings and, if none has matched, finds the nearest.
-    fn survey(&self, step: &mut Step) {
+    fn find_near_misses(&self, step: &mut Step) {
         let exchange = step.exchange.clone();
         if exchange.is_default() {
             let implied = Vec::from_iter(self.vhost.queues().iter().map(|one| BindingSpec::implied(&one.spec.name)));
             self.compare(step, implied.iter());
         } else {
-            let bindings = Vec::from_iter(self.broker.definitions.lock().bindings.from(exchange.id).cloned());
-            self.compare(step, bindings.iter().map(|binding| &binding.spec));
+            self.compare(step, self.broker.bindings(&exchange).iter());
         }
     }
 

@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The likelier a slip, the less.
+    /// The likelier a mistake, the less.
     pub fn cost(self) -> u32 {
         match self {
             Self::Wildcard | Self::IgnoredHeader | Self::LetterCase | Self::OtherType => 2,
@@ -36,7 +36,7 @@ impl Kind {
         }
     }
 
-    pub fn said(self, text: String) -> Difference {
+    pub fn described(self, text: String) -> Difference {
         Difference { kind: self, text }
     }
 }
@@ -61,7 +61,7 @@ pub struct NearMiss {
 pub struct Nearest(pub Vec<NearMiss>);
 
 impl Nearest {
-    /// With no differences, it is nowhere near.
+    /// No differences means that the two are too far apart to list any.
     pub fn offer(&mut self, binding: &BindingSpec, differences: Vec<Difference>) {
         fn rank<'a>(binding: &'a BindingSpec, differences: &[Difference]) -> impl Ord + use<'a> {
             (cost(differences), &binding.routing_key, &binding.destination)

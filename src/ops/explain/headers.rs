@@ -38,15 +38,15 @@ impl<'a> Header<'a> {
         let start = format!("header '{name}' is {}", quoted(value));
         Some(match likeness(&self.letters[1], &folded(&wanted.to_string())) {
             Some(Kind::LetterCase) if types[0] != types[1] => {
-                Kind::OtherType.said(format!("{start}, which is {}, and the binding wants {}", types[0], types[1]))
+                Kind::OtherType.described(format!("{start}, which is {}, and the binding wants {}", types[0], types[1]))
             }
             Some(Kind::LetterCase) if types == [TEXT; 2] => {
-                Kind::LetterCase.said(format!("{start}, which differs in letter case from {}", quoted(wanted)))
+                Kind::LetterCase.described(format!("{start}, which differs in letter case from {}", quoted(wanted)))
             }
             Some(_) if types == [TEXT; 2] => {
-                Kind::Typo.said(format!("{start}, which may be a typo for {}", quoted(wanted)))
+                Kind::Typo.described(format!("{start}, which may be a typo for {}", quoted(wanted)))
             }
-            _ => Kind::OtherValue.said(format!("{start}, not {}", quoted(wanted))),
+            _ => Kind::OtherValue.described(format!("{start}, not {}", quoted(wanted))),
         })
     }
 }
@@ -67,7 +67,7 @@ impl<'a> Headers<'a> {
         let met = arguments.iter().filter(|&(name, _)| name != b"x-match");
         let met = met.filter_map(|(name, wanted)| self.0.get(name).filter(|header| header.meets(wanted)));
         let ignored = met.map(|Header { name, .. }| {
-            vec![Kind::IgnoredHeader.said(format!("header '{name}' counts only if x-match is any-with-x"))]
+            vec![Kind::IgnoredHeader.described(format!("header '{name}' counts only if x-match is any-with-x"))]
         });
         ignored.chain(each).min_by_key(|differences| cost(differences)).unwrap_or_default()
     }
@@ -82,12 +82,12 @@ impl<'a> Headers<'a> {
             self.0.values().take(MOST_NAMES).filter_map(|one| Some((one, likeness(&one.letters[0], &letters)?)));
         vec![match alike.find(|(header, _)| header.meets(wanted)) {
             Some((Header { name: given, .. }, kind @ Kind::LetterCase)) => {
-                kind.said(format!("headers '{given}' and '{name}' differ in letter case"))
+                kind.described(format!("headers '{given}' and '{name}' differ in letter case"))
             }
             Some((Header { name: given, .. }, kind)) => {
-                kind.said(format!("header '{given}' may be a typo for '{name}'"))
+                kind.described(format!("header '{given}' may be a typo for '{name}'"))
             }
-            None => Kind::MissingHeader.said(format!("header '{name}' is missing")),
+            None => Kind::MissingHeader.described(format!("header '{name}' is missing")),
         }]
     }
 }

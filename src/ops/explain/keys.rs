@@ -21,7 +21,7 @@ struct Word<'a> {
 #[derive(Clone, Copy, Default)]
 struct Move {
     cost: u32,
-    slip: Option<Kind>,
+    mistake: Option<Kind>,
     /// How many words of each it takes.
     takes: (usize, usize),
 }
@@ -40,7 +40,7 @@ impl<'a> Word<'a> {
     }
 
     /// `None` if this word of a binding matches that of a key.
-    fn slip(&self, given: &Self) -> Option<Kind> {
+    fn mistake(&self, given: &Self) -> Option<Kind> {
         let is_glob = |(start, end)| given.text.strip_prefix(start).is_some_and(|rest: &str| rest.ends_with(end));
         match self.text {
             text if text == given.text || text == "*" => None,
@@ -62,13 +62,14 @@ impl<'a> Key<'a> {
         if let Some(mut differences) = (!is_long).then(|| self.by_words(&wanted)).flatten() {
             let has_wildcard = |words: &[Word<'_>]| words.iter().any(Word::is_wildcard);
             if self.rule == Rule::Direct && has_wildcard(&wanted) && !has_wildcard(&self.words) {
-                differences.insert(0, Kind::Wildcard.said("* and # are wildcards only in a topic exchange".into()));
+                differences
+                    .insert(0, Kind::Wildcard.described("* and # are wildcards only in a topic exchange".into()));
             }
             differences
         } else if is_long || wanted.len() != self.words.len() {
-            // The slip may be in a dot.
-            let slip = likeness(&folded(binding), &self.whole.letters);
-            Vec::from_iter(slip.map(|slip| self.describe(slip, binding, self.whole.text)))
+            // The mistake may be in a dot.
+            let mistake = likeness(&folded(binding), &self.whole.letters);
+            Vec::from_iter(mistake.map(|mistake| self.describe(mistake, binding, self.whole.text)))
         } else {
             Vec::new()
         }
@@ -79,15 +80,15 @@ impl<'a> Key<'a> {
         let moves = Some(self.line_up(wanted)).filter(|moves| moves[0].cost <= MOST_COST)?;
         let (mut differences, mut at) = (Vec::new(), (0, 0));
         // Any two short keys are one word apart, so they must also have a word in common.
-        let mut are_akin = wanted.iter().all(Word::is_wildcard);
+        let mut are_related = wanted.iter().all(Word::is_wildcard);
         while at != (wanted.len(), self.words.len()) {
-            let Move { slip, takes, .. } = moves[at.0 * width + at.1];
+            let Move { mistake, takes, .. } = moves[at.0 * width + at.1];
             let [theirs, ours] = [wanted.get(at.0), self.words.get(at.1)].map(|word| word.map_or("", |word| word.text));
-            are_akin |= takes == (1, 1) && theirs != "*" && slip != Some(Kind::OtherWord);
-            differences.extend(slip.map(|slip| self.describe(slip, theirs, ours)));
+            are_related |= takes == (1, 1) && theirs != "*" && mistake != Some(Kind::OtherWord);
+            differences.extend(mistake.map(|mistake| self.describe(mistake, theirs, ours)));
             at = (at.0 + takes.0, at.1 + takes.1);
         }
-        are_akin.then_some(differences)
+        are_related.then_some(differences)
     }
 
     /// A row for each word of the binding and its end, with a move for each word of the key and its end.
@@ -95,16 +96,16 @@ impl<'a> Key<'a> {
         let width = self.words.len() + 1;
         let mut moves = vec![Move::default(); (wanted.len() + 1) * width];
         for at in (0..moves.len() - 1).rev() {
-            let by = |slip: Option<Kind>, takes: (usize, usize)| {
-                let cost = slip.map_or(0, Kind::cost) + moves[at + takes.0 * width + takes.1].cost;
-                Move { cost, slip, takes }
+            let by = |mistake: Option<Kind>, takes: (usize, usize)| {
+                let cost = mistake.map_or(0, Kind::cost) + moves[at + takes.0 * width + takes.1].cost;
+                Move { cost, mistake, takes }
             };
             let cheaper = |one: Move, other: Move| if other.cost < one.cost { other } else { one };
             let (missing, extra) = (|| by(Some(Kind::MissingWord), (1, 0)), || by(Some(Kind::ExtraWord), (0, 1)));
             moves[at] = match (wanted.get(at / width), self.words.get(at % width)) {
                 (Some(Word { text: "#", .. }), None) => by(None, (1, 0)),
                 (Some(Word { text: "#", .. }), Some(_)) => cheaper(by(None, (1, 0)), by(None, (0, 1))),
-                (Some(theirs), Some(ours)) => cheaper(by(theirs.slip(ours), (1, 1)), cheaper(missing(), extra())),
+                (Some(theirs), Some(ours)) => cheaper(by(theirs.mistake(ours), (1, 1)), cheaper(missing(), extra())),
                 (Some(_), None) => missing(),
                 (None, _) => extra(),
             };
@@ -112,8 +113,8 @@ impl<'a> Key<'a> {
         moves
     }
 
-    fn describe(&self, slip: Kind, wanted: &str, given: &str) -> Difference {
-        slip.said(match slip {
+    fn describe(&self, mistake: Kind, wanted: &str, given: &str) -> Difference {
+        mistake.described(match mistake {
             Kind::Wildcard if self.rule == Rule::Direct => format!("'{wanted}' is no pattern in a direct exchange"),
             Kind::Wildcard => format!("a wildcard must be a whole word, so '{wanted}' does not match '{given}'"),
             Kind::LetterCase => format!("'{given}' and '{wanted}' differ in letter case"),
