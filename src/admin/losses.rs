@@ -121,6 +121,9 @@ impl fmt::Display for Harm {
         let (dropped, messages, at_least) =
             (losses.dropped(), losses.messages, if losses.complete { "" } else { "at least " });
         write!(out, "drop {at_least}{dropped} of the {messages} messages in queue '{queue}'")?;
+        if losses.dead_lettered && losses.expired + losses.over_limit > 0 {
+            out.write_str(", to its dead-letter exchange")?;
+        }
         let seconds = losses.deleted_in.map(|millis| millis.div_ceil(1000));
         seconds.map_or(Ok(()), |seconds| write!(out, ", and delete it in {seconds} s unless it is used"))
     }

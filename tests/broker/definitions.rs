@@ -249,7 +249,7 @@ fn no_policy_drops_messages_that_the_finished_import_would_keep() {
         "queues": [{"vhost": "/", "name": "dead"}],
         "bindings": [{"vhost": "/", "source": "new", "destination": "dead", "destination_type": "queue"}],
     });
-    import(&broker, file, &[]).output();
+    import(&broker, file, &[]).assert_fails(0, "2 of the 3 messages in queue 'q', to its dead-letter exchange");
     client.await_ready("dead", 2);
 }
 
