@@ -388,7 +388,7 @@ impl Batch {
             let numbers =
                 Vec::from_iter(parcel.messages.iter().map(|&(index, _)| self.messages[index as usize].number));
             let (mut locked, mut outcome) = (parcel.queue.lock(now), Outcome::default());
-            if unless_refused && self.would_overflow(&locked, &parcel) {
+            if unless_refused && self.would_overflow(&mut locked, &parcel) {
                 outcome.refused.clone_from(&numbers);
             } else {
                 self.enqueue(&mut locked, (&parcel.messages, parcel.bytes), &mut outcome);
@@ -400,7 +400,7 @@ impl Batch {
         shares
     }
 
-    fn would_overflow(&self, queue: &Locked<'_>, parcel: &Parcel) -> bool {
+    fn would_overflow(&self, queue: &mut Locked<'_>, parcel: &Parcel) -> bool {
         queue.would_overflow(parcel.messages.iter().map(|&(index, _)| self.entry(index)))
     }
 
@@ -433,7 +433,7 @@ impl Batch {
         let (mut parcels, mut outcome, now) = (std::mem::take(&mut self.parcels), self.first_outcome(), Millis::now());
         let queues = lock_order(&mut parcels);
         let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
-        if unless_refused && locked.iter().zip(&parcels).any(|(queue, parcel)| self.would_overflow(queue, parcel)) {
+        if unless_refused && locked.iter_mut().zip(&parcels).any(|(queue, parcel)| self.would_overflow(queue, parcel)) {
             return None;
         }
         for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {

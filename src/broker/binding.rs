@@ -79,15 +79,20 @@ impl Bindings {
     pub fn insert(&mut self, binding: Binding) {
         let binding = Arc::new(binding);
         let Binding { id, spec, source, target } = &*binding;
-        source.routes.write().router.bind(*id, &spec.routing_key, &spec.arguments, target.clone());
+        let routes = &mut *source.routes.write();
+        routes.router.bind(*id, &spec.routing_key, &spec.arguments, target.clone());
+        routes.bindings += 1;
         self.by_source.insert(Identity::of(source, target, spec), binding.clone());
         self.by_target.insert((target.id(), *id), binding.clone());
     }
 
     /// Returns whether it was still there.
     pub fn remove(&mut self, Binding { id, spec, source, target }: &Binding) -> bool {
-        source.routes.write().router.unbind(*id, &spec.routing_key);
+        let routes = &mut *source.routes.write();
+        routes.router.unbind(*id, &spec.routing_key);
         self.by_source.remove(&Identity::of(source, target, spec));
-        self.by_target.remove(&(target.id(), *id)).is_some()
+        let was_there = self.by_target.remove(&(target.id(), *id)).is_some();
+        routes.bindings -= usize::from(was_there);
+        was_there
     }
 }

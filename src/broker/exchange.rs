@@ -69,6 +69,8 @@ impl Incoming {
 
 pub(super) struct Routes {
     pub router: Box<dyn Router<Target>>,
+    /// How many the router has.
+    pub bindings: usize,
     /// The exchange for messages that match no binding.
     pub alternate: Option<String>,
     /// Where messages with a delay go first.
@@ -112,7 +114,7 @@ impl ExchangeSpec {
             routing::for_exchange(self.routes_as(), &self.arguments, of, plugin)?,
             text_argument(of, &self.arguments, ALTERNATE)?,
         );
-        Ok(Routes { router, alternate, delay_queue: self.delay_queue_name(), policy: None })
+        Ok(Routes { router, bindings: 0, alternate, delay_queue: self.delay_queue_name(), policy: None })
     }
 
     /// The same, but for whether a plugin is installed.

@@ -197,6 +197,18 @@ impl Vhost {
         Ok(follows_key)
     }
 
+    /// Whether it is certain that no message to this exchange, with this key if one is given, reaches a queue.
+    pub(super) fn routes_nothing(&self, exchange: &str, key: Option<&str>) -> bool {
+        if exchange.is_empty() {
+            return key.is_some_and(|key| !self.queues.contains_key(key) && !self.reply_queues.contains_key(key));
+        }
+        find(&self.exchanges, exchange).is_none_or(|exchange| {
+            let routes = exchange.routes.read();
+            let has_alternate = routes.alternate.as_ref().is_some_and(|name| self.exchanges.contains_key(name));
+            routes.bindings == 0 && !has_alternate && routes.delay_queue.is_none()
+        })
+    }
+
     /// The default exchange's routing.
     #[inline]
     pub(super) fn visit_named(&self, envelope: &Envelope<'_>, mut visit: impl FnMut(&Arc<Queue>)) {

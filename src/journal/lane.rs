@@ -15,6 +15,8 @@ const PAGE_OVERHEAD: usize = 256;
 /// How many evictions pass over a page whose reader has yet to come for it. Otherwise a message larger than the
 /// budget would be loaded and dropped for ever.
 const PATIENCE: u8 = 100;
+/// In place of the size of settled messages, if it is not known exactly.
+pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
 /// Names a lane within its queue. Persistent and transient messages never share a lane, so a restart drops the
 /// transient ones without looking at them.
@@ -74,6 +76,8 @@ pub struct LaneSummary {
     /// The messages that are not settled, and the size of their bodies.
     pub live: IdSet,
     pub live_bytes: u64,
+    /// Whether that size is an estimate, because messages of unknown size were settled.
+    pub estimated: bool,
     /// Messages before this id have been delivered before, or may have been.
     pub delivered: u64,
     /// Only in queues that count them.
@@ -314,7 +318,7 @@ impl Lane {
         !in_tail && self.pages.range(..=id).next_back().is_none_or(|(_, page)| page.end <= id)
     }
 
-    /// Returns how many of the messages were live.
+    /// Returns how many of the messages were live. `bytes` may be [`UNKNOWN_SIZE`].
     pub fn settle(&mut self, ids: Range<u64>, bytes: u64) -> u64 {
         self.list();
         let summary = &mut self.summary;
@@ -322,12 +326,15 @@ impl Lane {
         if settled == 0 {
             return 0;
         }
+        summary.estimated |= bytes == UNKNOWN_SIZE || bytes > 0 && settled < ids.end - ids.start;
+        let bytes =
+            if bytes == UNKNOWN_SIZE { summary.live_bytes / (summary.live.len() + settled) * settled } else { bytes };
         summary.live_bytes = summary.live_bytes.saturating_sub(bytes);
         if !summary.returns.is_empty() {
             summary.returns.forget(ids.clone(), &summary.live);
         }
         if summary.live.is_empty() {
-            (summary.live_bytes, summary.expiring) = (0, false);
+            (summary.live_bytes, summary.estimated, summary.expiring) = (0, false, false);
         }
         if !self.tail.bytes.is_empty() && !summary.live.overlaps(self.tail.first..summary.next) {
             self.log_tail();

@@ -193,14 +193,12 @@ fn read_pages(engine: &Engine, segment: &Segment, id: u64, ahead: usize) -> io::
 
 /// Gives up those of `ids` that are live, because their page cannot be read.
 pub fn lose(lanes: &mut Lanes<'_>, shelf: &Shelf, lane_id: LaneId, ids: Range<u64>, segment: Option<u64>) {
-    let summary = lanes.summary(lane_id);
-    let (messages, mean_size) =
-        (summary.live.count_within(ids.clone()), summary.live_bytes / summary.live.len().max(1));
+    let messages = lanes.summary(lane_id).live.count_within(ids.clone());
     if messages > 0 {
         if lanes.contents.replica {
             lanes.engine.remember_damage();
         }
-        lanes.settle(lane_id, ids, messages * mean_size);
+        lanes.settle(lane_id, ids, super::lane::UNKNOWN_SIZE);
         let file = segment.map(segment::name);
         tracing::error!(queue = shelf.label(), messages, file, "messages were lost to a damaged page");
     }

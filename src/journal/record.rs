@@ -58,7 +58,7 @@ pub const HEAD: usize = 1 + 8 + 4 + 4 * 8;
 
 impl Record {
     /// In place of a settlement's bytes, if those are to be estimated.
-    pub const UNKNOWN_SIZE: u64 = u64::MAX;
+    pub const UNKNOWN_SIZE: u64 = super::lane::UNKNOWN_SIZE;
 
     /// Appends the whole record, with `id` in place of its own.
     pub fn encode_as(&self, id: Id, out: &mut Vec<u8>) {

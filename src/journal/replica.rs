@@ -88,11 +88,6 @@ impl Lanes<'_> {
                 let skipped = self.contents.lane_or_new(lane).skip_to(next);
                 self.soften(lane, skipped, None);
             }
-            Record::Settle { lane, ids, bytes: Record::UNKNOWN_SIZE, .. } => {
-                let summary = self.summary(lane);
-                let bytes = summary.live_bytes / summary.live.len().max(1) * summary.live.count_within(ids.clone());
-                self.settle(lane, ids, bytes);
-            }
             Record::Settle { lane, ids, bytes, .. } => self.settle(lane, ids, bytes),
             Record::Return { lane, ids, returns, .. } => self.set_returns(lane, ids, returns),
             Record::Packed { .. } => record.unpack().for_each(|record| self.apply_without_messages(record)),

@@ -94,11 +94,12 @@ pub struct LaneSnapshot {
 
 impl LaneSnapshot {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let LaneSummary { id, next, last_stamp, live, live_bytes, delivered, returns, expiring } = &self.summary;
+        let LaneSummary { id, next, last_stamp, live, live_bytes, estimated, delivered, returns, expiring } =
+            &self.summary;
         // Segments go first because they change least, and an unchanged chunk is not written again.
         put(out, [u64::from(FORMAT) << 32 | u64::from(id.0), self.segments.len() as u64]);
         self.segments.iter().for_each(|segment| put_segment(out, segment));
-        put(out, [*next, last_stamp.0, *live_bytes, *delivered, (*expiring).into()]);
+        put(out, [*next, last_stamp.0, *live_bytes, *delivered, u64::from(*expiring) | u64::from(*estimated) << 1]);
         live.encode(out);
         returns.encode(out);
         put(out, [self.inline.len() as u64]);
@@ -110,7 +111,7 @@ impl LaneSnapshot {
         // A queue's value is rewritten only when the queue changes, so each says its own format. Format 1 has 0 there.
         let (format, id) = (Some((id >> 32).max(1) as u32).filter(|&format| format <= FORMAT)?, id as u32);
         let segments: Vec<_> = (0..count).map(|_| get_segment(input, format)).collect::<Option<_>>()?;
-        let [next, last_stamp, live_bytes, delivered, expiring] = get(input)?;
+        let [next, last_stamp, live_bytes, delivered, flags] = get(input)?;
         let bounds = segments.iter().flat_map(|one| [one.ids.start, one.ids.end]).chain([next]);
         let counts = segments
             .iter()
@@ -127,7 +128,8 @@ impl LaneSnapshot {
             live_bytes,
             delivered,
             returns: ReturnMap::decode(input, format)?,
-            expiring: expiring == 1,
+            expiring: flags & 1 != 0,
+            estimated: flags & 2 != 0,
         };
         let [size] = get(input)?;
         Some(Self { summary, segments, inline: input.split_off(..size.try_into().ok()?)?.to_vec() })

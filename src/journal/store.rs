@@ -237,9 +237,18 @@ impl Lanes<'_> {
         match self.records.last_mut() {
             _ if !lane.durable() => {}
             Some(Record::Settle { lane: same, ids: run, bytes: sum, .. }) if *same == lane && run.end == ids.start => {
-                (run.end, *sum) = (ids.end, *sum + bytes);
+                (run.end, *sum) = (ids.end, sum.saturating_add(bytes));
             }
             _ => super::packed::push(&mut self.records, Record::Settle { queue: self.shelf.id, lane, ids, bytes }),
+        }
+    }
+
+    /// Replaces an [estimate](LaneSummary::estimated). Nothing is logged, since replay would only bring the estimate back.
+    pub fn correct_size(&mut self, lane: LaneId, bytes: u64) {
+        let summary = &mut self.contents.lane_or_new(lane).summary;
+        (summary.live_bytes, summary.estimated) = (bytes, false);
+        if lane.durable() {
+            self.mark_dirty();
         }
     }
 

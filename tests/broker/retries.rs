@@ -79,3 +79,17 @@ fn waiting_messages_are_not_dropped_as_ready_ones_after_a_restart() {
     broker.crash();
     assert_eq!(broker.script("list_queues -s messages_ready messages_delayed messages_dropped"), "1\t3\t0\n");
 }
+
+#[test]
+fn a_waiting_message_keeps_its_own_size_after_a_restart() {
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(json!({"x-delayed-retry-min": HOUR, "x-max-length-bytes": 1_100_000}))]);
+    client.run([1_000_000].into_iter().chain([100; 9]).map(|size| put("q", vec![0; size])));
+    client.run([get("q"), reject(1).with(Requeue)]);
+    broker.restart();
+    broker.client().run([put("q", vec![0; 300_000])]);
+    eventually("10\t1\t300900\n".to_owned(), || {
+        broker.script("list_queues -s messages_ready messages_delayed message_bytes_ready")
+    });
+}

@@ -76,3 +76,24 @@ fn a_scattered_backlog_goes_back_through_another_node() {
     client.await_ready("q", MESSAGES as u32 / 2);
     assert_eq!(depth(&cluster[0]), [MESSAGES / 2; 2]);
 }
+
+#[test]
+fn a_byte_limit_drops_nothing_for_the_mean_size_of_what_a_channel_held() {
+    const SMALL: u64 = 70_000;
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    // Neighbours of different sizes share no run, until a channel holds very many.
+    let pair = [put("q", "m").frames(1, 4096), put("q", "mm").frames(1, 4096)].concat();
+    client.run([queue("q")]);
+    client.write(&pair.repeat(SMALL as usize / 2));
+    client.run([put("q", vec![0; 100_000]), put("q", "y"), put("q", "z")]);
+    let mut consumer = broker.client();
+    consumer.run([consume("q", "c")]);
+    consumer.receive(SMALL as usize + 3);
+    broker.script("alter_queue q x-max-length-bytes=2");
+    consumer.run([ack(SMALL + 1), ack(SMALL).with(Multiple)]);
+    consumer.reopen();
+    eventually([json!(2), json!(2)], || depth(&broker));
+    broker.restart();
+    assert_eq!(broker.client().drain("q"), "y* z*");
+}

@@ -52,7 +52,7 @@ impl Delivery {
         let front = self.entries.iter().take(count as usize);
         let (size, bytes) =
             front.fold((0, 0), |(size, bytes), one| (size + one.span(), bytes + u64::from(one.body_size())));
-        let span = Span { lane: self.span.lane, ids: self.span.ids.start..self.span.ids.start + count, bytes };
+        let span = Span { ids: self.span.ids.start..self.span.ids.start + count, bytes, ..self.span };
         (self.span.ids.start, self.span.bytes) = (span.ids.end, self.span.bytes.saturating_sub(bytes));
         let entries = self.entries.slice(0..size);
         self.entries = self.entries.slice(size..self.entries.parts()[0].len());
@@ -78,11 +78,9 @@ impl Delivery {
         let mut entries = self.entries.iter().peekable();
         std::iter::from_fn(move || {
             let first = entries.next()?;
-            let mut span =
-                Span { lane: self.span.lane, ids: first.id()..first.id() + 1, bytes: first.body_size().into() };
+            let mut span = Span::of(self.span.lane, &first);
             while let Some(next) = entries.next_if(|next| averaged || next.body_size() == first.body_size()) {
-                span.ids.end += 1;
-                span.bytes += u64::from(next.body_size());
+                span.absorb(&Span::of(span.lane, &next));
             }
             Some(InFlight { queue: queue.clone(), consumer: consumer.cloned(), span, epoch: self.epoch })
         })

@@ -129,21 +129,35 @@ impl<'a> Locked<'a> {
     }
 
     /// Whether any of these would be refused.
-    pub fn would_overflow<'e>(&self, entries: impl Iterator<Item = Entry<'e>>) -> bool {
+    pub fn would_overflow<'e>(&mut self, entries: impl Iterator<Item = Entry<'e>>) -> bool {
         self.first_refused(entries).is_some()
     }
 
     /// The index of the first of these that would be refused. A proxy cannot tell.
-    pub(super) fn first_refused<'e>(&self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
+    pub(super) fn first_refused<'e>(&mut self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
         if self.state.proxy.is_some() {
             return None;
         }
+        self.check_dead_letter_route();
         let mut coming = (0, 0);
         entries.position(|entry| {
             let before = coming;
             coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size()));
             self.refuses_publishes() || self.state.rules.would_refuse(&entry, before)
         })
+    }
+
+    /// Comes before messages are admitted, since a batch of any size is in before its first dead letter is offered.
+    #[inline]
+    pub(super) fn check_dead_letter_route(&mut self) {
+        let (queue, rules) = (self.queue, &mut self.state.rules);
+        let settings = &rules.settings;
+        let matters = settings.at_least_once && (settings.max_length.is_some() || settings.max_bytes.is_some());
+        let lacks_route = |exchange: &str| {
+            let vhost = queue.broker.upgrade().and_then(|broker| broker.vhost(&queue.vhost).ok());
+            vhost.is_some_and(|vhost| vhost.routes_nothing(exchange, settings.dead_letter_routing_key.as_deref()))
+        };
+        rules.lacks_dead_letter_route = matters && settings.dead_letter_exchange.as_deref().is_some_and(lacks_route);
     }
 
     pub(super) fn refuses_publishes(&self) -> bool {
@@ -162,6 +176,7 @@ impl<'a> Locked<'a> {
             (0..entries.len()).for_each(refused);
         } else if self.is_serving() && entries.len() > 0 {
             self.queue.traffic.add(self.turn.now, Stat::Publish, entries.len() as u64);
+            self.check_dead_letter_route();
             self.state.rules.enqueue(&mut self.turn, entries, bytes, refused);
         }
     }

@@ -168,7 +168,7 @@ impl Locked<'_> {
                 from.set(lane, id + 1);
                 if id < until.of(lane) && summary.live.contains(id) && state.rules.has_waiting(lane, id) {
                     let returns = summary.returns.get(&id).unwrap_or_default();
-                    let death = DeathMark::decode(returns.count).map(|mark| mark.reason.name());
+                    let death = DeathMark::decode(returns.count).map(|mark| mark.0.name());
                     let returns = if death.is_some() { Returns::default() } else { returns };
                     let due = state.rules.due(&entry).or(Some(returns.due).filter(|&due| due > turn.now));
                     let redelivered = id < summary.delivered && !state.rules.is_parked(lane, id);

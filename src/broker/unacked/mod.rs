@@ -10,7 +10,7 @@ use crate::message::Millis;
 use packed::Packed;
 
 /// Up to this many runs, each holds messages of one size, so that splitting it keeps a queue's byte count exact.
-/// It is above any prefetch count. Beyond it sizes are averaged, and memory stays flat.
+/// It is above any prefetch count. Beyond it memory stays flat, and a queue measures the parts that come back.
 const EXACT_RUNS: usize = 1 << 16;
 /// Runs are packed when there are more than this, which no prefetch count allows.
 const LOOSE_RUNS: usize = if cfg!(test) { 12 } else { 1 << 16 };

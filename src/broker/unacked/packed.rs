@@ -42,7 +42,8 @@ struct Run<'a> {
 impl Block {
     fn push(&mut self, Taken { first_tag, held, deadline }: Taken) {
         let (first_id, count, bytes) = (held.span.ids.start, held.count(), held.span.bytes);
-        let source = self.sources.iter().position(|source| source.has_same_source(&held)).unwrap_or_else(|| {
+        let is_same = |source: &InFlight| source.has_same_source(&held) && source.span.sizing == held.span.sizing;
+        let source = self.sources.iter().position(is_same).unwrap_or_else(|| {
             self.sources.push(held);
             self.sources.len() - 1
         });
@@ -66,13 +67,10 @@ impl Block {
 }
 
 impl Run<'_> {
-    /// The bytes are shared out evenly, and the parts' add up to the run's.
     fn part(&self, tags: Range<u64>) -> Taken {
-        let (start, end) = (tags.start - self.tags.start, tags.end - self.tags.start);
-        let bytes_before =
-            |nth| (u128::from(self.bytes) * u128::from(nth) / u128::from(self.tags.end - self.tags.start)) as u64;
-        let (ids, bytes) = (self.first_id + start..self.first_id + end, bytes_before(end) - bytes_before(start));
-        let held = self.source.with_span(Span { lane: self.source.span.lane, ids, bytes });
+        let id = |tag| self.first_id + (tag - self.tags.start);
+        let whole = Span { ids: self.first_id..id(self.tags.end), bytes: self.bytes, ..self.source.span };
+        let held = self.source.with_span(whole.part(id(tags.start)..id(tags.end)));
         Taken { first_tag: tags.start, held, deadline: self.deadline }
     }
 }

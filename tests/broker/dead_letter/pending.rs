@@ -188,3 +188,46 @@ fn a_restart_tells_their_bytes_from_those_of_ready_messages() {
     broker.crash();
     assert_eq!(figures(&broker, "q", COUNTS), "1501 1 0 1500 5 1125750");
 }
+
+#[test]
+fn their_bytes_are_exact_after_some_have_left_and_a_restart() {
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    let small = queue("dead").args(json!({"x-max-length": 9, "x-overflow": "reject-publish"}));
+    client.run([small, exchange("late", "fanout"), bind("dead", "late", "")]);
+    client.run([queue("q").args(insisting(json!({"x-max-length-bytes": 1_100_000})))]);
+    client.run([10; 9].into_iter().chain([1_000_000]).map(|size| put("q", vec![0; size]).expiration("0")));
+    client.fill("q", "a b c");
+    eventually("4 3 0 1 3 1000000".to_owned(), || figures(&broker, "q", COUNTS));
+    broker.restart();
+    eventually("4 3 0 1 3 1000000".to_owned(), || figures(&broker, "q", COUNTS));
+    let mut client = broker.client();
+    client.run([purge("dead")]);
+    client.await_ready("dead", 1);
+    client.run([put("q", vec![0; 300_000])]);
+    eventually("4 4 0 0 300003 0".to_owned(), || figures(&broker, "q", COUNTS));
+}
+
+#[test]
+fn without_a_route_no_batch_passes_the_limit_and_with_one_none_is_refused() {
+    const BURST: usize = 2000;
+    let broker = Broker::start();
+    let burst = put("q", "m").frames(1, 4096).repeat(BURST);
+    let mut client = broker.client();
+    client.run([queue("q").args(insisting(json!({"x-max-length": 10})))]);
+
+    let mut transaction = broker.client();
+    transaction.run([tx_select()]);
+    transaction.write(&burst);
+    assert!(transaction.attempt([commit()]).is_err());
+    assert_eq!(figures(&broker, "q", "messages messages_dlx"), "10 0");
+
+    client.run([purge("q"), exchange("late", "fanout"), confirm_select()]);
+    client.write(&burst);
+    assert_eq!(client.confirms(BURST).iter().filter(|&&taken| taken).count(), 10);
+
+    open_route(&mut client);
+    client.write(&burst);
+    assert_eq!(client.confirms(2 * BURST)[BURST..], [true; BURST]);
+    client.await_ready("dead", BURST as u32);
+}

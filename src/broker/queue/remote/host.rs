@@ -253,7 +253,7 @@ impl Queue {
             state.rules.unacked = state.rules.unacked.saturating_sub(count);
         }
         for (lane, ids) in held.iter().flat_map(|(&lane, held)| held.ranges().map(move |ids| (lane, ids))) {
-            let span = Span { lane, bytes: bytes / count.max(1) * (ids.end - ids.start), ids };
+            let span = Span::estimated(lane, ids, bytes / count.max(1));
             state.rules.settle(turn, None, span, Settlement::Requeue);
         }
         drop(locked);

@@ -14,7 +14,6 @@ use super::host::Caller;
 use super::{PATIENCE, PlacementId, Serving, Told, leaderless};
 use crate::broker::Position;
 use crate::broker::queue::rules::{Admission, DeathMark, Reason, Window};
-use crate::broker::queue::span::Span;
 use crate::broker::queue::{Locked, Queue};
 use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Lanes, Mark, Record};
@@ -161,6 +160,7 @@ impl Proposal<'_> {
 
 impl Locked<'_> {
     pub(super) fn propose(&mut self, entries: &[Entry<'_>], caller: Caller) {
+        self.check_dead_letter_route();
         let refuses_all = self.refuses_publishes();
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the proxy send these to the next.
@@ -183,10 +183,9 @@ impl Locked<'_> {
                 let Lead { coming, doomed, placement_id, .. } = &mut *proposal.lead;
                 match admission {
                     Admission::Doomed => {
-                        let span = Span { lane, ids: id..id + 1, bytes: entry.body_size().into() };
-                        of_lane(doomed, lane, IdSet::default).insert(span.ids.clone());
-                        let returns = DeathMark::new(&span, Reason::MaxLength).encode();
-                        marks.push(Record::Return { queue: *placement_id, lane, ids: span.ids, returns });
+                        of_lane(doomed, lane, IdSet::default).insert(id..id + 1);
+                        let returns = DeathMark(Reason::MaxLength).encode();
+                        marks.push(Record::Return { queue: *placement_id, lane, ids: id..id + 1, returns });
                     }
                     _ => *coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size())),
                 }

@@ -5,7 +5,7 @@ use super::ready::{Head, Order};
 use super::window::Window;
 use super::{Reason, Rules, Turn, schedule};
 use crate::broker::queue::span::{Span, Spans};
-use crate::journal::LaneId;
+use crate::journal::{LaneId, LaneSummary, Lanes};
 use crate::message::{Entry, Millis};
 
 impl Rules {
@@ -50,6 +50,28 @@ impl Rules {
         }
     }
 
+    /// Replaces estimated sizes by those of the messages themselves. Returns false while it waits for a page.
+    #[inline]
+    pub fn measure(&mut self, lanes: &mut Lanes<'_>) -> bool {
+        let parked = self.groups.iter_mut().map(|groups| &mut groups.parked);
+        let retries = self.retries.iter_mut().map(|retries| &mut retries.waiting);
+        let dead = self.dead_letters.iter_mut().map(|letters| &mut letters.pending);
+        let sets = [&mut self.ready].into_iter().chain(parked).chain(retries).chain(dead);
+        sets.fold(true, |is_exact, set| set.measure(lanes) && is_exact)
+    }
+
+    /// When all sizes are exact and no message is with a consumer, a lane's own estimate can be replaced too.
+    pub(super) fn correct_lane_sizes(&self, lanes: &mut Lanes<'_>) {
+        let is_estimated = |lane: &&LaneSummary| lane.estimated && lane.id.number().is_none();
+        while let Some(lane) = { lanes.summaries().find(is_estimated).map(|lane| lane.id) } {
+            let parked = self.groups.iter().map(|groups| &groups.parked);
+            let retries = self.retries.iter().map(|retries| &retries.waiting);
+            let dead = self.dead_letters.iter().map(|letters| &letters.pending);
+            let sets = [&self.ready].into_iter().chain(parked).chain(retries).chain(dead);
+            lanes.correct_size(lane, sets.map(|set| set.bytes_in(lane)).sum());
+        }
+    }
+
     /// Sets the first of `head` aside if it may not go out yet, or else narrows `head` to those that may.
     pub(super) fn screen(&mut self, turn: &mut Turn<'_>, head: &mut Head) -> Standing {
         let (summary, Some(entry)) = (turn.lanes.summary(head.lane), head.entries.iter().next()) else {
@@ -85,7 +107,8 @@ impl Rules {
     /// Parked messages expire too, and are the first to go at a limit.
     pub(super) fn thin_parked(&mut self, turn: &mut Turn<'_>) {
         loop {
-            let (length, bytes) = self.backlog();
+            let parked = self.groups.as_ref().map_or(0, |groups| groups.parked.sure_bytes());
+            let (length, bytes) = (self.backlog().0, self.ready.sure_bytes() + parked);
             // The page that is coming may hold something that a consumer takes.
             let over = self.must_drop(length, bytes) && !turn.lanes.is_loading();
             let may_expire = self.may_expire();

@@ -18,8 +18,6 @@ use crate::metrics::DropReason;
 
 /// The order of death is kept for this many runs of messages, 512 KiB. Later ones leave in their order of arrival.
 const MAX_ORDERED: usize = if cfg!(test) { 8 } else { 16_384 };
-/// How many neighbours may share a mark that grows with them.
-const MARKED_TOGETHER: u64 = 1024;
 
 /// Why the first pending dead letter cannot leave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,40 +30,23 @@ pub enum Obstacle {
     PluginFailed,
 }
 
-/// What a lane stores about a dead letter in place of its delivery count: a flag in the top bit, the reason in the next
-/// two, and the size in the rest, as an `f32` without its sign and its last two bits.
+/// What a lane stores about a dead letter in place of its delivery count: a flag in the top bit, and the reason.
 #[derive(Clone, Copy)]
-pub struct DeathMark {
-    pub reason: Reason,
-    /// Of the bodies that share the mark. It tells a restart how many of a lane's bytes are no longer ready.
-    mean_size: f32,
-}
+pub struct DeathMark(pub Reason);
 
 impl DeathMark {
     /// No live message's delivery count is higher.
     pub const MAX_COUNT: u32 = u32::MAX >> 1;
     const REASONS: [Reason; 4] = [Reason::Rejected, Reason::Expired, Reason::MaxLength, Reason::DeliveryLimit];
-    const SIZE_BITS: u32 = 29;
-
-    pub fn new(span: &Span, reason: Reason) -> Self {
-        Self { reason, mean_size: (span.bytes as f64 / span.count().max(1) as f64) as f32 }
-    }
 
     pub fn encode(self) -> Returns {
-        let reason = Self::REASONS.iter().position(|&reason| reason == self.reason).unwrap_or(0) as u32;
-        let count = !Self::MAX_COUNT | (reason << Self::SIZE_BITS) | (self.mean_size.to_bits() >> 2);
-        Returns { count, due: Millis(0) }
+        let reason = Self::REASONS.iter().position(|&reason| reason == self.0).unwrap_or(0) as u32;
+        Returns { count: !Self::MAX_COUNT | reason, due: Millis(0) }
     }
 
     /// `None` for a live message's delivery count.
     pub fn decode(count: u32) -> Option<Self> {
-        let reason = Self::REASONS[(count >> Self::SIZE_BITS) as usize % Self::REASONS.len()];
-        let mean_size = f32::from_bits((count % (1 << Self::SIZE_BITS)) << 2);
-        (count > Self::MAX_COUNT).then_some(Self { reason, mean_size })
-    }
-
-    fn size_of(self, count: u64) -> u64 {
-        (f64::from(self.mean_size) * count as f64).round() as u64
+        (count > Self::MAX_COUNT).then_some(Self(Self::REASONS[count as usize % Self::REASONS.len()]))
     }
 }
 
@@ -78,12 +59,11 @@ pub struct Page {
 
 #[derive(Default)]
 pub struct DeadLetters {
-    pending: Ready,
+    pub(super) pending: Ready,
     /// The first to die, in that order. Some of them may have left `pending`.
     order: VecDeque<Span>,
     /// Whether some are missing from `order`. No later ones may then be added to it.
     unordered: bool,
-    last_marked: Option<(Span, Reason)>,
     /// Those that are being offered to other queues. They are still pending.
     offered: Option<Span>,
     /// What the last offer met.
@@ -97,13 +77,11 @@ impl DeadLetters {
     pub(super) fn recover(lanes: &mut Lanes<'_>, ready: &mut Ready) -> Option<Box<Self>> {
         let mut pending = Ready::default();
         for summary in lanes.summaries() {
-            for (marked, returns) in summary.returns.iter() {
-                let Some(mark) = DeathMark::decode(returns.count) else { continue };
-                for ids in summary.live.within(marked.start..marked.end) {
-                    let bytes = mark.size_of(ids.end - ids.start).min(summary.live_bytes);
-                    let span = Span { lane: summary.id, ids, bytes };
-                    ready.extract(&span).into_iter().for_each(|part| pending.put_back(part));
-                }
+            let mean_size = summary.live_bytes / summary.live.len().max(1);
+            let marked = summary.returns.iter().filter(|(_, returns)| DeathMark::decode(returns.count).is_some());
+            for ids in marked.flat_map(|(ids, _)| summary.live.within(ids)) {
+                let parts = ready.extract(&Span::estimated(summary.id, ids, mean_size));
+                parts.into_iter().for_each(|part| pending.put_back(part));
             }
         }
         (pending.len > 0).then(|| Box::new(Self { pending, unordered: true, backed_up: true, ..Self::default() }))
@@ -123,20 +101,7 @@ impl DeadLetters {
     }
 
     pub(super) fn add(&mut self, lanes: &mut Lanes<'_>, span: Span, reason: Reason) {
-        // A mark that grows keeps neighbours of different sizes in one range, in memory and on disk.
-        let can_grow = |(last, same): &(Span, Reason)| {
-            *same == reason
-                && last.is_followed_by(&span)
-                && last.count() + span.count() <= MARKED_TOGETHER
-                && self.holds(last.lane, last.ids.start)
-        };
-        let marked = self.last_marked.clone().filter(can_grow).map_or(span.clone(), |(mut last, _)| {
-            last.absorb(&span);
-            last
-        });
-        lanes.set_returns(marked.lane, marked.ids.clone(), DeathMark::new(&marked, reason).encode());
-        self.last_marked = Some((marked, reason));
-
+        lanes.set_returns(span.lane, span.ids.clone(), DeathMark(reason).encode());
         self.unordered |= self.order.len() >= MAX_ORDERED;
         match self.order.back_mut() {
             _ if self.unordered => {}
@@ -201,9 +166,9 @@ impl DeadLetters {
             let Head { lane, entries, ids, until, .. } = self.head(lanes)?;
             let marked = lanes.summary(lane).returns.overlapping(&ids).next().filter(|(run, _)| run.start <= ids.start);
             let (end, reason) = marked
-                .and_then(|(marked, returns)| Some((marked.end.min(ids.end), DeathMark::decode(returns.count)?.reason)))
+                .and_then(|(marked, returns)| Some((marked.end.min(ids.end), DeathMark::decode(returns.count)?.0)))
                 .unwrap_or((ids.start + 1, Reason::Rejected));
-            let (mut span, mut size) = (Span { lane, ids: ids.start..ids.start, bytes: 0 }, 0);
+            let (mut span, mut size) = (Span::starting_at(lane, ids.start), 0);
             for (id, entry) in (ids.start..end).zip(entries.iter()) {
                 let is_wanted = size == 0 || entry.stamp() <= until && more(span.count(), span.bytes);
                 if id != entry.id() || !is_wanted || !self.holds(lane, id) {
@@ -216,7 +181,7 @@ impl DeadLetters {
                 return Some(Page { span, entries: entries.slice(0..size), reason });
             }
             // The journal has reported it as lost to damage.
-            self.remove(&Span { lane, ids: ids.start..ids.start + 1, bytes: 0 });
+            self.remove(&Span::estimated(lane, ids.start..ids.start + 1, 0));
         }
     }
 
@@ -229,8 +194,9 @@ impl DeadLetters {
             };
             match lanes.read(lane, first) {
                 Read::Loading => return None,
-                Read::GoneUntil(next) => _ = self.remove(&Span { lane, ids: first..next.max(first + 1), bytes: 0 }),
+                Read::GoneUntil(next) => _ = self.remove(&Span::estimated(lane, first..next.max(first + 1), 0)),
                 Read::Page(entries) => {
+                    self.pending.measure_page(lane, &entries);
                     return Some(Head { lane, entries, ids: first..ids.end, until: Stamp::MAX, unseen: false });
                 }
             }
@@ -250,7 +216,8 @@ impl Rules {
     /// only add to them.
     #[inline]
     pub(super) fn is_backed_up(&self) -> bool {
-        self.dead_letters.as_ref().is_some_and(|letters| letters.backed_up) && !self.may_drop_dead_letters()
+        (self.lacks_dead_letter_route || self.dead_letters.as_ref().is_some_and(|letters| letters.backed_up))
+            && !self.may_drop_dead_letters()
     }
 
     /// Those that count towards the limit. Ones that are only passing through must not get a publish refused, except
@@ -269,7 +236,7 @@ impl Rules {
     pub(super) fn trim_dead_letters(&mut self, turn: &mut Turn<'_>) {
         let Some(mut letters) = self.dead_letters.take() else { return };
         while letters.obstacle.is_some() && self.may_drop_dead_letters() {
-            let (length, size) = letters.size();
+            let (length, size) = (letters.pending.len, letters.pending.sure_bytes());
             let is_over = |count: u64, bytes: u64| self.must_drop(length - count, size.saturating_sub(bytes));
             let Some(Page { span, .. }) = is_over(0, 0).then(|| letters.front(&mut turn.lanes, is_over)).flatten()
             else {
@@ -278,7 +245,7 @@ impl Rules {
             letters.remove(&span);
             turn.note_drop(&span, DropReason::PendingLimit.name());
             self.count_drops(turn.now, DropReason::PendingLimit, span.count());
-            turn.lanes.settle(span.lane, span.ids, span.bytes);
+            span.settle(&mut turn.lanes);
         }
         self.dead_letters = Some(letters);
     }

@@ -36,15 +36,14 @@ impl Rules {
             taker = Taker::Nobody;
         }
         while self.ready.len > 0 {
-            self.shedding = self.shedding && self.must_drop(self.ready.len, self.ready.bytes);
+            self.shedding = self.shedding && self.is_over_limit();
             let wanted = match &taker {
                 Taker::Consumers => self.roster.any_ready(),
                 Taker::Get { got, .. } => got.is_none(),
                 Taker::Nobody => false,
             };
             let may_expire = self.may_expire() && self.head_expires <= turn.now;
-            if !wanted && (order == Order::Arrival || !may_expire && !self.must_drop(self.ready.len, self.ready.bytes))
-            {
+            if !wanted && (order == Order::Arrival || !may_expire && !self.is_over_limit()) {
                 return;
             }
             // A quorum queue gives two turns to high priority, and then one to the rest.
@@ -54,7 +53,7 @@ impl Rules {
             let low_turn = shared && self.high_streak >= 2;
             self.head_expires = Millis(0);
             let Some(mut head) = self.ready.head(&mut turn.lanes, if low_turn { Order::Lowest } else { order }) else {
-                self.shedding |= !wanted && self.must_drop(self.ready.len, self.ready.bytes);
+                self.shedding |= !wanted && self.is_over_limit();
                 return;
             };
             // A message that leaves may put the next of its group ahead of its neighbours.
@@ -105,10 +104,10 @@ impl Rules {
 
     /// Decides the fate of one message after another, until one has to stay. Returns whether any left.
     fn take_from(&mut self, turn: &mut Turn<'_>, head: &Head, order: Order, taker: &mut Taker<'_>) -> bool {
-        let (mut length, mut bytes) = (self.ready.len, self.ready.bytes);
+        let (mut length, mut bytes) = (self.ready.len, self.ready.sure_bytes());
         let summary = turn.lanes.summary(head.lane);
         let (delivered, any_returns) = (if head.unseen { 0 } else { summary.delivered }, !summary.returns.is_empty());
-        let mut span = Span { lane: head.lane, ids: head.ids.start..head.ids.start, bytes: 0 };
+        let mut span = Span::starting_at(head.lane, head.ids.start);
         let (mut shared_fate, mut offsets, mut asking) = (None, 0..0, matches!(taker, Taker::Get { got: None, .. }));
         for entry in head.entries.iter() {
             let id = entry.id();
@@ -164,7 +163,7 @@ impl Rules {
         };
         let consumer = consumer.and_then(|id| self.roster.member(id)).map(|member| member.consumer.clone());
         if consumer.as_ref().map_or(matches!(taker, Taker::Get { no_ack: true, .. }), |consumer| consumer.spec.no_ack) {
-            turn.lanes.settle(span.lane, span.ids.clone(), span.bytes);
+            span.settle(&mut turn.lanes);
             self.pass_turns_on(&span);
         } else {
             self.groups.iter_mut().for_each(|groups| groups.mark_seen(&span));

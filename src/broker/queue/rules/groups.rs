@@ -162,6 +162,6 @@ impl Run {
     }
 
     fn front(&self) -> Span {
-        Span { lane: self.lane, ids: self.first..self.first + 1, bytes: self.size.into() }
+        Span::one(self.lane, self.first, self.size.into())
     }
 }

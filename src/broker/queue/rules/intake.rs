@@ -67,7 +67,7 @@ impl Rules {
                 // Neighbours seldom share a lane of a schedule, and each would set room aside for all.
                 let id = turn.lanes.append(lane, &entry, turn.now, if self.schedule.is_some() { 0 } else { coming });
                 if admission == Admission::Doomed {
-                    self.kill(turn, Span { lane, ids: id..id + 1, bytes }, Reason::MaxLength);
+                    self.kill(turn, Span::one(lane, id, bytes), Reason::MaxLength);
                 } else {
                     self.line_up(lane, id, &entry, turn.now);
                 }
@@ -202,6 +202,12 @@ impl Rules {
         self.refuses_at_limit() && self.exceeds(1, entry.body_size().into())
     }
 
+    #[inline]
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.must_drop(self.ready.len, self.ready.sure_bytes())
+    }
+
+    /// `bytes` must be no estimate.
     #[inline]
     pub(super) fn must_drop(&self, length: u64, bytes: u64) -> bool {
         Size { length, bytes }.exceeds(self.settings.capacity())

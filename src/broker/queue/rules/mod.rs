@@ -8,13 +8,13 @@ mod groups;
 mod intake;
 mod overdue;
 mod ready;
+mod recount;
 mod retry;
 mod roster;
 mod schedule;
 mod stream;
 mod window;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::inbox::Event;
@@ -86,6 +86,8 @@ pub struct Rules {
     pub roster: Roster,
     pub unacked: u64,
     pub dead_letters: Option<Box<DeadLetters>>,
+    /// Whether the caller knows that no dead letter would reach a queue.
+    pub lacks_dead_letter_route: bool,
     /// What has been dropped since the caller last took this.
     pub drops: Option<Box<Drops>>,
     pub stream: Stream,
@@ -131,6 +133,7 @@ impl Rules {
             roster: Roster::default(),
             unacked: 0,
             dead_letters: None,
+            lacks_dead_letter_route: false,
             drops: None,
             stream: Stream::default(),
             retries: None,
@@ -165,6 +168,9 @@ impl Rules {
             self.recover_retries(turn);
         }
         self.keep_time(turn);
+        if self.measure(&mut turn.lanes) && (self.unacked == 0 || self.is_stream()) {
+            self.correct_lane_sizes(&mut turn.lanes);
+        }
         self.run(turn, Order::Priority, Taker::Consumers);
         if self.is_stream() {
             self.stream.serve(turn, &mut self.roster, &mut self.unacked);
@@ -190,7 +196,7 @@ impl Rules {
             return self.dead_letters.get_or_insert_default().add(&mut turn.lanes, span, reason);
         }
         self.count_drops(turn.now, reason.into(), span.count());
-        turn.lanes.settle(span.lane, span.ids, span.bytes);
+        span.settle(&mut turn.lanes);
     }
 
     pub fn count_drops(&mut self, now: Millis, reason: DropReason, count: u64) {
@@ -204,7 +210,7 @@ impl Rules {
         if let Some(letters) = self.dead_letters.as_mut().filter(|letters| letters.is_offered(&span)) {
             // Some may have been purged meanwhile. After any other settlement they stay pending.
             let moved = if settlement == Settlement::Moved { letters.remove(&span) } else { Vec::new() };
-            return moved.into_iter().for_each(|part| turn.lanes.settle(part.lane, part.ids, part.bytes));
+            return moved.into_iter().for_each(|part| part.settle(&mut turn.lanes));
         }
         self.unacked = self.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
@@ -227,7 +233,7 @@ impl Rules {
     #[inline]
     fn remove(&mut self, turn: &mut Turn<'_>, span: Span) {
         self.pass_turns_on(&span);
-        turn.lanes.settle(span.lane, span.ids, span.bytes);
+        span.settle(&mut turn.lanes);
     }
 
     fn requeue(&mut self, turn: &mut Turn<'_>, mut span: Span, settlement: Settlement) {
@@ -271,7 +277,7 @@ impl Rules {
                 let latest = [Settlement::Requeue, Settlement::Return]
                     .map(|settlement| backoff.due(now, settlement, returns.count));
                 if latest.into_iter().max().flatten().is_some_and(|latest| returns.due <= latest) {
-                    let span = |ids: Range<u64>| Span { lane: lane.id, bytes: mean_size * (ids.end - ids.start), ids };
+                    let span = |ids| Span::estimated(lane.id, ids, mean_size);
                     for part in lane.live.within(run).flat_map(|ids| self.ready.extract(&span(ids))) {
                         self.retries.get_or_insert_default().add(part, returns.due);
                     }
@@ -282,7 +288,7 @@ impl Rules {
 
     /// Drops what requeues have put over the limit, before any consumer can have it.
     pub fn trim(&mut self, turn: &mut Turn<'_>) {
-        if self.settings.kind == QueueType::Classic && self.must_drop(self.ready.len, self.ready.bytes) {
+        if self.settings.kind == QueueType::Classic && self.is_over_limit() {
             self.run(turn, Order::Priority, Taker::Nobody);
         }
     }

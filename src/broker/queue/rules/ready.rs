@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use crate::broker::queue::span::{Span, Spans};
+use super::recount::Recount;
+use crate::broker::queue::span::{Sizing, Span, Spans};
 use crate::journal::{IdSet, LaneId, Lanes, Read};
 use crate::message::{Entries, Stamp};
 
@@ -14,6 +15,8 @@ struct Lane {
     older: IdSet,
     fresh: Range<u64>,
     bytes: u64,
+    /// For as long as `bytes` is an estimate.
+    recount: Option<Box<Recount>>,
     /// The id and stamp of the first message when it was last read. With this, comparing lanes needs no page.
     head: Option<(u64, Stamp)>,
 }
@@ -25,6 +28,37 @@ impl Lane {
 
     fn len(&self) -> u64 {
         self.older.len() + (self.fresh.end - self.fresh.start)
+    }
+
+    /// Comes before `bytes` changes by the span.
+    #[inline]
+    fn recount_for(&mut self, span: &Span) -> Option<&mut Recount> {
+        if span.sizing == Sizing::Estimated && self.recount.is_none() {
+            self.recount = Some(Recount::from_exact(self.bytes).into());
+        }
+        self.recount.as_deref_mut()
+    }
+
+    /// Returns false while it waits for a page.
+    fn measure(&mut self, lanes: &mut Lanes<'_>) -> bool {
+        while let Some(recount) = &mut self.recount {
+            let Some(id) = recount.wanted() else {
+                (self.bytes, self.recount) = (recount.counted, None);
+                break;
+            };
+            let gone_until = match lanes.read(self.id, id) {
+                Read::Loading => return false,
+                Read::GoneUntil(next) => next,
+                Read::Page(page) => {
+                    recount.count(&page);
+                    id
+                }
+            };
+            if recount.wanted() == Some(id) && !recount.skip(id..gone_until.max(id + 1)) {
+                **recount = Recount::of_all(self.older.ranges().chain([self.fresh.clone()]).collect());
+            }
+        }
+        true
     }
 
     fn stamp(&self) -> Option<Stamp> {
@@ -59,6 +93,8 @@ pub struct Ready {
     lanes: Vec<Lane>,
     pub len: u64,
     pub bytes: u64,
+    /// Whether that may be an estimate.
+    estimated: bool,
 }
 
 impl Ready {
@@ -67,10 +103,41 @@ impl Ready {
         for summary in lanes.summaries().filter(|summary| summary.id.number().is_none() && !summary.live.is_empty()) {
             let lane = ready.lane(summary.id);
             (lane.older, lane.bytes) = (summary.live.clone(), summary.live_bytes);
+            lane.recount = summary.estimated.then(|| Recount::of_all(summary.live.clone()).into());
+            ready.estimated |= summary.estimated;
             ready.len += summary.live.len();
             ready.bytes += summary.live_bytes;
         }
         ready
+    }
+
+    /// The size that a limit may drop messages for: 0 until it is known exactly.
+    #[inline]
+    pub fn sure_bytes(&self) -> u64 {
+        if self.estimated { 0 } else { self.bytes }
+    }
+
+    pub fn bytes_in(&self, lane: LaneId) -> u64 {
+        self.lanes.iter().find(|one| one.id == lane).map_or(0, |lane| lane.bytes)
+    }
+
+    /// Reads the messages whose sizes are estimates. Returns false while it waits for a page.
+    #[inline]
+    pub fn measure(&mut self, lanes: &mut Lanes<'_>) -> bool {
+        if self.estimated {
+            self.estimated = !self.lanes.iter_mut().all(|lane| lane.measure(lanes));
+            self.bytes = self.lanes.iter().map(|lane| lane.bytes).sum();
+        }
+        !self.estimated
+    }
+
+    /// Takes the sizes from a page whose messages may be about to leave, and could not be read then.
+    #[inline]
+    pub fn measure_page(&mut self, lane: LaneId, page: &Entries) {
+        if self.estimated {
+            let recounts = self.lanes.iter_mut().filter(|one| one.id == lane).flat_map(|lane| &mut lane.recount);
+            recounts.for_each(|recount| recount.count(page));
+        }
     }
 
     #[inline]
@@ -92,25 +159,31 @@ impl Ready {
             lane.older.insert(std::mem::replace(&mut lane.fresh, id..id));
         }
         lane.fresh.end += 1;
+        if let Some(recount) = &mut lane.recount {
+            recount.counted += bytes;
+        }
         lane.bytes += bytes;
         lane.len() == 1
     }
 
     pub fn put_back(&mut self, span: Span) {
         (self.len, self.bytes) = (self.len + span.count(), self.bytes + span.bytes);
+        self.estimated |= span.sizing == Sizing::Estimated;
         let lane = self.lane(span.lane);
+        lane.recount_for(&span).into_iter().for_each(|recount| recount.add(&span));
         lane.older.insert(span.ids);
         lane.bytes += span.bytes;
     }
 
     /// Takes out messages that were the first of their lane.
     pub fn remove(&mut self, span: &Span) {
+        self.estimated |= span.sizing == Sizing::Estimated;
         let lane = self.lane(span.lane);
+        lane.recount_for(span).into_iter().for_each(|recount| recount.remove(span));
         let (len, bytes) = (lane.len(), lane.bytes);
         lane.older.remove(span.ids.clone());
         lane.fresh.start = lane.fresh.start.max(span.ids.end).min(lane.fresh.end);
         let left = lane.len();
-        // Sizes can be estimates, and an empty lane forgets their error.
         lane.bytes = if left == 0 { 0 } else { bytes.saturating_sub(span.bytes) };
         let freed = bytes - lane.bytes;
         (self.len, self.bytes) = (self.len - (len - left), self.bytes - freed);
@@ -132,11 +205,7 @@ impl Ready {
 
     /// Takes out those of `span` that are here, wherever in their lane, and returns them.
     pub fn extract(&mut self, span: &Span) -> Vec<Span> {
-        let part = |ids: Range<u64>| {
-            let bytes = if ids == span.ids { span.bytes } else { span.mean_size() * (ids.end - ids.start) };
-            Span { lane: span.lane, ids, bytes }
-        };
-        let parts: Vec<_> = self.within(span.lane, span.ids.clone()).map(part).collect();
+        let parts: Vec<_> = self.within(span.lane, span.ids.clone()).map(|ids| span.part(ids)).collect();
         for part in &parts {
             let Lane { older, fresh, .. } = self.lane(part.lane);
             let start = part.ids.start.clamp(fresh.start, fresh.end);
@@ -149,11 +218,12 @@ impl Ready {
     /// Empties the `chosen` lanes, and returns what was in them.
     pub fn take(&mut self, chosen: impl Fn(LaneId) -> bool) -> Spans {
         let mut spans = Spans::default();
-        for Lane { id, mut older, fresh, mut bytes, .. } in self.lanes.extract_if(.., |lane| chosen(lane.id)) {
+        for Lane { id, mut older, fresh, mut bytes, recount, .. } in self.lanes.extract_if(.., |lane| chosen(lane.id)) {
             older.insert(fresh);
             (self.len, self.bytes) = (self.len - older.len(), self.bytes - bytes);
             // They are settled together, so the first may carry the bytes of all.
-            spans.extend(older.ranges().map(|ids| Span { lane: id, ids, bytes: std::mem::take(&mut bytes) }));
+            let sizing = if recount.is_some() { Sizing::Estimated } else { Sizing::Mixed };
+            spans.extend(older.ranges().map(|ids| Span { lane: id, ids, bytes: std::mem::take(&mut bytes), sizing }));
         }
         spans
     }
@@ -190,6 +260,7 @@ impl Ready {
                     let first =
                         entries.iter().next().filter(|first| first.id() == ids.start).map(|first| first.stamp());
                     if let Some(stamp) = first {
+                        self.measure_page(lane, &entries);
                         self.lane(lane).head = Some((ids.start, stamp));
                         match until.unwrap_or(Some(Stamp::MAX)) {
                             Some(until) if stamp <= until => {
@@ -203,8 +274,7 @@ impl Ready {
             };
             // The journal has reported these as lost to damage.
             let ids = ids.start..gone_until.clamp(ids.start + 1, ids.end);
-            let bytes = self.bytes / self.len * (ids.end - ids.start);
-            self.remove(&Span { lane, ids, bytes });
+            self.remove(&Span::estimated(lane, ids, self.bytes / self.len));
         }
     }
 }

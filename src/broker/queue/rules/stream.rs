@@ -96,7 +96,7 @@ impl Stream {
         unacked: &mut u64,
     ) -> bool {
         let Some(Cursor { next, since }) = roster.member(id).map(|member| member.cursor) else { return false };
-        let (mut span, mut offsets, mut ready) = (Span { lane: Self::LANE, ids: next..next, bytes: 0 }, 0..0, true);
+        let (mut span, mut offsets, mut ready) = (Span::starting_at(Self::LANE, next), 0..0, true);
         for entry in entries.iter().take_while(|entry| entry.id() < self.synced) {
             if entry.stamp().time() < since {
                 (span.ids, offsets) =

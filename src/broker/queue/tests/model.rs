@@ -222,7 +222,10 @@ impl Run {
     fn collect_dead(&mut self) {
         let (queue, now) = (self.queue.clone(), self.reference.now);
         let rules = &mut queue.state.lock().rules;
-        let restarted = Rules::new(rules.settings.clone(), &mut queue.store.lock(), Millis(now));
+        let mut restarted = Rules::new(rules.settings.clone(), &mut queue.store.lock(), Millis(now));
+        while !restarted.measure(&mut queue.store.lock()) {
+            self.journal.run_loads();
+        }
         assert_eq!(restarted.pending_dead_letters(), rules.pending_dead_letters());
         while let Some(letters) = &mut rules.dead_letters {
             let offer = letters.begin_offer(&mut queue.store.lock(), self.random.u64(1..4));

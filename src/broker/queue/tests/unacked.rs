@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use crate::broker::queue::span::Span;
+use crate::broker::queue::span::{Sizing, Span};
 use crate::broker::queue::{InFlight, Settings};
 use crate::broker::{Taken, Unacked};
 use crate::journal::{Journal, LaneId};
@@ -30,7 +30,12 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
                 0..3 => {
                     let (count, size) = (random.u64(1..8), random.u64(1..3));
                     (next_tag, next_id) = (next_tag + random.u64(..4) / 3, next_id + random.u64(..4) / 3);
-                    let span = Span { lane: LaneId::default(), ids: next_id..next_id + count, bytes: count * size };
+                    let span = Span {
+                        lane: LaneId::default(),
+                        ids: next_id..next_id + count,
+                        bytes: count * size,
+                        sizing: Sizing::Equal,
+                    };
                     naive.extend((0..count).map(|nth| (next_tag + nth, (next_id + nth, size))));
                     let deadline = Millis(1000 * (1 + next_tag / 20));
                     deadlines.extend((0..count).map(|nth| (next_tag + nth, deadline)));
