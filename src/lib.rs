@@ -13,6 +13,7 @@ mod logging;
 mod metrics;
 mod ops;
 mod pattern;
+mod queue;
 mod resources;
 mod tls;
 mod trust;

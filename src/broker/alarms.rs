@@ -4,14 +4,14 @@
 //! In a cluster the alarms of the other nodes hold publishers back too.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Broker;
+use super::monitor::Watermarks;
 use crate::resources::{Alarms, Resources, Watermark, resident_memory, total_memory};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -22,45 +22,6 @@ pub enum BackPressure {
     /// The disk is behind, and will catch up by itself.
     Congestion,
     Alarm(Alarms),
-}
-
-struct Watermarks {
-    memory: Watermark,
-    disk: Watermark,
-}
-
-pub(super) struct Monitor {
-    /// Held for the whole of a sample, so that an older one never overrules a newer.
-    watermarks: Mutex<Watermarks>,
-    own: watch::Sender<Alarms>,
-    /// Those of the other nodes. Held to set the two flags, which say what is short on any node.
-    others: Mutex<Alarms>,
-    memory_alarm: AtomicBool,
-    disk_alarm: AtomicBool,
-    pauses: AtomicUsize,
-    changed: Notify,
-    /// Whether another sample has been asked for.
-    wanted: AtomicBool,
-    sample_due: Arc<Notify>,
-}
-
-impl Default for Monitor {
-    fn default() -> Self {
-        let watermarks = Mutex::new(Watermarks { memory: Watermark::DEFAULT_MEMORY, disk: Watermark::DEFAULT_DISK });
-        let (own, others, memory_alarm, disk_alarm, pauses, changed, wanted, sample_due) = Default::default();
-        Self { watermarks, own, others, memory_alarm, disk_alarm, pauses, changed, wanted, sample_due }
-    }
-}
-
-impl Monitor {
-    fn set_flags(&self, change: impl FnOnce(&mut Alarms)) {
-        let mut others = self.others.lock();
-        change(&mut others);
-        let all = self.own.borrow().or(*others);
-        self.memory_alarm.store(all.memory, Relaxed);
-        self.disk_alarm.store(all.disk, Relaxed);
-        self.changed.notify_waiters();
-    }
 }
 
 impl Broker {

@@ -10,15 +10,16 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::exchange::Exchange;
-use super::queue::{InFlight, Locked, Queue, QueueType, Settlement};
-use super::reply_to::RelayedReply;
+use super::queue::remote::Line;
+use super::queue::{InFlight, Locked, Queue};
 use super::vhost::Hop;
 use super::{Broker, Envelope, Receipt, Vhost};
 use crate::auth::Grant;
 use crate::exception::Exception;
 use crate::journal::{Claim, Id, Position};
-use crate::message::{Entry, LARGE_BODY, Message, Millis};
+use crate::message::{Entries, Entry, LARGE_BODY, Message, Millis};
 use crate::metrics::Stat;
+use crate::queue::{QueueType, Settlement};
 
 /// A body under [`LARGE_BODY`] is shared too if it has this size, and its copies would come to [`LARGE_BATCH`].
 const SHARABLE_BODY: usize = 4 << 10;
@@ -50,6 +51,23 @@ pub struct Batch {
 }
 
 const NO_HOP: u32 = u32::MAX;
+
+/// A reply for a client of another node. It waits in its batch, so that a rollback drops it.
+pub(super) struct RelayedReply {
+    pub line: Line,
+    pub vhost: String,
+    pub entries: Entries,
+}
+
+impl RelayedReply {
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.vhost.len() + self.entries.size()
+    }
+
+    fn send(self, outcome: &mut Outcome) {
+        self.line.reply(self.vhost, self.entries, outcome.receipt.get_or_insert_default().clone());
+    }
+}
 
 struct Staged {
     number: u32,
@@ -269,7 +287,7 @@ impl Batch {
             exchange.traffic.add(now, Stat::Publish, *entered);
             exchange.traffic.add(now, Stat::Routed, *routed);
             exchange.traffic.add(now, Stat::DropUnroutable, *unroutable);
-            from.inspect(|&from| exchange.incoming.lock().add(now, &self.hops[from].exchange, *entered));
+            from.inspect(|&from| exchange.incoming.lock().add(now, &self.hops[from].exchange.sender, *entered));
         }
     }
 
@@ -339,10 +357,11 @@ impl Batch {
             self.apply_together(&mut parcels, now, &mut outcome);
         }
         for mut parcel in parcels.drain(..) {
-            let mut queue = parcel.queue.lock(now);
-            queue.settle(parcel.settlements.drain(..));
-            self.enqueue(&mut queue, (&parcel.messages, parcel.bytes), &mut outcome);
-            let position = Locked::log(&mut [queue], false);
+            let position = parcel.queue.run_at(now, |queue| {
+                queue.settle(parcel.settlements.drain(..));
+                self.enqueue(queue, (&parcel.messages, parcel.bytes), &mut outcome);
+                queue.log()
+            });
             // A publisher does not wait for the record of somebody's ack.
             if !parcel.messages.is_empty() {
                 outcome.position = outcome.position.max(position);
@@ -357,13 +376,13 @@ impl Batch {
 
     /// Empties `parcels` into one unit of the log, in which a body stands once.
     fn apply_together(&self, parcels: &mut Vec<Parcel>, now: Millis, outcome: &mut Outcome) {
-        let queues = lock_order(parcels);
-        let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
-        for (queue, parcel) in locked.iter_mut().zip(parcels.drain(..)) {
-            queue.settle(parcel.settlements.into_iter());
-            self.enqueue(queue, (&parcel.messages, parcel.bytes), outcome);
-        }
-        outcome.position = Locked::log(&mut locked, true);
+        Queue::run_all(&lock_order(parcels), now, |locked| {
+            for (queue, parcel) in locked.iter_mut().zip(parcels.drain(..)) {
+                queue.settle(parcel.settlements.into_iter());
+                self.enqueue(queue, (&parcel.messages, parcel.bytes), outcome);
+            }
+            outcome.position = Locked::log_all(locked, true);
+        });
     }
 
     /// Gives each queue its messages, and resolves once all are safe or refused. Those that a plugin failed to route
@@ -387,13 +406,15 @@ impl Batch {
         for parcel in std::mem::take(&mut self.parcels) {
             let numbers =
                 Vec::from_iter(parcel.messages.iter().map(|&(index, _)| self.messages[index as usize].number));
-            let (mut locked, mut outcome) = (parcel.queue.lock(now), Outcome::default());
-            if unless_refused && self.would_overflow(&mut locked, &parcel) {
-                outcome.refused.clone_from(&numbers);
-            } else {
-                self.enqueue(&mut locked, (&parcel.messages, parcel.bytes), &mut outcome);
-            }
-            outcome.position = Locked::log(&mut [locked], false);
+            let mut outcome = Outcome::default();
+            parcel.queue.run_at(now, |locked| {
+                if unless_refused && self.would_overflow(locked, &parcel) {
+                    outcome.refused.clone_from(&numbers);
+                } else {
+                    self.enqueue(locked, (&parcel.messages, parcel.bytes), &mut outcome);
+                }
+                outcome.position = locked.log();
+            });
             shares.push(Share { queue: Some(parcel.queue), numbers, outcome });
         }
         self.count_hops(now);
@@ -431,17 +452,19 @@ impl Batch {
 
     fn commit_whole(mut self, unless_refused: bool) -> Option<Outcome> {
         let (mut parcels, mut outcome, now) = (std::mem::take(&mut self.parcels), self.first_outcome(), Millis::now());
-        let queues = lock_order(&mut parcels);
-        let mut locked: Vec<_> = queues.iter().map(|queue| queue.lock(now)).collect();
-        if unless_refused && locked.iter_mut().zip(&parcels).any(|(queue, parcel)| self.would_overflow(queue, parcel)) {
-            return None;
-        }
-        for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {
-            // Publishes first, as in RabbitMQ: a transaction's requeues do not crowd out its own messages.
-            self.enqueue(queue, (&parcel.messages, parcel.bytes), &mut outcome);
-            queue.settle(parcel.settlements.drain(..));
-        }
-        outcome.position = Locked::log(&mut locked, true);
+        outcome.position = Queue::run_all(&lock_order(&mut parcels), now, |locked| {
+            if unless_refused
+                && locked.iter_mut().zip(&parcels).any(|(queue, parcel)| self.would_overflow(queue, parcel))
+            {
+                return None;
+            }
+            for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {
+                // Publishes first, as in RabbitMQ: a transaction's requeues do not crowd out its own messages.
+                self.enqueue(queue, (&parcel.messages, parcel.bytes), &mut outcome);
+                queue.settle(parcel.settlements.drain(..));
+            }
+            Some(Locked::log_all(locked, true))
+        })?;
         self.count_hops(now);
         self.replies.drain(..).for_each(|reply| reply.send(&mut outcome));
         Some(outcome.sorted())
@@ -468,7 +491,7 @@ impl Batch {
         }
         for run in messages.chunk_by(|one, next| one.1 == next.1) {
             let (Some(hop), count) = (self.hops.get(run[0].1 as usize), run.len() as u64) else { continue };
-            queue.count_incoming(&hop.exchange, count);
+            queue.count_incoming(&hop.exchange.sender, count);
             // The exchange that they were published to has counted them already.
             hop.exchange.traffic.add(queue.now(), Stat::Routed, if hop.from.is_some() { count } else { 0 });
         }

@@ -1,8 +1,8 @@
 //! A published message, with the properties that the broker acts on read out of it.
 
-use super::queue::MAX_TTL;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Body, Message, Properties, RawTable, RawValue};
+use crate::queue::MAX_TTL;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {

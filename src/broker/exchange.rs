@@ -1,20 +1,19 @@
 //! An exchange: how it is declared, its routes and its traffic.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use super::equivalence::{same_argument, same_flag};
-use super::policy::Effective;
+use super::incoming::{Incoming, Sender};
+use super::policy::{ALTERNATE, Effective};
 use super::{Envelope, Queue, TRACE_EXCHANGE, delay};
-use crate::exception::{Exception, Resource};
+use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::Id;
-use crate::message::{Millis, Table};
-use crate::metrics::{Meter, Reading, Readings, Stat, Traffic};
+use crate::message::{Millis, Table, Value};
+use crate::metrics::{Reading, Readings, Stat, Traffic};
+use crate::queue::{QueueSpec, QueueType, same_argument, same_flag};
 use crate::routing::{self, Destination, Plugin, PluginSpec, Query, Router, text_argument};
-
-pub const ALTERNATE: &str = "alternate-exchange";
 
 /// An exchange as it is declared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,34 +36,10 @@ pub enum Target {
 pub struct Exchange {
     pub(super) id: Id,
     pub spec: ExchangeSpec,
+    pub(super) sender: Arc<Sender>,
     pub(super) routes: RwLock<Routes>,
     pub(super) traffic: Traffic,
     pub(super) incoming: Mutex<Incoming>,
-}
-
-/// How many messages each exchange has passed to one queue or exchange, in order of id.
-#[derive(Default)]
-pub(super) struct Incoming(Vec<(Id, Weak<Exchange>, Meter)>);
-
-impl Incoming {
-    #[inline]
-    pub fn add(&mut self, now: Millis, source: &Arc<Exchange>, count: u64) {
-        let index = self.0.binary_search_by_key(&source.id, |(id, ..)| *id).unwrap_or_else(|_| {
-            self.0.retain(|(_, exchange, _)| exchange.strong_count() > 0);
-            let index = self.0.partition_point(|(id, ..)| *id < source.id);
-            self.0.reserve_exact(1);
-            self.0.insert(index, (source.id, Arc::downgrade(source), Meter::default()));
-            index
-        });
-        self.0[index].2.add(now, count as i64);
-    }
-
-    pub fn read(&self, now: Millis) -> Vec<(String, Reading)> {
-        self.0
-            .iter()
-            .filter_map(|(_, source, meter)| Some((source.upgrade()?.spec.name.clone(), meter.read(now))))
-            .collect()
-    }
 }
 
 pub(super) struct Routes {
@@ -139,6 +114,7 @@ impl Exchange {
     pub(super) fn new(id: Id, spec: ExchangeSpec, routes: Routes) -> Arc<Self> {
         Arc::new(Self {
             id,
+            sender: Arc::new(Sender { id, name: spec.name.clone() }),
             spec,
             routes: RwLock::new(routes),
             traffic: Traffic::default(),
@@ -202,5 +178,37 @@ impl Target {
             Self::Queue(queue) => queue.spec.is_stored(),
             Self::Exchange(exchange) => exchange.spec.durable,
         }
+    }
+}
+
+impl ExchangeSpec {
+    /// The type that decides where its messages go.
+    pub fn routes_as(&self) -> &str {
+        let inner = || self.arguments.get(delay::TYPE_ARGUMENT).and_then(Value::as_str);
+        if self.kind == delay::KIND { inner().unwrap_or(delay::KIND) } else { &self.kind }
+    }
+
+    /// `None` unless it is a delayed exchange.
+    pub fn delay_queue_name(&self) -> Option<String> {
+        (self.kind == delay::KIND).then(|| format!("{}{}", delay::QUEUE_PREFIX, self.name))
+    }
+
+    pub(super) fn delay_queue(&self) -> Option<QueueSpec> {
+        let kind = if self.durable { QueueType::Quorum } else { QueueType::Classic };
+        let arguments = [("x-queue-type", kind.name().into())].into_iter().collect();
+        Some(QueueSpec { name: self.delay_queue_name()?, durable: self.durable, arguments, ..QueueSpec::default() })
+    }
+
+    fn check_delay(&self, of: Resource<'_>) -> Result<(), Exception> {
+        const LONGEST: usize = 255 - delay::QUEUE_PREFIX.len();
+        if self.routes_as() == delay::KIND {
+            return Err(
+                of.invalid_argument(delay::TYPE_ARGUMENT, "it must name the exchange type to route by, such as direct")
+            );
+        } else if self.kind == delay::KIND && self.name.len() > LONGEST {
+            return Err(ReplyCode::PreconditionFailed
+                .because(format_args!("the name of a delayed exchange has at most {LONGEST} bytes")));
+        }
+        Ok(())
     }
 }

@@ -6,12 +6,11 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Broker, Position};
-use crate::journal::{Id, Store};
+use crate::journal::{Id, Journal, Position};
 
 /// Which optional parts the operator has switched on or off. Like the settings, it outlasts a reset.
 pub const SWITCHES_KEY: &str = "switches";
-/// A stored note is this, its name, a line feed, and its value as JSON.
+/// A stored value is this, its name, a line feed, and its value as JSON.
 const PREFIX: &[u8] = b"#";
 
 #[derive(Default)]
@@ -47,7 +46,7 @@ impl MetadataWrite {
 }
 
 impl Metadata {
-    /// Returns whether `stored` was a note.
+    /// Returns whether `stored` was metadata.
     pub fn restore(&mut self, id: Id, stored: &Bytes) -> bool {
         let Some(end) = memchr::memchr(b'\n', stored).filter(|_| stored.starts_with(PREFIX)) else { return false };
         let name = String::from_utf8_lossy(&stored[PREFIX.len()..end]).into();
@@ -59,26 +58,19 @@ impl Metadata {
         self.0.get(name).map(|kept| serde_json::from_slice(&kept.value)).transpose()
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
-    }
-}
-
-impl Broker {
-    pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
-        self.metadata.lock().get(name)
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
     }
 
-    pub fn metadata_keys(&self, prefix: &str) -> Vec<String> {
-        self.metadata.lock().0.keys().filter(|name| name.starts_with(prefix)).cloned().collect()
+    pub fn id(&self, name: &str) -> Option<Id> {
+        self.0.get(name).map(|kept| kept.id)
     }
 
-    /// A crash keeps all of these or none.
-    pub fn write_metadata(&self, writes: impl IntoIterator<Item = MetadataWrite>) -> Position {
-        let (kept, mut edits) = (&mut self.metadata.lock().0, Vec::new());
+    pub fn write(&mut self, journal: &Journal, writes: impl IntoIterator<Item = MetadataWrite>) -> Position {
+        let (kept, mut edits) = (&mut self.0, Vec::new());
         for MetadataWrite { name, value, stored } in writes {
             let old = kept.remove(&name);
-            let id = old.as_ref().map_or_else(|| self.journal.new_id(), |old| old.id);
+            let id = old.as_ref().map_or_else(|| journal.new_id(), |old| old.id);
             match &value {
                 Some(value) if stored => {
                     edits.push((id, Some([PREFIX, name.as_bytes(), b"\n", value].concat().into())))
@@ -87,11 +79,10 @@ impl Broker {
             }
             kept.extend(value.map(|value| (name, Kept { id, value, stored })));
         }
-        if edits.is_empty() { Position::default() } else { self.journal.define(edits) }
+        if edits.is_empty() { Position::default() } else { journal.define(edits) }
     }
 
-    /// The messages that are kept with a note. Whoever removes the note discards them.
-    pub fn store_of_metadata(&self, name: &str) -> Option<Store> {
-        self.metadata.lock().0.get(name).map(|kept| self.journal.store(kept.id, name.into()))
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
     }
 }

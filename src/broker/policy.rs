@@ -3,16 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
+use tokio::sync::watch;
 
-use super::exchange::ALTERNATE;
-use super::queue::{check_policy_value, takes_policy_key};
 use super::{Key, QueueType, Replicas};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Table, Value};
 use crate::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError};
+use crate::queue::{check_policy_value, takes_policy_key};
+
+pub const ALTERNATE: &str = "alternate-exchange";
 
 /// Where two sources set one of these, the lower number holds.
 const LIMITS: [&str; 7] = [
@@ -269,4 +273,14 @@ impl Effective {
         }
         merged
     }
+}
+
+#[derive(Default)]
+pub(super) struct PolicyProgress {
+    /// Held by the one thread that matches the vhost's names.
+    pub matching: Mutex<()>,
+    /// Whether a background thread waits for that.
+    pub is_queued: AtomicBool,
+    /// The version of the policies that every queue and exchange follows.
+    pub applied: watch::Sender<u64>,
 }

@@ -2,39 +2,21 @@
 
 use std::sync::Arc;
 
-use super::queue::Settings;
+use super::batch::RelayedReply;
 use super::queue::remote::{Line, Role};
-use super::{Batch, Broker, Condition, Outcome, Queue, QueueSpec, Vhost, generated_name};
+use super::vhost::REPLY_TO;
+use super::{Batch, Broker, Condition, Queue, QueueSpec, Vhost, generated_name};
 use crate::exception::{Exception, Resource};
 use crate::message::{Entries, Entry, Message};
-
-/// The pseudo-queue of direct reply-to. Each of its consumers has a hidden queue, named this and a suffix.
-pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
-
-/// A reply for a client of another node. It waits in its batch, so that a rollback drops it.
-pub(super) struct RelayedReply {
-    line: Line,
-    vhost: String,
-    entries: Entries,
-}
-
-impl RelayedReply {
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + self.vhost.len() + self.entries.size()
-    }
-
-    pub fn send(self, outcome: &mut Outcome) {
-        self.line.reply(self.vhost, self.entries, outcome.receipt.get_or_insert_default().clone());
-    }
-}
+use crate::queue::Settings;
 
 impl Broker {
     /// Makes the hidden queue behind one consumer of direct reply-to.
-    pub fn open_reply_queue(self: &Arc<Self>, vhost: &Vhost) -> Result<Arc<Queue>, Exception> {
+    pub fn open_reply_queue(&self, vhost: &Vhost) -> Result<Arc<Queue>, Exception> {
         let mut name = generated_name(&format!("{REPLY_TO}."))? + "." + &self.node_name;
         name.truncate(255);
         let spec = QueueSpec { name, ..QueueSpec::default() };
-        let queue = Queue::new(self, self.journal.new_id(), vhost, spec.clone(), Settings::default());
+        let queue = self.new_queue(self.journal.new_id(), vhost, spec.clone(), Settings::default());
         queue.assume(Role::Alone);
         vhost.reply_queues.insert(spec.name, queue.clone());
         Ok(queue)

@@ -2,13 +2,15 @@
 //! While neither is on, the cost is one load of a flag.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Entries, Message, Millis, Table};
+use crate::queue::TraceKind;
 use crate::routing::{Query, Router, router};
 
 pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
@@ -19,37 +21,6 @@ const MAX_WATCHERS: usize = 16;
 const EXCERPT: usize = 256;
 /// How many queues an event names, since one message may reach thousands.
 const NAMED_QUEUES: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TraceKind {
-    Published,
-    Unroutable,
-    Delivered,
-    Acked,
-    /// By a consumer, or by a queue that is too full to take it.
-    Rejected,
-    Requeued,
-    Expired,
-    /// Over a limit, or purged.
-    Dropped,
-    DeadLettered,
-}
-
-impl TraceKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Published => "published",
-            Self::Unroutable => "unroutable",
-            Self::Delivered => "delivered",
-            Self::Acked => "acked",
-            Self::Rejected => "rejected",
-            Self::Requeued => "requeued",
-            Self::Expired => "expired",
-            Self::Dropped => "dropped",
-            Self::DeadLettered => "dead_lettered",
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct TraceEvent {

@@ -7,16 +7,18 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use super::change::PolicyProgress;
 use super::exchange::{Exchange, Target};
-use super::policy::Policies;
+use super::policy::{Policies, PolicyProgress};
 use super::trace::Tracer;
-use super::{Envelope, Queue, QueueSpec, QueueType, REPLY_TO, TraceFilter, Watch, delay};
+use super::{Envelope, Queue, QueueSpec, QueueType, TraceFilter, Watch, delay};
 use crate::auth::Grant;
 use crate::exception::{Exception, Resource};
 use crate::journal::Id;
 use crate::metrics::ClientTraffic;
 use crate::routing::Failed;
+
+/// The pseudo-queue of direct reply-to. Each of its consumers has a hidden queue, named this and a suffix.
+pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 pub type Registry<T> = DashMap<String, Arc<T>, foldhash::fast::RandomState>;
 

@@ -1,8 +1,7 @@
 //! Whether a node has only what its first start gave it. The definitions cannot tell: one whose users and queues have
 //! been deleted again looks the same.
 
-use super::Change;
-use crate::broker::{Broker, Definition, MetadataWrite};
+use crate::broker::{Broker, Change, Definition, MetadataWrite};
 
 /// Kept from the first start until the first change.
 const KEY: &str = "new";

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Change, Definitions, Edit, Source};
+use super::{Edit, Source};
+use crate::broker::definition::Definitions;
 use crate::broker::policy::Policies;
+use crate::broker::request::Change;
 use crate::broker::{Broker, Condition, Definition, Keeping, Queue};
 use crate::exception::Exception;
 use crate::journal::Id;

@@ -9,76 +9,19 @@ mod prepare;
 mod records;
 mod topology;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::binding::Bindings;
-use super::{
-    Alteration, BindingSpec, Broker, Condition, Definition, Keeping, Key, PolicySpec, Queue, SessionId, Vhost,
-};
+use super::definition::Definitions;
+use super::request::{Applied, Change};
+use super::{Broker, Definition, Keeping, Key, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, Position};
-pub(super) use policies::PolicyProgress;
+
 pub use prepare::Prepared;
-pub use records::{Amendment, Record, TAKEN_OVER};
 
 /// For how long an update is tried again.
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// Declaring what exists and removing what does not both succeed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Change {
-    Declare(Definition),
-    /// Declares policies that take effect together, so that none drops messages that another would keep.
-    SetPolicies {
-        vhost: String,
-        specs: Vec<PolicySpec>,
-    },
-    /// A vhost or a user takes with it all that belongs to it, and its connections.
-    Remove(Key),
-    DeleteExchange {
-        vhost: String,
-        name: String,
-        if_unused: bool,
-    },
-    DeleteQueue {
-        vhost: String,
-        name: String,
-        condition: Condition,
-    },
-    AlterQueue {
-        vhost: String,
-        name: String,
-        alteration: Alteration,
-    },
-    Unbind {
-        vhost: String,
-        spec: BindingSpec,
-    },
-    /// Deletes the exclusive queues of a session that has ended.
-    Disown {
-        vhost: String,
-        owner: SessionId,
-    },
-    Amend {
-        vhost: String,
-        name: String,
-        amendment: Amendment,
-    },
-    /// Removes every definition and every message.
-    Reset,
-    /// Declares a backup's policy or permission whose pattern cannot be compiled. That pattern matches nothing.
-    Restore(Definition),
-    /// Compare-and-swap. `None` stands for no definition with this key.
-    Swap {
-        key: Key,
-        expected: Option<Box<Definition>>,
-        new: Option<Box<Definition>>,
-    },
-}
 
 impl Change {
     /// The others may compile something or visit every queue, which would hold up a thread that carries messages.
@@ -94,33 +37,6 @@ impl Change {
 enum Attempt {
     Applied(Applied),
     NeedsCluster(Box<Change>),
-}
-
-#[derive(Default)]
-pub struct Applied {
-    /// Whether what was declared is new, or what was to be removed was there.
-    pub changed: bool,
-    /// Whether a swap did not find what it expected, and so did nothing.
-    pub conflict: bool,
-    /// The reply to the client waits for this.
-    pub position: Position,
-    /// The queue that was declared.
-    pub queue: Option<Arc<Queue>>,
-    /// How many ready messages a deleted queue had.
-    pub messages: u64,
-    pub deleted: Vec<Arc<Queue>>,
-}
-
-/// What only changes and listings need to know, under the lock that puts changes in order.
-#[derive(Default)]
-pub(super) struct Definitions {
-    pub keyed: BTreeMap<Key, (Id, Definition)>,
-    pub bindings: Bindings,
-    exclusive: BTreeSet<(SessionId, String)>,
-    unheld_bytes: usize,
-    /// Of the last stored change. Whoever finds their work already done waits for it too.
-    position: Position,
-    keeping: Keeping,
 }
 
 /// Where a change comes from.

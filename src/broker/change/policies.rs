@@ -4,23 +4,9 @@
 //! names are matched afterwards, under no lock that another vhost or a client needs.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use parking_lot::Mutex;
-use tokio::sync::watch;
-
 use crate::broker::{Broker, Queue, Vhost};
-
-#[derive(Default)]
-pub(in crate::broker) struct PolicyProgress {
-    /// Held by the one thread that matches the vhost's names.
-    matching: Mutex<()>,
-    /// Whether a background thread waits for that.
-    is_queued: AtomicBool,
-    /// The version of the policies that every queue and exchange follows.
-    applied: watch::Sender<u64>,
-}
 
 impl Broker {
     /// Blocks until the vhost follows the policies that it has now, or later ones.

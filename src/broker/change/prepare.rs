@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Change;
 use crate::broker::policy::{Choice, Policies};
+use crate::broker::request::Change;
 use crate::broker::{Broker, Definition, Key, QueueType};
 use crate::exception::{Exception, Resource};
 use crate::pattern::PatternError;

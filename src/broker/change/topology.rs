@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Definitions, Edit};
+use super::Edit;
 use crate::broker::binding::Binding;
-use crate::broker::definition::{check_bindable, check_not_default};
+use crate::broker::definition::{Definitions, check_bindable, check_not_default};
 use crate::broker::exchange::Target;
-use crate::broker::queue::Settings;
 use crate::broker::vhost::find;
 use crate::broker::{
     Alteration, BindingSpec, Broker, Condition, Definition, Exchange, ExchangeSpec, Key, Queue, QueueSpec, SessionId,
@@ -14,6 +13,7 @@ use crate::broker::{
 };
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::Millis;
+use crate::queue::Settings;
 use crate::routing::{Destination, PluginSpec};
 
 impl Edit<'_> {
@@ -89,7 +89,7 @@ impl Edit<'_> {
         }
         let settings = Settings::declared(spec, Resource::queue(&vhost.name, &spec.name))?;
         let definition = Definition::Queue { vhost: vhost.name.clone(), spec: spec.clone() };
-        let queue = Queue::new(self.broker, self.record(&definition, None)?, vhost, spec.clone(), settings);
+        let queue = self.broker.new_queue(self.record(&definition, None)?, vhost, spec.clone(), settings);
         if !self.is_new {
             self.recover_excess(&queue);
         }

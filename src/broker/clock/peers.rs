@@ -31,7 +31,7 @@ impl ClockReading {
     }
 
     /// `theirs` may be up to `delay` milliseconds old.
-    pub(super) fn yields_to(&self, theirs: &Self, delay: u64) -> bool {
+    pub fn yields_to(&self, theirs: &Self, delay: u64) -> bool {
         if self.origin == theirs.origin {
             // This one has run slow, or its virtual machine was paused.
             self.now.plus(TOLERANCE) < theirs.now

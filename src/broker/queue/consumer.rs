@@ -1,15 +1,15 @@
 //! A consumer, and the arguments that it may have.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::rules::Offset;
-use super::spec::arguments;
-use super::{Credit, Inbox, Queue, QueueType, Settings};
+use super::{Credit, Inbox, Queue};
 use crate::broker::SessionId;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::Meter;
+use crate::queue::{Offset, QueueType, Settings, Terms, arguments};
 
 /// A consumer as its client asks for it.
 pub struct ConsumerSpec {
@@ -30,7 +30,7 @@ pub struct ConsumerSpec {
 
 pub struct Consumer {
     /// Later consumers have higher ids.
-    pub(super) id: u64,
+    pub(in crate::broker) id: u64,
     pub spec: ConsumerSpec,
     pub queue: Arc<Queue>,
     pub(super) priority: i64,
@@ -53,7 +53,7 @@ impl Consumer {
         self.timeout.or_else(|| self.queue.consumer_timeout())
     }
 
-    pub(super) fn new(
+    pub(in crate::broker) fn new(
         queue: &Arc<Queue>,
         settings: &Settings,
         spec: ConsumerSpec,
@@ -93,6 +93,30 @@ impl Consumer {
             queue: queue.clone(),
             spec,
         })
+    }
+}
+
+impl crate::queue::Consumer for Consumer {
+    #[inline]
+    fn terms(&self) -> Terms {
+        let ConsumerSpec { prefetch, no_ack, exclusive, .. } = self.spec;
+        Terms { id: self.id, priority: self.priority, prefetch, no_ack, exclusive }
+    }
+
+    #[inline]
+    fn take_credit(self: &Arc<Self>, weight: u64) -> bool {
+        let spec = &self.spec;
+        // A no-ack consumer is outside the channel's limit.
+        let admitted = spec.inbox.window.admits(self) && (spec.no_ack || spec.channel_credit.admits_one(self));
+        if admitted {
+            spec.inbox.window.charge(weight);
+        }
+        admitted
+    }
+
+    fn stop_waiting(&self) {
+        self.spec.channel_credit.forget(self);
+        self.spec.inbox.window.forget(self);
     }
 }
 

@@ -1,91 +1,9 @@
-//! Messages that a queue has given out, and the settlement that comes back.
+//! Deliveries that await a settlement, with the queue and the consumer that they belong to.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::span::Span;
 use super::{Consumer, Queue};
-use crate::message::{Entries, Entry, Properties, Value};
-
-/// About what a delivery's frames add to a message.
-const FRAMING: u64 = 32;
-
-/// Messages that a queue has given out together.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Delivery {
-    pub entries: Entries,
-    pub(super) span: Span,
-    pub redelivered: bool,
-    pub(super) annotation: Annotation,
-    /// Under which of the queue's roles, or which visit to it, they were given out.
-    #[serde(skip)]
-    pub(super) epoch: u64,
-}
-
-/// A header that the queue adds on the way out.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Annotation {
-    None,
-    DeliveryCount(u32),
-    StreamOffset,
-}
-
-impl Delivery {
-    /// The properties to send in place of the message's own, if they differ.
-    #[inline]
-    pub fn annotated(&self, entry: &Entry<'_>) -> Option<Vec<u8>> {
-        let (key, number) = match self.annotation {
-            Annotation::None => return None,
-            Annotation::DeliveryCount(count) => ("x-delivery-count", count.into()),
-            Annotation::StreamOffset => ("x-stream-offset", entry.id() as i64),
-        };
-        let properties = Properties::decode(entry.message().properties)?;
-        Some(properties.encode_with_headers(|headers| headers.insert(key, Value::I64(number))))
-    }
-
-    pub fn count(&self) -> u64 {
-        self.span.count()
-    }
-
-    pub(super) fn split_front(&mut self, count: u64) -> Self {
-        let front = self.entries.iter().take(count as usize);
-        let (size, bytes) =
-            front.fold((0, 0), |(size, bytes), one| (size + one.span(), bytes + u64::from(one.body_size())));
-        let span = Span { ids: self.span.ids.start..self.span.ids.start + count, bytes, ..self.span };
-        (self.span.ids.start, self.span.bytes) = (span.ids.end, self.span.bytes.saturating_sub(bytes));
-        let entries = self.entries.slice(0..size);
-        self.entries = self.entries.slice(size..self.entries.parts()[0].len());
-        Self { entries, span, ..*self }
-    }
-
-    /// What the delivery has taken from its connection's window.
-    pub fn weight(&self) -> u64 {
-        self.entries.size() as u64 + FRAMING * self.span.count()
-    }
-
-    pub(super) fn weight_of(entry: &Entry<'_>) -> u64 {
-        entry.size() as u64 + FRAMING
-    }
-
-    /// What the receiver now holds: one part for each run of equal sizes, or just one if `averaged`.
-    pub fn in_flight(
-        &self,
-        queue: &Arc<Queue>,
-        consumer: Option<&Arc<Consumer>>,
-        averaged: bool,
-    ) -> impl Iterator<Item = InFlight> {
-        let mut entries = self.entries.iter().peekable();
-        std::iter::from_fn(move || {
-            let first = entries.next()?;
-            let mut span = Span::of(self.span.lane, &first);
-            while let Some(next) = entries.next_if(|next| averaged || next.body_size() == first.body_size()) {
-                span.absorb(&Span::of(span.lane, &next));
-            }
-            Some(InFlight { queue: queue.clone(), consumer: consumer.cloned(), span, epoch: self.epoch })
-        })
-    }
-}
+use crate::queue::{Delivery, Span};
 
 /// Messages that have been delivered and await a settlement.
 pub struct InFlight {
@@ -93,7 +11,7 @@ pub struct InFlight {
     /// `None` if they were fetched with a get.
     pub consumer: Option<Arc<Consumer>>,
     pub span: Span,
-    pub(super) epoch: u64,
+    pub(in crate::broker) epoch: u64,
 }
 
 impl InFlight {
@@ -123,17 +41,22 @@ impl InFlight {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Settlement {
-    Ack,
-    /// Its delivery has failed: it was rejected, or its channel has closed.
-    Requeue,
-    /// The consumer gives it back, as with a nack.
-    Return,
-    /// Dead-letter it, or drop it.
-    Reject,
-    /// It has been moved to another queue, which no client did.
-    Moved,
-    /// It goes back without having reached a client.
-    Unseen,
+impl Delivery {
+    /// What the receiver now holds: one part for each run of equal sizes, or just one if `averaged`.
+    pub fn in_flight(
+        &self,
+        queue: &Arc<Queue>,
+        consumer: Option<&Arc<Consumer>>,
+        averaged: bool,
+    ) -> impl Iterator<Item = InFlight> {
+        let mut entries = self.entries.iter().peekable();
+        std::iter::from_fn(move || {
+            let first = entries.next()?;
+            let mut span = Span::of(self.span.lane, &first);
+            while let Some(next) = entries.next_if(|next| averaged || next.body_size() == first.body_size()) {
+                span.absorb(&Span::of(span.lane, &next));
+            }
+            Some(InFlight { queue: queue.clone(), consumer: consumer.cloned(), span, epoch: self.epoch })
+        })
+    }
 }

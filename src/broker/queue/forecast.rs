@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::excess::Size;
-use super::rules::{Obstacle, Rules};
-use super::{Filter, Queue, QueueSpec, Settings};
+use super::consumer::Consumer;
+use super::{Filter, Queue};
 use crate::broker::{Effective, delay};
 use crate::exception::Exception;
 use crate::message::{Millis, Table};
+use crate::queue::{Obstacle, QueueSpec, Rules, Settings, Size};
 
 /// Settings that a queue may be given, in which some limit is lower than it is now.
 pub struct NewLimits {
@@ -64,7 +64,7 @@ impl Queue {
         policy: &Effective,
     ) -> Result<Option<NewLimits>, Exception> {
         let spec = self.spec.with(policy.merged(&arguments, self.kind), Vec::new());
-        let old = self.state.lock().rules.settings.clone();
+        let old = self.state.lock().rules.settings().clone();
         let new = Settings { excess: old.excess.clone(), ..Settings::new(&spec, self.resource())? };
         let lowers = is_lower(new.message_ttl, old.message_ttl)
             || is_lower(new.expires, old.expires)
@@ -76,10 +76,10 @@ impl Queue {
 
 impl NewLimits {
     /// The queue's pending dead letters, and how much of them the new settings keep.
-    fn dead_letters(&self, rules: &Rules) -> (Size, Size) {
+    fn dead_letters(&self, rules: &Rules<Consumer>) -> (Size, Size) {
         let (length, bytes) = rules.pending_dead_letters();
         let (pending, new) = (Size { length, bytes }, &self.new);
-        let kept = match rules.dead_letters.as_ref().and_then(|letters| letters.obstacle) {
+        let kept = match rules.dead_letters().and_then(|letters| letters.obstacle) {
             None => pending,
             Some(_) if new.at_least_once => pending,
             Some(Obstacle::NoRoute | Obstacle::TargetFull) if new.dead_letter_exchange.is_some() => {
@@ -95,13 +95,15 @@ impl NewLimits {
         let Self { queue, old, new } = self;
         let (now, messages) = (Millis::now(), queue.counts().messages());
         let mut losses = Losses { messages, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
-        let (mut left, is_oldest_first, (mut letters, kept_letters)) = {
-            let rules = &queue.lock_here()?.state.rules;
-            losses.deleted_in = new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.roster.is_empty());
+        let (mut left, is_oldest_first, (mut letters, kept_letters)) = queue.run_here(|locked| {
+            let rules = &locked.state.rules;
+            losses.deleted_in =
+                new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.common().roster.is_empty());
             let (length, bytes) = rules.backlog();
-            let in_one_line = rules.ready.len == length && rules.retrying().0 == 0;
-            (Size { length, bytes }, in_one_line && !rules.ready.has_several_priorities(), self.dead_letters(rules))
-        };
+            let in_one_line = rules.ready() == length && rules.retrying().0 == 0;
+            let has_priorities = rules.work().is_some_and(|queue| queue.ready.has_several_priorities());
+            (Size { length, bytes }, in_one_line && !has_priorities, self.dead_letters(rules))
+        })?;
 
         let (capacity, mut walk, all) = (new.capacity(), queue.walk()?, Filter::default());
         let mut may_expire = is_lower(new.message_ttl, old.message_ttl);

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::{Consumer, Delivery};
+use super::Consumer;
 use crate::exception::Exception;
+use crate::queue::Delivery;
 
 /// How many bytes a connection may have been handed and not yet have written to its socket.
 pub(super) const WINDOW: u64 = 512 * 1024;

@@ -1,6 +1,5 @@
-//! A locked queue. Letting go of it carries out what its rules have decided.
+//! A locked queue, and the call that runs its rules and carries out what they decide.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -8,18 +7,16 @@ use std::time::Duration;
 use parking_lot::MutexGuard;
 use tokio::task::AbortHandle;
 
-use super::forward::dead_letters::{self, Mover};
-use super::forward::delayed::{self, Source};
-use super::forward::overdue;
-use super::remote::{Proxy, Report, Serving, Visit};
-use super::rules::{Rules, Turn};
-use super::span::Span;
-use super::{Condition, Consumer, Event, InFlight, Queue, Settings, Settlement};
-use crate::broker::exchange::Incoming;
-use crate::broker::{Broker, Effective, Exchange};
+use super::mover::Mover;
+use super::remote::{Proxy, Server, Serving};
+use super::services::Services;
+use super::{Condition, Consumer, Event, InFlight, Queue, synced_at_last};
+use crate::broker::Effective;
+use crate::broker::incoming::{Incoming, Sender};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis, Table};
 use crate::metrics::{Drops, Stat};
+use crate::queue::{Rules, Settings, Settlement, Span, Turn, Window};
 
 /// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
@@ -35,7 +32,7 @@ pub enum Life {
 }
 
 pub struct State {
-    pub rules: Rules,
+    pub rules: Rules<Consumer>,
     pub arguments: Table,
     pub former_arguments: Vec<Table>,
     pub policy: Option<Box<Effective>>,
@@ -58,16 +55,10 @@ pub struct State {
     pub serving: Serving,
     /// Changes whenever the queue is given up. Settlements from before then count no more.
     pub epoch: u64,
-    pub winding_down: bool,
-    /// Where this node's clients go, unless they can use the rules directly.
-    pub proxy: Option<Box<Proxy>>,
-    /// The proxies that come here.
-    pub visits: BTreeMap<u64, Visit>,
-    pub report: Option<Box<Report>>,
 }
 
 impl State {
-    pub fn new(rules: Rules, now: Millis) -> Self {
+    pub fn new(rules: Rules<Consumer>, now: Millis) -> Self {
         Self {
             rules,
             arguments: Table::default(),
@@ -83,45 +74,47 @@ impl State {
             awaiting_sync: false,
             incoming: Incoming::default(),
             last_active: now,
-            serving: Serving::Alone,
+            serving: Serving::Here(Server::default()),
             epoch: 0,
-            winding_down: false,
-            proxy: None,
-            visits: BTreeMap::new(),
-            report: None,
         }
     }
 
     /// Until the cluster has said where the queue is served.
     pub fn idle(settings: Settings, now: Millis) -> Self {
-        Self { serving: Serving::Idle, proxy: Some(Box::default()), ..Self::new(Rules::idle(settings), now) }
+        let serving = Serving::Elsewhere { proxy: Box::default(), report: None };
+        Self { serving, ..Self::new(Rules::idle(settings), now) }
     }
 
     pub fn is_open(&self) -> bool {
         self.life == Life::Open
     }
+
+    pub fn is_served_here(&self) -> bool {
+        matches!(self.serving, Serving::Here(_))
+    }
 }
 
+/// Only [`Queue::run`] and its like make one.
 pub struct Locked<'a> {
     pub queue: &'a Arc<Queue>,
     // Before the state, so that the lanes' records are logged while the queue is still locked.
-    pub(super) turn: Turn<'a>,
-    pub(super) state: MutexGuard<'a, State>,
+    pub turn: Turn<'a, Consumer>,
+    pub state: MutexGuard<'a, State>,
 }
 
 impl<'a> Locked<'a> {
-    pub(super) fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.state.is_open()
     }
 
     pub(super) fn is_serving(&self) -> bool {
-        self.is_open() && !matches!(self.state.serving, Serving::Idle)
+        self.is_open() && self.state.is_served_here()
     }
 
     #[inline]
     pub fn proxy(&mut self) -> Option<&mut Proxy> {
         let open = self.is_open();
-        self.state.proxy.as_deref_mut().filter(|_| open)
+        self.state.serving.proxy_mut().filter(|_| open)
     }
 
     pub fn now(&self) -> Millis {
@@ -134,8 +127,8 @@ impl<'a> Locked<'a> {
     }
 
     /// The index of the first of these that would be refused. A proxy cannot tell.
-    pub(super) fn first_refused<'e>(&mut self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
-        if self.state.proxy.is_some() {
+    pub fn first_refused<'e>(&mut self, mut entries: impl Iterator<Item = Entry<'e>>) -> Option<usize> {
+        if self.state.serving.proxy().is_some() {
             return None;
         }
         self.check_dead_letter_route();
@@ -150,12 +143,12 @@ impl<'a> Locked<'a> {
     /// Comes before messages are admitted, since a batch of any size is in before its first dead letter is offered.
     #[inline]
     pub(super) fn check_dead_letter_route(&mut self) {
-        let (queue, rules) = (self.queue, &mut self.state.rules);
-        let settings = &rules.settings;
+        let (queue, Some(rules)) = (self.queue, self.state.rules.work_mut()) else { return };
+        let settings = &rules.common.settings;
         let matters = settings.at_least_once && (settings.max_length.is_some() || settings.max_bytes.is_some());
         let lacks_route = |exchange: &str| {
-            let vhost = queue.broker.upgrade().and_then(|broker| broker.vhost(&queue.vhost).ok());
-            vhost.is_some_and(|vhost| vhost.routes_nothing(exchange, settings.dead_letter_routing_key.as_deref()))
+            let key = settings.dead_letter_routing_key.as_deref();
+            queue.services.upgrade().is_some_and(|services| services.routes_nothing(&queue.vhost, exchange, key))
         };
         rules.lacks_dead_letter_route = matters && settings.dead_letter_exchange.as_deref().is_some_and(lacks_route);
     }
@@ -182,12 +175,12 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub fn count_incoming(&mut self, source: &Arc<Exchange>, count: u64) {
+    pub fn count_incoming(&mut self, source: &Arc<Sender>, count: u64) {
         self.state.incoming.add(self.turn.now, source, count);
         self.state.last_active = self.turn.now;
     }
 
-    /// The caller resumes the channel's gate afterwards.
+    /// The caller resumes the channel's credit afterwards.
     pub fn settle(&mut self, settlements: impl ExactSizeIterator<Item = (InFlight, Settlement)>) {
         if settlements.len() == 0 {
             return;
@@ -195,7 +188,7 @@ impl<'a> Locked<'a> {
         let mut forwarded = Vec::new();
         for (held, settlement) in settlements {
             held.consumer.iter().for_each(|consumer| consumer.spec.channel_credit.release(held.count()));
-            if self.state.proxy.is_some() && settlement != Settlement::Moved {
+            if self.state.serving.proxy().is_some() && settlement != Settlement::Moved {
                 forwarded.push((held, settlement));
             } else if self.is_serving() && held.epoch == self.state.epoch {
                 self.settle_here(held.consumer.as_deref(), held.span, settlement);
@@ -223,11 +216,16 @@ impl<'a> Locked<'a> {
         self.state.serving.lead().inspect(|lead| lead.offer(self.turn.lanes.changes()));
     }
 
+    /// Logs what has been done to the queue, and returns where it is durable.
+    pub fn log(&mut self) -> Position {
+        Self::log_all(std::slice::from_mut(self), false)
+    }
+
     /// Logs what has been done to these queues, and returns where it is durable.
-    pub fn log(queues: &mut [Self], atomic: bool) -> Position {
+    pub fn log_all(queues: &mut [Self], atomic: bool) -> Position {
         queues.iter().for_each(Self::replicate);
         // An id is stored with its message, and a duplicate is confirmed no sooner than its original.
-        let deduplicating = queues.iter().filter(|queue| queue.state.rules.window.is_some());
+        let deduplicating = queues.iter().filter(|queue| queue.state.rules.common().window.is_some());
         let earlier = deduplicating.map(|queue| queue.state.logged).max();
         let (atomic, earlier) = (atomic || earlier.is_some(), earlier.unwrap_or_default());
         let lanes = queues.iter_mut().map(|queue| &mut queue.turn.lanes);
@@ -239,10 +237,10 @@ impl<'a> Locked<'a> {
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(
         &self,
-        task: impl FnOnce(Arc<Broker>, Arc<Queue>) -> F,
+        task: impl FnOnce(Arc<dyn Services>, Arc<Queue>) -> F,
     ) -> Option<AbortHandle> {
-        let broker = self.queue.broker.upgrade().filter(|broker| broker.is_serving())?;
-        Some(broker.runtime.clone().spawn(task(broker, self.queue.clone())).abort_handle())
+        let services = self.queue.active_services()?;
+        Some(services.runtime().spawn(task(services.clone(), self.queue.clone())).abort_handle())
     }
 
     /// A timer that is too early is left alone, so busy queues do not set one for every message.
@@ -256,31 +254,26 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn move_delayed(&mut self) {
-        let (epoch, rules) = (self.state.epoch, &mut self.state.rules);
-        let Some(schedule) = rules.schedule.as_mut().filter(|_| !rules.roster.halted) else { return };
-        let is_due = schedule.next_due().is_some_and(|due| due <= self.turn.now);
-        if !is_due && schedule.overdue.unattended.is_empty() {
-            return;
+        let (queue, epoch) = (self.queue, self.state.epoch);
+        let Some(wheel) = self.state.rules.wheel_mut().filter(|wheel| !wheel.common.roster.halted) else { return };
+        let Some(services) = queue.active_services() else { return };
+        for lane in wheel.overdue.unattended.drain(..) {
+            services.clone().start_moving_overdue(queue.clone(), epoch, lane);
         }
-        let Some(broker) = self.queue.broker.upgrade().filter(|broker| broker.is_serving()) else { return };
-        let source = Source { broker, queue: self.queue.clone(), epoch };
-        for lane in schedule.overdue.unattended.drain(..) {
-            source.broker.runtime.spawn(overdue::run(source.clone(), lane));
-        }
-        if is_due {
-            schedule.moving = true;
-            source.broker.runtime.spawn(delayed::run(source.clone()));
+        if wheel.next_due().is_some_and(|due| due <= self.turn.now) {
+            wheel.moving = true;
+            services.start_moving_due(queue.clone(), epoch);
         }
     }
 
     #[inline]
     fn move_dead_letters(&mut self) {
-        match (&self.state.mover, &self.state.rules.dead_letters) {
+        match (&self.state.mover, self.state.rules.dead_letters()) {
             (None, None) => {}
             (None, Some(_)) => {
-                let mover = Arc::new(Mover::default());
-                let task = self.spawn(|broker, queue| dead_letters::run(broker, queue, mover.clone()));
-                self.state.mover = task.map(|_| mover);
+                if let Some(services) = self.queue.active_services() {
+                    services.start_dead_lettering(self.queue.clone(), self.state.mover.insert(Arc::default()).clone());
+                }
             }
             (Some(_), Some(letters)) if letters.obstacle.is_some() => {}
             (Some(mover), _) => mover.retry.notify_waiters(),
@@ -295,9 +288,9 @@ impl<'a> Locked<'a> {
         queue.traffic.set(now, Stat::Ready, rules.backlog().0);
         queue.traffic.set(now, Stat::Unacked, rules.with_consumers());
         queue.traffic.set(now, Stat::Deferred, rules.delayed(&mut turn.lanes).0 + rules.pending_dead_letters().0);
-        if let Some(drops) = rules.drops.take() {
+        if let Some(drops) = rules.common_mut().drops.take() {
             **state.drops.get_or_insert_default() += *drops;
-            queue.broker.upgrade().inspect(|broker| *broker.drops.lock() += *drops);
+            queue.services.upgrade().inspect(|services| services.count_drops(*drops));
         }
     }
 
@@ -314,9 +307,20 @@ impl<'a> Locked<'a> {
     }
 }
 
-impl Drop for Locked<'_> {
-    fn drop(&mut self) {
+impl<'a> Locked<'a> {
+    #[inline]
+    fn begin(queue: &'a Arc<Queue>, now: Millis) -> Self {
+        let state = queue.state.lock();
+        let (lanes, notes) = (queue.store.lock(), queue.tracer.is_watched().then(Vec::new));
+        let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), notes }, state };
+        locked.provide_window();
+        locked
+    }
+
+    /// Runs the rules, and then delivers, replicates, and starts the timer and the tasks that they ask for.
+    fn finish(mut self) {
         if self.is_serving() {
+            self.provide_window();
             self.state.rules.advance(&mut self.turn);
             self.replicate();
             if self.turn.lanes.is_loading() {
@@ -325,37 +329,20 @@ impl Drop for Locked<'_> {
             self.announce_active();
             self.move_delayed();
             self.set_timer();
-            let rules = &self.state.rules;
-            if rules.stream.synced < rules.stream.end && rules.is_stream() && !self.state.awaiting_sync {
+            if matches!(&self.state.rules, Rules::Stream(stream) if stream.synced < stream.end)
+                && !self.state.awaiting_sync
+            {
                 self.state.awaiting_sync = self.spawn(reveal_synced).is_some();
             }
         }
-        if self.state.rules.settings.excess.is_some() {
+        if self.state.rules.settings().excess.is_some() {
             self.review_excess();
         }
-        let (queue, now) = (self.queue, self.turn.now);
-        self.record_figures(now);
+        self.record_figures(self.turn.now);
         if let Some(notes) = self.turn.notes.take() {
-            queue.tell(notes);
+            self.queue.tell(notes);
         }
-        // Still under the lock, so that two threads' deliveries cannot pass each other.
-        for mut event in self.turn.effects.drain(..) {
-            if let Event::Deliver(consumer, delivery) = &mut event {
-                let how = if consumer.spec.no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
-                queue.count_delivery(now, how, delivery, Some(consumer));
-                (delivery.epoch, self.state.last_active) = (self.state.epoch, now);
-            }
-            match (event.consumer().guest, event) {
-                (None, event) => event.consumer().spec.inbox.clone().push(event),
-                (Some((visit, key)), Event::Deliver(_, delivery)) => {
-                    if let Some(visit) = self.state.visits.get_mut(&visit) {
-                        visit.deliver(queue, key, delivery);
-                    }
-                }
-                // Its own node learns of the deletion as this one did.
-                (Some(_), _) => {}
-            }
-        }
+        self.deliver();
         self.move_dead_letters();
         if self.state.life == Life::Forgotten && self.state.mover.is_none() {
             self.state.life = Life::Discarded;
@@ -363,45 +350,134 @@ impl Drop for Locked<'_> {
             self.turn.lanes.discard();
         }
     }
+
+    /// Under the lock, so that two threads' deliveries cannot pass each other.
+    #[inline]
+    fn deliver(&mut self) {
+        let (queue, now) = (self.queue, self.turn.now);
+        for (consumer, mut delivery) in self.turn.deliveries.drain(..) {
+            let how = if consumer.spec.no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
+            queue.count_delivery(now, how, &delivery, Some(&consumer));
+            (delivery.epoch, self.state.last_active) = (self.state.epoch, now);
+            let Some((visit, key)) = consumer.guest else {
+                consumer.spec.inbox.clone().push(Event::Deliver(consumer, delivery));
+                continue;
+            };
+            if let Some(visit) = self.state.serving.visit(visit) {
+                visit.deliver(queue, key, delivery);
+            }
+        }
+    }
+
+    /// Reads the deduplication ids of a queue that has just started here. No publish can be decided without them, so
+    /// this waits for the disk.
+    #[inline]
+    fn provide_window(&mut self) {
+        if self.state.rules.common().lacks_window() && self.is_serving() {
+            let window = self.state.rules.common_mut().window.insert(Box::default());
+            if let Err(error) = self.turn.lanes.read_all(Window::LANE, |entry| window.recover(entry)) {
+                tracing::error!(%error, "cannot read all of a deduplication window, so some repeats may pass");
+            }
+        }
+    }
+
+    /// Has the queue stand still, to be filled from a backup.
+    pub fn hold(&mut self) {
+        if self.state.serving.proxy().is_none() {
+            self.state.serving = Serving::Restoring;
+            self.replace_timer(None);
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_open() && matches!(self.state.serving, Serving::Restoring)
+    }
+
+    pub fn release(&mut self) {
+        let Self { queue, state, turn } = self;
+        // Any of them may have been delivered since the backup was made.
+        turn.mark_all_delivered();
+        let roster = std::mem::take(&mut state.rules.common_mut().roster);
+        state.rules = Rules::new(state.rules.settings().clone(), &mut turn.lanes, turn.now);
+        state.rules.common_mut().roster = roster;
+        state.serving = Serving::Here(Server::default());
+        queue.traffic.set(Millis(0), Stat::Ready, state.rules.ready());
+    }
 }
 
 impl Queue {
+    /// Locks the queue for `act`, and then runs its rules and carries out what they decide.
+    pub(in crate::broker) fn run<T>(self: &Arc<Self>, act: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+        self.run_at(Millis::now(), act)
+    }
+
+    #[inline]
+    pub(in crate::broker) fn run_at<T>(self: &Arc<Self>, now: Millis, act: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+        let mut locked = Locked::begin(self, now);
+        let result = act(&mut locked);
+        locked.finish();
+        result
+    }
+
+    /// The same for several queues at once, which must be in the order of their ids.
+    pub(in crate::broker) fn run_all<T>(
+        queues: &[Arc<Self>],
+        now: Millis,
+        act: impl FnOnce(&mut [Locked<'_>]) -> T,
+    ) -> T {
+        let mut locked = Vec::from_iter(queues.iter().map(|queue| Locked::begin(queue, now)));
+        let result = act(&mut locked);
+        locked.into_iter().for_each(Locked::finish);
+        result
+    }
+
     /// Whether messages that were taken out under this epoch are still the taker's to settle.
-    pub(super) fn is_held_under(&self, epoch: u64) -> bool {
+    pub(in crate::broker) fn is_held_under(&self, epoch: u64) -> bool {
         let state = self.state.lock();
         state.is_open() && state.epoch == epoch
     }
 
     /// For when the broker clock has been set. It counts as use, so that the jump expires no queue.
     pub(in crate::broker) fn restart_timer(self: &Arc<Self>) {
-        let mut locked = self.lock(Millis::now());
-        locked.state.rules.touch(locked.turn.now);
-        locked.replace_timer(None);
+        self.run(|locked| {
+            locked.touch();
+            locked.replace_timer(None);
+        });
     }
 
     fn on_timer(self: &Arc<Self>, due: Millis) {
-        let mut locked = self.lock(Millis::now());
-        if locked.state.rules.expires_at().is_some_and(|expires| expires <= locked.turn.now) {
-            // The timer stays in place meanwhile, so that letting go sets no new one.
-            drop(locked);
-            self.delete_itself(Condition::Expired(self.id));
-            locked = self.lock(Millis::now());
-            if locked.is_serving() && self.broker.upgrade().is_some_and(|broker| broker.is_clustered()) {
-                // The deletion takes a moment to be agreed.
-                return locked.start_timer(due, Duration::from_millis(500));
-            }
+        // An expired queue's timer stays in place until it has been deleted, so that no new one is set.
+        let is_expired = self.run(|queue| {
+            let is_expired = queue.state.rules.expires_at().is_some_and(|expires| expires <= queue.turn.now);
+            queue.state.timer.take_if(|(set, _)| *set == due && !is_expired);
+            is_expired
+        });
+        if !is_expired {
+            return;
         }
-        locked.state.timer.take_if(|(set, _)| *set == due);
+        self.delete_itself(Condition::Expired(self.id));
+        self.run(|queue| {
+            if queue.is_serving() && self.services.upgrade().is_some_and(|services| services.is_clustered()) {
+                // The deletion takes a moment to be agreed.
+                queue.start_timer(due, Duration::from_millis(500));
+            } else {
+                queue.state.timer.take_if(|(set, _)| *set == due);
+            }
+        });
     }
 }
 
 /// Shows a stream's consumers its new messages, once they are on disk.
-async fn reveal_synced(broker: Arc<Broker>, queue: Arc<Queue>) {
+async fn reveal_synced(services: Arc<dyn Services>, queue: Arc<Queue>) {
     let (end, position) = {
         let state = queue.state.lock();
-        (state.rules.stream.end, state.logged)
+        (if let Rules::Stream(stream) = &state.rules { stream.end } else { 0 }, state.logged)
     };
-    broker.synced_at_last(position).await;
-    let mut locked = queue.lock(Millis::now());
-    (locked.state.rules.stream.synced, locked.state.awaiting_sync) = (end.max(locked.state.rules.stream.synced), false);
+    synced_at_last(services.journal(), position).await;
+    queue.run(|queue| {
+        queue.state.awaiting_sync = false;
+        if let Rules::Stream(stream) = &mut queue.state.rules {
+            stream.synced = stream.synced.max(end);
+        }
+    });
 }

@@ -1,52 +1,44 @@
 //! A queue: its rules behind a lock, and the handle through which protocols reach it.
 
-mod backup;
 mod consumer;
 mod delivery;
 mod excess;
 mod forecast;
-mod forward;
 mod inbox;
 mod locked;
+mod mover;
 mod observe;
+mod placement;
 pub mod remote;
-mod rules;
+mod services;
 mod sift;
-mod span;
-mod spec;
-#[cfg(test)]
-mod tests;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub use backup::{Cut, Filling};
-pub use consumer::{Consumer, ConsumerSpec};
-pub use delivery::{Delivery, InFlight, Settlement};
-pub use excess::Excess;
-pub use forecast::{Losses, NewLimits};
-pub use forward::{Redrive, Redriven};
-pub use inbox::{Credit, Event, Inbox};
-pub(super) use locked::Locked;
-pub use observe::Counts;
-pub use rules::Obstacle;
-pub use sift::{Filter, Found, Walk};
-pub use span::Span;
-pub(super) use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
-pub use spec::{Alteration, QueueSpec, QueueType, Replicas};
-
 use super::trace::Tracer;
-use super::{Broker, Change, Effective, Vhost, delay};
+use super::{Effective, delay};
 use crate::exception::{Exception, ReplyCode, Resource};
-use crate::journal::{Id, Position, Store};
+use crate::journal::{Id, Journal, Position, Store};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::{Stat, Traffic};
+use crate::queue::{Delivery, QueueSpec, QueueType, Rules, Settings};
 use locked::{Life, State};
-use rules::{Rules, Turn};
+
+pub use consumer::{Consumer, ConsumerSpec};
+pub use delivery::InFlight;
+pub use forecast::{Losses, NewLimits};
+pub use inbox::{Credit, Event, Inbox};
+pub(super) use locked::Locked;
+pub(super) use mover::{MOST_AWAITED, Mover};
+pub use observe::Counts;
+pub(super) use services::{Services, synced_at_last};
+pub use sift::{Filter, Found, Walk};
 
 pub struct Queue {
     /// On this node.
@@ -54,13 +46,13 @@ pub struct Queue {
     pub vhost: String,
     pub spec: QueueSpec<()>,
     pub kind: QueueType,
-    broker: Weak<Broker>,
+    pub(super) services: Weak<dyn Services>,
     pub(super) store: Store,
     /// The setting, or 0 for none, where a delivery can read it without the lock.
     consumer_timeout: AtomicU64,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     traffic: Traffic,
-    tracer: Arc<Tracer>,
+    pub(super) tracer: Arc<Tracer>,
 }
 
 /// When a queue may be deleted. One that goes by itself gives its id, in case another has taken its name.
@@ -96,34 +88,40 @@ pub struct Got {
 
 impl Queue {
     /// Takes up any messages that the journal has under `id`.
-    pub(super) fn new(broker: &Arc<Broker>, id: Id, vhost: &Vhost, spec: QueueSpec, settings: Settings) -> Arc<Self> {
-        let (store, kind) =
-            (broker.journal.store(id, Resource::queue(&vhost.name, &spec.name).to_string()), settings.kind);
+    pub(super) fn new(
+        services: Weak<dyn Services>,
+        journal: &Journal,
+        id: Id,
+        (vhost, tracer): (&str, &Arc<Tracer>),
+        spec: QueueSpec,
+        settings: Settings,
+    ) -> Arc<Self> {
+        let (store, kind) = (journal.store(id, Resource::queue(vhost, &spec.name).to_string()), settings.kind);
         let consumer_timeout = settings.consumer_timeout.unwrap_or(0).into();
         let (now, traffic) = (Millis::now(), Traffic::default());
-        let mut state = match broker.is_clustered() {
+        let mut state = match services.upgrade().is_some_and(|services| services.is_clustered()) {
             true => State::idle(settings, now),
             false => State::new(Rules::new(settings, &mut store.lock(), now), now),
         };
         let fixed = spec.with((), Vec::new());
         (state.arguments, state.former_arguments) = (spec.arguments, spec.former);
         // What was recovered has not just arrived.
-        traffic.set(Millis(0), Stat::Ready, state.rules.ready.len);
+        traffic.set(Millis(0), Stat::Ready, state.rules.ready());
         let deferred = state.rules.delayed(&mut store.lock()).0 + state.rules.pending_dead_letters().0;
         traffic.set(Millis(0), Stat::Deferred, deferred);
         let queue = Arc::new(Self {
             id,
-            vhost: vhost.name.clone(),
+            vhost: vhost.into(),
             spec: fixed,
             kind,
-            broker: Arc::downgrade(broker),
+            services,
             store,
             consumer_timeout,
             state: Mutex::new(state),
             traffic,
-            tracer: vhost.tracer.clone(),
+            tracer: tracer.clone(),
         });
-        if broker.is_serving() {
+        if queue.active_services().is_some() {
             queue.touch_here();
         }
         queue
@@ -166,13 +164,14 @@ impl Queue {
         match Settings::new(&self.spec.with(arguments, Vec::new()), self.resource()) {
             Ok(settings) => {
                 self.consumer_timeout.store(settings.consumer_timeout.unwrap_or(0), Relaxed);
-                let Locked { state, turn, .. } = &mut self.lock(Millis::now());
-                // As in RabbitMQ. Otherwise a new expiry would delete an idle queue at once, with its messages.
-                if settings.expires != state.rules.settings.expires {
-                    state.rules.touch(turn.now);
-                }
-                state.policy = policy;
-                state.rules.configure(settings);
+                self.run(|Locked { state, turn, .. }| {
+                    // As in RabbitMQ. Otherwise a new expiry would delete an idle queue at once, with its messages.
+                    if settings.expires != state.rules.settings().expires {
+                        state.rules.common_mut().touch(turn.now);
+                    }
+                    state.policy = policy;
+                    state.rules.configure(settings);
+                });
             }
             Err(error) => tracing::error!(%error, "cannot apply a policy"),
         }
@@ -186,13 +185,12 @@ impl Queue {
         Resource::queue(&self.vhost, &self.spec.name)
     }
 
-    pub(super) fn lock(self: &Arc<Self>, now: Millis) -> Locked<'_> {
-        let state = self.state.lock();
-        let (lanes, notes) = (self.store.lock(), self.tracer.is_watched().then(Vec::new));
-        Locked { queue: self, turn: Turn { now, lanes, effects: Vec::new(), notes }, state }
+    /// `None` unless the broker serves clients.
+    fn active_services(&self) -> Option<Arc<dyn Services>> {
+        self.services.upgrade().filter(|services| services.is_serving())
     }
 
-    fn unless_stream(&self, method: &str) -> Result<(), Exception> {
+    pub(super) fn unless_stream(&self, method: &str) -> Result<(), Exception> {
         if self.kind == QueueType::Stream {
             let of = self.resource();
             return Err(ReplyCode::NotImplemented.because(format_args!("{method} not supported by stream queues {of}")));
@@ -205,88 +203,76 @@ impl Queue {
         Some(self.consumer_timeout.load(Relaxed)).filter(|&timeout| timeout > 0)
     }
 
-    pub(super) fn touch_here(self: &Arc<Self>) -> Counts {
-        let now = Millis::now();
-        self.lock(now).state.rules.touch(now);
-        self.counts()
+    pub(super) fn touch_here(self: &Arc<Self>) {
+        self.run(|queue| queue.touch());
     }
 
     fn touch_unless_deleted(self: &Arc<Self>) -> Result<Counts, Exception> {
-        let mut locked = self.lock(Millis::now());
-        locked.check_open()?;
-        locked.state.rules.touch(locked.turn.now);
-        drop(locked);
+        self.run(|queue| queue.check_open().map(|()| queue.touch()))?;
         Ok(self.counts())
     }
 
     fn purge_here(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
         self.unless_stream("queue.purge")?;
-        let mut locked = self.lock(Millis::now());
-        locked.check_open()?;
-        let Locked { state, turn, .. } = &mut locked;
-        Ok((state.rules.purge(turn), Locked::log(&mut [locked], false)))
+        self.run(|queue| queue.check_open().map(|()| (queue.state.rules.purge(&mut queue.turn), queue.log())))
     }
 
     pub(super) fn purge_transient(self: &Arc<Self>) {
-        let Locked { state, turn, .. } = &mut self.lock(Millis::now());
-        state.rules.purge_transient(turn);
+        self.run(|queue| queue.state.rules.purge_transient(&mut queue.turn));
     }
 
     /// Deliveries may reach the consumer's inbox before this returns.
     pub fn consume(self: &Arc<Self>, spec: ConsumerSpec) -> Result<Arc<Consumer>, Exception> {
         delay::check_not_internal(self.resource())?;
-        self.lock(Millis::now()).consume(spec, None)
+        self.run(|queue| queue.consume(spec, None))
     }
 
     /// Gives the consumer nothing more, but lets it keep its place while its deliveries are requeued.
     pub fn pause(&self, consumer: &Consumer) {
         let state = &mut *self.state.lock();
-        match &mut state.proxy {
+        match state.serving.proxy_mut() {
             Some(proxy) => proxy.pause(consumer.id),
-            None => state.rules.roster.pause(consumer.id),
+            None => state.rules.common_mut().roster.pause(consumer.id),
         }
     }
 
     fn resume(self: &Arc<Self>, consumer: &Consumer) {
-        let mut locked = self.lock(Millis::now());
-        match locked.proxy().filter(|_| consumer.guest.is_none()) {
+        self.run(|queue| match queue.proxy().filter(|_| consumer.guest.is_none()) {
             Some(proxy) => proxy.resume(consumer.id),
-            None => locked.state.rules.roster.resume(consumer.id),
-        }
+            None => queue.state.rules.common_mut().roster.resume(consumer.id),
+        });
     }
 
     /// Nothing more reaches the consumer's inbox after this.
     pub fn cancel(self: &Arc<Self>, consumer: &Consumer) {
-        let mut locked = self.lock(Millis::now());
-        if let Some(proxy) = locked.proxy().filter(|_| consumer.guest.is_none()) {
-            return proxy.cancel(consumer.id);
-        }
-        let was_last = locked.state.rules.remove_consumer(locked.turn.now, consumer);
-        drop(locked);
+        let was_last = self.run(|queue| {
+            if let Some(proxy) = queue.proxy().filter(|_| consumer.guest.is_none()) {
+                proxy.cancel(consumer.id);
+                return false;
+            }
+            queue.state.rules.remove_consumer(queue.turn.now, consumer)
+        });
         if was_last && self.spec.auto_delete {
             self.delete_itself(Condition::Abandoned(self.id));
         }
     }
 
     fn delete_itself(&self, condition: Condition) {
-        if let Some(broker) = self.broker.upgrade().filter(|broker| broker.is_serving()) {
-            broker.apply_soon(Change::DeleteQueue {
-                vhost: self.vhost.clone(),
-                name: self.spec.name.clone(),
-                condition,
-            });
+        if let Some(services) = self.active_services() {
+            services.delete_soon(self, condition);
         }
     }
 
     /// If the condition is met, keeps it so: until the fence is lifted, the queue answers clients as if it were gone.
     /// Returns how many messages are waiting, or `None` if the queue is wanted after all or is not served here.
     pub fn fence(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
-        let mut locked = self.lock(Millis::now());
-        let messages = if locked.is_serving() { locked.may_delete(condition)? } else { None };
-        if messages.is_some() {
-            locked.state.fence = Some(condition);
-        }
-        Ok(messages)
+        self.run(|locked| {
+            let messages = if locked.is_serving() { locked.may_delete(condition)? } else { None };
+            if messages.is_some() {
+                locked.state.fence = Some(condition);
+            }
+            Ok(messages)
+        })
     }
 
     pub fn lift_fence(&self) {
@@ -298,34 +284,42 @@ impl Queue {
 
     /// The first half of deleting. Returns how many messages were waiting, or `None` if the queue is wanted after all.
     pub(super) fn close(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
-        let mut locked = self.lock(Millis::now());
-        let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
-        let Locked { state, turn, .. } = &mut locked;
-        (state.life, state.fence) = (Life::Closed, Some(condition));
-        state.rules.close(turn);
-        std::mem::take(&mut state.visits).into_values().for_each(remote::Visit::end);
-        state.proxy.iter_mut().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
-        Ok(Some(messages))
+        self.run(|locked| {
+            let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
+            let Locked { state, turn, .. } = &mut *locked;
+            (state.life, state.fence) = (Life::Closed, Some(condition));
+            // A remote consumer's own node learns of the deletion as this one did.
+            for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.guest.is_none()) {
+                consumer.spec.inbox.clone().push(Event::Cancelled(consumer));
+            }
+            state.serving.end_visits();
+            state.serving.proxy_mut().into_iter().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
+            Ok(Some(messages))
+        })
     }
 
     /// The second half, once the journal has the deletion.
     pub(super) fn discard(self: &Arc<Self>) {
-        self.lock(Millis::now()).state.life = Life::Forgotten;
+        self.run(|queue| queue.state.life = Life::Forgotten);
     }
 }
 
 impl Locked<'_> {
+    fn touch(&mut self) {
+        self.state.rules.common_mut().touch(self.turn.now);
+    }
+
     fn check_open(&self) -> Result<(), Exception> {
         if self.state.fence.is_none() { Ok(()) } else { Err(self.queue.resource().not_found()) }
     }
 
     /// Pending while the head is fetched from disk.
-    fn poll_get(&mut self, no_ack: bool, context: &mut Context<'_>) -> Poll<Result<Option<Got>, Exception>> {
+    pub(super) fn poll_get(&mut self, no_ack: bool, context: &mut Context<'_>) -> Poll<Result<Option<Got>, Exception>> {
         self.queue.unless_stream("basic.get").and_then(|()| self.check_open())?;
         let Locked { queue, state, turn } = self;
         let mut got = state.rules.get(turn, no_ack);
         match &mut got {
-            None if state.rules.ready.len > 0 && turn.lanes.is_loading() => {
+            None if state.rules.ready() > 0 && turn.lanes.is_loading() => {
                 turn.lanes.wake_on_load(context.waker());
                 return Poll::Pending;
             }
@@ -342,12 +336,12 @@ impl Locked<'_> {
     fn consume(&mut self, spec: ConsumerSpec, guest: Option<(u64, u64)>) -> Result<Arc<Consumer>, Exception> {
         self.check_open()?;
         let Locked { queue, state, turn } = self;
-        let mut consumer = Consumer::new(queue, &state.rules.settings, spec, turn.now)?;
-        (consumer.guest, consumer.remote) = (guest, guest.is_none() && state.proxy.is_some());
+        let mut consumer = Consumer::new(queue, state.rules.settings(), spec, turn.now)?;
+        (consumer.guest, consumer.remote) = (guest, guest.is_none() && state.serving.proxy().is_some());
         let consumer = Arc::new(consumer);
-        if let Some(proxy) = state.proxy.as_mut().filter(|_| consumer.remote) {
+        if let Some(proxy) = state.serving.proxy_mut().filter(|_| consumer.remote) {
             proxy.consume(queue, consumer.clone());
-        } else if !state.rules.add_consumer(turn, &consumer) {
+        } else if !state.rules.add_consumer(turn, &consumer, consumer.offset) {
             return Err(ReplyCode::AccessRefused.because(format_args!("{} in exclusive use", queue.resource())));
         }
         Ok(consumer)
@@ -360,9 +354,9 @@ impl Locked<'_> {
         let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
             Condition::Asked { if_empty: true, .. } if waiting + uncommitted > 0 => return refuse("not empty"),
-            Condition::Asked { if_unused: true, .. } if !rules.roster.is_empty() => return refuse("in use"),
+            Condition::Asked { if_unused: true, .. } if !rules.common().roster.is_empty() => return refuse("in use"),
             Condition::Asked { .. } | Condition::Fenced { .. } => {}
-            Condition::Abandoned(id) if id == own && rules.roster.is_empty() => {}
+            Condition::Abandoned(id) if id == own && rules.common().roster.is_empty() => {}
             Condition::Expired(id) if id == own && rules.expires_at().is_some_and(|at| at <= self.turn.now) => {}
             Condition::Abandoned(_) | Condition::Expired(_) => return Ok(None),
         }
@@ -373,6 +367,6 @@ impl Locked<'_> {
 /// The journal wakes a queue when a page that it asked for has come.
 impl Wake for Queue {
     fn wake(self: Arc<Self>) {
-        drop(self.lock(Millis::now()));
+        self.run(|_| {});
     }
 }

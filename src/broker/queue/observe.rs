@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Obstacle, Overdue, Reason, Turn};
-use super::span::Span;
-use super::{Consumer, Delivery, Queue, Settlement};
-use crate::broker::trace::{TraceEventRef, TraceKind};
-use crate::message::{Entries, Entry, Millis};
+use super::{Consumer, Queue};
+use crate::broker::trace::TraceEventRef;
+use crate::message::{Entry, Millis};
 use crate::metrics::{Drops, Reading, Readings, Stat};
+use crate::queue::{Delivery, Note, Obstacle, Overdue, Reason, TraceKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -53,73 +52,15 @@ impl Counts {
     }
 }
 
-/// Something that happened to messages during a turn, kept only while the vhost is watched.
-pub struct Note {
-    what: TraceKind,
-    reason: Option<&'static str>,
-    /// `None` for those that are only on disk.
-    entries: Option<Entries>,
-    count: u64,
-}
-
-impl Turn<'_> {
-    #[inline]
-    pub(super) fn note_settlement(&mut self, span: &Span, settlement: Settlement) {
-        match settlement {
-            Settlement::Ack => self.note(span, TraceKind::Acked, None),
-            Settlement::Requeue | Settlement::Return => self.note(span, TraceKind::Requeued, None),
-            Settlement::Reject => self.note(span, TraceKind::Rejected, None),
-            Settlement::Moved | Settlement::Unseen => {}
-        }
-    }
-
-    pub(super) fn note_death(&mut self, span: &Span, reason: Reason) {
-        match reason {
-            Reason::Rejected => {}
-            Reason::Expired => self.note(span, TraceKind::Expired, None),
-            Reason::MaxLength | Reason::DeliveryLimit => self.note(span, TraceKind::Dropped, Some(reason.name())),
-        }
-    }
-
-    pub(super) fn note_drop(&mut self, span: &Span, reason: &'static str) {
-        self.note(span, TraceKind::Dropped, Some(reason));
-    }
-
-    pub(super) fn note_duplicate(&mut self, entry: &Entry<'_>) {
-        if let Some(notes) = &mut self.notes {
-            let entries = Entries::gather([*entry].into_iter(), entry.span()).pop();
-            notes.push(Note { what: TraceKind::Dropped, reason: Some("duplicate"), entries, count: 1 });
-        }
-    }
-
-    pub(super) fn note_purge(&mut self, count: u64) {
-        if let Some(notes) = self.notes.as_mut().filter(|_| count > 0) {
-            notes.push(Note { what: TraceKind::Dropped, reason: Some("purged"), entries: None, count });
-        }
-    }
-
-    /// Comes before the messages are settled.
-    #[inline]
-    fn note(&mut self, span: &Span, what: TraceKind, reason: Option<&'static str>) {
-        let Some(notes) = &mut self.notes else { return };
-        let mut ids = span.ids.clone();
-        while let Some(entries) = self.lanes.peek(span.lane, ids.clone()) {
-            let found = entries.ids();
-            ids.start = found.end;
-            notes.push(Note { what, reason, entries: Some(entries), count: found.end - found.start });
-        }
-        notes.extend((!ids.is_empty()).then(|| Note { what, reason, entries: None, count: ids.end - ids.start }));
-    }
-}
-
 impl Queue {
     pub fn counts(&self) -> Counts {
         let state = self.state.lock();
-        if let Some(report) = &state.report {
+        if let Some(report) = state.serving.report() {
             return Counts { memory: self.store.memory(), ..report.counts };
         }
         let (rules, (ready, ready_bytes)) = (&state.rules, state.rules.backlog());
-        let (ids, duplicates) = rules.window.as_ref().map_or((0, 0), |window| (window.len(), window.duplicates));
+        let (ids, duplicates) =
+            rules.common().window.as_ref().map_or((0, 0), |window| (window.len(), window.duplicates));
         let mut lanes = self.store.lock();
         let (delayed, delayed_bytes) = rules.delayed(&mut lanes);
         let (dead_letters, dead_letter_bytes) = rules.pending_dead_letters();
@@ -130,15 +71,15 @@ impl Queue {
             delayed_bytes,
             dead_letters,
             dead_letter_bytes,
-            obstacle: rules.dead_letters.as_ref().and_then(|letters| letters.obstacle),
-            parked: ready - rules.ready.len,
+            obstacle: rules.dead_letters().and_then(|letters| letters.obstacle),
+            parked: ready - rules.ready(),
             ids,
             duplicates,
-            consumers: rules.roster.len(),
+            consumers: rules.common().roster.len(),
             ready_bytes,
             memory: self.store.memory(),
             last_active: state.last_active,
-            has_ready_consumer: rules.roster.any_ready(),
+            has_ready_consumer: rules.common().roster.any_ready(),
             ..Counts::default()
         };
         for lane in lanes.summaries().filter(|lane| lane.id.holds_messages()) {
@@ -157,11 +98,11 @@ impl Queue {
     /// What it has dropped on the node that serves it, since that node started.
     pub fn drops(&self) -> Drops {
         let state = self.state.lock();
-        state.report.as_ref().map_or(&state.drops, |report| &report.drops).as_deref().copied().unwrap_or_default()
+        state.serving.report().map_or(&state.drops, |report| &report.drops).as_deref().copied().unwrap_or_default()
     }
 
     pub fn traffic(&self, now: Millis) -> Readings {
-        match &self.state.lock().report {
+        match self.state.lock().serving.report() {
             Some(report) => report.traffic.as_deref().copied().unwrap_or_default(),
             None => self.traffic.read(now),
         }
@@ -175,7 +116,7 @@ impl Queue {
     /// When the oldest message arrived, delivered or not. If that one is only on disk, the first answer may be too
     /// early: it is then the time of its file's first message.
     pub fn oldest(&self) -> Option<Millis> {
-        match &self.state.lock().report {
+        match self.state.lock().serving.report() {
             Some(report) => report.oldest,
             None => self.store.lock().oldest().map(|stamp| stamp.time()),
         }
@@ -184,10 +125,10 @@ impl Queue {
     /// Each consumer on this node, and whether it is active.
     pub fn consumers(&self) -> Vec<(Arc<Consumer>, bool)> {
         let state = self.state.lock();
-        let own = state.rules.roster.consumers().filter(|(consumer, _)| consumer.guest.is_none());
-        let attached = state.proxy.iter().flat_map(|proxy| proxy.consumers());
+        let own = state.rules.common().roster.consumers().filter(|(consumer, _)| consumer.guest.is_none());
+        let attached = state.serving.proxy().into_iter().flat_map(|proxy| proxy.consumers());
         let attached =
-            attached.map(|(consumer, active)| (consumer, active || !state.rules.settings.single_active_consumer));
+            attached.map(|(consumer, active)| (consumer, active || !state.rules.settings().single_active_consumer));
         own.chain(attached).map(|(consumer, active)| (consumer.clone(), active)).collect()
     }
 

@@ -8,12 +8,11 @@ use std::task::{Context, Poll};
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::DeathMark;
-use super::span::Span;
-use super::{Locked, Queue, Settlement};
+use super::{Locked, Queue};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Cursors, LaneId, LaneSummary, Read, Returns};
 use crate::message::{Entries, Entry, Message, Millis};
+use crate::queue::{DeathMark, Settlement, Span};
 
 /// Which messages are meant. All conditions must hold.
 #[derive(Default)]
@@ -45,7 +44,7 @@ pub struct Walk {
 
 /// A message that a walk has come to.
 pub struct Found {
-    pub(super) lane: LaneId,
+    pub(in crate::broker) lane: LaneId,
     /// That message alone.
     pub entries: Entries,
     pub redelivered: bool,
@@ -58,7 +57,7 @@ pub struct Found {
 }
 
 impl Found {
-    pub(super) fn entry(&self) -> Entry<'_> {
+    pub(in crate::broker) fn entry(&self) -> Entry<'_> {
         self.entries.iter().next().unwrap_or(Entry::new(&[], None))
     }
 }
@@ -69,10 +68,15 @@ fn rank(lane: LaneId) -> (Option<u16>, Reverse<u8>) {
 }
 
 impl Queue {
-    pub(super) fn lock_here(self: &Arc<Self>) -> Result<Locked<'_>, Exception> {
-        let locked = self.lock(Millis::now());
-        locked.check_open()?;
-        locked.is_serving().then_some(locked).ok_or_else(|| self.changed_nodes())
+    /// Like [`Queue::run`], but fails unless the queue is served here.
+    pub(in crate::broker) fn run_here<T>(
+        self: &Arc<Self>,
+        act: impl FnOnce(&mut Locked<'_>) -> T,
+    ) -> Result<T, Exception> {
+        self.run(|queue| {
+            queue.check_open()?;
+            if queue.is_serving() { Ok(act(queue)) } else { Err(self.changed_nodes()) }
+        })
     }
 
     pub(super) fn changed_nodes(&self) -> Exception {
@@ -81,7 +85,7 @@ impl Queue {
 
     /// This and what follows it work on the node that serves the queue.
     pub fn walk(self: &Arc<Self>) -> Result<Walk, Exception> {
-        let until = self.lock_here()?.turn.lanes.cursors();
+        let until = self.run_here(|queue| queue.turn.lanes.cursors())?;
         let counts = self.counts();
         Ok(Walk {
             from: Cursors::default(),
@@ -99,7 +103,8 @@ impl Queue {
         most: u64,
     ) -> Result<Option<Vec<Found>>, Exception> {
         let page =
-            poll_fn(|context| self.lock_here()?.next_page(walk.clone(), context).map(Ok::<_, Exception>)).await?;
+            poll_fn(|context| self.run_here(|queue| queue.next_page(walk.clone(), context))?.map(Ok::<_, Exception>))
+                .await?;
         let Some((page, passed)) = page else { return Ok(None) };
         let mut found = Vec::new();
         for one in page {
@@ -118,17 +123,18 @@ impl Queue {
     /// Returns how many of them were still waiting. Follow this with [`Queue::stored`].
     pub fn delete(self: &Arc<Self>, found: &[Found]) -> Result<u64, Exception> {
         self.unless_stream("deleting messages")?;
-        let mut locked = self.lock_here()?;
-        let (Locked { state, turn, .. }, mut count) = (&mut locked, 0);
-        for (lane, entry) in found.iter().map(|one| (one.lane, one.entry())) {
-            if turn.lanes.summary(lane).live.contains(entry.id()) && state.rules.take_out(lane, &entry) {
-                turn.note_drop(&Span::of(lane, &entry), "deleted");
-                state.rules.settle(turn, None, Span::of(lane, &entry), Settlement::Moved);
-                count += 1;
+        self.run_here(|locked| {
+            let (Locked { state, turn, .. }, mut count) = (&mut *locked, 0);
+            for (lane, entry) in found.iter().map(|one| (one.lane, one.entry())) {
+                if turn.lanes.summary(lane).live.contains(entry.id()) && state.rules.take_out(lane, &entry) {
+                    turn.note_drop(&Span::of(lane, &entry), "deleted");
+                    state.rules.settle(turn, None, Span::of(lane, &entry), Settlement::Moved);
+                    count += 1;
+                }
             }
-        }
-        Locked::log(&mut [locked], false);
-        Ok(count)
+            locked.log();
+            count
+        })
     }
 }
 
@@ -171,7 +177,8 @@ impl Locked<'_> {
                     let death = DeathMark::decode(returns.count).map(|mark| mark.0.name());
                     let returns = if death.is_some() { Returns::default() } else { returns };
                     let due = state.rules.due(&entry).or(Some(returns.due).filter(|&due| due > turn.now));
-                    let redelivered = id < summary.delivered && !state.rules.is_parked(lane, id);
+                    let redelivered =
+                        id < summary.delivered && !state.rules.work().is_some_and(|queue| queue.is_parked(lane, id));
                     found.push(Found {
                         lane,
                         entries: page.slice(start..end),

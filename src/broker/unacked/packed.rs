@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Taken;
-use crate::broker::{InFlight, Span};
+use crate::broker::InFlight;
 use crate::journal::{IdSet, Rows};
 use crate::message::Millis;
+use crate::queue::Span;
 
 /// A settlement reads through its block, so this trades time for memory.
 const BLOCK_RUNS: u64 = 64;

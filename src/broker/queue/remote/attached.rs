@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use super::{Asked, ConsumerKey, Proxy, Subscription};
 use crate::broker::queue::inbox::WINDOW;
-use crate::broker::queue::{Consumer, Delivery, Event, Queue, QueueType, Settlement};
+use crate::broker::queue::{Consumer, Event, Queue};
 use crate::exception::Exception;
 use crate::message::{Millis, Value};
+use crate::queue::{Delivery, QueueType, Settlement};
 
 pub struct Attached {
     pub(super) consumer: Arc<Consumer>,

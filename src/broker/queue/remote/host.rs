@@ -5,17 +5,18 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::proxy::serial;
-use super::{Answer, Asked, ConsumerKey, Notice, PlacementId, Question, Request, Subscription, Told, VisitId};
-use crate::broker::queue::rules::Offset;
-use crate::broker::queue::span::Span;
-use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Credit, Delivery, Locked, Queue, QueueType, Settlement};
-use crate::broker::{Batch, Broker, Envelope, Position};
+use super::{Answer, Asked, ConsumerKey, Notice, PlacementId, Question, Request, Serving, Subscription, Told, VisitId};
+use crate::broker::Position;
+use crate::broker::queue::services::Services;
+use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Credit, Locked, Queue, synced_at_last};
 use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Rows};
-use crate::message::{Entries, Millis};
+use crate::message::Entries;
+use crate::queue::{Delivery, Offset, QueueType, Settlement, Span};
 
 /// The way back to one proxy.
 #[derive(Clone)]
@@ -66,17 +67,28 @@ impl Visit {
     }
 }
 
+/// What a [`Host`] needs of its broker.
+pub trait Backend: Services {
+    /// Whether publishers have to wait.
+    fn has_pressure(&self) -> bool;
+
+    fn pressure_ended(&self) -> BoxFuture<'_, ()>;
+
+    /// Publishes direct replies to the default exchange.
+    fn publish_replies(&self, vhost: &str, entries: &Entries);
+}
+
 pub struct Host {
-    broker: Arc<Broker>,
+    broker: Arc<dyn Backend>,
     caller: Caller,
     /// Each visit's queue, and its number there.
     visits: foldhash::HashMap<VisitId, (Arc<Queue>, u64)>,
 }
 
 impl Host {
-    pub fn new(broker: Arc<Broker>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
+    pub fn new(broker: Arc<dyn Backend>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
         let ((at_once, notices), (when_safe, waiting)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        broker.runtime.spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
+        broker.runtime().spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
         (Self { broker, caller: Caller { visit: 0, at_once, when_safe }, visits: Default::default() }, notices)
     }
 
@@ -84,7 +96,7 @@ impl Host {
         match asked {
             Asked::Open(placement_id) => self.open(visit, find(placement_id)),
             Asked::Leave => self.visits.remove(&visit).into_iter().for_each(|(queue, number)| queue.end_visit(number)),
-            Asked::Reply { vhost, entries, .. } => self.reply(&vhost, &entries),
+            Asked::Reply { vhost, entries, .. } => self.broker.publish_replies(&vhost, &entries),
             asked => _ = self.visits.get(&visit).inspect(|(queue, number)| queue.serve(*number, asked)),
         }
     }
@@ -93,20 +105,11 @@ impl Host {
         let (caller, number) = (Caller { visit, ..self.caller.clone() }, serial());
         let new = Visit { caller, consumers: BTreeMap::new(), active: None, held: BTreeMap::new(), count: 0, bytes: 0 };
         let Some(queue) = queue else { return new.end() };
-        let mut locked = queue.lock(Millis::now());
-        if !locked.is_serving() {
-            return new.end();
-        }
-        locked.state.visits.insert(number, new);
-        drop(locked);
-        self.visits.insert(visit, (queue, number));
-    }
-
-    fn reply(&self, vhost: &str, entries: &Entries) {
-        let (Ok(vhost), mut batch) = (self.broker.vhost(vhost), Batch::default()) else { return };
-        batch.route.start_at(vhost.exchange("").ok());
-        entries.iter().for_each(|entry| _ = batch.publish(&vhost, &Envelope::stored(entry.message()), |_| true));
-        batch.flush();
+        queue.run(|locked| {
+            let (true, Serving::Here(server)) = (locked.is_open(), &mut locked.state.serving) else { return new.end() };
+            server.visits.insert(number, new);
+            self.visits.insert(visit, (queue.clone(), number));
+        });
     }
 }
 
@@ -118,29 +121,24 @@ impl Drop for Host {
 
 /// Holding an answer back while this node is under pressure is what holds the other node's publishers back.
 async fn pass_on_when_safe(
-    broker: Arc<Broker>,
+    broker: Arc<dyn Backend>,
     mut waiting: mpsc::UnboundedReceiver<(Position, Notice)>,
     notices: mpsc::UnboundedSender<Notice>,
 ) {
     let mut withheld = BTreeSet::new();
     loop {
-        let relief = async {
-            while let Some(pressure) = broker.pressure() {
-                broker.outlast(pressure).await;
-            }
-        };
         let next = tokio::select! {
             biased;
-            () = relief, if !withheld.is_empty() => {
+            () = async { broker.pressure_ended().await }, if !withheld.is_empty() => {
                 std::mem::take(&mut withheld).into_iter().for_each(|visit| _ = notices.send(Notice(visit, Told::Released)));
                 continue;
             }
             next = waiting.recv() => next,
         };
         let Some((position, Notice(visit, told))) = next else { return };
-        broker.synced_at_last(position).await;
+        synced_at_last(broker.journal(), position).await;
         let told = match told {
-            Told::Published(refused) if broker.pressure().is_some() => {
+            Told::Published(refused) if broker.has_pressure() => {
                 withheld.insert(visit);
                 Told::Withheld(refused)
             }
@@ -152,62 +150,51 @@ async fn pass_on_when_safe(
 
 impl Queue {
     fn serve(self: &Arc<Self>, number: u64, asked: Asked) {
-        let mut locked = self.lock(Millis::now());
-        let Some(visit) = locked.state.visits.get_mut(&number) else { return };
-        let caller = visit.caller.clone();
         match asked {
-            Asked::Publish(entries) => locked.take_parcel(&entries, caller),
-            Asked::Consume(key, subscription) => locked.admit_guest((number, key), *subscription, &caller),
-            Asked::Settle(settlements) => locked.take_settlements(number, settlements),
-            Asked::SettlePacked(settlement, rows) => {
-                let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), settlement);
-                locked.take_settlements(number, Rows::read(rows).map(unpack).collect());
-            }
-            Asked::Pause(key) => {
-                let id = visit.consumers.get(&key).map(|consumer| consumer.id);
-                id.into_iter().for_each(|id| locked.state.rules.roster.pause(id));
-            }
             Asked::Cancel(key) => {
-                let consumer = visit.consumers.remove(&key);
-                drop(locked);
+                let consumer = self.state.lock().serving.visit(number).and_then(|visit| visit.consumers.remove(&key));
                 consumer.inspect(|consumer| self.cancel(consumer));
             }
             Asked::Credit(key, weight) => {
-                let Some(inbox) = visit.consumers.get(&key).map(|consumer| consumer.spec.inbox.clone()) else { return };
-                drop(locked);
-                inbox.window.release(weight);
-                inbox.window.resume();
+                let consumer =
+                    self.state.lock().serving.visit(number).and_then(|visit| visit.consumers.get(&key).cloned());
+                if let Some(consumer) = consumer {
+                    consumer.spec.inbox.window.release(weight);
+                    consumer.spec.inbox.window.resume();
+                }
             }
             Asked::Question(serial, question) => {
-                drop(locked);
-                self.consider_after_dead_letters(number, serial, question);
+                let is_open = self.state.lock().serving.visit(number).is_some();
+                if is_open {
+                    self.consider_after_dead_letters(number, serial, question);
+                }
             }
-            Asked::Open(_) | Asked::Leave | Asked::Reply { .. } => {}
+            asked => self.run(|queue| queue.serve(number, asked)),
         }
     }
 
     /// The answer comes after the dead letters that earlier settlements have made.
     fn consider_after_dead_letters(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
         let moved = if matches!(question, Question::Get) { None } else { self.dead_letters_moved() };
-        let Some((moved, broker)) = moved.zip(self.broker.upgrade()) else {
+        let Some((moved, broker)) = moved.zip(self.services.upgrade()) else {
             return self.consider(number, serial, question);
         };
         let queue = self.clone();
-        broker.runtime.spawn(async move {
+        broker.runtime().spawn(async move {
             moved.await;
             // Otherwise it will be asked again, where the queue is served now.
-            if queue.state.lock().visits.contains_key(&number) {
+            if queue.state.lock().serving.visit(number).is_some() {
                 queue.consider(number, serial, question);
             }
         });
     }
 
     fn consider(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
-        let (Some(broker), queue) = (self.broker.upgrade(), self.clone()) else { return };
+        let (Some(broker), queue) = (self.services.upgrade(), self.clone()) else { return };
         match question {
             Question::Touch => self.answer(number, serial, self.touch_unless_deleted().map(Answer::Counts)),
             Question::MayDelete(condition) => {
-                let messages = self.lock(Millis::now()).may_delete(condition);
+                let messages = self.run(|queue| queue.may_delete(condition));
                 self.answer(number, serial, messages.map(Answer::Messages));
             }
             Question::Purge => {
@@ -219,44 +206,45 @@ impl Queue {
                     };
                     queue.answer(number, serial, answer);
                 };
-                broker.runtime.spawn(stored);
+                broker.runtime().spawn(stored);
             }
             Question::Get => {
                 let get = async move {
-                    let doubt = poll_fn(|context| queue.lock(Millis::now()).get_for(number, serial, context)).await;
+                    let doubt = poll_fn(|context| queue.run(|locked| locked.get_for(number, serial, context))).await;
                     if let Some(commit) = doubt
                         && commit.await.is_ok()
                     {
                         queue.answer(number, serial, Ok(Answer::Got(None)));
                     }
                 };
-                broker.runtime.spawn(get);
+                broker.runtime().spawn(get);
             }
         }
     }
 
     /// If the visit has ended meanwhile, the question will be asked again where the answer is true.
     fn answer(&self, number: u64, serial: u64, answer: Result<Answer, Exception>) {
-        if let Some(visit) = self.state.lock().visits.get(&number) {
+        if let Some(visit) = self.state.lock().serving.visit(number) {
             visit.caller.tell(Told::Answer(serial, answer));
         }
     }
 
     /// The proxy has gone, and with it its consumers.
     fn end_visit(self: &Arc<Self>, number: u64) {
-        let mut locked = self.lock(Millis::now());
-        let Locked { state, turn, .. } = &mut locked;
-        let Some(Visit { consumers, held, count, bytes, .. }) = state.visits.remove(&number) else { return };
         let mut was_last = false;
-        consumers.values().for_each(|consumer| was_last |= state.rules.remove_consumer(turn.now, consumer));
-        if self.kind == QueueType::Stream {
-            state.rules.unacked = state.rules.unacked.saturating_sub(count);
-        }
-        for (lane, ids) in held.iter().flat_map(|(&lane, held)| held.ranges().map(move |ids| (lane, ids))) {
-            let span = Span::estimated(lane, ids, bytes / count.max(1));
-            state.rules.settle(turn, None, span, Settlement::Requeue);
-        }
-        drop(locked);
+        self.run(|Locked { state, turn, .. }| {
+            let Serving::Here(server) = &mut state.serving else { return };
+            let Some(Visit { consumers, held, count, bytes, .. }) = server.visits.remove(&number) else { return };
+            consumers.values().for_each(|consumer| was_last |= state.rules.remove_consumer(turn.now, consumer));
+            if self.kind == QueueType::Stream {
+                let common = state.rules.common_mut();
+                common.unacked = common.unacked.saturating_sub(count);
+            }
+            for (lane, ids) in held.iter().flat_map(|(&lane, held)| held.ranges().map(move |ids| (lane, ids))) {
+                let span = Span::estimated(lane, ids, bytes / count.max(1));
+                state.rules.settle(turn, None, span, Settlement::Requeue);
+            }
+        });
         if was_last && self.spec.auto_delete {
             self.delete_itself(Condition::Abandoned(self.id));
         }
@@ -264,15 +252,37 @@ impl Queue {
 }
 
 impl Locked<'_> {
+    fn serve(&mut self, number: u64, asked: Asked) {
+        let Some(visit) = self.state.serving.visit(number) else { return };
+        let caller = visit.caller.clone();
+        match asked {
+            Asked::Publish(entries) => self.take_parcel(&entries, caller),
+            Asked::Consume(key, subscription) => self.admit_guest((number, key), *subscription, &caller),
+            Asked::Settle(settlements) => self.take_settlements(number, settlements),
+            Asked::SettlePacked(settlement, rows) => {
+                let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), settlement);
+                self.take_settlements(number, Rows::read(rows).map(unpack).collect());
+            }
+            Asked::Pause(key) => {
+                let id = visit.consumers.get(&key).map(|consumer| consumer.id);
+                id.into_iter().for_each(|id| self.state.rules.common_mut().roster.pause(id));
+            }
+            // These are carried out without the lock.
+            Asked::Cancel(_) | Asked::Credit(..) | Asked::Question(..) => {}
+            Asked::Open(_) | Asked::Leave | Asked::Reply { .. } => {}
+        }
+    }
+
     /// Lets the proxies list their consumers as active or waiting.
     #[inline]
     pub(in crate::broker::queue) fn announce_active(&mut self) {
         let state = &mut *self.state;
-        if !state.rules.settings.single_active_consumer {
+        if !state.rules.settings().single_active_consumer {
             return;
         }
-        for (&number, visit) in &mut state.visits {
-            let guest = state.rules.roster.single_active().and_then(|consumer| consumer.guest);
+        let Serving::Here(server) = &mut state.serving else { return };
+        for (&number, visit) in &mut server.visits {
+            let guest = state.rules.common().roster.single_active().and_then(|consumer| consumer.guest);
             let active = guest.filter(|&(its, _)| its == number).map(|(_, key)| key);
             if std::mem::replace(&mut visit.active, active) != active {
                 visit.caller.tell(Told::Active(active));
@@ -283,14 +293,14 @@ impl Locked<'_> {
     /// Answers a get, unless a leader finds nothing: it may have been deposed unawares, and miss what its successor has
     /// confirmed. Then this returns a commit, which shows that it still leads.
     fn get_for(&mut self, number: u64, serial: u64, context: &mut Context<'_>) -> Poll<Option<oneshot::Receiver<()>>> {
-        if !self.state.visits.contains_key(&number) {
+        if self.state.serving.visit(number).is_none() {
             return Poll::Ready(None);
         }
         let got = std::task::ready!(self.poll_get(false, context));
         if let (Ok(None), Some(lead)) = (&got, self.state.serving.lead()) {
             return Poll::Ready(Some(lead.proposal_queue.commit(&[])));
         }
-        if let Some(visit) = self.state.visits.get_mut(&number) {
+        if let Some(visit) = self.state.serving.visit(number) {
             got.iter().flatten().for_each(|got| visit.hold(self.queue, &got.delivery.span));
             let answer = got.map(|got| Answer::Got(got.map(|got| (got.delivery, got.left))));
             visit.caller.tell(Told::Answer(serial, answer));
@@ -301,13 +311,13 @@ impl Locked<'_> {
     fn take_parcel(&mut self, parcel: &[Entries], caller: Caller) {
         let entries: Vec<_> = parcel.iter().flat_map(Entries::iter).collect();
         self.state.last_active = self.turn.now;
-        self.queue.broker.upgrade().inspect(|broker| broker.watch_resources());
+        self.queue.services.upgrade().inspect(|services| services.watch_resources());
         if self.state.serving.lead().is_some() {
             return self.propose(&entries, caller);
         }
         let (bytes, mut refused) = (parcel.iter().map(|part| part.parts()[0].len()).sum(), Vec::new());
         self.enqueue(entries.into_iter(), bytes, |index| refused.push(index as u32));
-        caller.tell_when_safe(Self::log(std::slice::from_mut(self), false), Told::Published(refused));
+        caller.tell_when_safe(self.log(), Told::Published(refused));
     }
 
     fn admit_guest(&mut self, guest @ (number, key): (u64, ConsumerKey), asked: Subscription, caller: &Caller) {
@@ -329,8 +339,10 @@ impl Locked<'_> {
         let admission = self.consume(spec, Some(guest)).map(|consumer| {
             let relative =
                 self.queue.kind == QueueType::Stream && matches!(consumer.offset, Offset::Next | Offset::Last);
-            let start = self.state.rules.roster.member(consumer.id).map(|member| member.cursor.next);
-            self.state.visits.entry(number).and_modify(|visit| _ = visit.consumers.insert(key, consumer));
+            let start = self.state.rules.common_mut().roster.member(consumer.id).map(|member| member.cursor.next);
+            if let Some(visit) = self.state.serving.visit(number) {
+                visit.consumers.insert(key, consumer);
+            }
             start.filter(|_| relative)
         });
         self.announce_active();
@@ -339,7 +351,7 @@ impl Locked<'_> {
 
     fn take_settlements(&mut self, number: u64, settlements: Vec<(Option<ConsumerKey>, Span, Settlement)>) {
         for (key, span, settlement) in settlements {
-            let Some(visit) = self.state.visits.get_mut(&number) else { return };
+            let Some(visit) = self.state.serving.visit(number) else { return };
             (visit.count, visit.bytes) =
                 (visit.count.saturating_sub(span.count()), visit.bytes.saturating_sub(span.bytes));
             visit.held.get_mut(&span.lane).map(|held| held.remove(span.ids.clone()));

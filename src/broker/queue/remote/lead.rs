@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::host::Caller;
-use super::{PATIENCE, PlacementId, Serving, Told, leaderless};
+use super::{PATIENCE, PlacementId, Server, Serving, Told, leaderless};
 use crate::broker::Position;
-use crate::broker::queue::rules::{Admission, DeathMark, Reason, Window};
 use crate::broker::queue::{Locked, Queue};
 use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Lanes, Mark, Record};
 use crate::message::{Entries, Entry, Millis, Stamp};
 use crate::metrics::Stat;
+use crate::queue::{Admission, DeathMark, Reason, Window};
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
@@ -164,7 +164,7 @@ impl Locked<'_> {
         let refuses_all = self.refuses_publishes();
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the proxy send these to the next.
-        let (Serving::Leader(lead), false) = (&mut state.serving, state.winding_down) else { return };
+        let Serving::Here(Server { lead: Some(lead), winding_down: false, .. }) = &mut state.serving else { return };
         if refuses_all {
             lead.publishes.push_back((lead.offered, caller, (0..entries.len() as u32).collect()));
             return lead.answer_committed();
@@ -194,7 +194,7 @@ impl Locked<'_> {
         proposal.make_records();
         // Committed with their messages, so that no later leader takes a refused message for a ready one.
         proposal.records.append(&mut marks);
-        if let Some(window) = &mut rules.window {
+        if let Some(window) = &mut rules.common_mut().window {
             window.store(|ids| proposal.add(&mut turn.lanes, Window::LANE, ids));
             proposal.make_records();
         }
@@ -212,13 +212,13 @@ impl Queue {
         let (position, commit) = {
             let state = self.state.lock();
             // The next leader may never hear of it.
-            if matches!(state.serving, Serving::Idle) {
+            if !state.is_served_here() {
                 return Err(self.changed_nodes());
             }
             (state.logged, state.serving.lead().map(|lead| lead.proposal_queue.commit(&[])))
         };
-        if let Some(broker) = self.broker.upgrade() {
-            broker.synced(position).await?;
+        if let Some(services) = self.services.upgrade() {
+            services.journal().synced(position).await?;
         }
         let Some(commit) = commit else { return Ok(()) };
         tokio::time::timeout(PATIENCE, commit).await.ok().and_then(Result::ok).ok_or_else(|| leaderless(self))
@@ -226,32 +226,37 @@ impl Queue {
 
     /// Applies records that are committed. They stay out of this node's log until they are [materialised](Self::materialise).
     pub fn apply(self: &Arc<Self>, records: impl Iterator<Item = Record>) {
-        let Locked { state, turn, .. } = &mut self.lock(Millis::now());
-        let state = &mut **state;
-        if !state.is_open() {
-            return;
-        }
-        match &mut state.serving {
-            Serving::Idle => records.for_each(|record| turn.lanes.apply(record, |_, _| {})),
-            // It is being copied from here.
-            Serving::Alone => {}
-            Serving::Leader(lead) => {
-                for record in records.filter(|record| matches!(record, Record::Enqueue { .. })) {
-                    let doomed = |lane, entry: &Entry<'_>| {
-                        let ids = entry.id()..entry.id() + 1;
-                        let doomed =
-                            lead.doomed.iter_mut().any(|(other, set)| *other == lane && set.remove(ids.clone()) > 0);
-                        let (count, bytes) =
-                            if doomed || lane == Window::LANE { (0, 0) } else { (1, u64::from(entry.body_size())) };
-                        lead.coming = (lead.coming.0.saturating_sub(count), lead.coming.1.saturating_sub(bytes));
-                        lead.committed += 1;
-                        doomed
-                    };
-                    state.rules.take_committed(turn, record, doomed);
-                }
-                lead.answer_committed();
+        self.run(|Locked { state, turn, .. }| {
+            let state = &mut **state;
+            if !state.is_open() {
+                return;
             }
-        }
+            match &mut state.serving {
+                Serving::Elsewhere { .. } | Serving::Restoring => {
+                    records.for_each(|record| turn.lanes.apply(record, |_, _| {}))
+                }
+                // It is being copied from here.
+                Serving::Here(Server { lead: None, .. }) => {}
+                Serving::Here(Server { lead: Some(lead), .. }) => {
+                    for record in records.filter(|record| matches!(record, Record::Enqueue { .. })) {
+                        let doomed = |lane, entry: &Entry<'_>| {
+                            let ids = entry.id()..entry.id() + 1;
+                            let doomed = lead
+                                .doomed
+                                .iter_mut()
+                                .any(|(other, set)| *other == lane && set.remove(ids.clone()) > 0);
+                            let (count, bytes) =
+                                if doomed || lane == Window::LANE { (0, 0) } else { (1, u64::from(entry.body_size())) };
+                            lead.coming = (lead.coming.0.saturating_sub(count), lead.coming.1.saturating_sub(bytes));
+                            lead.committed += 1;
+                            doomed
+                        };
+                        state.rules.take_committed(turn, record, doomed);
+                    }
+                    lead.answer_committed();
+                }
+            }
+        });
     }
 
     /// Logs what was applied before `mark`. Returns whether anything later is left.

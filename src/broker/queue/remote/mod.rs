@@ -21,24 +21,23 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use super::{Condition, Counts, Queue};
+use crate::broker::SessionId;
+use crate::exception::{Exception, ReplyCode};
+use crate::message::{Entries, Table};
+use crate::queue::{Delivery, Settlement, Span};
+use receipt::Unsent;
+
 pub use copy::Cursors;
-pub use host::Host;
-pub(super) use host::Visit;
+pub use host::{Backend, Host};
 pub use lead::{Chunk, ProposalQueue};
 pub use proxy::Location;
 pub(super) use proxy::Proxy;
 pub use questions::Report;
 pub use receipt::Receipt;
-use receipt::Unsent;
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
-pub(super) use role::Serving;
-
-use super::span::Span;
-use super::{Condition, Counts, Delivery, Queue, Settlement};
-use crate::broker::SessionId;
-use crate::exception::{Exception, ReplyCode};
-use crate::message::{Entries, Table};
+pub(super) use role::{Server, Serving};
 
 /// How long a publish, a question or an operator's change waits for a queue to have a leader and a majority.
 const PATIENCE: Duration = Duration::from_secs(15);

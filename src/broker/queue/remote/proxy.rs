@@ -3,17 +3,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
 use super::attached::Attached;
 use super::{Answer, Asked, ConsumerKey, Line, PATIENCE, PlacementId, Question, Receipt, Told, VisitId, leaderless};
-use crate::broker::queue::{InFlight, Queue, Settlement};
+use crate::broker::queue::{InFlight, Queue};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
 use crate::message::{Entries, Entry};
+use crate::queue::Settlement;
 
 const RETRY: Duration = Duration::from_millis(50);
 /// A settlement on more spans than this is sent packed.
@@ -186,13 +188,14 @@ impl Proxy {
     fn mind(&mut self, queue: &Arc<Queue>) {
         if !self.minded
             && self.needs_minding()
-            && let Some(broker) = queue.broker.upgrade()
+            && let Some(services) = queue.services.upgrade()
         {
             self.minded = true;
             let queue = queue.clone();
-            broker.runtime.spawn(async move {
+            services.runtime().spawn(async move {
                 tokio::time::sleep(RETRY).await;
-                let Some(proxy) = &mut queue.state.lock().proxy else { return };
+                let mut state = queue.state.lock();
+                let Some(proxy) = state.serving.proxy_mut() else { return };
                 proxy.minded = false;
                 if let Some(long_ago) = Instant::now().checked_sub(PATIENCE) {
                     proxy.give_up(long_ago, || leaderless(&queue));
@@ -214,9 +217,9 @@ impl Proxy {
 
 impl Queue {
     /// Whether a publish from this node has gone unanswered for this long.
-    pub(in crate::broker::queue) fn has_kept_waiting(&self, time: Duration) -> bool {
+    pub(in crate::broker) fn has_kept_waiting(&self, time: Duration) -> bool {
         let state = self.state.lock();
-        let Some(proxy) = &state.proxy else { return false };
+        let Some(proxy) = state.serving.proxy() else { return false };
         let oldest = proxy.withheld.first().map(|(parcel, _)| parcel).or(proxy.outbox.front());
         oldest.is_some_and(|parcel| parcel.since.elapsed() >= time)
     }
@@ -225,7 +228,7 @@ impl Queue {
     pub fn redirect(self: &Arc<Self>, location: Location) {
         let mut state = self.state.lock();
         let open = state.is_open();
-        if let Some(proxy) = state.proxy.as_mut().filter(|proxy| open && proxy.location != location) {
+        if let Some(proxy) = state.serving.proxy_mut().filter(|proxy| open && proxy.location != location) {
             // Answers may still be on their way from a leader that is handing over.
             if location != Location::Unknown {
                 proxy.end_visit();
@@ -237,8 +240,8 @@ impl Queue {
 
     pub(super) fn be_told(self: &Arc<Self>, visit: VisitId, told: Told) {
         let mut state = self.state.lock();
-        let visiting = |proxy: &&mut Box<Proxy>| proxy.visit.as_ref().is_some_and(|(_, own)| *own == visit);
-        let Some(proxy) = state.proxy.as_mut().filter(visiting) else { return };
+        let visiting = |proxy: &&mut Proxy| proxy.visit.as_ref().is_some_and(|(_, own)| *own == visit);
+        let Some(proxy) = state.serving.proxy_mut().filter(visiting) else { return };
         match told {
             Told::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
             Told::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::proxy::{OpenQuestion, serial};
-use super::{Answer, Asked, Proxy, Question, VisitId};
-use crate::broker::queue::{Condition, Counts, Got, InFlight, Queue, Settlement};
-use crate::broker::{Batch, Position, delay};
+use super::{Answer, Asked, Proxy, Question, Serving, VisitId};
+use crate::broker::queue::{Condition, Counts, Got, Queue};
+use crate::broker::{Position, delay};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use crate::metrics::{Drops, Readings};
+use crate::queue::Settlement;
 
 type Reply = oneshot::Receiver<Result<Answer, Exception>>;
 
@@ -51,9 +52,8 @@ struct Fetch<'a>(&'a Arc<Queue>, Reply);
 
 impl Fetch<'_> {
     fn settle(&self, got: &Got, settlement: Settlement) {
-        let mut batch = Batch::default();
-        got.delivery.in_flight(self.0, None, true).for_each(|held: InFlight| batch.settle(held, settlement));
-        batch.flush();
+        let settlements = Vec::from_iter(got.delivery.in_flight(self.0, None, true).map(|held| (held, settlement)));
+        self.0.run(|queue| queue.settle(settlements.into_iter()));
     }
 }
 
@@ -71,7 +71,7 @@ impl Queue {
     fn ask(self: &Arc<Self>, question: Question) -> Result<Option<Reply>, Exception> {
         let mut state = self.state.lock();
         let open = state.is_open();
-        let Some(proxy) = &mut state.proxy else { return Ok(None) };
+        let Some(proxy) = state.serving.proxy_mut() else { return Ok(None) };
         if !open {
             return Err(self.resource().not_found());
         }
@@ -91,8 +91,9 @@ impl Queue {
     pub async fn get(self: &Arc<Self>, no_ack: bool) -> Result<Option<Got>, Exception> {
         delay::check_not_internal(self.resource())?;
         let mut here = |context: &mut Context<'_>| {
-            let mut locked = self.lock(Millis::now());
-            if locked.proxy().is_some() { Poll::Ready(None) } else { locked.poll_get(no_ack, context).map(Some) }
+            self.run(|queue| {
+                if queue.proxy().is_some() { Poll::Ready(None) } else { queue.poll_get(no_ack, context).map(Some) }
+            })
         };
         // The proxy may go in between, when the queue comes to this node.
         let mut fetch = loop {
@@ -144,9 +145,7 @@ impl Queue {
             _ => None,
         };
         match answer {
-            None => Some(self.lock(Millis::now()))
-                .filter(|own| own.is_serving())
-                .map_or(Ok(None), |own| own.may_delete(condition)),
+            None => self.run(|own| if own.is_serving() { own.may_delete(condition) } else { Ok(None) }),
             Some(Answer::Messages(count)) => Ok(count),
             Some(_) => Err(unanswered()),
         }
@@ -161,6 +160,8 @@ impl Queue {
 
     /// Listings show this for as long as another node serves the queue.
     pub fn set_report(&self, report: Option<Report>) {
-        self.state.lock().report = report.map(Box::new);
+        if let Serving::Elsewhere { report: last, .. } = &mut self.state.lock().serving {
+            *last = report.map(Box::new);
+        }
     }
 }

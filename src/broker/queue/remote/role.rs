@@ -1,14 +1,16 @@
 //! Taking a queue over, and giving it up.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::attached::Attached;
+use super::host::Visit;
 use super::lead::Lead;
 use super::proxy::serial;
-use super::{PlacementId, ProposalQueue, Proxy};
-use crate::broker::queue::rules::Rules;
+use super::{PlacementId, ProposalQueue, Proxy, Report};
 use crate::broker::queue::{Locked, Queue};
 use crate::message::Millis;
+use crate::queue::Rules;
 
 /// What the cluster wants of a queue on this node.
 pub enum Role {
@@ -19,66 +21,121 @@ pub enum Role {
     Idle,
 }
 
+/// What a queue is on this node.
 pub enum Serving {
-    Alone,
-    Leader(Box<Lead>),
-    Idle,
+    /// It runs its rules, alone or as the leader of its replicas.
+    Here(Server),
+    /// Another node serves it, or none does yet. If this node has a replica, that applies the leader's records.
+    Elsewhere { proxy: Box<Proxy>, report: Option<Box<Report>> },
+    /// It is being filled from a backup, so it delivers nothing and refuses messages.
+    Restoring,
+}
+
+/// On a lone node all of this stays empty.
+#[derive(Default)]
+pub struct Server {
+    /// `None` if it has no replicas.
+    pub(super) lead: Option<Box<Lead>>,
+    pub(super) visits: BTreeMap<u64, Visit>,
+    /// It takes no more publishes, since it is about to be handed over.
+    pub(super) winding_down: bool,
+    /// The way in for this node's own clients, unless they use the rules directly.
+    proxy: Option<Box<Proxy>>,
 }
 
 impl Serving {
     #[inline]
     pub fn lead(&self) -> Option<&Lead> {
-        if let Self::Leader(lead) = self { Some(lead) } else { None }
+        if let Self::Here(server) = self { server.lead.as_deref() } else { None }
+    }
+
+    #[inline]
+    pub fn proxy(&self) -> Option<&Proxy> {
+        match self {
+            Self::Here(server) => server.proxy.as_deref(),
+            Self::Elsewhere { proxy, .. } => Some(proxy),
+            Self::Restoring => None,
+        }
+    }
+
+    #[inline]
+    pub fn proxy_mut(&mut self) -> Option<&mut Proxy> {
+        match self {
+            Self::Here(server) => server.proxy.as_deref_mut(),
+            Self::Elsewhere { proxy, .. } => Some(proxy),
+            Self::Restoring => None,
+        }
+    }
+
+    /// What the node that serves the queue last said of it.
+    pub fn report(&self) -> Option<&Report> {
+        if let Self::Elsewhere { report, .. } = self { report.as_deref() } else { None }
+    }
+
+    pub fn visit(&mut self, number: u64) -> Option<&mut Visit> {
+        if let Self::Here(server) = self { server.visits.get_mut(&number) } else { None }
+    }
+
+    pub fn end_visits(&mut self) {
+        if let Self::Here(server) = self {
+            std::mem::take(&mut server.visits).into_values().for_each(Visit::end);
+        }
+    }
+
+    /// For a change of role, which must follow at once.
+    fn take_proxy(&mut self) -> Option<Box<Proxy>> {
+        match std::mem::replace(self, Self::Restoring) {
+            Self::Here(server) => server.proxy,
+            Self::Elsewhere { proxy, .. } => Some(proxy),
+            Self::Restoring => None,
+        }
     }
 }
 
 impl Queue {
     pub fn is_served_here(&self) -> bool {
-        !matches!(self.state.lock().serving, Serving::Idle)
+        self.state.lock().is_served_here()
     }
 
     pub fn assume(self: &Arc<Self>, role: Role) {
-        let mut locked = self.lock(Millis::now());
-        match (&locked.state.serving, &role) {
-            _ if !locked.is_open() => return,
-            (Serving::Alone, Role::Alone) | (Serving::Idle, Role::Idle) => return,
-            (Serving::Leader(lead), Role::Leader(proposal_queue, placement_id))
-                if Arc::ptr_eq(&lead.proposal_queue, proposal_queue) && lead.placement_id == *placement_id =>
-            {
+        self.run(|queue| {
+            let (is_serving, lead) = (queue.is_serving(), queue.state.serving.lead());
+            let has_it = match &role {
+                Role::Idle => !is_serving,
+                Role::Alone => is_serving && lead.is_none(),
+                Role::Leader(proposal_queue, placement_id) => lead.is_some_and(|lead| {
+                    Arc::ptr_eq(&lead.proposal_queue, proposal_queue) && lead.placement_id == *placement_id
+                }),
+            };
+            if has_it || !queue.is_open() {
                 return;
+            } else if is_serving {
+                queue.step_down();
             }
-            (Serving::Idle, _) => {}
-            _ => locked.step_down(),
-        }
-        let Locked { state, turn, .. } = &mut locked;
-        let stamp = turn.lanes.summaries().map(|lane| lane.last_stamp).max().unwrap_or_default();
-        state.serving = match role {
-            Role::Idle => return,
-            Role::Alone => {
-                // This node's clients need no proxy, unless they are using it already.
-                state.proxy.take_if(|proxy| proxy.is_unused() && proxy.visit.is_none());
-                Serving::Alone
+            match role {
+                Role::Idle => {}
+                Role::Alone => queue.take_over(None),
+                Role::Leader(proposal_queue, placement_id) => {
+                    // Nobody knows what the last leader delivered.
+                    queue.turn.mark_all_delivered();
+                    let stamp = queue.turn.lanes.summaries().map(|lane| lane.last_stamp).max().unwrap_or_default();
+                    queue.take_over(Some(Lead::new(proposal_queue, placement_id, stamp).into()));
+                }
             }
-            Role::Leader(proposal_queue, placement_id) => {
-                // Nobody knows what the last leader delivered.
-                turn.mark_all_delivered();
-                Serving::Leader(Box::new(Lead::new(proposal_queue, placement_id, stamp)))
-            }
-        };
-        state.rules = Rules::new(state.rules.settings.clone(), &mut turn.lanes, turn.now);
-        state.report = None;
-        // What was taken over has not just arrived.
-        locked.record_figures(Millis(0));
+        });
     }
 
     /// Stops delivering, and leading, new messages, so that the queue can be given up with little to repeat.
     /// Returns whether nothing is under way any more.
     pub fn wind_down(self: &Arc<Self>) -> bool {
-        let state = &mut self.lock(Millis::now()).state;
-        state.winding_down = !matches!(state.serving, Serving::Idle);
-        state.rules.roster.halted = true;
-        let is_offering = state.rules.dead_letters.as_ref().is_some_and(|letters| letters.is_offering());
-        state.rules.unacked == 0 && !is_offering && state.serving.lead().is_none_or(Lead::is_settled)
+        self.run(|Locked { state, .. }| {
+            if let Serving::Here(server) = &mut state.serving {
+                server.winding_down = true;
+            }
+            state.rules.common_mut().roster.halted = true;
+            let is_offering = state.rules.dead_letters().is_some_and(|letters| letters.is_offering());
+            state.rules.common().unacked == 0 && !is_offering && state.serving.lead().is_none_or(Lead::is_settled)
+        })
     }
 
     /// Says whether this node keeps one of several copies of the messages, or none at all. It may block.
@@ -88,20 +145,31 @@ impl Queue {
 }
 
 impl Locked<'_> {
+    fn take_over(&mut self, lead: Option<Box<Lead>>) {
+        let Self { state, turn, .. } = self;
+        // Without replicas this node's clients need no proxy, unless they are using it already.
+        let proxy =
+            state.serving.take_proxy().filter(|proxy| lead.is_some() || !proxy.is_unused() || proxy.visit.is_some());
+        state.serving = Serving::Here(Server { lead, proxy, ..Server::default() });
+        state.rules = Rules::new(state.rules.settings().clone(), &mut turn.lanes, turn.now);
+        // What was taken over has not just arrived.
+        self.record_figures(Millis(0));
+    }
+
     /// Whatever was delivered is ready again for whoever comes next, and settlements on it count no more.
     fn step_down(&mut self) {
         let state = &mut *self.state;
-        let proxy = state.proxy.get_or_insert_with(Box::<Proxy>::default);
-        let mut roster = std::mem::take(&mut state.rules.roster);
+        state.serving.end_visits();
+        let mut proxy = state.serving.take_proxy().unwrap_or_default();
+        let mut roster = std::mem::take(&mut state.rules.common_mut().roster);
         for (consumer, paused, offset) in roster.disband(self.queue.kind) {
             if consumer.guest.is_none() {
                 proxy.consumers.insert(consumer.id, Attached::carrying_on(consumer, paused, offset));
             }
         }
-        std::mem::take(&mut state.visits).into_values().for_each(|visit| visit.end());
-        state.rules = Rules::idle(state.rules.settings.clone());
-        (state.serving, state.epoch, state.winding_down) = (Serving::Idle, serial(), false);
+        state.rules = Rules::idle(state.rules.settings().clone());
         proxy.attend(self.queue);
+        (state.serving, state.epoch) = (Serving::Elsewhere { proxy, report: None }, serial());
         self.record_figures(Millis(0));
     }
 }

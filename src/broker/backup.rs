@@ -1,0 +1,143 @@
+//! All queues as they are at one moment, and filling queues from such a copy.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::queue::{Locked, Queue};
+use super::{Broker, Definition, MetadataWrite, Position};
+use crate::journal::{Id, Pinned, Record};
+use crate::message::Millis;
+use crate::queue::{Excess, Turn};
+use crate::routing::Destination;
+
+/// The ids of the queues that are being filled. A start that finds it empties them.
+const KEY: &str = "restoring";
+
+pub struct Cut {
+    pub definitions: Vec<Definition>,
+    /// Those that this node serves.
+    pub queues: Vec<(Arc<Queue>, Pinned)>,
+}
+
+impl Broker {
+    /// Whatever changes several queues holds them all, so with every queue held no such change is half made.
+    pub fn cut(&self) -> Cut {
+        let definitions = self.definitions.lock();
+        let mut queues = self.shared_queues();
+        queues.sort_unstable_by_key(|queue| queue.id);
+        let mut held: Vec<_> = queues.iter().map(|queue| (queue, queue.state.lock(), queue.store.lock())).collect();
+        let served = held.iter_mut().filter(|(_, state, _)| state.is_served_here());
+        let pinned = served.map(|(queue, _, store)| (Arc::clone(queue), self.journal.pin(store))).collect();
+        drop(held);
+        Cut { definitions: lasting(self.list(&definitions).into_iter().map(|(_, one)| one).collect()), queues: pinned }
+    }
+
+    /// Those of all vhosts that are not exclusive.
+    pub fn shared_queues(&self) -> Vec<Arc<Queue>> {
+        self.vhosts().iter().flat_map(|vhost| vhost.queues()).filter(|queue| queue.spec.owner.is_none()).collect()
+    }
+
+    /// What a backup holds of the definitions.
+    pub fn lasting_definitions(&self) -> Vec<Definition> {
+        lasting(self.image())
+    }
+
+    /// For a start, before any queue runs.
+    pub(in crate::broker) fn undo_broken_restore(self: &Arc<Self>) {
+        if let Ok(Some(ids)) = self.metadata::<BTreeSet<Id>>(KEY) {
+            tracing::warn!("a restore was interrupted, so its queues are emptied; run it again");
+            let queues: Vec<_> = self.shared_queues().into_iter().filter(|queue| ids.contains(&queue.id)).collect();
+            queues.iter().for_each(|queue| queue.run(|queue| queue.hold()));
+            drop(Filling { broker: self.clone(), queues, complete: false });
+        }
+    }
+}
+
+/// Without what ends with its connection, and what the next restore works out anew.
+fn lasting(mut definitions: Vec<Definition>) -> Vec<Definition> {
+    let mut exclusive = BTreeSet::new();
+    // A queue comes before its bindings.
+    definitions.retain(|definition| match definition {
+        Definition::Queue { vhost, spec } if spec.owner.is_some() => {
+            exclusive.insert((vhost.clone(), Destination::Queue(spec.name.clone())));
+            false
+        }
+        Definition::Binding { vhost, spec } => !exclusive.contains(&(vhost.clone(), spec.destination.clone())),
+        Definition::Record(record) => record.durable && Excess::queue_of(record).is_none(),
+        Definition::Seeded => false,
+        _ => true,
+    });
+    definitions
+}
+
+impl Queue {
+    /// Whether it has ever had a message.
+    pub fn is_used(&self) -> bool {
+        self.store.lock().summaries().any(|lane| lane.next > 0)
+    }
+
+    /// Takes records, and returns how many of their messages are past their deadline. `None` unless it is
+    /// still [being filled](Filling).
+    pub fn fill(self: &Arc<Self>, records: impl IntoIterator<Item = Record>) -> Option<u64> {
+        self.run(|locked| {
+            let services = self.services.upgrade().filter(|_| locked.is_held())?;
+            let Locked { state, turn: Turn { now, lanes, .. }, .. } = &mut *locked;
+            let (settings, mut expired) = (state.rules.settings(), 0);
+            for record in records {
+                lanes.apply(record.on_broker_clock(), |lane, entry| {
+                    expired += u64::from(lane.holds_messages() && !settings.delays && settings.deadline(entry) <= *now);
+                });
+            }
+            lanes.materialise(services.journal().mark());
+            Some(expired)
+        })
+    }
+}
+
+/// Queues of a lone node that stand still while they are filled. Dropping this lets them run, and first empties them
+/// unless it has been completed. That may block.
+pub struct Filling {
+    broker: Arc<Broker>,
+    queues: Vec<Arc<Queue>>,
+    complete: bool,
+}
+
+impl Filling {
+    /// Fails with a queue that has had a message.
+    pub fn begin(broker: &Arc<Broker>, queues: impl Iterator<Item = Arc<Queue>>) -> Result<Self, Arc<Queue>> {
+        let mut filling = Self { broker: broker.clone(), queues: Vec::new(), complete: false };
+        for queue in queues {
+            queue.run(|locked| {
+                if locked.turn.lanes.summaries().any(|lane| lane.next > 0) {
+                    return Err(queue.clone());
+                }
+                locked.hold();
+                Ok(())
+            })?;
+            filling.queues.push(queue);
+        }
+        broker.write_metadata([MetadataWrite::new(KEY, &Vec::from_iter(filling.queues.iter().map(|queue| queue.id)))]);
+        Ok(filling)
+    }
+
+    /// From the position that this returns, a crash keeps the messages.
+    pub fn complete(&mut self) -> Position {
+        self.complete = true;
+        self.broker.write_metadata([MetadataWrite::removal(KEY)])
+    }
+}
+
+impl Drop for Filling {
+    fn drop(&mut self) {
+        if !self.complete {
+            let held = self.queues.iter().filter(|queue| queue.run(|queue| queue.is_held()));
+            held.for_each(|queue| queue.store.clear());
+            self.broker.write_metadata([MetadataWrite::removal(KEY)]);
+        }
+        // All at once, or one might dead-letter to another that still refuses messages.
+        self.queues.sort_unstable_by_key(|queue| queue.id);
+        Queue::run_all(&self.queues, Millis::now(), |locked| {
+            locked.iter_mut().filter(|queue| queue.is_held()).for_each(Locked::release);
+        });
+    }
+}

@@ -1,0 +1,95 @@
+//! What a broker does for its queues.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+
+use super::Record;
+use super::batch::Batch;
+use super::envelope::Envelope;
+use super::forward::delayed::{self, Source};
+use super::forward::{dead_letters, overdue};
+use super::queue::remote::Backend;
+use super::queue::{Condition, Mover, Queue, Services};
+use super::request::Change;
+use super::state::Broker;
+use crate::journal::{Journal, LaneId};
+use crate::message::Entries;
+use crate::metrics::Drops;
+
+impl Services for Broker {
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    fn is_serving(&self) -> bool {
+        Broker::is_serving(self)
+    }
+
+    fn is_clustered(&self) -> bool {
+        Broker::is_clustered(self)
+    }
+
+    fn count_drops(&self, drops: Drops) {
+        *self.drops.lock() += drops;
+    }
+
+    fn watch_resources(&self) {
+        Broker::watch_resources(self);
+    }
+
+    fn routes_nothing(&self, vhost: &str, exchange: &str, key: Option<&str>) -> bool {
+        self.vhost(vhost).is_ok_and(|vhost| vhost.routes_nothing(exchange, key))
+    }
+
+    fn start_dead_lettering(self: Arc<Self>, queue: Arc<Queue>, mover: Arc<Mover>) {
+        self.runtime.spawn(dead_letters::run(self.clone(), queue, mover));
+    }
+
+    fn dead_letter_now(&self, queue: &Arc<Queue>, mover: &Mover, goal: u64) {
+        dead_letters::move_now(self, queue, mover, goal);
+    }
+
+    fn start_moving_due(self: Arc<Self>, queue: Arc<Queue>, epoch: u64) {
+        self.runtime.spawn(delayed::run(Source { broker: self.clone(), queue, epoch }));
+    }
+
+    fn start_moving_overdue(self: Arc<Self>, queue: Arc<Queue>, epoch: u64, lane: LaneId) {
+        self.runtime.spawn(overdue::run(Source { broker: self.clone(), queue, epoch }, lane));
+    }
+
+    fn delete_soon(self: Arc<Self>, queue: &Queue, condition: Condition) {
+        self.apply_soon(Change::DeleteQueue { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), condition });
+    }
+
+    fn discard_soon(self: Arc<Self>, record: Record) {
+        // On a task of its own, since the lock on definitions comes before a queue's.
+        self.runtime.clone().spawn(async move { self.discard_record(record) });
+    }
+}
+
+impl Backend for Broker {
+    fn has_pressure(&self) -> bool {
+        self.pressure().is_some()
+    }
+
+    fn pressure_ended(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            while let Some(pressure) = self.pressure() {
+                self.outlast(pressure).await;
+            }
+        })
+    }
+
+    fn publish_replies(&self, vhost: &str, entries: &Entries) {
+        let (Ok(vhost), mut batch) = (self.vhost(vhost), Batch::default()) else { return };
+        batch.route.start_at(vhost.exchange("").ok());
+        entries.iter().for_each(|entry| _ = batch.publish(&vhost, &Envelope::stored(entry.message()), |_| true));
+        batch.flush();
+    }
+}

@@ -1,0 +1,181 @@
+//! All that a broker holds, and how to look it up.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+
+use super::binding::BindingSpec;
+use super::definition::{CLUSTER_NAME, Definition, Definitions};
+use super::exchange::Exchange;
+use super::metadata::{Metadata, MetadataWrite};
+use super::monitor::Monitor;
+use super::observers::{AppliedEvent, Observers};
+use super::peers::Peers;
+use super::queue::{Services, synced_at_last};
+use super::vhost::{self, Vhost};
+use super::{Key, Queue, clock};
+use crate::auth::UserSpec;
+use crate::exception::Exception;
+use crate::journal::{Id, Journal, Position, Store, SyncTimes, Synced};
+use crate::metrics::{Churn, ClientTraffic, Drops};
+use crate::queue::{QueueSpec, Settings};
+use crate::routing::{Destination, Plugin};
+
+pub struct Broker {
+    pub node_name: String,
+    /// This broker, as its queues see it.
+    pub(super) services: Weak<dyn Services>,
+    pub churn: Churn,
+    /// What the queues have dropped while they were served here, those that have gone too.
+    pub drops: Mutex<Drops>,
+    pub(crate) journal: Journal,
+    pub(super) metadata: Mutex<Metadata>,
+    pub(super) clock: Mutex<clock::Saved>,
+    pub(super) clustered: AtomicBool,
+    pub(super) peers: RwLock<Option<Arc<dyn Peers>>>,
+    pub(super) vhosts: vhost::Registry<Vhost>,
+    pub(super) users: vhost::Registry<UserSpec>,
+    pub(super) plugins: vhost::Registry<Plugin>,
+    /// Those who may log in from this machine only.
+    pub loopback_users: RwLock<Vec<String>>,
+    /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
+    pub delayed_traffic: Mutex<Option<ClientTraffic>>,
+    pub(super) definitions: Mutex<Definitions>,
+    pub(super) observers: Observers,
+    /// For the one task that moves queues to the replicas that policies ask for.
+    pub policies_applied: tokio::sync::Notify,
+    /// Runs the queues' timers and dead-lettering, which the journal's threads may start too.
+    pub(super) runtime: Handle,
+    /// Whether clients are being served. Otherwise nothing expires, and no queue takes their absence as disuse.
+    pub(super) serving: AtomicBool,
+    /// Ends the matching of policies, which the process would otherwise wait for.
+    pub(super) closed: AtomicBool,
+    pub(super) monitor: Monitor,
+}
+
+impl Broker {
+    /// The observer is called while the definitions are locked, so it must be quick and must not call the broker.
+    pub fn observe(&self, observer: impl Fn(AppliedEvent<'_>) + Send + Sync + 'static) {
+        self.observers.add(Box::new(observer));
+    }
+
+    /// Takes up any messages that the journal has under `id`.
+    pub(super) fn new_queue(&self, id: Id, vhost: &Vhost, spec: QueueSpec, settings: Settings) -> Arc<Queue> {
+        Queue::new(self.services.clone(), &self.journal, id, (&vhost.name, &vhost.tracer), spec, settings)
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.serving.load(Relaxed)
+    }
+
+    pub fn plugin(&self, name: &str) -> Option<Arc<Plugin>> {
+        vhost::find(&self.plugins, name)
+    }
+
+    pub fn plugin_names(&self) -> BTreeSet<String> {
+        self.plugins.iter().map(|plugin| plugin.key().clone()).collect()
+    }
+
+    pub fn definition(&self, key: &Key) -> Option<Definition> {
+        self.definitions.lock().keyed.get(key).map(|(_, definition)| definition.clone())
+    }
+
+    /// The definitions whose keys are `wanted`, in the order of their keys.
+    pub fn definitions(&self, wanted: impl Fn(&Key) -> bool) -> Vec<Definition> {
+        let keyed = &self.definitions.lock().keyed;
+        keyed.iter().filter(|(key, _)| wanted(key)).map(|(_, (_, definition))| definition.clone()).collect()
+    }
+
+    /// The node's own, unless an operator has chosen another.
+    pub fn cluster_name(&self) -> String {
+        match self.definition(&Key::GlobalParameter(CLUSTER_NAME.into())) {
+            Some(Definition::GlobalParameter { value: serde_json::Value::String(name), .. }) => name,
+            _ => self.node_name.clone(),
+        }
+    }
+
+    pub fn vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {
+        vhost::find(&self.vhosts, name).ok_or_else(|| Key::Vhost(name.into()).not_found())
+    }
+
+    pub fn vhosts(&self) -> Vec<Arc<Vhost>> {
+        vhost::all(&self.vhosts)
+    }
+
+    /// The bindings that start at `exchange`. The default exchange's are implied, and not listed.
+    pub fn bindings(&self, exchange: &Exchange) -> Vec<BindingSpec> {
+        let bindings = Vec::from_iter(self.definitions.lock().bindings.from(exchange.id).cloned());
+        bindings.iter().map(|binding| binding.spec.clone()).collect()
+    }
+
+    pub fn sync_times(&self) -> SyncTimes {
+        self.journal.sync_times()
+    }
+
+    /// The bindings that end at `destination`, but for the default exchange's.
+    pub fn bindings_to(&self, vhost: &Vhost, destination: &Destination) -> Result<Vec<BindingSpec>, Exception> {
+        let id = match destination {
+            Destination::Queue(name) => vhost.queue(name)?.id,
+            Destination::Exchange(name) => vhost.exchange(name)?.id,
+        };
+        Ok(self.definitions.lock().bindings.to(id).map(|binding| binding.spec.clone()).collect())
+    }
+
+    /// Like [`Broker::synced`], but outlasts a failing disk.
+    pub async fn synced_at_last(&self, position: Position) {
+        synced_at_last(&self.journal, position).await;
+    }
+
+    /// Resolves once everything up to `position` is on disk.
+    pub fn synced(&self, position: Position) -> Synced {
+        self.journal.synced(position)
+    }
+}
+
+impl Broker {
+    pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
+        self.metadata.lock().get(name)
+    }
+
+    pub fn metadata_keys(&self, prefix: &str) -> Vec<String> {
+        self.metadata.lock().names().filter(|name| name.starts_with(prefix)).cloned().collect()
+    }
+
+    /// A crash keeps all of these or none.
+    pub fn write_metadata(&self, writes: impl IntoIterator<Item = MetadataWrite>) -> Position {
+        self.metadata.lock().write(&self.journal, writes)
+    }
+
+    /// The messages that are kept under a name. Whoever removes the name discards them.
+    pub fn store_of_metadata(&self, name: &str) -> Option<Store> {
+        self.metadata.lock().id(name).map(|id| self.journal.store(id, name.into()))
+    }
+}
+
+impl Broker {
+    #[inline]
+    pub fn is_clustered(&self) -> bool {
+        self.clustered.load(Relaxed)
+    }
+
+    /// With `None`, a member refuses every change.
+    pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
+        *self.peers.write() = peers;
+    }
+
+    /// Resolves once the auto-deletions that this node has set off are made, so that a client's next request sees them.
+    pub async fn catch_up(&self) {
+        if let Some(peers) = self.peers() {
+            peers.catch_up().await;
+        }
+    }
+
+    pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {
+        self.peers.read().clone()
+    }
+}

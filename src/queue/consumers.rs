@@ -1,0 +1,255 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::delivery::Delivery;
+use super::spec::QueueType;
+use super::spec::arguments::Settings;
+use crate::message::{Entry, Millis};
+
+/// Whoever takes a queue's messages.
+pub trait Consumer {
+    fn terms(&self) -> Terms;
+
+    /// Takes credit for a delivery of this weight from the limits that it shares with other consumers. If there is
+    /// none, it waits for some, and its caller [resumes](ConsumerSet::resume) it then.
+    fn take_credit(self: &Arc<Self>, weight: u64) -> bool;
+
+    fn stop_waiting(&self);
+}
+
+/// What a consumer has asked for.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// Later consumers have higher ids.
+    pub id: u64,
+    pub priority: i64,
+    /// How many deliveries may await a settlement; 0 for any number.
+    pub prefetch: u16,
+    pub no_ack: bool,
+    pub exclusive: bool,
+}
+
+/// Where a consumer stands in a stream.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    pub next: u64,
+    /// Earlier messages are stepped over.
+    pub since: Millis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// In the rotation.
+    Ready,
+    /// At its prefetch count, or standing by for a single active consumer.
+    Resting,
+    /// Waiting for credit from its channel or its connection.
+    Waiting,
+    /// About to leave, and given nothing more.
+    Paused,
+}
+
+pub struct Member<C> {
+    pub consumer: Arc<C>,
+    state: State,
+    unacked: u64,
+    pub cursor: Cursor,
+}
+
+pub struct Roster<C> {
+    members: foldhash::HashMap<u64, Member<C>>,
+    /// The priority and id of each ready consumer: highest priority first, and then in turn.
+    rotation: VecDeque<(i64, u64)>,
+    /// With a single active consumer: the one that is, and the one that should be once that one has finished.
+    active: Option<(u64, u64)>,
+    pub exclusive: bool,
+    /// Nobody is given anything more.
+    pub halted: bool,
+}
+
+impl<C> Default for Roster<C> {
+    fn default() -> Self {
+        Self { members: Default::default(), rotation: VecDeque::new(), active: None, exclusive: false, halted: false }
+    }
+}
+
+impl<C: Consumer> Member<C> {
+    fn has_credit(&self) -> bool {
+        let prefetch = self.consumer.terms().prefetch;
+        prefetch == 0 || self.unacked < prefetch.into()
+    }
+
+    #[inline]
+    fn admit(&mut self, entry: &Entry<'_>) -> bool {
+        let admitted = self.consumer.take_credit(Delivery::weight_of(entry));
+        self.unacked += u64::from(admitted && !self.consumer.terms().no_ack);
+        admitted
+    }
+}
+
+impl<C: Consumer> Roster<C> {
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn any_ready(&self) -> bool {
+        !self.rotation.is_empty() && !self.halted
+    }
+
+    pub fn ready(&self) -> Vec<u64> {
+        self.rotation.iter().map(|&(_, id)| id).filter(|_| !self.halted).collect()
+    }
+
+    pub fn member(&mut self, id: u64) -> Option<&mut Member<C>> {
+        self.members.get_mut(&id)
+    }
+
+    /// Each consumer, and whether it may be given messages.
+    pub fn consumers(&self) -> impl Iterator<Item = (&Arc<C>, bool)> {
+        self.members.iter().map(|(&id, member)| (&member.consumer, self.active.is_none_or(|(active, _)| active == id)))
+    }
+
+    pub fn single_active(&self) -> Option<&C> {
+        self.members.get(&self.active?.0).map(|member| &*member.consumer)
+    }
+
+    pub fn add(&mut self, consumer: Arc<C>, cursor: Cursor, settings: &Settings) {
+        let id = consumer.terms().id;
+        self.members.insert(id, Member { consumer, state: State::Resting, unacked: 0, cursor });
+        self.elect(settings);
+        self.wake(id);
+    }
+
+    pub fn remove(&mut self, id: u64, settings: &Settings) -> bool {
+        self.pause(id);
+        let removed = self.members.remove(&id).is_some();
+        self.exclusive &= !removed;
+        self.elect(settings);
+        removed
+    }
+
+    pub fn pause(&mut self, id: u64) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        match std::mem::replace(&mut member.state, State::Paused) {
+            // Consumers tend to leave in the order of their coming, or its reverse.
+            State::Ready if self.rotation.pop_back_if(|&mut (_, last)| last == id).is_some() => {}
+            State::Ready => {
+                self.rotation.iter().position(|&(_, other)| other == id).and_then(|place| self.rotation.remove(place));
+            }
+            State::Waiting => member.consumer.stop_waiting(),
+            State::Resting | State::Paused => {}
+        }
+    }
+
+    /// Each consumer, whether it had been paused, and where it stood in a stream.
+    pub fn disband(&mut self, kind: QueueType) -> Vec<(Arc<C>, bool, Option<u64>)> {
+        let leave = |Member { consumer, state, cursor, .. }: &Member<C>| {
+            (consumer.clone(), *state == State::Paused, (kind == QueueType::Stream).then_some(cursor.next))
+        };
+        let members: Vec<_> = self.members.values().map(leave).collect();
+        members.iter().for_each(|(consumer, ..)| self.pause(consumer.terms().id));
+        members
+    }
+
+    /// A classic queue keeps to its earliest consumer. A quorum queue prefers a higher priority.
+    fn elect(&mut self, settings: &Settings) {
+        if !settings.single_active_consumer {
+            return;
+        }
+        let current = self.active.map(|(active, _)| active).filter(|id| self.members.contains_key(id));
+        let rank =
+            |member: &Member<C>| if settings.kind == QueueType::Quorum { member.consumer.terms().priority } else { 0 };
+        let best = self.members.iter().min_by_key(|&(&id, member)| (Reverse(rank(member)), Some(id) != current, id));
+        self.active = best.map(|(&best, _)| (current.unwrap_or(best), best));
+        if let Some((active, best)) = self.active {
+            if active != best
+                && let Some((_, id)) = self.rotation.pop_front()
+            {
+                self.members.entry(id).and_modify(|member| member.state = State::Resting);
+            }
+            self.credit(active, 0);
+        }
+    }
+
+    /// Notes that a consumer has given its settlement on `count` deliveries.
+    pub fn credit(&mut self, mut id: u64, count: u64) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        member.unacked = member.unacked.saturating_sub(count);
+        if let Some((active, best)) = &mut self.active
+            && *active == id
+            && member.unacked == 0
+        {
+            (*active, id) = (*best, *best);
+        }
+        self.wake(id);
+    }
+
+    /// Notes that a consumer no longer waits for credit.
+    pub fn resume(&mut self, id: u64) {
+        if let Some(member) = self.members.get_mut(&id).filter(|member| member.state == State::Waiting) {
+            member.state = State::Resting;
+            self.wake(id);
+        }
+    }
+
+    fn wake(&mut self, id: u64) {
+        let allowed = self.active.is_none_or(|active| active == (id, id));
+        if let Some(member) =
+            self.members.get_mut(&id).filter(|one| allowed && one.state == State::Resting && one.has_credit())
+        {
+            member.state = State::Ready;
+            join(&mut self.rotation, (member.consumer.terms().priority, id));
+        }
+    }
+
+    /// Gives `entry` to the consumer whose turn it is, passing over those that cannot take it.
+    #[inline]
+    pub fn assign(&mut self, entry: &Entry<'_>) -> Option<u64> {
+        while !self.halted
+            && let Some(turn @ (_, id)) = self.rotation.pop_front()
+        {
+            let (admitted, still_ready) = self.offer(id, entry);
+            if still_ready {
+                join(&mut self.rotation, turn);
+            }
+            if admitted {
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    /// Offers `entry` to one ready consumer. Returns whether it took it, and whether it is still ready.
+    /// If it is not, the caller takes it out of the rotation.
+    #[inline]
+    pub fn offer(&mut self, id: u64, entry: &Entry<'_>) -> (bool, bool) {
+        let Some(member) = self.members.get_mut(&id) else { return (false, false) };
+        let admitted = member.admit(entry);
+        if !admitted {
+            member.state = State::Waiting;
+        } else if !member.has_credit() {
+            member.state = State::Resting;
+        }
+        (admitted, member.state == State::Ready)
+    }
+
+    pub fn drop_unready(&mut self) {
+        self.rotation.retain(|(_, id)| self.members.get(id).is_some_and(|member| member.state == State::Ready));
+    }
+}
+
+#[inline]
+fn join(rotation: &mut VecDeque<(i64, u64)>, turn: (i64, u64)) {
+    if rotation.back().is_none_or(|last| last.0 >= turn.0) {
+        rotation.push_back(turn);
+    } else {
+        rotation.insert(rotation.partition_point(|other| other.0 >= turn.0), turn);
+    }
+}

@@ -1,0 +1,118 @@
+//! Deduplication: the ids that a queue has accepted within its window.
+//!
+//! Those of stored messages are stored too, in a lane of their own and in the same atomic record. So they are
+//! replicated, copied and recovered as messages are, and are settled when the window has passed.
+
+use std::collections::VecDeque;
+
+use sha2::{Digest, Sha256};
+
+use super::spec::arguments::Deduplication;
+use crate::journal::{LaneId, Lanes};
+use crate::message::{Body, Entry, LARGE_BODY, Message, Millis, Properties};
+
+/// Half of an id's SHA-256, which no other id will share by chance or by design.
+pub type Fingerprint = [u8; 16];
+
+/// The timer comes this long after an id has run out, so that it forgets many at once.
+const SWEEP: u64 = 1000;
+
+pub enum Novelty {
+    /// With the id to remember, unless it has none.
+    New(Option<Fingerprint>),
+    Duplicate,
+    /// Its id is new, and there is no room for another.
+    Full,
+}
+
+/// Ids that came in one millisecond.
+struct Cohort {
+    time: Millis,
+    count: usize,
+    /// They and all earlier ones are in the lane before this.
+    end: u64,
+}
+
+#[derive(Default)]
+pub struct Window {
+    pub settings: Deduplication,
+    known: foldhash::HashSet<Fingerprint>,
+    order: VecDeque<Fingerprint>,
+    cohorts: VecDeque<Cohort>,
+    unstored: Vec<Fingerprint>,
+    pub duplicates: u64,
+}
+
+impl Window {
+    pub const LANE: LaneId = LaneId::MESSAGE_IDS;
+
+    /// Takes up one of the entries in [`Window::LANE`]. They come in order.
+    pub fn recover(&mut self, entry: &Entry<'_>) {
+        let (ids, _) = entry.message().body.bytes().as_chunks();
+        ids.iter().for_each(|&id| self.remember(id, entry.stamp().time(), false));
+        self.stored_until(entry.id() + 1);
+    }
+
+    pub fn len(&self) -> u64 {
+        self.known.len() as u64
+    }
+
+    pub fn screen(&self, entry: &Entry<'_>) -> Novelty {
+        let message = entry.message();
+        let id = Properties::decode(message.properties).and_then(|properties| properties.message_id);
+        let Some(id) = id.filter(|id| !id.is_empty() && !message.moved) else { return Novelty::New(None) };
+        match Sha256::digest(id).first_chunk() {
+            Some(id) if self.known.contains(id) => Novelty::Duplicate,
+            _ if self.len() >= self.settings.max_ids => Novelty::Full,
+            id => Novelty::New(id.copied()),
+        }
+    }
+
+    /// An id must not outlast a restart that its message does not: the publisher's repeat would be dropped.
+    pub fn remember(&mut self, id: Fingerprint, time: Millis, durable: bool) {
+        if !self.known.insert(id) {
+            return;
+        }
+        self.order.push_back(id);
+        self.unstored.extend(durable.then_some(id));
+        match self.cohorts.back_mut() {
+            Some(last) if last.time >= time => last.count += 1,
+            last => {
+                let end = last.map_or(0, |last| last.end);
+                self.cohorts.push_back(Cohort { time, count: 1, end });
+            }
+        }
+    }
+
+    /// Hands `append` the entries that hold the new ids. It returns each one's id in [`Window::LANE`].
+    pub fn store(&mut self, mut append: impl FnMut(&Entry<'_>) -> u64) {
+        for ids in std::mem::take(&mut self.unstored).chunks(LARGE_BODY / 2 / size_of::<Fingerprint>()) {
+            let mut encoded = Vec::new();
+            Entry::encode(&Message { body: Body::Borrowed(ids.as_flattened()), ..Message::default() }, &mut encoded);
+            self.stored_until(append(&Entry::new(&encoded, None)) + 1);
+        }
+    }
+
+    fn stored_until(&mut self, end: u64) {
+        self.cohorts.back_mut().into_iter().for_each(|last| last.end = end);
+    }
+
+    pub fn forget_old(&mut self, lanes: &mut Lanes<'_>, now: Millis) {
+        let mut end = None;
+        while let Some(old) = self.cohorts.pop_front_if(|first| first.time.plus(self.settings.window) < now) {
+            self.order.drain(..old.count).for_each(|id| _ = self.known.remove(&id));
+            end = Some(old.end);
+        }
+        let Some(end) = end else { return };
+        lanes.settle(Self::LANE, 0..end, 0);
+        if self.order.len() <= self.order.capacity() / 4 {
+            self.known.shrink_to_fit();
+            self.order.shrink_to_fit();
+            self.cohorts.shrink_to_fit();
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Millis> {
+        self.cohorts.front().map(|first| first.time.plus(self.settings.window + SWEEP))
+    }
+}

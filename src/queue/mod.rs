@@ -1,0 +1,37 @@
+//! The rules of a work queue, of a stream and of the delay wheel.
+//!
+//! The time comes in with each [`Turn`], and deliveries go out with it. Nothing here reads a clock, takes a lock, waits
+//! for a disk or knows of another node.
+
+mod common;
+mod consumers;
+mod deduplication;
+mod delivery;
+mod ready;
+mod recount;
+mod rules;
+mod span;
+mod spec;
+mod stream;
+mod turn;
+mod wheel;
+mod work;
+
+pub use common::Admission;
+pub use consumers::{Consumer, Terms};
+pub use deduplication::Window;
+pub use delivery::{Annotation, Delivery, Settlement};
+pub use rules::Rules;
+pub use span::{Sizing, Span};
+pub use spec::arguments::{Deduplication, MAX_TTL, Overflow, Settings, check_policy_value, takes_policy_key};
+pub use spec::backoff::{Backoff, RetryType};
+pub use spec::equivalence::{same_argument, same_flag};
+pub use spec::excess::{Excess, Size};
+pub use spec::replicas::Replicas;
+pub use spec::session_id::SessionId;
+pub use spec::{Alteration, QueueSpec, QueueType, arguments, delay};
+pub use stream::Offset;
+pub use turn::{Note, Reason, TraceKind, Turn};
+pub use wheel::Leaver;
+pub use wheel::overdue::{Overdue, Recipient};
+pub use work::dead_letters::{DeathMark, Obstacle, Page};

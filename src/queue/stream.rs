@@ -1,0 +1,218 @@
+//! A stream: each consumer reads the one lane from a place of its own. Only age and size remove messages.
+
+use super::common::{Admission, Common};
+use super::consumers::{Consumer, Cursor};
+use super::delivery::{Annotation, Delivery, Settlement};
+use super::ready::{Order, Ready};
+use super::span::Span;
+use super::spec::arguments::{Settings, interval};
+use super::spec::excess::Size;
+use super::turn::{Reason, Turn};
+use crate::journal::{LaneId, Lanes, Read, Record};
+use crate::message::{Entries, Entry, Millis, Value};
+
+/// Where a consumer starts: `x-stream-offset`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Offset {
+    Id(u64),
+    /// The messages that were published together last.
+    Last,
+    Next,
+    Time(Millis),
+}
+
+impl Offset {
+    pub fn new(value: &Value, now: Millis) -> Result<Self, String> {
+        let offset = match (value, value.as_str()) {
+            (_, Some("first")) => Some(Self::Id(0)),
+            (_, Some("last")) => Some(Self::Last),
+            (_, Some("next")) => Some(Self::Next),
+            (_, Some(ago)) => interval(ago).map(|ago| Self::Time(Millis(now.0.saturating_sub(ago)))),
+            // A time still to come means the end, so that a client whose clock is ahead misses nothing.
+            (Value::Timestamp(seconds), _) if *seconds > now.seconds() => Some(Self::Next),
+            (Value::Timestamp(seconds), _) => Some(Self::Time(Millis::from_unix_millis(seconds * 1000))),
+            _ => value.as_integer().map(|id| Self::Id(id.try_into().unwrap_or(0))),
+        };
+        offset.ok_or_else(|| "expected first, last, next, a number, a timestamp or an interval such as 1h".into())
+    }
+}
+
+pub const STREAM_LANE: LaneId = LaneId::new(0, true);
+
+pub struct Stream<C> {
+    pub common: Common<C>,
+    pub retained: Ready,
+    /// When the oldest message expires. Zero if that has to be looked up.
+    head_expires: Millis,
+    /// The id after the last message, and the first id of the last batch.
+    pub end: u64,
+    last_batch: u64,
+    /// Consumers see only what is on disk, so a crash cannot give an offset that they saw to another message.
+    pub synced: u64,
+}
+
+impl<C: Consumer> Stream<C> {
+    pub fn recover(common: Common<C>, lanes: &mut Lanes<'_>) -> Self {
+        let end = lanes.summaries().find(|lane| lane.id == STREAM_LANE).map_or(0, |lane| lane.next);
+        let (retained, last_batch) = (Ready::recover(lanes), end.saturating_sub(1));
+        Self { common, retained, head_expires: Millis(0), end, last_batch, synced: end }
+    }
+
+    pub fn configure(&mut self, settings: Settings) {
+        self.common.configure(settings);
+        self.head_expires = Millis(0);
+    }
+
+    pub fn enqueue<'e>(
+        &mut self,
+        turn: &mut Turn<'_, C>,
+        entries: impl Iterator<Item = Entry<'e>>,
+        mut coming: usize,
+        mut refused: impl FnMut(usize),
+    ) {
+        self.common.keep_time(turn);
+        for (index, entry) in entries.enumerate() {
+            match self.common.admit(turn, STREAM_LANE, &entry, Admission::Taken) {
+                Admission::Taken => self.retain(turn.lanes.append(STREAM_LANE, &entry, turn.now, coming), &entry),
+                Admission::Duplicate => {}
+                Admission::Refused | Admission::Doomed => refused(index),
+            }
+            coming = coming.saturating_sub(entry.span());
+        }
+        self.common.store_ids(turn);
+    }
+
+    pub fn take_committed(&mut self, turn: &mut Turn<'_, C>, record: Record, mut each: impl FnMut(LaneId, &Entry<'_>)) {
+        self.common.keep_time(turn);
+        turn.lanes.apply(record, |lane, entry| {
+            each(lane, entry);
+            if lane == STREAM_LANE {
+                self.retain(entry.id(), entry);
+            }
+        });
+    }
+
+    #[inline]
+    fn retain(&mut self, id: u64, entry: &Entry<'_>) {
+        if self.retained.push(STREAM_LANE, id, entry.body_size().into()) {
+            self.head_expires = Millis(0);
+        }
+    }
+
+    pub fn advance(&mut self, turn: &mut Turn<'_, C>) {
+        self.common.keep_time(turn);
+        if self.retained.measure(&mut turn.lanes)
+            && turn.lanes.summaries().any(|lane| lane.estimated && lane.id == STREAM_LANE)
+        {
+            turn.lanes.correct_size(STREAM_LANE, self.retained.bytes);
+        }
+        self.trim(turn);
+        self.serve(turn);
+    }
+
+    /// Drops the messages that are too old, and then the oldest for as long as the stream is too large.
+    fn trim(&mut self, turn: &mut Turn<'_, C>) {
+        while self.retained.len > 0 {
+            let settings = &self.common.settings;
+            let mut left = Size { length: self.retained.len, bytes: self.retained.sure_bytes() };
+            let may_expire = settings.message_ttl.is_some() && self.head_expires <= turn.now;
+            if !may_expire && !left.exceeds(settings.capacity()) {
+                return;
+            }
+            self.head_expires = Millis(0);
+            let Some(head) = self.retained.head(&mut turn.lanes, Order::Arrival) else { return };
+            let (mut span, mut shared_reason) = (Span::starting_at(STREAM_LANE, head.ids.start), None);
+            for (entry, _) in head.entries.iter().zip(head.ids.clone()).take_while(|(entry, id)| entry.id() == *id) {
+                let deadline = settings.deadline(&entry);
+                if deadline > turn.now && !left.exceeds(settings.capacity()) {
+                    self.head_expires = deadline;
+                    break;
+                }
+                let reason = if deadline <= turn.now { Reason::Expired } else { Reason::MaxLength };
+                if *shared_reason.get_or_insert(reason) != reason {
+                    break;
+                }
+                span.absorb(&Span::of(STREAM_LANE, &entry));
+                left.remove(&entry);
+            }
+            let Some(reason) = shared_reason else { return };
+            self.retained.remove(&span);
+            turn.note_death(&span, reason);
+            self.common.count_drops(turn.now, reason.into(), span.count());
+            span.settle(&mut turn.lanes);
+        }
+    }
+
+    /// An unknown head is being fetched, and its arrival runs the rules.
+    pub fn next_due(&self) -> Option<Millis> {
+        Some(self.head_expires).filter(|&at| self.retained.len > 0 && at != Millis(0) && at != Millis::NEVER)
+    }
+
+    /// A settlement gives credit, and removes nothing.
+    pub fn settle(&mut self, turn: &mut Turn<'_, C>, consumer: Option<&C>, span: &Span, settlement: Settlement) {
+        self.common.unacked = self.common.unacked.saturating_sub(span.count());
+        if let Some(consumer) = consumer {
+            self.common.roster.credit(consumer.terms().id, span.count());
+        }
+        turn.note_settlement(span, settlement);
+    }
+
+    pub fn cursor(&self, lanes: &mut Lanes<'_>, offset: Offset) -> Cursor {
+        let (next, since) = match offset {
+            Offset::Id(id) => (id, Millis(0)),
+            Offset::Last => (self.last_batch, Millis(0)),
+            Offset::Next => (self.end, Millis(0)),
+            Offset::Time(time) => (lanes.seek(STREAM_LANE, time), time),
+        };
+        Cursor { next, since }
+    }
+
+    fn serve(&mut self, turn: &mut Turn<'_, C>) {
+        let end = turn.lanes.summary(STREAM_LANE).next;
+        if end > self.end {
+            self.last_batch = std::mem::replace(&mut self.end, end);
+        }
+        for id in self.common.roster.ready() {
+            while let Some(member) = self.common.roster.member(id).filter(|member| member.cursor.next < self.synced) {
+                match turn.lanes.read(STREAM_LANE, member.cursor.next) {
+                    Read::GoneUntil(next) => member.cursor.next = next,
+                    Read::Page(entries) if self.serve_page(turn, id, &entries) => {}
+                    Read::Page(_) | Read::Loading => break,
+                }
+            }
+        }
+        self.common.roster.drop_unready();
+    }
+
+    /// Returns whether the consumer can take more.
+    fn serve_page(&mut self, turn: &mut Turn<'_, C>, id: u64, entries: &Entries) -> bool {
+        let Common { roster, unacked, .. } = &mut self.common;
+        let Some(Cursor { next, since }) = roster.member(id).map(|member| member.cursor) else { return false };
+        let (mut span, mut offsets, mut ready) = (Span::starting_at(STREAM_LANE, next), 0..0, true);
+        for entry in entries.iter().take_while(|entry| entry.id() < self.synced) {
+            if entry.stamp().time() < since {
+                (span.ids, offsets) =
+                    (entry.id() + 1..entry.id() + 1, offsets.end + entry.span()..offsets.end + entry.span());
+                continue;
+            } else if !ready || entry.id() != span.ids.end {
+                break;
+            }
+            let admitted;
+            (admitted, ready) = roster.offer(id, &entry);
+            if admitted {
+                span.ids.end += 1;
+                offsets.end += entry.span();
+            }
+        }
+        let Some(member) = roster.member(id) else { return false };
+        // An id that its page lacks is stepped over.
+        member.cursor.next = span.ids.end.max(next + u64::from(ready));
+        if span.count() > 0 {
+            *unacked += span.count();
+            let (entries, annotation) = (entries.slice(offsets), Annotation::StreamOffset);
+            let delivery = Delivery { entries, span, redelivered: false, annotation, epoch: 0 };
+            turn.deliveries.push((member.consumer.clone(), delivery));
+        }
+        ready
+    }
+}

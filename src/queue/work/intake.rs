@@ -1,0 +1,147 @@
+//! Messages that come in: whether each is taken, and into which lane.
+
+use super::WorkQueue;
+use super::dispatch::Taker;
+use crate::journal::{LaneId, Record};
+use crate::message::{Entry, Millis};
+use crate::queue::common::{Admission, is_offered_again};
+use crate::queue::consumers::Consumer;
+use crate::queue::deduplication::Window;
+use crate::queue::ready::Order;
+use crate::queue::span::Span;
+use crate::queue::spec::QueueType;
+use crate::queue::spec::arguments::Overflow;
+use crate::queue::spec::excess::Size;
+use crate::queue::turn::{Reason, Turn};
+
+impl<C: Consumer> WorkQueue<C> {
+    /// Adds messages, which come to about `coming` bytes, and tells `refused` the index of each that does not fit.
+    pub fn enqueue<'e>(
+        &mut self,
+        turn: &mut Turn<'_, C>,
+        entries: impl Iterator<Item = Entry<'e>>,
+        mut coming: usize,
+        mut refused: impl FnMut(usize),
+    ) {
+        self.keep_time(turn);
+        // A waiting consumer would have had each message as it came, before any of a higher priority.
+        let mut order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
+        let limited = self.common.settings.max_length.is_some() || self.common.settings.max_bytes.is_some();
+        let choosy = limited || self.common.window.is_some();
+        for (index, entry) in entries.enumerate() {
+            let (lane, bytes) = (self.lane_for(&entry), u64::from(entry.body_size()));
+            if limited && self.is_full(&entry, (0, 0)) {
+                self.catch_up(turn, &mut order);
+            }
+            let admission = if choosy { self.admit(turn, lane, &entry, (0, 0)) } else { Admission::Taken };
+            if admission.is_refused() {
+                refused(index);
+            }
+            if admission.is_stored() {
+                let id = turn.lanes.append(lane, &entry, turn.now, coming);
+                if admission == Admission::Doomed {
+                    self.kill(turn, Span::one(lane, id, bytes), Reason::MaxLength);
+                } else {
+                    self.line_up(lane, id, &entry);
+                }
+            }
+            coming = coming.saturating_sub(entry.span());
+        }
+        self.common.store_ids(turn);
+        self.catch_up(turn, &mut order);
+    }
+
+    /// Decides about a message for `lane`, with this many, of this size, on their way in.
+    pub fn admit(&mut self, turn: &mut Turn<'_, C>, lane: LaneId, entry: &Entry<'_>, coming: (u64, u64)) -> Admission {
+        let dead_letters_refused = self.common.settings.overflow == Overflow::RejectPublishDlx;
+        let by_limits = match self.overflows(entry, coming) {
+            false => Admission::Taken,
+            true if dead_letters_refused && !is_offered_again(entry) && !self.is_backed_up() => Admission::Doomed,
+            true => Admission::Refused,
+        };
+        self.common.admit(turn, lane, entry, by_limits)
+    }
+
+    #[inline]
+    fn line_up(&mut self, lane: LaneId, id: u64, entry: &Entry<'_>) {
+        if self.ready.push(lane, id, entry.body_size().into()) {
+            self.head_expires = Millis(0);
+        }
+        self.expiring |= entry.ttl().is_some();
+    }
+
+    /// Adds messages that a majority of replicas has. Those that are `doomed` did not fit when they were published.
+    pub fn take_committed(
+        &mut self,
+        turn: &mut Turn<'_, C>,
+        record: Record,
+        mut doomed: impl FnMut(LaneId, &Entry<'_>) -> bool,
+    ) {
+        self.keep_time(turn);
+        let mut refused = Vec::new();
+        turn.lanes.apply(record, |lane, entry| match doomed(lane, entry) {
+            true => refused.push(Span::of(lane, entry)),
+            false if lane == Window::LANE => {}
+            false => self.line_up(lane, entry.id(), entry),
+        });
+        refused.into_iter().for_each(|span| self.kill(turn, span, Reason::MaxLength));
+        // As if each had come alone, a waiting consumer has it before one of a higher priority that came later.
+        self.run(turn, Order::Priority, Taker::Consumers);
+    }
+
+    fn catch_up(&mut self, turn: &mut Turn<'_, C>, order: &mut Order) {
+        if *order == Order::Arrival && self.ready.has_several_priorities() {
+            self.run(turn, Order::Arrival, Taker::Consumers);
+        }
+        self.run(turn, Order::Priority, Taker::Consumers);
+        *order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
+    }
+
+    #[inline]
+    pub fn lane_for(&self, entry: &Entry<'_>) -> LaneId {
+        let settings = &self.common.settings;
+        if settings.kind == QueueType::Quorum {
+            LaneId::new((entry.priority() > 4).into(), true)
+        } else {
+            LaneId::new(entry.priority().min(settings.max_priority), settings.stored && entry.persistent())
+        }
+    }
+
+    #[inline]
+    fn exceeds(&self, length: u64, bytes: u64) -> bool {
+        self.common.settings.max_length.is_some_and(|max| length > max)
+            || self.common.settings.max_bytes.is_some_and(|max| bytes > max)
+    }
+
+    /// With this many messages, of this size, on their way in.
+    fn is_full(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
+        let parts =
+            [self.backlog(), self.retrying(), self.limited_dead_letters(), coming, (1, entry.body_size().into())];
+        self.exceeds(parts.iter().map(|part| part.0).sum(), parts.iter().map(|part| part.1).sum())
+    }
+
+    /// A redriven message pushes no other out: it can stay where it is.
+    pub fn overflows(&self, entry: &Entry<'_>, coming: (u64, u64)) -> bool {
+        (self.refuses_at_limit() || entry.is_redriven()) && self.is_full(entry, coming)
+    }
+
+    fn refuses_at_limit(&self) -> bool {
+        self.common.settings.overflow != Overflow::DropHead || self.is_backed_up()
+    }
+
+    /// Whether the message would be refused even if the queue were empty.
+    pub fn never_takes(&self, entry: &Entry<'_>) -> bool {
+        self.refuses_at_limit() && self.exceeds(1, entry.body_size().into())
+    }
+
+    #[inline]
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.must_drop(self.ready.len, self.ready.sure_bytes())
+    }
+
+    /// `bytes` must be no estimate.
+    #[inline]
+    pub(super) fn must_drop(&self, length: u64, bytes: u64) -> bool {
+        Size { length, bytes }.exceeds(self.common.settings.capacity())
+    }
+}
