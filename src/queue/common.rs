@@ -1,7 +1,7 @@
 //! What a work queue, a stream and a delay wheel all have.
 
-use super::consumers::Roster;
-use super::deduplication::{Novelty, Window};
+use super::consumers::ConsumerSet;
+use super::deduplication::{IdCache, Novelty};
 use super::spec::arguments::Settings;
 use super::turn::Turn;
 use crate::journal::{LaneId, Lanes};
@@ -15,16 +15,16 @@ pub enum Admission {
     Duplicate,
     Refused,
     /// Refused, but stored to be dead-lettered.
-    Doomed,
+    DeadLettered,
 }
 
 impl Admission {
     pub fn is_refused(self) -> bool {
-        matches!(self, Self::Refused | Self::Doomed)
+        matches!(self, Self::Refused | Self::DeadLettered)
     }
 
     pub fn is_stored(self) -> bool {
-        matches!(self, Self::Taken | Self::Doomed)
+        matches!(self, Self::Taken | Self::DeadLettered)
     }
 }
 
@@ -36,22 +36,22 @@ pub fn is_offered_again(entry: &Entry<'_>) -> bool {
 
 pub struct Common<C> {
     pub settings: Settings,
-    pub roster: Roster<C>,
+    pub consumers: ConsumerSet<C>,
     /// How many messages have been given out, and await a settlement.
     pub unacked: u64,
     /// What has been dropped since the caller last took this.
     pub drops: Option<Box<Drops>>,
-    /// Reading it may wait for the disk, so the caller provides it: see [`Common::lacks_window`].
-    pub window: Option<Box<Window>>,
-    /// Whether the window has been given the current settings.
+    /// Reading it may wait for the disk, so the caller provides it: see [`Common::lacks_id_cache`].
+    pub id_cache: Option<Box<IdCache>>,
+    /// Whether the cache has been given the current settings.
     is_configured: bool,
     pub(super) last_used: Millis,
 }
 
 impl<C> Common<C> {
     pub fn new(settings: Settings, now: Millis) -> Self {
-        let roster = Roster::default();
-        Self { settings, roster, unacked: 0, drops: None, window: None, is_configured: false, last_used: now }
+        let consumers = ConsumerSet::default();
+        Self { settings, consumers, unacked: 0, drops: None, id_cache: None, is_configured: false, last_used: now }
     }
 
     pub(super) fn configure(&mut self, settings: Settings) {
@@ -61,39 +61,39 @@ impl<C> Common<C> {
 
     /// Whether the stored ids must be read before the rules run.
     #[inline]
-    pub fn lacks_window(&self) -> bool {
-        self.settings.deduplication.is_some() && self.window.is_none()
+    pub fn lacks_id_cache(&self) -> bool {
+        self.settings.deduplication.is_some() && self.id_cache.is_none()
     }
 
-    /// Has the window read again from its lane, which has no ids of transient messages.
+    /// Has the cache read again from its lane, which has no ids of transient messages.
     pub(super) fn forget_transient_ids(&mut self) {
-        (self.window, self.is_configured) = (None, false);
+        (self.id_cache, self.is_configured) = (None, false);
     }
 
     #[inline]
     pub(super) fn keep_time(&mut self, turn: &mut Turn<'_, C>) {
         if !self.is_configured {
-            self.configure_window(&mut turn.lanes);
+            self.configure_id_cache(&mut turn.lanes);
         }
-        if let Some(window) = &mut self.window {
-            window.forget_old(&mut turn.lanes, turn.now);
+        if let Some(cache) = &mut self.id_cache {
+            cache.forget_old(&mut turn.lanes, turn.now);
         }
     }
 
     #[cold]
-    fn configure_window(&mut self, lanes: &mut Lanes<'_>) {
+    fn configure_id_cache(&mut self, lanes: &mut Lanes<'_>) {
         self.is_configured = true;
         match self.settings.deduplication.as_deref() {
-            Some(settings) => self.window.get_or_insert_default().settings = settings.clone(),
+            Some(settings) => self.id_cache.get_or_insert_default().settings = settings.clone(),
             None => {
-                self.window = None;
-                lanes.settle(Window::LANE, 0..u64::MAX, 0);
+                self.id_cache = None;
+                lanes.settle(IdCache::LANE, 0..u64::MAX, 0);
             }
         }
     }
 
     /// Decides about a message for `lane`, given what the queue's limits alone would make of it. Its id is remembered
-    /// if it is taken, and the caller then has the window [store](Window::store) it.
+    /// if it is taken, and the caller then has the cache [store](IdCache::store) it.
     pub(super) fn admit(
         &mut self,
         turn: &mut Turn<'_, C>,
@@ -101,15 +101,15 @@ impl<C> Common<C> {
         entry: &Entry<'_>,
         by_limits: Admission,
     ) -> Admission {
-        let admission = match self.window.as_deref_mut().map(|window| (window.screen(entry), window)) {
-            Some((Novelty::Duplicate, window)) => {
-                window.duplicates += 1;
+        let admission = match self.id_cache.as_deref_mut().map(|cache| (cache.screen(entry), cache)) {
+            Some((Novelty::Duplicate, cache)) => {
+                cache.duplicates += 1;
                 turn.note_duplicate(entry);
                 Admission::Duplicate
             }
             Some((Novelty::Full, _)) => Admission::Refused,
-            Some((Novelty::New(Some(id)), window)) if by_limits == Admission::Taken => {
-                window.remember(id, turn.now, lane.durable());
+            Some((Novelty::New(Some(id)), cache)) if by_limits == Admission::Taken => {
+                cache.remember(id, turn.now, lane.durable());
                 Admission::Taken
             }
             Some((Novelty::New(_), _)) | None => by_limits,
@@ -123,16 +123,16 @@ impl<C> Common<C> {
 
     /// Whether there would be no room for the message's id, if this many others came first with ids of their own.
     pub(super) fn lacks_room_for_id(&self, entry: &Entry<'_>, coming: u64) -> bool {
-        self.window.as_deref().is_some_and(|window| match window.screen(entry) {
+        self.id_cache.as_deref().is_some_and(|cache| match cache.screen(entry) {
             Novelty::Full => true,
-            Novelty::New(Some(_)) => window.len() + coming >= window.settings.max_ids,
+            Novelty::New(Some(_)) => cache.len() + coming >= cache.settings.max_ids,
             Novelty::New(None) | Novelty::Duplicate => false,
         })
     }
 
     pub(super) fn store_ids(&mut self, turn: &mut Turn<'_, C>) {
-        if let Some(window) = &mut self.window {
-            window.store(|ids| turn.lanes.append(Window::LANE, ids, turn.now, 0));
+        if let Some(cache) = &mut self.id_cache {
+            cache.store(|ids| turn.lanes.append(IdCache::LANE, ids, turn.now, 0));
         }
     }
 

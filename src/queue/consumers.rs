@@ -59,7 +59,7 @@ pub struct Member<C> {
     pub cursor: Cursor,
 }
 
-pub struct Roster<C> {
+pub struct ConsumerSet<C> {
     members: foldhash::HashMap<u64, Member<C>>,
     /// The priority and id of each ready consumer: highest priority first, and then in turn.
     rotation: VecDeque<(i64, u64)>,
@@ -70,7 +70,7 @@ pub struct Roster<C> {
     pub halted: bool,
 }
 
-impl<C> Default for Roster<C> {
+impl<C> Default for ConsumerSet<C> {
     fn default() -> Self {
         Self { members: Default::default(), rotation: VecDeque::new(), active: None, exclusive: false, halted: false }
     }
@@ -90,7 +90,7 @@ impl<C: Consumer> Member<C> {
     }
 }
 
-impl<C: Consumer> Roster<C> {
+impl<C: Consumer> ConsumerSet<C> {
     pub fn len(&self) -> usize {
         self.members.len()
     }

@@ -34,7 +34,7 @@ struct Cohort {
 }
 
 #[derive(Default)]
-pub struct Window {
+pub struct IdCache {
     pub settings: Deduplication,
     known: foldhash::HashSet<Fingerprint>,
     order: VecDeque<Fingerprint>,
@@ -43,10 +43,10 @@ pub struct Window {
     pub duplicates: u64,
 }
 
-impl Window {
+impl IdCache {
     pub const LANE: LaneId = LaneId::MESSAGE_IDS;
 
-    /// Takes up one of the entries in [`Window::LANE`]. They come in order.
+    /// Takes up one of the entries in [`IdCache::LANE`]. They come in order.
     pub fn recover(&mut self, entry: &Entry<'_>) {
         let (ids, _) = entry.message().body.bytes().as_chunks();
         ids.iter().for_each(|&id| self.remember(id, entry.stamp().time(), false));
@@ -84,7 +84,7 @@ impl Window {
         }
     }
 
-    /// Hands `append` the entries that hold the new ids. It returns each one's id in [`Window::LANE`].
+    /// Hands `append` the entries that hold the new ids. It returns each one's id in [`IdCache::LANE`].
     pub fn store(&mut self, mut append: impl FnMut(&Entry<'_>) -> u64) {
         for ids in std::mem::take(&mut self.unstored).chunks(LARGE_BODY / 2 / size_of::<Fingerprint>()) {
             let mut encoded = Vec::new();

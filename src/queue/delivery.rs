@@ -15,7 +15,7 @@ pub struct Delivery {
     pub span: Span,
     pub redelivered: bool,
     pub annotation: Annotation,
-    /// Under which of the queue's roles, or which visit to it, they were given out.
+    /// Under which of the queue's roles, or which proxy session, they were given out.
     #[serde(skip)]
     pub epoch: u64,
 }

@@ -19,7 +19,7 @@ mod work;
 
 pub use common::Admission;
 pub use consumers::{Consumer, Terms};
-pub use deduplication::Window;
+pub use deduplication::IdCache;
 pub use delivery::{Annotation, Delivery, Settlement};
 pub use rules::Rules;
 pub use span::{Sizing, Span};

@@ -176,7 +176,7 @@ impl<C: Consumer> Rules<C> {
             Self::Stream(stream) => stream.next_due(),
             Self::Wheel(wheel) => wheel.next_due(),
         };
-        own.into_iter().chain(self.common().window.as_ref().and_then(|window| window.next_due())).min()
+        own.into_iter().chain(self.common().id_cache.as_ref().and_then(|window| window.next_due())).min()
     }
 
     /// When the queue will have been unused for too long.
@@ -227,13 +227,13 @@ impl<C: Consumer> Rules<C> {
     pub fn add_consumer(&mut self, turn: &mut Turn<'_, C>, consumer: &Arc<C>, offset: Offset) -> bool {
         let cursor =
             if let Self::Stream(stream) = self { stream.cursor(&mut turn.lanes, offset) } else { Cursor::default() };
-        let Common { settings, roster, .. } = self.common_mut();
+        let Common { settings, consumers, .. } = self.common_mut();
         let exclusive = consumer.terms().exclusive && settings.kind == QueueType::Classic;
-        if roster.exclusive || exclusive && (!roster.is_empty() || settings.single_active_consumer) {
+        if consumers.exclusive || exclusive && (!consumers.is_empty() || settings.single_active_consumer) {
             return false;
         }
-        roster.exclusive = exclusive;
-        roster.add(consumer.clone(), cursor, settings);
+        consumers.exclusive = exclusive;
+        consumers.add(consumer.clone(), cursor, settings);
         true
     }
 
@@ -241,7 +241,7 @@ impl<C: Consumer> Rules<C> {
     pub fn remove_consumer(&mut self, now: Millis, consumer: &C) -> bool {
         let common = self.common_mut();
         common.touch(now);
-        common.roster.remove(consumer.terms().id, &common.settings) && common.roster.is_empty()
+        common.consumers.remove(consumer.terms().id, &common.settings) && common.consumers.is_empty()
     }
 
     /// Forgets the waiting messages without a record, and returns the consumers, which are cancelled. Dead letters that
@@ -250,8 +250,8 @@ impl<C: Consumer> Rules<C> {
         let waiting = self.backlog().0 + self.delayed(&mut turn.lanes).0;
         let common = self.common_mut();
         common.count_drops(turn.now, DropReason::QueueDeleted, waiting);
-        common.window = None;
-        let consumers = std::mem::take(&mut common.roster).disband(common.settings.kind);
+        common.id_cache = None;
+        let consumers = std::mem::take(&mut common.consumers).disband(common.settings.kind);
         if let Self::Work(queue) = self {
             queue.close(turn.now);
         } else {

@@ -75,7 +75,7 @@ impl<C: Consumer> Stream<C> {
             match self.common.admit(turn, STREAM_LANE, &entry, Admission::Taken) {
                 Admission::Taken => self.retain(turn.lanes.append(STREAM_LANE, &entry, turn.now, coming), &entry),
                 Admission::Duplicate => {}
-                Admission::Refused | Admission::Doomed => refused(index),
+                Admission::Refused | Admission::DeadLettered => refused(index),
             }
             coming = coming.saturating_sub(entry.span());
         }
@@ -152,7 +152,7 @@ impl<C: Consumer> Stream<C> {
     pub fn settle(&mut self, turn: &mut Turn<'_, C>, consumer: Option<&C>, span: &Span, settlement: Settlement) {
         self.common.unacked = self.common.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
-            self.common.roster.credit(consumer.terms().id, span.count());
+            self.common.consumers.credit(consumer.terms().id, span.count());
         }
         turn.note_settlement(span, settlement);
     }
@@ -172,8 +172,9 @@ impl<C: Consumer> Stream<C> {
         if end > self.end {
             self.last_batch = std::mem::replace(&mut self.end, end);
         }
-        for id in self.common.roster.ready() {
-            while let Some(member) = self.common.roster.member(id).filter(|member| member.cursor.next < self.synced) {
+        for id in self.common.consumers.ready() {
+            while let Some(member) = self.common.consumers.member(id).filter(|member| member.cursor.next < self.synced)
+            {
                 match turn.lanes.read(STREAM_LANE, member.cursor.next) {
                     Read::GoneUntil(next) => member.cursor.next = next,
                     Read::Page(entries) if self.serve_page(turn, id, &entries) => {}
@@ -181,13 +182,13 @@ impl<C: Consumer> Stream<C> {
                 }
             }
         }
-        self.common.roster.drop_unready();
+        self.common.consumers.drop_unready();
     }
 
     /// Returns whether the consumer can take more.
     fn serve_page(&mut self, turn: &mut Turn<'_, C>, id: u64, entries: &Entries) -> bool {
-        let Common { roster, unacked, .. } = &mut self.common;
-        let Some(Cursor { next, since }) = roster.member(id).map(|member| member.cursor) else { return false };
+        let Common { consumers, unacked, .. } = &mut self.common;
+        let Some(Cursor { next, since }) = consumers.member(id).map(|member| member.cursor) else { return false };
         let (mut span, mut offsets, mut ready) = (Span::starting_at(STREAM_LANE, next), 0..0, true);
         for entry in entries.iter().take_while(|entry| entry.id() < self.synced) {
             if entry.stamp().time() < since {
@@ -198,13 +199,13 @@ impl<C: Consumer> Stream<C> {
                 break;
             }
             let admitted;
-            (admitted, ready) = roster.offer(id, &entry);
+            (admitted, ready) = consumers.offer(id, &entry);
             if admitted {
                 span.ids.end += 1;
                 offsets.end += entry.span();
             }
         }
-        let Some(member) = roster.member(id) else { return false };
+        let Some(member) = consumers.member(id) else { return false };
         // An id that its page lacks is stepped over.
         member.cursor.next = span.ids.end.max(next + u64::from(ready));
         if span.count() > 0 {

@@ -88,7 +88,7 @@ impl Source {
             let Some(wheel) = state.rules.wheel_mut().filter(|_| state.epoch == self.epoch) else {
                 return Poll::Ready(None);
             };
-            let stopped = wheel.common.roster.halted || !self.broker.is_serving();
+            let stopped = wheel.common.consumers.halted || !self.broker.is_serving();
             let leavers = if stopped { Vec::new() } else { wheel.take_leavers(&mut turn.lanes, turn.now) };
             wheel.common.unacked += leavers.len() as u64;
             if leavers.is_empty() && turn.lanes.is_loading() {

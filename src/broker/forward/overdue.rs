@@ -38,7 +38,7 @@ impl Source {
         self.queue.run(|Locked { state, turn, .. }| {
             let (is_current, rules) = (state.epoch == self.epoch, &mut state.rules);
             let Some(wheel) = rules.wheel_mut().filter(|_| is_current) else { return Poll::Ready(None) };
-            if wheel.common.roster.halted || !self.broker.is_serving() {
+            if wheel.common.consumers.halted || !self.broker.is_serving() {
                 wheel.overdue.unattended.push(lane);
                 return Poll::Ready(None);
             }

@@ -38,8 +38,8 @@ pub struct Consumer {
     pub(super) offset: Offset,
     pub delivered: Meter,
     pub(super) remote: bool,
-    /// For another node's consumer: its visit, and its id there.
-    pub(super) guest: Option<(u64, u64)>,
+    /// For another node's consumer: its proxy's session, and its id on its own node.
+    pub(super) remote_key: Option<(u64, u64)>,
 }
 
 impl Consumer {
@@ -89,7 +89,7 @@ impl Consumer {
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
             delivered: Meter::default(),
             remote: false,
-            guest: None,
+            remote_key: None,
             queue: queue.clone(),
             spec,
         })

@@ -98,7 +98,7 @@ impl NewLimits {
         let (mut left, is_oldest_first, (mut letters, kept_letters)) = queue.run_here(|locked| {
             let rules = &locked.state.rules;
             losses.deleted_in =
-                new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.common().roster.is_empty());
+                new.expires.filter(|_| is_lower(new.expires, old.expires) && rules.common().consumers.is_empty());
             let (length, bytes) = rules.backlog();
             let in_one_line = rules.ready() == length && rules.retrying().0 == 0;
             let has_priorities = rules.work().is_some_and(|queue| queue.ready.has_several_priorities());

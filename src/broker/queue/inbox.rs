@@ -92,7 +92,7 @@ impl Credit {
         self.used.load(SeqCst) < self.limit.load(SeqCst)
     }
 
-    /// Whether the gate is open. If not, the consumer joins the line.
+    /// Whether there is credit. If not, the consumer waits for some.
     #[inline]
     pub(super) fn admits(&self, consumer: &Arc<Consumer>) -> bool {
         self.pass_or_wait(consumer, || self.is_open())

@@ -16,7 +16,7 @@ use crate::broker::incoming::{Incoming, Sender};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis, Table};
 use crate::metrics::{Drops, Stat};
-use crate::queue::{Rules, Settings, Settlement, Span, Turn, Window};
+use crate::queue::{IdCache, Rules, Settings, Settlement, Span, Turn};
 
 /// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
@@ -225,7 +225,7 @@ impl<'a> Locked<'a> {
     pub fn log_all(queues: &mut [Self], atomic: bool) -> Position {
         queues.iter().for_each(Self::replicate);
         // An id is stored with its message, and a duplicate is confirmed no sooner than its original.
-        let deduplicating = queues.iter().filter(|queue| queue.state.rules.common().window.is_some());
+        let deduplicating = queues.iter().filter(|queue| queue.state.rules.common().id_cache.is_some());
         let earlier = deduplicating.map(|queue| queue.state.logged).max();
         let (atomic, earlier) = (atomic || earlier.is_some(), earlier.unwrap_or_default());
         let lanes = queues.iter_mut().map(|queue| &mut queue.turn.lanes);
@@ -255,7 +255,7 @@ impl<'a> Locked<'a> {
     #[inline]
     fn move_delayed(&mut self) {
         let (queue, epoch) = (self.queue, self.state.epoch);
-        let Some(wheel) = self.state.rules.wheel_mut().filter(|wheel| !wheel.common.roster.halted) else { return };
+        let Some(wheel) = self.state.rules.wheel_mut().filter(|wheel| !wheel.common.consumers.halted) else { return };
         let Some(services) = queue.active_services() else { return };
         for lane in wheel.overdue.unattended.drain(..) {
             services.clone().start_moving_overdue(queue.clone(), epoch, lane);
@@ -313,14 +313,14 @@ impl<'a> Locked<'a> {
         let state = queue.state.lock();
         let (lanes, notes) = (queue.store.lock(), queue.tracer.is_watched().then(Vec::new));
         let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), notes }, state };
-        locked.provide_window();
+        locked.provide_id_cache();
         locked
     }
 
     /// Runs the rules, and then delivers, replicates, and starts the timer and the tasks that they ask for.
     fn finish(mut self) {
         if self.is_serving() {
-            self.provide_window();
+            self.provide_id_cache();
             self.state.rules.advance(&mut self.turn);
             self.replicate();
             if self.turn.lanes.is_loading() {
@@ -359,12 +359,12 @@ impl<'a> Locked<'a> {
             let how = if consumer.spec.no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
             queue.count_delivery(now, how, &delivery, Some(&consumer));
             (delivery.epoch, self.state.last_active) = (self.state.epoch, now);
-            let Some((visit, key)) = consumer.guest else {
+            let Some((session, key)) = consumer.remote_key else {
                 consumer.spec.inbox.clone().push(Event::Deliver(consumer, delivery));
                 continue;
             };
-            if let Some(visit) = self.state.serving.visit(visit) {
-                visit.deliver(queue, key, delivery);
+            if let Some(session) = self.state.serving.session(session) {
+                session.deliver(queue, key, delivery);
             }
         }
     }
@@ -372,10 +372,10 @@ impl<'a> Locked<'a> {
     /// Reads the deduplication ids of a queue that has just started here. No publish can be decided without them, so
     /// this waits for the disk.
     #[inline]
-    fn provide_window(&mut self) {
-        if self.state.rules.common().lacks_window() && self.is_serving() {
-            let window = self.state.rules.common_mut().window.insert(Box::default());
-            if let Err(error) = self.turn.lanes.read_all(Window::LANE, |entry| window.recover(entry)) {
+    fn provide_id_cache(&mut self) {
+        if self.state.rules.common().lacks_id_cache() && self.is_serving() {
+            let window = self.state.rules.common_mut().id_cache.insert(Box::default());
+            if let Err(error) = self.turn.lanes.read_all(IdCache::LANE, |entry| window.recover(entry)) {
                 tracing::error!(%error, "cannot read all of a deduplication window, so some repeats may pass");
             }
         }
@@ -397,9 +397,9 @@ impl<'a> Locked<'a> {
         let Self { queue, state, turn } = self;
         // Any of them may have been delivered since the backup was made.
         turn.mark_all_delivered();
-        let roster = std::mem::take(&mut state.rules.common_mut().roster);
+        let consumers = std::mem::take(&mut state.rules.common_mut().consumers);
         state.rules = Rules::new(state.rules.settings().clone(), &mut turn.lanes, turn.now);
-        state.rules.common_mut().roster = roster;
+        state.rules.common_mut().consumers = consumers;
         state.serving = Serving::Here(Server::default());
         queue.traffic.set(Millis(0), Stat::Ready, state.rules.ready());
     }

@@ -232,21 +232,21 @@ impl Queue {
         let state = &mut *self.state.lock();
         match state.serving.proxy_mut() {
             Some(proxy) => proxy.pause(consumer.id),
-            None => state.rules.common_mut().roster.pause(consumer.id),
+            None => state.rules.common_mut().consumers.pause(consumer.id),
         }
     }
 
     fn resume(self: &Arc<Self>, consumer: &Consumer) {
-        self.run(|queue| match queue.proxy().filter(|_| consumer.guest.is_none()) {
+        self.run(|queue| match queue.proxy().filter(|_| consumer.remote_key.is_none()) {
             Some(proxy) => proxy.resume(consumer.id),
-            None => queue.state.rules.common_mut().roster.resume(consumer.id),
+            None => queue.state.rules.common_mut().consumers.resume(consumer.id),
         });
     }
 
     /// Nothing more reaches the consumer's inbox after this.
     pub fn cancel(self: &Arc<Self>, consumer: &Consumer) {
         let was_last = self.run(|queue| {
-            if let Some(proxy) = queue.proxy().filter(|_| consumer.guest.is_none()) {
+            if let Some(proxy) = queue.proxy().filter(|_| consumer.remote_key.is_none()) {
                 proxy.cancel(consumer.id);
                 return false;
             }
@@ -289,10 +289,10 @@ impl Queue {
             let Locked { state, turn, .. } = &mut *locked;
             (state.life, state.fence) = (Life::Closed, Some(condition));
             // A remote consumer's own node learns of the deletion as this one did.
-            for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.guest.is_none()) {
+            for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.remote_key.is_none()) {
                 consumer.spec.inbox.clone().push(Event::Cancelled(consumer));
             }
-            state.serving.end_visits();
+            state.serving.end_sessions();
             state.serving.proxy_mut().into_iter().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
             Ok(Some(messages))
         })
@@ -333,11 +333,11 @@ impl Locked<'_> {
         Poll::Ready(Ok(got.map(|delivery| Got { delivery, left: state.rules.backlog().0 })))
     }
 
-    fn consume(&mut self, spec: ConsumerSpec, guest: Option<(u64, u64)>) -> Result<Arc<Consumer>, Exception> {
+    fn consume(&mut self, spec: ConsumerSpec, remote_key: Option<(u64, u64)>) -> Result<Arc<Consumer>, Exception> {
         self.check_open()?;
         let Locked { queue, state, turn } = self;
         let mut consumer = Consumer::new(queue, state.rules.settings(), spec, turn.now)?;
-        (consumer.guest, consumer.remote) = (guest, guest.is_none() && state.serving.proxy().is_some());
+        (consumer.remote_key, consumer.remote) = (remote_key, remote_key.is_none() && state.serving.proxy().is_some());
         let consumer = Arc::new(consumer);
         if let Some(proxy) = state.serving.proxy_mut().filter(|_| consumer.remote) {
             proxy.consume(queue, consumer.clone());
@@ -354,9 +354,11 @@ impl Locked<'_> {
         let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
             Condition::Asked { if_empty: true, .. } if waiting + uncommitted > 0 => return refuse("not empty"),
-            Condition::Asked { if_unused: true, .. } if !rules.common().roster.is_empty() => return refuse("in use"),
+            Condition::Asked { if_unused: true, .. } if !rules.common().consumers.is_empty() => {
+                return refuse("in use");
+            }
             Condition::Asked { .. } | Condition::Fenced { .. } => {}
-            Condition::Abandoned(id) if id == own && rules.common().roster.is_empty() => {}
+            Condition::Abandoned(id) if id == own && rules.common().consumers.is_empty() => {}
             Condition::Expired(id) if id == own && rules.expires_at().is_some_and(|at| at <= self.turn.now) => {}
             Condition::Abandoned(_) | Condition::Expired(_) => return Ok(None),
         }

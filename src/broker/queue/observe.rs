@@ -60,7 +60,7 @@ impl Queue {
         }
         let (rules, (ready, ready_bytes)) = (&state.rules, state.rules.backlog());
         let (ids, duplicates) =
-            rules.common().window.as_ref().map_or((0, 0), |window| (window.len(), window.duplicates));
+            rules.common().id_cache.as_ref().map_or((0, 0), |window| (window.len(), window.duplicates));
         let mut lanes = self.store.lock();
         let (delayed, delayed_bytes) = rules.delayed(&mut lanes);
         let (dead_letters, dead_letter_bytes) = rules.pending_dead_letters();
@@ -75,11 +75,11 @@ impl Queue {
             parked: ready - rules.ready(),
             ids,
             duplicates,
-            consumers: rules.common().roster.len(),
+            consumers: rules.common().consumers.len(),
             ready_bytes,
             memory: self.store.memory(),
             last_active: state.last_active,
-            has_ready_consumer: rules.common().roster.any_ready(),
+            has_ready_consumer: rules.common().consumers.any_ready(),
             ..Counts::default()
         };
         for lane in lanes.summaries().filter(|lane| lane.id.holds_messages()) {
@@ -125,7 +125,7 @@ impl Queue {
     /// Each consumer on this node, and whether it is active.
     pub fn consumers(&self) -> Vec<(Arc<Consumer>, bool)> {
         let state = self.state.lock();
-        let own = state.rules.common().roster.consumers().filter(|(consumer, _)| consumer.guest.is_none());
+        let own = state.rules.common().consumers.consumers().filter(|(consumer, _)| consumer.remote_key.is_none());
         let attached = state.serving.proxy().into_iter().flat_map(|proxy| proxy.consumers());
         let attached =
             attached.map(|(consumer, active)| (consumer, active || !state.rules.settings().single_active_consumer));

@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use base64::prelude::Engine;
 use serde::{Deserialize, Serialize};
 
 /// Never used twice while the process lives. Each process starts somewhere else, so it serves throughout a cluster.

@@ -140,7 +140,8 @@ impl<C> Wheel<C> {
     }
 
     pub fn next_due(&self) -> Option<Millis> {
-        Some(self.earliest).filter(|&earliest| !self.moving && !self.common.roster.halted && earliest != Millis::NEVER)
+        Some(self.earliest)
+            .filter(|&earliest| !self.moving && !self.common.consumers.halted && earliest != Millis::NEVER)
     }
 
     /// Removes all that are not leaving already, and returns how many those were.

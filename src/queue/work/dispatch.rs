@@ -36,7 +36,7 @@ impl<C: Consumer> WorkQueue<C> {
         while self.ready.len > 0 {
             self.shedding = self.shedding && self.is_over_limit();
             let wanted = match &taker {
-                Taker::Consumers => self.common.roster.any_ready(),
+                Taker::Consumers => self.common.consumers.any_ready(),
                 Taker::Get { got, .. } => got.is_none(),
                 Taker::Nobody => false,
             };
@@ -117,7 +117,7 @@ impl<C: Consumer> WorkQueue<C> {
             let stale = deadline < turn.now || deadline == turn.now && redelivered;
             let receiver = match taker {
                 _ if self.shedding && self.must_drop(length, bytes) => None,
-                Taker::Consumers if !stale => self.common.roster.assign(&entry).map(Some),
+                Taker::Consumers if !stale => self.common.consumers.assign(&entry).map(Some),
                 Taker::Get { .. } if deadline > turn.now => std::mem::take(&mut asking).then_some(None),
                 _ => None,
             };
@@ -159,7 +159,7 @@ impl<C: Consumer> WorkQueue<C> {
             Fate::Die(reason) => return self.kill(turn, span, reason),
             Fate::Deliver { consumer, redelivered, returns } => (consumer, redelivered, returns),
         };
-        let consumer = consumer.and_then(|id| self.common.roster.member(id)).map(|member| member.consumer.clone());
+        let consumer = consumer.and_then(|id| self.common.consumers.member(id)).map(|member| member.consumer.clone());
         if consumer
             .as_ref()
             .map_or(matches!(taker, Taker::Get { no_ack: true, .. }), |consumer| consumer.terms().no_ack)

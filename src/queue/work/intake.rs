@@ -6,7 +6,7 @@ use crate::journal::{LaneId, Record};
 use crate::message::{Entry, Millis};
 use crate::queue::common::{Admission, is_offered_again};
 use crate::queue::consumers::Consumer;
-use crate::queue::deduplication::Window;
+use crate::queue::deduplication::IdCache;
 use crate::queue::ready::Order;
 use crate::queue::span::Span;
 use crate::queue::spec::QueueType;
@@ -27,7 +27,7 @@ impl<C: Consumer> WorkQueue<C> {
         // A waiting consumer would have had each message as it came, before any of a higher priority.
         let mut order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
         let limited = self.common.settings.max_length.is_some() || self.common.settings.max_bytes.is_some();
-        let choosy = limited || self.common.window.is_some();
+        let choosy = limited || self.common.id_cache.is_some();
         for (index, entry) in entries.enumerate() {
             let (lane, bytes) = (self.lane_for(&entry), u64::from(entry.body_size()));
             if limited && self.is_full(&entry, (0, 0)) {
@@ -39,7 +39,7 @@ impl<C: Consumer> WorkQueue<C> {
             }
             if admission.is_stored() {
                 let id = turn.lanes.append(lane, &entry, turn.now, coming);
-                if admission == Admission::Doomed {
+                if admission == Admission::DeadLettered {
                     self.kill(turn, Span::one(lane, id, bytes), Reason::MaxLength);
                 } else {
                     self.line_up(lane, id, &entry);
@@ -56,7 +56,7 @@ impl<C: Consumer> WorkQueue<C> {
         let dead_letters_refused = self.common.settings.overflow == Overflow::RejectPublishDlx;
         let by_limits = match self.overflows(entry, coming) {
             false => Admission::Taken,
-            true if dead_letters_refused && !is_offered_again(entry) && !self.is_backed_up() => Admission::Doomed,
+            true if dead_letters_refused && !is_offered_again(entry) && !self.is_backed_up() => Admission::DeadLettered,
             true => Admission::Refused,
         };
         self.common.admit(turn, lane, entry, by_limits)
@@ -70,18 +70,18 @@ impl<C: Consumer> WorkQueue<C> {
         self.expiring |= entry.ttl().is_some();
     }
 
-    /// Adds messages that a majority of replicas has. Those that are `doomed` did not fit when they were published.
+    /// Adds messages that a majority of replicas has. One that `was_refused` at its publish is dead-lettered.
     pub fn take_committed(
         &mut self,
         turn: &mut Turn<'_, C>,
         record: Record,
-        mut doomed: impl FnMut(LaneId, &Entry<'_>) -> bool,
+        mut was_refused: impl FnMut(LaneId, &Entry<'_>) -> bool,
     ) {
         self.keep_time(turn);
         let mut refused = Vec::new();
-        turn.lanes.apply(record, |lane, entry| match doomed(lane, entry) {
+        turn.lanes.apply(record, |lane, entry| match was_refused(lane, entry) {
             true => refused.push(Span::of(lane, entry)),
-            false if lane == Window::LANE => {}
+            false if lane == IdCache::LANE => {}
             false => self.line_up(lane, entry.id(), entry),
         });
         refused.into_iter().for_each(|span| self.kill(turn, span, Reason::MaxLength));

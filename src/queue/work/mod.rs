@@ -120,7 +120,7 @@ impl<C: Consumer> WorkQueue<C> {
         }
         self.common.unacked = self.common.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
-            self.common.roster.credit(consumer.terms().id, span.count());
+            self.common.consumers.credit(consumer.terms().id, span.count());
         }
         turn.note_settlement(&span, settlement);
         match settlement {
@@ -232,7 +232,7 @@ impl<C: Consumer> WorkQueue<C> {
         self.common
             .settings
             .expires
-            .filter(|_| self.common.roster.is_empty() && self.dead_letters.is_none())
+            .filter(|_| self.common.consumers.is_empty() && self.dead_letters.is_none())
             .map(|expires| self.common.last_used.plus(expires))
     }
 

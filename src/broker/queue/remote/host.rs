@@ -9,7 +9,10 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::proxy::serial;
-use super::{Answer, Asked, ConsumerKey, Notice, PlacementId, Question, Request, Serving, Subscription, Told, VisitId};
+use super::{
+    ConsumerKey, EventKind, Notice, PlacementId, ProxySessionId, Query, Request, RequestKind, Response, Serving,
+    Subscription,
+};
 use crate::broker::Position;
 use crate::broker::queue::services::Services;
 use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Credit, Locked, Queue, synced_at_last};
@@ -21,24 +24,24 @@ use crate::queue::{Delivery, Offset, QueueType, Settlement, Span};
 /// The way back to one proxy.
 #[derive(Clone)]
 pub(super) struct Caller {
-    visit: VisitId,
+    session: ProxySessionId,
     at_once: mpsc::UnboundedSender<Notice>,
     when_safe: mpsc::UnboundedSender<(Position, Notice)>,
 }
 
 impl Caller {
-    fn tell(&self, told: Told) {
-        _ = self.at_once.send(Notice(self.visit, told));
+    fn send(&self, event: EventKind) {
+        _ = self.at_once.send(Notice(self.session, event));
     }
 
     /// These keep their order among themselves.
-    pub fn tell_when_safe(&self, position: Position, told: Told) {
-        _ = self.when_safe.send((position, Notice(self.visit, told)));
+    pub fn send_when_safe(&self, position: Position, event: EventKind) {
+        _ = self.when_safe.send((position, Notice(self.session, event)));
     }
 }
 
-/// What a queue knows of a proxy that visits it.
-pub struct Visit {
+/// What a queue knows of one proxy's session.
+pub struct ProxySession {
     pub(super) caller: Caller,
     consumers: BTreeMap<ConsumerKey, Arc<Consumer>>,
     /// The single active consumer, as the proxy was last told.
@@ -49,7 +52,7 @@ pub struct Visit {
     bytes: u64,
 }
 
-impl Visit {
+impl ProxySession {
     fn hold(&mut self, queue: &Queue, span: &Span) {
         (self.count, self.bytes) = (self.count + span.count(), self.bytes + span.bytes);
         if queue.kind != QueueType::Stream {
@@ -59,11 +62,11 @@ impl Visit {
 
     pub fn deliver(&mut self, queue: &Queue, key: ConsumerKey, delivery: Delivery) {
         self.hold(queue, &delivery.span);
-        self.caller.tell(Told::Deliver(key, delivery));
+        self.caller.send(EventKind::Deliver(key, delivery));
     }
 
     pub fn end(self) {
-        self.caller.tell_when_safe(Position::default(), Told::Ended);
+        self.caller.send_when_safe(Position::default(), EventKind::Ended);
     }
 }
 
@@ -81,41 +84,54 @@ pub trait Backend: Services {
 pub struct Host {
     broker: Arc<dyn Backend>,
     caller: Caller,
-    /// Each visit's queue, and its number there.
-    visits: foldhash::HashMap<VisitId, (Arc<Queue>, u64)>,
+    /// Each session's queue, and its number there.
+    sessions: foldhash::HashMap<ProxySessionId, (Arc<Queue>, u64)>,
 }
 
 impl Host {
     pub fn new(broker: Arc<dyn Backend>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
         let ((at_once, notices), (when_safe, waiting)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         broker.runtime().spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
-        (Self { broker, caller: Caller { visit: 0, at_once, when_safe }, visits: Default::default() }, notices)
+        (Self { broker, caller: Caller { session: 0, at_once, when_safe }, sessions: Default::default() }, notices)
     }
 
-    pub fn receive(&mut self, Request(visit, asked): Request, find: impl FnOnce(PlacementId) -> Option<Arc<Queue>>) {
-        match asked {
-            Asked::Open(placement_id) => self.open(visit, find(placement_id)),
-            Asked::Leave => self.visits.remove(&visit).into_iter().for_each(|(queue, number)| queue.end_visit(number)),
-            Asked::Reply { vhost, entries, .. } => self.broker.publish_replies(&vhost, &entries),
-            asked => _ = self.visits.get(&visit).inspect(|(queue, number)| queue.serve(*number, asked)),
+    pub fn receive(
+        &mut self,
+        Request(session, request): Request,
+        find: impl FnOnce(PlacementId) -> Option<Arc<Queue>>,
+    ) {
+        match request {
+            RequestKind::Open(placement_id) => self.open(session, find(placement_id)),
+            RequestKind::Leave => {
+                self.sessions.remove(&session).into_iter().for_each(|(queue, number)| queue.end_session(number))
+            }
+            RequestKind::Reply { vhost, entries, .. } => self.broker.publish_replies(&vhost, &entries),
+            request => _ = self.sessions.get(&session).inspect(|(queue, number)| queue.serve(*number, request)),
         }
     }
 
-    fn open(&mut self, visit: VisitId, queue: Option<Arc<Queue>>) {
-        let (caller, number) = (Caller { visit, ..self.caller.clone() }, serial());
-        let new = Visit { caller, consumers: BTreeMap::new(), active: None, held: BTreeMap::new(), count: 0, bytes: 0 };
+    fn open(&mut self, session: ProxySessionId, queue: Option<Arc<Queue>>) {
+        let (caller, number) = (Caller { session, ..self.caller.clone() }, serial());
+        let new = ProxySession {
+            caller,
+            consumers: BTreeMap::new(),
+            active: None,
+            held: BTreeMap::new(),
+            count: 0,
+            bytes: 0,
+        };
         let Some(queue) = queue else { return new.end() };
         queue.run(|locked| {
             let (true, Serving::Here(server)) = (locked.is_open(), &mut locked.state.serving) else { return new.end() };
-            server.visits.insert(number, new);
-            self.visits.insert(visit, (queue.clone(), number));
+            server.sessions.insert(number, new);
+            self.sessions.insert(session, (queue.clone(), number));
         });
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
-        self.visits.drain().for_each(|(_, (queue, number))| queue.end_visit(number));
+        self.sessions.drain().for_each(|(_, (queue, number))| queue.end_session(number));
     }
 }
 
@@ -130,91 +146,92 @@ async fn pass_on_when_safe(
         let next = tokio::select! {
             biased;
             () = async { broker.pressure_ended().await }, if !withheld.is_empty() => {
-                std::mem::take(&mut withheld).into_iter().for_each(|visit| _ = notices.send(Notice(visit, Told::Released)));
+                std::mem::take(&mut withheld).into_iter().for_each(|session| _ = notices.send(Notice(session, EventKind::Released)));
                 continue;
             }
             next = waiting.recv() => next,
         };
-        let Some((position, Notice(visit, told))) = next else { return };
+        let Some((position, Notice(session, event))) = next else { return };
         synced_at_last(broker.journal(), position).await;
-        let told = match told {
-            Told::Published(refused) if broker.has_pressure() => {
-                withheld.insert(visit);
-                Told::Withheld(refused)
+        let event = match event {
+            EventKind::Published(refused) if broker.has_pressure() => {
+                withheld.insert(session);
+                EventKind::Withheld(refused)
             }
             other => other,
         };
-        _ = notices.send(Notice(visit, told));
+        _ = notices.send(Notice(session, event));
     }
 }
 
 impl Queue {
-    fn serve(self: &Arc<Self>, number: u64, asked: Asked) {
-        match asked {
-            Asked::Cancel(key) => {
-                let consumer = self.state.lock().serving.visit(number).and_then(|visit| visit.consumers.remove(&key));
+    fn serve(self: &Arc<Self>, number: u64, request: RequestKind) {
+        match request {
+            RequestKind::Cancel(key) => {
+                let consumer =
+                    self.state.lock().serving.session(number).and_then(|session| session.consumers.remove(&key));
                 consumer.inspect(|consumer| self.cancel(consumer));
             }
-            Asked::Credit(key, weight) => {
+            RequestKind::Credit(key, weight) => {
                 let consumer =
-                    self.state.lock().serving.visit(number).and_then(|visit| visit.consumers.get(&key).cloned());
+                    self.state.lock().serving.session(number).and_then(|session| session.consumers.get(&key).cloned());
                 if let Some(consumer) = consumer {
                     consumer.spec.inbox.window.release(weight);
                     consumer.spec.inbox.window.resume();
                 }
             }
-            Asked::Question(serial, question) => {
-                let is_open = self.state.lock().serving.visit(number).is_some();
+            RequestKind::Query(serial, query) => {
+                let is_open = self.state.lock().serving.session(number).is_some();
                 if is_open {
-                    self.consider_after_dead_letters(number, serial, question);
+                    self.consider_after_dead_letters(number, serial, query);
                 }
             }
-            asked => self.run(|queue| queue.serve(number, asked)),
+            request => self.run(|queue| queue.serve(number, request)),
         }
     }
 
     /// The answer comes after the dead letters that earlier settlements have made.
-    fn consider_after_dead_letters(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
-        let moved = if matches!(question, Question::Get) { None } else { self.dead_letters_moved() };
+    fn consider_after_dead_letters(self: &Arc<Self>, number: u64, serial: u64, query: Query) {
+        let moved = if matches!(query, Query::Get) { None } else { self.dead_letters_moved() };
         let Some((moved, broker)) = moved.zip(self.services.upgrade()) else {
-            return self.consider(number, serial, question);
+            return self.consider(number, serial, query);
         };
         let queue = self.clone();
         broker.runtime().spawn(async move {
             moved.await;
             // Otherwise it will be asked again, where the queue is served now.
-            if queue.state.lock().serving.visit(number).is_some() {
-                queue.consider(number, serial, question);
+            if queue.state.lock().serving.session(number).is_some() {
+                queue.consider(number, serial, query);
             }
         });
     }
 
-    fn consider(self: &Arc<Self>, number: u64, serial: u64, question: Question) {
+    fn consider(self: &Arc<Self>, number: u64, serial: u64, query: Query) {
         let (Some(broker), queue) = (self.services.upgrade(), self.clone()) else { return };
-        match question {
-            Question::Touch => self.answer(number, serial, self.touch_unless_deleted().map(Answer::Counts)),
-            Question::MayDelete(condition) => {
+        match query {
+            Query::Touch => self.answer(number, serial, self.touch_unless_deleted().map(Response::Counts)),
+            Query::MayDelete(condition) => {
                 let messages = self.run(|queue| queue.may_delete(condition));
-                self.answer(number, serial, messages.map(Answer::Messages));
+                self.answer(number, serial, messages.map(Response::Messages));
             }
-            Question::Purge => {
+            Query::Purge => {
                 let purged = self.purge_here();
                 let stored = async move {
                     let answer = match purged {
-                        Ok((count, _)) => queue.stored().await.map(|()| Answer::Messages(Some(count))),
+                        Ok((count, _)) => queue.stored().await.map(|()| Response::Messages(Some(count))),
                         Err(why) => Err(why),
                     };
                     queue.answer(number, serial, answer);
                 };
                 broker.runtime().spawn(stored);
             }
-            Question::Get => {
+            Query::Get => {
                 let get = async move {
                     let doubt = poll_fn(|context| queue.run(|locked| locked.get_for(number, serial, context))).await;
                     if let Some(commit) = doubt
                         && commit.await.is_ok()
                     {
-                        queue.answer(number, serial, Ok(Answer::Got(None)));
+                        queue.answer(number, serial, Ok(Response::Got(None)));
                     }
                 };
                 broker.runtime().spawn(get);
@@ -222,19 +239,21 @@ impl Queue {
         }
     }
 
-    /// If the visit has ended meanwhile, the question will be asked again where the answer is true.
-    fn answer(&self, number: u64, serial: u64, answer: Result<Answer, Exception>) {
-        if let Some(visit) = self.state.lock().serving.visit(number) {
-            visit.caller.tell(Told::Answer(serial, answer));
+    /// If the session has ended meanwhile, the query will be asked again where the answer is true.
+    fn answer(&self, number: u64, serial: u64, answer: Result<Response, Exception>) {
+        if let Some(session) = self.state.lock().serving.session(number) {
+            session.caller.send(EventKind::Response(serial, answer));
         }
     }
 
     /// The proxy has gone, and with it its consumers.
-    fn end_visit(self: &Arc<Self>, number: u64) {
+    fn end_session(self: &Arc<Self>, number: u64) {
         let mut was_last = false;
         self.run(|Locked { state, turn, .. }| {
             let Serving::Here(server) = &mut state.serving else { return };
-            let Some(Visit { consumers, held, count, bytes, .. }) = server.visits.remove(&number) else { return };
+            let Some(ProxySession { consumers, held, count, bytes, .. }) = server.sessions.remove(&number) else {
+                return;
+            };
             consumers.values().for_each(|consumer| was_last |= state.rules.remove_consumer(turn.now, consumer));
             if self.kind == QueueType::Stream {
                 let common = state.rules.common_mut();
@@ -252,24 +271,24 @@ impl Queue {
 }
 
 impl Locked<'_> {
-    fn serve(&mut self, number: u64, asked: Asked) {
-        let Some(visit) = self.state.serving.visit(number) else { return };
-        let caller = visit.caller.clone();
-        match asked {
-            Asked::Publish(entries) => self.take_parcel(&entries, caller),
-            Asked::Consume(key, subscription) => self.admit_guest((number, key), *subscription, &caller),
-            Asked::Settle(settlements) => self.take_settlements(number, settlements),
-            Asked::SettlePacked(settlement, rows) => {
+    fn serve(&mut self, number: u64, request: RequestKind) {
+        let Some(session) = self.state.serving.session(number) else { return };
+        let caller = session.caller.clone();
+        match request {
+            RequestKind::Publish(entries) => self.take_parcel(&entries, caller),
+            RequestKind::Consume(key, subscription) => self.admit_remote((number, key), *subscription, &caller),
+            RequestKind::Settle(settlements) => self.take_settlements(number, settlements),
+            RequestKind::SettlePacked(settlement, rows) => {
                 let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), settlement);
                 self.take_settlements(number, Rows::read(rows).map(unpack).collect());
             }
-            Asked::Pause(key) => {
-                let id = visit.consumers.get(&key).map(|consumer| consumer.id);
-                id.into_iter().for_each(|id| self.state.rules.common_mut().roster.pause(id));
+            RequestKind::Pause(key) => {
+                let id = session.consumers.get(&key).map(|consumer| consumer.id);
+                id.into_iter().for_each(|id| self.state.rules.common_mut().consumers.pause(id));
             }
             // These are carried out without the lock.
-            Asked::Cancel(_) | Asked::Credit(..) | Asked::Question(..) => {}
-            Asked::Open(_) | Asked::Leave | Asked::Reply { .. } => {}
+            RequestKind::Cancel(_) | RequestKind::Credit(..) | RequestKind::Query(..) => {}
+            RequestKind::Open(_) | RequestKind::Leave | RequestKind::Reply { .. } => {}
         }
     }
 
@@ -281,11 +300,11 @@ impl Locked<'_> {
             return;
         }
         let Serving::Here(server) = &mut state.serving else { return };
-        for (&number, visit) in &mut server.visits {
-            let guest = state.rules.common().roster.single_active().and_then(|consumer| consumer.guest);
-            let active = guest.filter(|&(its, _)| its == number).map(|(_, key)| key);
-            if std::mem::replace(&mut visit.active, active) != active {
-                visit.caller.tell(Told::Active(active));
+        for (&number, session) in &mut server.sessions {
+            let remote_key = state.rules.common().consumers.single_active().and_then(|consumer| consumer.remote_key);
+            let active = remote_key.filter(|&(its, _)| its == number).map(|(_, key)| key);
+            if std::mem::replace(&mut session.active, active) != active {
+                session.caller.send(EventKind::Active(active));
             }
         }
     }
@@ -293,17 +312,17 @@ impl Locked<'_> {
     /// Answers a get, unless a leader finds nothing: it may have been deposed unawares, and miss what its successor has
     /// confirmed. Then this returns a commit, which shows that it still leads.
     fn get_for(&mut self, number: u64, serial: u64, context: &mut Context<'_>) -> Poll<Option<oneshot::Receiver<()>>> {
-        if self.state.serving.visit(number).is_none() {
+        if self.state.serving.session(number).is_none() {
             return Poll::Ready(None);
         }
         let got = std::task::ready!(self.poll_get(false, context));
         if let (Ok(None), Some(lead)) = (&got, self.state.serving.lead()) {
             return Poll::Ready(Some(lead.proposal_queue.commit(&[])));
         }
-        if let Some(visit) = self.state.serving.visit(number) {
-            got.iter().flatten().for_each(|got| visit.hold(self.queue, &got.delivery.span));
-            let answer = got.map(|got| Answer::Got(got.map(|got| (got.delivery, got.left))));
-            visit.caller.tell(Told::Answer(serial, answer));
+        if let Some(session) = self.state.serving.session(number) {
+            got.iter().flatten().for_each(|got| session.hold(self.queue, &got.delivery.span));
+            let answer = got.map(|got| Response::Got(got.map(|got| (got.delivery, got.left))));
+            session.caller.send(EventKind::Response(serial, answer));
         }
         Poll::Ready(None)
     }
@@ -317,10 +336,10 @@ impl Locked<'_> {
         }
         let (bytes, mut refused) = (parcel.iter().map(|part| part.parts()[0].len()).sum(), Vec::new());
         self.enqueue(entries.into_iter(), bytes, |index| refused.push(index as u32));
-        caller.tell_when_safe(self.log(), Told::Published(refused));
+        caller.send_when_safe(self.log(), EventKind::Published(refused));
     }
 
-    fn admit_guest(&mut self, guest @ (number, key): (u64, ConsumerKey), asked: Subscription, caller: &Caller) {
+    fn admit_remote(&mut self, remote_key @ (number, key): (u64, ConsumerKey), asked: Subscription, caller: &Caller) {
         let Subscription { tag, session, channel, exclusive, prefetch, arguments } = asked;
         let (inbox, channel_credit) = (Arc::default(), Arc::new(Credit::new(Credit::NO_LIMIT)));
         let (no_ack, global_prefetch) = (false, false);
@@ -336,26 +355,26 @@ impl Locked<'_> {
             channel_credit,
             global_prefetch,
         };
-        let admission = self.consume(spec, Some(guest)).map(|consumer| {
+        let admission = self.consume(spec, Some(remote_key)).map(|consumer| {
             let relative =
                 self.queue.kind == QueueType::Stream && matches!(consumer.offset, Offset::Next | Offset::Last);
-            let start = self.state.rules.common_mut().roster.member(consumer.id).map(|member| member.cursor.next);
-            if let Some(visit) = self.state.serving.visit(number) {
-                visit.consumers.insert(key, consumer);
+            let start = self.state.rules.common_mut().consumers.member(consumer.id).map(|member| member.cursor.next);
+            if let Some(session) = self.state.serving.session(number) {
+                session.consumers.insert(key, consumer);
             }
             start.filter(|_| relative)
         });
         self.announce_active();
-        caller.tell(Told::Admitted(key, admission));
+        caller.send(EventKind::Admitted(key, admission));
     }
 
     fn take_settlements(&mut self, number: u64, settlements: Vec<(Option<ConsumerKey>, Span, Settlement)>) {
         for (key, span, settlement) in settlements {
-            let Some(visit) = self.state.serving.visit(number) else { return };
-            (visit.count, visit.bytes) =
-                (visit.count.saturating_sub(span.count()), visit.bytes.saturating_sub(span.bytes));
-            visit.held.get_mut(&span.lane).map(|held| held.remove(span.ids.clone()));
-            let consumer = key.and_then(|key| visit.consumers.get(&key)).cloned();
+            let Some(session) = self.state.serving.session(number) else { return };
+            (session.count, session.bytes) =
+                (session.count.saturating_sub(span.count()), session.bytes.saturating_sub(span.bytes));
+            session.held.get_mut(&span.lane).map(|held| held.remove(span.ids.clone()));
+            let consumer = key.and_then(|key| session.consumers.get(&key)).cloned();
             self.settle_here(consumer.as_deref(), span, settlement);
         }
         self.state.rules.trim(&mut self.turn);

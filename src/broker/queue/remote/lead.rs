@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::host::Caller;
-use super::{PATIENCE, PlacementId, Server, Serving, Told, leaderless};
+use super::{EventKind, LEADER_TIMEOUT, PlacementId, Server, Serving, leaderless};
 use crate::broker::Position;
 use crate::broker::queue::{Locked, Queue};
 use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Lanes, Mark, Record};
 use crate::message::{Entries, Entry, Millis, Stamp};
 use crate::metrics::Stat;
-use crate::queue::{Admission, DeathMark, Reason, Window};
+use crate::queue::{Admission, DeathMark, IdCache, Reason};
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
@@ -109,7 +109,7 @@ impl Lead {
 
     fn answer_committed(&mut self) {
         while let Some((_, caller, refused)) = self.publishes.pop_front_if(|(count, ..)| *count <= self.committed) {
-            caller.tell_when_safe(Position::default(), Told::Published(refused));
+            caller.send_when_safe(Position::default(), EventKind::Published(refused));
         }
     }
 }
@@ -182,7 +182,7 @@ impl Locked<'_> {
                 let id = proposal.add(&mut turn.lanes, lane, entry);
                 let Lead { coming, doomed, placement_id, .. } = &mut *proposal.lead;
                 match admission {
-                    Admission::Doomed => {
+                    Admission::DeadLettered => {
                         of_lane(doomed, lane, IdSet::default).insert(id..id + 1);
                         let returns = DeathMark(Reason::MaxLength).encode();
                         marks.push(Record::Return { queue: *placement_id, lane, ids: id..id + 1, returns });
@@ -194,8 +194,8 @@ impl Locked<'_> {
         proposal.make_records();
         // Committed with their messages, so that no later leader takes a refused message for a ready one.
         proposal.records.append(&mut marks);
-        if let Some(window) = &mut rules.common_mut().window {
-            window.store(|ids| proposal.add(&mut turn.lanes, Window::LANE, ids));
+        if let Some(window) = &mut rules.common_mut().id_cache {
+            window.store(|ids| proposal.add(&mut turn.lanes, IdCache::LANE, ids));
             proposal.make_records();
         }
         let Proposal { lead, records, .. } = proposal;
@@ -221,7 +221,7 @@ impl Queue {
             services.journal().synced(position).await?;
         }
         let Some(commit) = commit else { return Ok(()) };
-        tokio::time::timeout(PATIENCE, commit).await.ok().and_then(Result::ok).ok_or_else(|| leaderless(self))
+        tokio::time::timeout(LEADER_TIMEOUT, commit).await.ok().and_then(Result::ok).ok_or_else(|| leaderless(self))
     }
 
     /// Applies records that are committed. They stay out of this node's log until they are [materialised](Self::materialise).
@@ -245,8 +245,11 @@ impl Queue {
                                 .doomed
                                 .iter_mut()
                                 .any(|(other, set)| *other == lane && set.remove(ids.clone()) > 0);
-                            let (count, bytes) =
-                                if doomed || lane == Window::LANE { (0, 0) } else { (1, u64::from(entry.body_size())) };
+                            let (count, bytes) = if doomed || lane == IdCache::LANE {
+                                (0, 0)
+                            } else {
+                                (1, u64::from(entry.body_size()))
+                            };
                             lead.coming = (lead.coming.0.saturating_sub(count), lead.coming.1.saturating_sub(bytes));
                             lead.committed += 1;
                             doomed

@@ -1,15 +1,15 @@
 //! A queue that is served by another node, or by whichever replica leads it.
 //!
 //! Every node has a `Queue` for each definition. On one of them it has a [`Role`] and runs its rules. Clients reach
-//! that one through their own node's proxy, which pays it a visit over a [`Line`]. When the role moves, the visit
-//! ends, and the proxy opens another and repeats what has not been answered. Nothing here knows sockets or Raft.
+//! that one through their own node's proxy, which opens a session with it over a [`Line`]. When the role moves, the
+//! session ends, and the proxy opens another and repeats what has not been answered. Nothing here knows sockets or Raft.
 
-mod attached;
+mod consumers;
 mod copy;
 mod host;
 mod lead;
 mod proxy;
-mod questions;
+mod queries;
 mod receipt;
 mod repeats;
 mod role;
@@ -33,14 +33,14 @@ pub use host::{Backend, Host};
 pub use lead::{Chunk, ProposalQueue};
 pub use proxy::Location;
 pub(super) use proxy::Proxy;
-pub use questions::Report;
+pub use queries::Report;
 pub use receipt::Receipt;
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
 pub(super) use role::{Server, Serving};
 
-/// How long a publish, a question or an operator's change waits for a queue to have a leader and a majority.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a publish, a query or an operator's change waits for a queue to have a leader and a majority.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(15);
 
 fn leaderless(queue: &Queue) -> Exception {
     ReplyCode::InternalError.because(format_args!("{} has no leader that a majority follows", queue.resource()))
@@ -49,16 +49,16 @@ fn leaderless(queue: &Queue) -> Exception {
 /// Names a queue throughout the cluster, for as long as it stays on one node or one set of replicas.
 pub type PlacementId = u64;
 /// Unique among those of one process.
-type VisitId = u64;
+type ProxySessionId = u64;
 /// A consumer's id on its own node.
 type ConsumerKey = u64;
 
 /// From a proxy to the node that serves its queue.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Request(VisitId, Asked);
+pub struct Request(ProxySessionId, RequestKind);
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Asked {
+enum RequestKind {
     Open(PlacementId),
     Publish(Vec<Entries>),
     Consume(ConsumerKey, Box<Subscription>),
@@ -69,9 +69,9 @@ enum Asked {
     Settle(Vec<(Option<ConsumerKey>, Span, Settlement)>),
     /// One settlement on many spans, as packed rows: one more than the consumer's key or else 0, and then the span.
     SettlePacked(Settlement, Box<[u8]>),
-    Question(u64, Question),
+    Query(u64, Query),
     Leave,
-    /// A direct reply, which is part of no visit.
+    /// A direct reply, which is part of no session.
     Reply {
         vhost: String,
         entries: Entries,
@@ -91,7 +91,7 @@ struct Subscription {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Question {
+enum Query {
     Get,
     Purge,
     Touch,
@@ -100,27 +100,27 @@ enum Question {
 
 /// The other way.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Notice(VisitId, Told);
+pub struct Notice(ProxySessionId, EventKind);
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Told {
+enum EventKind {
     /// The oldest publish that had no answer is safe, but for the messages with these indexes.
     Published(Vec<u32>),
-    /// The same, but the node is under pressure, so the publisher is not to know until [`Told::Released`].
+    /// The same, but the node is under pressure, so the publisher is not to know until [`EventKind::Released`].
     Withheld(Vec<u32>),
     Released,
     /// With the offset at which it starts, if the queue is a stream.
     Admitted(ConsumerKey, Result<Option<u64>, Exception>),
-    /// Which of the visit's consumers, if any, is now the single active one.
+    /// Which of the session's consumers, if any, is now the single active one.
     Active(Option<ConsumerKey>),
     Deliver(ConsumerKey, Delivery),
-    Answer(u64, Result<Answer, Exception>),
+    Response(u64, Result<Response, Exception>),
     /// What has not been answered never will be, and what was delivered is back in the queue.
     Ended,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Answer {
+enum Response {
     Got(Option<(Delivery, u64)>),
     Messages(Option<u64>),
     Counts(Counts),
@@ -130,36 +130,36 @@ enum Answer {
 #[derive(Clone)]
 pub struct Line {
     requests: mpsc::UnboundedSender<Request>,
-    visits: Arc<Mutex<foldhash::HashMap<VisitId, Arc<Queue>>>>,
+    sessions: Arc<Mutex<foldhash::HashMap<ProxySessionId, Arc<Queue>>>>,
 }
 
 impl Line {
     /// Whoever carries the requests brings the notices back to [`Line::receive`].
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, carried) = mpsc::unbounded_channel();
-        (Self { requests, visits: Arc::default() }, carried)
+        (Self { requests, sessions: Arc::default() }, carried)
     }
 
-    pub fn receive(&self, Notice(visit, told): Notice) {
-        let queue = self.visits.lock().get(&visit).cloned();
-        queue.inspect(|queue| queue.be_told(visit, told));
+    pub fn receive(&self, Notice(session, event): Notice) {
+        let queue = self.sessions.lock().get(&session).cloned();
+        queue.inspect(|queue| queue.handle_event(session, event));
     }
 
     /// The line is broken, and its receiver has been dropped.
     pub fn end_visits(&self) {
-        let visits = std::mem::take(&mut *self.visits.lock());
-        visits.into_iter().for_each(|(visit, queue)| queue.be_told(visit, Told::Ended));
+        let sessions = std::mem::take(&mut *self.sessions.lock());
+        sessions.into_iter().for_each(|(session, queue)| queue.handle_event(session, EventKind::Ended));
     }
 
     /// The reply counts against its publisher's `receipt` until the line has carried it away.
     pub(in crate::broker) fn reply(&self, vhost: String, entries: Entries, receipt: Arc<Receipt>) {
         let _unsent = Some(Unsent::new(receipt, entries.size()));
-        self.send(0, Asked::Reply { vhost, entries, _unsent });
+        self.send(0, RequestKind::Reply { vhost, entries, _unsent });
     }
 
-    /// A broken line ends its visits, so a failure needs no word here.
-    fn send(&self, visit: VisitId, asked: Asked) {
-        _ = self.requests.send(Request(visit, asked));
+    /// A broken line ends its sessions, so a failure needs no word here.
+    fn send(&self, session: ProxySessionId, request: RequestKind) {
+        _ = self.requests.send(Request(session, request));
     }
 }
 

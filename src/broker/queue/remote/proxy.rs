@@ -9,8 +9,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::attached::Attached;
-use super::{Answer, Asked, ConsumerKey, Line, PATIENCE, PlacementId, Question, Receipt, Told, VisitId, leaderless};
+use super::consumers::ProxiedConsumer;
+use super::{
+    ConsumerKey, EventKind, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, Query, Receipt, RequestKind, Response,
+    leaderless,
+};
 use crate::broker::queue::{InFlight, Queue};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
@@ -23,7 +26,7 @@ const MANY_SPANS: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Location {
-    /// If `replicated`, what was in flight when a visit ends is sent again. Otherwise it is refused.
+    /// If `replicated`, what was in flight when a session ends is sent again. Otherwise it is refused.
     At { line: Line, placement_id: PlacementId, replicated: bool },
     /// It should turn up shortly.
     #[default]
@@ -46,39 +49,39 @@ impl Parcel {
     }
 }
 
-pub(super) struct OpenQuestion {
-    pub question: Question,
-    pub reply: oneshot::Sender<Result<Answer, Exception>>,
+pub(super) struct OpenQuery {
+    pub query: Query,
+    pub reply: oneshot::Sender<Result<Response, Exception>>,
     pub since: Instant,
 }
 
 #[derive(Default)]
 pub struct Proxy {
     location: Location,
-    pub(super) visit: Option<(Line, VisitId)>,
-    /// Oldest first. While there is a visit, all have been sent.
+    pub(super) session: Option<(Line, ProxySessionId)>,
+    /// Oldest first. While there is a session, all have been sent.
     outbox: VecDeque<Parcel>,
     /// Those that are safe, with what was refused of each. They are never sent again or given up, however long it takes.
     withheld: Vec<(Parcel, Vec<u32>)>,
-    pub(super) consumers: BTreeMap<ConsumerKey, Attached>,
-    pub(super) questions: BTreeMap<u64, OpenQuestion>,
+    pub(super) consumers: BTreeMap<ConsumerKey, ProxiedConsumer>,
+    pub(super) queries: BTreeMap<u64, OpenQuery>,
     /// Whether a task is looking after what waits.
-    minded: bool,
+    is_watched: bool,
 }
 
-/// For visits, questions and epochs, which therefore never share a number.
+/// For sessions, queries and epochs, which therefore never share a number.
 pub(super) fn serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
 
 impl Proxy {
-    pub(super) fn send(&self, asked: Asked) {
-        self.visit.as_ref().inspect(|(line, visit)| line.send(*visit, asked));
+    pub(super) fn send(&self, request: RequestKind) {
+        self.session.as_ref().inspect(|(line, session)| line.send(*session, request));
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        self.outbox.is_empty() && self.consumers.is_empty() && self.questions.is_empty()
+        self.outbox.is_empty() && self.consumers.is_empty() && self.queries.is_empty()
     }
 
     pub fn publish<'e>(
@@ -90,13 +93,13 @@ impl Proxy {
     ) {
         let entries = Entries::gather(entries, bytes);
         receipt.expect(entries.iter().map(Entries::size).sum());
-        self.send(Asked::Publish(entries.clone()));
+        self.send(RequestKind::Publish(entries.clone()));
         self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
         self.attend(queue);
     }
 
     pub fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>) {
-        let current = |held: &InFlight| self.visit.as_ref().is_some_and(|(_, visit)| *visit == held.epoch);
+        let current = |held: &InFlight| self.session.as_ref().is_some_and(|(_, session)| *session == held.epoch);
         let named = |(held, settlement): (InFlight, Settlement)| {
             (held.consumer.map(|consumer| consumer.id), held.span, settlement)
         };
@@ -108,17 +111,17 @@ impl Proxy {
                     let [lane, start, count, bytes] = span.to_row();
                     [key.map_or(0, |key| key + 1), lane, start, count, bytes]
                 });
-                self.send(Asked::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
+                self.send(RequestKind::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
             }
-            _ => self.send(Asked::Settle(settlements)),
+            _ => self.send(RequestKind::Settle(settlements)),
         }
     }
 
     /// Sees to it that whatever waits is sent, or given up in time.
     pub(super) fn attend(&mut self, queue: &Arc<Queue>) {
         match self.location.clone() {
-            Location::At { line, placement_id, .. } if self.visit.is_none() && !self.is_unused() => {
-                self.open_visit(queue, line, placement_id)
+            Location::At { line, placement_id, .. } if self.session.is_none() && !self.is_unused() => {
+                self.open_session(queue, line, placement_id)
             }
             Location::Down(node) => self.give_up(Instant::now(), || {
                 let of = queue.resource();
@@ -126,78 +129,78 @@ impl Proxy {
             }),
             Location::At { .. } | Location::Unknown => {}
         }
-        self.mind(queue);
+        self.watch(queue);
     }
 
-    fn open_visit(&mut self, queue: &Arc<Queue>, line: Line, placement_id: PlacementId) {
-        let visit = serial();
-        line.visits.lock().insert(visit, queue.clone());
+    fn open_session(&mut self, queue: &Arc<Queue>, line: Line, placement_id: PlacementId) {
+        let session = serial();
+        line.sessions.lock().insert(session, queue.clone());
         if line.requests.is_closed() {
-            line.visits.lock().remove(&visit);
+            line.sessions.lock().remove(&session);
             return;
         }
-        self.visit = Some((line, visit));
-        self.send(Asked::Open(placement_id));
-        for (&key, attached) in self.consumers.iter().filter(|(_, attached)| !attached.paused) {
-            self.send(Asked::Consume(key, attached.subscription()));
+        self.session = Some((line, session));
+        self.send(RequestKind::Open(placement_id));
+        for (&key, proxied) in self.consumers.iter().filter(|(_, proxied)| !proxied.paused) {
+            self.send(RequestKind::Consume(key, proxied.subscription()));
         }
-        self.outbox.iter().for_each(|parcel| self.send(Asked::Publish(parcel.entries.clone())));
-        self.questions.iter().for_each(|(&serial, open)| self.send(Asked::Question(serial, open.question)));
+        self.outbox.iter().for_each(|parcel| self.send(RequestKind::Publish(parcel.entries.clone())));
+        self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query)));
     }
 
     fn release(&mut self) {
         std::mem::take(&mut self.withheld).into_iter().for_each(|(parcel, refused)| parcel.answer(&refused));
     }
 
-    fn end_visit(&mut self) {
+    fn end_session(&mut self) {
         self.release();
-        self.send(Asked::Leave);
-        if let Some((line, visit)) = self.visit.take() {
-            line.visits.lock().remove(&visit);
-            self.consumers.values_mut().for_each(Attached::forget_visit);
+        self.send(RequestKind::Leave);
+        if let Some((line, session)) = self.session.take() {
+            line.sessions.lock().remove(&session);
+            self.consumers.values_mut().for_each(ProxiedConsumer::forget_session);
         }
     }
 
     /// Refuses what has waited since `time` or longer.
     fn give_up(&mut self, time: Instant, why: impl Fn() -> Exception) {
-        if self.visit.is_some() && self.outbox.front().is_some_and(|parcel| parcel.since <= time) {
-            // Answers are matched by their order, so the visit ends. The later parcels may have arrived all the same,
+        if self.session.is_some() && self.outbox.front().is_some_and(|parcel| parcel.since <= time) {
+            // Answers are matched by their order, so the session ends. The later parcels may have arrived all the same,
             // and so are not sent again.
-            self.end_visit();
+            self.end_session();
             self.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
         }
         while let Some(parcel) = self.outbox.pop_front_if(|parcel| parcel.since <= time) {
             parcel.receipt.give_up(parcel.numbers);
         }
-        self.questions
-            .extract_if(.., |_, open| open.since <= time)
-            .for_each(|(_, open)| _ = open.reply.send(Err(why())));
-        for (_, attached) in self.consumers.extract_if(.., |_, one| one.asked.is_some_and(|since| since <= time)) {
-            attached.refuse(why());
-            self.visit.as_ref().inspect(|(line, visit)| line.send(*visit, Asked::Cancel(attached.consumer.id)));
+        self.queries.extract_if(.., |_, open| open.since <= time).for_each(|(_, open)| _ = open.reply.send(Err(why())));
+        for (_, proxied) in self.consumers.extract_if(.., |_, one| one.asked.is_some_and(|since| since <= time)) {
+            proxied.refuse(why());
+            self.session
+                .as_ref()
+                .inspect(|(line, session)| line.send(*session, RequestKind::Cancel(proxied.consumer.id)));
         }
     }
 
-    fn needs_minding(&self) -> bool {
-        let lost = self.visit.is_none() && matches!(self.location, Location::At { .. }) && !self.is_unused();
+    fn needs_watching(&self) -> bool {
+        let lost = self.session.is_none() && matches!(self.location, Location::At { .. }) && !self.is_unused();
         lost || !self.outbox.is_empty()
-            || !self.questions.is_empty()
+            || !self.queries.is_empty()
             || self.consumers.last_key_value().is_some_and(|(_, newest)| newest.asked.is_some())
     }
 
-    fn mind(&mut self, queue: &Arc<Queue>) {
-        if !self.minded
-            && self.needs_minding()
+    fn watch(&mut self, queue: &Arc<Queue>) {
+        if !self.is_watched
+            && self.needs_watching()
             && let Some(services) = queue.services.upgrade()
         {
-            self.minded = true;
+            self.is_watched = true;
             let queue = queue.clone();
             services.runtime().spawn(async move {
                 tokio::time::sleep(RETRY).await;
                 let mut state = queue.state.lock();
                 let Some(proxy) = state.serving.proxy_mut() else { return };
-                proxy.minded = false;
-                if let Some(long_ago) = Instant::now().checked_sub(PATIENCE) {
+                proxy.is_watched = false;
+                if let Some(long_ago) = Instant::now().checked_sub(LEADER_TIMEOUT) {
                     proxy.give_up(long_ago, || leaderless(&queue));
                 }
                 proxy.attend(&queue);
@@ -207,11 +210,11 @@ impl Proxy {
 
     /// The queue has been deleted. Publishes without an answer are dropped, and refused too if it had to be empty.
     pub fn close(&mut self, queue: &Queue, if_empty: bool) {
-        self.end_visit();
+        self.end_session();
         self.location = Location::Unknown;
         self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(parcel.numbers.into_iter().filter(|_| if_empty)));
         self.give_up(Instant::now(), || queue.resource().not_found());
-        std::mem::take(&mut self.consumers).into_values().for_each(Attached::cancel);
+        std::mem::take(&mut self.consumers).into_values().for_each(ProxiedConsumer::cancel);
     }
 }
 
@@ -231,36 +234,38 @@ impl Queue {
         if let Some(proxy) = state.serving.proxy_mut().filter(|proxy| open && proxy.location != location) {
             // Answers may still be on their way from a leader that is handing over.
             if location != Location::Unknown {
-                proxy.end_visit();
+                proxy.end_session();
             }
             proxy.location = location;
             proxy.attend(self);
         }
     }
 
-    pub(super) fn be_told(self: &Arc<Self>, visit: VisitId, told: Told) {
+    pub(super) fn handle_event(self: &Arc<Self>, session: ProxySessionId, event: EventKind) {
         let mut state = self.state.lock();
-        let visiting = |proxy: &&mut Proxy| proxy.visit.as_ref().is_some_and(|(_, own)| *own == visit);
-        let Some(proxy) = state.serving.proxy_mut().filter(visiting) else { return };
-        match told {
-            Told::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
-            Told::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),
-            Told::Released => proxy.release(),
-            Told::Admitted(key, admission) => proxy.admitted(key, admission),
-            Told::Active(active) => proxy.consumers.iter_mut().for_each(|(&key, one)| one.active = Some(key) == active),
-            Told::Deliver(key, mut delivery) => {
-                delivery.epoch = visit;
+        let is_current = |proxy: &&mut Proxy| proxy.session.as_ref().is_some_and(|(_, own)| *own == session);
+        let Some(proxy) = state.serving.proxy_mut().filter(is_current) else { return };
+        match event {
+            EventKind::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
+            EventKind::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),
+            EventKind::Released => proxy.release(),
+            EventKind::Admitted(key, admission) => proxy.admitted(key, admission),
+            EventKind::Active(active) => {
+                proxy.consumers.iter_mut().for_each(|(&key, one)| one.active = Some(key) == active)
+            }
+            EventKind::Deliver(key, mut delivery) => {
+                delivery.epoch = session;
                 proxy.deliver(key, delivery);
             }
-            Told::Answer(serial, answer) => proxy.answered(serial, visit, answer),
-            Told::Ended => {
-                let broken = proxy.visit.as_ref().is_some_and(|(line, _)| line.requests.is_closed());
-                proxy.end_visit();
+            EventKind::Response(serial, answer) => proxy.answered(serial, session, answer),
+            EventKind::Ended => {
+                let broken = proxy.session.as_ref().is_some_and(|(line, _)| line.requests.is_closed());
+                proxy.end_session();
                 if broken && matches!(proxy.location, Location::At { replicated: false, .. }) {
                     proxy.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
                 }
                 // Not at once: the queue has just said that it is not there.
-                proxy.mind(self);
+                proxy.watch(self);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::{Asked, Request};
+use super::{Request, RequestKind};
 use crate::journal::Journal;
 use crate::message::Entries;
 
@@ -21,7 +21,7 @@ pub struct RecentBodies(Vec<Bytes>);
 
 fn published(request: &mut Request) -> &mut [Entries] {
     match &mut request.1 {
-        Asked::Publish(parts) => parts,
+        RequestKind::Publish(parts) => parts,
         _ => &mut [],
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::attached::Attached;
-use super::host::Visit;
+use super::consumers::ProxiedConsumer;
+use super::host::ProxySession;
 use super::lead::Lead;
 use super::proxy::serial;
 use super::{PlacementId, ProposalQueue, Proxy, Report};
@@ -36,7 +36,7 @@ pub enum Serving {
 pub struct Server {
     /// `None` if it has no replicas.
     pub(super) lead: Option<Box<Lead>>,
-    pub(super) visits: BTreeMap<u64, Visit>,
+    pub(super) sessions: BTreeMap<u64, ProxySession>,
     /// It takes no more publishes, since it is about to be handed over.
     pub(super) winding_down: bool,
     /// The way in for this node's own clients, unless they use the rules directly.
@@ -72,13 +72,13 @@ impl Serving {
         if let Self::Elsewhere { report, .. } = self { report.as_deref() } else { None }
     }
 
-    pub fn visit(&mut self, number: u64) -> Option<&mut Visit> {
-        if let Self::Here(server) = self { server.visits.get_mut(&number) } else { None }
+    pub fn session(&mut self, number: u64) -> Option<&mut ProxySession> {
+        if let Self::Here(server) = self { server.sessions.get_mut(&number) } else { None }
     }
 
-    pub fn end_visits(&mut self) {
+    pub fn end_sessions(&mut self) {
         if let Self::Here(server) = self {
-            std::mem::take(&mut server.visits).into_values().for_each(Visit::end);
+            std::mem::take(&mut server.sessions).into_values().for_each(ProxySession::end);
         }
     }
 
@@ -132,7 +132,7 @@ impl Queue {
             if let Serving::Here(server) = &mut state.serving {
                 server.winding_down = true;
             }
-            state.rules.common_mut().roster.halted = true;
+            state.rules.common_mut().consumers.halted = true;
             let is_offering = state.rules.dead_letters().is_some_and(|letters| letters.is_offering());
             state.rules.common().unacked == 0 && !is_offering && state.serving.lead().is_none_or(Lead::is_settled)
         })
@@ -149,7 +149,7 @@ impl Locked<'_> {
         let Self { state, turn, .. } = self;
         // Without replicas this node's clients need no proxy, unless they are using it already.
         let proxy =
-            state.serving.take_proxy().filter(|proxy| lead.is_some() || !proxy.is_unused() || proxy.visit.is_some());
+            state.serving.take_proxy().filter(|proxy| lead.is_some() || !proxy.is_unused() || proxy.session.is_some());
         state.serving = Serving::Here(Server { lead, proxy, ..Server::default() });
         state.rules = Rules::new(state.rules.settings().clone(), &mut turn.lanes, turn.now);
         // What was taken over has not just arrived.
@@ -159,12 +159,12 @@ impl Locked<'_> {
     /// Whatever was delivered is ready again for whoever comes next, and settlements on it count no more.
     fn step_down(&mut self) {
         let state = &mut *self.state;
-        state.serving.end_visits();
+        state.serving.end_sessions();
         let mut proxy = state.serving.take_proxy().unwrap_or_default();
-        let mut roster = std::mem::take(&mut state.rules.common_mut().roster);
-        for (consumer, paused, offset) in roster.disband(self.queue.kind) {
-            if consumer.guest.is_none() {
-                proxy.consumers.insert(consumer.id, Attached::carrying_on(consumer, paused, offset));
+        let mut consumers = std::mem::take(&mut state.rules.common_mut().consumers);
+        for (consumer, paused, offset) in consumers.disband(self.queue.kind) {
+            if consumer.remote_key.is_none() {
+                proxy.consumers.insert(consumer.id, ProxiedConsumer::carrying_on(consumer, paused, offset));
             }
         }
         state.rules = Rules::idle(state.rules.settings().clone());

@@ -8,8 +8,8 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::proxy::{OpenQuestion, serial};
-use super::{Answer, Asked, Proxy, Question, Serving, VisitId};
+use super::proxy::{OpenQuery, serial};
+use super::{Proxy, ProxySessionId, Query, RequestKind, Response, Serving};
 use crate::broker::queue::{Condition, Counts, Got, Queue};
 use crate::broker::{Position, delay};
 use crate::exception::{Exception, ReplyCode};
@@ -17,7 +17,7 @@ use crate::message::Millis;
 use crate::metrics::{Drops, Readings};
 use crate::queue::Settlement;
 
-type Reply = oneshot::Receiver<Result<Answer, Exception>>;
+type Reply = oneshot::Receiver<Result<Response, Exception>>;
 
 /// What listings say of a queue, from the node that serves it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,16 +33,16 @@ fn unanswered() -> Exception {
 }
 
 impl Proxy {
-    pub(super) fn answered(&mut self, serial: u64, visit: VisitId, mut answer: Result<Answer, Exception>) {
-        if let Ok(Answer::Got(Some((delivery, _)))) = &mut answer {
-            delivery.epoch = visit;
+    pub(super) fn answered(&mut self, serial: u64, session: ProxySessionId, mut answer: Result<Response, Exception>) {
+        if let Ok(Response::Got(Some((delivery, _)))) = &mut answer {
+            delivery.epoch = session;
         }
-        let unwanted = match self.questions.remove(&serial) {
+        let unwanted = match self.queries.remove(&serial) {
             Some(open) => open.reply.send(answer).err(),
             None => Some(answer),
         };
-        if let Some(Ok(Answer::Got(Some((delivery, _))))) = unwanted {
-            self.send(Asked::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
+        if let Some(Ok(Response::Got(Some((delivery, _))))) = unwanted {
+            self.send(RequestKind::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
         }
     }
 }
@@ -60,7 +60,7 @@ impl Fetch<'_> {
 impl Drop for Fetch<'_> {
     fn drop(&mut self) {
         self.1.close();
-        if let Ok(Ok(Answer::Got(Some((delivery, left))))) = self.1.try_recv() {
+        if let Ok(Ok(Response::Got(Some((delivery, left))))) = self.1.try_recv() {
             self.settle(&Got { delivery, left }, Settlement::Unseen);
         }
     }
@@ -68,7 +68,7 @@ impl Drop for Fetch<'_> {
 
 impl Queue {
     /// `None` if the queue has no proxy.
-    fn ask(self: &Arc<Self>, question: Question) -> Result<Option<Reply>, Exception> {
+    fn ask(self: &Arc<Self>, query: Query) -> Result<Option<Reply>, Exception> {
         let mut state = self.state.lock();
         let open = state.is_open();
         let Some(proxy) = state.serving.proxy_mut() else { return Ok(None) };
@@ -76,14 +76,14 @@ impl Queue {
             return Err(self.resource().not_found());
         }
         let (serial, (reply, answer)) = (serial(), oneshot::channel());
-        proxy.send(Asked::Question(serial, question));
-        proxy.questions.insert(serial, OpenQuestion { question, reply, since: Instant::now() });
+        proxy.send(RequestKind::Query(serial, query));
+        proxy.queries.insert(serial, OpenQuery { query, reply, since: Instant::now() });
         proxy.attend(self);
         Ok(Some(answer))
     }
 
-    async fn ask_and_wait(self: &Arc<Self>, question: Question) -> Result<Option<Answer>, Exception> {
-        let Some(reply) = self.ask(question)? else { return Ok(None) };
+    async fn ask_and_wait(self: &Arc<Self>, query: Query) -> Result<Option<Response>, Exception> {
+        let Some(reply) = self.ask(query)? else { return Ok(None) };
         reply.await.map_err(|_| unanswered())?.map(Some)
     }
 
@@ -99,11 +99,11 @@ impl Queue {
         let mut fetch = loop {
             if let Some(got) = poll_fn(&mut here).await {
                 return got;
-            } else if let Some(reply) = self.ask(Question::Get)? {
+            } else if let Some(reply) = self.ask(Query::Get)? {
                 break Fetch(self, reply);
             }
         };
-        let Answer::Got(got) = (&mut fetch.1).await.map_err(|_| unanswered())?? else { return Err(unanswered()) };
+        let Response::Got(got) = (&mut fetch.1).await.map_err(|_| unanswered())?? else { return Err(unanswered()) };
         let got = got.map(|(delivery, left)| Got { delivery, left });
         got.iter().filter(|_| no_ack).for_each(|got| fetch.settle(got, Settlement::Ack));
         Ok(got)
@@ -111,7 +111,7 @@ impl Queue {
 
     /// A declare: it counts as use, and answers with the counts after anything that is due has expired.
     pub async fn touch(self: &Arc<Self>) -> Result<Counts, Exception> {
-        match self.ask_and_wait(Question::Touch).await? {
+        match self.ask_and_wait(Query::Touch).await? {
             None => {
                 let counts = self.touch_unless_deleted()?;
                 if counts.dead_letters == 0 {
@@ -120,19 +120,19 @@ impl Queue {
                 self.flush_dead_letters().await;
                 Ok(self.counts())
             }
-            Some(Answer::Counts(counts)) => Ok(counts),
+            Some(Response::Counts(counts)) => Ok(counts),
             Some(_) => Err(unanswered()),
         }
     }
 
     /// Returns how many messages were waiting, and where their removal is durable.
     pub async fn purge(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
-        match self.ask_and_wait(Question::Purge).await? {
+        match self.ask_and_wait(Query::Purge).await? {
             None => {
                 self.flush_dead_letters().await;
                 self.purge_here()
             }
-            Some(Answer::Messages(Some(count))) => Ok((count, Position::default())),
+            Some(Response::Messages(Some(count))) => Ok((count, Position::default())),
             Some(_) => Err(unanswered()),
         }
     }
@@ -141,12 +141,12 @@ impl Queue {
     pub async fn may_delete(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         // A queue that goes by itself asks from its own node, under that node's id for it.
         let answer = match condition {
-            Condition::Asked { .. } => self.ask_and_wait(Question::MayDelete(condition)).await?,
+            Condition::Asked { .. } => self.ask_and_wait(Query::MayDelete(condition)).await?,
             _ => None,
         };
         match answer {
             None => self.run(|own| if own.is_serving() { own.may_delete(condition) } else { Ok(None) }),
-            Some(Answer::Messages(count)) => Ok(count),
+            Some(Response::Messages(count)) => Ok(count),
             Some(_) => Err(unanswered()),
         }
     }

@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Asked, ConsumerKey, Proxy, Subscription};
+use super::{ConsumerKey, Proxy, RequestKind, Subscription};
 use crate::broker::queue::inbox::WINDOW;
 use crate::broker::queue::{Consumer, Event, Queue};
 use crate::exception::Exception;
 use crate::message::{Millis, Value};
 use crate::queue::{Delivery, QueueType, Settlement};
 
-pub struct Attached {
+pub struct ProxiedConsumer {
     pub(super) consumer: Arc<Consumer>,
     /// When it came, until it has first been admitted.
     pub(super) asked: Option<Instant>,
@@ -20,15 +20,15 @@ pub struct Attached {
     /// Whether it is the single active consumer.
     pub(super) active: bool,
     waiting: VecDeque<Delivery>,
-    /// Whether it is in the line of a gate.
-    at_gate: bool,
+    /// Whether it waits for credit from its channel or its connection.
+    lacks_credit: bool,
     /// The weight that has been passed on, and not yet reported.
     credit: u64,
     /// Where it carries on in a stream.
     offset: Option<u64>,
 }
 
-impl Attached {
+impl ProxiedConsumer {
     fn new(consumer: Arc<Consumer>, asked: Option<Instant>) -> Self {
         Self {
             consumer,
@@ -36,7 +36,7 @@ impl Attached {
             paused: false,
             active: false,
             waiting: VecDeque::new(),
-            at_gate: false,
+            lacks_credit: false,
             credit: 0,
             offset: None,
         }
@@ -64,12 +64,12 @@ impl Attached {
         Box::new(Subscription { tag, session, channel, exclusive, prefetch, arguments })
     }
 
-    pub(super) fn forget_visit(&mut self) {
+    pub(super) fn forget_session(&mut self) {
         (self.waiting, self.credit, self.active) = (VecDeque::new(), 0, false);
     }
 
-    fn leave_gates(&mut self) {
-        if std::mem::take(&mut self.at_gate) {
+    fn stop_waiting(&mut self) {
+        if std::mem::take(&mut self.lacks_credit) {
             self.consumer.spec.channel_credit.forget(&self.consumer);
             self.consumer.spec.inbox.window.forget(&self.consumer);
         }
@@ -80,103 +80,103 @@ impl Attached {
     }
 
     pub(super) fn cancel(mut self) {
-        self.leave_gates();
+        self.stop_waiting();
         self.consumer.spec.inbox.push(Event::Cancelled(self.consumer.clone()));
     }
 
-    /// As much of the next delivery as the gates let through.
+    /// As much of the next delivery as its credit allows.
     fn next(&mut self) -> Option<Delivery> {
         let (consumer, spec) = (&self.consumer, &self.consumer.spec);
-        let first = self.waiting.front_mut().filter(|_| !self.paused && !self.at_gate)?;
+        let first = self.waiting.front_mut().filter(|_| !self.paused && !self.lacks_credit)?;
         let count = match spec.inbox.window.admits(consumer) {
             true if spec.no_ack => first.count(),
             true => (0..first.count()).take_while(|_| spec.channel_credit.admits_one(consumer)).count() as u64,
             false => 0,
         };
-        self.at_gate = count < first.count();
-        if self.at_gate { (count > 0).then(|| first.split_front(count)) } else { self.waiting.pop_front() }
+        self.lacks_credit = count < first.count();
+        if self.lacks_credit { (count > 0).then(|| first.split_front(count)) } else { self.waiting.pop_front() }
     }
 }
 
 impl Proxy {
     pub fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>) {
-        let attached = Attached::new(consumer, Some(Instant::now()));
-        self.send(Asked::Consume(attached.consumer.id, attached.subscription()));
-        self.consumers.insert(attached.consumer.id, attached);
+        let proxied = ProxiedConsumer::new(consumer, Some(Instant::now()));
+        self.send(RequestKind::Consume(proxied.consumer.id, proxied.subscription()));
+        self.consumers.insert(proxied.consumer.id, proxied);
         self.attend(queue);
     }
 
     /// Each, and whether it is the single active one.
     pub fn consumers(&self) -> impl Iterator<Item = (&Arc<Consumer>, bool)> {
-        self.consumers.values().map(|attached| (&attached.consumer, attached.active))
+        self.consumers.values().map(|proxied| (&proxied.consumer, proxied.active))
     }
 
     pub(super) fn admitted(&mut self, key: ConsumerKey, admission: Result<Option<u64>, Exception>) {
         match (self.consumers.get_mut(&key), admission) {
             (None, _) => {}
-            (Some(attached), Ok(offset)) => {
-                attached.offset = attached.offset.or(offset);
-                if attached.asked.take().is_some() {
-                    attached.consumer.spec.inbox.push(Event::Admitted(attached.consumer.clone(), Ok(())));
+            (Some(proxied), Ok(offset)) => {
+                proxied.offset = proxied.offset.or(offset);
+                if proxied.asked.take().is_some() {
+                    proxied.consumer.spec.inbox.push(Event::Admitted(proxied.consumer.clone(), Ok(())));
                 }
             }
             (Some(_), Err(why)) => match self.consumers.remove(&key) {
-                Some(attached) if attached.asked.is_some() => attached.refuse(why),
+                Some(proxied) if proxied.asked.is_some() => proxied.refuse(why),
                 // Another has taken its exclusive place while the queue moved.
-                other => other.into_iter().for_each(Attached::cancel),
+                other => other.into_iter().for_each(ProxiedConsumer::cancel),
             },
         }
     }
 
     pub(super) fn deliver(&mut self, key: ConsumerKey, delivery: Delivery) {
         match self.consumers.get_mut(&key) {
-            Some(attached) => attached.waiting.push_back(delivery),
-            None => return self.send(Asked::Settle(vec![(None, delivery.span, Settlement::Unseen)])),
+            Some(proxied) => proxied.waiting.push_back(delivery),
+            None => return self.send(RequestKind::Settle(vec![(None, delivery.span, Settlement::Unseen)])),
         }
         self.pass_on(key);
     }
 
     fn pass_on(&mut self, key: ConsumerKey) {
-        let (Some(attached), mut acks) = (self.consumers.get_mut(&key), Vec::new()) else { return };
-        while let Some(delivery) = attached.next() {
-            let consumer = &attached.consumer;
-            attached.credit += delivery.weight();
-            attached.offset = (consumer.queue.kind == QueueType::Stream).then_some(delivery.span.ids.end);
+        let (Some(proxied), mut acks) = (self.consumers.get_mut(&key), Vec::new()) else { return };
+        while let Some(delivery) = proxied.next() {
+            let consumer = &proxied.consumer;
+            proxied.credit += delivery.weight();
+            proxied.offset = (consumer.queue.kind == QueueType::Stream).then_some(delivery.span.ids.end);
             acks.extend(consumer.spec.no_ack.then(|| (Some(key), delivery.span.clone(), Settlement::Ack)));
             consumer.delivered.add(Millis::now(), delivery.count() as i64);
             consumer.spec.inbox.window.charge(delivery.weight());
             consumer.spec.inbox.push(Event::Deliver(consumer.clone(), delivery));
         }
-        if attached.credit >= WINDOW / 4 {
-            let credit = std::mem::take(&mut attached.credit);
-            self.send(Asked::Credit(key, credit));
+        if proxied.credit >= WINDOW / 4 {
+            let credit = std::mem::take(&mut proxied.credit);
+            self.send(RequestKind::Credit(key, credit));
         }
         if !acks.is_empty() {
-            self.send(Asked::Settle(acks));
+            self.send(RequestKind::Settle(acks));
         }
     }
 
-    /// The consumer has left the line at a gate.
+    /// The consumer no longer waits for credit.
     pub fn resume(&mut self, key: ConsumerKey) {
-        self.consumers.entry(key).and_modify(|attached| attached.at_gate = false);
+        self.consumers.entry(key).and_modify(|proxied| proxied.lacks_credit = false);
         self.pass_on(key);
     }
 
     pub fn pause(&mut self, key: ConsumerKey) {
-        if let Some(attached) = self.consumers.get_mut(&key) {
-            attached.paused = true;
-            attached.leave_gates();
-            self.send(Asked::Pause(key));
+        if let Some(proxied) = self.consumers.get_mut(&key) {
+            proxied.paused = true;
+            proxied.stop_waiting();
+            self.send(RequestKind::Pause(key));
         }
     }
 
     pub fn cancel(&mut self, key: ConsumerKey) {
-        let Some(mut attached) = self.consumers.remove(&key) else { return };
-        attached.leave_gates();
-        self.send(Asked::Pause(key));
-        self.send(Asked::Settle(
-            attached.waiting.into_iter().map(|one| (Some(key), one.span, Settlement::Unseen)).collect(),
+        let Some(mut proxied) = self.consumers.remove(&key) else { return };
+        proxied.stop_waiting();
+        self.send(RequestKind::Pause(key));
+        self.send(RequestKind::Settle(
+            proxied.waiting.into_iter().map(|one| (Some(key), one.span, Settlement::Unseen)).collect(),
         ));
-        self.send(Asked::Cancel(key));
+        self.send(RequestKind::Cancel(key));
     }
 }
