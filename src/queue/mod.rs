@@ -20,11 +20,10 @@ mod work;
 pub use common::Admission;
 pub use consumers::{Consumer, Terms};
 pub use deduplication::IdCache;
-pub use delivery::{Annotation, Delivery, Settlement};
+pub use delivery::{Delivery, Settlement};
 pub use rules::Rules;
-pub use span::{Sizing, Span};
-pub use spec::arguments::{Deduplication, MAX_TTL, Overflow, Settings, check_policy_value, takes_policy_key};
-pub use spec::backoff::{Backoff, RetryType};
+pub use span::Span;
+pub use spec::arguments::{MAX_TTL, Settings, check_policy_value, takes_policy_key};
 pub use spec::equivalence::{same_argument, same_flag};
 pub use spec::excess::{Excess, Size};
 pub use spec::replicas::Replicas;
@@ -35,3 +34,12 @@ pub use turn::{Note, Reason, TraceKind, Turn};
 pub use wheel::Leaver;
 pub use wheel::overdue::{Overdue, Recipient};
 pub use work::dead_letters::{DeathMark, Obstacle, Page};
+
+/// For the broker's model test.
+#[cfg(test)]
+pub use {
+    delivery::Annotation,
+    span::Sizing,
+    spec::arguments::{Deduplication, Overflow},
+    spec::backoff::{Backoff, RetryType},
+};
