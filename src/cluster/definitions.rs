@@ -12,7 +12,8 @@ use super::layout::{DEFINITIONS, Layout, Move, Node, Origin, Placement, Site};
 use super::member::{LAYOUT_KEY, Member, State};
 use super::once::{self, Outcomes, ProposalId};
 use super::placements::Placed;
-use super::raft::{Applied, Content, Log, Proposal};
+use super::raft::{Content, Log};
+use super::raft_types::{Applied, Proposal};
 use crate::broker::remote::PlacementId;
 use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
 use crate::exception::Exception;
@@ -104,8 +105,7 @@ impl Definitions {
             Edit::Change { change, .. } => return broker.prepare_agreed(change),
             // The queue's policy has a say in its new group, which every node must choose alike.
             Edit::Move { placement_id, .. } => {
-                let queue = self.member.state.lock().placements.find(*placement_id).map(|placed| placed.queue.clone());
-                queue.inspect(|queue| broker.apply_policies_to(queue));
+                self.member.queues.get(*placement_id).inspect(|queue| broker.apply_policies_to(queue));
             }
             _ => {}
         }
@@ -164,6 +164,8 @@ impl Content for Definitions {
         };
         let placements = state.placements.all().map(named).collect();
         let (layout, outcomes) = (state.layout.clone(), state.outcomes.clone());
+        // Only this state machine changes the definitions, and it applies nothing meanwhile.
+        drop(state);
         let image = Image { layout, definitions: self.member.broker.image(), placements, outcomes };
         Ok(serde_json::to_vec(&image)?.into())
     }
@@ -323,14 +325,16 @@ impl Editor<'_> {
     fn place(&mut self, queue: Arc<Queue>, placement: Placement) {
         // After a crash a queue's one node gives out again the ids that it had not synced, so what was copied from it
         // is of no use to a move that starts afresh.
-        if let Some(Placement { site: Site::Node(home), moving: Some(begun), .. }) =
-            self.state.placements.of(&queue).map(|old| &old.placement)
-            && home != self.member.name()
-            && placement.placement_ids().all(|placement_id| placement_id != begun.placement_id)
-        {
+        let is_restarted = self.state.placements.of(&queue).is_some_and(|old| match &old.placement {
+            Placement { site: Site::Node(home), moving: Some(begun), .. } => {
+                home != self.member.name() && placement.placement_ids().all(|id| id != begun.placement_id)
+            }
+            _ => false,
+        });
+        self.writes.push(self.state.placements.place(queue.clone(), placement));
+        if is_restarted {
             queue.keep_copy(false);
         }
-        self.writes.push(self.state.placements.place(queue.clone(), placement));
         if let Some(placed) = self.state.placements.of(&queue) {
             self.member.keep_or_clear(self.state, placed);
             self.member.assign(self.state, placed);

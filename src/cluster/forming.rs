@@ -105,7 +105,7 @@ impl Cluster {
             }
             None => {}
         }
-        let (id, (link, carry)) = (random(), Link::new((reader, writer), drop));
+        let (id, (link, carry)) = (random(), Link::new((reader, writer), drop, |_| false));
         let mut identity = Identity { cluster: 0, id, first_id: id, ram };
         let ask = async {
             let asked = Instant::now();

@@ -19,17 +19,20 @@ use tokio::time::timeout;
 use super::definitions::Definitions;
 use super::layout::{DEFINITIONS, GroupId, NodeId, Site};
 use super::member::{LeaderEpoch, Member, State, random};
-use super::net::{Link, Progress};
+use super::net::{Link, Links, Progress};
 use super::placements::Placed;
-use super::raft::{self, Content, Log, Machine, Network, Proposal, Raft, Transport, Types};
+use super::raft::{self, Content, Log, Machine, Network, Raft, Transport, Types};
+use super::raft_types::Proposal;
 use super::replica::Replica;
 use super::upkeep;
 use crate::broker::Queue;
-use crate::broker::remote::ProposalQueue;
+use crate::broker::remote::{Chunk, ProposalQueue};
 
 pub const LOG_PREFIX: &str = "log/";
 /// While so many entries await their commit, records gather into the next one.
 const IN_FLIGHT: usize = 4;
+/// They gather too while so many bytes of shared bodies do, so that a wide fanout sends its body in few entries.
+const SHARED_IN_FLIGHT: usize = 2 << 20;
 /// A leader gives up when an entry has waited this long for its commit, or its queues would fill its memory.
 pub const STALLED: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(50);
@@ -63,8 +66,8 @@ impl Drop for Sending<'_> {
 }
 
 impl Transport for Sender {
-    fn link(&self, node: NodeId, address: &str) -> Option<Arc<Link>> {
-        self.member.meet(&mut self.member.state.lock(), node, address)?.link.clone()
+    fn links(&self, node: NodeId, address: &str) -> Option<Links> {
+        self.member.meet(&mut self.member.state.lock(), node, address)?.links.clone()
     }
 
     fn send_messages<'a>(&'a self, link: &'a Link) -> BoxFuture<'a, io::Result<()>> {
@@ -125,6 +128,7 @@ impl Group {
             Raft::new(member.identity.id, config, network, log.clone(), machine).await.map_err(io::Error::other)?;
         let group = Arc::new(Self { id, raft, log, replica, materialised, sender });
         member.state.lock().groups.insert(id, group.clone());
+        member.queue_groups.fetch_add(usize::from(id != DEFINITIONS), Relaxed);
         member.changed.send_replace(());
         member.spawn(|member| group.clone().lead_when_elected(member));
         member.spawn(|member| upkeep::found(member, group.clone()));
@@ -167,12 +171,15 @@ impl Group {
 
     /// Returns when a write has failed, or else with the node that should lead instead.
     async fn lead(&self, member: &Member, leader: CommittedLeaderIdOf<Types>) -> Option<NodeId> {
-        let proposal_queue = Arc::new(ProposalQueue::default());
+        let proposal_queue = Arc::new(ProposalQueue::new(member.queue_groups.clone()));
         let serve = async {
             // Once this is applied, so is all that any earlier leader committed.
             proposal_queue.commit(&[]).await.ok()?;
             let epoch = LeaderEpoch { term: leader.term, token: random(), proposal_queue: proposal_queue.clone() };
-            member.set_epoch(&mut member.state.lock(), self.id, Some(epoch));
+            match &self.replica {
+                Some(replica) => replica.begin_epoch(epoch),
+                None => member.set_epoch(&mut member.state.lock(), self.id, Some(epoch)),
+            }
             let successor = upkeep::await_successor(member, self).await;
             let is_own = |one: &&Placed| one.placement.site == Site::Group(self.id);
             let queues: Vec<_> =
@@ -194,14 +201,22 @@ impl Group {
         proposal_queue: &ProposalQueue,
         leader: CommittedLeaderIdOf<Types>,
     ) -> Option<()> {
-        let mut in_flight = FuturesOrdered::new();
+        let (mut in_flight, mut shared_bytes) = (FuturesOrdered::new(), 0);
         loop {
             tokio::select! {
-                chunk = proposal_queue.next(), if in_flight.len() < IN_FLIGHT => {
-                    let committed = self.append(member, member.proposal(chunk.records).ok()?, leader).await?;
-                    in_flight.push_back(timeout(STALLED, committed.map(|is| is.then_some(chunk.waiters))));
+                chunk = proposal_queue.next(), if in_flight.len() < IN_FLIGHT && shared_bytes < SHARED_IN_FLIGHT => {
+                    let Chunk { records, bodies, claims, waiters } = chunk;
+                    let shared: usize = bodies.iter().map(|body| body.len()).sum();
+                    let committed = self.append(member, Proposal { bodies, ..member.proposal(records).ok()? }, leader).await?;
+                    drop(claims);
+                    shared_bytes += shared;
+                    in_flight.push_back(timeout(STALLED, committed.map(move |is| is.then_some((waiters, shared)))));
                 }
-                Some(waiters) = in_flight.next() => waiters.ok()??.into_iter().for_each(|waiter| _ = waiter.send(())),
+                Some(committed) = in_flight.next() => {
+                    let (waiters, shared) = committed.ok()??;
+                    shared_bytes -= shared;
+                    waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
+                }
             }
         }
     }

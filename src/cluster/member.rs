@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use super::layout::{DEFINITIONS, GroupId, Layout, Node, NodeId, Origin};
 use super::net::Hello;
 use super::once::{self, Outcomes};
 use super::peers::Peer;
-use super::placements::PlacementTable;
+use super::placements::{PlacementTable, QueueIndex};
 use super::propose::Proposals;
 use super::{disk_watch, moves, upkeep};
 use crate::broker::Broker;
@@ -53,6 +53,9 @@ pub struct Member {
     /// Another each time that the node's app starts.
     pub incarnation: u64,
     pub state: Mutex<State>,
+    pub queues: QueueIndex,
+    /// How many groups of queues run here.
+    pub queue_groups: Arc<AtomicUsize>,
     /// How many entries of the definitions' log have been applied.
     pub definitions: watch::Sender<u64>,
     /// Told when the layout, a link or a leader has changed.
@@ -66,8 +69,8 @@ pub struct Member {
     pub marks_changed: Notify,
     /// Told when another node has dialled this one, and so can probably be reached.
     pub dialled: Notify,
-    /// To this node's own queues.
-    pub loopback: Line,
+    /// To this node's own queues, which are spread over them: one for each of the runtime's threads.
+    pub loopbacks: Vec<Line>,
     /// Cancelled once the cluster knows that this node has started, and the node has caught up with its definitions.
     pub returned: CancellationToken,
     /// Cancelled once the node knows that it has been forgotten.
@@ -116,7 +119,9 @@ impl Member {
         incarnation: u64,
     ) -> io::Result<Arc<Self>> {
         let layout: Layout = broker.metadata(LAYOUT_KEY)?.ok_or_else(|| io::Error::other("the layout is missing"))?;
-        let (placements, (loopback, mut requests)) = (PlacementTable::restore(broker)?, Line::new());
+        let placements = PlacementTable::restore(broker)?;
+        let threads = tokio::runtime::Handle::current().metrics().num_workers();
+        let (loopbacks, requests): (Vec<_>, Vec<_>) = (0..threads).map(|_| Line::new()).unzip();
         let (proposals, soon) = Proposals::new();
         let state = State {
             layout,
@@ -134,6 +139,8 @@ impl Member {
             identity,
             address,
             incarnation,
+            queues: state.placements.index.clone(),
+            queue_groups: Arc::default(),
             state: Mutex::new(state),
             definitions: watch::Sender::new(0),
             changed: watch::Sender::new(()),
@@ -142,7 +149,7 @@ impl Member {
             misplaced: Notify::new(),
             marks_changed: Notify::new(),
             dialled: Notify::new(),
-            loopback,
+            loopbacks,
             returned: CancellationToken::new(),
             expelled: CancellationToken::new(),
             leaving: false.into(),
@@ -150,15 +157,17 @@ impl Member {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        member.spawn(async move |member| {
-            let (mut host, mut notices) = Host::new(member.broker.clone());
-            loop {
-                tokio::select! {
-                    Some(request) = requests.recv() => host.receive(request, |placement_id| member.state.lock().placements.at(placement_id)),
-                    Some(notice) = notices.recv() => member.loopback.receive(notice),
+        for (line, mut requests) in member.loopbacks.iter().cloned().zip(requests) {
+            member.spawn(async move |member| {
+                let (mut host, mut notices) = Host::new(member.broker.clone());
+                loop {
+                    tokio::select! {
+                        Some(request) = requests.recv() => host.receive(request, |id| member.queues.get(id)),
+                        Some(notice) = notices.recv() => line.receive(notice),
+                    }
                 }
-            }
-        });
+            });
+        }
         member.layout_changed(&mut member.state.lock());
         if let Err(error) = Group::start(&member, DEFINITIONS).await {
             member.shut_down().await;
@@ -191,7 +200,7 @@ impl Member {
             placed.queue.lift_fence();
             placed.queue.redirect(Location::Unknown);
         }
-        self.loopback.end_visits();
+        self.loopbacks.iter().for_each(Line::end_visits);
         self.broker.set_alarms_of_others(Alarms::default());
     }
 

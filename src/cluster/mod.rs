@@ -16,6 +16,7 @@ mod peers;
 mod placements;
 mod propose;
 mod raft;
+mod raft_types;
 mod replica;
 mod serve;
 mod upkeep;
@@ -164,7 +165,7 @@ impl Cluster {
             let member = self.take_part(incarnation).await?;
             // With nobody to catch up with there is no point in waiting: the others may be waiting for this one.
             let is_alone = |state: &member::State| {
-                !state.peers.is_empty() && state.peers.values().all(|peer| peer.link.is_none() && peer.since.is_some())
+                !state.peers.is_empty() && state.peers.values().all(|peer| peer.links.is_none() && peer.since.is_some())
             };
             member
                 .wait_until(CATCH_UP, |state| {

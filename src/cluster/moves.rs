@@ -17,7 +17,7 @@ use super::member::{Member, State};
 use super::net::Call;
 use super::placements::Placed;
 use super::propose::PATIENCE;
-use super::raft::Proposal;
+use super::raft_types::Proposal;
 use super::replica::CHUNK;
 use crate::broker::remote::{Cursors, Role};
 use crate::broker::{Queue, Replicas};
@@ -149,7 +149,8 @@ impl Member {
         }
     }
 
-    pub async fn feed(&self, group: GroupId, Proposal { after, bytes }: Proposal) -> io::Result<()> {
+    pub async fn feed(&self, group: GroupId, Proposal { after, bytes, .. }: Proposal) -> io::Result<()> {
+        let _claim = self.claim_room(bytes.len())?;
         timeout(PATIENCE, self.await_definitions(after)).await??;
         let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
         let committed =

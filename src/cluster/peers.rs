@@ -4,9 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::layout::{GroupId, NodeId};
 use super::member::{LeaderEpoch, Member, State};
-use super::net::{Call, Link, Progress, SILENCE, Status, greet};
+use super::net::{Call, Link, Links, Progress, Reader, SILENCE, Status, Writer, greet};
 use crate::resources::Alarms;
 use crate::trust::Purpose;
 
@@ -18,7 +20,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Peer {
     pub address: String,
-    pub link: Option<Arc<Link>>,
+    pub links: Option<Links>,
     /// When the link was last made or lost. `None` until the first attempt has ended.
     pub since: Option<Instant>,
     pub status: Status,
@@ -33,7 +35,13 @@ impl Member {
         }
         let peer = state.peers.entry(id).or_insert_with(|| {
             self.spawn(|member| member.keep_link(id));
-            Peer { address: address.into(), link: None, since: None, status: Status::default(), wanted: Instant::now() }
+            Peer {
+                address: address.into(),
+                links: None,
+                since: None,
+                status: Status::default(),
+                wanted: Instant::now(),
+            }
         });
         peer.wanted = Instant::now();
         Some(peer)
@@ -92,12 +100,12 @@ impl Member {
     async fn keep_link(self: Arc<Self>, id: NodeId) {
         let (mut complaint, mut attempts) = (String::new(), 0_u64);
         while let Some((name, address)) = self.whom_to_dial(id, attempts) {
-            let ended = self.while_disk_works(self.run_link(id, &name, &address)).await;
+            let ended = self.while_disk_works(self.run_links(id, &name, &address)).await;
             let error = ended.unwrap_or_else(|error| error).to_string();
             {
                 let state = &mut *self.state.lock();
                 let Some(peer) = state.peers.get_mut(&id) else { return };
-                let news = peer.link.take().is_some() || peer.since.is_none();
+                let news = peer.links.take().is_some() || peer.since.is_none();
                 if news || error != complaint {
                     tracing::warn!(node = name, address, reason = error, "cannot reach a node");
                 }
@@ -125,23 +133,33 @@ impl Member {
         }
     }
 
-    /// Fails if no link can be made, and otherwise returns why it broke.
-    async fn run_link(&self, id: NodeId, name: &str, address: &str) -> io::Result<io::Error> {
+    async fn dial(&self, id: NodeId, address: &str) -> io::Result<(Reader, Writer)> {
         let stream = tokio::time::timeout(SILENCE, self.trust.dial(address, self.name(), Purpose::Peer)).await??;
         let (hello, reader, writer) = greet(stream, &self.hello()).await?;
         if hello.membership != Some((self.identity.cluster, id)) {
             return Err(io::Error::other(format!("'{}' is there, but is stopped or is not that member", hello.name)));
         }
-        let (link, run) = Link::new((reader, writer), |status| self.hear(id, status));
-        // Its first call goes before any of Raft's, so a node has the cluster's time before it can be elected.
-        let clocks = self.compare_clocks(link.clone());
+        Ok((reader, writer))
+    }
+
+    /// Fails if the links cannot be made, and otherwise returns why one of them broke.
+    async fn run_links(self: &Arc<Self>, id: NodeId, name: &str, address: &str) -> io::Result<io::Error> {
+        let (control, data) = tokio::try_join!(self.dial(id, address), self.dial(id, address))?;
+        let broker = self.broker.clone();
+        let (control, run_control) = Link::new(control, |status| self.hear(id, status), |_| false);
+        let (data, run_data) = Link::new(data, drop, move |body| broker.journal.is_shared(body));
+        // On a task of its own, so that encoding and delivering messages does not hold the control link up.
+        let run_data = AbortOnDropHandle::new(self.tasks.spawn(run_data));
+        control.watch_status();
+        // This call goes before any vote, so a node has the cluster's time before it can be elected.
+        let clocks = self.compare_clocks(control.clone());
         {
-            let state = &mut *self.state.lock();
-            state.peers.entry(id).and_modify(|peer| (peer.link, peer.since) = (Some(link), Some(Instant::now())));
+            let (state, links) = (&mut *self.state.lock(), Some(Links { control, data }));
+            state.peers.entry(id).and_modify(|peer| (peer.links, peer.since) = (links, Some(Instant::now())));
             self.assign_all(state);
         }
         tracing::info!(node = name, address, "linked to a node");
-        Ok(tokio::select! { biased; error = run => error, error = clocks => error })
+        Ok(tokio::select! { biased; error = run_control => error, error = run_data => error?, error = clocks => error })
     }
 
     /// Ends with the reason why the link has failed.
@@ -178,8 +196,9 @@ impl Member {
 }
 
 impl State {
+    /// The data link.
     pub fn link(&self, id: NodeId) -> Option<&Arc<Link>> {
-        self.peers.get(&id)?.link.as_ref()
+        self.peers.get(&id)?.links.as_ref().map(|links| &links.data)
     }
 
     /// To the members that can be reached.

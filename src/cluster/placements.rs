@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use dashmap::DashMap;
+
 use super::layout::{GroupId, NodeId, Placement, Site};
 use super::member::{Member, State};
 use crate::broker::remote::{Location, PlacementId, Role};
@@ -20,12 +22,26 @@ pub struct Placed {
     pub fenced_by: Option<u64>,
 }
 
+/// The queues by placement id, for traffic, which must not wait for the member's state. A queue that is moving has two.
+#[derive(Clone, Default)]
+pub struct QueueIndex(Arc<DashMap<PlacementId, Arc<Queue>, foldhash::fast::RandomState>>);
+
+impl QueueIndex {
+    pub fn get(&self, placement_id: PlacementId) -> Option<Arc<Queue>> {
+        self.with(placement_id, Arc::clone)
+    }
+
+    /// The queue keeps this placement id until `work` returns, so it cannot move away and be cleared meanwhile.
+    pub fn with<T>(&self, placement_id: PlacementId, work: impl FnOnce(&Arc<Queue>) -> T) -> Option<T> {
+        self.0.get(&placement_id).map(|queue| work(&queue))
+    }
+}
+
 #[derive(Default)]
 pub struct PlacementTable {
     /// By the queue's id on this node.
     placed: BTreeMap<Id, Placed>,
-    /// A queue that is moving has two.
-    placement_ids: foldhash::HashMap<PlacementId, Id>,
+    pub index: QueueIndex,
     loads: BTreeMap<GroupId, usize>,
     marked: BTreeSet<Id>,
 }
@@ -80,11 +96,7 @@ impl PlacementTable {
     }
 
     pub fn find(&self, placement_id: PlacementId) -> Option<&Placed> {
-        self.placed.get(self.placement_ids.get(&placement_id)?)
-    }
-
-    pub fn at(&self, placement_id: PlacementId) -> Option<Arc<Queue>> {
-        self.find(placement_id).map(|placed| placed.queue.clone())
+        self.placed.get(&self.index.with(placement_id, |queue| queue.id)?)
     }
 
     /// How many queues the group has.
@@ -98,8 +110,9 @@ impl PlacementTable {
             .of(&queue)
             .filter(|old| old.placement.placement_id == placement.placement_id)
             .and_then(|old| old.fenced_by);
-        self.remove(&queue);
-        self.placement_ids.extend(placement.placement_ids().map(|placement_id| (placement_id, queue.id)));
+        // An id that stays must never be missing from the index, or records for it would be dropped.
+        self.remove_except(&queue, |old| placement.placement_ids().any(|new| new == old));
+        placement.placement_ids().for_each(|placement_id| _ = self.index.0.insert(placement_id, queue.clone()));
         placement.groups().for_each(|group| *self.loads.entry(group).or_default() += 1);
         self.marked.extend(placement.deletion_mark.map(|_| queue.id));
         let note = MetadataWrite::new(metadata_key(&queue), &placement);
@@ -108,12 +121,16 @@ impl PlacementTable {
     }
 
     pub fn remove(&mut self, queue: &Queue) -> MetadataWrite {
+        self.remove_except(queue, |_| false);
+        MetadataWrite::removal(metadata_key(queue))
+    }
+
+    fn remove_except(&mut self, queue: &Queue, stays: impl Fn(PlacementId) -> bool) {
         if let Some(Placed { placement, .. }) = self.placed.remove(&queue.id) {
-            placement.placement_ids().for_each(|placement_id| _ = self.placement_ids.remove(&placement_id));
+            placement.placement_ids().filter(|&id| !stays(id)).for_each(|id| _ = self.index.0.remove(&id));
             placement.groups().for_each(|group| _ = self.loads.entry(group).and_modify(|load| *load -= 1));
         }
         self.marked.remove(&queue.id);
-        MetadataWrite::removal(metadata_key(queue))
     }
 
     pub fn fence(&mut self, queue: &Queue, by: u64) {
@@ -154,8 +171,10 @@ impl Member {
 
     fn location(&self, state: &State, Placement { placement_id, site, .. }: &Placement) -> Location {
         let Some(node) = self.server(state, site) else { return Location::Unknown };
-        let line =
-            if node == self.identity.id { Some(&self.loopback) } else { state.link(node).map(|link| &link.line) };
+        let line = match node == self.identity.id {
+            true => self.loopbacks.get(*placement_id as usize % self.loopbacks.len()),
+            false => state.link(node).map(|link| &link.line),
+        };
         match (line, site) {
             (Some(line), _) => Location::At {
                 line: line.clone(),

@@ -16,7 +16,7 @@ use super::layout::DEFINITIONS;
 use super::member::{Member, random};
 use super::net::{Call, SILENCE};
 use super::once::Proposer;
-use super::raft::Proposal;
+use super::raft_types::Proposal;
 use crate::broker::remote::Line;
 use crate::broker::{Applied, Change, Peers};
 use crate::exception::{Exception, ReplyCode};
@@ -96,8 +96,12 @@ impl Member {
     }
 
     pub async fn write_definitions(&self, bytes: Bytes) -> io::Result<(u64, Option<String>)> {
-        let written =
-            self.group(DEFINITIONS)?.raft.client_write(Proposal { after: 0, bytes }).await.map_err(io::Error::other)?;
+        let written = self
+            .group(DEFINITIONS)?
+            .raft
+            .client_write(Proposal { bytes, ..Proposal::default() })
+            .await
+            .map_err(io::Error::other)?;
         Ok((written.log_id.index + 1, written.data))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -10,67 +11,101 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::layout::{GroupId, NodeId};
-use super::member::Member;
+use super::layout::GroupId;
+use super::member::{LeaderEpoch, Member};
 use super::net::{Call, Link};
-use super::raft::{Applied, Content, Log, Proposal};
+use super::raft::{Content, Log};
+use super::raft_types::{Applied, Proposal};
 use crate::broker::remote::{Cursors, PlacementId};
 use crate::broker::{Position, Queue};
-use crate::journal::{Id, Mark, Record};
+use crate::journal::{Claim, Id, Mark, Record};
 
-/// Records are materialised once so many bytes, and a half more, have come after them.
-const SOFT: usize = 2 << 20;
+/// An entry is materialised once this many bytes have come after it. That is checked at every half of this.
+const LAG: usize = 2 << 20;
 /// What an entry counts for beyond its records.
 const OVERHEAD: usize = 1024;
 /// How much of a queue is copied at a time.
 pub const CHUNK: usize = 512 * 1024;
+/// How often a snapshot that is being installed asks again for room on the disk.
+const ROOM_POLL: Duration = Duration::from_millis(500);
 
 pub struct Replica {
     member: Arc<Member>,
     group: GroupId,
     log: Log,
-    soft: Mutex<Soft>,
+    /// Whether this node may be leading the group. It is locked while an entry is applied, and before the member's state.
+    may_lead: Mutex<bool>,
+    pending: Mutex<Pending>,
     /// Told when the log can let go of something.
     materialised: Arc<Notify>,
 }
 
+/// The entries that have been applied, and not yet materialised.
 #[derive(Default)]
-struct Soft {
-    /// Each entry, the journal's mark after it, and its size.
-    entries: VecDeque<(Applied, Mark, usize)>,
+struct Pending {
+    entries: VecDeque<PendingEntry>,
     bytes: usize,
     queues: BTreeMap<Id, Arc<Queue>>,
-    /// The mark at the last look for idleness.
-    seen: Option<Mark>,
+    /// The shared bodies of the last entry that had any.
+    bodies: Vec<Bytes>,
+    /// The journal's mark at the last periodic check.
+    checked: Option<Mark>,
+    /// Whether the disk had no room at the last attempt. Only the periodic check tries again.
+    lacks_room: bool,
+}
+
+struct PendingEntry {
+    applied: Applied,
+    /// The journal's mark after it.
+    mark: Mark,
+    /// Without the bodies that it repeats.
+    size: usize,
+    has_bodies: bool,
+    /// Whether it has a body of the entry before. The two are materialised together, so that the body is logged once.
+    repeats: bool,
+}
+
+impl Pending {
+    fn push(&mut self, applied: Applied, mark: Mark, Proposal { bytes, bodies, .. }: Proposal) {
+        let is_repeat = |body: &Bytes| self.bodies.iter().any(|earlier| std::ptr::eq(&**earlier, &**body));
+        let new_bodies: usize = bodies.iter().filter(|body| !is_repeat(body)).map(Bytes::len).sum();
+        let (size, repeats) = (OVERHEAD + bytes.len() + new_bodies, bodies.iter().any(is_repeat));
+        self.entries.push_back(PendingEntry { applied, mark, size, has_bodies: !bodies.is_empty(), repeats });
+        self.bytes += size;
+        if !bodies.is_empty() {
+            self.bodies = bodies;
+        }
+    }
+
+    /// How many of the oldest entries have more than `lag` bytes after them.
+    fn older_than(&self, lag: usize) -> usize {
+        let mut after = self.bytes;
+        let is_old = |entry: &&PendingEntry| {
+            after -= entry.size;
+            after > lag
+        };
+        self.entries.iter().take_while(is_old).count()
+    }
 }
 
 impl Member {
-    /// Returns the queues that the records were for. Those of a placement id that is no more are dropped.
-    /// `writer` is the group whose log they come from, and the node that wrote them there.
-    async fn apply_records(
-        &self,
-        Proposal { after, mut bytes }: Proposal,
-        writer: Option<(GroupId, NodeId)>,
-    ) -> io::Result<Vec<Arc<Queue>>> {
-        self.await_definitions(after).await?;
-        let mut records = std::iter::from_fn(|| Record::decode(&mut bytes)).peekable();
-        let mut queues = Vec::new();
+    /// Returns the queues that the records were for. Those of a placement id that no longer exists are dropped.
+    fn apply_records(&self, proposal: &Proposal) -> io::Result<Vec<Arc<Queue>>> {
+        let (mut bytes, mut queues) = (proposal.bytes.clone(), Vec::new());
+        let next = || Record::decode_with(&mut bytes, |index, _| proposal.bodies.get(index).cloned());
+        let mut records = std::iter::from_fn(next).peekable();
         while let Some(placement_id) = records.peek().map(Record::id) {
             let mut run = std::iter::from_fn(|| records.next_if(|record| record.id() == placement_id));
-            // Under the lock, or the queue might move away and be cleared in between.
-            let state = &mut *self.state.lock();
-            // These may be the first that a leader hears of its successor. It would take them for its own, and confirm
-            // messages that they have replaced.
-            if let Some((group, _)) = writer.filter(|&(_, node)| node != self.identity.id) {
-                self.set_epoch(state, group, None);
-            }
-            if let Some(queue) = state.placements.at(placement_id) {
-                queues.push_mut(queue).apply(&mut run);
-            }
+            self.queues.with(placement_id, |queue| queues.push_mut(queue.clone()).apply(&mut run));
             // Also those that the queue has no use for, as when it is the one being copied.
             run.for_each(drop);
         }
         if bytes.is_empty() { Ok(queues) } else { Err(io::Error::other("a record is malformed")) }
+    }
+
+    /// For a part of a snapshot or of a move, which is tried again if the disk has no room to log it.
+    pub fn claim_room(&self, bytes: usize) -> io::Result<Claim> {
+        self.broker.journal.claim(bytes).ok_or_else(|| io::ErrorKind::StorageFull.into())
     }
 
     fn queues_in(&self, group: GroupId) -> Vec<(PlacementId, Arc<Queue>)> {
@@ -93,8 +128,11 @@ impl Member {
 
     /// Takes a part of a snapshot. All that it says is committed, so it holds even if the rest never comes.
     pub async fn merge(&self, proposal: Proposal) -> io::Result<()> {
-        let queues = self.apply_records(proposal, None).await?;
+        self.await_definitions(proposal.after).await?;
+        let claim = self.claim_room(proposal.size())?;
+        let queues = self.apply_records(&proposal)?;
         queues.iter().for_each(|queue| _ = queue.materialise(self.broker.journal.mark()));
+        drop(claim);
         self.broker.journal.room().await;
         Ok(())
     }
@@ -103,7 +141,7 @@ impl Member {
     pub fn proposal(&self, records: Vec<u8>) -> io::Result<Proposal> {
         match self.broker.journal.is_damaged() {
             true => Err(io::Error::other("this replica is damaged")),
-            false => Ok(Proposal { after: *self.definitions.borrow(), bytes: records.into() }),
+            false => Ok(Proposal { after: *self.definitions.borrow(), bytes: records.into(), bodies: Vec::new() }),
         }
     }
 
@@ -123,7 +161,7 @@ impl Member {
                 }
             }
             // A queue that has left meanwhile may have been cleared, and its copy would say that all is settled.
-            if self.state.lock().placements.find(placement_id).is_none() {
+            if self.queues.get(placement_id).is_none() {
                 return Err(io::Error::other("a queue has moved during the snapshot"));
             }
         }
@@ -133,31 +171,66 @@ impl Member {
 
 impl Replica {
     pub fn new(member: Arc<Member>, group: GroupId, log: Log, materialised: Arc<Notify>) -> Self {
-        Self { member, group, log, soft: Mutex::default(), materialised }
+        Self { member, group, log, may_lead: Mutex::new(false), pending: Mutex::default(), materialised }
     }
 
-    /// Materialises what has been soft since this was last called.
-    pub fn materialise_old(&self) {
-        let soft = &mut *self.soft.lock();
-        let seen = soft.seen.replace(self.member.broker.journal.mark());
-        self.materialise(soft, |_, mark| Some(mark) <= seen);
+    /// Takes the group's queues over, between two entries.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        let mut may_lead = self.may_lead.lock();
+        *may_lead = true;
+        self.member.set_epoch(&mut self.member.state.lock(), self.group, Some(epoch));
     }
 
-    /// Materialises the oldest entries, for as long as they are `chosen` given the bytes that are soft.
-    fn materialise(&self, soft: &mut Soft, chosen: impl Fn(usize, Mark) -> bool) -> Option<Position> {
-        let mut last = None;
-        while let Some((applied, mark, size)) = soft.entries.pop_front_if(|(_, mark, _)| chosen(soft.bytes, *mark)) {
-            (soft.bytes, last) = (soft.bytes - size, Some((applied, mark)));
+    fn apply_entry(&self, applied: Applied, proposal: Proposal) -> io::Result<()> {
+        let (member, mut may_lead) = (&self.member, self.may_lead.lock());
+        // This may be the first that a leader hears of its successor. It would take the records for its own, and confirm
+        // messages that they have replaced.
+        if *may_lead && applied.last.is_some_and(|last| last.leader_id.node_id != member.identity.id) {
+            member.set_epoch(&mut member.state.lock(), self.group, None);
+            *may_lead = false;
         }
-        let (applied, mark) = last?;
-        soft.queues.retain(|_, queue| queue.materialise(mark));
+        let queues = member.apply_records(&proposal)?;
+        drop(may_lead);
+
+        let pending = &mut *self.pending.lock();
+        pending.queues.extend(queues.into_iter().map(|queue| (queue.id, queue)));
+        pending.push(applied, member.broker.journal.mark(), proposal);
+        if !pending.lacks_room && pending.older_than(LAG + LAG / 2) > 0 {
+            self.materialise(pending, pending.older_than(LAG));
+        }
+        Ok(())
+    }
+
+    /// Materialises the entries that were applied before this was last called.
+    pub fn materialise_old(&self) {
+        let pending = &mut *self.pending.lock();
+        let checked = pending.checked.replace(self.member.broker.journal.mark());
+        self.materialise(pending, pending.entries.partition_point(|entry| Some(entry.mark) <= checked));
+    }
+
+    /// Materialises the oldest `count` entries. Returns `None` if that is none, or the disk has no room for them.
+    fn materialise(&self, pending: &mut Pending, count: usize) -> Option<Position> {
+        let last = count.checked_sub(1)? + pending.entries.range(count..).take_while(|entry| entry.repeats).count();
+        let PendingEntry { applied, mark, .. } = pending.entries.get(last)?;
+        let (applied, left) = (applied.clone(), Queue::materialise_all(pending.queues.values(), *mark));
+        pending.lacks_room = left.is_none();
+        let mut left = left?.into_iter();
+        pending.queues.retain(|_, _| left.next().unwrap_or(true));
+        pending.bytes -= pending.entries.drain(..=last).map(|entry| entry.size).sum::<usize>();
+        if !pending.entries.iter().any(|entry| entry.has_bodies) {
+            pending.bodies.clear();
+        }
         self.materialised.notify_one();
         Some(self.log.keep_applied(applied, Vec::new()))
     }
 
-    fn note(&self, soft: &mut Soft, applied: Applied, size: usize) {
-        soft.entries.push_back((applied, self.member.broker.journal.mark(), size));
-        soft.bytes += size;
+    /// Returns where every entry that has been applied is durable, unless the disk has no room for them.
+    fn materialise_everything(&self) -> Option<Position> {
+        let pending = &mut *self.pending.lock();
+        match pending.entries.len() {
+            0 => Some(self.member.broker.journal.end()),
+            count => self.materialise(pending, count),
+        }
     }
 }
 
@@ -165,17 +238,8 @@ impl Content for Replica {
     fn apply(&self, applied: Applied, proposal: Option<Proposal>) -> BoxFuture<'_, io::Result<Option<String>>> {
         async move {
             let proposal = proposal.unwrap_or_default();
-            let size = proposal.bytes.len() + OVERHEAD;
-            let writer = applied.last.map(|last| (self.group, last.leader_id.node_id));
-            let queues = self.member.apply_records(proposal, writer).await?;
-            {
-                let soft = &mut *self.soft.lock();
-                soft.queues.extend(queues.into_iter().map(|queue| (queue.id, queue)));
-                self.note(soft, applied, size);
-                if soft.bytes > SOFT + SOFT / 2 {
-                    self.materialise(soft, |bytes, _| bytes > SOFT);
-                }
-            }
+            self.member.await_definitions(proposal.after).await?;
+            self.apply_entry(applied, proposal)?;
             // A replica that is catching up is a publisher like any other.
             self.member.broker.journal.room_unless_full().await;
             Ok(None)
@@ -189,9 +253,18 @@ impl Content for Replica {
 
     /// The messages have been merged already.
     fn install(&self, applied: Applied, _: Bytes) -> BoxFuture<'_, io::Result<()>> {
-        let soft = &mut *self.soft.lock();
-        self.note(soft, applied, 0);
-        let position = self.materialise(soft, |_, _| true).unwrap_or_default();
-        self.member.broker.synced_at_last(position).map(Ok).boxed()
+        async move {
+            let Member { broker, stop, .. } = &*self.member;
+            self.pending.lock().push(applied, broker.journal.mark(), Proposal::default());
+            loop {
+                if let Some(position) = self.materialise_everything() {
+                    broker.synced_at_last(position).await;
+                    return Ok(());
+                }
+                let paused = stop.run_until_cancelled(tokio::time::sleep(ROOM_POLL)).await;
+                paused.ok_or_else(|| io::Error::other("the node is stopping"))?;
+            }
+        }
+        .boxed()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -12,11 +13,18 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::Cluster;
+use super::layout::GroupId;
 use super::member::Member;
 use super::net::{Call, Inbound, Outbound, PULSE, SILENCE, greet};
+use super::raft_types::{AppendRequest, AppendResponse, Entry, Proposal, Vote, VoteResponse};
 use crate::broker::remote::{Host, RecentBodies};
 use crate::message::Millis;
 use crate::trust::Stream;
+
+/// From this size on, a follower makes sure that its disk has room for an entry.
+const LARGE_ENTRY: usize = 1 << 20;
+/// How long a follower holds back its refusal of such an entry, which the leader then sends again.
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(1);
 
 type Reply = BoxFuture<'static, Result<Bytes, String>>;
 
@@ -44,6 +52,7 @@ impl Cluster {
         let ((mut host, mut notices), (replies, mut ready)) =
             (Host::new(self.broker.clone()), mpsc::unbounded_channel());
         let (calls, mut called) = mpsc::unbounded_channel();
+        let (status_wanted, mut wants_status) = watch::channel(false);
         let read = async {
             let mut recent = RecentBodies::default();
             loop {
@@ -54,10 +63,11 @@ impl Cluster {
                     }
                     (Outbound::Visit(mut request, repeats), Some(member)) => {
                         recent.restore(&mut request, repeats, &self.broker.journal)?;
-                        host.receive(request, |placement_id| member.state.lock().placements.at(placement_id))
+                        host.receive(request, |placement_id| member.queues.get(placement_id))
                     }
                     (Outbound::Visit(..), None) => {}
                     (Outbound::Pulse, _) => recent.clear(),
+                    (Outbound::WatchStatus, _) => _ = status_wanted.send_replace(true),
                 }
             }
         };
@@ -74,17 +84,18 @@ impl Cluster {
         let write = async {
             let nothing = watch::Sender::new(());
             let mut news = member.as_ref().map_or(&nothing, |member| &member.news).subscribe();
-            let status = || {
-                Inbound::Status(
-                    member.as_ref().map(|member| member.own_status(&member.state.lock())).unwrap_or_default(),
-                )
+            let status = || match &member {
+                Some(member) if *status_wanted.borrow() => Inbound::Status(member.own_status(&member.state.lock())),
+                _ => Inbound::Pulse,
             };
             let mut pulse = tokio::time::interval(PULSE);
             loop {
+                let is_control = *status_wanted.borrow();
                 let first = tokio::select! {
                     Some(reply) = ready.recv() => reply,
                     Some(notice) = notices.recv() => Inbound::Visit(notice),
-                    _ = news.changed() => status(),
+                    _ = wants_status.changed() => status(),
+                    _ = news.changed(), if is_control => status(),
                     _ = pulse.tick() => status(),
                 };
                 writer
@@ -121,23 +132,41 @@ fn encode<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>>(answe
 }
 
 impl Member {
+    /// Refuses an entry that the disk has no room for, since it would hold up the records that could make room.
+    async fn append(&self, group: GroupId, request: AppendRequest) -> io::Result<AppendResponse> {
+        let sizes = request.entries.iter().filter_map(Entry::proposal).map(Proposal::size);
+        let bytes: usize = sizes.filter(|&size| size >= LARGE_ENTRY).sum();
+        let claim = (bytes > 0).then(|| self.broker.journal.claim(bytes));
+        if matches!(claim, Some(None)) {
+            tracing::error!(group, bytes, "the disk has no room for an entry of a group's log");
+            drop(request);
+            tokio::time::sleep(NO_ROOM_PAUSE).await;
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let result = self.group(group)?.raft.append_entries(request.into_openraft()?).await;
+        result.map(AppendResponse::of).map_err(io::Error::other)
+    }
+
     async fn answer(self: &Arc<Self>, call: Call) -> io::Result<Bytes> {
         match call {
             Call::Join(_) | Call::Clock => Err(io::ErrorKind::Unsupported.into()),
-            Call::Append(group, request) => encode(self.group(group)?.raft.append_entries(request).await),
+            Call::Append(group, request) => encode(self.append(group, request).await),
             Call::Vote(group, request) => {
                 // A new group's first node may have the layout before this one, and a refusal costs an election timeout.
                 self.wait_until(PULSE, |state| state.groups.contains_key(&group)).await;
-                encode(self.group(group)?.raft.vote(request).await)
+                encode(self.group(group)?.raft.vote(request.into()).await.map(VoteResponse::from))
             }
-            Call::PreVote(group, request) => encode(self.group(group)?.raft.pre_vote(request).await),
+            Call::PreVote(group, request) => {
+                encode(self.group(group)?.raft.pre_vote(request.into()).await.map(VoteResponse::from))
+            }
             Call::TransferLeader(group, request) => {
-                encode(self.group(group)?.raft.handle_transfer_leader(request).await)
+                encode(self.group(group)?.raft.handle_transfer_leader(request.into()).await.map_err(io::Error::other)?)
             }
             Call::Cursors(group) => encode(self.cursors(group)),
             Call::Merge(proposal) => encode(self.merge(proposal).await),
             Call::Install(group, vote, applied, image) => {
-                encode(self.group(group)?.raft.install_full_snapshot(vote, applied.snapshot(image)).await)
+                let (group, snapshot) = (self.group(group)?, applied.snapshot(image)?);
+                encode(group.raft.install_full_snapshot(vote.into(), snapshot).await.map(|done| Vote::from(done.vote)))
             }
             Call::Propose(bytes) => encode(timeout(SILENCE, self.write_definitions(bytes)).await?),
             Call::AwaitDefinitions(count) => encode(timeout(SILENCE, self.await_definitions(count)).await?),

@@ -110,7 +110,8 @@ fn next_change(member: &Member, group: &Group) -> Step {
         (BTreeSet::from_iter(membership.voter_ids()), nodes.iter().filter(|node| !node.ram).map(|node| node.id));
     let ready: BTreeSet<_> = wanted.clone().filter(|&id| voters.contains(&id) || has_caught_up(id)).collect();
     let new = addressed(nodes.iter().copied().filter(|node| membership.get_node(&node.id).is_none()));
-    let old = BTreeSet::from_iter(membership.learner_ids().filter(|&id| nodes.iter().all(|node| node.id != id)));
+    let old =
+        BTreeSet::from_iter(membership.non_write_voter_ids().filter(|&id| nodes.iter().all(|node| node.id != id)));
 
     // Voters without a majority in reach would stop the group, so the old ones stay until the new have caught up.
     let can_decide = 2 * ready.iter().filter(|&&id| member.can_reach(&state, id)).count() > ready.len();
@@ -188,7 +189,7 @@ fn successor(member: &Member, group: &Group, began: Instant) -> (Option<NodeId>,
     let has_settled = |since: Instant| !may_stay || since.elapsed() >= SETTLED || state.recalled > Some(since);
     let replicas = group.progress(0).replicas;
     let can_lead = |node: &&&Node| {
-        let linked = state.peers.get(&node.id).and_then(|peer| peer.link.as_ref().and(peer.since));
+        let linked = state.peers.get(&node.id).and_then(|peer| peer.links.as_ref().and(peer.since));
         linked.is_some_and(|since| has_settled(since.max(began)))
             && replicas.iter().any(|&(id, votes, lag)| id == node.id && votes && lag <= CLOSE)
     };
@@ -232,7 +233,7 @@ fn lost_with_queues(state: &State) -> Option<(String, Instant)> {
     state.epochs.get(&DEFINITIONS)?;
     state.layout.nodes.iter().find_map(|node| {
         let (since, site) =
-            (state.peers.get(&node.id).filter(|peer| peer.link.is_none())?.since?, Site::Node(node.name.clone()));
+            (state.peers.get(&node.id).filter(|peer| peer.links.is_none())?.since?, Site::Node(node.name.clone()));
         let has_queues = state.placements.all().any(|one| one.placement.site == site && !one.queue.spec.is_stored());
         has_queues.then(|| (node.name.clone(), since))
     })

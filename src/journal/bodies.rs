@@ -41,11 +41,15 @@ pub struct Bodies {
 struct Index {
     by_address: foldhash::HashMap<Address, Slot>,
     by_id: foldhash::HashMap<u64, Address>,
+    by_checksum: foldhash::HashMap<u32, Address>,
 }
 
+#[derive(Default)]
 struct Slot {
     owner: Weak<Owner>,
     stored: Option<Reference>,
+    /// Known once the body has been interned.
+    checksum: Option<u32>,
 }
 
 /// Takes its body out of the index when the last queue or socket lets go of it.
@@ -68,7 +72,10 @@ impl Drop for Owner {
         // The same buffer may have been shared anew since this owner's count reached zero.
         if index.by_address.get(&address).is_some_and(|slot| slot.owner.strong_count() == 0) {
             index.set_stored(address, None);
-            index.by_address.remove(&address);
+            let checksum = index.by_address.remove(&address).and_then(|slot| slot.checksum);
+            if let Some(checksum) = checksum.filter(|checksum| index.by_checksum.get(checksum) == Some(&address)) {
+                index.by_checksum.remove(&checksum);
+            }
         }
     }
 }
@@ -87,13 +94,36 @@ impl Bodies {
     /// Returns the same buffer, which counts as shared for as long as a clone of the result lives.
     pub fn share(&self, body: Bytes) -> Bytes {
         let mut index = self.index.lock();
-        let slot = index.by_address.entry(address(&body)).or_insert(Slot { owner: Weak::new(), stored: None });
+        let slot = index.by_address.entry(address(&body)).or_default();
         let owner =
             slot.owner.upgrade().unwrap_or_else(|| Arc::new(Owner { body: body.clone(), index: self.index.clone() }));
         slot.owner = Arc::downgrade(&owner);
         // Dropping `body` may drop an owner, which takes this lock.
         drop(index);
         Bytes::from_owner(Handle(owner))
+    }
+
+    /// Like `share`, but returns an equal body that has been interned, if one is in RAM.
+    pub fn intern(&self, body: Bytes) -> Bytes {
+        let body = self.share(body);
+        if self.index.lock().by_address.get(&address(&body)).is_some_and(|slot| slot.checksum.is_some()) {
+            return body;
+        }
+        let checksum = crc32fast::hash(&body);
+        let candidate = {
+            let index = &mut *self.index.lock();
+            let known = index.by_checksum.get(&checksum).and_then(|known| index.by_address.get(known)?.owner.upgrade());
+            if known.is_none() {
+                index.by_checksum.insert(checksum, address(&body));
+                index.by_address.entry(address(&body)).and_modify(|slot| slot.checksum = Some(checksum));
+            }
+            known
+        };
+        candidate.filter(|known| known.body == body).map_or(body, |known| Bytes::from_owner(Handle(known)))
+    }
+
+    pub fn is_shared(&self, body: &Bytes) -> bool {
+        self.index.lock().by_address.contains_key(&address(body))
     }
 
     fn in_memory(&self, id: u64) -> Option<Bytes> {
@@ -108,9 +138,22 @@ impl Store {
     pub fn share(&self, body: Bytes) -> Bytes {
         self.engine.bodies.share(body)
     }
+
+    pub fn is_shared(&self, body: &Bytes) -> bool {
+        self.engine.bodies.is_shared(body)
+    }
 }
 
 impl Journal {
+    pub fn is_shared(&self, body: &Bytes) -> bool {
+        self.engine.bodies.is_shared(body)
+    }
+
+    /// For a shared body from another node, which may arrive several times. Equal bodies become one buffer.
+    pub fn intern(&self, body: Bytes) -> Bytes {
+        self.engine.bodies.intern(body)
+    }
+
     /// Like [`Store::share`].
     pub fn share(&self, body: Bytes) -> Bytes {
         self.engine.bodies.share(body)

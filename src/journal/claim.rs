@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Store;
 use super::engine::Engine;
+use super::{Journal, Store};
 
 /// Held until the batch's records have been appended, from when the log counts them itself.
 pub struct Claim {
@@ -18,8 +18,21 @@ pub struct Claim {
 impl Store {
     /// `None` if the disk has no room for `bytes` more of log, beside all that is on its way there.
     pub fn claim(&self, bytes: usize) -> Option<Claim> {
-        let claim = Claim { engine: self.engine.clone(), bytes };
-        let Engine { claimed, log, reserve, disk, .. } = &*self.engine;
+        Claim::new(&self.engine, bytes)
+    }
+}
+
+impl Journal {
+    /// Like [`Store::claim`].
+    pub fn claim(&self, bytes: usize) -> Option<Claim> {
+        Claim::new(&self.engine, bytes)
+    }
+}
+
+impl Claim {
+    pub(super) fn new(engine: &Arc<Engine>, bytes: usize) -> Option<Self> {
+        let claim = Self { engine: engine.clone(), bytes };
+        let Engine { claimed, log, reserve, disk, .. } = &**engine;
         let pending = claimed.fetch_add(bytes, Relaxed) + bytes + log.unsynced_bytes();
         reserve.could_log(&**disk, pending as u64).then_some(claim)
     }

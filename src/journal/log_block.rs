@@ -1,14 +1,9 @@
 //! The payload of a block of the log: records, among which a large body stands once however many of them have it.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 
-use super::LaneId;
 use super::bodies::{self, Address, Bodies};
 use super::record::{HEAD, Record};
-use crate::message::{Entries, MAX_COUNT};
-
-/// The kind of an enqueue whose body stands earlier in the block. Its first two numbers are the body's offset and size.
-const REPEAT: u8 = 8;
 
 /// A record that waits for a commit.
 pub struct Pending {
@@ -26,19 +21,11 @@ impl Pending {
     }
 
     pub fn body(&self) -> Option<Address> {
-        let Record::Enqueue { entries, .. } = &self.record else { return None };
-        entries.large_body().map(bodies::address)
+        self.record.large_body().map(bodies::address)
     }
 
     pub fn head(&self) -> [u8; HEAD] {
-        let mut head = self.record.head();
-        if let Some(offset) = self.repeats {
-            let [entry, body] = self.record.parts();
-            let mut numbers = &mut head[HEAD - 4 * 8..];
-            [offset, body.len(), 0, entry.len()].into_iter().for_each(|number| numbers.put_u64_le(number as u64));
-            head[0] = REPEAT;
-        }
-        head
+        self.repeats.map_or_else(|| self.record.head(), |offset| self.record.head_apart(offset))
     }
 
     /// What follows the head.
@@ -84,22 +71,16 @@ pub fn lay_out(records: &mut [Pending], block_size: usize) -> usize {
 /// The records as far as they can be read, and whether that is all of the payload. Repeated bodies come out shared.
 pub fn decode(payload: &Bytes, bodies: &Bodies) -> (Vec<Record>, bool) {
     let (mut rest, mut records) = (payload.clone(), Vec::new());
-    while let Some(&kind) = rest.first() {
-        match if kind == REPEAT { decode_repeat(&mut rest, payload, bodies) } else { Record::decode(&mut rest) } {
+    while !rest.is_empty() {
+        let before = payload.len() - rest.len();
+        let earlier_body = |offset: usize, size| {
+            let end = offset.checked_add(size).filter(|&end| end <= before)?;
+            Some(bodies.share(payload.slice(offset..end)))
+        };
+        match Record::decode_with(&mut rest, earlier_body) {
             Some(record) => records.push(record),
             None => return (records, false),
         }
     }
     (records, true)
-}
-
-fn decode_repeat(input: &mut Bytes, payload: &Bytes, bodies: &Bodies) -> Option<Record> {
-    let before = payload.len() - input.len();
-    let mut head = (input.len() >= HEAD).then(|| input.split_to(HEAD))?.slice(1..);
-    let (queue, lane) = (head.get_u64_le(), LaneId(head.get_u32_le()));
-    let [offset, length, _, size] = std::array::from_fn(|_| head.get_u64_le() as usize);
-    let end = offset.checked_add(length).filter(|&end| end <= before && size <= input.len() && queue < MAX_COUNT)?;
-    let entry = input.split_to(size);
-    let entries = Entries::from_disk_apart(entry, bodies.share(payload.slice(offset..end)))?;
-    Some(Record::Enqueue { queue, lane, entries })
 }

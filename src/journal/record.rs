@@ -56,6 +56,9 @@ pub enum Record {
 /// Every record starts with its kind, an id, a lane and four numbers. Where content follows, the last is its size.
 pub const HEAD: usize = 1 + 8 + 4 + 4 * 8;
 
+/// The kind of an enqueue whose large body stands elsewhere. Its first two numbers are the body's place and size.
+const BODY_APART: u8 = 8;
+
 impl Record {
     /// In place of a settlement's bytes, if those are to be estimated.
     pub const UNKNOWN_SIZE: u64 = super::lane::UNKNOWN_SIZE;
@@ -66,6 +69,24 @@ impl Record {
         head[1..9].copy_from_slice(&id.to_le_bytes());
         out.reserve(self.size());
         [&head[..]].into_iter().chain(self.parts()).for_each(|part| out.extend_from_slice(part));
+    }
+
+    /// Appends an enqueue without its large body, which the reader is to find at `place`.
+    pub fn encode_apart(&self, place: usize, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.head_apart(place));
+        out.extend_from_slice(self.parts()[0]);
+    }
+
+    pub(super) fn head_apart(&self, place: usize) -> [u8; HEAD] {
+        let (mut head, [entry, body]) = (self.head(), self.parts());
+        let mut numbers = &mut head[HEAD - 4 * 8..];
+        [place, body.len(), 0, entry.len()].into_iter().for_each(|number| numbers.put_u64_le(number as u64));
+        head[0] = BODY_APART;
+        head
+    }
+
+    pub fn large_body(&self) -> Option<&Bytes> {
+        if let Self::Enqueue { entries, .. } = self { entries.large_body() } else { None }
     }
 
     /// The definition or the queue that it is about.
@@ -119,6 +140,11 @@ impl Record {
 
     /// Takes one record off the front of `input`.
     pub fn decode(input: &mut Bytes) -> Option<Self> {
+        Self::decode_with(input, |_, _| None)
+    }
+
+    /// Like [`Record::decode`]. `find_body` is given the place and size of a body that stands elsewhere.
+    pub fn decode_with(input: &mut Bytes, find_body: impl FnOnce(usize, usize) -> Option<Bytes>) -> Option<Self> {
         if input.len() < HEAD {
             return None;
         }
@@ -136,6 +162,10 @@ impl Record {
             }
             6 if ids.start < MAX_COUNT => Self::Skip { queue: id, lane, next: ids.start },
             7 => Self::Clear { queue: id },
+            BODY_APART => {
+                let body = find_body(ids.start as usize, ids.end as usize)?;
+                Self::Enqueue { queue: id, lane, entries: Entries::from_disk_apart(content()?, body)? }
+            }
             9 => Self::Packed { queue: id, rows: content()? },
             _ => return None,
         })

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::bodies::address;
 use super::engine::Engine;
 use super::record::Record;
 use super::store::{Lanes, Store};
@@ -117,6 +118,17 @@ impl Lanes<'_> {
         !soft.is_empty()
     }
 
+    /// The messages that materialising up to `mark` would log.
+    fn live_before(&mut self, mark: Mark) -> impl Iterator<Item = &Entries> {
+        self.contents.lanes.iter_mut().for_each(|lane| lane.list());
+        let contents = &*self.contents;
+        let is_live = move |one: &&Soft| {
+            let found = contents.lanes.binary_search_by_key(&one.lane, |lane| lane.summary.id);
+            found.is_ok_and(|index| contents.lanes[index].summary.live.overlaps(one.ids.clone()))
+        };
+        contents.soft.iter().take_while(move |one| one.mark < mark).filter(is_live).flat_map(|one| &one.entries)
+    }
+
     fn harden_one(&mut self, Soft { lane, ids, entries, .. }: Soft) {
         let (queue, wanted) = (self.shelf.id, entries.filter(|_| self.summary(lane).live.overlaps(ids.clone())));
         self.records.pop_if(|last| matches!(last, Record::Skip { lane: same, .. } if *same == lane));
@@ -156,6 +168,27 @@ impl Lanes<'_> {
 }
 
 impl Store {
+    /// Materialises several stores in one append, so that a body that they share is logged once. They must be in order
+    /// of id. Returns whether each has anything later left, or `None` if the disk has no room and nothing was done.
+    pub fn materialise_all(stores: &[&Self], mark: Mark) -> Option<Vec<bool>> {
+        let mut locked: Vec<_> = stores.iter().map(|store| store.lock()).collect();
+        let (mut bytes, mut bodies, mut has_repeats) = (0, foldhash::HashSet::default(), false);
+        for lanes in &mut locked {
+            for entries in lanes.live_before(mark) {
+                let repeated = entries.large_body().filter(|body| !bodies.insert(address(body)));
+                bytes += entries.size() - repeated.map_or(0, |body| body.len());
+                has_repeats |= repeated.is_some();
+            }
+        }
+        let _claim = match stores.first() {
+            Some(store) if bytes > 0 => Some(store.claim(bytes)?),
+            _ => None,
+        };
+        let left = locked.iter_mut().map(|lanes| lanes.materialise(mark)).collect();
+        Lanes::append_records(&mut locked, has_repeats);
+        Some(left)
+    }
+
     /// Forgets the messages and their ids too, so that the store can be filled again from the start. It may block.
     pub fn clear(&self) {
         let _writing = self.shelf.writing.lock();

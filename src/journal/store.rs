@@ -312,7 +312,7 @@ impl Lanes<'_> {
         Self::append_records(stores, true)
     }
 
-    fn append_records<'a>(stores: impl IntoIterator<Item = &'a mut Self>, atomic: bool) -> Position
+    pub(super) fn append_records<'a>(stores: impl IntoIterator<Item = &'a mut Self>, atomic: bool) -> Position
     where
         Self: 'a,
     {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::protocol::VERSION;
-use super::{Call, Hello, Inbound, Outbound, PULSE, QUIET, Reader, Status, Writer, frames};
+use super::{Call, Hello, Inbound, Outbound, PULSE, QUIET, Reader, Status, Traffic, Writer, frames};
 use crate::broker::remote::{Line, RecentBodies, Request};
 use crate::trust::Stream;
 
@@ -32,6 +32,22 @@ pub struct Link {
     calls: Mutex<Option<Calls>>,
 }
 
+/// The two links to one node. They are made together, and both end when either does.
+#[derive(Clone)]
+pub struct Links {
+    pub control: Arc<Link>,
+    pub data: Arc<Link>,
+}
+
+impl Links {
+    pub fn of(self, traffic: Traffic) -> Arc<Link> {
+        match traffic {
+            Traffic::Control => self.control,
+            Traffic::Data => self.data,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Calls {
     last: u64,
@@ -48,8 +64,8 @@ impl Drop for Ending {
     }
 }
 
-fn stripped(mut request: Request, recent: &mut RecentBodies) -> Outbound {
-    let repeats = recent.strip(&mut request);
+fn stripped(mut request: Request, recent: &mut RecentBodies, is_shared: impl Fn(&Bytes) -> bool) -> Outbound {
+    let repeats = recent.strip(&mut request, is_shared);
     Outbound::Visit(request, repeats)
 }
 
@@ -58,6 +74,7 @@ impl Link {
     pub fn new(
         (mut reader, mut writer): (Reader, Writer),
         mut on_status: impl FnMut(Status) + Send,
+        is_shared: impl Fn(&Bytes) -> bool + Send + Sync,
     ) -> (Arc<Self>, impl Future<Output = io::Error> + Send) {
         let ((line, mut requests), (outbound, mut calls)) = (Line::new(), mpsc::unbounded_channel());
         let link = Arc::new(Self { line, outbound, calls: Mutex::new(Some(Calls::default())) });
@@ -69,7 +86,7 @@ impl Link {
                 let first = tokio::select! {
                     biased;
                     Some(call) = calls.recv() => call,
-                    Some(request) = requests.recv() => stripped(request, &mut recent),
+                    Some(request) = requests.recv() => stripped(request, &mut recent, &is_shared),
                     _ = pulse.tick() => {
                         recent.clear();
                         Outbound::Pulse
@@ -78,7 +95,9 @@ impl Link {
                 // Or a leader that can send but not hear would keep its followers from electing another. openraft's
                 // `quorum_loss_probe_interval` goes by acks, which wait for the disk, so a slow sync would cost an election.
                 _ = heard.wait_for(|heard| heard.elapsed() < QUIET).await;
-                let more = || calls.try_recv().ok().or_else(|| Some(stripped(requests.try_recv().ok()?, &mut recent)));
+                let more = || {
+                    calls.try_recv().ok().or_else(|| Some(stripped(requests.try_recv().ok()?, &mut recent, &is_shared)))
+                };
                 if let Err(error) = writer.send(first, more).await {
                     return error;
                 }
@@ -88,6 +107,7 @@ impl Link {
             let read = async {
                 loop {
                     match reader.next().await {
+                        Ok(Inbound::Pulse) => {}
                         Ok(Inbound::Status(status)) => on_status(status),
                         Ok(Inbound::Visit(notice)) => ending.0.line.receive(notice),
                         Ok(Inbound::Reply(number, reply)) => ending.0.answer(number, reply),
@@ -98,6 +118,11 @@ impl Link {
             tokio::select! { error = read => error, error = write => error }
         };
         (link, run)
+    }
+
+    /// Has the other end send its status from now on.
+    pub fn watch_status(&self) {
+        _ = self.outbound.send(Outbound::WatchStatus);
     }
 
     fn answer(&self, number: u64, reply: Result<Bytes, String>) {
@@ -149,7 +174,8 @@ mod tests {
     #[tokio::test]
     async fn calls_wait_while_the_other_end_is_quiet() {
         let (near, far) = connection().await;
-        let ((link, run), (mut reader, mut writer)) = (Link::new(frames::split(near), drop), frames::split(far));
+        let ((link, run), (mut reader, mut writer)) =
+            (Link::new(frames::split(near), drop, |_| false), frames::split(far));
         tokio::time::sleep(QUIET).await;
         let _reply = link.call::<()>(Call::Reports);
         tokio::spawn(run);

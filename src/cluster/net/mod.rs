@@ -1,12 +1,12 @@
-//! The links between nodes. Each node dials each other one, and its calls are answered on that connection.
+//! The links between nodes. Each node dials each other one twice, and a call is answered on the link that it came by.
 
 mod frames;
 mod link;
 mod protocol;
 
 pub use frames::{Reader, Writer};
-pub use link::{Link, greet};
-pub use protocol::{Call, Hello, Inbound, Outbound, Progress, Status};
+pub use link::{Link, Links, greet};
+pub use protocol::{Call, Hello, Inbound, Outbound, Progress, Status, Traffic};
 
 use std::time::Duration;
 

@@ -1,18 +1,16 @@
 //! What nodes say to each other. A change to any type that is sent needs a new [`VERSION`].
 
 use bytes::Bytes;
-use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
-use openraft::type_config::alias::VoteOf;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Condition;
 use crate::broker::remote::{Notice, PlacementId, Repeats, Request};
 use crate::cluster::layout::{GroupId, Node, NodeId};
-use crate::cluster::raft::{Applied, Proposal, Types};
+use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
 use crate::resources::Alarms;
 
 /// Each end sends it first, in a frame of its own.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Each end sends this next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,17 +21,28 @@ pub struct Hello {
     pub membership: Option<(u64, NodeId)>,
 }
 
+/// What a link carries. A node has one link of each kind to every other, so that messages cannot delay an election.
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    /// Raft's heartbeats and votes, status, and the clock.
+    Control,
+    Data,
+}
+
 /// From the node that dialled.
 #[derive(Serialize, Deserialize)]
 pub enum Outbound {
     /// Both ends forget the link's recent bodies at each.
     Pulse,
+    /// Asks for the other end's status in place of its heartbeats. It opens a control link.
+    WatchStatus,
     Visit(Request, Repeats),
     Call(u64, Call),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Inbound {
+    Pulse,
     Status(Status),
     Visit(Notice),
     /// The postcard encoding of whatever the call returns, or why it failed.
@@ -47,15 +56,15 @@ pub enum Call {
     /// Returns a reading of the broker clock.
     Clock,
 
-    Append(GroupId, AppendEntriesRequest<Types>),
-    Vote(GroupId, VoteRequest<Types>),
-    PreVote(GroupId, VoteRequest<Types>),
-    TransferLeader(GroupId, TransferLeaderRequest<Types>),
+    Append(GroupId, AppendRequest),
+    Vote(GroupId, VoteRequest),
+    PreVote(GroupId, VoteRequest),
+    TransferLeader(GroupId, TransferRequest),
 
     /// A snapshot: the leader asks where the follower's queues end, sends what they lack, and says what that comes to.
     Cursors(GroupId),
     Merge(Proposal),
-    Install(GroupId, VoteOf<Types>, Applied, Bytes),
+    Install(GroupId, Vote, Applied, Bytes),
 
     /// To the leader of the definitions. Returns the entry's index, and why it changed nothing if it was refused.
     Propose(Bytes),

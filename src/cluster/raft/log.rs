@@ -1,11 +1,14 @@
 //! A group's log. Its entries are messages in a lane of the journal, so they share the commit log and its syncs with
-//! all else, and go to disk under the one budget for memory. The vote and the markers are a note beside them.
+//! all else, and go to disk under the one budget for memory. The vote and the markers are local metadata beside them.
+//!
+//! An entry is one message: its properties are the entry without its proposal's content, and its body is the proposal's
+//! bytes. Each shared body is an earlier message without properties, which later entries may name too.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::future::poll_fn;
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -13,15 +16,16 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, VoteOf};
-use openraft::{EntryPayload, LogState, RaftLogReader};
+use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::{Applied, LogId, Types};
+use super::{LogId, Types};
 use crate::broker::{Broker, MetadataWrite, Position};
-use crate::journal::{LaneId, Read, Store};
-use crate::message::{Body, Entry, Message, Millis};
+use crate::cluster::raft_types::{self as own, Applied, Proposal};
+use crate::journal::{LaneId, Lanes, Read, Store};
+use crate::message::{Body, Entries, Entry, Message, Millis};
 
 /// How much is sent to a follower at once.
 const BATCH: u64 = 1 << 20;
@@ -40,16 +44,20 @@ struct Shared {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Markers {
-    vote: Option<VoteOf<Types>>,
-    purged: Option<LogId>,
+    vote: Option<own::Vote>,
+    purged: Option<own::LogId>,
     /// What the journal has the effects of.
     applied: Applied,
 }
 
+#[derive(Default)]
 struct State {
     markers: Markers,
     slots: VecDeque<Slot>,
     bytes: u64,
+    /// The shared bodies of the last entry that had any, with their ids in the lane, until that entry is materialised.
+    recent_bodies: Vec<(Bytes, u64)>,
+    recent_index: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +65,32 @@ struct Slot {
     log_id: LogId,
     /// In the lane, which never uses an id twice.
     id: u64,
+    /// The lowest id that the entry needs: its own, or a shared body's.
+    first_id: u64,
     size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredProposal {
+    after: u64,
+    /// Each shared body's id in the lane, and its size. Format 1 has an empty sequence here.
+    bodies: Vec<(u64, u64)>,
+}
+
+impl Slot {
+    fn new(entry: &own::Entry<StoredProposal>, id: u64, bytes: usize) -> Self {
+        let bodies = || entry.proposal().into_iter().flat_map(|proposal| &proposal.bodies);
+        Self {
+            log_id: entry.log_id.into(),
+            id,
+            first_id: bodies().map(|&(id, _)| id).fold(id, u64::min),
+            size: bytes as u64 + bodies().map(|&(_, size)| size).sum::<u64>(),
+        }
+    }
+}
+
+fn first_message(page: &Entries) -> Message<'_> {
+    page.iter().next().map(|entry| entry.message()).unwrap_or_default()
 }
 
 impl Log {
@@ -69,13 +102,17 @@ impl Log {
         store.lock().set_replica();
         let (flushes, waiting) = mpsc::unbounded_channel();
         tokio::spawn(report_flushes(broker.clone(), waiting));
-        let (lane, state) = (LaneId::new(0, stored), Mutex::new(State { markers, slots: VecDeque::new(), bytes: 0 }));
+        let (lane, state) = (LaneId::new(0, stored), Mutex::new(State { markers, ..State::default() }));
         let log = Self(Arc::new(Shared { broker: broker.clone(), name, store, lane, state, flushes }));
 
         let ids: Vec<_> = log.0.store.lock().summary(lane).live.ranges().collect();
         for id in ids.into_iter().flatten() {
-            let entry = log.read(id).await?.ok_or_else(|| io::Error::other("an entry has been lost to damage"))?;
-            log.0.state.lock().push(Slot { log_id: entry.log_id, id, size: size(&entry) });
+            let page = log.page(id).await.ok_or_else(|| io::Error::other("an entry has been lost to damage"))?;
+            let Message { properties, body, .. } = first_message(&page);
+            if !properties.is_empty() {
+                let entry = postcard::from_bytes(properties).map_err(io::Error::other)?;
+                log.0.state.lock().push(Slot::new(&entry, id, body.bytes().len()));
+            }
         }
         // A crash may have come between the marker and the purge.
         log.drop_purged(&mut log.0.state.lock());
@@ -96,6 +133,9 @@ impl Log {
     /// Comes once the effects of these entries have been logged, or with the `writes` that hold them.
     pub fn keep_applied(&self, applied: Applied, writes: Vec<MetadataWrite>) -> Position {
         let mut state = self.0.state.lock();
+        if applied.count() > state.recent_index {
+            state.recent_bodies.clear();
+        }
         state.markers.applied = applied;
         self.keep(&state, writes)
     }
@@ -111,9 +151,9 @@ impl Log {
         (state.slots.len(), state.bytes)
     }
 
-    /// `None` if the entry has been removed.
-    async fn read(&self, id: u64) -> io::Result<Option<EntryOf<Types>>> {
-        let page = poll_fn(|context| {
+    /// The page that starts with this message, unless it has been removed.
+    async fn page(&self, id: u64) -> Option<Entries> {
+        poll_fn(|context| {
             let mut lanes = self.0.store.lock();
             match lanes.read(self.0.lane, id) {
                 Read::Page(entries) => Poll::Ready(Some(entries)),
@@ -123,14 +163,42 @@ impl Log {
                     Poll::Pending
                 }
             }
-        });
-        let Some(page) = page.await else { return Ok(None) };
-        let Message { properties, body, .. } = page.iter().next().map(|entry| entry.message()).unwrap_or_default();
-        let mut entry: EntryOf<Types> = postcard::from_bytes(properties).map_err(io::Error::other)?;
-        if let EntryPayload::Normal(proposal) = &mut entry.payload {
-            proposal.bytes = body.share().unwrap_or_else(|| Bytes::copy_from_slice(body.bytes()));
+        })
+        .await
+    }
+
+    /// `None` if the entry has been removed.
+    async fn read(&self, id: u64) -> io::Result<Option<EntryOf<Types>>> {
+        let Some(page) = self.page(id).await else { return Ok(None) };
+        let Message { properties, body, .. } = first_message(&page);
+        let entry: own::Entry<StoredProposal> = postcard::from_bytes(properties).map_err(io::Error::other)?;
+        let (bytes, mut bodies) = (body.to_bytes(), Vec::new());
+        for &(id, _) in entry.proposal().map_or(&[][..], |proposal| &proposal.bodies) {
+            let Some(page) = self.page(id).await else { return Ok(None) };
+            bodies.push(self.0.broker.journal.intern(first_message(&page).body.to_bytes()));
         }
-        Ok(Some(entry))
+        entry.map(|StoredProposal { after, .. }| Proposal { after, bytes, bodies }).into_openraft().map(Some)
+    }
+
+    /// Entries need no time, and may come before this node has the cluster's clock.
+    fn add(&self, lanes: &mut Lanes<'_>, encoded: &[u8], large_body: Option<&Bytes>) -> u64 {
+        lanes.append(self.0.lane, &Entry::new(encoded, large_body), Millis(0), encoded.len())
+    }
+
+    /// Adds those that the last entry with shared bodies did not have. Returns the id and size of each.
+    fn add_bodies(&self, state: &mut State, lanes: &mut Lanes<'_>, bodies: Vec<Bytes>) -> Vec<(u64, u64)> {
+        let earlier = std::mem::take(&mut state.recent_bodies);
+        for body in bodies {
+            let body = self.0.broker.journal.intern(body);
+            let known = earlier.iter().find(|(known, _)| std::ptr::eq(&**known, &*body)).map(|&(_, id)| id);
+            let id = known.unwrap_or_else(|| {
+                let mut head = Vec::new();
+                Entry::encode_apart(&Message { body: Body::Shared(&body), ..Message::default() }, &mut head);
+                self.add(lanes, &head, Some(&body))
+            });
+            state.recent_bodies.push((body, id));
+        }
+        state.recent_bodies.iter().map(|(body, id)| (*id, body.len() as u64)).collect()
     }
 
     async fn read_slots(&self, slots: Vec<Slot>) -> io::Result<Vec<EntryOf<Types>>> {
@@ -142,7 +210,7 @@ impl Log {
                     return Err(io::Error::other("an entry has been lost to damage"));
                 }
                 // A purge or a truncation has come in between, and the caller gets what it has left.
-                None if Some(slot.log_id) <= self.0.state.lock().markers.purged => entries.clear(),
+                None if Some(slot.log_id) <= self.0.state.lock().purged() => entries.clear(),
                 None => break,
             }
         }
@@ -151,20 +219,23 @@ impl Log {
 
     fn drop_purged(&self, state: &mut State) {
         let end = state.markers.purged.map_or(0, |purged| purged.index + 1);
-        self.remove(state, 0..state.place_of(end));
+        let bytes = state.slots.drain(..state.place_of(end)).map(|slot| slot.size).sum();
+        self.remove(state, 0..state.slots.iter().map(|slot| slot.first_id).min().unwrap_or(u64::MAX), bytes);
     }
 
-    fn remove(&self, state: &mut State, places: std::ops::Range<usize>) {
-        let gone: Vec<_> = state.slots.drain(places).collect();
-        if let Some((first, last)) = gone.first().zip(gone.last()) {
-            let bytes = gone.iter().map(|slot| slot.size).sum();
-            state.bytes -= bytes;
-            self.0.store.lock().settle(self.0.lane, first.id..last.id + 1, bytes);
-        }
+    /// Removes the messages of slots that are gone, and that came to `bytes`.
+    fn remove(&self, state: &mut State, ids: Range<u64>, bytes: u64) {
+        state.bytes -= bytes;
+        state.recent_bodies.retain(|(_, id)| !ids.contains(id));
+        self.0.store.lock().settle(self.0.lane, ids, bytes);
     }
 }
 
 impl State {
+    fn purged(&self) -> Option<LogId> {
+        self.markers.purged.map(Into::into)
+    }
+
     fn push(&mut self, slot: Slot) {
         self.bytes += slot.size;
         self.slots.push_back(slot);
@@ -183,10 +254,6 @@ impl State {
         };
         self.slots.range(self.place_of(start)..).copied().take_while(move |slot| range.contains(&slot.log_id.index))
     }
-}
-
-fn size(entry: &EntryOf<Types>) -> u64 {
-    if let EntryPayload::Normal(proposal) = &entry.payload { proposal.bytes.len() as u64 } else { 0 }
 }
 
 /// A replica whose disk is behind answers late, which slows its leader down.
@@ -230,7 +297,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.0.state.lock().markers.vote)
+        Ok(self.0.state.lock().markers.vote.map(Into::into))
     }
 }
 
@@ -239,7 +306,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let state = self.0.state.lock();
-        let last_purged_log_id = state.markers.purged;
+        let last_purged_log_id = state.purged();
         Ok(LogState {
             last_purged_log_id,
             last_log_id: state.slots.back().map(|slot| slot.log_id).or(last_purged_log_id),
@@ -253,7 +320,7 @@ impl RaftLogStorage<Types> for Log {
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         let position = {
             let mut state = self.0.state.lock();
-            state.markers.vote = Some(*vote);
+            state.markers.vote = Some((*vote).into());
             self.keep(&state, Vec::new())
         };
         self.0.broker.synced_at_last(position).await;
@@ -264,22 +331,25 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
-        // Entries need no time, and may come before this node has the cluster's clock.
-        let (mut state, now, mut encoded) = (self.0.state.lock(), Millis(0), Vec::new());
+        let (mut state, mut encoded) = (self.0.state.lock(), Vec::new());
         let mut lanes = self.0.store.lock();
-        for mut entry in entries {
-            let size = size(&entry);
+        for entry in entries {
             // As the message's body, a large proposal is shared instead of being copied.
-            let body = match &mut entry.payload {
-                EntryPayload::Normal(proposal) => std::mem::take(&mut proposal.bytes),
-                _ => Bytes::new(),
-            };
+            let (index, mut body) = (entry.log_id.index, Bytes::new());
+            let entry = own::Entry::of(entry).map(|Proposal { after, bytes, bodies }| {
+                body = bytes;
+                if bodies.is_empty() {
+                    return StoredProposal { after, bodies: Vec::new() };
+                }
+                state.recent_index = index;
+                StoredProposal { after, bodies: self.add_bodies(&mut state, &mut lanes, bodies) }
+            });
             let properties = &postcard::to_stdvec(&entry).map_err(io::Error::other)?;
             encoded.clear();
             let large_body =
                 Entry::encode(&Message { properties, body: Body::Shared(&body), ..Message::default() }, &mut encoded);
-            let id = lanes.append(self.0.lane, &Entry::new(&encoded, large_body.as_ref()), now, encoded.len());
-            state.push(Slot { log_id: entry.log_id, id, size });
+            let id = self.add(&mut lanes, &encoded, large_body.as_ref());
+            state.push(Slot::new(&entry, id, body.len()));
         }
         self.0.broker.watch_resources();
         self.0.flushes.send((lanes.log(), flushed)).map_err(|_| io::Error::other("the node is stopping"))
@@ -287,13 +357,15 @@ impl RaftLogStorage<Types> for Log {
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let state = &mut *self.0.state.lock();
-        self.remove(state, state.place_of(last.map_or(0, |last| last.index + 1))..state.slots.len());
+        let kept = state.place_of(last.map_or(0, |last| last.index + 1));
+        let bytes = state.slots.drain(kept..).map(|slot| slot.size).sum();
+        self.remove(state, state.slots.back().map_or(0, |last| last.id + 1)..u64::MAX, bytes);
         Ok(())
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         let state = &mut *self.0.state.lock();
-        state.markers.purged = Some(last);
+        state.markers.purged = Some(last.into());
         self.keep(state, Vec::new());
         self.drop_purged(state);
         Ok(())

@@ -11,9 +11,10 @@ use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
 
-use super::{Applied, Log, LogId, Proposal, Types};
+use super::{Log, LogId, Types};
+use crate::cluster::raft_types::{Applied, LoggedMembership, Proposal};
 
 /// What a group replicates. It tells its log, by [`Log::keep_applied`], when effects have reached the journal.
 pub trait Content: Send + Sync + 'static {
@@ -39,27 +40,11 @@ impl Machine {
     }
 }
 
-impl Applied {
-    pub fn of(meta: &SnapshotMetaOf<Types>) -> Self {
-        Self { last: meta.last_log_id, membership: Arc::new(meta.last_membership.clone()) }
-    }
-
-    pub fn snapshot(&self, image: Bytes) -> SnapshotOf<Types, Bytes> {
-        let meta = SnapshotMeta { last_log_id: self.last, last_membership: (*self.membership).clone() };
-        Snapshot { meta, snapshot: image }
-    }
-
-    /// How many entries that is.
-    pub fn count(&self) -> u64 {
-        self.last.map_or(0, |last| last.index + 1)
-    }
-}
-
 impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
-        Ok(self.log.applied().snapshot(Bytes::new()))
+        self.log.applied().snapshot(Bytes::new())
     }
 }
 
@@ -68,7 +53,7 @@ impl RaftStateMachine<Types> for Machine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
-        Ok((self.applied.last, (*self.applied.membership).clone()))
+        self.applied.to_openraft().map(|meta| (meta.last_log_id, meta.last_membership))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -76,12 +61,13 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.applied.last = Some(entry.log_id);
+            self.applied.last = Some(entry.log_id.into());
             let proposal = match entry.payload {
                 EntryPayload::Normal(proposal) => Some(proposal),
                 EntryPayload::Blank => None,
                 EntryPayload::Membership(membership) => {
-                    self.applied.membership = Arc::new(StoredMembership::new(self.applied.last, membership));
+                    let (log_id, membership) = (self.applied.last, (&membership).into());
+                    self.applied.membership = Arc::new(LoggedMembership { log_id, membership });
                     None
                 }
             };
@@ -103,6 +89,6 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        self.applied.last.map(|_| Ok(self.applied.snapshot(self.content.image()?))).transpose()
+        self.applied.last.map(|_| self.applied.snapshot(self.content.image()?)).transpose()
     }
 }

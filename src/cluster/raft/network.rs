@@ -10,23 +10,24 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 
-use super::{Applied, Types};
+use super::Types;
 use crate::cluster::layout::{GroupId, NodeId};
-use crate::cluster::net::{Call, Link};
+use crate::cluster::net::{Call, Link, Links, Traffic};
+use crate::cluster::raft_types::{self as own, AppendResponse, Applied};
 
 /// How many appends may be on their way to one follower.
 const PIPELINE: usize = 8;
 
 pub trait Transport: Send + Sync + 'static {
-    /// `None` while there is no link. The log may know of a node before the layout does, so it gives the address.
-    fn link(&self, node: NodeId, address: &str) -> Option<Arc<Link>>;
+    /// `None` while the node is out of reach. The log may know of a node before the layout does, so it gives the address.
+    fn links(&self, node: NodeId, address: &str) -> Option<Links>;
 
     /// Sends the part of a snapshot that is too large to be sent whole.
     fn send_messages<'a>(&'a self, link: &'a Link) -> BoxFuture<'a, io::Result<()>>;
@@ -42,6 +43,8 @@ pub struct Client {
     network: Network,
     node: NodeId,
     address: String,
+    /// The link that its appends take.
+    appends: Traffic,
 }
 
 type Answer<T> = Result<T, RPCError<Types>>;
@@ -54,21 +57,23 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, node: NodeId, known: &BasicNode) -> Client {
-        Client { network: self.clone(), node, address: known.addr.clone() }
+        Client { network: self.clone(), node, address: known.addr.clone(), appends: Traffic::Data }
+    }
+
+    async fn new_heartbeat_client(&mut self, node: NodeId, known: &BasicNode) -> Client {
+        Client { appends: Traffic::Control, ..self.new_client(node, known).await }
     }
 }
 
 impl Client {
-    fn link(&self) -> Result<Arc<Link>, Unreachable<Types>> {
-        self.network
-            .transport
-            .link(self.node, &self.address)
-            .ok_or_else(|| unreachable(io::ErrorKind::NotConnected.into()))
+    fn link(&self, traffic: Traffic) -> Result<Arc<Link>, Unreachable<Types>> {
+        let links = self.network.transport.links(self.node, &self.address);
+        links.map(|links| links.of(traffic)).ok_or_else(|| unreachable(io::ErrorKind::NotConnected.into()))
     }
 
     /// A link breaks when the other node falls silent or its disk hangs, so a call needs no timeout of its own.
-    async fn call<T: DeserializeOwned>(&self, call: Call) -> Answer<T> {
-        Ok(self.link()?.call(call).await.map_err(unreachable)?)
+    async fn call<T: DeserializeOwned>(&self, traffic: Traffic, call: Call) -> Answer<T> {
+        Ok(self.link(traffic)?.call(call).await.map_err(unreachable)?)
     }
 }
 
@@ -79,39 +84,40 @@ impl RaftNetworkV2<Types> for Client {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Answer<AppendEntriesResponse<Types>> {
-        self.call(Call::Append(self.network.group, request)).await
+    ) -> Answer<AppendResult<Types>> {
+        self.call(self.appends, Call::Append(self.network.group, request.into()))
+            .await
+            .map(AppendResponse::into_openraft)
     }
 
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Answer<BoxStream<'s, Answer<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, Answer<BoxStream<'s, Answer<AppendResult<Types>>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         // Even without a link a request is taken, since that is where openraft pauses after a failure.
         let (client, mut link) = (&*self, None);
         let send = move |request: AppendEntriesRequest<Types>| {
-            let before = request.prev_log_id;
-            let last = request.entries.last().map(|entry| entry.log_id).or(before);
-            let link = link.get_or_insert_with(|| client.link()).clone();
-            let call = link.map(|link| link.call(Call::Append(client.network.group, request)));
-            async move {
-                let response: AppendEntriesResponse<Types> = call?.await.map_err(unreachable)?;
-                Ok(response.into_stream_result(before, last))
-            }
+            let link = link.get_or_insert_with(|| client.link(client.appends)).clone();
+            let call = link.map(|link| link.call::<AppendResponse>(Call::Append(client.network.group, request.into())));
+            async move { Ok(call?.await.map_err(unreachable)?.into_openraft()) }
         };
         std::future::ready(Ok(requests.map(send).buffered(PIPELINE).boxed())).boxed()
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
-        self.call(Call::Vote(self.network.group, request)).await
+        self.call::<own::VoteResponse>(Traffic::Control, Call::Vote(self.network.group, request.into()))
+            .await
+            .map(Into::into)
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
-        self.call(Call::PreVote(self.network.group, request)).await
+        self.call::<own::VoteResponse>(Traffic::Control, Call::PreVote(self.network.group, request.into()))
+            .await
+            .map(Into::into)
     }
 
     async fn full_snapshot(
@@ -122,14 +128,15 @@ impl RaftNetworkV2<Types> for Client {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         // All on one link, so that the follower cannot restart unnoticed in between.
-        let (link, Network { transport, group }) = (self.link()?, &self.network);
+        let (link, Network { transport, group }) = (self.link(Traffic::Data)?, &self.network);
         let send = async {
             transport.send_messages(&link).await?;
-            link.call(Call::Install(*group, vote, Applied::of(&snapshot.meta), snapshot.snapshot)).await
+            link.call::<own::Vote>(Call::Install(*group, vote.into(), Applied::of(&snapshot.meta), snapshot.snapshot))
+                .await
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            response = send => Ok(response.map_err(unreachable)?),
+            vote = send => Ok(SnapshotResponse::new(vote.map_err(unreachable)?.into())),
         }
     }
 
@@ -138,6 +145,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Answer<TransferLeaderResponse<Types>> {
-        self.call(Call::TransferLeader(self.network.group, request)).await
+        // Behind the entries, which the successor must have before it can be elected. A refusal fails the call.
+        self.call(Traffic::Data, Call::TransferLeader(self.network.group, request.into())).await.map(Ok)
     }
 }

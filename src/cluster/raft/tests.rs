@@ -10,8 +10,9 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
-use super::{Applied, Content, Log, Machine, Proposal, Types};
+use super::{Content, Log, Machine, Types};
 use crate::broker::Broker;
+use crate::cluster::raft_types::{Applied, Proposal};
 
 /// Has no effects, so they have all reached the journal.
 struct Nothing(Log);

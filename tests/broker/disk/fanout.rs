@@ -88,6 +88,27 @@ fn a_wide_fanout_shares_smaller_bodies_too_whether_persistent_or_not() {
 }
 
 #[test]
+fn a_body_in_many_replicated_queues_is_stored_once_on_each_node() {
+    let (mut cluster, large) = (Cluster::start(3), body(1, 8 << 20));
+    let mut client = bound_queues(&cluster[0], json!({"x-queue-type": "quorum"}));
+    client.send(&publish("amq.fanout", "", large.clone()));
+    assert_eq!(client.confirms(1), [true]);
+    // One node has to apply the entries again. The others get as far as a checkpoint.
+    cluster[2].crash();
+    for node in &cluster.nodes[..2] {
+        eventually(true, || size_of_files(&node.data().join("segments")) >= 8 * MIB);
+        assert_small(node);
+    }
+    cluster[1].restart();
+    cluster[0].kill();
+    for node in [1, 2] {
+        let mut client = cluster[node].client();
+        assert!(names().skip(node).step_by(10).all(|name| client.fetch(&name).text() == large));
+        assert!(size_of_files(&cluster[node].data()) < 150 * MIB);
+    }
+}
+
+#[test]
 fn a_body_goes_to_the_node_of_its_queues_once() {
     let (mut cluster, large) = (Cluster::start(2), body(1, 8 << 20));
     bound_queues(&cluster[0], json!({}));

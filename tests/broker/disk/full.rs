@@ -181,6 +181,54 @@ fn what_the_disk_can_never_hold_is_refused_and_costs_nobody_else() {
     assert_eq!((client.drain("orders"), client.ready("q1")), ("before* after*".into(), 0));
 }
 
+fn cluster_on(disks: &[SmallDisk]) -> Cluster {
+    let mut cluster = Cluster::empty();
+    for disk in disks {
+        let start = |config: &str| Broker::with_cookie_in(config, &disk.path());
+        cluster.add_with("amqp.max_message_size = '128MiB'", start);
+    }
+    (1..disks.len()).for_each(|node| cluster.join(node, 0));
+    cluster
+}
+
+#[test]
+fn a_cluster_refuses_a_fanout_that_its_disks_cannot_hold_and_still_deletes_and_drains() {
+    let Some(disks) = [200; 3].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let (mut cluster, names) = (cluster_on(&disks), Vec::from_iter((0..24).map(|number| format!("q{number}"))));
+    let quorum = |name: &str| queue(name).args(json!({"x-queue-type": "quorum"}));
+    let mut client = cluster[0].client();
+    client.run(names.iter().flat_map(|name| [quorum(name), bind(name, "amq.fanout", "")]));
+    client.run([quorum("orders"), confirm_select(), put("orders", "before")]);
+    client.send(&publish("amq.fanout", "", body(1, 8 * MIB)));
+    assert_eq!(client.confirms(2), [true, true]);
+    client.send(&publish("amq.fanout", "", vec![0; 60 * MIB]));
+    client.send(&put("orders", "after"));
+    assert_eq!(client.confirms(4), [true, true, false, true]);
+
+    client.run([delete("q0")]);
+    cluster.nodes.iter_mut().for_each(Broker::kill);
+    (0..3).for_each(|node| cluster.resume(node));
+    let mut client = cluster[1].client();
+    assert_eq!(client.drain("orders").replace('*', ""), "before after");
+    assert!(client.fetch("q23").text() == body(1, 8 * MIB));
+    client.run(names[1..].iter().map(|name| delete(name)));
+    eventually(true, || disks.iter().all(|disk| disk.free() > 120 * MIB));
+}
+
+#[test]
+fn a_follower_refuses_an_entry_that_its_disk_cannot_hold_and_keeps_serving() {
+    let Some(disks) = [400, 400, 32].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let cluster = cluster_on(&disks);
+    let (mut near, mut far) = (cluster[0].client(), cluster[2].client());
+    near.run([queue("large").args(json!({"x-queue-type": "quorum"})), confirm_select()]);
+    near.send(&put("large", vec![0; 34 * MIB]));
+    assert_eq!(near.confirms(1), [true]);
+    await_log(&cluster[2], "no room for an entry");
+    far.run([queue("own"), confirm_select(), put("own", "kept")]);
+    assert_eq!(far.confirms(1), [true]);
+    far.run([delete("large")]);
+}
+
 #[test]
 fn dead_letters_that_the_disk_has_no_room_for_wait_and_hold_nothing_up() {
     let Some(disk) = SmallDisk::mount(64) else { return };

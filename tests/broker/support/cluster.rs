@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::ops::{Index, IndexMut};
+use std::path::Path;
 
 use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::net::TcpSocket;
@@ -45,6 +46,13 @@ impl Broker {
     pub fn with_cookie(config: &str) -> Self {
         let script = format!(r#"(umask 077 && mkdir data && echo {COOKIE} > data/cookie) && exec "$@""#);
         Self::wrapped(config, &["sh", "-c", &script, "sh"])
+    }
+
+    /// The same, with its data in `folder`.
+    pub fn with_cookie_in(config: &str, folder: &Path) -> Self {
+        let data = r#"mkdir "$0/data" && ln -s "$0/data" data"#;
+        let script = format!(r#"(umask 077 && {data} && echo {COOKIE} > data/cookie) && exec "$@""#);
+        Self::wrapped(config, &["sh", "-c", &script, folder.to_str().unwrap()])
     }
 
     /// Its AMQP port is a new one afterwards.
@@ -105,12 +113,17 @@ impl Cluster {
 
     /// Starts another node, which is no member yet, and returns its number. `config` may have no `[cluster]` section.
     pub fn add(&mut self, config: &str) -> usize {
+        self.add_with(config, Broker::with_cookie)
+    }
+
+    /// The same, where `start` is given the node's whole config.
+    pub fn add_with(&mut self, config: &str, start: impl FnOnce(&str) -> Broker) -> usize {
         let (node, port) = (self.nodes.len(), Port::claim());
         let (name, listen) = (Self::name(node), port.address());
         let advertise = self.network.as_mut().map_or(listen, |network| network.proxy(node, listen));
         let config =
             format!("node_name = '{name}'\n{config}\n[cluster]\nlisten = '{listen}'\nadvertise = '{advertise}'");
-        self.nodes.push(Broker::with_cookie(&config));
+        self.nodes.push(start(&config));
         self.ports.push(port);
         node
     }

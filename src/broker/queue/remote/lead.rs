@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -15,46 +16,92 @@ use super::{EventKind, LEADER_TIMEOUT, PlacementId, Server, Serving, leaderless}
 use crate::broker::Position;
 use crate::broker::queue::{Locked, Queue};
 use crate::exception::Exception;
-use crate::journal::{IdSet, LaneId, Lanes, Mark, Record};
+use crate::journal::{Claim, IdSet, LaneId, Lanes, Mark, Record, Store};
 use crate::message::{Entries, Entry, Millis, Stamp};
 use crate::metrics::Stat;
 use crate::queue::{Admission, DeathMark, IdCache, Reason};
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
+/// From this many bytes of log on, a publish makes sure that the disk has room for it.
+const LARGE_PUBLISH: usize = 64 * 1024;
 
 /// The records that the leaders of some queues offer, in order.
-#[derive(Default)]
 pub struct ProposalQueue {
     chunks: Mutex<VecDeque<Chunk>>,
     due: Notify,
+    /// How many groups of queues run on this node. Each of them may have to log a shared body.
+    groups: Arc<AtomicUsize>,
 }
 
+/// What becomes one entry of a group's log.
 #[derive(Default)]
 pub struct Chunk {
     pub records: Vec<u8>,
+    /// The bodies that several queues share. Records name them by their index.
+    pub bodies: Vec<Bytes>,
+    /// Room on the disk, to be held until the entry is in the log.
+    pub claims: Vec<Claim>,
     /// To be told once it is committed.
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
+impl Chunk {
+    fn index_of(&self, body: &Bytes) -> Option<usize> {
+        self.bodies.iter().position(|own| std::ptr::eq(&**own, &**body))
+    }
+
+    /// Once its bodies have filled it, it still takes records that bring no others.
+    fn has_room_for(&self, shared: &[&Bytes]) -> bool {
+        self.records.len() < CHUNK
+            && (shared.iter().all(|body| self.index_of(body).is_some())
+                || self.bodies.iter().map(Bytes::len).sum::<usize>() < CHUNK)
+    }
+
+    fn add_apart(&mut self, record: &Record, body: &Bytes) {
+        let index = self.index_of(body).unwrap_or_else(|| {
+            self.bodies.push(body.clone());
+            self.bodies.len() - 1
+        });
+        record.encode_apart(index, &mut self.records);
+    }
+}
+
 impl ProposalQueue {
-    fn write<T>(&self, write: impl FnOnce(&mut Chunk) -> T) -> T {
+    pub fn new(groups: Arc<AtomicUsize>) -> Self {
+        Self { chunks: Mutex::default(), due: Notify::new(), groups }
+    }
+
+    /// `shared` are the shared bodies of the records that `write` adds.
+    fn write(&self, shared: &[&Bytes], write: impl FnOnce(&mut Chunk)) {
         let mut chunks = self.chunks.lock();
-        let mut chunk = chunks.pop_back_if(|last| last.records.len() < CHUNK).unwrap_or_default();
-        let written = write(&mut chunk);
+        let mut chunk = chunks.pop_back_if(|last| last.has_room_for(shared)).unwrap_or_default();
+        write(&mut chunk);
         chunks.push_back(chunk);
         self.due.notify_one();
-        written
     }
 
     /// Offers records that are encoded already. The answer comes once they, and all before them, are committed.
     pub fn commit(&self, records: &[u8]) -> oneshot::Receiver<()> {
         let (done, answer) = oneshot::channel();
-        self.write(|chunk| {
+        self.write(&[], |chunk| {
             chunk.records.extend_from_slice(records);
             chunk.waiters.push(done);
         });
         answer
+    }
+
+    /// The room that a publish needs. It is logged twice: as an entry of the group's log, and when it is materialised.
+    fn room_for(&self, entries: &[Entry<'_>], shared: &[&Bytes]) -> usize {
+        let mut bytes: usize = entries.iter().map(Entry::size).sum();
+        if !shared.is_empty() {
+            let (chunks, groups) = (self.chunks.lock(), self.groups.load(Relaxed));
+            for body in shared {
+                let is_claimed = chunks.back().is_some_and(|last| last.index_of(body).is_some());
+                bytes = bytes.saturating_sub(body.len()) + if is_claimed { 0 } else { groups * body.len() };
+            }
+        }
+        2 * bytes
     }
 
     pub async fn next(&self) -> Chunk {
@@ -101,10 +148,26 @@ impl Lead {
 
     pub fn offer(&self, records: &[Record]) {
         if !records.is_empty() {
-            self.proposal_queue.write(|chunk| {
+            self.proposal_queue.write(&[], |chunk| {
                 records.iter().for_each(|record| record.encode_as(self.placement_id, &mut chunk.records))
             });
         }
+    }
+
+    /// Like [`Lead::offer`], but the `shared` bodies stand apart from the records.
+    fn offer_publish(&self, records: &[Record], shared: &[&Bytes], claim: Option<Claim>) {
+        if records.is_empty() {
+            return;
+        }
+        self.proposal_queue.write(shared, |chunk| {
+            chunk.claims.extend(claim);
+            for record in records {
+                match record.large_body().filter(|&body| shared.iter().any(|one| std::ptr::eq(&***one, &**body))) {
+                    Some(body) => chunk.add_apart(record, body),
+                    None => record.encode_as(self.placement_id, &mut chunk.records),
+                }
+            }
+        });
     }
 
     fn answer_committed(&mut self) {
@@ -165,7 +228,16 @@ impl Locked<'_> {
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the proxy send these to the next.
         let Serving::Here(Server { lead: Some(lead), winding_down: false, .. }) = &mut state.serving else { return };
-        if refuses_all {
+        let store = &self.queue.store;
+        let shared = Vec::from_iter(entries.iter().filter_map(Entry::large_body).filter(|body| store.is_shared(body)));
+        let bytes = lead.proposal_queue.room_for(entries, &shared);
+        let claim = (bytes >= LARGE_PUBLISH).then(|| store.claim(bytes));
+        let lacks_room = matches!(claim, Some(None));
+        if lacks_room {
+            let (queue, messages) = (self.queue.resource(), entries.len());
+            tracing::error!(%queue, messages, "refusing publishes that the disk has no room for");
+        }
+        if refuses_all || lacks_room {
             lead.publishes.push_back((lead.offered, caller, (0..entries.len() as u32).collect()));
             return lead.answer_committed();
         }
@@ -199,7 +271,7 @@ impl Locked<'_> {
             proposal.make_records();
         }
         let Proposal { lead, records, .. } = proposal;
-        lead.offer(&records);
+        lead.offer_publish(&records, &shared, claim.flatten());
         // So a duplicate is answered after its original.
         lead.publishes.push_back((lead.offered, caller, refused));
         lead.answer_committed();
@@ -265,5 +337,10 @@ impl Queue {
     /// Logs what was applied before `mark`. Returns whether anything later is left.
     pub fn materialise(&self, mark: Mark) -> bool {
         self.store.lock().materialise(mark)
+    }
+
+    /// The same for several queues, in order of id: see [`Store::materialise_all`].
+    pub fn materialise_all<'q>(queues: impl Iterator<Item = &'q Arc<Self>>, mark: Mark) -> Option<Vec<bool>> {
+        Store::materialise_all(&Vec::from_iter(queues.map(|queue| &queue.store)), mark)
     }
 }

@@ -12,10 +12,11 @@ use crate::message::Entries;
 const MOST_BODIES: usize = 128;
 const MOST_BYTES: usize = 32 << 20;
 
-/// The parts of a publish that were sent without their bodies: each part's index, and its body's among the recent.
-pub type Repeats = Vec<(usize, usize)>;
+/// The parts of a publish that have a shared body: each part's index and, if it is sent without its body, that body's
+/// index among the recent.
+pub type Repeats = Vec<(usize, Option<usize>)>;
 
-/// The large bodies that a link has lately carried. Its two ends see the same requests, and so keep the same list.
+/// The shared bodies that a link has lately carried. Its two ends see the same requests, and so keep the same list.
 #[derive(Default)]
 pub struct RecentBodies(Vec<Bytes>);
 
@@ -40,34 +41,33 @@ impl RecentBodies {
     }
 
     /// For the sender: takes out the bodies that the receiver has.
-    pub fn strip(&mut self, request: &mut Request) -> Repeats {
+    pub fn strip(&mut self, request: &mut Request, is_shared: impl Fn(&Bytes) -> bool) -> Repeats {
         let mut repeats = Repeats::new();
         for (index, part) in published(request).iter_mut().enumerate() {
-            let Some(body) = part.large_body() else { continue };
-            match self.0.iter().position(|recent| std::ptr::eq(&**recent, &**body)) {
-                Some(recent) => {
-                    *part = Entries::new(Bytes::copy_from_slice(part.parts()[0]), None);
-                    repeats.push((index, recent));
-                }
+            let Some(body) = part.large_body().filter(|body| is_shared(body)) else { continue };
+            let recent = self.0.iter().position(|recent| std::ptr::eq(&**recent, &**body));
+            match recent {
+                Some(_) => *part = Entries::new(Bytes::copy_from_slice(part.parts()[0]), None),
                 None => self.remember(body),
             }
+            repeats.push((index, recent));
         }
         repeats
     }
 
     /// For the receiver: puts them back, as bodies that its queues share.
     pub fn restore(&mut self, request: &mut Request, repeats: Repeats, journal: &Journal) -> io::Result<()> {
-        let mut repeats = repeats.into_iter().peekable();
-        for (index, part) in published(request).iter_mut().enumerate() {
-            if let Some((_, recent)) = repeats.next_if(|&(repeat, _)| repeat == index) {
-                let whole = self.0.get_mut(recent).and_then(|body| {
-                    *body = journal.share(std::mem::take(body));
-                    Entries::from_disk_apart(Bytes::copy_from_slice(part.parts()[0]), body.clone())
-                });
-                *part = whole.ok_or_else(|| io::Error::other("a publish repeats a body that it has not sent"))?;
-            } else if let Some(body) = part.large_body() {
-                self.remember(body);
+        let (parts, malformed) = (published(request), || io::Error::other("a publish lacks its shared body"));
+        for (index, recent) in repeats {
+            let part = parts.get_mut(index).ok_or_else(malformed)?;
+            let body = match recent {
+                Some(recent) => self.0.get(recent).ok_or_else(malformed)?.clone(),
+                None => journal.intern(part.large_body().ok_or_else(malformed)?.clone()),
+            };
+            if recent.is_none() {
+                self.remember(&body);
             }
+            *part = Entries::from_disk_apart(Bytes::copy_from_slice(part.parts()[0]), body).ok_or_else(malformed)?;
         }
         Ok(())
     }
