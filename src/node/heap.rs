@@ -1,8 +1,9 @@
-//! Keeps glibc's heap small: one heap for all threads, whose free pages go back to the system.
+//! Keeps glibc's heap small: one arena for each core, whose free pages go back to the system.
 //!
 //! By itself glibc returns only the top of its heap, so one live allocation there keeps a whole burst resident, and
 //! with it the memory alarm.
 
+use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,12 +19,24 @@ const TRIMS_AFTER_ACTIVITY: usize = 3;
 /// A node that has grown by less than this since its start has nothing worth returning.
 const SLACK: u64 = 8 << 20;
 
-/// glibc gives each thread a heap of its own, and each heap grows to hold the whole budget for pages in its turn: with
-/// 2,000 backlogs that came to 91 MiB on two cores, and more cores would take more.
+/// Each arena may hold the whole budget for pages between two trims, so their number is bounded.
+const MOST_ARENAS: usize = 8;
+/// The most free memory that stays at the top of an arena.
+const TOP_SLACK: c_int = 4 << 20;
+
+/// One arena for each core lets the runtime's threads allocate at the same time. glibc would make eight for each.
 #[expect(unsafe_code, reason = "the allocator has no safe interface for its settings")]
-fn use_one_heap() {
+fn limit_arenas() {
     // SAFETY: `mallopt` takes two integers, and locks the heap itself.
-    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    let set = |option, value| _ = unsafe { libc::mallopt(option, value) };
+    let arenas = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_ARENAS));
+    set(libc::M_ARENA_MAX, arenas as c_int);
+    // A trim shrinks the top of the first arena only, and glibc's own threshold for the others rises to 64 MiB. Fixing
+    // it also fixes the size from which an allocation is a mapping of its own, so that is set too.
+    if arenas > 1 {
+        set(libc::M_TRIM_THRESHOLD, TOP_SLACK);
+        set(libc::M_MMAP_THRESHOLD, TOP_SLACK / 2);
+    }
 }
 
 #[expect(unsafe_code, reason = "the allocator has no safe interface for this, and it returns hundreds of MiB")]
@@ -35,7 +48,7 @@ fn trim() {
 /// Comes before any other thread is started. The result is to be called whenever the node has done some work, so that
 /// the thread that trims can sleep while it is idle.
 pub fn manage() -> io::Result<impl Fn() + Send + Sync + 'static> {
-    use_one_heap();
+    limit_arenas();
     let active = Arc::new(AtomicBool::new(false));
     let seen = active.clone();
     let trimmer = thread::Builder::new().name("heap".into()).spawn(move || keep_trimming(&seen))?;
