@@ -10,13 +10,13 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::Cluster;
-use super::definitions::Edit;
+use super::command::Command;
 use super::layout::{DEFINITIONS, GroupId, Layout, Node, Site};
+use super::lifecycle::Cluster;
 use super::member::{Member, State};
-use super::net::{Call, SILENCE};
+use super::net::{Call, PEER_TIMEOUT};
 use super::placements::Placed;
-use super::propose::PATIENCE;
+use super::propose::MAJORITY_TIMEOUT;
 use crate::broker::Replicas;
 use crate::broker::remote::PlacementId;
 
@@ -29,7 +29,7 @@ impl Cluster {
         let member = self.running()?;
         let links = member.state.lock().links();
         member.recall();
-        join_all(links.iter().map(|link| timeout(SILENCE, link.call::<()>(Call::Recall)))).await;
+        join_all(links.iter().map(|link| timeout(PEER_TIMEOUT, link.call::<()>(Call::Recall)))).await;
         let is_home = |state: &State, group| {
             let wanted = state.layout.members(group).into_iter().find(|node| member.is_fit(state, node));
             let is_moot =
@@ -37,11 +37,11 @@ impl Cluster {
             is_moot || wanted.is_none_or(|node| member.leader(state, group) == Some(node.id))
         };
         let otherwise = "some queues cannot go back to their leader, which is still catching up; try again later";
-        member.await_groups(PATIENCE, otherwise, is_home).await.map_err(io::Error::other)?;
+        member.await_groups(MAJORITY_TIMEOUT, otherwise, is_home).await.map_err(io::Error::other)?;
 
         let leaders = member.plan(&member.state.lock());
         tracing::info!(moves = leaders.len(), "rebalancing the replicated queues");
-        member.propose(&Edit::Spread(leaders)).await.map_err(io::Error::other)
+        member.propose(&Command::Spread(leaders)).await.map_err(io::Error::other)
     }
 }
 
@@ -132,7 +132,7 @@ mod tests {
         ] {
             let group = |members: &str| {
                 let members = members.chars().map(String::from).collect();
-                Group { replicas: replicas.clone(), members, founders: Vec::new(), bereft: false }
+                Group { replicas: replicas.clone(), members, founders: Vec::new(), has_lost_member: false }
             };
             let groups: BTreeMap<_, _> = (1..).zip(queues.split(' ').map(group)).collect();
             let queues =

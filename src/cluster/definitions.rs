@@ -8,9 +8,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::layout::{DEFINITIONS, Layout, Move, Node, Origin, Placement, Site};
+use super::command::Command;
+use super::layout::{DEFINITIONS, Layout, Move, Origin, Placement, Site};
 use super::member::{LAYOUT_KEY, Member, State};
-use super::once::{self, Outcomes, ProposalId};
+use super::once::{self, Outcomes};
 use super::placements::Placed;
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
@@ -18,63 +19,8 @@ use crate::broker::remote::PlacementId;
 use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
 use crate::exception::Exception;
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Edit {
-    /// `nonce` finds whoever waits for it. A deletion says which queue of that name it means.
-    Change {
-        change: Change,
-        origin: Origin,
-        nonce: u64,
-        #[serde(rename = "born")]
-        creation_id: Option<PlacementId>,
-    },
-    Join(Node),
-    /// A member has started, perhaps with another id or address. Its transient queues of other runs are gone.
-    Return {
-        node: Node,
-        #[serde(rename = "run")]
-        incarnation: u64,
-    },
-    /// A member has been out of reach for a while, and its transient queues are given up.
-    Lose(String),
-    Forget(String),
-    Drain {
-        name: String,
-        drained: bool,
-    },
-    Move {
-        #[serde(rename = "seat")]
-        placement_id: PlacementId,
-        replicas: Replicas,
-        by: u64,
-        origin: Origin,
-    },
-    /// The move to this placement id is complete.
-    Switch(PlacementId),
-    /// The queues at these placement ids are to be led by these nodes.
-    Spread(Vec<(PlacementId, String)>),
-    /// The steps of a [conditional deletion](super::deletion).
-    Mark {
-        placement_id: PlacementId,
-        mark: u64,
-    },
-    Unmark {
-        placement_id: PlacementId,
-        mark: u64,
-    },
-    Delete {
-        placement_id: PlacementId,
-        mark: u64,
-        if_empty: bool,
-        origin: Origin,
-    },
-    /// An edit that applies only the first time that the log has it.
-    Once(ProposalId, Box<Edit>),
-}
-
 #[derive(Serialize, Deserialize)]
-struct Image {
+struct Snapshot {
     layout: Layout,
     definitions: Vec<Definition>,
     /// With each queue's vhost and name.
@@ -87,8 +33,8 @@ pub struct Definitions {
     pub log: Log,
 }
 
-/// One edit on its way in. Its writes are stored together with the mark that it has been applied.
-struct Editor<'a> {
+/// Applies one command. Its writes are stored together with the mark that it has been applied.
+struct Applier<'a> {
     member: &'a Arc<Member>,
     state: &'a mut State,
     writes: Vec<MetadataWrite>,
@@ -98,13 +44,13 @@ struct Editor<'a> {
 
 impl Definitions {
     /// Matches patterns before the member's state is locked.
-    fn prepare(&self, edit: &Edit) -> Prepared {
+    fn prepare(&self, command: &Command) -> Prepared {
         let broker = &self.member.broker;
-        match edit {
-            Edit::Once(_, edit) => return self.prepare(edit),
-            Edit::Change { change, .. } => return broker.prepare_agreed(change),
+        match command {
+            Command::Once(_, command) => return self.prepare(command),
+            Command::Change { change, .. } => return broker.prepare_agreed(change),
             // The queue's policy has a say in its new group, which every node must choose alike.
-            Edit::Move { placement_id, .. } => {
+            Command::Move { placement_id, .. } => {
                 self.member.queues.get(*placement_id).inspect(|queue| broker.apply_policies_to(queue));
             }
             _ => {}
@@ -112,11 +58,11 @@ impl Definitions {
         Prepared::default()
     }
 
-    /// If `edit` fails, the log is not marked as applied.
-    fn edit<T>(
+    /// If `work` fails, the log is not marked as applied.
+    fn update<T>(
         &self,
         applied: Applied,
-        edit: impl FnOnce(&mut Editor<'_>) -> io::Result<T>,
+        work: impl FnOnce(&mut Applier<'_>) -> io::Result<T>,
     ) -> io::Result<(T, broker::Position)> {
         let (member, count) = (&self.member, applied.count());
         let state = &mut *member.state.lock();
@@ -124,10 +70,10 @@ impl Definitions {
             return Err(io::Error::other("the node is stopping"));
         }
         let before = state.layout.clone();
-        let mut editor = Editor { member, state, writes: Vec::new(), outcome: None };
-        let result = edit(&mut editor)?;
-        let Editor { writes, outcome, .. } = editor;
-        let mut writes: Vec<_> = writes.into_iter().map(|note| note.stored(!member.identity.ram)).collect();
+        let mut applier = Applier { member, state, writes: Vec::new(), outcome: None };
+        let result = work(&mut applier)?;
+        let Applier { writes, outcome, .. } = applier;
+        let mut writes: Vec<_> = writes.into_iter().map(|write| write.stored(!member.identity.ram)).collect();
         // A RAM node stores only enough to find the others again.
         let reshaped = (&state.layout.nodes, &state.layout.groups) != (&before.nodes, &before.groups);
         if reshaped || state.layout != before && !member.identity.ram {
@@ -147,17 +93,19 @@ impl Definitions {
 impl Content for Definitions {
     fn apply(&self, applied: Applied, proposal: Option<Proposal>) -> BoxFuture<'_, io::Result<Option<String>>> {
         async move {
-            let edit = proposal
+            let command = proposal
                 .filter(|one| !one.bytes.is_empty())
                 .map(|one| serde_json::from_slice(&one.bytes))
                 .transpose()?;
-            let prepared = edit.as_ref().map(|edit| self.prepare(edit)).unwrap_or_default();
-            Ok(self.edit(applied, |editor| Ok(edit.and_then(|edit| editor.apply(edit, prepared).err())))?.0)
+            let prepared = command.as_ref().map(|command| self.prepare(command)).unwrap_or_default();
+            Ok(self
+                .update(applied, |applier| Ok(command.and_then(|command| applier.apply(command, prepared).err())))?
+                .0)
         }
         .boxed()
     }
 
-    fn image(&self) -> io::Result<Bytes> {
+    fn snapshot(&self) -> io::Result<Bytes> {
         let state = self.member.state.lock();
         let named = |Placed { queue, placement, .. }: &Placed| {
             (queue.vhost.clone(), queue.spec.name.clone(), placement.clone())
@@ -166,14 +114,14 @@ impl Content for Definitions {
         let (layout, outcomes) = (state.layout.clone(), state.outcomes.clone());
         // Only this state machine changes the definitions, and it applies nothing meanwhile.
         drop(state);
-        let image = Image { layout, definitions: self.member.broker.image(), placements, outcomes };
-        Ok(serde_json::to_vec(&image)?.into())
+        let snapshot = Snapshot { layout, definitions: self.member.broker.image(), placements, outcomes };
+        Ok(serde_json::to_vec(&snapshot)?.into())
     }
 
-    fn install(&self, applied: Applied, image: Bytes) -> BoxFuture<'_, io::Result<()>> {
+    fn install(&self, applied: Applied, snapshot: Bytes) -> BoxFuture<'_, io::Result<()>> {
         async move {
-            let image = serde_json::from_slice(&image)?;
-            let (_, position) = self.edit(applied, |editor| editor.adopt(image).map_err(io::Error::other))?;
+            let snapshot = serde_json::from_slice(&snapshot)?;
+            let (_, position) = self.update(applied, |applier| applier.adopt(snapshot).map_err(io::Error::other))?;
             self.member.broker.synced_at_last(position).await;
             for vhost in self.member.broker.vhosts() {
                 vhost.report_bad_patterns();
@@ -185,27 +133,27 @@ impl Content for Definitions {
     }
 }
 
-impl Editor<'_> {
-    fn apply(&mut self, edit: Edit, prepared: Prepared) -> Result<(), String> {
+impl Applier<'_> {
+    fn apply(&mut self, command: Command, prepared: Prepared) -> Result<(), String> {
         let layout = &mut self.state.layout;
-        let stranger = |name: &str| format!("'{name}' is not a member of the cluster");
-        match edit {
-            Edit::Change { change, origin, nonce, creation_id } => {
-                layout.node(&origin.name).ok_or_else(|| stranger(&origin.name))?;
+        let not_a_member = |name: &str| format!("'{name}' is not a member of the cluster");
+        match command {
+            Command::Change { change, origin, nonce, creation_id } => {
+                layout.node(&origin.name).ok_or_else(|| not_a_member(&origin.name))?;
                 self.outcome = Some((nonce, self.change(change, prepared, &origin, creation_id)));
             }
-            Edit::Once(id, edit) => {
+            Command::Once(id, command) => {
                 if let Some(earlier) = self.state.outcomes.of(&id) {
                     return earlier;
                 }
-                let outcome = self.apply(*edit, prepared);
+                let outcome = self.apply(*command, prepared);
                 self.state.outcomes.insert(id, outcome.clone());
                 self.writes.push(MetadataWrite::new(once::KEY, &self.state.outcomes));
                 return outcome;
             }
-            Edit::Mark { placement_id, mark } => self.set_deletion_mark(placement_id, None, Some(mark))?,
-            Edit::Unmark { placement_id, mark } => self.set_deletion_mark(placement_id, Some(mark), None)?,
-            Edit::Delete { placement_id, mark, if_empty, origin } => {
+            Command::Mark { placement_id, mark } => self.set_deletion_mark(placement_id, None, Some(mark))?,
+            Command::Unmark { placement_id, mark } => self.set_deletion_mark(placement_id, Some(mark), None)?,
+            Command::Delete { placement_id, mark, if_empty, origin } => {
                 let Placed { queue, placement, .. } =
                     self.placed(|now| now.deletion_mark == Some(mark), placement_id)?;
                 let (vhost, name, condition) =
@@ -213,13 +161,13 @@ impl Editor<'_> {
                 let change = Change::DeleteQueue { vhost, name, condition };
                 self.change(change, prepared, &origin, Some(placement.creation_id)).map_err(|refusal| refusal.text)?;
             }
-            Edit::Join(node) => {
+            Command::Join(node) => {
                 layout.join(node.clone())?;
                 tracing::info!(node = node.name, address = node.address, "a node has joined the cluster");
             }
-            Edit::Return { node, incarnation } => {
+            Command::Return { node, incarnation } => {
                 let site = Site::Node(node.name.clone());
-                if layout.node(&node.name).ok_or_else(|| stranger(&node.name))?.first_id != node.first_id {
+                if layout.node(&node.name).ok_or_else(|| not_a_member(&node.name))?.first_id != node.first_id {
                     return Err(format!("another node has taken the place of '{}'", node.name));
                 }
                 layout.join(node)?;
@@ -229,14 +177,15 @@ impl Editor<'_> {
                         && one.placement.incarnation != incarnation
                 });
             }
-            Edit::Lose(name) => {
+            Command::Lose(name) => {
                 self.delete(|one| one.placement.site == Site::Node(name.clone()) && !one.queue.spec.is_stored())
             }
-            Edit::Forget(name) => self.forget(name)?,
-            Edit::Drain { name, drained } => {
-                layout.nodes.iter_mut().find(|node| node.name == name).ok_or_else(|| stranger(&name))?.drained = drained
+            Command::Forget(name) => self.forget(name)?,
+            Command::Drain { name, drained } => {
+                layout.nodes.iter_mut().find(|node| node.name == name).ok_or_else(|| not_a_member(&name))?.drained =
+                    drained
             }
-            Edit::Move { placement_id, replicas, by, origin } => {
+            Command::Move { placement_id, replicas, by, origin } => {
                 let Placed { queue, placement, .. } =
                     self.placed(|placement| placement.placement_id == placement_id, placement_id)?;
                 let group = match placement.bound_for.clone() {
@@ -249,14 +198,14 @@ impl Editor<'_> {
                 // It may be a former leader's, which the present one must start again.
                 self.member.misplaced.notify_one();
             }
-            Edit::Switch(placement_id) => {
+            Command::Switch(placement_id) => {
                 let Placed { queue, placement, .. } =
                     self.placed(|placement| placement.placement_id != placement_id, placement_id)?;
                 let site = placement.moving.map_or(placement.site, |moving| Site::Group(moving.group));
                 self.place(queue, Placement { placement_id, site, moving: None, bound_for: None, ..placement });
                 self.member.misplaced.notify_one();
             }
-            Edit::Spread(leaders) => {
+            Command::Spread(leaders) => {
                 for (placement_id, leader) in leaders {
                     if let Ok(Placed { queue, placement, .. }) =
                         self.placed(|placement| placement.placement_id == placement_id, placement_id)
@@ -283,7 +232,7 @@ impl Editor<'_> {
             .find(placement_id)
             .filter(|placed| suits(&placed.placement))
             .cloned()
-            .ok_or("the queue has moved on".into())
+            .ok_or("the queue's placement has changed".into())
     }
 
     fn change(
@@ -371,7 +320,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    fn adopt(&mut self, Image { layout, definitions, placements, outcomes }: Image) -> Result<(), Exception> {
+    fn adopt(&mut self, Snapshot { layout, definitions, placements, outcomes }: Snapshot) -> Result<(), Exception> {
         let (broker, own) = (&self.member.broker, &self.state.placements);
         let created = foldhash::HashSet::from_iter(placements.iter().map(|(_, _, placement)| placement.creation_id));
         let is_same = |queue: &Queue| own.of(queue).is_some_and(|own| created.contains(&own.placement.creation_id));

@@ -16,33 +16,18 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::definitions::Edit;
+use super::command::Command;
 use super::layout::Placement;
-use super::member::{Member, State, random};
+use super::member::{Member, random};
 use super::net::Call;
-use super::placements::Placed;
-use super::propose::{Failure, PATIENCE, RETRY};
+use super::placements::{Deletion, Placed};
+use super::propose::{Failure, MAJORITY_TIMEOUT, RETRY};
 use crate::broker::remote::PlacementId;
 use crate::broker::{Applied, Change, Condition, Queue};
 use crate::exception::{Exception, ReplyCode};
 
 /// How many messages the deleted queue had. `None` if it is wanted after all.
 pub type Decision = Result<Option<u64>, Exception>;
-
-/// A conditional deletion that this node runs.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Deletion {
-    mark: u64,
-    /// The incarnation or leader epoch under which this node serves the queue.
-    by: u64,
-}
-
-impl State {
-    /// Whether the queue has the mark of a deletion that this node does not run under `by`.
-    pub fn has_foreign_mark(&self, Placed { queue, placement, .. }: &Placed, by: u64) -> bool {
-        placement.deletion_mark.is_some_and(|mark| self.deletions.get(&queue.id) != Some(&Deletion { mark, by }))
-    }
-}
 
 /// Removes the marks that keep this node from serving its queues.
 pub async fn remove_foreign_marks(member: Arc<Member>) {
@@ -53,7 +38,7 @@ pub async fn remove_foreign_marks(member: Arc<Member>) {
             let removal = |placed: &Placed| {
                 let Placement { placement_id, deletion_mark, .. } = placed.placement;
                 member.authority(state, &placed.placement).filter(|&(by, _)| state.has_foreign_mark(placed, by))?;
-                Some(Edit::Unmark { placement_id, mark: deletion_mark? })
+                Some(Command::Unmark { placement_id, mark: deletion_mark? })
             };
             state.placements.marked().filter_map(removal).collect()
         };
@@ -109,7 +94,7 @@ impl Member {
             };
             match attempt {
                 Ok(decision) => return decision,
-                Err(_) if began.elapsed() < PATIENCE => sleep(RETRY).await,
+                Err(_) if began.elapsed() < MAJORITY_TIMEOUT => sleep(RETRY).await,
                 Err(cause) => return Err(ReplyCode::InternalError.because(cause)),
             }
         }
@@ -141,7 +126,7 @@ impl Member {
             member.marks_changed.notify_one();
             _ = done.send(decision);
         });
-        timeout(PATIENCE, decision)
+        timeout(MAJORITY_TIMEOUT, decision)
             .await
             .ok()
             .and_then(Result::ok)
@@ -157,18 +142,20 @@ impl Member {
     ) -> io::Result<Decision> {
         // A leader that does not know that it has been deposed must not stop its successor with a mark.
         queue.stored().await.map_err(io::Error::other)?;
-        let count = self.commit(&Edit::Mark { placement_id, mark }).await.map_err(io::Error::other)?;
+        let count = self.commit(&Command::Mark { placement_id, mark }).await.map_err(io::Error::other)?;
         self.await_definitions(count).await?;
         let decision = self.decide(queue, deletion, condition).await;
         let deletes = matches!(decision, Ok(Ok(Some(_))));
         while let Some(Placement { placement_id, .. }) =
             self.placement(queue).filter(|now| now.deletion_mark == Some(mark))
         {
-            let edit = match deletes {
-                true => Edit::Delete { placement_id, mark, if_empty: condition.is_if_empty(), origin: self.origin() },
-                false => Edit::Unmark { placement_id, mark },
+            let command = match deletes {
+                true => {
+                    Command::Delete { placement_id, mark, if_empty: condition.is_if_empty(), origin: self.origin() }
+                }
+                false => Command::Unmark { placement_id, mark },
             };
-            if self.propose(&edit).await.is_err() {
+            if self.propose(&command).await.is_err() {
                 sleep(RETRY).await;
             }
         }

@@ -12,11 +12,11 @@ use tokio::time::{sleep, timeout};
 use super::group::STALLED;
 use super::member::Member;
 
-const LOOK: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(member: Arc<Member>) {
     loop {
-        sleep(LOOK).await;
+        sleep(CHECK_INTERVAL).await;
         let end = member.broker.journal.end();
         if timeout(STALLED, member.broker.synced(end)).await != Ok(Ok(())) {
             tracing::error!("the disk fails or hangs; this node drops its links until it works again");

@@ -7,15 +7,16 @@ use std::time::Instant;
 
 use tokio::time::timeout;
 
-use super::definitions::Edit;
+use super::command::Command;
 use super::group::LOG_PREFIX;
-use super::layout::{DEFINITIONS, Layout, Node, Placement, Site};
+use super::layout::{Layout, Node, Placement, Site};
+use super::lifecycle::{Cluster, refusal};
 use super::member::{Identity, LAYOUT_KEY, Member, State, random};
-use super::net::{Call, Hello, Link, Reader, SILENCE, Writer, greet};
-use super::placements::{self, PlacementTable};
-use super::propose::PATIENCE;
+use super::net::{Call, Hello, Link, PEER_TIMEOUT, Reader, Writer, greet};
+use super::placements;
+use super::propose::MAJORITY_TIMEOUT;
 use super::raft::Log;
-use super::{Cluster, Late, refusal};
+use super::waits::Late;
 use crate::broker::{
     CLOCK_KEY, CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_KEY, MetadataWrite, SWITCHES_KEY,
 };
@@ -47,7 +48,7 @@ impl Cluster {
     /// Answers a node that asks to join.
     pub(super) async fn admit(self: &Arc<Self>, node: Node) -> io::Result<Layout> {
         let member = {
-            let incarnation = timeout(PATIENCE, self.incarnation.lock()).await?;
+            let incarnation = timeout(MAJORITY_TIMEOUT, self.incarnation.lock()).await?;
             let incarnation = incarnation.ok_or_else(|| refusal("it is stopped; run start_app there"))?;
             if !self.broker.is_clustered() {
                 if self.ram {
@@ -57,15 +58,15 @@ impl Cluster {
                 self.broker.definition(&Key::Seeded).ok_or_else(|| refusal("it is still starting"))?;
                 self.found(incarnation);
             }
-            self.take_part(incarnation).await?
+            self.start_member(incarnation).await?
         };
         let is_gone =
             |state: &State| state.layout.node(&node.name).is_none_or(|known| !member.can_reach(state, known.id));
-        if !member.wait_until(SILENCE, is_gone).await {
+        if !member.wait_until(PEER_TIMEOUT, is_gone).await {
             return Err(refusal(format!("a member named '{}' is running", node.name)));
         }
-        let count = member.commit(&Edit::Join(node)).await.map_err(io::Error::other)?;
-        timeout(PATIENCE, member.await_definitions(count)).await??;
+        let count = member.commit(&Command::Join(node)).await.map_err(io::Error::other)?;
+        timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await??;
         Ok(member.state.lock().layout.clone())
     }
 
@@ -81,7 +82,7 @@ impl Cluster {
     }
 
     async fn dial(&self, address: &str) -> io::Result<(Hello, Reader, Writer)> {
-        let stream = timeout(SILENCE, self.trust.dial(address, &self.broker.node_name, Purpose::Peer)).await??;
+        let stream = timeout(PEER_TIMEOUT, self.trust.dial(address, &self.broker.node_name, Purpose::Peer)).await??;
         greet(stream, &self.hello(None)).await
     }
 
@@ -122,8 +123,8 @@ impl Cluster {
         identity.cluster = layout.cluster;
         let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
         self.broker.synced(self.broker.write_metadata(writes)).await.map_err(io::Error::other)?;
-        let member = self.take_part(incarnation.unwrap_or_else(random)).await?;
-        if timeout(2 * PATIENCE, member.returned.cancelled()).await.is_err() {
+        let member = self.start_member(incarnation.unwrap_or_else(random)).await?;
+        if timeout(2 * MAJORITY_TIMEOUT, member.returned.cancelled()).await.is_err() {
             return Err(refusal("this node has joined, but has not caught up yet; can the others reach its address?"));
         }
         Ok((true, member.await_votes().await.err()))
@@ -150,9 +151,9 @@ impl Cluster {
     pub async fn reset(self: &Arc<Self>) -> io::Result<()> {
         let _incarnation = self.incarnation.lock().await;
         if self.broker.is_clustered() {
-            let member = self.take_part(random()).await?;
+            let member = self.start_member(random()).await?;
             let left = member.leave().await;
-            self.step_aside().await;
+            self.stop_member().await;
             left?;
         }
         self.broker.leave_cluster().map_err(io::Error::other)?;
@@ -160,33 +161,6 @@ impl Cluster {
         let writes = self.broker.metadata_keys("").into_iter().filter(|name| name != SWITCHES_KEY && name != CLOCK_KEY);
         self.broker.write_metadata(writes.map(MetadataWrite::removal));
         self.broker.synced(self.broker.journal.end()).await.map_err(io::Error::other)
-    }
-
-    /// For a node that no longer has what it promised to keep. Under a new id it has promised nothing, and catches up
-    /// as a learner. Its own classic queues stay as they are.
-    pub(super) fn renew(&self, old: Identity) -> io::Result<Identity> {
-        let (broker, name) = (&self.broker, &self.broker.node_name);
-        let layout: Layout = broker.metadata(LAYOUT_KEY)?.ok_or_else(|| refusal("the layout is missing"))?;
-        let is_only = |group| layout.members(group).iter().all(|node| node.name == *name || node.ram);
-        if is_only(DEFINITIONS) {
-            broker.journal.forget_damage();
-            return Ok(old);
-        } else if !old.ram {
-            tracing::error!("this node's data is damaged; it rejoins under a new id, and copies its replicas again");
-        }
-        // First, so that a crash finds the old id nowhere, and the damage still remembered.
-        let identity = Identity { id: random(), ..old };
-        broker.write_metadata([MetadataWrite::new(MEMBERSHIP_KEY, &identity)]);
-        broker.metadata_keys(LOG_PREFIX).iter().for_each(|name| Log::delete(broker, name));
-        for placed in PlacementTable::restore(broker)?.all() {
-            match &placed.placement.site {
-                Site::Node(home) if home == name => {}
-                Site::Group(group) if is_only(*group) => {}
-                _ => placed.queue.keep_copy(false),
-            }
-        }
-        broker.journal.forget_damage();
-        Ok(identity)
     }
 }
 
@@ -204,11 +178,11 @@ impl Member {
             ));
         }
         let has_tried = |state: &State| state.peers.values().all(|peer| peer.since.is_some());
-        self.wait_until(2 * SILENCE, has_tried).await;
+        self.wait_until(2 * PEER_TIMEOUT, has_tried).await;
         // Until the cluster has taken it back, its name may be that of the node that has replaced it.
-        let is_judged =
+        let has_answer =
             |state: &State| self.returned.is_cancelled() || self.expelled.is_cancelled() || state.links().is_empty();
-        self.wait_until(PATIENCE, is_judged).await;
+        self.wait_until(MAJORITY_TIMEOUT, has_answer).await;
         if is_last || self.expelled.is_cancelled() {
             return Ok(());
         }
@@ -216,7 +190,7 @@ impl Member {
         if in_reach {
             self.await_other_majority(self.name()).await.map_err(io::Error::other)?;
         }
-        match in_reach && self.commit(&Edit::Forget(self.name().into())).await.is_ok() {
+        match in_reach && self.commit(&Command::Forget(self.name().into())).await.is_ok() {
             true => _ = self.await_release().await,
             false => {
                 tracing::warn!("the cluster could not be told that this node has left; run forget_cluster_node there")

@@ -1,5 +1,5 @@
-//! The nodes, the groups of replicas, and where each queue sits. Every node comes to the same layout by applying the
-//! same edits, so nothing here may depend on the node, the time or the order of a hash table.
+//! The nodes, the groups of replicas, and where each queue is placed. Every node comes to the same layout by applying the
+//! same commands, so nothing here may depend on the node, the time or the order of a hash table.
 
 use std::collections::BTreeMap;
 
@@ -30,12 +30,13 @@ pub struct Node {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub replicas: Replicas,
-    /// Their names, in the order in which they are preferred as the leader.
+    /// The names of its nodes, in the order in which they are preferred as the leader.
     pub members: Vec<String>,
-    /// Those who may start its log.
+    /// The nodes that may start its log.
     pub founders: Vec<Node>,
     /// Whether a member has been forgotten. If most were, the group will never have a leader again.
-    pub bereft: bool,
+    #[serde(rename = "bereft")]
+    pub has_lost_member: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ pub struct Layout {
     /// In the order of their joining.
     pub nodes: Vec<Node>,
     pub groups: BTreeMap<GroupId, Group>,
-    /// Of a group or a placement id.
+    /// The last number that was given to a group or a placement.
     pub last_number: u64,
 }
 
@@ -60,7 +61,7 @@ pub struct Placement {
     /// Its first placement id, which tells it from any other queue that has had its name.
     #[serde(rename = "born")]
     pub creation_id: PlacementId,
-    /// The run of the node that it was declared on. A transient queue ends with that run.
+    /// The incarnation of the node that it was declared on. A transient queue ends with that incarnation.
     #[serde(rename = "run")]
     pub incarnation: u64,
     #[serde(rename = "seat")]
@@ -153,7 +154,7 @@ impl Layout {
         }
         self.nodes.retain(|node| node.name != name);
         for group in self.groups.values_mut() {
-            group.bereft |= group.members.extract_if(.., |member| member == name).count() > 0;
+            group.has_lost_member |= group.members.extract_if(.., |member| member == name).count() > 0;
         }
         let gone = self.groups.extract_if(.., |_, group| group.members.is_empty()).map(|(id, _)| id).collect();
         self.fill_groups();
@@ -199,13 +200,13 @@ impl Layout {
     pub fn choose_group(&mut self, replicas: Replicas, origin: &Origin, load: impl Fn(GroupId) -> usize) -> GroupId {
         let among = if let Replicas::Nodes(names) = &replicas { Some(&names[..]) } else { None };
         let leader = self.choose_node(origin, among, load);
-        let mut group = Group { replicas, members: vec![leader], founders: Vec::new(), bereft: false };
+        let mut group = Group { replicas, members: vec![leader], founders: Vec::new(), has_lost_member: false };
         self.fill(&mut group, &origin.unreachable);
         let has_majority = |group: &Group| {
             2 * group.members.iter().filter(|name| !origin.unreachable.contains(name)).count() > group.members.len()
         };
         let suits = |(id, old): &(&GroupId, &Group)| {
-            let is_stuck = !has_majority(old) || old.bereft && origin.leaderless.contains(id);
+            let is_stuck = !has_majority(old) || old.has_lost_member && origin.leaderless.contains(id);
             (&old.replicas, old.members.first()) == (&group.replicas, group.members.first())
                 && !(is_stuck && has_majority(&group))
         };

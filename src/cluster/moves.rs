@@ -10,13 +10,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::definitions::Edit;
+use super::command::Command;
 use super::group::wind_down;
 use super::layout::{GroupId, Move, Site};
 use super::member::{Member, State};
 use super::net::Call;
 use super::placements::Placed;
-use super::propose::PATIENCE;
+use super::propose::MAJORITY_TIMEOUT;
 use super::raft_types::Proposal;
 use super::replica::CHUNK;
 use crate::broker::remote::{Cursors, Role};
@@ -79,7 +79,7 @@ impl Member {
                 .and_then(|placed| Some((placed.placement.placement_id, self.destination(&state, placed)?)))
         };
         let Some((placement_id, (by, replicas))) = planned else { return Ok(()) };
-        self.propose(&Edit::Move { placement_id, replicas, by, origin: self.origin() })
+        self.propose(&Command::Move { placement_id, replicas, by, origin: self.origin() })
             .await
             .map_err(io::Error::other)?;
         let (moving, mut copied) = (self.own_move(queue, by)?.0, Cursors::default());
@@ -98,12 +98,12 @@ impl Member {
         // Whoever serves the queue next must know of the move: a later leader by this entry, and this node by its disk.
         match self.own_move(queue, by)?.1 {
             Role::Leader(proposal_queue, _) => {
-                timeout(PATIENCE, proposal_queue.commit(&[])).await?.map_err(io::Error::other)?
+                timeout(MAJORITY_TIMEOUT, proposal_queue.commit(&[])).await?.map_err(io::Error::other)?
             }
             _ => self.broker.synced_at_last(self.broker.journal.end()).await,
         }
         self.copy(queue, moving, &mut copied, true).await?;
-        self.propose(&Edit::Switch(moving.placement_id)).await.map_err(io::Error::other)?;
+        self.propose(&Command::Switch(moving.placement_id)).await.map_err(io::Error::other)?;
         tracing::info!(queue = %queue.resource(), group = moving.group, "a queue has moved");
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Member {
     }
 
     async fn send_to_group(&self, group: GroupId, proposal: Proposal) -> io::Result<()> {
-        self.wait_until(PATIENCE, |state| self.leader(state, group).is_some()).await;
+        self.wait_until(MAJORITY_TIMEOUT, |state| self.leader(state, group).is_some()).await;
         let link = {
             let state = self.state.lock();
             state
@@ -144,17 +144,17 @@ impl Member {
                 .cloned()
         };
         match link {
-            Some(link) => link.call(Call::Feed(group, proposal)).await,
-            None => self.feed(group, proposal).await,
+            Some(link) => link.call(Call::AppendCopy(group, proposal)).await,
+            None => self.append_copy(group, proposal).await,
         }
     }
 
-    pub async fn feed(&self, group: GroupId, Proposal { after, bytes, .. }: Proposal) -> io::Result<()> {
+    pub async fn append_copy(&self, group: GroupId, Proposal { after, bytes, .. }: Proposal) -> io::Result<()> {
         let _claim = self.claim_room(bytes.len())?;
-        timeout(PATIENCE, self.await_definitions(after)).await??;
+        timeout(MAJORITY_TIMEOUT, self.await_definitions(after)).await??;
         let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
         let committed =
             proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit(&bytes);
-        timeout(PATIENCE, committed).await?.map_err(io::Error::other)
+        timeout(MAJORITY_TIMEOUT, committed).await?.map_err(io::Error::other)
     }
 }

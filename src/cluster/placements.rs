@@ -1,4 +1,4 @@
-//! Each queue's placement, and what follows from it for this node: its role, and where its proxy goes.
+//! The placement table: where each queue is served.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 
-use super::layout::{GroupId, NodeId, Placement, Site};
-use super::member::{Member, State};
-use crate::broker::remote::{Location, PlacementId, Role};
+use super::layout::{GroupId, Placement, Site};
+use crate::broker::remote::PlacementId;
 use crate::broker::{Broker, MetadataWrite, Queue};
 use crate::journal::Id;
 
@@ -20,6 +19,14 @@ pub struct Placed {
     pub placement: Placement,
     /// The incarnation or leader epoch that has stopped serving it, to finish its move.
     pub fenced_by: Option<u64>,
+}
+
+/// A conditional deletion that this node runs.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Deletion {
+    pub mark: u64,
+    /// The incarnation or leader epoch under which this node serves the queue.
+    pub by: u64,
 }
 
 /// The queues by placement id, for traffic, which must not wait for the member's state. A queue that is moving has two.
@@ -61,14 +68,14 @@ impl Placement {
         self.moving.map(|moving| moving.placement_id).into_iter().chain([self.placement_id])
     }
 
-    fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+    pub fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
         let own = if let Site::Group(group) = self.site { Some(group) } else { None };
         self.moving.map(|moving| moving.group).into_iter().chain(own)
     }
 }
 
 impl PlacementTable {
-    /// A crash may have come between a queue and its note. The edit is then applied again, and mends that.
+    /// A crash may have come between a queue's definition and its placement. The command is then applied again.
     pub fn restore(broker: &Broker) -> io::Result<Self> {
         let (mut placements, mut orphans) =
             (Self::default(), foldhash::HashSet::from_iter(broker.metadata_keys(KEY_PREFIX)));
@@ -86,7 +93,7 @@ impl PlacementTable {
         self.placed.values()
     }
 
-    /// Those with a deletion mark.
+    /// The queues that have a deletion mark.
     pub fn marked(&self) -> impl Iterator<Item = &Placed> {
         self.marked.iter().filter_map(|id| self.placed.get(id))
     }
@@ -104,7 +111,7 @@ impl PlacementTable {
         self.loads.get(&group).copied().unwrap_or(0)
     }
 
-    /// Returns the note that makes it last.
+    /// Returns the metadata write that persists this placement.
     pub fn place(&mut self, queue: Arc<Queue>, placement: Placement) -> MetadataWrite {
         let fenced_by = self
             .of(&queue)
@@ -115,9 +122,9 @@ impl PlacementTable {
         placement.placement_ids().for_each(|placement_id| _ = self.index.0.insert(placement_id, queue.clone()));
         placement.groups().for_each(|group| *self.loads.entry(group).or_default() += 1);
         self.marked.extend(placement.deletion_mark.map(|_| queue.id));
-        let note = MetadataWrite::new(metadata_key(&queue), &placement);
+        let write = MetadataWrite::new(metadata_key(&queue), &placement);
         self.placed.insert(queue.id, Placed { queue, placement, fenced_by });
-        note
+        write
     }
 
     pub fn remove(&mut self, queue: &Queue) -> MetadataWrite {
@@ -135,66 +142,5 @@ impl PlacementTable {
 
     pub fn fence(&mut self, queue: &Queue, by: u64) {
         self.placed.entry(queue.id).and_modify(|placed| placed.fenced_by = Some(by));
-    }
-}
-
-impl Member {
-    /// If this node is the queue's home or leads its group: the incarnation or leader epoch, and the role that it gives.
-    pub fn authority(&self, state: &State, placement: &Placement) -> Option<(u64, Role)> {
-        match &placement.site {
-            Site::Node(name) => (name == self.name()).then_some((self.incarnation, Role::Alone)),
-            Site::Group(group) => state
-                .epochs
-                .get(group)
-                .map(|epoch| (epoch.token, Role::Leader(epoch.proposal_queue.clone(), placement.placement_id))),
-        }
-    }
-
-    pub fn assign(&self, state: &State, placed @ Placed { queue, placement, fenced_by }: &Placed) {
-        let may_serve = |&(token, _): &(u64, Role)| {
-            *fenced_by != Some(token)
-                && placement.moving.is_none_or(|moving| moving.by == token)
-                && !state.has_foreign_mark(placed, token)
-        };
-        queue.assume(self.authority(state, placement).filter(may_serve).map_or(Role::Idle, |(_, role)| role));
-        queue.redirect(self.location(state, placement));
-    }
-
-    /// The node that serves the queues at this site.
-    pub fn server(&self, state: &State, site: &Site) -> Option<NodeId> {
-        match site {
-            Site::Node(name) if name == self.name() => Some(self.identity.id),
-            Site::Node(name) => state.layout.node(name).map(|node| node.id),
-            Site::Group(group) => self.leader(state, *group),
-        }
-    }
-
-    fn location(&self, state: &State, Placement { placement_id, site, .. }: &Placement) -> Location {
-        let Some(node) = self.server(state, site) else { return Location::Unknown };
-        let line = match node == self.identity.id {
-            true => self.loopbacks.get(*placement_id as usize % self.loopbacks.len()),
-            false => state.link(node).map(|link| &link.line),
-        };
-        match (line, site) {
-            (Some(line), _) => Location::At {
-                line: line.clone(),
-                placement_id: *placement_id,
-                replicated: matches!(site, Site::Group(_)),
-            },
-            (None, Site::Node(name)) if state.peers.get(&node).is_some_and(|peer| peer.since.is_some()) => {
-                Location::Down(name.clone())
-            }
-            (None, _) => Location::Unknown,
-        }
-    }
-
-    /// Lets go of the messages of a queue that has moved away from this node.
-    pub fn keep_or_clear(&self, state: &State, Placed { queue, placement, .. }: &Placed) {
-        if placement.groups().any(|group| state.layout.is_member(group, self.name())) {
-            queue.keep_copy(true);
-        } else if placement.site != Site::Node(self.name().into()) && state.layout.node(self.name()).is_some() {
-            queue.assume(Role::Idle);
-            queue.keep_copy(false);
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! An edit's way from any node to the leader of the definitions, and back as an outcome.
+//! A command's way from any node to the leader of the definitions, and back as an outcome.
 
 use std::io;
 use std::sync::Arc;
@@ -7,22 +7,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::definitions::Edit;
+use super::command::Command;
 use super::layout::DEFINITIONS;
 use super::member::{Member, random};
-use super::net::{Call, SILENCE};
-use super::once::Proposer;
+use super::net::{Call, PEER_TIMEOUT};
 use super::raft_types::Proposal;
 use crate::broker::remote::Line;
 use crate::broker::{Applied, Change, Peers};
 use crate::exception::{Exception, ReplyCode};
 
-/// How long an edit waits for a leader and a majority.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a command waits for a leader and a majority.
+pub const MAJORITY_TIMEOUT: Duration = Duration::from_secs(15);
 pub const RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -33,49 +31,21 @@ pub enum Failure {
     NoMajority,
 }
 
-pub struct Proposals {
-    proposer: Proposer,
-    waiting: Mutex<foldhash::HashMap<u64, oneshot::Sender<Result<Applied, Exception>>>>,
-    /// The changes that nobody waits for, each of which deletes something. So the definitions bound their number.
-    soon: mpsc::UnboundedSender<Change>,
-    /// How many of those have been asked for, and how many dealt with.
-    counts: watch::Sender<(u64, u64)>,
-}
-
-impl Proposals {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Change>) {
-        let (soon, changes) = mpsc::unbounded_channel();
-        (
-            Self {
-                proposer: Proposer::new(random()),
-                waiting: Mutex::default(),
-                soon,
-                counts: watch::Sender::default(),
-            },
-            changes,
-        )
-    }
-
-    pub fn resolve(&self, nonce: u64, outcome: Result<Applied, Exception>) {
-        self.waiting.lock().remove(&nonce).map(|waiter| waiter.send(outcome));
-    }
-}
-
 impl Member {
     /// Returns how many entries there are up to this one, which is committed.
-    pub async fn commit(&self, edit: &Edit) -> Result<u64, Failure> {
+    pub async fn commit(&self, command: &Command) -> Result<u64, Failure> {
         let open = self.proposals.proposer.open(self.name());
-        let edit = Edit::Once(open.id.clone(), edit.clone().into());
-        let bytes = Bytes::from(serde_json::to_vec(&edit).map_err(|error| Failure::Refused(error.to_string()))?);
+        let command = Command::Once(open.id.clone(), command.clone().into());
+        let bytes = Bytes::from(serde_json::to_vec(&command).map_err(|error| Failure::Refused(error.to_string()))?);
         let attempts = async {
             loop {
-                match timeout(SILENCE, self.send_to_leader(bytes.clone())).await {
+                match timeout(PEER_TIMEOUT, self.send_to_leader(bytes.clone())).await {
                     Ok(Ok(answer)) => return answer,
                     _ => tokio::time::sleep(RETRY).await,
                 }
             }
         };
-        let answer = self.stop.run_until_cancelled(timeout(PATIENCE, attempts)).await.and_then(Result::ok);
+        let answer = self.stop.run_until_cancelled(timeout(MAJORITY_TIMEOUT, attempts)).await.and_then(Result::ok);
         let Some((count, refusal)) = answer else {
             // While the node stops this fails at once, and a caller that insists would never let go of its thread.
             tokio::time::sleep(RETRY).await;
@@ -105,16 +75,16 @@ impl Member {
         Ok((written.log_id.index + 1, written.data))
     }
 
-    /// Returns once the edit holds here, and on every node that can be reached and is keeping up.
-    pub async fn propose(&self, edit: &Edit) -> Result<(), Failure> {
-        self.await_everywhere(self.commit(edit).await?).await
+    /// Returns once the command holds here, and on every node that can be reached and is keeping up.
+    pub async fn propose(&self, command: &Command) -> Result<(), Failure> {
+        self.await_everywhere(self.commit(command).await?).await
     }
 
     async fn await_everywhere(&self, count: u64) -> Result<(), Failure> {
         let links = self.state.lock().links();
         let others =
-            join_all(links.iter().map(|link| timeout(SILENCE, link.call::<()>(Call::AwaitDefinitions(count)))));
-        match tokio::join!(timeout(PATIENCE, self.await_definitions(count)), others) {
+            join_all(links.iter().map(|link| timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitDefinitions(count)))));
+        match tokio::join!(timeout(MAJORITY_TIMEOUT, self.await_definitions(count)), others) {
             (Ok(Ok(())), _) => Ok(()),
             _ => Err(Failure::NoMajority),
         }
@@ -125,13 +95,15 @@ impl Member {
         let failed = |why: Failure| ReplyCode::InternalError.because(why);
         let changed_policies = change.changes_policies_of().map(String::from);
         self.proposals.waiting.lock().insert(nonce, waiter);
-        let proposed = self.propose(&Edit::Change { change, origin: self.origin(), nonce, creation_id }).await;
+        let proposed = self.propose(&Command::Change { change, origin: self.origin(), nonce, creation_id }).await;
         self.proposals.waiting.lock().remove(&nonce);
         proposed.map_err(failed)?;
         if let Some(vhost) = changed_policies {
             let links = self.state.lock().links();
-            join_all(links.iter().map(|link| timeout(SILENCE, link.call::<()>(Call::AwaitPolicies(vhost.clone())))))
-                .await;
+            join_all(
+                links.iter().map(|link| timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitPolicies(vhost.clone())))),
+            )
+            .await;
         }
         // This node was so far behind that it got the change in a snapshot.
         outcome.try_recv().map_err(|_| failed(Failure::NoMajority))?
@@ -154,7 +126,7 @@ impl Member {
         }
     }
 
-    pub async fn propose_in_turn(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<Change>) {
+    pub async fn propose_deferred(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<Change>) {
         let mut batch = Vec::new();
         while changes.recv_many(&mut batch, 64).await > 0 {
             let count = join_all(batch.drain(..).map(|change| self.insist(change))).await.len() as u64;
@@ -178,7 +150,7 @@ impl Peers for Arc<Member> {
     fn catch_up(&self) -> BoxFuture<'static, ()> {
         let mut counts = self.proposals.counts.subscribe();
         let (asked, _) = *counts.borrow();
-        async move { _ = timeout(SILENCE, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
+        async move { _ = timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
     fn line_to(&self, node: &str) -> Option<Line> {

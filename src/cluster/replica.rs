@@ -247,7 +247,7 @@ impl Content for Replica {
         .boxed()
     }
 
-    fn image(&self) -> io::Result<Bytes> {
+    fn snapshot(&self) -> io::Result<Bytes> {
         Ok(Bytes::new())
     }
 

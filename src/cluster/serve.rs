@@ -12,10 +12,10 @@ use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::Cluster;
 use super::layout::GroupId;
+use super::lifecycle::Cluster;
 use super::member::Member;
-use super::net::{Call, Inbound, Outbound, PULSE, SILENCE, greet};
+use super::net::{Call, HEARTBEAT, Inbound, Outbound, PEER_TIMEOUT, greet};
 use super::raft_types::{AppendRequest, AppendResponse, Entry, Proposal, Vote, VoteResponse};
 use crate::broker::remote::{Host, RecentBodies};
 use crate::message::Millis;
@@ -32,19 +32,19 @@ impl Cluster {
     /// Returns why the connection has ended.
     pub(super) async fn serve_peer(self: Arc<Self>, stream: Stream) -> io::Result<()> {
         match self.member() {
-            Some(member) => member.while_disk_works(self.converse(Some(member.clone()), stream)).await,
-            None => self.converse(None, stream).await,
+            Some(member) => member.while_disk_works(self.serve_link(Some(member.clone()), stream)).await,
+            None => self.serve_link(None, stream).await,
         }
     }
 
-    async fn converse(self: Arc<Self>, member: Option<Arc<Member>>, stream: Stream) -> io::Result<()> {
+    async fn serve_link(self: Arc<Self>, member: Option<Arc<Member>>, stream: Stream) -> io::Result<()> {
         let (hello, mut reader, mut writer) = greet(stream, &self.hello(member.as_deref())).await?;
         // A node of no cluster, or of another, can only ask to join.
         let member =
             member.filter(|member| hello.membership.is_some_and(|(cluster, _)| cluster == member.identity.cluster));
         if let (Some(member), Some((_, id))) = (&member, hello.membership) {
             member
-                .meet(&mut member.state.lock(), id, &hello.address)
+                .add_peer(&mut member.state.lock(), id, &hello.address)
                 .into_iter()
                 .for_each(|peer| peer.address.clone_from(&hello.address));
             member.dialled.notify_waiters();
@@ -66,7 +66,7 @@ impl Cluster {
                         host.receive(request, |placement_id| member.queues.get(placement_id))
                     }
                     (Outbound::Visit(..), None) => {}
-                    (Outbound::Pulse, _) => recent.clear(),
+                    (Outbound::Heartbeat, _) => recent.clear(),
                     (Outbound::WatchStatus, _) => _ = status_wanted.send_replace(true),
                 }
             }
@@ -83,20 +83,20 @@ impl Cluster {
         };
         let write = async {
             let nothing = watch::Sender::new(());
-            let mut news = member.as_ref().map_or(&nothing, |member| &member.news).subscribe();
+            let mut status_changed = member.as_ref().map_or(&nothing, |member| &member.status_changed).subscribe();
             let status = || match &member {
                 Some(member) if *status_wanted.borrow() => Inbound::Status(member.own_status(&member.state.lock())),
-                _ => Inbound::Pulse,
+                _ => Inbound::Heartbeat,
             };
-            let mut pulse = tokio::time::interval(PULSE);
+            let mut heartbeat = tokio::time::interval(HEARTBEAT);
             loop {
                 let is_control = *status_wanted.borrow();
                 let first = tokio::select! {
                     Some(reply) = ready.recv() => reply,
                     Some(notice) = notices.recv() => Inbound::Visit(notice),
                     _ = wants_status.changed() => status(),
-                    _ = news.changed(), if is_control => status(),
-                    _ = pulse.tick() => status(),
+                    _ = status_changed.changed(), if is_control => status(),
+                    _ = heartbeat.tick() => status(),
                 };
                 writer
                     .send(first, || ready.try_recv().ok().or_else(|| notices.try_recv().ok().map(Inbound::Visit)))
@@ -153,7 +153,7 @@ impl Member {
             Call::Append(group, request) => encode(self.append(group, request).await),
             Call::Vote(group, request) => {
                 // A new group's first node may have the layout before this one, and a refusal costs an election timeout.
-                self.wait_until(PULSE, |state| state.groups.contains_key(&group)).await;
+                self.wait_until(HEARTBEAT, |state| state.groups.contains_key(&group)).await;
                 encode(self.group(group)?.raft.vote(request.into()).await.map(VoteResponse::from))
             }
             Call::PreVote(group, request) => {
@@ -164,14 +164,14 @@ impl Member {
             }
             Call::Cursors(group) => encode(self.cursors(group)),
             Call::Merge(proposal) => encode(self.merge(proposal).await),
-            Call::Install(group, vote, applied, image) => {
-                let (group, snapshot) = (self.group(group)?, applied.snapshot(image)?);
+            Call::Install(group, vote, applied, snapshot) => {
+                let (group, snapshot) = (self.group(group)?, applied.snapshot(snapshot)?);
                 encode(group.raft.install_full_snapshot(vote.into(), snapshot).await.map(|done| Vote::from(done.vote)))
             }
-            Call::Propose(bytes) => encode(timeout(SILENCE, self.write_definitions(bytes)).await?),
-            Call::AwaitDefinitions(count) => encode(timeout(SILENCE, self.await_definitions(count)).await?),
-            Call::AwaitPolicies(vhost) => encode(timeout(SILENCE, self.broker.await_policies(&vhost)).await),
-            Call::Feed(group, proposal) => encode(self.feed(group, proposal).await),
+            Call::Propose(bytes) => encode(timeout(PEER_TIMEOUT, self.write_definitions(bytes)).await?),
+            Call::AwaitDefinitions(count) => encode(timeout(PEER_TIMEOUT, self.await_definitions(count)).await?),
+            Call::AwaitPolicies(vhost) => encode(timeout(PEER_TIMEOUT, self.broker.await_policies(&vhost)).await),
+            Call::AppendCopy(group, proposal) => encode(self.append_copy(group, proposal).await),
             Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
             Call::Recall => {
                 self.recall();

@@ -1,4 +1,4 @@
-//! The chores that bring each group into line with the layout, and keep its log short.
+//! The tasks that bring each group into line with the layout, and keep its log short.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
 
-use super::definitions::Edit;
+use super::command::Command;
 use super::group::Group;
 use super::layout::{DEFINITIONS, Node, NodeId, Site};
 use super::member::{Member, State};
 use super::propose::Failure;
+use super::replica::Replica;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A replica that lacks no more entries than this has caught up.
@@ -30,28 +31,7 @@ fn addressed<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> BTreeMap<NodeId, 
     nodes.into_iter().map(|node| (node.id, BasicNode::new(&node.address))).collect()
 }
 
-/// Starts each group that this node is in.
-pub async fn run_groups(member: Arc<Member>) {
-    let mut changed = member.changed.subscribe();
-    loop {
-        let missing = {
-            let State { layout, groups, .. } = &*member.state.lock();
-            let is_own = |id: &u64| layout.members(*id).iter().any(|node| node.id == member.identity.id);
-            layout.groups.keys().copied().find(|id| !groups.contains_key(id) && is_own(id))
-        };
-        match missing {
-            None => _ = changed.changed().await,
-            Some(id) => {
-                if let Err(error) = Group::start(&member, id).await {
-                    tracing::error!(group = id, %error, "cannot start a group");
-                    sleep(SECOND).await;
-                }
-            }
-        }
-    }
-}
-
-/// Starts the log of a new group. Every founder would start it the same, so the others stand in for the first.
+/// Starts the log of a new group. Every founder would start it the same, so the others do it if the first has not.
 pub async fn found(member: Arc<Member>, group: Arc<Group>) {
     let founders = {
         let layout = &member.state.lock().layout;
@@ -82,7 +62,7 @@ pub async fn follow_layout(member: Arc<Member>, group: Arc<Group>) {
                 if !matches!(timeout(10 * SECOND, group.raft.change_membership(change, false)).await, Ok(Ok(_))) {
                     sleep(SECOND / 4).await;
                 }
-                member.news.send_replace(());
+                member.status_changed.send_replace(());
             }
         }
     }
@@ -134,12 +114,12 @@ fn next_change(member: &Member, group: &Group) -> Step {
 }
 
 /// Drops the entries whose effects are in the journal, and that no follower needs.
-pub async fn trim_log(group: Arc<Group>) {
-    let mut last_look = Instant::now();
+pub async fn trim_log(group: Arc<Group>, replica: Option<Arc<Replica>>) {
+    let mut last_check = Instant::now();
     loop {
         _ = timeout(SECOND, group.materialised.notified()).await;
-        if let Some(replica) = group.replica.as_ref().filter(|_| last_look.elapsed() >= SECOND) {
-            last_look = Instant::now();
+        if let Some(replica) = replica.as_ref().filter(|_| last_check.elapsed() >= SECOND) {
+            last_check = Instant::now();
             replica.materialise_old();
         }
         let ((entries, bytes), applied) = (group.log.extent(), group.log.applied().count());
@@ -151,10 +131,14 @@ pub async fn trim_log(group: Arc<Group>) {
                 metrics.replication.iter().flatten().map(|(_, matched)| matched.next_index()).min(),
             )
         };
-        let patient = group.sender.snapshots.load(Relaxed) > 0 || bytes < RETAINED_BYTES && entries < RETAINED_ENTRIES;
+        let keeps_for_followers =
+            group.snapshots.load(Relaxed) > 0 || bytes < RETAINED_BYTES && entries < RETAINED_ENTRIES;
         // A follower keeps a little too, for the others' sake if it is elected.
         let spare = if bytes < 4 << 20 { CLOSE } else { 0 };
-        let end = slowest.filter(|_| patient).map_or(applied, |slowest| slowest.min(applied)).saturating_sub(spare);
+        let end = slowest
+            .filter(|_| keeps_for_followers)
+            .map_or(applied, |slowest| slowest.min(applied))
+            .saturating_sub(spare);
         let end = end.max(applied.min(1));
         if end > purged && group.raft.trigger().snapshot().await.is_ok() {
             _ = group.raft.wait(Some(SECOND)).metrics(|now| now.snapshot.next_index() >= end, "snapshot").await;
@@ -198,7 +182,7 @@ fn successor(member: &Member, group: &Group, began: Instant) -> (Option<NodeId>,
 
 pub async fn announce_return(member: Arc<Member>) {
     loop {
-        match member.commit(&Edit::Return { node: member.node(), incarnation: member.incarnation }).await {
+        match member.commit(&Command::Return { node: member.node(), incarnation: member.incarnation }).await {
             Ok(count) => {
                 _ = member.await_definitions(count).await;
                 return member.returned.cancel();
@@ -214,7 +198,7 @@ pub async fn announce_return(member: Arc<Member>) {
 
 /// The leader of the definitions deletes a lost node's exclusive and transient queues, so that its clients can declare
 /// them again elsewhere.
-pub async fn clear_up_after_the_lost(member: Arc<Member>) {
+pub async fn delete_queues_of_lost_nodes(member: Arc<Member>) {
     let mut changed = member.changed.subscribe();
     loop {
         _ = changed.changed().await;
@@ -223,7 +207,7 @@ pub async fn clear_up_after_the_lost(member: Arc<Member>) {
             let Some((name, since)) = waiting else { break };
             match LOST.checked_sub(since.elapsed()) {
                 Some(left) => sleep(left).await,
-                None => _ = member.propose(&Edit::Lose(name)).await,
+                None => _ = member.propose(&Command::Lose(name)).await,
             }
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::Cluster;
 use super::layout::{DEFINITIONS, GroupId, Site};
+use super::lifecycle::Cluster;
 use super::member::{Member, State};
 use super::net::Call;
 use crate::broker::Queue;
@@ -50,7 +50,7 @@ pub struct ReplicaView {
 }
 
 pub enum QueueView {
-    /// Its one node.
+    /// The one node that has it.
     Home(String),
     Replicated(Arc<GroupView>),
 }
@@ -68,7 +68,7 @@ impl View {
         self.node(name).is_some_and(|node| node.running)
     }
 
-    /// That of the definitions, and those that have queues.
+    /// The definitions' group, and the groups that have queues.
     pub fn groups_in_use(&self) -> impl Iterator<Item = &Arc<GroupView>> {
         std::iter::once(&self.definitions).chain(self.groups.iter().filter(|group| group.queues > 0))
     }
@@ -158,7 +158,7 @@ impl Cluster {
         Some(View { queues: queues.collect(), ..view })
     }
 
-    /// Their names.
+    /// The names of the other members that can be reached.
     pub fn others_in_reach(&self) -> Vec<String> {
         let Some(member) = self.member() else { return Vec::new() };
         let state = member.state.lock();

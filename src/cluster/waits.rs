@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::layout::{DEFINITIONS, GroupId, NodeId};
 use super::member::{Member, State};
-use super::net::{Progress, SILENCE};
-use super::propose::PATIENCE;
+use super::net::{PEER_TIMEOUT, Progress};
+use super::propose::MAJORITY_TIMEOUT;
 
 /// How long a node that stops waits for others to take over its groups.
 const HANDOVER: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ impl Member {
     /// Returns once `holds` for every group. `otherwise` says what it means if that takes too long.
     pub async fn await_groups(
         &self,
-        patience: Duration,
+        limit: Duration,
         otherwise: &str,
         holds: impl Fn(&State, GroupId) -> bool,
     ) -> Result<(), Late> {
@@ -30,20 +30,24 @@ impl Member {
             groups = all.filter(|&group| !holds(state, group)).collect();
             groups.is_empty()
         };
-        if self.wait_until(patience, all_hold).await {
+        if self.wait_until(limit, all_hold).await {
             return Ok(());
         }
-        tracing::warn!(?groups, waited = ?patience, "{otherwise}");
+        tracing::warn!(?groups, waited = ?limit, "{otherwise}");
         Err(Late(otherwise.into()))
     }
 
     /// Returns once this node has caught up in each of its groups and counts there, so that another may be taken down.
     pub async fn await_votes(&self) -> Result<(), Late> {
         let (id, votes) = (self.identity.id, !self.identity.ram);
-        self.await_groups(PATIENCE, "this node is still catching up; stop no other until it votes", |state, group| {
-            state.layout.members(group).iter().all(|node| node.id != id)
-                || self.progress(state, group).is_some_and(|(_, all)| all.votes(id) == Some(votes))
-        })
+        self.await_groups(
+            MAJORITY_TIMEOUT,
+            "this node is still catching up; stop no other until it votes",
+            |state, group| {
+                state.layout.members(group).iter().all(|node| node.id != id)
+                    || self.progress(state, group).is_some_and(|(_, all)| all.votes(id) == Some(votes))
+            },
+        )
         .await
     }
 
@@ -61,15 +65,15 @@ impl Member {
         };
         let needed = |are| format!("'{name}' is still needed, since other replicas are {are}");
         let (down, behind) = (needed("down; start or forget those first"), needed("catching up; try again later"));
-        self.await_groups(SILENCE, &down, |state, group| can_spare(state, group, |_, _| true)).await?;
+        self.await_groups(PEER_TIMEOUT, &down, |state, group| can_spare(state, group, |_, _| true)).await?;
         let votes = |all: &Progress, id| all.votes(id) == Some(true);
-        self.await_groups(PATIENCE, &behind, |state, group| can_spare(state, group, votes)).await
+        self.await_groups(MAJORITY_TIMEOUT, &behind, |state, group| can_spare(state, group, votes)).await
     }
 
     /// Returns once no group counts on a node that has been forgotten.
     pub async fn await_replicas(&self) -> Result<(), Late> {
         let otherwise = "the node is forgotten, but some queues have no majority yet that does without it";
-        self.await_groups(PATIENCE, otherwise, |state, group| {
+        self.await_groups(MAJORITY_TIMEOUT, otherwise, |state, group| {
             let is_known = |&(id, ..): &(NodeId, bool, u64)| state.layout.nodes.iter().any(|node| node.id == id);
             self.progress(state, group).is_some_and(|(_, all)| all.replicas.iter().all(is_known))
         })
@@ -79,24 +83,30 @@ impl Member {
     /// Returns once the groups of this forgotten node do without it. Until then they may need its vote.
     pub async fn await_release(&self) -> Result<(), Late> {
         let own = self.identity.id;
-        self.await_groups(PATIENCE, "this node leaves while some groups may still count on it", |state, group| {
-            !state.groups.contains_key(&group)
-                || self.progress(state, group).is_some_and(|(leader, all)| leader != own && all.votes(own).is_none())
-        })
+        self.await_groups(
+            MAJORITY_TIMEOUT,
+            "this node leaves while some groups may still count on it",
+            |state, group| {
+                !state.groups.contains_key(&group)
+                    || self
+                        .progress(state, group)
+                        .is_some_and(|(leader, all)| leader != own && all.votes(own).is_none())
+            },
+        )
         .await
     }
 
     /// Returns once this node leads no group that another, which can be reached, could lead.
-    pub async fn await_successors(&self, patience: Duration) -> Result<(), Late> {
-        let has_heir = |state: &State, group| {
+    pub async fn await_successors(&self, limit: Duration) -> Result<(), Late> {
+        let has_successor = |state: &State, group| {
             let nodes = state.layout.members(group).into_iter().filter(|node| !node.ram);
             let linked: Vec<_> = nodes.clone().filter(|node| state.link(node.id).is_some()).collect();
             2 * (linked.len() + 1) > nodes.count() && linked.iter().any(|node| !node.drained)
         };
         let led: Vec<_> = self.state.lock().epochs.keys().copied().collect();
-        self.await_groups(patience, "no other node has taken over some of what this one leads", |state, group| {
+        self.await_groups(limit, "no other node has taken over some of what this one leads", |state, group| {
             let is_taken = self.leader(state, group).is_some_and(|leader| leader != self.identity.id);
-            !led.contains(&group) || is_taken || !has_heir(state, group)
+            !led.contains(&group) || is_taken || !has_successor(state, group)
         })
         .await
     }

@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::disk::File;
-use super::{FORMAT, READABLE_FORMATS};
+use super::format::{FORMAT, READABLE_FORMATS};
 use crate::message::MAX_COUNT;
 
 pub const HEADER: usize = 64;

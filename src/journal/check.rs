@@ -11,7 +11,7 @@ use super::engine::Engine;
 use super::lane::Lane;
 use super::replay::Replay;
 use super::sizes::Sizes;
-use super::{Error, Id, catalog, recovery, segment};
+use super::{Error, Id, manifest, pages, recovery, segment};
 
 /// What a start on the directory would find.
 #[derive(Debug, Default)]
@@ -31,15 +31,15 @@ pub enum Damage {
     Messages { queue: Id, messages: u64, segment: Option<String> },
 }
 
-/// Reads the catalog, the log since the last checkpoint, and every page that holds an unsettled message.
+/// Reads the manifest, the log since the last checkpoint, and every page that holds an unsettled message.
 pub fn check(directory: &Path) -> Result<Report, Error> {
     let check = || {
         let disk = Directory::inspect(directory)?;
         // sled has no way to open its files without writing to them.
         let copy = tempfile::tempdir()?;
-        copy_tree(&directory.join(Folder::Catalog.name()), copy.path())?;
-        let catalog = catalog::Sled::open(copy.path())?;
-        inspect(&Engine::new(Box::new(disk), Box::new(catalog), Sizes::new(0, 0)))
+        copy_tree(&directory.join(Folder::Manifest.name()), copy.path())?;
+        let manifest = manifest::Sled::open(copy.path())?;
+        inspect(&Engine::new(Box::new(disk), Box::new(manifest), Sizes::new(0, 0)))
     };
     check().map_err(|error| error.in_directory(directory))
 }
@@ -65,8 +65,8 @@ pub(super) fn inspect(engine: &Engine) -> Result<Report, Error> {
     let found = recovery::survey(engine)?;
     let mut replay = Replay::new(engine, found.definitions, found.checkpoint.first_block);
     replay.run(&found.log_files[found.first_file..], || {
-        for shelf in if engine.memory() > PAGES { engine.all_shelves() } else { Vec::new() } {
-            shelf.lock(engine).contents.lanes.iter_mut().for_each(Lane::forget_pages);
+        for queue_store in if engine.memory() > PAGES { engine.all_queue_stores() } else { Vec::new() } {
+            queue_store.lock(engine).contents.lanes.iter_mut().for_each(Lane::forget_pages);
         }
     })?;
 
@@ -78,19 +78,21 @@ pub(super) fn inspect(engine: &Engine) -> Result<Report, Error> {
     for (queue, messages) in replay.lost() {
         report.damage.push(Damage::Messages { queue, messages, segment: None });
     }
-    for shelf in engine.all_shelves().iter().filter(|shelf| replay.definitions.contains_key(&shelf.id)) {
-        for lane in &shelf.lock(engine).contents.lanes {
+    for queue_store in
+        engine.all_queue_stores().iter().filter(|queue_store| replay.definitions.contains_key(&queue_store.id))
+    {
+        for lane in &queue_store.lock(engine).contents.lanes {
             let mut readable = lane.summary.live.len();
             for listed in &lane.segments {
-                let missing = segment::read_all(engine, listed, &lane.summary.live, |_| Ok(()))?;
+                let missing = pages::read_all(engine, listed, &lane.summary.live, |_| Ok(()))?;
                 let messages = missing.ids.len();
                 if messages > 0 {
                     readable -= messages;
                     let segment = Some(path(Folder::Segments, segment::name(missing.segment)));
-                    report.damage.push(Damage::Messages { queue: shelf.id, messages, segment });
+                    report.damage.push(Damage::Messages { queue: queue_store.id, messages, segment });
                 }
             }
-            *report.messages.entry(shelf.id).or_default() +=
+            *report.messages.entry(queue_store.id).or_default() +=
                 if lane.summary.id.holds_messages() { readable } else { 0 };
         }
     }

@@ -1,39 +1,22 @@
 //! Stores the state that the log has led to, so that the log can be dropped.
 //!
-//! The order is what makes it safe: sync the log; sync segments and their folder; commit the catalog; only then delete.
+//! The order is what makes it safe: sync the log; sync segments and their folder; commit the manifest; only then delete.
 //! Only segments that are wholly settled go sooner, once the log says so: a full disk needs them gone to get any further.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::catalog::{Edits, Key};
 use super::disk::Folder;
 use super::engine::{Changes, Engine};
+use super::error::Failure;
 use super::lane::Lane;
-use super::pager::Unwritten;
-use super::segment;
+use super::manifest::{Key, Writes};
+use super::pages::{self, Unwritten, shared};
+use super::queue_store::{QueueStore, SHARED_BODIES};
 use super::snapshot::{Checkpoint, LaneSnapshot};
-use super::store::Shelf;
 use super::unsynced::{Unsynced, sync_segments};
-use super::{bodies, collect};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    /// Nothing was lost, and a later checkpoint may succeed.
-    #[error(transparent)]
-    Retry(#[from] io::Error),
-    /// Only recovery, from the last checkpoint and the log, can tell what is true now.
-    #[error(transparent)]
-    Fatal(io::Error),
-}
-
-impl From<Failure> for io::Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Retry(error) | Failure::Fatal(error)) = failure;
-        error
-    }
-}
+use super::{collect, segment};
 
 pub fn run(engine: &Engine) -> Result<(), Failure> {
     checkpoint(engine, false)?;
@@ -47,8 +30,8 @@ pub fn run(engine: &Engine) -> Result<(), Failure> {
 /// The checkpoint of a clean stop, which also stores which messages have been delivered.
 pub fn run_last(engine: &Engine) -> Result<(), Failure> {
     engine.commit()?;
-    for shelf in engine.all_shelves() {
-        let mut lanes = shelf.lock(engine);
+    for queue_store in engine.all_queue_stores() {
+        let mut lanes = queue_store.lock(engine);
         if lanes.summaries().any(|lane| lane.id.durable() && lane.delivered > 0 && !lane.live.is_empty()) {
             lanes.mark_dirty();
         }
@@ -82,26 +65,30 @@ fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Those that stay are left to the next checkpoint.
+/// A segment that is pinned, or cannot be deleted, is left to the next checkpoint.
 pub fn delete_segments(engine: &Engine, mut numbers: Vec<u64>) {
     let is_pinned = |number| engine.pins.lock().contains_key(&number);
-    numbers.retain(|&number| is_pinned(number) || !is_gone(segment::remove(engine, number), &segment::name(number)));
+    numbers
+        .retain(|&number| is_pinned(number) || !is_gone(pages::remove_segment(engine, number), &segment::name(number)));
     engine.changes.lock().settled.append(&mut numbers);
 }
 
-/// A file that is not is found again by the next start.
+/// Logs a failed deletion. The next start finds that file again.
 fn is_gone(removed: io::Result<()>, name: &str) -> bool {
     let error = removed.err().filter(|error| error.kind() != ErrorKind::NotFound);
     error.inspect(|error| tracing::warn!(%error, name, "cannot delete a file")).is_none()
 }
 
 fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) -> Result<(), Failure> {
-    changes.shelves.retain(|shelf| shelf.id != bodies::SHELF);
-    changes.shelves.iter().for_each(|shelf| collect::drop_settled(engine, shelf, &mut changes.settled));
-    let shared = bodies::shelf(engine);
-    if let Some(shared) = &shared {
-        bodies::collect(engine, shared);
-        collect::drop_settled(engine, shared, &mut changes.settled);
+    changes.queue_stores.retain(|queue_store| queue_store.id != SHARED_BODIES);
+    changes
+        .queue_stores
+        .iter()
+        .for_each(|queue_store| collect::drop_settled(engine, queue_store, &mut changes.settled));
+    let bodies = shared::queue_store(engine);
+    if let Some(bodies) = &bodies {
+        shared::collect(engine, bodies);
+        collect::drop_settled(engine, bodies, &mut changes.settled);
     }
     if !changes.settled.is_empty() {
         engine.commit()?;
@@ -109,18 +96,18 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     }
 
     let definitions = changes.definitions.iter();
-    let mut edits: Edits =
+    let mut writes: Writes =
         definitions.map(|(&id, value)| (Key::Definition(id), value.as_deref().map(Vec::from))).collect();
     let mut unsynced = Vec::new();
     // Shared bodies are mended before a queue's rewrite reads them, and gathered after every queue has stored its own.
-    shared.map_or(Ok(()), |shared| collect::rewrite(engine, &shared, &mut changes.replaced))?;
-    for shelf in &changes.shelves {
-        collect::rewrite(engine, shelf, &mut changes.replaced)?;
-        gather(engine, shelf, &mut edits, &mut unsynced)?;
+    bodies.map_or(Ok(()), |bodies| collect::rewrite(engine, &bodies, &mut changes.replaced))?;
+    for queue_store in &changes.queue_stores {
+        collect::rewrite(engine, queue_store, &mut changes.replaced)?;
+        gather(engine, queue_store, &mut writes, &mut unsynced)?;
     }
-    bodies::shelf(engine).map_or(Ok(()), |shared| gather(engine, &shared, &mut edits, &mut unsynced))?;
+    shared::queue_store(engine).map_or(Ok(()), |bodies| gather(engine, &bodies, &mut writes, &mut unsynced))?;
 
-    // The shelves were taken at different moments. The log has the other half of any change that was caught midway.
+    // The queue stores were taken at different moments. The log has the other half of any change that was caught midway.
     engine.commit()?;
     sync_segments(&mut unsynced)?;
     if !unsynced.is_empty() {
@@ -128,32 +115,32 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     }
     let (next_id, next_log_file) = (engine.next_id.load(Relaxed), engine.log_files.lock().next_number());
     let checkpoint = Checkpoint { first_block, next_id, next_log_file, clean, ..Checkpoint::default() };
-    if edits.is_empty() && !clean && first_block == engine.last_checkpoint.lock().first_block {
+    if writes.is_empty() && !clean && first_block == engine.last_checkpoint.lock().first_block {
         return Ok(());
     }
     // sled cannot carry on after a failed write, so it is not led into one.
-    let size: usize = edits.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
-    if !engine.reserve.make_room(&*engine.disk, 2 * size as u64 + engine.sizes.catalog_headroom)? {
+    let size: usize = writes.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
+    if !engine.reserve.make_room(&*engine.disk, 2 * size as u64 + engine.sizes.manifest_headroom)? {
         return Err(io::Error::from(ErrorKind::StorageFull).into());
     }
-    edits.push((Key::Checkpoint, Some(checkpoint.encode())));
-    engine.catalog.commit(edits).map_err(Failure::Fatal)?;
+    writes.push((Key::Checkpoint, Some(checkpoint.encode())));
+    engine.manifest.commit(writes).map_err(Failure::Fatal)?;
     *engine.last_checkpoint.lock() = checkpoint;
     unsynced.iter().for_each(|one| one.update(|listed| listed.synced = one.segment.size));
     Ok(())
 }
 
-/// Adds the shelf's value to `edits`, and the segments that it relies on to `unsynced`.
+/// Adds the queue store's value to `writes`, and the segments that it relies on to `unsynced`.
 fn gather<'a>(
     engine: &'a Engine,
-    shelf: &Arc<Shelf>,
-    edits: &mut Edits,
+    queue_store: &Arc<QueueStore>,
+    writes: &mut Writes,
     unsynced: &mut Vec<Unsynced<'a>>,
 ) -> io::Result<()> {
-    let _writing = shelf.writing.lock();
-    let mut lanes = shelf.lock(engine);
+    let _writing = queue_store.writing.lock();
+    let mut lanes = queue_store.lock(engine);
     let contents = &mut *lanes.contents;
-    let (discarded, stored) = (contents.discarded, contents.in_catalog);
+    let (discarded, stored) = (contents.discarded, contents.in_manifest);
     let durable = contents.lanes.iter_mut().filter(|lane| lane.summary.id.durable() && !discarded);
     // sled takes several times their size in memory for messages, and spares no sync to a lane that needs one anyway.
     let growing = |lane: &Lane| lane.segments.back().is_some_and(|last| last.open && last.synced < last.size);
@@ -174,29 +161,30 @@ fn gather<'a>(
             live().for_each(|entry| entry.copy_whole(&mut inline));
             (room, inline_bytes) = (left, inline_bytes + inline.len());
         } else {
-            unwritten.write(engine, shelf)?;
+            unwritten.write(engine, queue_store)?;
         }
-        let segments = Vec::from(shelf.lock(engine).contents.lane_or_new(summary.id).segments.clone());
-        unsynced
-            .extend(segments.iter().filter(|one| one.synced < one.size).map(|one| Unsynced::take(engine, shelf, one)));
+        let segments = Vec::from(queue_store.lock(engine).contents.lane_or_new(summary.id).segments.clone());
+        unsynced.extend(
+            segments.iter().filter(|one| one.synced < one.size).map(|one| Unsynced::take(engine, queue_store, one)),
+        );
         LaneSnapshot { summary, segments, inline }.encode(&mut value);
     }
     engine.inline_bytes.store(inline_elsewhere + inline_bytes, Relaxed);
-    shelf.lock(engine).contents.in_catalog = Some(inline_bytes);
-    edits.push((Key::Queue(shelf.id), (!discarded).then_some(value)));
+    queue_store.lock(engine).contents.in_manifest = Some(inline_bytes);
+    writes.push((Key::Queue(queue_store.id), (!discarded).then_some(value)));
     Ok(())
 }
 
 /// Leaves the work of a failed checkpoint to the next one.
 fn put_back(engine: &Engine, failed: Changes) {
-    for shelf in failed.shelves {
-        let mut lanes = shelf.lock(engine);
+    for queue_store in failed.queue_stores {
+        let mut lanes = queue_store.lock(engine);
         lanes.contents.dirty = false;
         lanes.mark_dirty();
     }
     let mut changes = engine.changes.lock();
-    changes.shelves.sort_by_key(|shelf| shelf.id);
-    changes.shelves.dedup_by_key(|shelf| shelf.id);
+    changes.queue_stores.sort_by_key(|queue_store| queue_store.id);
+    changes.queue_stores.dedup_by_key(|queue_store| queue_store.id);
     changes.settled.extend(failed.settled);
     changes.replaced.extend(failed.replaced);
     for (id, value) in failed.definitions {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::engine::Engine;
-use super::{Journal, Store};
+use super::store::Store;
 
 /// Held until the batch's records have been appended, from when the log counts them itself.
 pub struct Claim {
@@ -17,13 +17,6 @@ pub struct Claim {
 
 impl Store {
     /// `None` if the disk has no room for `bytes` more of log, beside all that is on its way there.
-    pub fn claim(&self, bytes: usize) -> Option<Claim> {
-        Claim::new(&self.engine, bytes)
-    }
-}
-
-impl Journal {
-    /// Like [`Store::claim`].
     pub fn claim(&self, bytes: usize) -> Option<Claim> {
         Claim::new(&self.engine, bytes)
     }

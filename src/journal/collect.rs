@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::Failure;
 use super::engine::Engine;
-use super::pager::{keep_aside, lose};
-use super::segment::{self, Segment};
-use super::store::Shelf;
-use super::{IdSet, LaneId};
+use super::error::Failure;
+use super::ids::IdSet;
+use super::lane::LaneId;
+use super::pager::keep_aside;
+use super::pages;
+use super::queue_store::QueueStore;
+use super::segment::Segment;
 
 /// Neighbouring segments whose live messages are to be copied into a new one.
 struct Rewrite {
@@ -18,11 +20,11 @@ struct Rewrite {
     size: u64,
 }
 
-/// Takes the segments without a live message off the shelf's lists, and adds them to `settled`.
-pub fn drop_settled(engine: &Engine, shelf: &Arc<Shelf>, settled: &mut Vec<u64>) {
-    let _writing = shelf.writing.lock();
-    let mut lanes = shelf.lock(engine);
-    // Whatever changes from here on puts the shelf on the next checkpoint's list.
+/// Takes the segments without a live message off the queue store's lists, and adds them to `settled`.
+pub fn drop_settled(engine: &Engine, queue_store: &Arc<QueueStore>, settled: &mut Vec<u64>) {
+    let _writing = queue_store.writing.lock();
+    let mut lanes = queue_store.lock(engine);
+    // Whatever changes from here on puts the queue store on the next checkpoint's list.
     lanes.contents.dirty = false;
     for lane in &mut lanes.contents.lanes {
         lane.segments.retain(|segment| {
@@ -34,15 +36,15 @@ pub fn drop_settled(engine: &Engine, shelf: &Arc<Shelf>, settled: &mut Vec<u64>)
 }
 
 /// Copies the live messages out of sparse and suspect segments, and adds those to `replaced`.
-pub fn rewrite(engine: &Engine, shelf: &Arc<Shelf>, replaced: &mut Vec<u64>) -> Result<(), Failure> {
-    for rewrite in plan(engine, shelf) {
+pub fn rewrite(engine: &Engine, queue_store: &Arc<QueueStore>, replaced: &mut Vec<u64>) -> Result<(), Failure> {
+    for rewrite in plan(engine, queue_store) {
         let numbers: Vec<_> = rewrite.segments.iter().map(|segment| segment.number).collect();
         let needed = rewrite.segments.iter().any(|segment| segment.suspect);
-        match rewrite.run(engine, shelf) {
+        match rewrite.run(engine, queue_store) {
             Ok(()) => replaced.extend(numbers),
             // On a full disk, the checkpoint that frees the log matters more.
             Err(Failure::Retry(error)) if !needed => {
-                tracing::warn!(%error, queue = shelf.label(), "cannot rewrite a segment");
+                tracing::warn!(%error, queue = queue_store.label(), "cannot rewrite a segment");
             }
             Err(failure) => return Err(failure),
         }
@@ -50,9 +52,9 @@ pub fn rewrite(engine: &Engine, shelf: &Arc<Shelf>, replaced: &mut Vec<u64>) -> 
     Ok(())
 }
 
-fn plan(engine: &Engine, shelf: &Arc<Shelf>) -> Vec<Rewrite> {
-    let _writing = shelf.writing.lock();
-    let mut lanes = shelf.lock(engine);
+fn plan(engine: &Engine, queue_store: &Arc<QueueStore>) -> Vec<Rewrite> {
+    let _writing = queue_store.writing.lock();
+    let mut lanes = queue_store.lock(engine);
     let (mut rewrites, mut look_again) = (Vec::<Rewrite>::new(), false);
     for lane in &mut lanes.contents.lanes {
         let (id, all_live) = (lane.summary.id, &lane.summary.live);
@@ -87,11 +89,11 @@ fn plan(engine: &Engine, shelf: &Arc<Shelf>) -> Vec<Rewrite> {
 }
 
 impl Rewrite {
-    fn run(self, engine: &Engine, shelf: &Arc<Shelf>) -> Result<(), Failure> {
-        let mut writer = segment::Writer::new(engine, shelf.id, self.lane, None);
+    fn run(self, engine: &Engine, queue_store: &Arc<QueueStore>) -> Result<(), Failure> {
+        let mut writer = pages::Writer::new(engine, queue_store.id, self.lane, None);
         let mut lost = Vec::new();
         for segment in &self.segments {
-            let missing = segment::read_all(engine, segment, &self.live, |page| writer.add(page, &self.live))?;
+            let missing = pages::read_all(engine, segment, &self.live, |page| writer.add(page, &self.live))?;
             if segment.suspect && !missing.ids.is_empty() {
                 return Err(Failure::Fatal(std::io::Error::other(
                     "a failed sync has cost pages that only the log has",
@@ -103,14 +105,14 @@ impl Rewrite {
         copies.iter_mut().for_each(|copy| copy.open = false);
         lost.iter().for_each(|(_, number)| keep_aside(engine, *number));
 
-        let mut lanes = shelf.lock(engine);
+        let mut lanes = queue_store.lock(engine);
         let still_listed = |listed: &Segment| self.segments.iter().any(|old| old.number == listed.number);
         if !lanes.contents.lane(self.lane).is_some_and(|lane| lane.segments.iter().any(still_listed)) {
             // The store has been cleared meanwhile.
             engine.changes.lock().settled.extend(copies.iter().map(|copy| copy.number));
             return Ok(());
         }
-        lost.into_iter().for_each(|(ids, number)| lose(&mut lanes, shelf, self.lane, ids, Some(number)));
+        lost.into_iter().for_each(|(ids, number)| lanes.lose(self.lane, ids, Some(number)));
         let listed = &mut lanes.contents.lane_or_new(self.lane).segments;
         listed.retain(|segment| self.segments.iter().all(|old| old.number != segment.number));
         for copy in copies {

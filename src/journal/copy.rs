@@ -49,7 +49,7 @@ impl Lanes<'_> {
                             run.fold((0, 0), |(count, size), (entry, _)| (count + 1, size + entry.span()));
                         from.set(lane, ids.start + count.max(1));
                         if count > 0 {
-                            let (queue, entries) = (self.shelf.id, page.slice(0..size));
+                            let (queue, entries) = (self.queue_store.id, page.slice(0..size));
                             return Poll::Ready(Some(Record::Enqueue { queue, lane, entries }));
                         }
                     }
@@ -61,7 +61,7 @@ impl Lanes<'_> {
 
     /// Ends a copy that has reached `until`: says which messages are gone, and how often the others have come back.
     pub fn copy_rest(&mut self, until: &Cursors) -> Vec<Record> {
-        let (queue, mut records) = (self.shelf.id, Vec::new());
+        let (queue, mut records) = (self.queue_store.id, Vec::new());
         for &(lane, next) in &until.0 {
             let summary = self.summary(lane);
             records.push(Record::Skip { queue, lane, next });

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::{Error, FORMAT, READABLE_FORMATS};
+use super::Error;
+use super::format::{FORMAT, READABLE_FORMATS};
 
 /// How much is copied or filled at a time.
 const PIECE: usize = 1 << 20;
@@ -19,7 +20,7 @@ pub enum Folder {
     Top,
     Log,
     Segments,
-    Catalog,
+    Manifest,
 }
 
 impl Folder {
@@ -28,7 +29,8 @@ impl Folder {
             Self::Top => "",
             Self::Log => "log",
             Self::Segments => "segments",
-            Self::Catalog => "catalog",
+            // The name that it has had since format 1.
+            Self::Manifest => "catalog",
         }
     }
 }
@@ -92,7 +94,7 @@ impl Directory {
         folders.recursive(true).mode(0o700).create(path)?;
         let directory = Self::lock(path, true)?;
         let format = directory.format()?;
-        for folder in [Folder::Log, Folder::Segments, Folder::Catalog] {
+        for folder in [Folder::Log, Folder::Segments, Folder::Manifest] {
             folders.create(path.join(folder.name()))?;
         }
         if let Some(format) = format {

@@ -10,40 +10,44 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::bodies::{self, Bodies};
-use super::catalog::Catalog;
+use super::bodies::Bodies;
 use super::descriptors::Descriptors;
 use super::disk::Disk;
+use super::format::Id;
 use super::log::{Log, NotSynced, Position};
 use super::log_files::LogFiles;
+use super::manifest::Manifest;
+use super::queue_store::{Contents, QueueStore, SHARED_BODIES};
 use super::record::Record;
 use super::reserve::Reserve;
 use super::signal::Signal;
 use super::sizes::Sizes;
 use super::snapshot::Checkpoint;
-use super::store::{Contents, Shelf};
-use super::{Id, SyncTimes};
+use super::sync_times::SyncTimes;
 
 /// How long freed disk space and changed definitions wait for a checkpoint.
 const COLLECT_AFTER: Duration = Duration::from_secs(2);
 /// What a commit may take beyond its records: headers, whole blocks of the file system, and a new file's entry.
 const LOG_SLACK: usize = 64 << 10;
 
+/// No definition has this id. Something is stored under it for as long as damage is remembered.
+pub const DAMAGE: Id = 0;
+
 /// What the next checkpoint has to store or delete.
 #[derive(Default)]
 pub struct Changes {
     pub definitions: BTreeMap<Id, Option<Bytes>>,
-    pub shelves: Vec<Arc<Shelf>>,
+    pub queue_stores: Vec<Arc<QueueStore>>,
     /// Segments that nothing needs once the log is synced.
     pub settled: Vec<u64>,
-    /// Segments that have been copied, and are needed until the catalog lists the copies.
+    /// Segments that have been copied, and are needed until the manifest lists the copies.
     pub replaced: Vec<u64>,
 }
 
 pub struct Engine {
     pub sizes: Sizes,
-    pub catalog: Box<dyn Catalog>,
-    // After the catalog, so that the directory's lock is the last thing to go.
+    pub manifest: Box<dyn Manifest>,
+    // After the manifest, so that the directory's lock is the last thing to go.
     pub disk: Box<dyn Disk>,
     pub reserve: Reserve,
     pub descriptors: Descriptors,
@@ -57,7 +61,7 @@ pub struct Engine {
     pub claimed: AtomicUsize,
     pub sync_times: Mutex<SyncTimes>,
 
-    pub shelves: Mutex<foldhash::HashMap<Id, Arc<Shelf>>>,
+    pub queue_stores: Mutex<foldhash::HashMap<Id, Arc<QueueStore>>>,
     pub next_id: AtomicU64,
     pub next_segment: AtomicU64,
     /// How many records from other nodes have been applied.
@@ -66,15 +70,15 @@ pub struct Engine {
 
     /// The bytes of pages in RAM.
     memory: AtomicUsize,
-    /// The shelves that have had pages in RAM since the pager last looked, so that idle ones cost it nothing.
-    pub holders: Mutex<BTreeMap<Id, Arc<Shelf>>>,
-    pub loads: Mutex<VecDeque<Arc<Shelf>>>,
+    /// The queue stores that have had pages in RAM since the pager last looked, so that idle ones cost it nothing.
+    pub holders: Mutex<BTreeMap<Id, Arc<QueueStore>>>,
+    pub loads: Mutex<VecDeque<Arc<QueueStore>>>,
     pub pager_due: Signal,
 
     pub changes: Mutex<Changes>,
     /// The segments that are not to be deleted yet, and how many readers each has.
     pub pins: Mutex<BTreeMap<u64, usize>>,
-    /// The one in the catalog.
+    /// The checkpoint that the manifest holds.
     pub last_checkpoint: Mutex<Checkpoint>,
     pub inline_bytes: AtomicUsize,
     pub checkpoint_due: Signal,
@@ -85,10 +89,10 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(disk: Box<dyn Disk>, catalog: Box<dyn Catalog>, sizes: Sizes) -> Self {
+    pub fn new(disk: Box<dyn Disk>, manifest: Box<dyn Manifest>, sizes: Sizes) -> Self {
         Self {
             sizes,
-            catalog,
+            manifest,
             disk,
             reserve: Reserve::new(&sizes),
             descriptors: Descriptors::new(sizes.descriptors),
@@ -98,7 +102,7 @@ impl Engine {
             log_length: AtomicU64::new(0),
             claimed: AtomicUsize::new(0),
             sync_times: Mutex::default(),
-            shelves: Mutex::default(),
+            queue_stores: Mutex::default(),
             next_id: AtomicU64::new(1),
             next_segment: AtomicU64::new(0),
             applied: AtomicU64::new(0),
@@ -137,6 +141,11 @@ impl Engine {
         self.log.append(edits.into_iter().map(record), true)
     }
 
+    pub fn remember_damage(&self) {
+        self.damaged.store(true, Relaxed);
+        self.define(vec![(DAMAGE, Some(Default::default()))]);
+    }
+
     /// Writes and syncs every record that has been appended, and wakes those who wait for them.
     pub fn commit(&self) -> io::Result<()> {
         let mut files = self.log_files.lock();
@@ -161,24 +170,25 @@ impl Engine {
         Ok(())
     }
 
-    pub fn shelf(&self, id: Id) -> Arc<Shelf> {
-        self.shelves.lock().entry(id).or_insert_with(|| Shelf::new(id, Contents::default())).clone()
+    pub fn queue_store(&self, id: Id) -> Arc<QueueStore> {
+        self.queue_stores.lock().entry(id).or_insert_with(|| QueueStore::new(id, Contents::default())).clone()
     }
 
-    /// Those of queues, in order of id.
-    pub fn all_shelves(&self) -> Vec<Arc<Shelf>> {
-        let mut shelves: Vec<_> = self.shelves.lock().values().filter(|one| one.id != bodies::SHELF).cloned().collect();
-        shelves.sort_unstable_by_key(|shelf| shelf.id);
-        shelves
+    /// In order of id, without the store of the shared bodies.
+    pub fn all_queue_stores(&self) -> Vec<Arc<QueueStore>> {
+        let mut queue_stores: Vec<_> =
+            self.queue_stores.lock().values().filter(|one| one.id != SHARED_BODIES).cloned().collect();
+        queue_stores.sort_unstable_by_key(|queue_store| queue_store.id);
+        queue_stores
     }
 
     pub fn forget(&self, id: Id) {
-        self.shelves.lock().remove(&id);
+        self.queue_stores.lock().remove(&id);
         self.holders.lock().remove(&id);
     }
 
-    pub fn mark_dirty(&self, shelf: Arc<Shelf>) {
-        self.changes.lock().shelves.push(shelf);
+    pub fn mark_dirty(&self, queue_store: Arc<QueueStore>) {
+        self.changes.lock().queue_stores.push(queue_store);
     }
 
     pub fn collect_soon(&self) {
@@ -187,8 +197,8 @@ impl Engine {
         }
     }
 
-    pub fn request_load(&self, shelf: Arc<Shelf>) {
-        self.loads.lock().push_back(shelf);
+    pub fn request_load(&self, queue_store: Arc<QueueStore>) {
+        self.loads.lock().push_back(queue_store);
         self.pager_due.now();
     }
 
@@ -196,7 +206,7 @@ impl Engine {
         self.memory.load(Relaxed)
     }
 
-    /// Notes that a shelf's pages have gone from `before` to `after` bytes.
+    /// Notes that a queue store's pages have gone from `before` to `after` bytes.
     pub fn count_memory(&self, before: usize, after: usize) {
         let change = after.wrapping_sub(before);
         let old = self.memory.fetch_add(change, Relaxed);

@@ -14,7 +14,7 @@ use crate::message::{Entries, Entry, Millis, Stamp};
 const PAGE_OVERHEAD: usize = 256;
 /// How many evictions pass over a page whose reader has yet to come for it. Otherwise a message larger than the
 /// budget would be loaded and dropped for ever.
-const PATIENCE: u8 = 100;
+const SPARED_EVICTIONS: u8 = 100;
 /// In place of the size of settled messages, if it is not known exactly.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
@@ -89,7 +89,7 @@ pub struct LaneSummary {
 pub enum Read {
     /// The message asked for, and those after it in its page, settled or not.
     Page(Entries),
-    /// It is on disk and has been sent for.
+    /// It is on disk and has been requested.
     Loading,
     /// It is settled or was lost to damage, and so is everything before this id.
     GoneUntil(u64),
@@ -101,7 +101,7 @@ struct Page {
     cost: usize,
     /// The id last read and its offset, since the next read is rarely far behind it.
     bookmark: (u64, usize),
-    patience: u8,
+    spared_evictions: u8,
 }
 
 /// The page that is being filled.
@@ -227,7 +227,7 @@ impl Lane {
     pub fn add_page(&mut self, ids: Range<u64>, entries: Entries, spare: usize) {
         let cost = entries.size() + spare + PAGE_OVERHEAD;
         self.pages_cost += cost;
-        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0), patience: 0 });
+        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0), spared_evictions: 0 });
     }
 
     /// Takes in a page from disk, where pages may be cut differently than they were in RAM.
@@ -236,7 +236,7 @@ impl Lane {
             self.drop_pages(ids.clone(), |_, _| true);
             self.add_page(ids.clone(), entries, 0);
             if let Some(page) = self.pages.get_mut(&ids.start).filter(|_| ids.contains(&self.last_read)) {
-                page.patience = PATIENCE;
+                page.spared_evictions = SPARED_EVICTIONS;
             }
         }
     }
@@ -271,7 +271,7 @@ impl Lane {
         let Some((_, page)) = self.pages.range_mut(..=id).next_back().filter(|(_, page)| id < page.end) else {
             return (Read::Loading, Some(id));
         };
-        page.patience = 0;
+        page.spared_evictions = 0;
         let start = if page.bookmark.0 <= id { page.bookmark.1 } else { 0 };
         let skipped = page.entries.iter_from(start).take_while(|entry| entry.id() < id);
         page.bookmark = (id, start + skipped.map(|entry| entry.span()).sum::<usize>());
@@ -357,8 +357,8 @@ impl Lane {
         self.pages.retain(|_, page| {
             let ahead = page.end > self.last_read;
             let needed = page.end > self.written || ahead && page.cost <= keep;
-            let awaited = !needed && page.patience > 0;
-            page.patience -= u8::from(awaited);
+            let awaited = !needed && page.spared_evictions > 0;
+            page.spared_evictions -= u8::from(awaited);
             spared |= awaited;
             keep = keep.saturating_sub(if ahead { page.cost } else { 0 });
             freed += if needed || awaited { 0 } else { page.cost };
@@ -368,7 +368,7 @@ impl Lane {
         spared
     }
 
-    /// Drops every page, for one who only counts messages.
+    /// Drops every page from RAM, whether or not a segment holds it.
     pub fn forget_pages(&mut self) {
         (self.pages, self.pages_cost, self.tail) = Default::default();
     }

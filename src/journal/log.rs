@@ -1,4 +1,4 @@
-//! The commit log's front: records wait here for the next commit, and tasks wait here for their records.
+//! The commit log's queue: records wait here for the next commit, and tasks wait here for their records.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use super::record::Record;
 use super::signal::Signal;
 use crate::exception::{Exception, ReplyCode};
 
-/// How long records that nobody waits for, such as acks, may wait for a commit to ride on.
-const RIDE: Duration = Duration::from_millis(20);
+/// How long records that nobody waits for, such as acks, may wait for the next commit.
+const COMMIT_DELAY: Duration = Duration::from_millis(20);
 /// So many bytes are worth a commit of their own.
 const FULL_COMMIT: usize = 1 << 20;
 
@@ -73,7 +73,7 @@ impl Log {
         if before < FULL_COMMIT && after >= FULL_COMMIT {
             self.commit_due.now();
         } else if before == 0 {
-            self.commit_due.within(RIDE);
+            self.commit_due.within(COMMIT_DELAY);
         }
         position
     }

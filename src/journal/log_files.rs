@@ -1,4 +1,4 @@
-//! The commit log's back: blocks of records in preallocated files that are used over and over.
+//! The commit log's files: blocks of records in preallocated files that are used over and over.
 //!
 //! A block's fields are its sequence number, the number of the first block of its commit (all blocks before that
 //! one were synced when it was written), and three zeros.
@@ -61,7 +61,7 @@ pub struct LogFiles {
     /// Those that recovery would read, oldest first.
     files: VecDeque<LogFile>,
     /// Those that a checkpoint has replaced. Overwriting one syncs faster than filling a new one. The oldest
-    /// goes first, so that the files left never have a gap that would hide a catalog older than the log.
+    /// goes first, so that the files left never have a gap that would hide a manifest older than the log.
     spares: VecDeque<LogFile>,
     open: Option<Open>,
     next_number: u64,

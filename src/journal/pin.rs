@@ -5,8 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use super::engine::Engine;
+use super::format::Id;
+use super::ids::IdSet;
+use super::lane::LaneId;
+use super::lanes::Lanes;
+use super::pages;
+use super::record::Record;
 use super::segment::{self, Segment};
-use super::{Id, IdSet, Journal, LaneId, Lanes, Record};
 use crate::message::Entries;
 
 pub struct Pinned {
@@ -24,8 +29,8 @@ struct Lane {
     unwritten: Vec<Entries>,
 }
 
-impl Journal {
-    pub fn pin(&self, store: &mut Lanes<'_>) -> Pinned {
+impl Pinned {
+    pub(super) fn new(engine: &Arc<Engine>, store: &mut Lanes<'_>) -> Self {
         let ends = store.cursors();
         let rest = store.copy_rest(&ends);
         let lanes = store.contents.lanes.iter_mut().filter(|lane| !lane.summary.live.is_empty()).map(|lane| Lane {
@@ -34,14 +39,12 @@ impl Journal {
             segments: lane.segments.clone().into(),
             unwritten: lane.unwritten(),
         });
-        let pinned = Pinned { engine: self.engine.clone(), queue: store.shelf.id, lanes: lanes.collect(), rest };
-        let pins = &mut *self.engine.pins.lock();
+        let pinned = Self { engine: engine.clone(), queue: store.queue_store.id, lanes: lanes.collect(), rest };
+        let pins = &mut *engine.pins.lock();
         pinned.segments().for_each(|number| *pins.entry(number).or_default() += 1);
         pinned
     }
-}
 
-impl Pinned {
     fn segments(&self) -> impl Iterator<Item = u64> {
         self.lanes.iter().flat_map(|lane| &lane.segments).map(|segment| segment.number)
     }
@@ -58,7 +61,7 @@ impl Pinned {
                 live_runs(page, &lane.live).into_iter().try_for_each(|entries| each(&record(entries)))
             };
             for segment in &lane.segments {
-                let missing = segment::read_all(&self.engine, segment, &lane.live, &mut copy)?;
+                let missing = pages::read_all(&self.engine, segment, &lane.live, &mut copy)?;
                 if !missing.ids.is_empty() {
                     let (file, lost) = (segment::name(missing.segment), missing.ids.len());
                     return Err(io::Error::other(format!("segments/{file} is damaged, and lacks {lost} messages")));

@@ -5,17 +5,20 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::catalog::{Catalog, Key};
 use super::disk::{Disk, Folder};
 use super::engine::Engine;
+use super::error::Error;
+use super::format::{FORMAT, Id};
 use super::log_files::LogFile;
+use super::manifest::{Key, Manifest};
+use super::pages::shared;
+use super::queue_store::{Contents, QueueStore};
 use super::replay::{Definitions, Replay};
 use super::sizes::Sizes;
 use super::snapshot::{Checkpoint, LaneSnapshot};
-use super::store::{Contents, Shelf};
-use super::{Error, FORMAT, Id, bodies, checkpoint, pager, segment};
+use super::{checkpoint, pager, segment};
 
-/// What a data directory holds, apart from the shelves, which go into the engine.
+/// What a data directory holds, apart from the queue stores, which go into the engine.
 pub struct Found {
     pub checkpoint: Checkpoint,
     pub definitions: Definitions,
@@ -29,10 +32,10 @@ pub struct Found {
 
 pub fn recover(
     disk: Box<dyn Disk>,
-    catalog: Box<dyn Catalog>,
+    manifest: Box<dyn Manifest>,
     sizes: Sizes,
 ) -> Result<(Arc<Engine>, Definitions), Error> {
-    let engine = Arc::new(Engine::new(disk, catalog, sizes));
+    let engine = Arc::new(Engine::new(disk, manifest, sizes));
     let disk = &*engine.disk;
     let Found { checkpoint, definitions, mut log_files, first_file, next_log_file, segments, clean } = survey(&engine)?;
     sort_segments(&engine, segments)?;
@@ -58,12 +61,12 @@ pub fn recover(
     for (id, messages) in replay.lost() {
         match replay.definitions.contains_key(&id) {
             // Reported once the queue's name is known.
-            true => engine.shelf(id).lock(&engine).contents.lost = messages,
+            true => engine.queue_store(id).lock(&engine).contents.lost = messages,
             false => tracing::error!(id, messages, "a queue was lost to damage in the log"),
         }
     }
     let (definitions, next_block) = (replay.definitions, replay.next_block);
-    settle_shelves(&engine, &definitions, clean && next_block == checkpoint.first_block);
+    settle_queue_stores(&engine, &definitions, clean && next_block == checkpoint.first_block);
 
     if !log_files.is_empty() {
         engine.collect_soon();
@@ -75,9 +78,9 @@ pub fn recover(
     Ok((engine, definitions))
 }
 
-/// Reads the catalog and lists the files, without changing anything.
+/// Reads the manifest and lists the files, without changing anything.
 pub fn survey(engine: &Engine) -> Result<Found, Error> {
-    let (checkpoint, definitions) = load_catalog(engine)?;
+    let (checkpoint, definitions) = load_manifest(engine)?;
     let log_files = LogFile::list(&*engine.disk)?;
     let next_log_file = log_files.last().map_or(0, |last| last.number.saturating_add(1)).max(checkpoint.next_log_file);
     let clean = checkpoint.clean && next_log_file == checkpoint.next_log_file;
@@ -87,19 +90,19 @@ pub fn survey(engine: &Engine) -> Result<Found, Error> {
     let block = checkpoint.first_block;
     let first_file =
         (log_files.iter().rposition(|file| file.first_block <= block)).or((new || clean).then_some(0)).ok_or_else(
-            || Error::Inconsistent(format!("the catalog needs the log from block {block}, which is not there")),
+            || Error::Inconsistent(format!("the manifest needs the log from block {block}, which is not there")),
         )?;
     Ok(Found { checkpoint, definitions, log_files, first_file, next_log_file, segments, clean })
 }
 
-fn load_catalog(engine: &Engine) -> Result<(Checkpoint, Definitions), Error> {
+fn load_manifest(engine: &Engine) -> Result<(Checkpoint, Definitions), Error> {
     let (mut checkpoint, mut definitions) = (Checkpoint::default(), Definitions::new());
-    for (key, value) in engine.catalog.load()? {
-        let unreadable = || Error::Inconsistent(format!("the catalog's entry {key:?} cannot be read"));
+    for (key, value) in engine.manifest.load()? {
+        let unreadable = || Error::Inconsistent(format!("the manifest's entry {key:?} cannot be read"));
         match key {
             Key::Checkpoint => checkpoint = Checkpoint::decode(&value).ok_or_else(unreadable)?,
             Key::Definition(id) => _ = definitions.insert(id, value.into()),
-            Key::Queue(id) => load_shelf(engine, id, &value).ok_or_else(unreadable)?,
+            Key::Queue(id) => load_queue_store(engine, id, &value).ok_or_else(unreadable)?,
         }
         if checkpoint.format > u64::from(FORMAT) {
             return Err(Error::NewerFormat(checkpoint.format as u32));
@@ -110,24 +113,24 @@ fn load_catalog(engine: &Engine) -> Result<(Checkpoint, Definitions), Error> {
     Ok((checkpoint, definitions))
 }
 
-fn load_shelf(engine: &Engine, id: Id, mut value: &[u8]) -> Option<()> {
+fn load_queue_store(engine: &Engine, id: Id, mut value: &[u8]) -> Option<()> {
     let (mut contents, mut inline_bytes) = (Contents::default(), 0);
     while !value.is_empty() {
         let snapshot = LaneSnapshot::decode(&mut value)?;
         inline_bytes += snapshot.inline.len();
         contents.lanes.push(snapshot.into_lane()?);
     }
-    contents.in_catalog = Some(inline_bytes);
+    contents.in_manifest = Some(inline_bytes);
     engine.inline_bytes.fetch_add(inline_bytes, Relaxed);
-    engine.shelves.lock().insert(id, Shelf::new(id, contents));
+    engine.queue_stores.lock().insert(id, QueueStore::new(id, contents));
     Some(())
 }
 
 /// Cuts listed segments back to their listed size, and leaves the others to the next checkpoint to delete.
 fn sort_segments(engine: &Engine, mut unlisted: BTreeSet<u64>) -> io::Result<()> {
     let mut last = unlisted.last().copied();
-    for shelf in engine.all_shelves().into_iter().chain(bodies::shelf(engine)) {
-        for listed in shelf.lock(engine).contents.lanes.iter().flat_map(|lane| &lane.segments) {
+    for queue_store in engine.all_queue_stores().into_iter().chain(shared::queue_store(engine)) {
+        for listed in queue_store.lock(engine).contents.lanes.iter().flat_map(|lane| &lane.segments) {
             last = last.max(Some(listed.number));
             // A missing file is reported, with what it cost, when its messages are wanted.
             if unlisted.remove(&listed.number) {
@@ -156,11 +159,11 @@ fn with_room<T>(engine: &Engine, write: impl Fn() -> io::Result<T>) -> io::Resul
 }
 
 /// Drops what belongs to no definition. After a crash, any message may have been delivered.
-fn settle_shelves(engine: &Engine, definitions: &Definitions, clean: bool) {
-    for shelf in engine.all_shelves() {
-        let mut lanes = shelf.lock(engine);
+fn settle_queue_stores(engine: &Engine, definitions: &Definitions, clean: bool) {
+    for queue_store in engine.all_queue_stores() {
+        let mut lanes = queue_store.lock(engine);
         lanes.contents.last_stamp = lanes.summaries().map(|lane| lane.last_stamp).max().unwrap_or_default();
-        if !definitions.contains_key(&shelf.id) {
+        if !definitions.contains_key(&queue_store.id) {
             lanes.discard();
             lanes.mark_dirty();
         } else if !clean {

@@ -1,4 +1,4 @@
-//! Reads the log from a checkpoint on and applies it to the shelves, telling damage from a torn tail.
+//! Reads the log from a checkpoint on and applies it to the queue stores, telling damage from a torn tail.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -126,7 +126,7 @@ impl<'a> Replay<'a> {
             | Record::Return { queue, lane, .. }
             | Record::Skip { queue, lane, .. } => (queue, lane),
             Record::Clear { queue } if self.definitions.contains_key(&queue) => {
-                return engine.shelf(queue).lock(engine).drop_lanes();
+                return engine.queue_store(queue).lock(engine).drop_lanes();
             }
             Record::Clear { .. } => return,
             Record::Packed { .. } => return record.unpack().for_each(|record| self.apply(record)),
@@ -142,8 +142,8 @@ impl<'a> Replay<'a> {
             }
             return;
         }
-        let shelf = engine.shelf(queue);
-        let mut lanes = shelf.lock(engine);
+        let queue_store = engine.queue_store(queue);
+        let mut lanes = queue_store.lock(engine);
         lanes.mark_dirty();
         let lane = lanes.contents.lane_or_new(lane_id);
         match record {
@@ -166,8 +166,8 @@ impl<'a> Replay<'a> {
     fn count_as_lost(&mut self, record: &Record) {
         let &Record::Enqueue { queue, lane: lane_id, ref entries } = record else { return };
         if self.definitions.contains_key(&queue) {
-            let shelf = self.engine.shelf(queue);
-            let mut lanes = shelf.lock(self.engine);
+            let queue_store = self.engine.queue_store(queue);
+            let mut lanes = queue_store.lock(self.engine);
             let next = lanes.contents.lane(lane_id).map_or(0, |lane| lane.summary.next);
             let lost = self.lost.entry((queue, lane_id)).or_default();
             let start = lost.within(next..u64::MAX).next().map_or(next, |ids| ids.end);

@@ -8,52 +8,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::bodies::address;
-use super::engine::Engine;
+use super::lane::LaneId;
+use super::lanes::Lanes;
+use super::queue_store::{Mark, Unmaterialised};
 use super::record::Record;
-use super::store::{Lanes, Store};
-use super::{Id, Journal, LaneId};
+use super::store::Store;
 use crate::message::{Entries, Entry};
-
-/// No definition has this id. Something is stored under it for as long as damage is remembered.
-pub(super) const DAMAGE: Id = 0;
-
-impl Engine {
-    pub fn remember_damage(&self) {
-        self.damaged.store(true, Relaxed);
-        self.define(vec![(DAMAGE, Some(Default::default()))]);
-    }
-}
-
-/// What has been applied, and not yet logged.
-pub struct Soft {
-    mark: Mark,
-    lane: LaneId,
-    ids: Range<u64>,
-    /// `None` if the ids were skipped.
-    entries: Option<Entries>,
-}
-
-/// A moment in the order in which this process applies records.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Mark(u64);
-
-impl Journal {
-    /// After every record that has been applied.
-    pub fn mark(&self) -> Mark {
-        Mark(self.engine.applied.load(Relaxed))
-    }
-
-    /// Whether a part of the log, or of a replica, has been lost. This outlasts a restart, until it is forgotten.
-    pub fn is_damaged(&self) -> bool {
-        self.engine.damaged.load(Relaxed)
-    }
-
-    pub fn forget_damage(&self) {
-        if self.engine.damaged.swap(false, Relaxed) {
-            self.define(vec![(DAMAGE, None)]);
-        }
-    }
-}
 
 impl Lanes<'_> {
     /// From here on, damage to these messages is remembered: see [`Journal::is_damaged`].
@@ -82,12 +42,12 @@ impl Lanes<'_> {
                 let (next, stamp) = (lane.summary.next, lane.summary.last_stamp);
                 self.contents.last_stamp = self.contents.last_stamp.max(stamp);
                 if next > known {
-                    self.soften(id, first..next, Some(entries));
+                    self.defer_logging(id, first..next, Some(entries));
                 }
             }
             Record::Skip { lane, next, .. } => {
                 let skipped = self.contents.lane_or_new(lane).skip_to(next);
-                self.soften(lane, skipped, None);
+                self.defer_logging(lane, skipped, None);
             }
             Record::Settle { lane, ids, bytes, .. } => self.settle(lane, ids, bytes),
             Record::Return { lane, ids, returns, .. } => self.set_returns(lane, ids, returns),
@@ -100,41 +60,46 @@ impl Lanes<'_> {
         self.apply(record, |_, _| {});
     }
 
-    fn soften(&mut self, lane: LaneId, ids: Range<u64>, entries: Option<Entries>) {
+    fn defer_logging(&mut self, lane: LaneId, ids: Range<u64>, entries: Option<Entries>) {
         if lane.durable() && !ids.is_empty() && !self.contents.discarded {
             let mark = Mark(self.engine.applied.fetch_add(1, Relaxed));
-            self.contents.soft.push_back(Soft { mark, lane, ids, entries });
+            self.contents.unmaterialised.push_back(Unmaterialised { mark, lane, ids, entries });
             self.mark_dirty();
         }
     }
 
     /// Logs what was applied before `mark`. Returns whether anything later is left.
     pub fn materialise(&mut self, mark: Mark) -> bool {
-        while let Some(soft) = self.contents.soft.pop_front_if(|soft| soft.mark < mark) {
-            self.harden_one(soft);
+        while let Some(oldest) = self.contents.unmaterialised.pop_front_if(|oldest| oldest.mark < mark) {
+            self.materialise_one(oldest);
         }
-        let soft = &mut self.contents.soft;
-        soft.shrink_to(2 * soft.len());
-        !soft.is_empty()
+        let left = &mut self.contents.unmaterialised;
+        left.shrink_to(2 * left.len());
+        !left.is_empty()
     }
 
     /// The messages that materialising up to `mark` would log.
     fn live_before(&mut self, mark: Mark) -> impl Iterator<Item = &Entries> {
         self.contents.lanes.iter_mut().for_each(|lane| lane.list());
         let contents = &*self.contents;
-        let is_live = move |one: &&Soft| {
+        let is_live = move |one: &&Unmaterialised| {
             let found = contents.lanes.binary_search_by_key(&one.lane, |lane| lane.summary.id);
             found.is_ok_and(|index| contents.lanes[index].summary.live.overlaps(one.ids.clone()))
         };
-        contents.soft.iter().take_while(move |one| one.mark < mark).filter(is_live).flat_map(|one| &one.entries)
+        contents
+            .unmaterialised
+            .iter()
+            .take_while(move |one| one.mark < mark)
+            .filter(is_live)
+            .flat_map(|one| &one.entries)
     }
 
-    fn harden_one(&mut self, Soft { lane, ids, entries, .. }: Soft) {
-        let (queue, wanted) = (self.shelf.id, entries.filter(|_| self.summary(lane).live.overlaps(ids.clone())));
+    fn materialise_one(&mut self, Unmaterialised { lane, ids, entries, .. }: Unmaterialised) {
+        let (queue, wanted) = (self.queue_store.id, entries.filter(|_| self.summary(lane).live.overlaps(ids.clone())));
         self.records.pop_if(|last| matches!(last, Record::Skip { lane: same, .. } if *same == lane));
         self.records.push(Record::Skip { queue, lane, next: if wanted.is_some() { ids.start } else { ids.end } });
         let Some(entries) = wanted else { return };
-        // What has happened to them since was logged too early to be replayed.
+        // Their settlements and returns so far were logged before this enqueue, so a replay needs them again after it.
         let (summary, mut gone) = (self.summary(lane), Vec::<(Range<u64>, u64)>::new());
         if summary.live.count_within(ids.clone()) < ids.end - ids.start {
             for entry in entries.iter().filter(|entry| !summary.live.contains(entry.id())) {
@@ -156,10 +121,10 @@ impl Lanes<'_> {
         self.records.extend(since);
     }
 
-    /// Drops the lanes themselves. The shelf's `writing` lock must be held, unless nothing else runs yet.
+    /// Drops the lanes themselves. The queue store's `writing` lock must be held, unless nothing else runs yet.
     pub(super) fn drop_lanes(&mut self) {
         let lanes = std::mem::take(&mut self.contents.lanes);
-        self.contents.soft.clear();
+        self.contents.unmaterialised.clear();
         self.mark_dirty();
         let segments = lanes.iter().flat_map(|lane| &lane.segments).map(|segment| segment.number);
         self.engine.changes.lock().replaced.extend(segments);
@@ -191,11 +156,11 @@ impl Store {
 
     /// Forgets the messages and their ids too, so that the store can be filled again from the start. It may block.
     pub fn clear(&self) {
-        let _writing = self.shelf.writing.lock();
+        let _writing = self.queue_store.writing.lock();
         let mut lanes = self.lock();
         if lanes.summaries().any(|lane| lane.next > 0) {
             lanes.drop_lanes();
-            lanes.records.push(Record::Clear { queue: self.shelf.id });
+            lanes.records.push(Record::Clear { queue: self.queue_store.id });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Disk space that is held back, so that a node whose disk has filled can still start, delete and be drained.
 //!
 //! A file holds some. Three quarters of it are given up when the disk fills. The last quarter is given up only as the
-//! log, the catalog or a start needs it, since whatever else has filled the disk would take that too. Apart from the
+//! log, the manifest or a start needs it, since whatever else has filled the disk would take that too. Apart from the
 //! file, pages and new log files always leave a floor free, for acks and for sled, which cannot carry on after a
 //! failed write.
 
@@ -33,7 +33,7 @@ fn shrink(disk: &dyn Disk, keep: impl FnOnce(u64) -> u64) {
 
 impl Reserve {
     pub fn new(sizes: &Sizes) -> Self {
-        Self { size: sizes.reserve, floor: 3 * sizes.catalog_headroom, spent: AtomicBool::new(false) }
+        Self { size: sizes.reserve, floor: 3 * sizes.manifest_headroom, spent: AtomicBool::new(false) }
     }
 
     fn last_quarter(&self) -> u64 {

@@ -13,11 +13,11 @@ pub struct Sizes {
     pub checkpoint: u64,
     /// Publishers pause while the log is this far behind them.
     pub unsynced: usize,
-    /// The bytes of messages that the catalog holds for one queue, and for all.
+    /// The bytes of messages that the manifest holds for one queue, and for all.
     pub inline: usize,
     pub all_inline: usize,
     /// What sled may need beyond the values that it is given, in whole segments of its own.
-    pub catalog_headroom: u64,
+    pub manifest_headroom: u64,
     /// Enough for the pages in RAM, a log file and a checkpoint.
     pub reserve: u64,
     /// How many segments may stay open until they are synced.
@@ -42,7 +42,7 @@ impl Sizes {
             unsynced: 4 << 20,
             inline: 64 << 10,
             all_inline: 2 << 20,
-            catalog_headroom: 2 << 20,
+            manifest_headroom: 2 << 20,
             reserve: 4 * file,
             descriptors: segment_descriptors(),
         }

@@ -1,13 +1,14 @@
-//! What a checkpoint puts in the catalog, as little-endian numbers of eight bytes.
+//! What a checkpoint puts in the manifest, as little-endian numbers of eight bytes.
 
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::LaneId;
+use super::format::{FORMAT, Id};
 use super::ids::{IdSet, ReturnMap};
 use super::lane::{Lane, LaneSummary};
 use super::segment::Segment;
-use super::{FORMAT, Id, LaneId};
 use crate::message::{Entries, MAX_COUNT, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

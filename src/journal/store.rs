@@ -1,98 +1,24 @@
-//! A queue's handle on its messages. Every change to a durable lane becomes a record in the log.
+//! A queue's handle on its messages.
 
-use std::collections::VecDeque;
-use std::io;
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use parking_lot::{Mutex, MutexGuard};
+use bytes::Bytes;
 
 use super::engine::Engine;
-use super::ids::Returns;
-use super::lane::{Lane, LaneId, LaneSummary, Read};
-use super::log::Position;
-use super::record::Record;
-use super::replica::Soft;
-use super::{Id, bodies, pager, segment};
-use crate::message::{Entries, Entry, Millis, Stamp};
-
-/// The part of a store that the journal's threads work on too.
-#[derive(Default)]
-pub struct Shelf {
-    pub id: Id,
-    pub label: OnceLock<String>,
-    contents: Mutex<Contents>,
-    /// Held while adding to or removing from the lanes' last segments.
-    pub writing: Mutex<()>,
-    /// What the lanes have in RAM, as last counted into the node's total.
-    pub memory: AtomicUsize,
-}
-
-#[derive(Default)]
-pub struct Contents {
-    /// In order of id.
-    pub lanes: Vec<Lane>,
-    pub last_stamp: Stamp,
-    /// Whether the next checkpoint has this shelf on its list.
-    pub dirty: bool,
-    /// Whether the catalog has anything under this id, and how many bytes of that are messages.
-    pub in_catalog: Option<usize>,
-    pub discarded: bool,
-    /// Whether the pager has this shelf on its list.
-    pub paged: bool,
-    /// Messages whose pages have been asked for, and who wants to know when they come.
-    pub wanted: Vec<(LaneId, u64)>,
-    pub waiters: Vec<Waker>,
-    /// Messages that recovery found missing from the log.
-    pub lost: u64,
-    /// Whether other nodes have these messages too.
-    pub replica: bool,
-    /// Their records that have been applied, and not yet logged.
-    pub soft: VecDeque<Soft>,
-}
-
-impl Contents {
-    pub fn lane(&mut self, id: LaneId) -> Option<&mut Lane> {
-        let index = self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).ok()?;
-        self.lanes.get_mut(index)
-    }
-
-    #[inline]
-    pub fn lane_or_new(&mut self, id: LaneId) -> &mut Lane {
-        let index = self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).unwrap_or_else(|index| {
-            self.lanes.reserve_exact(1);
-            self.lanes.insert(index, Lane::new(LaneSummary { id, ..LaneSummary::default() }, Default::default()));
-            index
-        });
-        &mut self.lanes[index]
-    }
-}
-
-impl Shelf {
-    pub fn new(id: Id, contents: Contents) -> Arc<Self> {
-        Arc::new(Self { id, contents: Mutex::new(contents), ..Self::default() })
-    }
-
-    pub fn lock<'a>(self: &'a Arc<Self>, engine: &'a Engine) -> Lanes<'a> {
-        Lanes { engine, shelf: self, contents: self.contents.lock(), records: Vec::new() }
-    }
-
-    pub fn label(&self) -> &str {
-        self.label.get().map_or(if self.id == bodies::SHELF { "shared bodies" } else { "a queue" }, String::as_str)
-    }
-}
+use super::format::Id;
+use super::lanes::Lanes;
+use super::queue_store::QueueStore;
 
 pub struct Store {
     pub(super) engine: Arc<Engine>,
-    pub(super) shelf: Arc<Shelf>,
+    pub(super) queue_store: Arc<QueueStore>,
 }
 
 impl Store {
     pub(super) fn open(engine: &Arc<Engine>, id: Id, label: String) -> Self {
-        let store = Self { shelf: engine.shelf(id), engine: engine.clone() };
-        let label = store.shelf.label.get_or_init(|| label);
+        let store = Self { queue_store: engine.queue_store(id), engine: engine.clone() };
+        let label = store.queue_store.label.get_or_init(|| label);
         let lost = std::mem::take(&mut store.lock().contents.lost);
         if lost > 0 {
             tracing::error!(queue = label, messages = lost, "messages were lost to damage in the log");
@@ -101,248 +27,20 @@ impl Store {
     }
 
     pub fn lock(&self) -> Lanes<'_> {
-        self.shelf.lock(&self.engine)
+        self.queue_store.lock(&self.engine)
+    }
+
+    /// Marks a body that is about to go to several queues. They must be given the result.
+    pub fn share(&self, body: Bytes) -> Bytes {
+        self.engine.bodies.share(body)
+    }
+
+    pub fn is_shared(&self, body: &Bytes) -> bool {
+        self.engine.bodies.is_shared(body)
     }
 
     /// The bytes of messages that are in RAM.
     pub fn memory(&self) -> usize {
-        self.shelf.memory.load(Ordering::Relaxed)
-    }
-}
-
-/// A locked store. Its records go to the log before the lock is let go, which keeps them in order.
-pub struct Lanes<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) shelf: &'a Arc<Shelf>,
-    pub(super) contents: MutexGuard<'a, Contents>,
-    /// Records other than enqueues, which wait in their lanes.
-    pub(super) records: Vec<Record>,
-}
-
-impl Lanes<'_> {
-    pub fn summaries(&mut self) -> impl Iterator<Item = &LaneSummary> {
-        self.contents.lanes.iter_mut().map(|lane| {
-            lane.list();
-            &lane.summary
-        })
-    }
-
-    pub fn summary(&mut self, lane: LaneId) -> &LaneSummary {
-        let lane = self.contents.lane_or_new(lane);
-        lane.list();
-        &lane.summary
-    }
-
-    /// Adds a message and returns its id. `coming` is how many bytes may follow at once, this entry included.
-    #[inline]
-    pub fn append(&mut self, lane: LaneId, entry: &Entry<'_>, now: Millis, coming: usize) -> u64 {
-        let stamp = self.contents.last_stamp.next(now);
-        self.contents.last_stamp = stamp;
-        let lane = self.contents.lane_or_new(lane);
-        lane.append(entry, stamp, coming);
-        lane.summary.next - 1
-    }
-
-    pub fn read(&mut self, lane: LaneId, id: u64) -> Read {
-        let (read, wanted) = self.contents.lane_or_new(lane).read(id);
-        wanted.into_iter().for_each(|id| self.send_for(lane, id));
-        if let Read::Page(entries) = &read
-            && let Some(found) = entries.iter().next().map(|entry| entry.id()).filter(|&found| found > id)
-        {
-            pager::lose(self, self.shelf, lane, id..found, None);
-            return Read::GoneUntil(found);
-        }
-        read
-    }
-
-    fn send_for(&mut self, lane: LaneId, id: u64) {
-        if !self.contents.wanted.contains(&(lane, id)) {
-            self.contents.wanted.push((lane, id));
-            if self.contents.wanted.len() == 1 {
-                self.engine.request_load(self.shelf.clone());
-            }
-        }
-    }
-
-    /// The messages from the first of `ids` on that one page in RAM has. Nothing is fetched.
-    pub fn peek(&mut self, lane: LaneId, ids: Range<u64>) -> Option<Entries> {
-        self.contents.lane(lane)?.peek(ids)
-    }
-
-    /// Shows `each` every live entry of a lane, in order. It blocks on the disk, so it is for a queue that is starting.
-    pub fn read_all(&mut self, lane: LaneId, mut each: impl FnMut(&Entry<'_>)) -> io::Result<()> {
-        let Some(lane) = self.contents.lane(lane) else { return Ok(()) };
-        lane.list();
-        let (unwritten, live) = (lane.unwritten(), &lane.summary.live);
-        let mut show = |page: &Entries| {
-            page.iter().filter(|entry| live.contains(entry.id())).for_each(|entry| each(&entry));
-            Ok(())
-        };
-        lane.segments.iter().try_for_each(|one| segment::read_all(self.engine, one, live, &mut show).map(drop))?;
-        unwritten.iter().try_for_each(show)
-    }
-
-    /// The stamp of the oldest message in a lane with no number. One that is only on disk is sent for, and its
-    /// segment's stands in meanwhile.
-    pub fn oldest(&mut self) -> Option<Stamp> {
-        let lanes = 0..self.contents.lanes.len();
-        let stamp = |index: usize| {
-            let lane = &mut self.contents.lanes[index];
-            let id = match lane.summary.id.number().is_none().then(|| lane.oldest())?? {
-                Ok(stamp) => return Some(stamp),
-                Err(id) => id,
-            };
-            let (lane_id, stamp) = (lane.summary.id, lane.segment_from(id)?.first_stamp);
-            self.send_for(lane_id, id);
-            Some(stamp)
-        };
-        lanes.filter_map(stamp).min()
-    }
-
-    /// Whether a read has sent for a page that has not come yet.
-    pub fn is_loading(&self) -> bool {
-        !self.contents.wanted.is_empty()
-    }
-
-    /// Has `waker` woken, once, when the next page comes.
-    pub fn wake_on_load(&mut self, waker: &Waker) {
-        if !self.contents.waiters.iter().any(|other| other.will_wake(waker)) {
-            self.contents.waiters.push(waker.clone());
-        }
-    }
-
-    /// An id from which to look for the first message that arrived at `time` or later.
-    pub fn seek(&mut self, lane: LaneId, time: Millis) -> u64 {
-        self.contents.lane_or_new(lane).seek(time)
-    }
-
-    /// Notes that the messages before `end` have been delivered. Only a clean stop stores this.
-    pub fn mark_delivered(&mut self, lane: LaneId, end: u64) {
-        let summary = &mut self.contents.lane_or_new(lane).summary;
-        summary.delivered = summary.delivered.max(end);
-    }
-
-    /// Removes messages for good. `bytes` is the size of their bodies.
-    pub fn settle(&mut self, lane: LaneId, ids: Range<u64>, bytes: u64) {
-        let Some(found) = self.contents.lane(lane) else { return };
-        // Replayed over a later checkpoint, a record must not reach messages that came after it.
-        let ids = ids.start..ids.end.min(found.summary.next);
-        if found.settle(ids.clone(), bytes) == 0 {
-            return;
-        }
-        if !found.segments.is_empty() {
-            self.mark_dirty();
-            self.engine.collect_soon();
-        }
-        match self.records.last_mut() {
-            _ if !lane.durable() => {}
-            Some(Record::Settle { lane: same, ids: run, bytes: sum, .. }) if *same == lane && run.end == ids.start => {
-                (run.end, *sum) = (ids.end, sum.saturating_add(bytes));
-            }
-            _ => super::packed::push(&mut self.records, Record::Settle { queue: self.shelf.id, lane, ids, bytes }),
-        }
-    }
-
-    /// Replaces an [estimate](LaneSummary::estimated). Nothing is logged, since replay would only bring the estimate back.
-    pub fn correct_size(&mut self, lane: LaneId, bytes: u64) {
-        let summary = &mut self.contents.lane_or_new(lane).summary;
-        (summary.live_bytes, summary.estimated) = (bytes, false);
-        if lane.durable() {
-            self.mark_dirty();
-        }
-    }
-
-    pub fn set_returns(&mut self, lane: LaneId, ids: Range<u64>, returns: Returns) {
-        let Some(found) = self.contents.lane(lane) else { return };
-        let ids = ids.start..ids.end.min(found.summary.next);
-        found.set_returns(ids.clone(), returns);
-        if lane.durable() && !ids.is_empty() {
-            super::packed::push(&mut self.records, Record::Return { queue: self.shelf.id, lane, ids, returns });
-        }
-    }
-
-    /// Drops every message without a record: the queue's definition must have been removed first.
-    pub fn discard(&mut self) {
-        self.contents.discarded = true;
-        self.contents.soft.clear();
-        self.drop_messages();
-        self.engine.forget(self.shelf.id);
-        if self.contents.lanes.iter().any(|lane| lane.summary.id.durable() || !lane.segments.is_empty()) {
-            self.mark_dirty();
-            self.engine.collect_soon();
-        }
-    }
-
-    fn drop_messages(&mut self) {
-        for lane in &mut self.contents.lanes {
-            lane.settle(0..u64::MAX, 0);
-        }
-    }
-
-    pub(super) fn mark_dirty(&mut self) {
-        if !std::mem::replace(&mut self.contents.dirty, true) {
-            self.engine.mark_dirty(self.shelf.clone());
-        }
-    }
-
-    fn take_records(&mut self, records: &mut Vec<Record>) {
-        let (queue, before) = (self.shelf.id, records.len());
-        for lane in &mut self.contents.lanes {
-            lane.list();
-            lane.log_tail();
-            let id = lane.summary.id;
-            records.extend(lane.unlogged.drain(..).map(|entries| Record::Enqueue { queue, lane: id, entries }));
-        }
-        records.append(&mut self.records);
-        if records.len() > before {
-            self.mark_dirty();
-        }
-    }
-
-    /// Logs the changes so far, and returns the position at which they are durable.
-    pub fn log(&mut self) -> Position {
-        Self::append_records([self], false)
-    }
-
-    /// Logs the changes to several stores as one: a crash keeps them all or none.
-    pub fn log_together<'a>(stores: impl IntoIterator<Item = &'a mut Self>) -> Position
-    where
-        Self: 'a,
-    {
-        Self::append_records(stores, true)
-    }
-
-    pub(super) fn append_records<'a>(stores: impl IntoIterator<Item = &'a mut Self>, atomic: bool) -> Position
-    where
-        Self: 'a,
-    {
-        let (mut records, mut engine) = (Vec::new(), None);
-        for store in stores {
-            store.take_records(&mut records);
-            engine = Some(store.engine);
-        }
-        match engine {
-            Some(engine) if !records.is_empty() => engine.log.append(records.into_iter(), atomic),
-            _ => Position::default(),
-        }
-    }
-}
-
-impl Drop for Lanes<'_> {
-    fn drop(&mut self) {
-        // The pager no longer knows this shelf, so a publish that raced the delete would hold its memory for good.
-        if self.contents.discarded {
-            self.drop_messages();
-        }
-        self.log();
-        let memory = self.contents.lanes.iter().map(Lane::memory).sum();
-        let before = self.shelf.memory.load(Ordering::Relaxed);
-        if memory > 0 && !std::mem::replace(&mut self.contents.paged, true) {
-            self.engine.holders.lock().insert(self.shelf.id, self.shelf.clone());
-        }
-        if memory != before {
-            self.shelf.memory.store(memory, Ordering::Relaxed);
-            self.engine.count_memory(before, memory);
-        }
+        self.queue_store.memory.load(Ordering::Relaxed)
     }
 }

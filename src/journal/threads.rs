@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::checkpoint::{self, Failure};
 use super::engine::Engine;
-use super::pager;
+use super::error::Failure;
+use super::{checkpoint, pager};
 
 /// How long a thread leaves a failing disk alone.
 const RETRY: Duration = Duration::from_millis(500);
@@ -55,7 +55,7 @@ impl Health {
         Self { job, retry_at: None }
     }
 
-    fn note<T>(&mut self, engine: &Engine, result: io::Result<T>) -> Option<T> {
+    fn record<T>(&mut self, engine: &Engine, result: io::Result<T>) -> Option<T> {
         match &result {
             Ok(_) if self.retry_at.take().is_some() => tracing::info!(job = self.job, "the disk works again"),
             Ok(_) => {}
@@ -66,7 +66,7 @@ impl Health {
                 engine.reserve.release_if_full(&*engine.disk, error);
             }
         }
-        // Room may come back without a word, so the checkpoint thread keeps looking.
+        // Nothing announces that disk space has been freed, so the checkpoint thread polls.
         if engine.reserve.is_spent() {
             engine.checkpoint_due.within(RETRY);
         }
@@ -82,7 +82,7 @@ impl Health {
 fn commit(engine: &Engine) {
     let (due, mut health) = (&engine.log.commit_due, Health::new("commit"));
     while due.wait() {
-        if health.note(engine, engine.commit()).is_none() {
+        if health.record(engine, engine.commit()).is_none() {
             due.retry_after(RETRY);
         }
     }
@@ -95,7 +95,7 @@ fn page(engine: &Engine) {
     while due.wait() {
         if writes.rest().is_some() {
             pager::evict(engine);
-        } else if writes.note(engine, pager::spill(engine)) == Some(true) {
+        } else if writes.record(engine, pager::spill(engine)) == Some(true) {
             due.retry_after(READER_PAUSE);
             continue;
         }
@@ -105,7 +105,7 @@ fn page(engine: &Engine) {
         let loaded = pager::load_next(engine, &mut stalled);
         let idle = matches!(loaded, Ok(false));
         if loaded.is_err() || idle && stalled.is_empty() {
-            reads.note(engine, loaded);
+            reads.record(engine, loaded);
         }
         if !idle {
             due.now();
@@ -126,7 +126,7 @@ fn checkpoint(engine: &Engine) {
             tracing::error!(%error, "cannot write a checkpoint; stopping, so that the next start recovers from the log");
             std::process::exit(EXIT_IO_ERROR);
         }
-        if health.note(engine, result.map_err(io::Error::from)).is_none() {
+        if health.record(engine, result.map_err(io::Error::from)).is_none() {
             due.retry_after(RETRY);
         }
     }

@@ -1,16 +1,8 @@
 //! The times that the journal holds. They are on the broker clock, but a backup has them on the wall clock, since the
 //! node that restores it has a broker clock of its own.
 
-use super::{Journal, Record};
+use super::record::Record;
 use crate::message::{Clock, Millis, Stamp};
-
-impl Journal {
-    /// The latest time on the broker clock at which a message has come, settled or not.
-    pub fn last_arrival(&self) -> Millis {
-        let stamps = self.engine.all_shelves().into_iter().map(|shelf| shelf.lock(&self.engine).contents.last_stamp);
-        stamps.filter(|stamp| !stamp.is_wall_time()).map(Stamp::time).max().unwrap_or_default()
-    }
-}
 
 impl Record {
     pub fn on_wall_clock(&self) -> Self {

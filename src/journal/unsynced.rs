@@ -1,4 +1,4 @@
-//! The segments that a checkpoint has to sync before the catalog lists them.
+//! The segments that a checkpoint has to sync before the manifest lists them.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -7,23 +7,23 @@ use std::thread;
 use super::descriptors::Descriptor;
 use super::disk::Folder;
 use super::engine::Engine;
+use super::queue_store::QueueStore;
 use super::segment::{self, Segment};
-use super::store::Shelf;
 
 /// Dropped without a sync, it leaves that to the next checkpoint.
 pub struct Unsynced<'a> {
     engine: &'a Engine,
-    shelf: Arc<Shelf>,
+    queue_store: Arc<QueueStore>,
     pub segment: Segment,
     /// `None` once its writes are synced.
     descriptor: Option<Descriptor>,
 }
 
 impl<'a> Unsynced<'a> {
-    /// The shelf's `writing` lock must be held, so that no writer has the descriptor.
-    pub fn take(engine: &'a Engine, shelf: &Arc<Shelf>, segment: &Segment) -> Self {
+    /// The queue store's `writing` lock must be held, so that no writer has the descriptor.
+    pub fn take(engine: &'a Engine, queue_store: &Arc<QueueStore>, segment: &Segment) -> Self {
         let descriptor = engine.descriptors.take(segment.number);
-        Self { engine, shelf: shelf.clone(), segment: segment.clone(), descriptor }
+        Self { engine, queue_store: queue_store.clone(), segment: segment.clone(), descriptor }
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -40,7 +40,7 @@ impl<'a> Unsynced<'a> {
     /// Changes the segment in its lane's list, if it is still there.
     pub fn update(&self, update: impl Fn(&mut Segment)) {
         let Segment { number, ids, .. } = &self.segment;
-        for lane in &mut self.shelf.lock(self.engine).contents.lanes {
+        for lane in &mut self.queue_store.lock(self.engine).contents.lanes {
             lane.segment_from(ids.start).filter(|listed| listed.number == *number).map(&update);
         }
     }

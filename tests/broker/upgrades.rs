@@ -15,7 +15,7 @@ use crate::support::*;
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/fixtures");
 const MQTT: &str = "mqtt.listen = '127.0.0.1:0'";
 const TEN_YEARS: i64 = 315_360_000_000;
-/// More than the catalog keeps of one queue, so that there is a segment.
+/// More than the manifest keeps of one queue, so that there is a segment.
 const BACKLOG: usize = 300;
 
 /// What is left of a cluster is one member, so that it has a majority at any address.
@@ -49,7 +49,7 @@ fn write_this_version() {
     pack(&mut cluster[0], "member");
 }
 
-/// What comes before the restart is in the catalog and a segment, and the rest in the log.
+/// What comes before the restart is in the manifest and a segment, and the rest in the log.
 fn fill(broker: &mut Broker) {
     broker.ctl(&["import_definitions", &format!("{FIXTURES}/definitions.json")]);
     broker.ctl(&["plugins", "install", concat!(env!("CARGO_MANIFEST_DIR"), "/config/prefix.wat")]);

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::SILENCE;
+use super::PEER_TIMEOUT;
 use crate::trust::Stream;
 
 /// Above the largest transaction.
@@ -56,8 +56,8 @@ impl Reader {
         while self.buffer.len() < size {
             self.buffer.reserve((size - self.buffer.len()).max(16 * 1024));
             let silent = |_| io::Error::new(ErrorKind::TimedOut, "it has fallen silent");
-            if timeout(SILENCE, self.stream.read_buf(&mut self.buffer)).await.map_err(silent)?? == 0 {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "it has hung up"));
+            if timeout(PEER_TIMEOUT, self.stream.read_buf(&mut self.buffer)).await.map_err(silent)?? == 0 {
+                return Err(io::Error::new(ErrorKind::UnexpectedEof, "it has closed the connection"));
             }
             self.heard.send_replace(Instant::now());
         }

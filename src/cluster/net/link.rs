@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::protocol::VERSION;
-use super::{Call, Hello, Inbound, Outbound, PULSE, QUIET, Reader, Status, Traffic, Writer, frames};
+use super::{Call, HEARTBEAT, HEARTBEAT_OVERDUE, Hello, Inbound, Outbound, Reader, Status, Traffic, Writer, frames};
 use crate::broker::remote::{Line, RecentBodies, Request};
 use crate::trust::Stream;
 
@@ -80,21 +80,21 @@ impl Link {
         let link = Arc::new(Self { line, outbound, calls: Mutex::new(Some(Calls::default())) });
         let (ending, mut heard) = (Ending(link.clone()), reader.heard.subscribe());
         let write = async move {
-            let (mut pulse, mut recent) = (tokio::time::interval(PULSE), RecentBodies::default());
+            let (mut heartbeat, mut recent) = (tokio::time::interval(HEARTBEAT), RecentBodies::default());
             loop {
-                // In this order, so that no pulse comes between the publishes of one body.
+                // In this order, so that no heartbeat comes between the publishes of one body.
                 let first = tokio::select! {
                     biased;
                     Some(call) = calls.recv() => call,
                     Some(request) = requests.recv() => stripped(request, &mut recent, &is_shared),
-                    _ = pulse.tick() => {
+                    _ = heartbeat.tick() => {
                         recent.clear();
-                        Outbound::Pulse
+                        Outbound::Heartbeat
                     }
                 };
                 // Or a leader that can send but not hear would keep its followers from electing another. openraft's
                 // `quorum_loss_probe_interval` goes by acks, which wait for the disk, so a slow sync would cost an election.
-                _ = heard.wait_for(|heard| heard.elapsed() < QUIET).await;
+                _ = heard.wait_for(|heard| heard.elapsed() < HEARTBEAT_OVERDUE).await;
                 let more = || {
                     calls.try_recv().ok().or_else(|| Some(stripped(requests.try_recv().ok()?, &mut recent, &is_shared)))
                 };
@@ -107,7 +107,7 @@ impl Link {
             let read = async {
                 loop {
                     match reader.next().await {
-                        Ok(Inbound::Pulse) => {}
+                        Ok(Inbound::Heartbeat) => {}
                         Ok(Inbound::Status(status)) => on_status(status),
                         Ok(Inbound::Visit(notice)) => ending.0.line.receive(notice),
                         Ok(Inbound::Reply(number, reply)) => ending.0.answer(number, reply),
@@ -176,11 +176,11 @@ mod tests {
         let (near, far) = connection().await;
         let ((link, run), (mut reader, mut writer)) =
             (Link::new(frames::split(near), drop, |_| false), frames::split(far));
-        tokio::time::sleep(QUIET).await;
+        tokio::time::sleep(HEARTBEAT_OVERDUE).await;
         let _reply = link.call::<()>(Call::Reports);
         tokio::spawn(run);
-        let mut call = std::pin::pin!(async { while let Outbound::Pulse = reader.next().await.unwrap() {} });
-        assert!(tokio::time::timeout(PULSE / 5, &mut call).await.is_err());
+        let mut call = std::pin::pin!(async { while let Outbound::Heartbeat = reader.next().await.unwrap() {} });
+        assert!(tokio::time::timeout(HEARTBEAT / 5, &mut call).await.is_err());
         writer.send(Inbound::Status(Status::default()), || None).await.unwrap();
         call.await;
     }

@@ -10,8 +10,9 @@ pub use protocol::{Call, Hello, Inbound, Outbound, Progress, Status, Traffic};
 
 use std::time::Duration;
 
-/// Each end of a link says something this often, and gives the other up after this much silence.
-pub const PULSE: Duration = Duration::from_millis(500);
-pub const SILENCE: Duration = Duration::from_secs(3);
-/// After this much silence, a pulse is overdue.
-const QUIET: Duration = Duration::from_millis(600);
+/// Each end of a link sends something this often.
+pub const HEARTBEAT: Duration = Duration::from_millis(500);
+/// A link ends when nothing has arrived for this long.
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Nothing more is sent while nothing has arrived for this long.
+const HEARTBEAT_OVERDUE: Duration = Duration::from_millis(600);

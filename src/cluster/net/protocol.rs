@@ -33,7 +33,7 @@ pub enum Traffic {
 #[derive(Serialize, Deserialize)]
 pub enum Outbound {
     /// Both ends forget the link's recent bodies at each.
-    Pulse,
+    Heartbeat,
     /// Asks for the other end's status in place of its heartbeats. It opens a control link.
     WatchStatus,
     Visit(Request, Repeats),
@@ -42,7 +42,7 @@ pub enum Outbound {
 
 #[derive(Serialize, Deserialize)]
 pub enum Inbound {
-    Pulse,
+    Heartbeat,
     Status(Status),
     Visit(Notice),
     /// The postcard encoding of whatever the call returns, or why it failed.
@@ -51,7 +51,7 @@ pub enum Inbound {
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
-    /// A stranger may make this call and the next. Returns the layout.
+    /// A node that is no member may make this call and the next. Returns the layout.
     Join(Node),
     /// Returns a reading of the broker clock.
     Clock,
@@ -71,7 +71,7 @@ pub enum Call {
     /// Returns once so many entries of the definitions' log have been applied.
     AwaitDefinitions(u64),
     /// To a group's leader, from a queue that is moving there. Returns once the records are committed.
-    Feed(GroupId, Proposal),
+    AppendCopy(GroupId, Proposal),
     /// Returns what listings say of the queues that are served there.
     Reports,
     /// Has its groups go back to their preferred leaders at once.

@@ -46,7 +46,7 @@ struct Shared {
 struct Markers {
     vote: Option<own::Vote>,
     purged: Option<own::LogId>,
-    /// What the journal has the effects of.
+    /// The entries whose effects are in the journal.
     applied: Applied,
 }
 
@@ -94,7 +94,7 @@ fn first_message(page: &Entries) -> Message<'_> {
 }
 
 impl Log {
-    /// One that is not `stored` is for a RAM node.
+    /// A RAM node's log is not `stored`.
     pub async fn open(broker: &Arc<Broker>, name: String, stored: bool) -> io::Result<Self> {
         let markers: Markers = broker.metadata(&name)?.unwrap_or_default();
         broker.write_metadata([MetadataWrite::new(&name, &markers).stored(stored)]);
@@ -130,7 +130,7 @@ impl Log {
         self.0.state.lock().markers.applied.clone()
     }
 
-    /// Comes once the effects of these entries have been logged, or with the `writes` that hold them.
+    /// Stores how far the log is applied. The effects must have been logged already, or be among the `writes`.
     pub fn keep_applied(&self, applied: Applied, writes: Vec<MetadataWrite>) -> Position {
         let mut state = self.0.state.lock();
         if applied.count() > state.recent_index {
@@ -241,7 +241,7 @@ impl State {
         self.slots.push_back(slot);
     }
 
-    /// Of the first entry with this index or a higher one.
+    /// The position among the slots of the first entry with this index or a higher one.
     fn place_of(&self, index: u64) -> usize {
         self.slots.partition_point(|slot| slot.log_id.index < index)
     }

@@ -22,9 +22,9 @@ pub trait Content: Send + Sync + 'static {
     fn apply(&self, applied: Applied, proposal: Option<Proposal>) -> BoxFuture<'_, io::Result<Option<String>>>;
 
     /// The part of a snapshot that is small enough to be sent whole.
-    fn image(&self) -> io::Result<Bytes>;
+    fn snapshot(&self) -> io::Result<Bytes>;
 
-    fn install(&self, applied: Applied, image: Bytes) -> BoxFuture<'_, io::Result<()>>;
+    fn install(&self, applied: Applied, snapshot: Bytes) -> BoxFuture<'_, io::Result<()>>;
 }
 
 #[derive(Clone)]
@@ -83,12 +83,12 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Bytes) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: Bytes) -> io::Result<()> {
         self.applied = Applied::of(meta);
-        self.content.install(self.applied.clone(), image).await
+        self.content.install(self.applied.clone(), snapshot).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        self.applied.last.map(|_| self.applied.snapshot(self.content.image()?)).transpose()
+        self.applied.last.map(|_| self.applied.snapshot(self.content.snapshot()?)).transpose()
     }
 }

@@ -22,7 +22,7 @@ impl Content for Nothing {
         self.install(applied, Bytes::new()).map(|_| Ok(None)).boxed()
     }
 
-    fn image(&self) -> io::Result<Bytes> {
+    fn snapshot(&self) -> io::Result<Bytes> {
         Ok(Bytes::new())
     }
 

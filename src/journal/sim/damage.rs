@@ -7,6 +7,7 @@ use super::machine::{Machine, ROOMY};
 use super::{LANE, Queue};
 use crate::journal::disk::{Disk, Folder};
 use crate::journal::engine::Engine;
+use crate::journal::error::Failure;
 use crate::journal::log_files::{LogFile, LogFiles};
 use crate::journal::sizes::Sizes;
 use crate::journal::{Damage, IdSet, Journal, NotSynced, Read, Report, block, check, checkpoint, pager};
@@ -126,9 +127,9 @@ fn no_damage_to_any_file_panics_or_alters_a_message() {
         }
         let mut state = machine.state();
         // sled's recovery from damage to its own files is not simulated.
-        let catalog = *state.names.iter().find(|((folder, _), _)| *folder == Folder::Catalog).unwrap().1;
+        let manifest = *state.names.iter().find(|((folder, _), _)| *folder == Folder::Manifest).unwrap().1;
         let files =
-            state.inodes.iter_mut().enumerate().filter(|(index, inode)| *index != catalog && inode.cached.len() > 1);
+            state.inodes.iter_mut().enumerate().filter(|(index, inode)| *index != manifest && inode.cached.len() > 1);
         for (_, inode) in files {
             let (bytes, at) = (inode.cached.len(), random.usize(..inode.cached.len()));
             match random.u8(..5) {
@@ -151,7 +152,7 @@ fn no_damage_to_any_file_panics_or_alters_a_message() {
 fn a_full_disk_pauses_publishers_lets_consumers_drain_and_passes() {
     for (case, restart) in [("running", false), ("restarted when full", true)] {
         let machine = Machine::new(0);
-        let sizes = Sizes { catalog_headroom: 10_000, ..Sizes::new(200_000, 8 << 20) };
+        let sizes = Sizes { manifest_headroom: 10_000, ..Sizes::new(200_000, 8 << 20) };
         machine.state().capacity = 8 << 20;
         let (mut journal, _) = Journal::on(&machine, sizes).unwrap();
         let (mut queue, mut published) = (Queue::declare(&journal), 0);
@@ -213,7 +214,7 @@ fn a_page_that_a_failed_sync_has_cost_is_recovered_from_the_log() {
 
     assert!(matches!(queue.store.lock().read(LANE, 0), Read::Loading));
     assert!(pager::load_next(&journal.engine, &mut Vec::new()).is_err());
-    assert!(matches!(checkpoint::run(&journal.engine), Err(checkpoint::Failure::Fatal(_))));
+    assert!(matches!(checkpoint::run(&journal.engine), Err(Failure::Fatal(_))));
     assert_eq!(read_all(&machine).len(), 10);
 }
 
@@ -229,7 +230,7 @@ fn a_failed_background_write_of_a_segment_is_heard_of_by_the_checkpoint() {
     state.inodes[inode].fail_write_back(&mut fastrand::Rng::with_seed(0));
     drop(state);
 
-    assert!(matches!(checkpoint::run(&journal.engine), Err(checkpoint::Failure::Retry(_))));
+    assert!(matches!(checkpoint::run(&journal.engine), Err(Failure::Retry(_))));
     journal.run_checkpoint();
     machine.state().cut_power();
     assert_eq!(read_all(&machine).len(), 100);

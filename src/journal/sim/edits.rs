@@ -3,19 +3,19 @@
 use super::machine::Machine;
 use super::model::Letter;
 use super::{LANE, Queue};
-use crate::journal::catalog::Catalog;
 use crate::journal::disk::Folder;
 use crate::journal::engine::Engine;
 use crate::journal::log_files::LogFile;
+use crate::journal::manifest::Manifest;
 use crate::journal::sizes::Sizes;
 use crate::journal::snapshot::LaneSnapshot;
-use crate::journal::{Journal, Read, block, catalog::Key, check, checkpoint, pager, segment};
+use crate::journal::{Journal, Read, block, check, checkpoint, manifest::Key, pager, segment};
 
 fn sizes() -> Sizes {
     Sizes { log_file: 4096, log_block: 256, segment: 400, inline: 200, reserve: 1, ..Sizes::new(0, 0) }
 }
 
-/// A killed node with messages in segments, in the catalog and in the log, and records of every kind.
+/// A killed node with messages in segments, in the manifest and in the log, and records of every kind.
 fn killed_node() -> Machine {
     let machine = Machine::new(0);
     let (journal, _) = Journal::on(&machine, sizes()).unwrap();
@@ -34,12 +34,12 @@ fn killed_node() -> Machine {
 }
 
 /// Each edit is a target, two bytes of offset, a length, and that many bytes to write there. If the first byte of
-/// `input` is odd the checksums are then made to fit, and the catalog, which has sled's, is a target too.
+/// `input` is odd the checksums are then made to fit, and the manifest, which has sled's, is a target too.
 pub fn recover_from_edits(input: &[u8]) {
     let Some((&mode, mut edits)) = input.split_first() else { return };
     let (machine, forged) = (killed_node(), mode % 2 == 1);
-    let (files, mut catalog) = (salted_files(&machine), Vec::from_iter(machine.load().unwrap()));
-    let targets = files.len() + if forged { catalog.len() } else { 0 };
+    let (files, mut manifest) = (salted_files(&machine), Vec::from_iter(machine.load().unwrap()));
+    let targets = files.len() + if forged { manifest.len() } else { 0 };
     while let Some((&[target, high, low, length], rest)) = edits.split_first_chunk() {
         let new;
         (new, edits) = rest.split_at(usize::from(length % 32).min(rest.len()));
@@ -52,10 +52,10 @@ pub fn recover_from_edits(input: &[u8]) {
                     reseal(bytes, salt);
                 }
             }
-            None => overwrite(&mut catalog[target - files.len()].1, offset, new),
+            None => overwrite(&mut manifest[target - files.len()].1, offset, new),
         }
     }
-    machine.commit(catalog.into_iter().map(|(key, value)| (key, Some(value))).collect()).unwrap();
+    machine.commit(manifest.into_iter().map(|(key, value)| (key, Some(value))).collect()).unwrap();
 
     _ = check::inspect(&Engine::new(Box::new(machine.clone()), Box::new(machine.clone()), sizes()));
     // The second life reads what the first has made of it.
@@ -127,7 +127,7 @@ fn walk(journal: &Journal, queue: &Queue) {
     }
 }
 
-/// Among these edits is a page with a good checksum that lacks a message which the catalog lists.
+/// Among these edits is a page with a good checksum that lacks a message which the manifest lists.
 #[test]
 fn edited_files_never_panic_or_hang() {
     let mut random = fastrand::Rng::with_seed(1);

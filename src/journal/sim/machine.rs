@@ -114,8 +114,8 @@ pub struct State {
 
 impl State {
     pub fn used(&self) -> u64 {
-        // The simulated catalog never compacts itself, so it does not count.
-        let counted = self.names.iter().filter(|((folder, _), _)| *folder != Folder::Catalog);
+        // The simulated manifest never compacts itself, so it does not count.
+        let counted = self.names.iter().filter(|((folder, _), _)| *folder != Folder::Manifest);
         counted.map(|(_, &inode)| self.inodes[inode].cached.len() as u64).sum()
     }
 
@@ -164,7 +164,7 @@ impl State {
 
     /// The size that a file can grow to.
     fn limit(&self, Handle { folder, inode, .. }: &Handle) -> usize {
-        let free = if *folder == Folder::Catalog { ROOMY } else { self.capacity.saturating_sub(self.used()) };
+        let free = if *folder == Folder::Manifest { ROOMY } else { self.capacity.saturating_sub(self.used()) };
         self.inodes[*inode].cached.len() + free as usize
     }
 }

@@ -2,11 +2,11 @@
 
 #[cfg(test)]
 mod bodies;
-mod catalog;
 mod clients;
 mod damage;
 mod edits;
 mod machine;
+mod manifest;
 mod model;
 mod real;
 #[cfg(test)]

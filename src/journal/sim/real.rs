@@ -12,9 +12,9 @@ use tempfile::{TempDir, tempdir};
 
 use super::machine::Machine;
 use super::{LANE, Queue};
-use crate::journal::catalog::{Catalog, Key, Sled};
 use crate::journal::check::copy_tree;
 use crate::journal::disk::{Disk, Folder};
+use crate::journal::manifest::{Key, Manifest, Sled};
 use crate::journal::sizes::Sizes;
 use crate::journal::threads::Threads;
 use crate::journal::{Error, Journal, check, checkpoint, recovery};
@@ -25,9 +25,9 @@ fn copy_of(directory: &Path) -> TempDir {
     copy
 }
 
-fn on(machine: &Machine, catalog: Sled) -> Result<Journal, Error> {
+fn on(machine: &Machine, manifest: Sled) -> Result<Journal, Error> {
     let sizes = Sizes { log_file: 2000, reserve: 1, ..Sizes::new(1 << 20, 0) };
-    let (engine, _) = recovery::recover(Box::new(machine.clone()), Box::new(catalog), sizes)?;
+    let (engine, _) = recovery::recover(Box::new(machine.clone()), Box::new(manifest), sizes)?;
     Ok(Journal { engine, threads: Threads::default() })
 }
 
@@ -68,7 +68,7 @@ fn the_log_is_dropped_only_once_the_files_of_sled_are_synced() {
 }
 
 #[test]
-fn a_catalog_older_than_the_log_is_refused_and_nothing_is_deleted() {
+fn a_manifest_older_than_the_log_is_refused_and_nothing_is_deleted() {
     let (machine, live) = (Machine::new(0), tempdir().unwrap());
     let journal = on(&machine, Sled::open(live.path()).unwrap()).unwrap();
     let queue = Queue::declare(&journal);
@@ -86,11 +86,11 @@ fn a_catalog_older_than_the_log_is_refused_and_nothing_is_deleted() {
 #[test]
 fn sled_gives_back_values_of_any_length() {
     let directory = tempdir().unwrap();
-    let catalog = Sled::open(directory.path()).unwrap();
+    let manifest = Sled::open(directory.path()).unwrap();
     for length in [Some(10_000), Some(4096), Some(0), Some(300_000), None] {
         let value = length.map(|length| (0..length).map(|at| (at % 251) as u8).collect::<Vec<_>>());
-        catalog.commit(vec![(Key::Queue(7), value.clone())]).unwrap();
-        assert_eq!(catalog.load().unwrap(), BTreeMap::from_iter(value.map(|value| (Key::Queue(7), value))));
+        manifest.commit(vec![(Key::Queue(7), value.clone())]).unwrap();
+        assert_eq!(manifest.load().unwrap(), BTreeMap::from_iter(value.map(|value| (Key::Queue(7), value))));
     }
 }
 
@@ -128,7 +128,7 @@ fn the_threads_page_and_collect_for_queues_that_run_side_by_side() {
 }
 
 #[test]
-fn only_a_start_after_a_crash_writes_the_catalog_afresh() {
+fn only_a_start_after_a_crash_writes_the_manifest_afresh() {
     for clean in [true, false] {
         let directory = tempdir().unwrap();
         let (journal, _) = Journal::open(directory.path(), 1 << 20).unwrap();

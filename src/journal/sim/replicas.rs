@@ -27,7 +27,7 @@ struct Replica {
     store: Store,
     applied: usize,
     /// How many entries had been applied at each of the marks that have yet to be materialised.
-    soft: VecDeque<(usize, Mark)>,
+    unmaterialised: VecDeque<(usize, Mark)>,
 }
 
 impl Replica {
@@ -39,7 +39,7 @@ impl Replica {
         let applied = definitions.get(&MARKER).map_or(0, |bytes| usize::from_le_bytes(bytes[..].try_into().unwrap()));
         let store = journal.store(QUEUE, "orders".into());
         store.lock().set_replica();
-        Self { machine, sizes, journal, store, applied, soft: VecDeque::new() }
+        Self { machine, sizes, journal, store, applied, unmaterialised: VecDeque::new() }
     }
 
     /// As a record comes from another node: encoded.
@@ -52,11 +52,11 @@ impl Replica {
     fn follow(&mut self, log: &[Record], until: usize) {
         log[..until].iter().skip(self.applied).for_each(|record| self.apply(record));
         self.applied = self.applied.max(until);
-        self.soft.push_back((self.applied, self.journal.mark()));
+        self.unmaterialised.push_back((self.applied, self.journal.mark()));
     }
 
     fn materialise(&mut self, count: usize) {
-        if let Some((applied, mark)) = self.soft.drain(..count).next_back() {
+        if let Some((applied, mark)) = self.unmaterialised.drain(..count).next_back() {
             self.store.lock().materialise(mark);
             self.journal.define(vec![(MARKER, Some(applied.to_le_bytes().to_vec().into()))]);
         }
@@ -119,7 +119,7 @@ impl Group {
             log_file: random.u64(400..3000),
             segment: random.u64(100..2000),
             inline: random.usize(..500),
-            catalog_headroom: 100,
+            manifest_headroom: 100,
             reserve: 2000,
             ..Sizes::new(0, 0)
         };
@@ -137,7 +137,7 @@ impl Group {
             14..21 => self.commit(),
             21..27 => self.replicas[one].follow(&self.log, self.random.usize(..=self.log.len())),
             27..30 => {
-                let count = self.random.usize(..=self.replicas[one].soft.len());
+                let count = self.random.usize(..=self.replicas[one].unmaterialised.len());
                 self.replicas[one].materialise(count)
             }
             30..35 => self.replicas[one].work_disk(&mut self.random),
@@ -154,7 +154,7 @@ impl Group {
                 let replica = &mut self.replicas[one];
                 replica.journal.define(vec![(MARKER, None)]);
                 replica.store.clear();
-                (replica.applied, replica.soft) = (0, VecDeque::new());
+                (replica.applied, replica.unmaterialised) = (0, VecDeque::new());
             }
         }
     }
@@ -224,7 +224,7 @@ impl Group {
         rest.iter().for_each(|record| follower.apply(record));
         follower.applied = follower.applied.max(applied);
         follower.follow(&self.log, applied);
-        follower.materialise(follower.soft.len());
+        follower.materialise(follower.unmaterialised.len());
     }
 
     /// The replica has applied the whole log.

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::clients::Clients;
 use super::machine::{Machine, ROOMY, SyncOf};
-use crate::journal::checkpoint::{self, Failure};
+use crate::journal::checkpoint;
 use crate::journal::disk::{Disk, Folder};
+use crate::journal::error::Failure;
 use crate::journal::sizes::Sizes;
 use crate::journal::{Error, Journal, Store, pager, startup};
 
@@ -37,13 +38,14 @@ impl Process {
         }
         let engine = &*self.journal.engine;
         let log_is_free = !engine.log_files.is_locked();
-        let shelves_are_free = || engine.shelves.lock().values().all(|shelf| !shelf.writing.is_locked());
+        let queue_stores_are_free =
+            || engine.queue_stores.lock().values().all(|queue_store| !queue_store.writing.is_locked());
         let result = match self.roll(20) {
             0..3 if log_is_free => engine.commit(),
-            3..5 if shelves_are_free()
+            3..5 if queue_stores_are_free()
                 && let Some(_busy) = self.pager.try_lock() =>
             {
-                // A checkpoint would wait for the shelf that is being written.
+                // A checkpoint would wait for the queue store that is being written.
                 let _excluded = self.checkpointer.try_lock();
                 pager::spill(engine).map(drop)
             }
@@ -72,7 +74,7 @@ impl Process {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Without {
     Sync(SyncOf),
-    RewriteOfCatalog,
+    RewriteOfManifest,
 }
 
 struct Run {
@@ -101,7 +103,7 @@ impl Run {
             checkpoint: random.u64(500..4000),
             inline: random.usize(..500),
             all_inline: random.usize(..1000),
-            catalog_headroom: 100,
+            manifest_headroom: 100,
             reserve: 2000,
             descriptors: random.usize(..8),
             ..Sizes::new(0, 0)
@@ -134,7 +136,7 @@ impl Run {
 
     fn start(&mut self) -> Journal {
         loop {
-            if self.without == Some(Without::RewriteOfCatalog) {
+            if self.without == Some(Without::RewriteOfManifest) {
                 startup::note_clean_stop(&self.machine);
             }
             let troubled = self.random.u8(..3) == 0;
@@ -235,7 +237,7 @@ fn no_crash_or_failure_breaks_a_promise() {
 #[test]
 fn the_simulation_notices_each_sync_that_is_left_out() {
     let of_folder = |folder| [SyncOf::Files(folder), SyncOf::Entries(folder)];
-    for ignored in [Folder::Log, Folder::Segments, Folder::Catalog].into_iter().flat_map(of_folder) {
+    for ignored in [Folder::Log, Folder::Segments, Folder::Manifest].into_iter().flat_map(of_folder) {
         let broken =
             |seed| simulate(seed, Some(Without::Sync(ignored))).is_err_and(|text| text.contains("broken promise"));
         assert!((0..200).any(broken), "nothing was lost without {ignored:?}");
@@ -243,7 +245,8 @@ fn the_simulation_notices_each_sync_that_is_left_out() {
 }
 
 #[test]
-fn the_simulation_notices_a_catalog_that_is_trusted_after_a_failed_sync() {
-    let corrupt = |seed| simulate(seed, Some(Without::RewriteOfCatalog)).is_err_and(|text| text.contains("corruption"));
+fn the_simulation_notices_a_manifest_that_is_trusted_after_a_failed_sync() {
+    let corrupt =
+        |seed| simulate(seed, Some(Without::RewriteOfManifest)).is_err_and(|text| text.contains("corruption"));
     assert!((0..400).any(corrupt));
 }

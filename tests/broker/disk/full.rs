@@ -106,7 +106,7 @@ fn a_disk_that_something_else_fills_is_drained_and_used_again() {
     };
     publish(0..20);
     let filler = disk.path().join("filler");
-    // Room is left for a checkpoint under way, since a failed write to the catalog ends the process.
+    // Room is left for a checkpoint under way, since a failed write to the manifest ends the process.
     let space = rustix::fs::statvfs(filler.parent().unwrap()).unwrap();
     fs::write(&filler, vec![1; (space.f_bavail * space.f_frsize) as usize - (3 << 20)]).unwrap();
     let publishing = thread::spawn(move || publish(20..100));

@@ -17,12 +17,12 @@ pub enum Key {
 }
 
 /// New values, with `None` for a key that goes.
-pub type Edits = Vec<(Key, Option<Vec<u8>>)>;
+pub type Writes = Vec<(Key, Option<Vec<u8>>)>;
 
-pub trait Catalog: Send + Sync {
+pub trait Manifest: Send + Sync {
     fn load(&self) -> io::Result<BTreeMap<Key, Vec<u8>>>;
-    /// Applies all of the edits or none, and returns once they would survive a power cut.
-    fn commit(&self, edits: Edits) -> io::Result<()>;
+    /// Applies all of the writes or none, and returns once they would survive a power cut.
+    fn commit(&self, writes: Writes) -> io::Result<()>;
 }
 
 /// sled puts a tree node of over 128 KiB into a blob file that it never syncs, so long values are cut up.
@@ -32,7 +32,7 @@ const CHUNK: usize = 4096;
 const BUNDLE: Id = 64;
 
 fn unbundle(mut bytes: &[u8]) -> io::Result<BTreeMap<Id, Vec<u8>>> {
-    let (mut definitions, cut) = (BTreeMap::new(), || io::Error::other("the catalog's definitions cannot be read"));
+    let (mut definitions, cut) = (BTreeMap::new(), || io::Error::other("the manifest's definitions cannot be read"));
     while !bytes.is_empty() {
         let (id, size) = bytes.try_get_u64_le().ok().zip(bytes.try_get_u32_le().ok()).ok_or_else(cut)?;
         definitions.insert(id, bytes.split_off(..size as usize).ok_or_else(cut)?.to_vec());
@@ -82,13 +82,13 @@ impl Sled {
     }
 
     pub fn open_with(path: &Path, fsync: Fsync) -> io::Result<Self> {
-        // The catalog is read once and written at checkpoints: it needs neither a cache nor a flushing timer.
+        // The manifest is read once and written at checkpoints: it needs neither a cache nor a flushing timer.
         let db = sled::Config::new().path(path).cache_capacity(256 * 1024).flush_every_ms(None).open()?;
-        let catalog = Self { db, path: path.into(), fsync };
+        let manifest = Self { db, path: path.into(), fsync };
         // What a killed process left in the page cache must be on disk before recovery acts on it.
-        catalog.sync()?;
+        manifest.sync()?;
         fs::File::open(path.join(".."))?.sync_all()?;
-        Ok(catalog)
+        Ok(manifest)
     }
 
     /// sled's `flush` only calls `sync_file_range`, which leaves the data in the device's cache.
@@ -97,10 +97,10 @@ impl Sled {
         self.sync_tree(&self.path)
     }
 
-    /// Turns edits of definitions into edits of their bundles.
-    fn bundled(&self, edits: Edits) -> io::Result<Edits> {
+    /// Turns writes of definitions into writes of their bundles.
+    fn bundled(&self, writes: Writes) -> io::Result<Writes> {
         let (mut bundles, mut others) = (BTreeMap::new(), Vec::new());
-        for (key, value) in edits {
+        for (key, value) in writes {
             let Key::Definition(id) = key else {
                 others.push((key, value));
                 continue;
@@ -132,12 +132,12 @@ impl Sled {
     }
 }
 
-impl Catalog for Sled {
+impl Manifest for Sled {
     fn load(&self) -> io::Result<BTreeMap<Key, Vec<u8>>> {
         let mut values = BTreeMap::<Key, Vec<u8>>::new();
         for chunk in self.db.iter() {
             let (key, bytes) = chunk?;
-            let key = Key::of_chunk(&key).ok_or_else(|| io::Error::other("the catalog has an unknown key"))?;
+            let key = Key::of_chunk(&key).ok_or_else(|| io::Error::other("the manifest has an unknown key"))?;
             values.entry(key).or_default().extend_from_slice(&bytes);
         }
         let bundles: Vec<_> = values.extract_if(.., |key, _| matches!(key, Key::Definition(_))).collect();
@@ -147,9 +147,9 @@ impl Catalog for Sled {
         Ok(values)
     }
 
-    fn commit(&self, edits: Edits) -> io::Result<()> {
+    fn commit(&self, writes: Writes) -> io::Result<()> {
         let mut batch = sled::Batch::default();
-        for (key, value) in self.bundled(edits)? {
+        for (key, value) in self.bundled(writes)? {
             let prefix = key.prefix();
             // An empty value takes one chunk, or it would read back as no value.
             let mut chunks =

@@ -1,4 +1,4 @@
-//! A catalog on the simulated disk. Like sled, it appends each batch to one file, drops a torn last batch, and does not
+//! A manifest on the simulated disk. Like sled, it appends each batch to one file, drops a torn last batch, and does not
 //! open if a batch is missing before others.
 
 use std::collections::BTreeMap;
@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind};
 
 use super::machine::Machine;
 use crate::journal::block;
-use crate::journal::catalog::{Catalog, Edits, Key};
 use crate::journal::disk::{Disk, File, Folder};
+use crate::journal::manifest::{Key, Manifest, Writes};
 
 const NAME: &str = "db";
 const SALT: u32 = 0;
@@ -16,7 +16,7 @@ type Values = BTreeMap<Key, Vec<u8>>;
 
 /// The values, and where the next batch goes.
 fn read(file: &dyn File) -> io::Result<(Values, u64)> {
-    // In one operation, so that a long catalog does not use up a seed's failures.
+    // In one operation, so that a long manifest does not use up a seed's failures.
     let mut bytes = vec![0; file.size()? as usize];
     file.read(&mut bytes, 0)?;
     let (mut values, mut end) = (Values::new(), 0);
@@ -39,28 +39,28 @@ fn read(file: &dyn File) -> io::Result<(Values, u64)> {
     Ok((values, end as u64))
 }
 
-impl Catalog for Machine {
+impl Manifest for Machine {
     /// Like opening the real one, this syncs what a killed process left behind.
     fn load(&self) -> io::Result<Values> {
-        let file = match self.open(Folder::Catalog, NAME) {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.create(Folder::Catalog, NAME)?,
+        let file = match self.open(Folder::Manifest, NAME) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.create(Folder::Manifest, NAME)?,
             file => file?,
         };
         let (values, end) = read(&*file)?;
         file.truncate(end)?;
         file.sync()?;
-        self.sync_folder(Folder::Catalog)?;
+        self.sync_folder(Folder::Manifest)?;
         Ok(values)
     }
 
-    fn commit(&self, edits: Edits) -> io::Result<()> {
+    fn commit(&self, writes: Writes) -> io::Result<()> {
         let number = |key| match key {
             Key::Checkpoint => (0_u8, 0),
             Key::Definition(id) => (1, id),
             Key::Queue(id) => (2, id),
         };
-        let edits = Vec::from_iter(edits.into_iter().map(|(key, value)| (number(key), value)));
-        let (batch, file) = (postcard::to_stdvec(&edits).unwrap(), self.open(Folder::Catalog, NAME)?);
+        let writes = Vec::from_iter(writes.into_iter().map(|(key, value)| (number(key), value)));
+        let (batch, file) = (postcard::to_stdvec(&writes).unwrap(), self.open(Folder::Manifest, NAME)?);
         file.write(&[&block::header(SALT, [0; 5], [&batch[..]])[..], &batch].concat(), file.size()?)?;
         file.sync()
     }

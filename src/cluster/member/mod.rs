@@ -1,4 +1,7 @@
-//! A node while it takes part in its cluster: what it knows of the others, and the tasks that keep that true.
+//! A node while it takes part in its cluster: the state that its tasks share.
+
+mod peers;
+mod roles;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,20 +15,17 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::deletion::{self, Deletion};
 use super::group::Group;
-use super::layout::{DEFINITIONS, GroupId, Layout, Node, NodeId, Origin};
+use super::layout::{GroupId, Layout, Node, NodeId, Origin};
 use super::net::Hello;
-use super::once::{self, Outcomes};
-use super::peers::Peer;
-use super::placements::{PlacementTable, QueueIndex};
-use super::propose::Proposals;
-use super::{disk_watch, moves, upkeep};
+use super::once::Outcomes;
+use super::placements::{Deletion, PlacementTable, QueueIndex};
+use super::proposals::Proposals;
 use crate::broker::Broker;
-use crate::broker::remote::{Host, Line, Location, ProposalQueue, Role};
+use crate::broker::remote::{Line, ProposalQueue};
 use crate::journal::Id;
-use crate::resources::Alarms;
 use crate::trust::Trust;
+use peers::Peer;
 
 pub const LAYOUT_KEY: &str = "layout";
 
@@ -50,7 +50,7 @@ pub struct Member {
     pub trust: Trust,
     pub identity: Identity,
     pub address: String,
-    /// Another each time that the node's app starts.
+    /// Random, and new at each `start_app`.
     pub incarnation: u64,
     pub state: Mutex<State>,
     pub queues: QueueIndex,
@@ -61,7 +61,7 @@ pub struct Member {
     /// Told when the layout, a link or a leader has changed.
     pub changed: watch::Sender<()>,
     /// Told when the others should have this node's status at once.
-    pub news: watch::Sender<()>,
+    pub status_changed: watch::Sender<()>,
     pub proposals: Proposals,
     /// Told when some queue may not be where it should be.
     pub misplaced: Notify,
@@ -69,6 +69,7 @@ pub struct Member {
     pub marks_changed: Notify,
     /// Told when another node has dialled this one, and so can probably be reached.
     pub dialled: Notify,
+    pub peer_added: Notify,
     /// To this node's own queues, which are spread over them: one for each of the runtime's threads.
     pub loopbacks: Vec<Line>,
     /// Cancelled once the cluster knows that this node has started, and the node has caught up with its definitions.
@@ -82,12 +83,12 @@ pub struct Member {
     pub tasks: TaskTracker,
 }
 
-/// No queue takes this lock, so queues may be locked under it.
+/// Messages do not pass through this lock. No queue takes it, so queues may be locked under it.
 pub struct State {
     pub layout: Layout,
     pub placements: PlacementTable,
     pub peers: BTreeMap<NodeId, Peer>,
-    /// Those that run here.
+    /// The groups that run here.
     pub groups: BTreeMap<GroupId, Arc<Group>>,
     pub epochs: BTreeMap<GroupId, LeaderEpoch>,
     /// When an operator last asked for the groups to go back to their preferred leaders.
@@ -111,99 +112,6 @@ pub fn random() -> u64 {
 }
 
 impl Member {
-    pub async fn start(
-        broker: &Arc<Broker>,
-        trust: Trust,
-        identity: Identity,
-        address: String,
-        incarnation: u64,
-    ) -> io::Result<Arc<Self>> {
-        let layout: Layout = broker.metadata(LAYOUT_KEY)?.ok_or_else(|| io::Error::other("the layout is missing"))?;
-        let placements = PlacementTable::restore(broker)?;
-        let threads = tokio::runtime::Handle::current().metrics().num_workers();
-        let (loopbacks, requests): (Vec<_>, Vec<_>) = (0..threads).map(|_| Line::new()).unzip();
-        let (proposals, soon) = Proposals::new();
-        let state = State {
-            layout,
-            placements,
-            peers: BTreeMap::new(),
-            groups: BTreeMap::new(),
-            epochs: BTreeMap::new(),
-            recalled: None,
-            deletions: BTreeMap::new(),
-            outcomes: broker.metadata(once::KEY)?.unwrap_or_default(),
-        };
-        let member = Arc::new(Self {
-            broker: broker.clone(),
-            trust,
-            identity,
-            address,
-            incarnation,
-            queues: state.placements.index.clone(),
-            queue_groups: Arc::default(),
-            state: Mutex::new(state),
-            definitions: watch::Sender::new(0),
-            changed: watch::Sender::new(()),
-            news: watch::Sender::new(()),
-            proposals,
-            misplaced: Notify::new(),
-            marks_changed: Notify::new(),
-            dialled: Notify::new(),
-            loopbacks,
-            returned: CancellationToken::new(),
-            expelled: CancellationToken::new(),
-            leaving: false.into(),
-            disk_fails: watch::Sender::new(false),
-            stop: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-        });
-        for (line, mut requests) in member.loopbacks.iter().cloned().zip(requests) {
-            member.spawn(async move |member| {
-                let (mut host, mut notices) = Host::new(member.broker.clone());
-                loop {
-                    tokio::select! {
-                        Some(request) = requests.recv() => host.receive(request, |id| member.queues.get(id)),
-                        Some(notice) = notices.recv() => line.receive(notice),
-                    }
-                }
-            });
-        }
-        member.layout_changed(&mut member.state.lock());
-        if let Err(error) = Group::start(&member, DEFINITIONS).await {
-            member.shut_down().await;
-            return Err(error);
-        }
-        member.spawn(upkeep::run_groups);
-        member.spawn(upkeep::announce_return);
-        member.spawn(upkeep::clear_up_after_the_lost);
-        member.spawn(moves::run);
-        member.spawn(deletion::remove_foreign_marks);
-        member.spawn(disk_watch::run);
-        member.spawn(Self::announce_alarms);
-        member.spawn(|member| member.propose_in_turn(soon));
-        broker.set_peers(Some(Arc::new(member.clone())));
-        Ok(member)
-    }
-
-    /// Afterwards no queue is served here.
-    pub async fn shut_down(self: &Arc<Self>) {
-        self.broker.set_peers(None);
-        self.stop.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
-        let groups = std::mem::take(&mut self.state.lock().groups);
-        for group in groups.into_values() {
-            _ = group.raft.shutdown().await;
-        }
-        for placed in self.state.lock().placements.all() {
-            placed.queue.assume(Role::Idle);
-            placed.queue.lift_fence();
-            placed.queue.redirect(Location::Unknown);
-        }
-        self.loopbacks.iter().for_each(Line::end_visits);
-        self.broker.set_alarms_of_others(Alarms::default());
-    }
-
     /// The task ends with the member.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) -> F) {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task(self.clone())));
@@ -242,21 +150,6 @@ impl Member {
             .ok_or_else(|| io::Error::other(format!("group {id} does not run here")))
     }
 
-    pub fn layout_changed(self: &Arc<Self>, state: &mut State) {
-        for node in state.layout.nodes.clone() {
-            self.meet(state, node.id, &node.address);
-        }
-        state.placements.all().for_each(|placed| self.keep_or_clear(state, placed));
-        self.assign_all(state);
-    }
-
-    /// Comes after a link or a leader has changed.
-    pub fn assign_all(&self, state: &State) {
-        state.placements.all().for_each(|placed| self.assign(state, placed));
-        self.heed_alarms(state);
-        self.changed.send_replace(());
-    }
-
     /// Resolves once so many entries of the definitions' log have been applied.
     pub async fn await_definitions(&self, count: u64) -> io::Result<()> {
         let mut applied = self.definitions.subscribe();
@@ -267,14 +160,14 @@ impl Member {
         }
     }
 
-    /// Looks whenever something has changed, and now and then for what tells nobody. Returns false after `patience`.
-    pub async fn wait_until(&self, patience: Duration, mut done: impl FnMut(&State) -> bool) -> bool {
+    /// Rechecks on each change, and polls every 20 ms for state that sends no notification. Returns false after `limit`.
+    pub async fn wait_until(&self, limit: Duration, mut done: impl FnMut(&State) -> bool) -> bool {
         let mut changed = self.changed.subscribe();
         let wait = async {
             while !done(&self.state.lock()) {
                 _ = tokio::time::timeout(Duration::from_millis(20), changed.changed()).await;
             }
         };
-        tokio::time::timeout(patience, wait).await.is_ok()
+        tokio::time::timeout(limit, wait).await.is_ok()
     }
 }
