@@ -24,10 +24,8 @@ use crate::broker::remote::{Chunk, ProposalQueue};
 
 /// While so many entries await their commit, records gather into the next one.
 const IN_FLIGHT: usize = 4;
-
 /// They gather too while so many bytes of shared bodies do, so that a wide fanout sends its body in few entries.
 const SHARED_IN_FLIGHT: usize = 2 << 20;
-
 const RETRY: Duration = Duration::from_millis(50);
 
 impl Group {
@@ -96,7 +94,7 @@ impl Group {
                 chunk = proposal_queue.next(), if in_flight.len() < IN_FLIGHT && shared_bytes < SHARED_IN_FLIGHT => {
                     let Chunk { records, bodies, claims, waiters } = chunk;
                     let shared: usize = bodies.iter().map(|body| body.len()).sum();
-                    let committed = self.append(member, Proposal { bodies, ..member.proposal(records).ok()? }, leader).await?;
+                    let committed = self.append(member, member.proposal(records, bodies).ok()?, leader).await?;
                     drop(claims);
                     shared_bytes += shared;
                     in_flight.push_back(timeout(STALLED, committed.map(move |is| is.then_some((waiters, shared)))));

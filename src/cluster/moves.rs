@@ -19,7 +19,7 @@ use super::placements::Placed;
 use super::propose::MAJORITY_TIMEOUT;
 use super::raft_types::Proposal;
 use super::replica::CHUNK;
-use crate::broker::remote::{Cursors, Role};
+use crate::broker::remote::{Chunk, Cursors, Role};
 use crate::broker::{Queue, Replicas};
 
 const AT_ONCE: usize = 16;
@@ -121,16 +121,16 @@ impl Member {
     async fn copy(&self, queue: &Arc<Queue>, moving: Move, from: &mut Cursors, is_last: bool) -> io::Result<usize> {
         let (until, mut size, mut more) = (queue.cursors(), 0, true);
         while more {
-            let mut records = Vec::new();
-            while more && records.len() < CHUNK {
-                more = queue.copy_page(moving.placement_id, (from, &until), &mut records).await;
+            let mut part = Chunk::default();
+            while more && part.size() < CHUNK {
+                more = queue.copy_page(moving.placement_id, (from, &until), &mut part).await;
             }
             if !more && is_last {
-                queue.copy_rest(moving.placement_id, &until, &mut records);
+                queue.copy_rest(moving.placement_id, &until, &mut part);
             }
-            size += records.len();
+            size += part.size();
             self.own_move(queue, moving.by)?;
-            self.send_to_group(moving.group, self.proposal(records)?).await?;
+            self.send_to_group(moving.group, self.proposal(part.records, part.bodies)?).await?;
         }
         Ok(size)
     }
@@ -149,12 +149,14 @@ impl Member {
         }
     }
 
-    pub async fn append_copy(&self, group: GroupId, Proposal { after, bytes, .. }: Proposal) -> io::Result<()> {
-        let _claim = self.claim_room(bytes.len())?;
+    pub async fn append_copy(&self, group: GroupId, proposal: Proposal) -> io::Result<()> {
+        let _claim = self.claim_room(proposal.size())?;
+        let Proposal { after, bytes, bodies } = proposal;
+        let chunk = Chunk { records: bytes.into(), bodies, ..Chunk::default() };
         timeout(MAJORITY_TIMEOUT, self.await_definitions(after)).await??;
         let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
         let committed =
-            proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit(&bytes);
+            proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit_copy(chunk);
         timeout(MAJORITY_TIMEOUT, committed).await?.map_err(io::Error::other)
     }
 }

@@ -16,7 +16,7 @@ use super::member::{LeaderEpoch, Member};
 use super::net::{Call, Link};
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
-use crate::broker::remote::{Cursors, PlacementId};
+use crate::broker::remote::{Chunk, Cursors, PlacementId};
 use crate::broker::{Position, Queue};
 use crate::journal::{Claim, Id, Mark, Record};
 
@@ -127,9 +127,10 @@ impl Member {
     }
 
     /// Takes a part of a snapshot. All that it says is committed, so it holds even if the rest never comes.
-    pub async fn merge(&self, proposal: Proposal) -> io::Result<()> {
+    pub async fn merge(&self, mut proposal: Proposal) -> io::Result<()> {
         self.await_definitions(proposal.after).await?;
         let claim = self.claim_room(proposal.size())?;
+        proposal.bodies = proposal.bodies.into_iter().map(|body| self.broker.journal.intern(body)).collect();
         let queues = self.apply_records(&proposal)?;
         queues.iter().for_each(|queue| _ = queue.materialise(self.broker.journal.mark()));
         drop(claim);
@@ -138,26 +139,27 @@ impl Member {
     }
 
     /// Fails after damage, when a copy would pass the loss on.
-    pub fn proposal(&self, records: Vec<u8>) -> io::Result<Proposal> {
+    pub fn proposal(&self, records: Vec<u8>, bodies: Vec<Bytes>) -> io::Result<Proposal> {
         match self.broker.journal.is_damaged() {
             true => Err(io::Error::other("this replica is damaged")),
-            false => Ok(Proposal { after: *self.definitions.borrow(), bytes: records.into(), bodies: Vec::new() }),
+            false => Ok(Proposal { after: *self.definitions.borrow(), bytes: records.into(), bodies }),
         }
     }
 
     /// Sends what the follower at the end of `link` lacks.
     pub async fn send_snapshot(&self, group: GroupId, link: &Link) -> io::Result<()> {
-        let (mut theirs, mut records): (BTreeMap<PlacementId, Cursors>, _) =
-            (link.call(Call::Cursors(group)).await?, Vec::new());
+        let (mut theirs, mut part): (BTreeMap<PlacementId, Cursors>, _) =
+            (link.call(Call::Cursors(group)).await?, Chunk::default());
         for (placement_id, queue) in self.queues_in(group) {
             let (mut from, until, mut more) = (theirs.remove(&placement_id).unwrap_or_default(), queue.cursors(), true);
             while more {
-                more = queue.copy_page(placement_id, (&mut from, &until), &mut records).await;
+                more = queue.copy_page(placement_id, (&mut from, &until), &mut part).await;
                 if !more {
-                    queue.copy_rest(placement_id, &until, &mut records);
+                    queue.copy_rest(placement_id, &until, &mut part);
                 }
-                if records.len() >= CHUNK {
-                    link.call::<()>(Call::Merge(self.proposal(std::mem::take(&mut records))?)).await?;
+                if part.size() >= CHUNK {
+                    let Chunk { records, bodies, .. } = std::mem::take(&mut part);
+                    link.call::<()>(Call::Merge(self.proposal(records, bodies)?)).await?;
                 }
             }
             // A queue that has left meanwhile may have been cleared, and its copy would say that all is settled.
@@ -165,7 +167,7 @@ impl Member {
                 return Err(io::Error::other("a queue has moved during the snapshot"));
             }
         }
-        link.call(Call::Merge(self.proposal(records)?)).await
+        link.call(Call::Merge(self.proposal(part.records, part.bodies)?)).await
     }
 }
 

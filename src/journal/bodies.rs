@@ -5,7 +5,11 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
+use super::ids::IdSet;
 use super::segment::Reference;
+
+/// At most this many stored bodies can be found again by their content.
+const MOST_CHECKSUMS: usize = 50_000;
 
 /// A buffer's start and length. While the buffer is alive, nothing else has both.
 pub type Address = (usize, usize);
@@ -27,6 +31,8 @@ struct Index {
     by_address: foldhash::HashMap<Address, Slot>,
     by_id: foldhash::HashMap<u64, Address>,
     by_checksum: foldhash::HashMap<u32, Address>,
+    /// Where interned bodies have been stored, whether or not they are still in RAM.
+    stored_by_checksum: foldhash::HashMap<u32, Reference>,
 }
 
 #[derive(Default)]
@@ -117,7 +123,24 @@ impl Bodies {
     }
 
     pub fn set_reference(&self, body: &Bytes, reference: Option<Reference>) {
-        self.index.lock().set_stored(address(body), reference);
+        let index = &mut *self.index.lock();
+        index.set_stored(address(body), reference);
+        if index.stored_by_checksum.len() < MOST_CHECKSUMS {
+            let checksum = index.by_address.get(&address(body)).and_then(|slot| slot.checksum);
+            index.stored_by_checksum.extend(checksum.zip(reference));
+        }
+    }
+
+    /// Where a body with the same checksum as this interned one has been stored.
+    pub fn stored_alike(&self, body: &Bytes) -> Option<Reference> {
+        let index = self.index.lock();
+        index.stored_by_checksum.get(&index.by_address.get(&address(body))?.checksum?).copied()
+    }
+
+    pub fn forget_stored(&self, ids: &IdSet) {
+        let stored = &mut self.index.lock().stored_by_checksum;
+        stored.retain(|_, reference| !ids.contains(reference.id));
+        stored.shrink_to(2 * stored.len());
     }
 
     pub fn in_memory(&self, id: u64) -> Option<Bytes> {

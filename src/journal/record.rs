@@ -71,9 +71,11 @@ impl Record {
         [&head[..]].into_iter().chain(self.parts()).for_each(|part| out.extend_from_slice(part));
     }
 
-    /// Appends an enqueue without its large body, which the reader is to find at `place`.
-    pub fn encode_apart(&self, place: usize, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.head_apart(place));
+    /// Like [`Record::encode_as`], but without the large body, which the reader is to find at `place`.
+    pub fn encode_apart(&self, id: Id, place: usize, out: &mut Vec<u8>) {
+        let mut head = self.head_apart(place);
+        head[1..9].copy_from_slice(&id.to_le_bytes());
+        out.extend_from_slice(&head);
         out.extend_from_slice(self.parts()[0]);
     }
 

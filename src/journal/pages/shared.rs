@@ -30,7 +30,8 @@ pub fn store(engine: &Engine, body: &Bytes) -> io::Result<Option<Reference>> {
         return Ok(None);
     }
     let queue_store = engine.queue_store(SHARED_BODIES);
-    let (_writing, known) = (queue_store.writing.lock(), engine.bodies.reference(body));
+    let _writing = queue_store.writing.lock();
+    let known = engine.bodies.reference(body).or_else(|| find_equal(engine, body));
     let mut lanes = queue_store.lock(engine);
     if known.is_some_and(|known| lanes.summary(LANE).live.contains(known.id)) {
         return Ok(known);
@@ -56,6 +57,13 @@ pub fn store(engine: &Engine, body: &Bytes) -> io::Result<Option<Reference>> {
     drop(lanes);
     engine.bodies.set_reference(body, reference);
     Ok(reference)
+}
+
+/// A snapshot or a move brings a body again for each queue, perhaps long after the last copy has left RAM.
+fn find_equal(engine: &Engine, body: &Bytes) -> Option<Reference> {
+    let reference = engine.bodies.stored_alike(body)?;
+    let is_equal = matches!(load(engine, reference), Ok(Loaded::Body(stored)) if stored == *body);
+    is_equal.then_some(reference).inspect(|_| engine.bodies.set_reference(body, Some(reference)))
 }
 
 pub enum Loaded {
@@ -124,5 +132,6 @@ pub fn collect(engine: &Engine, queue_store: &Arc<QueueStore>) {
         let mut lanes = queue_store.lock(engine);
         let lane = lanes.contents.lane_or_new(LANE);
         unlisted.ranges().for_each(|ids| _ = lane.settle(ids, 0));
+        engine.bodies.forget_stored(&unlisted);
     }
 }

@@ -109,6 +109,26 @@ fn a_body_in_many_replicated_queues_is_stored_once_on_each_node() {
 }
 
 #[test]
+fn a_body_stays_one_when_its_queues_move_to_replicas_and_when_a_snapshot_brings_them() {
+    let (cluster, large) = (Cluster::start(2), body(1, 512 << 10));
+    let mut client = bound_queues(&cluster[0], json!({}));
+    client.send(&publish("amq.fanout", "", large.clone()));
+    assert_eq!(client.confirms(1), [true]);
+    cluster[0].ctl(&["set_policy", "everywhere", "^q", r#"{"ha-mode": "all"}"#]);
+    eventually(QUEUES, || cluster[0].log().matches("a queue has moved").count());
+    // Joining returns once the node has caught up.
+    let mut cluster = cluster.grown(1, "");
+    for node in [1, 2] {
+        cluster[node].terminate();
+        assert!(size_of_files(&cluster[node].data().join("segments")) < 10 * MIB, "node {node}");
+        cluster.resume(node);
+    }
+    cluster[0].kill();
+    let mut client = cluster[2].client();
+    assert!(names().step_by(10).all(|name| client.fetch(&name).text() == large));
+}
+
+#[test]
 fn a_body_goes_to_the_node_of_its_queues_once() {
     let (mut cluster, large) = (Cluster::start(2), body(1, 8 << 20));
     bound_queues(&cluster[0], json!({}));

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 
-use super::PlacementId;
+use super::{Chunk, PlacementId};
 use crate::broker::queue::Queue;
 pub use crate::journal::Cursors;
 
@@ -17,14 +17,14 @@ impl Queue {
         &self,
         placement_id: PlacementId,
         (from, until): (&mut Cursors, &Cursors),
-        out: &mut Vec<u8>,
+        out: &mut Chunk,
     ) -> bool {
         let record = poll_fn(|context| self.store.lock().copy_page(from, until, context)).await;
-        record.inspect(|record| record.encode_as(placement_id, out)).is_some()
+        record.inspect(|record| out.add(placement_id, record, |body| self.store.is_shared(body))).is_some()
     }
 
     /// Ends a copy that has reached `until`.
-    pub fn copy_rest(&self, placement_id: PlacementId, until: &Cursors, out: &mut Vec<u8>) {
-        self.store.lock().copy_rest(until).iter().for_each(|record| record.encode_as(placement_id, out));
+    pub fn copy_rest(&self, placement_id: PlacementId, until: &Cursors, out: &mut Chunk) {
+        self.store.lock().copy_rest(until).iter().for_each(|record| record.encode_as(placement_id, &mut out.records));
     }
 }

@@ -47,23 +47,28 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    pub fn size(&self) -> usize {
+        self.records.len() + self.bodies.iter().map(Bytes::len).sum::<usize>()
+    }
+
     fn index_of(&self, body: &Bytes) -> Option<usize> {
         self.bodies.iter().position(|own| std::ptr::eq(&**own, &**body))
     }
 
     /// Once its bodies have filled it, it still takes records that bring no others.
     fn has_room_for(&self, shared: &[&Bytes]) -> bool {
-        self.records.len() < CHUNK
-            && (shared.iter().all(|body| self.index_of(body).is_some())
-                || self.bodies.iter().map(Bytes::len).sum::<usize>() < CHUNK)
+        self.records.len() < CHUNK && (shared.iter().all(|body| self.index_of(body).is_some()) || self.size() < CHUNK)
     }
 
-    fn add_apart(&mut self, record: &Record, body: &Bytes) {
+    pub(super) fn add(&mut self, placement_id: PlacementId, record: &Record, is_shared: impl Fn(&Bytes) -> bool) {
+        let Some(body) = record.large_body().filter(|body| is_shared(body)) else {
+            return record.encode_as(placement_id, &mut self.records);
+        };
         let index = self.index_of(body).unwrap_or_else(|| {
             self.bodies.push(body.clone());
             self.bodies.len() - 1
         });
-        record.encode_apart(index, &mut self.records);
+        record.encode_apart(placement_id, index, &mut self.records);
     }
 }
 
@@ -88,6 +93,18 @@ impl ProposalQueue {
             chunk.records.extend_from_slice(records);
             chunk.waiters.push(done);
         });
+        answer
+    }
+
+    /// The same for a part of a queue that is moving here.
+    pub fn commit_copy(&self, mut chunk: Chunk) -> oneshot::Receiver<()> {
+        if chunk.bodies.is_empty() {
+            return self.commit(&chunk.records);
+        }
+        let (done, answer) = oneshot::channel();
+        chunk.waiters.push(done);
+        self.chunks.lock().push_back(chunk);
+        self.due.notify_one();
         answer
     }
 
@@ -161,12 +178,8 @@ impl Lead {
         }
         self.proposal_queue.write(shared, |chunk| {
             chunk.claims.extend(claim);
-            for record in records {
-                match record.large_body().filter(|&body| shared.iter().any(|one| std::ptr::eq(&***one, &**body))) {
-                    Some(body) => chunk.add_apart(record, body),
-                    None => record.encode_as(self.placement_id, &mut chunk.records),
-                }
-            }
+            let is_shared = |body: &Bytes| shared.iter().any(|one| std::ptr::eq(&***one, &**body));
+            records.iter().for_each(|record| chunk.add(self.placement_id, record, is_shared));
         });
     }
 
