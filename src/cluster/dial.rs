@@ -12,10 +12,8 @@ use super::net::{Call, Link, Links, PEER_TIMEOUT, Reader, Status, Writer, greet}
 use crate::trust::Purpose;
 
 const REDIAL: Duration = Duration::from_millis(250);
-
 /// A node that is in no layout is dialled for this long after Raft last asked for it.
 const UNLISTED_PEER: Duration = Duration::from_secs(10);
-
 /// How often two nodes compare their broker clocks.
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
 

@@ -15,7 +15,6 @@ use crate::trust::{Purpose, Stream};
 
 /// How many connections may be in their handshake at once.
 const HANDSHAKES: usize = 64;
-
 /// How long the oldest of them has when another waits, so that idle sockets cannot keep a member out.
 const CROWDED_HANDSHAKE: Duration = Duration::from_millis(100);
 

@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 /// The version of the data directory's format, which every file carries too.
 pub const FORMAT: u32 = 2;
-
 /// Each format so far has only added to the one before, so older files are read as they are.
 pub const READABLE_FORMATS: RangeInclusive<u32> = 1..=FORMAT;
 
