@@ -106,7 +106,14 @@ impl Client {
 #[tokio::test]
 async fn a_batch_allocates_a_few_times_however_many_messages_it_has() {
     let folder = tempfile::tempdir().unwrap();
-    let broker = Broker::recover("test".into(), folder.path(), 16 << 20, tokio::runtime::Handle::current()).unwrap();
+    let broker = Broker::recover(
+        "test".into(),
+        folder.path(),
+        16 << 20,
+        tokio::runtime::Handle::current(),
+        leveret::cluster::new_proxy,
+    )
+    .unwrap();
     broker.seed("/", "guest", "guest").unwrap();
     let mut client = Client::open(&broker, "orders").await;
     for (case, delivery_mode, batch, most_per_message) in [

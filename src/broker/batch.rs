@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::exchange::Exchange;
-use super::queue::remote::Line;
+use super::peers::ReplyLine;
 use super::queue::{InFlight, Locked, Queue};
 use super::vhost::Hop;
 use super::{Broker, Envelope, Receipt, Vhost};
@@ -54,7 +54,7 @@ const NO_HOP: u32 = u32::MAX;
 
 /// A reply for a client of another node. It waits in its batch, so that a rollback drops it.
 pub(super) struct RelayedReply {
-    pub line: Line,
+    pub line: Box<dyn ReplyLine>,
     pub vhost: String,
     pub entries: Entries,
 }
@@ -482,7 +482,7 @@ impl Batch {
         match queue.proxy().filter(|_| !messages.is_empty()) {
             Some(proxy) => {
                 let receipt = outcome.receipt.get_or_insert_default().clone();
-                proxy.publish(own, (entries, bytes), messages.iter().map(number).collect(), receipt);
+                proxy.publish(own, Entries::gather(entries, bytes), messages.iter().map(number).collect(), receipt);
             }
             None => queue.enqueue(entries, bytes, |nth| {
                 outcome.refused.push(number(&messages[nth]));

@@ -7,14 +7,14 @@ use crate::message::Millis;
 use crate::metrics::{Meter, Reading};
 
 /// Stands for an exchange for as long as that exists.
-pub(super) struct Sender {
+pub struct Sender {
     pub id: Id,
     pub name: String,
 }
 
 /// How many messages each exchange has passed to one queue or exchange, in order of id.
 #[derive(Default)]
-pub(super) struct Incoming(Vec<(Id, Weak<Sender>, Meter)>);
+pub struct Incoming(Vec<(Id, Weak<Sender>, Meter)>);
 
 impl Incoming {
     #[inline]

@@ -50,13 +50,14 @@ pub use key::Key;
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use names::generated_name;
 pub use observers::AppliedEvent;
-pub use peers::{MEMBERSHIP_KEY, Peers};
+pub use peers::{MEMBERSHIP_KEY, Peers, ReplyLine};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec};
-pub use queue::remote::{self, Receipt};
 pub use queue::{
     Condition, Consumer, ConsumerSpec, Counts, Credit, Event, Filter, Found, Got, InFlight, Inbox, Losses, NewLimits,
     Queue, Walk,
 };
+pub(crate) use queue::{Locked, Unsent};
+pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Reply, Report, Response, Serving, WINDOW};
 pub use record::{Amendment, Record, TAKEN_OVER};
 pub use recovery::OpenError;
 pub use rehearsal::Rehearsal;

@@ -1,10 +1,12 @@
 //! What a broker needs of the cluster that it is part of. A lone node has none of this.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 
-use super::queue::remote::Line;
-use super::{Applied, Change};
+use super::{Applied, Change, Receipt};
 use crate::exception::Exception;
+use crate::message::Entries;
 
 /// While local metadata has this name, the node is in a cluster. It then starts with every queue idle.
 pub const MEMBERSHIP_KEY: &str = "cluster";
@@ -20,5 +22,11 @@ pub trait Peers: Send + Sync {
     fn catch_up(&self) -> BoxFuture<'static, ()>;
 
     /// `None` if that node cannot be reached.
-    fn line_to(&self, node: &str) -> Option<Line>;
+    fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
+}
+
+/// Carries direct replies to another node.
+pub trait ReplyLine: Send + Sync {
+    /// The reply counts against its publisher's `receipt` until it has been carried away.
+    fn reply(&self, vhost: String, entries: Entries, receipt: Arc<Receipt>);
 }

@@ -13,7 +13,7 @@ use super::monitor::Monitor;
 use super::peers::MEMBERSHIP_KEY;
 use super::state::Broker;
 use super::vhost::{self, VhostSpec};
-use super::{Change, Condition, Key, clock};
+use super::{Change, Condition, Key, NewProxy, clock};
 use crate::auth::{Hashing, Password, PermissionSpec, UserSpec};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{self, Journal};
@@ -34,12 +34,14 @@ impl Broker {
         directory: &Path,
         page_memory: usize,
         runtime: Handle,
+        new_proxy: NewProxy,
     ) -> Result<Arc<Self>, OpenError> {
         let (journal, mut stored) = Journal::open(directory, page_memory)?;
         let mut metadata = Metadata::default();
         stored.retain(|&id, value| !metadata.restore(id, value));
         let broker = Arc::new_cyclic(|broker: &Weak<Self>| Self {
             services: broker.clone(),
+            new_proxy,
             node_name,
             churn: Churn::default(),
             drops: Mutex::default(),

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::batch::RelayedReply;
-use super::queue::remote::{Line, Role};
 use super::vhost::REPLY_TO;
-use super::{Batch, Broker, Condition, Queue, QueueSpec, Vhost, generated_name};
+use super::{Batch, Broker, Condition, Envelope, Queue, QueueSpec, Vhost, generated_name};
+use super::{ReplyLine, Serving};
 use crate::exception::{Exception, Resource};
 use crate::message::{Entries, Entry, Message};
 use crate::queue::Settings;
@@ -17,7 +17,7 @@ impl Broker {
         name.truncate(255);
         let spec = QueueSpec { name, ..QueueSpec::default() };
         let queue = self.new_queue(self.journal.new_id(), vhost, spec.clone(), Settings::default());
-        queue.assume(Role::Alone);
+        queue.run(|queue| queue.take_over(Serving::ALONE));
         vhost.reply_queues.insert(spec.name, queue.clone());
         Ok(queue)
     }
@@ -30,7 +30,7 @@ impl Broker {
     }
 
     /// The way to the other node that a reply queue's name ends with.
-    fn line_for_reply(&self, name: &str) -> Option<Line> {
+    fn line_for_reply(&self, name: &str) -> Option<Box<dyn ReplyLine>> {
         let (_, node) = name.strip_prefix(REPLY_TO)?.strip_prefix('.')?.split_once('.')?;
         self.peers().filter(|_| node != self.node_name)?.line_to(node)
     }
@@ -45,6 +45,14 @@ impl Broker {
         let large_body = Entry::encode(message, &mut bytes);
         batch.relay(RelayedReply { line, vhost: vhost.name.clone(), entries: Entries::new(bytes.into(), large_body) });
         true
+    }
+
+    /// Publishes direct replies that have come from another node.
+    pub fn publish_replies(&self, vhost: &str, entries: &Entries) {
+        let (Ok(vhost), mut batch) = (self.vhost(vhost), Batch::default()) else { return };
+        batch.route.start_at(vhost.exchange("").ok());
+        entries.iter().for_each(|entry| _ = batch.publish(&vhost, &Envelope::stored(entry.message()), |_| true));
+        batch.flush();
     }
 
     /// Lets a server ask whether the client that awaits its reply is still there.

@@ -2,20 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
 use super::Record;
-use super::batch::Batch;
-use super::envelope::Envelope;
 use super::forward::delayed::{self, Source};
 use super::forward::{dead_letters, overdue};
-use super::queue::remote::Backend;
-use super::queue::{Condition, Mover, Queue, Services};
+use super::queue::{Condition, Mover, Queue, QueueProxy, Services};
 use super::request::Change;
 use super::state::Broker;
 use crate::journal::{Journal, LaneId};
-use crate::message::Entries;
 use crate::metrics::Drops;
 
 impl Services for Broker {
@@ -33,6 +28,10 @@ impl Services for Broker {
 
     fn is_clustered(&self) -> bool {
         Broker::is_clustered(self)
+    }
+
+    fn new_proxy(&self) -> Box<dyn QueueProxy> {
+        (self.new_proxy)()
     }
 
     fn count_drops(&self, drops: Drops) {
@@ -70,26 +69,5 @@ impl Services for Broker {
     fn discard_soon(self: Arc<Self>, record: Record) {
         // On a task of its own, since the lock on definitions comes before a queue's.
         self.runtime.clone().spawn(async move { self.discard_record(record) });
-    }
-}
-
-impl Backend for Broker {
-    fn has_pressure(&self) -> bool {
-        self.pressure().is_some()
-    }
-
-    fn pressure_ended(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            while let Some(pressure) = self.pressure() {
-                self.outlast(pressure).await;
-            }
-        })
-    }
-
-    fn publish_replies(&self, vhost: &str, entries: &Entries) {
-        let (Ok(vhost), mut batch) = (self.vhost(vhost), Batch::default()) else { return };
-        batch.route.start_at(vhost.exchange("").ok());
-        entries.iter().for_each(|entry| _ = batch.publish(&vhost, &Envelope::stored(entry.message()), |_| true));
-        batch.flush();
     }
 }

@@ -16,7 +16,7 @@ use super::metadata::{Metadata, MetadataWrite};
 use super::monitor::Monitor;
 use super::observers::{AppliedEvent, Observers};
 use super::peers::Peers;
-use super::queue::{Services, synced_at_last};
+use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost};
 use super::{Key, Queue, clock};
 use crate::auth::UserSpec;
@@ -30,6 +30,7 @@ pub struct Broker {
     pub node_name: String,
     /// This broker, as its queues see it.
     pub(super) services: Weak<dyn Services>,
+    pub(super) new_proxy: NewProxy,
     pub churn: Churn,
     /// What the queues have dropped while they were served here, those that have gone too.
     pub drops: Mutex<Drops>,

@@ -17,8 +17,8 @@ use super::member::{Member, State};
 use super::net::{Call, PEER_TIMEOUT};
 use super::placements::Placed;
 use super::propose::MAJORITY_TIMEOUT;
+use super::proxy::PlacementId;
 use crate::broker::Replicas;
-use crate::broker::remote::PlacementId;
 
 impl Cluster {
     /// Returns once the groups have their leaders, and the moves have been agreed. Those go on by themselves.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::{Node, Origin};
 use super::once::ProposalId;
-use crate::broker::remote::PlacementId;
+use super::proxy::PlacementId;
 use crate::broker::{Change, Replicas};
 
 #[derive(Clone, Serialize, Deserialize)]

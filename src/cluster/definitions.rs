@@ -13,9 +13,9 @@ use super::layout::{DEFINITIONS, Layout, Move, Origin, Placement, Site};
 use super::member::{LAYOUT_KEY, Member, State};
 use super::once::{self, Outcomes};
 use super::placements::Placed;
+use super::proxy::PlacementId;
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
-use crate::broker::remote::PlacementId;
 use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
 use crate::exception::Exception;
 

@@ -22,7 +22,7 @@ use super::member::{Member, random};
 use super::net::Call;
 use super::placements::{Deletion, Placed};
 use super::propose::{Failure, MAJORITY_TIMEOUT, RETRY};
-use crate::broker::remote::PlacementId;
+use super::proxy::PlacementId;
 use crate::broker::{Applied, Change, Condition, Queue};
 use crate::exception::{Exception, ReplyCode};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::proxy::PlacementId;
 use crate::broker::Replicas;
-use crate::broker::remote::PlacementId;
 
 /// Random. A node that has lost what it promised to keep takes a new one.
 pub type NodeId = u64;

@@ -16,11 +16,11 @@ use super::group::{Group, STALLED, WIND_DOWN, wind_down};
 use super::layout::{NodeId, Site};
 use super::member::{LeaderEpoch, Member, random};
 use super::placements::Placed;
+use super::proxy::{Chunk, ProposalQueue};
 use super::raft::Types;
 use super::raft_types::Proposal;
 use super::replica::Replica;
 use super::upkeep;
-use crate::broker::remote::{Chunk, ProposalQueue};
 
 /// While so many entries await their commit, records gather into the next one.
 const IN_FLIGHT: usize = 4;

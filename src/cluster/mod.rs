@@ -20,6 +20,7 @@ mod once;
 mod placements;
 mod proposals;
 mod propose;
+mod proxy;
 mod raft;
 mod raft_types;
 mod replica;
@@ -30,5 +31,6 @@ mod view;
 mod waits;
 
 pub use lifecycle::{Cluster, is_expulsion};
+pub use proxy::new_proxy;
 pub use view::{GroupView, NodeView, QueueView, ReplicaView, View};
 pub use waits::Late;

@@ -17,9 +17,9 @@ use super::member::{Member, State};
 use super::net::Call;
 use super::placements::Placed;
 use super::propose::MAJORITY_TIMEOUT;
+use super::proxy::{Chunk, Cursors, Role};
 use super::raft_types::Proposal;
 use super::replica::CHUNK;
-use crate::broker::remote::{Chunk, Cursors, Role};
 use crate::broker::{Queue, Replicas};
 
 const AT_ONCE: usize = 16;

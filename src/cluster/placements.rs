@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dashmap::DashMap;
 
 use super::layout::{GroupId, Placement, Site};
-use crate::broker::remote::PlacementId;
+use super::proxy::PlacementId;
 use crate::broker::{Broker, MetadataWrite, Queue};
 use crate::journal::Id;
 

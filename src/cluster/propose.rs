@@ -15,7 +15,7 @@ use super::layout::DEFINITIONS;
 use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
 use super::raft_types::Proposal;
-use crate::broker::remote::Line;
+use crate::broker::ReplyLine;
 use crate::broker::{Applied, Change, Peers};
 use crate::exception::{Exception, ReplyCode};
 
@@ -153,8 +153,8 @@ impl Peers for Arc<Member> {
         async move { _ = timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
-    fn line_to(&self, node: &str) -> Option<Line> {
+    fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {
         let state = self.state.lock();
-        state.link(state.layout.node(node)?.id).map(|link| link.line.clone())
+        state.link(state.layout.node(node)?.id).map(|link| Box::new(link.line.clone()) as _)
     }
 }

@@ -14,9 +14,9 @@ use tokio::sync::Notify;
 use super::layout::GroupId;
 use super::member::{LeaderEpoch, Member};
 use super::net::{Call, Link};
+use super::proxy::{Chunk, Cursors, PlacementId};
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
-use crate::broker::remote::{Chunk, Cursors, PlacementId};
 use crate::broker::{Position, Queue};
 use crate::journal::{Claim, Id, Mark, Record};
 

@@ -16,8 +16,8 @@ use super::layout::GroupId;
 use super::lifecycle::Cluster;
 use super::member::Member;
 use super::net::{Call, HEARTBEAT, Inbound, Outbound, PEER_TIMEOUT, greet};
+use super::proxy::{Host, RecentBodies};
 use super::raft_types::{AppendRequest, AppendResponse, Entry, Proposal, Vote, VoteResponse};
-use crate::broker::remote::{Host, RecentBodies};
 use crate::message::Millis;
 use crate::trust::Stream;
 

@@ -21,11 +21,11 @@ use super::member::{Identity, LAYOUT_KEY, Member, State, random};
 use super::net::{Link, Links};
 use super::placements::PlacementTable;
 use super::proposals::Proposals;
+use super::proxy::{Host, Line, Location, Role};
 use super::raft::{self, Content, Log, Machine, Network, Raft, Transport};
 use super::replica::Replica;
 use super::{deletion, dial, disk_watch, moves, once, upkeep};
 use crate::broker::Broker;
-use crate::broker::remote::{Host, Line, Location, Role};
 use crate::resources::Alarms;
 use crate::trust::Trust;
 

@@ -10,8 +10,8 @@ use super::layout::{DEFINITIONS, GroupId, Site};
 use super::lifecycle::Cluster;
 use super::member::{Member, State};
 use super::net::Call;
-use crate::broker::Queue;
-use crate::broker::remote::{PlacementId, Report};
+use super::proxy::PlacementId;
+use crate::broker::{Queue, Report};
 
 /// How long a listing waits for another node's counts.
 const REPORTS: Duration = Duration::from_secs(2);

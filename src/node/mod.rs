@@ -111,7 +111,13 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
     // Caught, a write past `ulimit -f` fails like any other instead of ending the process.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let (name, directory) = (config.node_name.clone(), &config.data_dir);
-    let broker = Broker::recover(name, directory, config.storage.page_memory, runtime.handle().clone())?;
+    let broker = Broker::recover(
+        name,
+        directory,
+        config.storage.page_memory,
+        runtime.handle().clone(),
+        crate::cluster::new_proxy,
+    )?;
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());

@@ -30,16 +30,16 @@ pub struct ConsumerSpec {
 
 pub struct Consumer {
     /// Later consumers have higher ids.
-    pub(in crate::broker) id: u64,
+    pub(crate) id: u64,
     pub spec: ConsumerSpec,
     pub queue: Arc<Queue>,
     pub(super) priority: i64,
     timeout: Option<u64>,
-    pub(super) offset: Offset,
+    pub(crate) offset: Offset,
     pub delivered: Meter,
     pub(super) remote: bool,
     /// For another node's consumer: its proxy's session, and its id on its own node.
-    pub(super) remote_key: Option<(u64, u64)>,
+    pub(crate) remote_key: Option<(u64, u64)>,
 }
 
 impl Consumer {

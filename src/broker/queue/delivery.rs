@@ -11,7 +11,7 @@ pub struct InFlight {
     /// `None` if they were fetched with a get.
     pub consumer: Option<Arc<Consumer>>,
     pub span: Span,
-    pub(in crate::broker) epoch: u64,
+    pub(crate) epoch: u64,
 }
 
 impl InFlight {

@@ -13,7 +13,7 @@ use crate::exception::Exception;
 use crate::queue::Delivery;
 
 /// How many bytes a connection may have been handed and not yet have written to its socket.
-pub(super) const WINDOW: u64 = 512 * 1024;
+pub const WINDOW: u64 = 512 * 1024;
 
 pub enum Event {
     Deliver(Arc<Consumer>, Delivery),
@@ -44,7 +44,7 @@ impl Default for Inbox {
 }
 
 impl Inbox {
-    pub(super) fn push(&self, event: Event) {
+    pub(crate) fn push(&self, event: Event) {
         let mut mail = self.mail.lock();
         mail.0.push(event);
         let waker = mail.1.take();
@@ -84,7 +84,7 @@ impl Credit {
         self.limit.store(limit, SeqCst);
     }
 
-    pub(super) fn limit(&self) -> u64 {
+    pub(crate) fn limit(&self) -> u64 {
         self.limit.load(SeqCst)
     }
 
@@ -94,13 +94,13 @@ impl Credit {
 
     /// Whether there is credit. If not, the consumer waits for some.
     #[inline]
-    pub(super) fn admits(&self, consumer: &Arc<Consumer>) -> bool {
+    pub(crate) fn admits(&self, consumer: &Arc<Consumer>) -> bool {
         self.pass_or_wait(consumer, || self.is_open())
     }
 
     /// Like [`Credit::admits`] and a charge of one, but as one step: the limit is never passed.
     #[inline]
-    pub(super) fn admits_one(&self, consumer: &Arc<Consumer>) -> bool {
+    pub(crate) fn admits_one(&self, consumer: &Arc<Consumer>) -> bool {
         let take = |used| (used < self.limit.load(SeqCst)).then_some(used + 1);
         self.pass_or_wait(consumer, || self.used.fetch_update(SeqCst, SeqCst, take).is_ok())
     }
@@ -118,7 +118,7 @@ impl Credit {
     }
 
     #[inline]
-    pub(super) fn charge(&self, amount: u64) {
+    pub(crate) fn charge(&self, amount: u64) {
         self.used.fetch_add(amount, SeqCst);
     }
 
@@ -138,7 +138,7 @@ impl Credit {
         self.waiting.lock().pop_front_if(|_| self.is_open())
     }
 
-    pub(super) fn forget(&self, consumer: &Consumer) {
+    pub(crate) fn forget(&self, consumer: &Consumer) {
         self.waiting.lock().retain(|other| other.id != consumer.id);
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use tokio::task::AbortHandle;
 
 use super::mover::Mover;
-use super::remote::{Proxy, Server, Serving};
+use super::role::{QueueProxy, Serving};
 use super::services::Services;
 use super::{Condition, Consumer, Event, InFlight, Queue, synced_at_last};
 use crate::broker::Effective;
@@ -74,14 +74,14 @@ impl State {
             awaiting_sync: false,
             incoming: Incoming::default(),
             last_active: now,
-            serving: Serving::Here(Server::default()),
+            serving: Serving::ALONE,
             epoch: 0,
         }
     }
 
     /// Until the cluster has said where the queue is served.
-    pub fn idle(settings: Settings, now: Millis) -> Self {
-        let serving = Serving::Elsewhere { proxy: Box::default(), report: None };
+    pub fn idle(settings: Settings, proxy: Box<dyn QueueProxy>, now: Millis) -> Self {
+        let serving = Serving::Elsewhere { proxy, report: None };
         Self { serving, ..Self::new(Rules::idle(settings), now) }
     }
 
@@ -90,7 +90,7 @@ impl State {
     }
 
     pub fn is_served_here(&self) -> bool {
-        matches!(self.serving, Serving::Here(_))
+        matches!(self.serving, Serving::Here { .. })
     }
 }
 
@@ -107,12 +107,12 @@ impl<'a> Locked<'a> {
         self.state.is_open()
     }
 
-    pub(super) fn is_serving(&self) -> bool {
+    pub fn is_serving(&self) -> bool {
         self.is_open() && self.state.is_served_here()
     }
 
     #[inline]
-    pub fn proxy(&mut self) -> Option<&mut Proxy> {
+    pub fn proxy(&mut self) -> Option<&mut dyn QueueProxy> {
         let open = self.is_open();
         self.state.serving.proxy_mut().filter(|_| open)
     }
@@ -142,7 +142,7 @@ impl<'a> Locked<'a> {
 
     /// Comes before messages are admitted, since a batch of any size is in before its first dead letter is offered.
     #[inline]
-    pub(super) fn check_dead_letter_route(&mut self) {
+    pub fn check_dead_letter_route(&mut self) {
         let (queue, Some(rules)) = (self.queue, self.state.rules.work_mut()) else { return };
         let settings = &rules.common.settings;
         let matters = settings.at_least_once && (settings.max_length.is_some() || settings.max_bytes.is_some());
@@ -153,7 +153,7 @@ impl<'a> Locked<'a> {
         rules.lacks_dead_letter_route = matters && settings.dead_letter_exchange.as_deref().is_some_and(lacks_route);
     }
 
-    pub(super) fn refuses_publishes(&self) -> bool {
+    pub fn refuses_publishes(&self) -> bool {
         self.is_held() || self.state.fence.is_some_and(Condition::is_if_empty)
     }
 
@@ -204,7 +204,7 @@ impl<'a> Locked<'a> {
     }
 
     #[inline]
-    pub(super) fn settle_here(&mut self, consumer: Option<&Consumer>, span: Span, settlement: Settlement) {
+    pub fn settle_here(&mut self, consumer: Option<&Consumer>, span: Span, settlement: Settlement) {
         self.queue.traffic.add(self.turn.now, Stat::Ack, if settlement == Settlement::Ack { span.count() } else { 0 });
         self.state.last_active = self.turn.now;
         self.state.rules.settle(&mut self.turn, consumer, span, settlement);
@@ -213,7 +213,7 @@ impl<'a> Locked<'a> {
     /// Comes before the changes are logged.
     #[inline]
     fn replicate(&self) {
-        self.state.serving.lead().inspect(|lead| lead.offer(self.turn.lanes.changes()));
+        self.state.serving.server().inspect(|server| server.replicate(self.turn.lanes.changes()));
     }
 
     /// Logs what has been done to the queue, and returns where it is durable.
@@ -282,7 +282,7 @@ impl<'a> Locked<'a> {
 
     /// Brings the queue's depths up to date, and adds what its rules have dropped to its own and the node's counts.
     #[inline]
-    pub(super) fn record_figures(&mut self, now: Millis) {
+    pub fn record_figures(&mut self, now: Millis) {
         let Self { queue, state, turn } = self;
         let rules = &mut state.rules;
         queue.traffic.set(now, Stat::Ready, rules.backlog().0);
@@ -351,6 +351,15 @@ impl<'a> Locked<'a> {
         }
     }
 
+    /// Lets the proxies list their consumers as active or waiting.
+    #[inline]
+    pub fn announce_active(&mut self) {
+        let State { rules, serving, .. } = &mut *self.state;
+        if let Some(server) = serving.server_mut().filter(|_| rules.settings().single_active_consumer) {
+            server.announce_active(rules.common().consumers.single_active().and_then(|consumer| consumer.remote_key));
+        }
+    }
+
     /// Under the lock, so that two threads' deliveries cannot pass each other.
     #[inline]
     fn deliver(&mut self) {
@@ -359,12 +368,12 @@ impl<'a> Locked<'a> {
             let how = if consumer.spec.no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
             queue.count_delivery(now, how, &delivery, Some(&consumer));
             (delivery.epoch, self.state.last_active) = (self.state.epoch, now);
-            let Some((session, key)) = consumer.remote_key else {
+            let Some(remote_key) = consumer.remote_key else {
                 consumer.spec.inbox.clone().push(Event::Deliver(consumer, delivery));
                 continue;
             };
-            if let Some(session) = self.state.serving.session(session) {
-                session.deliver(queue, key, delivery);
+            if let Some(server) = self.state.serving.server_mut() {
+                server.deliver(queue, remote_key, delivery);
             }
         }
     }
@@ -400,14 +409,14 @@ impl<'a> Locked<'a> {
         let consumers = std::mem::take(&mut state.rules.common_mut().consumers);
         state.rules = Rules::new(state.rules.settings().clone(), &mut turn.lanes, turn.now);
         state.rules.common_mut().consumers = consumers;
-        state.serving = Serving::Here(Server::default());
+        state.serving = Serving::ALONE;
         queue.traffic.set(Millis(0), Stat::Ready, state.rules.ready());
     }
 }
 
 impl Queue {
     /// Locks the queue for `act`, and then runs its rules and carries out what they decide.
-    pub(in crate::broker) fn run<T>(self: &Arc<Self>, act: impl FnOnce(&mut Locked<'_>) -> T) -> T {
+    pub(crate) fn run<T>(self: &Arc<Self>, act: impl FnOnce(&mut Locked<'_>) -> T) -> T {
         self.run_at(Millis::now(), act)
     }
 

@@ -9,7 +9,9 @@ mod locked;
 mod mover;
 mod observe;
 mod placement;
-pub mod remote;
+mod queries;
+mod receipt;
+mod role;
 mod services;
 mod sift;
 
@@ -33,10 +35,14 @@ use locked::{Life, State};
 pub use consumer::{Consumer, ConsumerSpec};
 pub use delivery::InFlight;
 pub use forecast::{Losses, NewLimits};
-pub use inbox::{Credit, Event, Inbox};
-pub(super) use locked::Locked;
+pub use inbox::{Credit, Event, Inbox, WINDOW};
+pub(crate) use locked::Locked;
 pub(super) use mover::{MOST_AWAITED, Mover};
 pub use observe::Counts;
+pub use queries::{Query, Reply, Report, Response};
+pub use receipt::Receipt;
+pub(crate) use receipt::Unsent;
+pub use role::{NewProxy, QueueProxy, QueueServer, Serving};
 pub(super) use services::{Services, synced_at_last};
 pub use sift::{Filter, Found, Walk};
 
@@ -46,12 +52,12 @@ pub struct Queue {
     pub vhost: String,
     pub spec: QueueSpec<()>,
     pub kind: QueueType,
-    pub(super) services: Weak<dyn Services>,
-    pub(super) store: Store,
+    pub(crate) services: Weak<dyn Services>,
+    pub(crate) store: Store,
     /// The setting, or 0 for none, where a delivery can read it without the lock.
     consumer_timeout: AtomicU64,
-    pub(super) state: Mutex<State>,
-    traffic: Traffic,
+    pub(crate) state: Mutex<State>,
+    pub(crate) traffic: Traffic,
     pub(super) tracer: Arc<Tracer>,
 }
 
@@ -99,9 +105,9 @@ impl Queue {
         let (store, kind) = (journal.store(id, Resource::queue(vhost, &spec.name).to_string()), settings.kind);
         let consumer_timeout = settings.consumer_timeout.unwrap_or(0).into();
         let (now, traffic) = (Millis::now(), Traffic::default());
-        let mut state = match services.upgrade().is_some_and(|services| services.is_clustered()) {
-            true => State::idle(settings, now),
-            false => State::new(Rules::new(settings, &mut store.lock(), now), now),
+        let mut state = match services.upgrade().filter(|services| services.is_clustered()) {
+            Some(services) => State::idle(settings, services.new_proxy(), now),
+            None => State::new(Rules::new(settings, &mut store.lock(), now), now),
         };
         let fixed = spec.with((), Vec::new());
         (state.arguments, state.former_arguments) = (spec.arguments, spec.former);
@@ -207,12 +213,12 @@ impl Queue {
         self.run(|queue| queue.touch());
     }
 
-    fn touch_unless_deleted(self: &Arc<Self>) -> Result<Counts, Exception> {
+    pub(crate) fn touch_unless_deleted(self: &Arc<Self>) -> Result<Counts, Exception> {
         self.run(|queue| queue.check_open().map(|()| queue.touch()))?;
         Ok(self.counts())
     }
 
-    fn purge_here(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
+    pub(crate) fn purge_here(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
         self.unless_stream("queue.purge")?;
         self.run(|queue| queue.check_open().map(|()| (queue.state.rules.purge(&mut queue.turn), queue.log())))
     }
@@ -257,7 +263,7 @@ impl Queue {
         }
     }
 
-    fn delete_itself(&self, condition: Condition) {
+    pub(crate) fn delete_itself(&self, condition: Condition) {
         if let Some(services) = self.active_services() {
             services.delete_soon(self, condition);
         }
@@ -292,7 +298,7 @@ impl Queue {
             for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.remote_key.is_none()) {
                 consumer.spec.inbox.clone().push(Event::Cancelled(consumer));
             }
-            state.serving.end_sessions();
+            state.serving.server_mut().into_iter().for_each(|server| server.end_sessions());
             state.serving.proxy_mut().into_iter().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
             Ok(Some(messages))
         })
@@ -314,7 +320,7 @@ impl Locked<'_> {
     }
 
     /// Pending while the head is fetched from disk.
-    pub(super) fn poll_get(&mut self, no_ack: bool, context: &mut Context<'_>) -> Poll<Result<Option<Got>, Exception>> {
+    pub fn poll_get(&mut self, no_ack: bool, context: &mut Context<'_>) -> Poll<Result<Option<Got>, Exception>> {
         self.queue.unless_stream("basic.get").and_then(|()| self.check_open())?;
         let Locked { queue, state, turn } = self;
         let mut got = state.rules.get(turn, no_ack);
@@ -333,7 +339,7 @@ impl Locked<'_> {
         Poll::Ready(Ok(got.map(|delivery| Got { delivery, left: state.rules.backlog().0 })))
     }
 
-    fn consume(&mut self, spec: ConsumerSpec, remote_key: Option<(u64, u64)>) -> Result<Arc<Consumer>, Exception> {
+    pub fn consume(&mut self, spec: ConsumerSpec, remote_key: Option<(u64, u64)>) -> Result<Arc<Consumer>, Exception> {
         self.check_open()?;
         let Locked { queue, state, turn } = self;
         let mut consumer = Consumer::new(queue, state.rules.settings(), spec, turn.now)?;
@@ -347,10 +353,10 @@ impl Locked<'_> {
         Ok(consumer)
     }
 
-    fn may_delete(&self, condition: Condition) -> Result<Option<u64>, Exception> {
+    pub fn may_delete(&self, condition: Condition) -> Result<Option<u64>, Exception> {
         let (rules, of, own) = (&self.state.rules, self.queue.resource(), self.queue.id);
         let refuse = |why| Err(ReplyCode::PreconditionFailed.because(format_args!("{of} {why}")));
-        let uncommitted = self.state.serving.lead().map_or(0, |lead| lead.uncommitted());
+        let uncommitted = self.state.serving.server().map_or(0, |server| server.uncommitted());
         let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
             Condition::Asked { if_empty: true, .. } if waiting + uncommitted > 0 => return refuse("not empty"),

@@ -36,7 +36,7 @@ impl Queue {
     }
 
     /// Resolves once the dead letters that are pending now have left, or have failed to. `None` if there is no wait.
-    pub(super) fn dead_letters_moved(&self) -> Option<impl Future<Output = ()> + use<>> {
+    pub(crate) fn dead_letters_moved(&self) -> Option<impl Future<Output = ()> + use<>> {
         let (mover, goal) = self.dead_letters_under_way()?;
         let mut progress = mover.progress.subscribe();
         Some(async move { _ = tokio::time::timeout(LONGEST_WAIT, progress.wait_for(|&moved| moved >= goal)).await })

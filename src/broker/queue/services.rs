@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::mover::Mover;
-use super::{Condition, Queue};
+use super::{Condition, Queue, QueueProxy};
 use crate::broker::Record;
 use crate::journal::{Journal, LaneId, Position};
 use crate::metrics::Drops;
@@ -21,6 +21,9 @@ pub trait Services: Send + Sync {
     fn is_serving(&self) -> bool;
 
     fn is_clustered(&self) -> bool;
+
+    /// For a queue of a clustered node, until the cluster says where it is served.
+    fn new_proxy(&self) -> Box<dyn QueueProxy>;
 
     fn count_drops(&self, drops: Drops);
 

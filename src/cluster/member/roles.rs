@@ -1,9 +1,9 @@
 //! What follows for this node from each queue's placement: the queue's role here, and where its proxy goes.
 
 use super::{LeaderEpoch, Member, State};
-use crate::broker::remote::{Location, Role};
 use crate::cluster::layout::{GroupId, NodeId, Placement, Site};
 use crate::cluster::placements::{Deletion, Placed};
+use crate::cluster::proxy::{Location, Role};
 
 impl Member {
     pub fn set_epoch(&self, state: &mut State, group: GroupId, epoch: Option<LeaderEpoch>) {

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::protocol::VERSION;
 use super::{Call, HEARTBEAT, HEARTBEAT_OVERDUE, Hello, Inbound, Outbound, Reader, Status, Traffic, Writer, frames};
-use crate::broker::remote::{Line, RecentBodies, Request};
+use crate::cluster::proxy::{Line, RecentBodies, Request};
 use crate::trust::Stream;
 
 /// Both ends begin with this.

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Condition;
-use crate::broker::remote::{Notice, PlacementId, Repeats, Request};
 use crate::cluster::layout::{GroupId, Node, NodeId};
+use crate::cluster::proxy::{Notice, PlacementId, Repeats, Request};
 use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
 use crate::resources::Alarms;
 

@@ -44,6 +44,13 @@ impl StoreBuilder<Types, Log, Machine> for OnDisk {
 #[tokio::test]
 async fn the_log_passes_openrafts_suite() {
     let folder = tempfile::tempdir().unwrap();
-    let broker = Broker::recover("test".into(), folder.path(), 1 << 20, tokio::runtime::Handle::current()).unwrap();
+    let broker = Broker::recover(
+        "test".into(),
+        folder.path(),
+        1 << 20,
+        tokio::runtime::Handle::current(),
+        crate::cluster::new_proxy,
+    )
+    .unwrap();
     Suite::test_all(OnDisk(broker, folder)).await.unwrap();
 }

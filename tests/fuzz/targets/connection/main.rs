@@ -6,10 +6,10 @@ mod script;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use leveret::protocol::amqp::{self, Settings};
-use leveret::transport::{Accepted, Ends};
 use leveret::broker::{Broker, Change, Condition};
 use leveret::client::Connections;
+use leveret::protocol::amqp::{self, Settings};
+use leveret::transport::{Accepted, Ends};
 use leveret::wire::{Frame, FrameKind, Method};
 use libfuzzer_sys::arbitrary::Unstructured;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
@@ -26,7 +26,9 @@ struct Node {
 
 static NODE: LazyLock<Node> = LazyLock::new(|| {
     let (runtime, folder) = (Builder::new_current_thread().enable_all().build().unwrap(), tempfile::tempdir().unwrap());
-    let broker = Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone()).unwrap();
+    let broker =
+        Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone(), leveret::cluster::new_proxy)
+            .unwrap();
     broker.seed("/", "guest", "guest").unwrap();
     let connections = Connections::new(broker);
     connections.set_limit(Some(2));

@@ -19,17 +19,17 @@ struct State {
 }
 
 impl Receipt {
-    pub(super) fn expect(&self, bytes: usize) {
+    pub(crate) fn expect(&self, bytes: usize) {
         let mut state = self.0.lock();
         (state.awaited, state.bytes) = (state.awaited + 1, state.bytes + bytes);
     }
 
-    pub(super) fn give_up(&self, numbers: Vec<u32>) {
+    pub(crate) fn give_up(&self, numbers: Vec<u32>) {
         self.0.lock().unreachable = true;
         self.answer(numbers.into_iter());
     }
 
-    pub(super) fn answer(&self, refused: impl Iterator<Item = u32>) {
+    pub(crate) fn answer(&self, refused: impl Iterator<Item = u32>) {
         let mut state = self.0.lock();
         state.refused.extend(refused);
         state.awaited -= 1;
@@ -57,7 +57,7 @@ impl Receipt {
 
 /// A part of a batch that gets no answer. Its receipt waits until this is dropped.
 #[derive(Debug)]
-pub(super) struct Unsent(Arc<Receipt>);
+pub(crate) struct Unsent(Arc<Receipt>);
 
 impl Unsent {
     pub fn new(receipt: Arc<Receipt>, bytes: usize) -> Self {

@@ -1,5 +1,6 @@
 //! The other end of a [`Line`](super::Line): carries out what one node's proxies ask of the queues served here.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,16 +9,16 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
-use super::proxy::serial;
+use super::client::serial;
+use super::lead::Lead;
 use super::{
-    ConsumerKey, EventKind, Notice, PlacementId, ProxySessionId, Query, Request, RequestKind, Response, Serving,
-    Subscription,
+    ConsumerKey, EventKind, LEADER_TIMEOUT, Notice, PlacementId, ProxySessionId, Request, RequestKind, Subscription,
 };
-use crate::broker::Position;
-use crate::broker::queue::services::Services;
-use crate::broker::queue::{Condition, Consumer, ConsumerSpec, Credit, Locked, Queue, synced_at_last};
+use crate::broker::{
+    Broker, Condition, Consumer, ConsumerSpec, Credit, Locked, Position, Query, Queue, QueueServer, Response, Serving,
+};
 use crate::exception::Exception;
-use crate::journal::{IdSet, LaneId, Rows};
+use crate::journal::{IdSet, LaneId, Record, Rows};
 use crate::message::Entries;
 use crate::queue::{Delivery, Offset, QueueType, Settlement, Span};
 
@@ -60,38 +61,89 @@ impl ProxySession {
         }
     }
 
-    pub fn deliver(&mut self, queue: &Queue, key: ConsumerKey, delivery: Delivery) {
-        self.hold(queue, &delivery.span);
-        self.caller.send(EventKind::Deliver(key, delivery));
-    }
-
     pub fn end(self) {
         self.caller.send_when_safe(Position::default(), EventKind::Ended);
     }
 }
 
-/// What a [`Host`] needs of its broker.
-pub trait Backend: Services {
-    /// Whether publishers have to wait.
-    fn has_pressure(&self) -> bool;
+/// Serves one queue's proxies.
+#[derive(Default)]
+pub struct Server {
+    /// `None` if it has no replicas.
+    pub(super) lead: Option<Lead>,
+    sessions: BTreeMap<u64, ProxySession>,
+    /// It takes no more publishes, since it is about to be handed over.
+    pub(super) winding_down: bool,
+}
 
-    fn pressure_ended(&self) -> BoxFuture<'_, ()>;
+impl Server {
+    pub(super) fn new(lead: Option<Lead>) -> Self {
+        Self { lead, ..Self::default() }
+    }
 
-    /// Publishes direct replies to the default exchange.
-    fn publish_replies(&self, vhost: &str, entries: &Entries);
+    /// `None` unless the queue is served here. One from before this node founded its cluster gets its server now.
+    pub(super) fn of(serving: &mut Serving) -> Option<&mut Self> {
+        let Serving::Here { server, .. } = serving else { return None };
+        (&mut **server.get_or_insert_with(|| Box::new(Self::default())) as &mut dyn Any).downcast_mut()
+    }
+}
+
+impl QueueServer for Server {
+    fn deliver(&mut self, queue: &Queue, (number, key): (u64, ConsumerKey), delivery: Delivery) {
+        if let Some(session) = self.sessions.get_mut(&number) {
+            session.hold(queue, &delivery.span);
+            session.caller.send(EventKind::Deliver(key, delivery));
+        }
+    }
+
+    fn announce_active(&mut self, remote_key: Option<(u64, ConsumerKey)>) {
+        for (&number, session) in &mut self.sessions {
+            let active = remote_key.filter(|&(its, _)| its == number).map(|(_, key)| key);
+            if std::mem::replace(&mut session.active, active) != active {
+                session.caller.send(EventKind::Active(active));
+            }
+        }
+    }
+
+    fn replicate(&self, records: &[Record]) {
+        self.lead.as_ref().inspect(|lead| lead.offer(records));
+    }
+
+    fn uncommitted(&self) -> u64 {
+        self.lead.as_ref().map_or(0, Lead::uncommitted)
+    }
+
+    fn commit(&self) -> Option<BoxFuture<'static, bool>> {
+        let commit = self.lead.as_ref()?.proposal_queue.commit(&[]);
+        Some(Box::pin(async { matches!(tokio::time::timeout(LEADER_TIMEOUT, commit).await, Ok(Ok(()))) }))
+    }
+
+    fn end_sessions(&mut self) {
+        std::mem::take(&mut self.sessions).into_values().for_each(ProxySession::end);
+    }
+}
+
+impl Serving {
+    pub(super) fn lead(&self) -> Option<&Lead> {
+        (self.server()? as &dyn Any).downcast_ref::<Server>()?.lead.as_ref()
+    }
+
+    fn session(&mut self, number: u64) -> Option<&mut ProxySession> {
+        Server::of(self)?.sessions.get_mut(&number)
+    }
 }
 
 pub struct Host {
-    broker: Arc<dyn Backend>,
+    broker: Arc<Broker>,
     caller: Caller,
     /// Each session's queue, and its number there.
     sessions: foldhash::HashMap<ProxySessionId, (Arc<Queue>, u64)>,
 }
 
 impl Host {
-    pub fn new(broker: Arc<dyn Backend>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
+    pub fn new(broker: Arc<Broker>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
         let ((at_once, notices), (when_safe, waiting)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        broker.runtime().spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
+        tokio::spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
         (Self { broker, caller: Caller { session: 0, at_once, when_safe }, sessions: Default::default() }, notices)
     }
 
@@ -122,7 +174,9 @@ impl Host {
         };
         let Some(queue) = queue else { return new.end() };
         queue.run(|locked| {
-            let (true, Serving::Here(server)) = (locked.is_open(), &mut locked.state.serving) else { return new.end() };
+            let (true, Some(server)) = (locked.is_open(), Server::of(&mut locked.state.serving)) else {
+                return new.end();
+            };
             server.sessions.insert(number, new);
             self.sessions.insert(session, (queue.clone(), number));
         });
@@ -135,9 +189,15 @@ impl Drop for Host {
     }
 }
 
+async fn pressure_ended(broker: &Broker) {
+    while let Some(pressure) = broker.pressure() {
+        broker.outlast(pressure).await;
+    }
+}
+
 /// Holding an answer back while this node is under pressure is what holds the other node's publishers back.
 async fn pass_on_when_safe(
-    broker: Arc<dyn Backend>,
+    broker: Arc<Broker>,
     mut waiting: mpsc::UnboundedReceiver<(Position, Notice)>,
     notices: mpsc::UnboundedSender<Notice>,
 ) {
@@ -145,16 +205,16 @@ async fn pass_on_when_safe(
     loop {
         let next = tokio::select! {
             biased;
-            () = async { broker.pressure_ended().await }, if !withheld.is_empty() => {
+            () = pressure_ended(&broker), if !withheld.is_empty() => {
                 std::mem::take(&mut withheld).into_iter().for_each(|session| _ = notices.send(Notice(session, EventKind::Released)));
                 continue;
             }
             next = waiting.recv() => next,
         };
         let Some((position, Notice(session, event))) = next else { return };
-        synced_at_last(broker.journal(), position).await;
+        broker.synced_at_last(position).await;
         let event = match event {
-            EventKind::Published(refused) if broker.has_pressure() => {
+            EventKind::Published(refused) if broker.pressure().is_some() => {
                 withheld.insert(session);
                 EventKind::Withheld(refused)
             }
@@ -250,7 +310,7 @@ impl Queue {
     fn end_session(self: &Arc<Self>, number: u64) {
         let mut was_last = false;
         self.run(|Locked { state, turn, .. }| {
-            let Serving::Here(server) = &mut state.serving else { return };
+            let Some(server) = Server::of(&mut state.serving) else { return };
             let Some(ProxySession { consumers, held, count, bytes, .. }) = server.sessions.remove(&number) else {
                 return;
             };
@@ -289,23 +349,6 @@ impl Locked<'_> {
             // These are carried out without the lock.
             RequestKind::Cancel(_) | RequestKind::Credit(..) | RequestKind::Query(..) => {}
             RequestKind::Open(_) | RequestKind::Leave | RequestKind::Reply { .. } => {}
-        }
-    }
-
-    /// Lets the proxies list their consumers as active or waiting.
-    #[inline]
-    pub(in crate::broker::queue) fn announce_active(&mut self) {
-        let state = &mut *self.state;
-        if !state.rules.settings().single_active_consumer {
-            return;
-        }
-        let Serving::Here(server) = &mut state.serving else { return };
-        for (&number, session) in &mut server.sessions {
-            let remote_key = state.rules.common().consumers.single_active().and_then(|consumer| consumer.remote_key);
-            let active = remote_key.filter(|&(its, _)| its == number).map(|(_, key)| key);
-            if std::mem::replace(&mut session.active, active) != active {
-                session.caller.send(EventKind::Active(active));
-            }
         }
     }
 

@@ -11,11 +11,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::host::Caller;
-use super::{EventKind, LEADER_TIMEOUT, PlacementId, Server, Serving, leaderless};
-use crate::broker::Position;
-use crate::broker::queue::{Locked, Queue};
-use crate::exception::Exception;
+use super::server::{Caller, Server};
+use super::{EventKind, PlacementId};
+use crate::broker::{Locked, Position, Queue};
 use crate::journal::{Claim, IdSet, LaneId, Lanes, Mark, Record, Store};
 use crate::message::{Entries, Entry, Millis, Stamp};
 use crate::metrics::Stat;
@@ -240,7 +238,7 @@ impl Locked<'_> {
         let refuses_all = self.refuses_publishes();
         let (state, turn) = (&mut *self.state, &mut self.turn);
         // A leader that is handing over lets the proxy send these to the next.
-        let Serving::Here(Server { lead: Some(lead), winding_down: false, .. }) = &mut state.serving else { return };
+        let Some(Server { lead: Some(lead), winding_down: false, .. }) = Server::of(&mut state.serving) else { return };
         let store = &self.queue.store;
         let shared = Vec::from_iter(entries.iter().filter_map(Entry::large_body).filter(|body| store.is_shared(body)));
         let bytes = lead.proposal_queue.room_for(entries, &shared);
@@ -292,23 +290,6 @@ impl Locked<'_> {
 }
 
 impl Queue {
-    /// Resolves once all that has been done to the queue here is on disk, and on a majority's if it is replicated.
-    pub async fn stored(&self) -> Result<(), Exception> {
-        let (position, commit) = {
-            let state = self.state.lock();
-            // The next leader may never hear of it.
-            if !state.is_served_here() {
-                return Err(self.changed_nodes());
-            }
-            (state.logged, state.serving.lead().map(|lead| lead.proposal_queue.commit(&[])))
-        };
-        if let Some(services) = self.services.upgrade() {
-            services.journal().synced(position).await?;
-        }
-        let Some(commit) = commit else { return Ok(()) };
-        tokio::time::timeout(LEADER_TIMEOUT, commit).await.ok().and_then(Result::ok).ok_or_else(|| leaderless(self))
-    }
-
     /// Applies records that are committed. They stay out of this node's log until they are [materialised](Self::materialise).
     pub fn apply(self: &Arc<Self>, records: impl Iterator<Item = Record>) {
         self.run(|Locked { state, turn, .. }| {
@@ -316,13 +297,11 @@ impl Queue {
             if !state.is_open() {
                 return;
             }
-            match &mut state.serving {
-                Serving::Elsewhere { .. } | Serving::Restoring => {
-                    records.for_each(|record| turn.lanes.apply(record, |_, _| {}))
-                }
+            match Server::of(&mut state.serving) {
+                None => records.for_each(|record| turn.lanes.apply(record, |_, _| {})),
                 // It is being copied from here.
-                Serving::Here(Server { lead: None, .. }) => {}
-                Serving::Here(Server { lead: Some(lead), .. }) => {
+                Some(Server { lead: None, .. }) => {}
+                Some(Server { lead: Some(lead), .. }) => {
                     for record in records.filter(|record| matches!(record, Record::Enqueue { .. })) {
                         let doomed = |lane, entry: &Entry<'_>| {
                             let ids = entry.id()..entry.id() + 1;

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 
 use super::{Chunk, PlacementId};
-use crate::broker::queue::Queue;
+use crate::broker::Queue;
 pub use crate::journal::Cursors;
 
 impl Queue {

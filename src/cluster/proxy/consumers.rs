@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{ConsumerKey, Proxy, RequestKind, Subscription};
-use crate::broker::queue::inbox::WINDOW;
-use crate::broker::queue::{Consumer, Event, Queue};
+use super::client::Proxy;
+use super::{ConsumerKey, RequestKind, Subscription};
+use crate::broker::{Consumer, Event, WINDOW};
 use crate::exception::Exception;
 use crate::message::{Millis, Value};
 use crate::queue::{Delivery, QueueType, Settlement};
@@ -19,9 +19,9 @@ pub struct ProxiedConsumer {
     pub(super) paused: bool,
     /// Whether it is the single active consumer.
     pub(super) active: bool,
-    waiting: VecDeque<Delivery>,
+    pub(super) waiting: VecDeque<Delivery>,
     /// Whether it waits for credit from its channel or its connection.
-    lacks_credit: bool,
+    pub(super) lacks_credit: bool,
     /// The weight that has been passed on, and not yet reported.
     credit: u64,
     /// Where it carries on in a stream.
@@ -29,7 +29,7 @@ pub struct ProxiedConsumer {
 }
 
 impl ProxiedConsumer {
-    fn new(consumer: Arc<Consumer>, asked: Option<Instant>) -> Self {
+    pub(super) fn new(consumer: Arc<Consumer>, asked: Option<Instant>) -> Self {
         Self {
             consumer,
             asked,
@@ -68,7 +68,7 @@ impl ProxiedConsumer {
         (self.waiting, self.credit, self.active) = (VecDeque::new(), 0, false);
     }
 
-    fn stop_waiting(&mut self) {
+    pub(super) fn stop_waiting(&mut self) {
         if std::mem::take(&mut self.lacks_credit) {
             self.consumer.spec.channel_credit.forget(&self.consumer);
             self.consumer.spec.inbox.window.forget(&self.consumer);
@@ -99,18 +99,6 @@ impl ProxiedConsumer {
 }
 
 impl Proxy {
-    pub fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>) {
-        let proxied = ProxiedConsumer::new(consumer, Some(Instant::now()));
-        self.send(RequestKind::Consume(proxied.consumer.id, proxied.subscription()));
-        self.consumers.insert(proxied.consumer.id, proxied);
-        self.attend(queue);
-    }
-
-    /// Each, and whether it is the single active one.
-    pub fn consumers(&self) -> impl Iterator<Item = (&Arc<Consumer>, bool)> {
-        self.consumers.values().map(|proxied| (&proxied.consumer, proxied.active))
-    }
-
     pub(super) fn admitted(&mut self, key: ConsumerKey, admission: Result<Option<u64>, Exception>) {
         match (self.consumers.get_mut(&key), admission) {
             (None, _) => {}
@@ -136,7 +124,7 @@ impl Proxy {
         self.pass_on(key);
     }
 
-    fn pass_on(&mut self, key: ConsumerKey) {
+    pub(super) fn pass_on(&mut self, key: ConsumerKey) {
         let (Some(proxied), mut acks) = (self.consumers.get_mut(&key), Vec::new()) else { return };
         while let Some(delivery) = proxied.next() {
             let consumer = &proxied.consumer;
@@ -154,29 +142,5 @@ impl Proxy {
         if !acks.is_empty() {
             self.send(RequestKind::Settle(acks));
         }
-    }
-
-    /// The consumer no longer waits for credit.
-    pub fn resume(&mut self, key: ConsumerKey) {
-        self.consumers.entry(key).and_modify(|proxied| proxied.lacks_credit = false);
-        self.pass_on(key);
-    }
-
-    pub fn pause(&mut self, key: ConsumerKey) {
-        if let Some(proxied) = self.consumers.get_mut(&key) {
-            proxied.paused = true;
-            proxied.stop_waiting();
-            self.send(RequestKind::Pause(key));
-        }
-    }
-
-    pub fn cancel(&mut self, key: ConsumerKey) {
-        let Some(mut proxied) = self.consumers.remove(&key) else { return };
-        proxied.stop_waiting();
-        self.send(RequestKind::Pause(key));
-        self.send(RequestKind::Settle(
-            proxied.waiting.into_iter().map(|one| (Some(key), one.span, Settlement::Unseen)).collect(),
-        ));
-        self.send(RequestKind::Cancel(key));
     }
 }

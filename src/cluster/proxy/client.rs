@@ -1,6 +1,7 @@
 //! Takes the place of a queue that is served elsewhere: holds what is published until it is safe there, and finds the
 //! queue again when it moves.
 
+use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,14 +11,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::consumers::ProxiedConsumer;
-use super::{
-    ConsumerKey, EventKind, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, Query, Receipt, RequestKind, Response,
-    leaderless,
-};
-use crate::broker::queue::{InFlight, Queue};
+use super::{ConsumerKey, EventKind, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, RequestKind};
+use crate::broker::{Consumer, InFlight, Query, Queue, QueueProxy, Receipt, Reply, Response, Serving};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
-use crate::message::{Entries, Entry};
+use crate::message::Entries;
 use crate::queue::Settlement;
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -49,10 +47,10 @@ impl Parcel {
     }
 }
 
-pub(super) struct OpenQuery {
-    pub query: Query,
-    pub reply: oneshot::Sender<Result<Response, Exception>>,
-    pub since: Instant,
+struct OpenQuery {
+    query: Query,
+    reply: oneshot::Sender<Result<Response, Exception>>,
+    since: Instant,
 }
 
 #[derive(Default)]
@@ -64,7 +62,7 @@ pub struct Proxy {
     /// Those that are safe, with what was refused of each. They are never sent again or given up, however long it takes.
     withheld: Vec<(Parcel, Vec<u32>)>,
     pub(super) consumers: BTreeMap<ConsumerKey, ProxiedConsumer>,
-    pub(super) queries: BTreeMap<u64, OpenQuery>,
+    queries: BTreeMap<u64, OpenQuery>,
     /// Whether a task is looking after what waits.
     is_watched: bool,
 }
@@ -75,46 +73,22 @@ pub(super) fn serial() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
+pub fn new_proxy() -> Box<dyn QueueProxy> {
+    Box::new(Proxy::default())
+}
+
 impl Proxy {
+    /// The one that the queue has, if any.
+    pub(super) fn of(serving: &mut Serving) -> Option<&mut Self> {
+        (serving.proxy_mut()? as &mut dyn Any).downcast_mut()
+    }
+
     pub(super) fn send(&self, request: RequestKind) {
         self.session.as_ref().inspect(|(line, session)| line.send(*session, request));
     }
 
     pub(super) fn is_unused(&self) -> bool {
         self.outbox.is_empty() && self.consumers.is_empty() && self.queries.is_empty()
-    }
-
-    pub fn publish<'e>(
-        &mut self,
-        queue: &Arc<Queue>,
-        (entries, bytes): (impl Iterator<Item = Entry<'e>>, usize),
-        numbers: Vec<u32>,
-        receipt: Arc<Receipt>,
-    ) {
-        let entries = Entries::gather(entries, bytes);
-        receipt.expect(entries.iter().map(Entries::size).sum());
-        self.send(RequestKind::Publish(entries.clone()));
-        self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
-        self.attend(queue);
-    }
-
-    pub fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>) {
-        let current = |held: &InFlight| self.session.as_ref().is_some_and(|(_, session)| *session == held.epoch);
-        let named = |(held, settlement): (InFlight, Settlement)| {
-            (held.consumer.map(|consumer| consumer.id), held.span, settlement)
-        };
-        let settlements: Vec<_> = settlements.into_iter().filter(|(held, _)| current(held)).map(named).collect();
-        // A channel that closes hands a scattered backlog over faster than a link carries it away.
-        match settlements.get(MANY_SPANS) {
-            Some(&(.., settlement)) if settlements.iter().all(|one| one.2 == settlement) => {
-                let rows = settlements.iter().map(|(key, span, _)| {
-                    let [lane, start, count, bytes] = span.to_row();
-                    [key.map_or(0, |key| key + 1), lane, start, count, bytes]
-                });
-                self.send(RequestKind::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
-            }
-            _ => self.send(RequestKind::Settle(settlements)),
-        }
     }
 
     /// Sees to it that whatever waits is sent, or given up in time.
@@ -146,6 +120,19 @@ impl Proxy {
         }
         self.outbox.iter().for_each(|parcel| self.send(RequestKind::Publish(parcel.entries.clone())));
         self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query)));
+    }
+
+    fn answered(&mut self, serial: u64, session: ProxySessionId, mut answer: Result<Response, Exception>) {
+        if let Ok(Response::Got(Some((delivery, _)))) = &mut answer {
+            delivery.epoch = session;
+        }
+        let unwanted = match self.queries.remove(&serial) {
+            Some(open) => open.reply.send(answer).err(),
+            None => Some(answer),
+        };
+        if let Some(Ok(Response::Got(Some((delivery, _))))) = unwanted {
+            self.send(RequestKind::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
+        }
     }
 
     fn release(&mut self) {
@@ -198,40 +185,106 @@ impl Proxy {
             services.runtime().spawn(async move {
                 tokio::time::sleep(RETRY).await;
                 let mut state = queue.state.lock();
-                let Some(proxy) = state.serving.proxy_mut() else { return };
+                let Some(proxy) = Proxy::of(&mut state.serving) else { return };
                 proxy.is_watched = false;
                 if let Some(long_ago) = Instant::now().checked_sub(LEADER_TIMEOUT) {
-                    proxy.give_up(long_ago, || leaderless(&queue));
+                    proxy.give_up(long_ago, || queue.leaderless());
                 }
                 proxy.attend(&queue);
             });
         }
     }
+}
 
-    /// The queue has been deleted. Publishes without an answer are dropped, and refused too if it had to be empty.
-    pub fn close(&mut self, queue: &Queue, if_empty: bool) {
+impl QueueProxy for Proxy {
+    fn publish(&mut self, queue: &Arc<Queue>, entries: Vec<Entries>, numbers: Vec<u32>, receipt: Arc<Receipt>) {
+        receipt.expect(entries.iter().map(Entries::size).sum());
+        self.send(RequestKind::Publish(entries.clone()));
+        self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
+        self.attend(queue);
+    }
+
+    fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>) {
+        let current = |held: &InFlight| self.session.as_ref().is_some_and(|(_, session)| *session == held.epoch);
+        let named = |(held, settlement): (InFlight, Settlement)| {
+            (held.consumer.map(|consumer| consumer.id), held.span, settlement)
+        };
+        let settlements: Vec<_> = settlements.into_iter().filter(|(held, _)| current(held)).map(named).collect();
+        // A channel that closes hands a scattered backlog over faster than a link carries it away.
+        match settlements.get(MANY_SPANS) {
+            Some(&(.., settlement)) if settlements.iter().all(|one| one.2 == settlement) => {
+                let rows = settlements.iter().map(|(key, span, _)| {
+                    let [lane, start, count, bytes] = span.to_row();
+                    [key.map_or(0, |key| key + 1), lane, start, count, bytes]
+                });
+                self.send(RequestKind::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
+            }
+            _ => self.send(RequestKind::Settle(settlements)),
+        }
+    }
+
+    fn close(&mut self, queue: &Queue, if_empty: bool) {
         self.end_session();
         self.location = Location::Unknown;
         self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(parcel.numbers.into_iter().filter(|_| if_empty)));
         self.give_up(Instant::now(), || queue.resource().not_found());
         std::mem::take(&mut self.consumers).into_values().for_each(ProxiedConsumer::cancel);
     }
+
+    fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>) {
+        let proxied = ProxiedConsumer::new(consumer, Some(Instant::now()));
+        self.send(RequestKind::Consume(proxied.consumer.id, proxied.subscription()));
+        self.consumers.insert(proxied.consumer.id, proxied);
+        self.attend(queue);
+    }
+
+    fn consumers(&self) -> Vec<(&Arc<Consumer>, bool)> {
+        self.consumers.values().map(|proxied| (&proxied.consumer, proxied.active)).collect()
+    }
+
+    fn resume(&mut self, key: ConsumerKey) {
+        self.consumers.entry(key).and_modify(|proxied| proxied.lacks_credit = false);
+        self.pass_on(key);
+    }
+
+    fn pause(&mut self, key: ConsumerKey) {
+        if let Some(proxied) = self.consumers.get_mut(&key) {
+            proxied.paused = true;
+            proxied.stop_waiting();
+            self.send(RequestKind::Pause(key));
+        }
+    }
+
+    fn cancel(&mut self, key: ConsumerKey) {
+        let Some(mut proxied) = self.consumers.remove(&key) else { return };
+        proxied.stop_waiting();
+        self.send(RequestKind::Pause(key));
+        self.send(RequestKind::Settle(
+            proxied.waiting.into_iter().map(|one| (Some(key), one.span, Settlement::Unseen)).collect(),
+        ));
+        self.send(RequestKind::Cancel(key));
+    }
+
+    fn ask(&mut self, queue: &Arc<Queue>, query: Query) -> Reply {
+        let (serial, (reply, response)) = (serial(), oneshot::channel());
+        self.send(RequestKind::Query(serial, query));
+        self.queries.insert(serial, OpenQuery { query, reply, since: Instant::now() });
+        self.attend(queue);
+        response
+    }
+
+    fn has_kept_waiting(&self, time: Duration) -> bool {
+        let oldest = self.withheld.first().map(|(parcel, _)| parcel).or(self.outbox.front());
+        oldest.is_some_and(|parcel| parcel.since.elapsed() >= time)
+    }
 }
 
 impl Queue {
-    /// Whether a publish from this node has gone unanswered for this long.
-    pub(in crate::broker) fn has_kept_waiting(&self, time: Duration) -> bool {
-        let state = self.state.lock();
-        let Some(proxy) = state.serving.proxy() else { return false };
-        let oldest = proxy.withheld.first().map(|(parcel, _)| parcel).or(proxy.outbox.front());
-        oldest.is_some_and(|parcel| parcel.since.elapsed() >= time)
-    }
-
     /// Tells the proxy where the queue is served now.
     pub fn redirect(self: &Arc<Self>, location: Location) {
         let mut state = self.state.lock();
         let open = state.is_open();
-        if let Some(proxy) = state.serving.proxy_mut().filter(|proxy| open && proxy.location != location) {
+        if let Some(proxy) = Proxy::of(&mut state.serving).filter(|proxy| open && proxy.location != location) {
             // Answers may still be on their way from a leader that is handing over.
             if location != Location::Unknown {
                 proxy.end_session();
@@ -244,7 +297,7 @@ impl Queue {
     pub(super) fn handle_event(self: &Arc<Self>, session: ProxySessionId, event: EventKind) {
         let mut state = self.state.lock();
         let is_current = |proxy: &&mut Proxy| proxy.session.as_ref().is_some_and(|(_, own)| *own == session);
-        let Some(proxy) = state.serving.proxy_mut().filter(is_current) else { return };
+        let Some(proxy) = Proxy::of(&mut state.serving).filter(is_current) else { return };
         match event {
             EventKind::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
             EventKind::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),

@@ -3,48 +3,45 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::proxy::{OpenQuery, serial};
-use super::{Proxy, ProxySessionId, Query, RequestKind, Response, Serving};
-use crate::broker::queue::{Condition, Counts, Got, Queue};
+use super::{Condition, Counts, Got, Queue, Serving};
 use crate::broker::{Position, delay};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use crate::metrics::{Drops, Readings};
-use crate::queue::Settlement;
+use crate::queue::{Delivery, Settlement};
 
-type Reply = oneshot::Receiver<Result<Response, Exception>>;
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Query {
+    Get,
+    Purge,
+    Touch,
+    MayDelete(Condition),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    Got(Option<(Delivery, u64)>),
+    Messages(Option<u64>),
+    Counts(Counts),
+}
+
+pub type Reply = oneshot::Receiver<Result<Response, Exception>>;
 
 /// What listings say of a queue, from the node that serves it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
-    pub(in crate::broker::queue) counts: Counts,
-    pub(in crate::broker::queue) traffic: Option<Box<Readings>>,
-    pub(in crate::broker::queue) drops: Option<Box<Drops>>,
-    pub(in crate::broker::queue) oldest: Option<Millis>,
+    pub(super) counts: Counts,
+    pub(super) traffic: Option<Box<Readings>>,
+    pub(super) drops: Option<Box<Drops>>,
+    pub(super) oldest: Option<Millis>,
 }
 
 fn unanswered() -> Exception {
     ReplyCode::InternalError.because("the queue's node gave no answer")
-}
-
-impl Proxy {
-    pub(super) fn answered(&mut self, serial: u64, session: ProxySessionId, mut answer: Result<Response, Exception>) {
-        if let Ok(Response::Got(Some((delivery, _)))) = &mut answer {
-            delivery.epoch = session;
-        }
-        let unwanted = match self.queries.remove(&serial) {
-            Some(open) => open.reply.send(answer).err(),
-            None => Some(answer),
-        };
-        if let Some(Ok(Response::Got(Some((delivery, _))))) = unwanted {
-            self.send(RequestKind::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
-        }
-    }
 }
 
 /// A get under way. If nobody takes its message, that goes back.
@@ -75,11 +72,7 @@ impl Queue {
         if !open {
             return Err(self.resource().not_found());
         }
-        let (serial, (reply, answer)) = (serial(), oneshot::channel());
-        proxy.send(RequestKind::Query(serial, query));
-        proxy.queries.insert(serial, OpenQuery { query, reply, since: Instant::now() });
-        proxy.attend(self);
-        Ok(Some(answer))
+        Ok(Some(proxy.ask(self, query)))
     }
 
     async fn ask_and_wait(self: &Arc<Self>, query: Query) -> Result<Option<Response>, Exception> {

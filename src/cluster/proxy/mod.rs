@@ -4,15 +4,13 @@
 //! that one through their own node's proxy, which opens a session with it over a [`Line`]. When the role moves, the
 //! session ends, and the proxy opens another and repeats what has not been answered. Nothing here knows sockets or Raft.
 
+mod client;
 mod consumers;
 mod copy;
-mod host;
 mod lead;
-mod proxy;
-mod queries;
-mod receipt;
 mod repeats;
 mod role;
+mod server;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,30 +19,20 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::{Condition, Counts, Queue};
-use crate::broker::SessionId;
-use crate::exception::{Exception, ReplyCode};
+use crate::broker::{Query, Queue, Receipt, ReplyLine, Response, SessionId, Unsent};
+use crate::exception::Exception;
 use crate::message::{Entries, Table};
 use crate::queue::{Delivery, Settlement, Span};
-use receipt::Unsent;
 
+pub use client::{Location, new_proxy};
 pub use copy::Cursors;
-pub use host::{Backend, Host};
 pub use lead::{Chunk, ProposalQueue};
-pub use proxy::Location;
-pub(super) use proxy::Proxy;
-pub use queries::Report;
-pub use receipt::Receipt;
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
-pub(super) use role::{Server, Serving};
+pub use server::Host;
 
 /// How long a publish, a query or an operator's change waits for a queue to have a leader and a majority.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(15);
-
-fn leaderless(queue: &Queue) -> Exception {
-    ReplyCode::InternalError.because(format_args!("{} has no leader that a majority follows", queue.resource()))
-}
 
 /// Names a queue throughout the cluster, for as long as it stays on one node or one set of replicas.
 pub type PlacementId = u64;
@@ -90,14 +78,6 @@ struct Subscription {
     arguments: Table,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Query {
-    Get,
-    Purge,
-    Touch,
-    MayDelete(Condition),
-}
-
 /// The other way.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Notice(ProxySessionId, EventKind);
@@ -117,13 +97,6 @@ enum EventKind {
     Response(u64, Result<Response, Exception>),
     /// What has not been answered never will be, and what was delivered is back in the queue.
     Ended,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-enum Response {
-    Got(Option<(Delivery, u64)>),
-    Messages(Option<u64>),
-    Counts(Counts),
 }
 
 /// An ordered way to one node. Windows and receipts bound what waits in it.
@@ -151,12 +124,6 @@ impl Line {
         sessions.into_iter().for_each(|(session, queue)| queue.handle_event(session, EventKind::Ended));
     }
 
-    /// The reply counts against its publisher's `receipt` until the line has carried it away.
-    pub(in crate::broker) fn reply(&self, vhost: String, entries: Entries, receipt: Arc<Receipt>) {
-        let _unsent = Some(Unsent::new(receipt, entries.size()));
-        self.send(0, RequestKind::Reply { vhost, entries, _unsent });
-    }
-
     /// A broken line ends its sessions, so a failure needs no word here.
     fn send(&self, session: ProxySessionId, request: RequestKind) {
         _ = self.requests.send(Request(session, request));
@@ -166,5 +133,12 @@ impl Line {
 impl PartialEq for Line {
     fn eq(&self, other: &Self) -> bool {
         self.requests.same_channel(&other.requests)
+    }
+}
+
+impl ReplyLine for Line {
+    fn reply(&self, vhost: String, entries: Entries, receipt: Arc<Receipt>) {
+        let _unsent = Some(Unsent::new(receipt, entries.size()));
+        self.send(0, RequestKind::Reply { vhost, entries, _unsent });
     }
 }
