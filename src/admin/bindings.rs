@@ -8,13 +8,14 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::exchanges::{self, Name, VhostAndName};
-use super::{Body, Caller, Error, Routes, Scope, State, View, Who, change, fields, queues};
+use super::exchanges::{Name, VhostAndName};
+use super::{Body, Caller, Error, Routes, Scope, State, View, Who, change, fields, sorted};
 use crate::broker::{BindingSpec, Broker, Exchange, Vhost};
 use crate::exception::{Exception, ReplyCode};
+use crate::ops::definitions::describe;
 use crate::routing::Destination;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -94,7 +95,7 @@ fn from(broker: &Broker, vhost: &Arc<Vhost>, source: &Exchange) -> Vec<BindingSp
     if !source.is_default() {
         return broker.bindings(source);
     }
-    queues::within(std::slice::from_ref(vhost)).iter().map(|queue| BindingSpec::implied(&queue.spec.name)).collect()
+    sorted::queues(std::slice::from_ref(vhost)).iter().map(|queue| BindingSpec::implied(&queue.spec.name)).collect()
 }
 
 /// As in RabbitMQ, what does not exist has none.
@@ -123,7 +124,7 @@ async fn reply(
 
 async fn list(api: State, scope: Scope, view: View) -> Result<Response, Error> {
     reply(api, scope.vhosts(), view, |broker, vhost| {
-        exchanges::by_name(vhost).iter().flat_map(|source| from(broker, vhost, source)).collect()
+        sorted::exchanges(vhost).iter().flat_map(|source| from(broker, vhost, source)).collect()
     })
     .await
 }
@@ -189,24 +190,8 @@ async fn unbind(api: State, caller: Caller, Path(ends): Path<Ends>) -> Result<St
     change::delete(&api, ends.not_found(), async move { session.unbind(ends.find(&session.broker)?).await }).await
 }
 
-/// As a definitions file has it.
-pub fn declaration(vhost: &str, binding: &BindingSpec) -> Value {
-    let (kind, destination) = match &binding.destination {
-        Destination::Queue(name) => ("queue", name),
-        Destination::Exchange(name) => ("exchange", name),
-    };
-    json!({
-        "source": binding.source,
-        "vhost": vhost,
-        "destination": destination,
-        "destination_type": kind,
-        "routing_key": binding.routing_key,
-        "arguments": fields::to_json(&binding.arguments),
-    })
-}
-
 fn describe(vhost: &str, binding: &BindingSpec) -> Value {
-    let mut fields = declaration(vhost, binding);
+    let mut fields = describe::binding(vhost, binding);
     fields["properties_key"] = properties_key(binding).into();
     fields
 }

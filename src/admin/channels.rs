@@ -25,12 +25,8 @@ struct Channel {
 
 impl Channel {
     fn name(&self) -> String {
-        name(&self.connection, self.number)
+        connections::channel_name(&self.connection, self.number)
     }
-}
-
-pub fn name(connection: &Connection, number: u16) -> String {
-    format!("{} ({number})", connection.name())
 }
 
 fn of(connection: Arc<Connection>) -> impl Iterator<Item = Channel> {
@@ -86,7 +82,7 @@ async fn show(
 }
 
 fn describe(api: &Api, &Channel { ref connection, number, report }: &Channel, out: &mut Object<'_>) {
-    out.work_out("name", || name(connection, number));
+    out.work_out("name", || connections::channel_name(connection, number));
     out.work_out("pid", || connections::pid(api, connection.id, number));
     out.work_out("connection", || connections::pid(api, connection.id, 0));
     out.work_out("connection_details", || connections::details(connection));

@@ -161,3 +161,7 @@ fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
         out.nest("message_stats", |out| traffic::of_clients(&connection.traffic(None, now), out));
     }
 }
+
+pub fn channel_name(connection: &Connection, number: u16) -> String {
+    format!("{} ({number})", connection.name())
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::{Api, Error, Others, Routes, Scope, State, View, Who, channels, connections, fields, queues};
+use super::{Api, Error, Others, Routes, Scope, State, View, Who, connections, fields, sorted};
 use crate::broker::{Consumer, Queue, Vhost};
 use crate::message::{self, Millis};
 
@@ -17,7 +17,7 @@ pub fn routes() -> Routes {
 type Listed = (Arc<Consumer>, bool);
 
 pub fn within(vhosts: &[Arc<Vhost>], wanted: impl Fn(&Consumer) -> bool) -> Vec<Listed> {
-    queues::within(vhosts).iter().flat_map(|queue| queue.consumers()).filter(|(one, _)| wanted(one)).collect()
+    sorted::queues(vhosts).iter().flat_map(|queue| queue.consumers()).filter(|(one, _)| wanted(one)).collect()
 }
 
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
@@ -38,7 +38,7 @@ pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
     let Consumer { spec, queue, .. } = &**consumer;
     let channel = api.connections.get(spec.session).map(|connection| {
         json!({
-            "name": channels::name(&connection, spec.channel),
+            "name": connections::channel_name(&connection, spec.channel),
             "number": spec.channel,
             "connection_name": connection.name(),
             "node": api.name(),

@@ -6,14 +6,15 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::body::maybe_quoted;
-use super::{Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, fields, queues, traffic};
+use super::{Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, fields, sorted, traffic};
 use crate::broker::{Exchange, ExchangeSpec, Vhost};
 use crate::exception::Resource;
 use crate::message::Millis;
 use crate::metrics::{Reading, Stat};
+use crate::ops::definitions::describe;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -50,15 +51,9 @@ struct Declaration {
     arguments: Map<String, Value>,
 }
 
-pub fn by_name(vhost: &Vhost) -> Vec<Arc<Exchange>> {
-    let mut exchanges = vhost.exchanges();
-    exchanges.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-    exchanges
-}
-
 async fn list(scope: Scope, others: Others, view: View) -> Result<Response, Error> {
     let (elsewhere, ()) = tokio::join!(traffic::Elsewhere::ask(&others, &view), others.refresh_counts());
-    let of = |vhost: Arc<Vhost>| by_name(&vhost).into_iter().map(move |exchange| (vhost.clone(), exchange));
+    let of = |vhost: Arc<Vhost>| sorted::exchanges(&vhost).into_iter().map(move |exchange| (vhost.clone(), exchange));
     let all = move || scope.vhosts().into_iter().flat_map(of).collect();
     let describe = move |(vhost, one): &(Arc<Vhost>, Arc<Exchange>), out: &mut Object<'_>| {
         describe(vhost, one, out);
@@ -116,21 +111,8 @@ async fn delete(
     change::delete(&api, missing, async move { session.delete_exchange(&name, only.if_unused).await }).await
 }
 
-/// As a definitions file has it.
-pub fn declaration(vhost: &str, spec: &ExchangeSpec) -> Value {
-    json!({
-        "name": spec.name,
-        "vhost": vhost,
-        "type": spec.kind,
-        "durable": spec.durable,
-        "auto_delete": spec.auto_delete,
-        "internal": spec.internal,
-        "arguments": fields::to_json(&spec.arguments),
-    })
-}
-
 fn describe(vhost: &Vhost, exchange: &Exchange, out: &mut Object<'_>) {
-    out.extend(declaration(&vhost.name, &exchange.spec));
+    out.extend(describe::exchange(&vhost.name, &exchange.spec));
     out.work_out("policy", || exchange.policy().policy);
     if let Some(Ok(queue)) = exchange.spec.delay_queue_name().map(|name| vhost.queue(&name)) {
         out.put("delay_queue", &queue.spec.name);
@@ -153,7 +135,7 @@ fn outgoing(vhost: &Arc<Vhost>, source: &str) -> Vec<Value> {
         let (_, reading) = incoming.into_iter().find(|(from, _)| from == source)?;
         Some(traffic::flow(kind, &vhost.name, name, reading))
     };
-    let (queues, exchanges) = (queues::within(std::slice::from_ref(vhost)), by_name(vhost));
+    let (queues, exchanges) = (sorted::queues(std::slice::from_ref(vhost)), sorted::exchanges(vhost));
     let to_queues = queues.iter().filter_map(|queue| flow("queue", &queue.spec.name, queue.incoming(now)));
     to_queues.chain(exchanges.iter().filter_map(|one| flow("exchange", &one.spec.name, one.incoming(now)))).collect()
 }

@@ -74,7 +74,7 @@ async fn show(
         theirs.iter().for_each(|theirs| overlay(&mut map, theirs, limit));
         Json(map).into_response()
     };
-    api.aside(reply).await
+    api.offload(reply).await
 }
 
 fn draw(connections: &Connections, vhost: &Vhost, name: &str, limit: usize) -> Value {

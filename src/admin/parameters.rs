@@ -11,15 +11,11 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::policies::Policy;
 use super::{Api, Body, Caller, Error, Routes, Scope, State, View, Who, change, limits, shovels};
-use crate::broker::{CLUSTER_NAME, Definition, Key, PolicySpec, VhostSpec};
-
-const LIMITS: &str = "vhost-limits";
-const LIMITS_NAME: &str = "limits";
-const SHOVEL: &str = "shovel";
-const POLICY: &str = "policy";
-const OPERATOR_POLICY: &str = "operator_policy";
+use crate::broker::{CLUSTER_NAME, Definition, Key, VhostSpec};
+use crate::ops::definitions::describe::{self, LIMITS, LIMITS_NAME, OPERATOR_POLICY, POLICY, SHOVEL};
+use crate::ops::definitions::forms::Policy;
+use crate::ops::definitions::limits::none as no_limits;
 
 pub fn routes() -> Routes {
     const ONE: &str = "/api/parameters/{component}/{vhost}/{name}";
@@ -76,7 +72,8 @@ impl Target {
 
     fn find(&self, api: &Api, caller: &Caller) -> Result<Value, Error> {
         let Self { component, vhost, name } = self;
-        let found = self.key().and_then(|key| api.broker.definition(&key)).and_then(|one| describe_to(caller, one));
+        let found =
+            self.key().and_then(|key| api.broker.definition(&key)).and_then(|one| shovels::as_parameter(caller, one));
         found.ok_or_else(|| Error::not_found(format_args!("no {component} parameter '{name}' in vhost '{vhost}'")))
     }
 
@@ -107,7 +104,7 @@ async fn list(api: State, scope: Scope, path: Option<Path<Component>>, view: Vie
             }
             _ => false,
         });
-        all.into_iter().filter_map(|one| describe_to(&scope.caller, one)).collect()
+        all.into_iter().filter_map(|one| shovels::as_parameter(&scope.caller, one)).collect()
     })
     .await
 }
@@ -146,43 +143,18 @@ async fn clear(api: State, caller: Caller, Path(target): Path<Target>) -> Result
 }
 
 async fn replace_limits(api: &State, vhost: Key, given: BTreeMap<String, i64>) -> Result<StatusCode, Error> {
-    let unset = limits::none(Definition::Vhost(VhostSpec::default()));
+    let unset = no_limits(Definition::Vhost(VhostSpec::default()));
     limits::update(api, vhost, unset.chain(given).collect()).await
-}
-
-/// [`describe`], without what the caller may not see.
-pub fn describe_to(caller: &Caller, mut definition: Definition) -> Option<Value> {
-    if let Definition::Shovel { spec, .. } = &mut definition {
-        shovels::hide_passwords(spec, caller);
-    }
-    describe(definition)
-}
-
-/// As a parameter, if the definition is one.
-pub fn describe(mut definition: Definition) -> Option<Value> {
-    let limits = limits::describe(&mut definition);
-    let (vhost, component, name, value) = match definition {
-        Definition::Vhost(spec) if !limits.is_empty() => (spec.name, LIMITS, LIMITS_NAME.into(), limits.into()),
-        Definition::Policy { vhost, spec: PolicySpec { operator, name, pattern, apply_to, priority, definition } } => {
-            let value =
-                json!({"pattern": pattern, "apply-to": apply_to, "definition": definition, "priority": priority});
-            (vhost, if operator { OPERATOR_POLICY } else { POLICY }, name, value)
-        }
-        Definition::Shovel { vhost, spec } => (vhost, SHOVEL, spec.name, spec.value),
-        Definition::GlobalParameter { name, value } => return Some(json!({"name": name, "value": value})),
-        _ => return None,
-    };
-    Some(json!({"vhost": vhost, "component": component, "name": name, "value": value}))
 }
 
 async fn list_global(api: State, view: View) -> Result<Response, Error> {
     let wanted = |key: &Key| matches!(key, Key::GlobalParameter(_));
-    view.values(move || api.broker.definitions(wanted).into_iter().filter_map(describe).collect()).await
+    view.values(move || api.broker.definitions(wanted).into_iter().filter_map(describe::parameter).collect()).await
 }
 
 async fn show_global(api: State, Path(name): Path<String>) -> Result<Json<Value>, Error> {
     let key = Key::GlobalParameter(name);
-    Ok(Json(api.broker.definition(&key).and_then(describe).ok_or_else(|| key.not_found())?))
+    Ok(Json(api.broker.definition(&key).and_then(describe::parameter).ok_or_else(|| key.not_found())?))
 }
 
 async fn put_global(

@@ -5,11 +5,12 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Body, Error, Routes, Scope, State, View, Who, change};
 use crate::auth::{PermissionSpec, TopicPermissionSpec};
 use crate::broker::{Definition, Key};
+use crate::ops::definitions::describe;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -51,12 +52,12 @@ async fn list(api: State, scope: Scope, view: View) -> Result<Response, Error> {
 }
 
 async fn reply(view: View, all: Vec<Definition>) -> Result<Response, Error> {
-    view.values(|| all.into_iter().filter_map(describe).collect()).await
+    view.values(|| all.into_iter().filter_map(describe::permission).collect()).await
 }
 
 async fn show(api: State, Path((vhost, user)): VhostAndUser) -> Result<Json<Value>, Error> {
     let key = Key::Permission { vhost, user };
-    Ok(Json(api.broker.definition(&key).and_then(describe).ok_or_else(|| key.not_found())?))
+    Ok(Json(api.broker.definition(&key).and_then(describe::permission).ok_or_else(|| key.not_found())?))
 }
 
 async fn put(api: State, Path((vhost, user)): VhostAndUser, Body(new): Body<Patterns>) -> Result<StatusCode, Error> {
@@ -107,16 +108,4 @@ async fn clear_topic(
     Path((vhost, user, exchange)): Path<(String, String, String)>,
 ) -> Result<StatusCode, Error> {
     change::remove(&api, Key::TopicPermission { vhost, user, exchange }).await
-}
-
-pub fn describe(permission: Definition) -> Option<Value> {
-    match permission {
-        Definition::Permission { vhost, spec: PermissionSpec { user, configure, write, read } } => {
-            Some(json!({"user": user, "vhost": vhost, "configure": configure, "write": write, "read": read}))
-        }
-        Definition::TopicPermission { vhost, spec: TopicPermissionSpec { user, exchange, write, read } } => {
-            Some(json!({"user": user, "vhost": vhost, "exchange": exchange, "write": write, "read": read}))
-        }
-        _ => None,
-    }
 }

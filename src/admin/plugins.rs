@@ -6,10 +6,10 @@ use axum::Json;
 use axum::extract::{Path, Request};
 use axum::http::StatusCode;
 use axum::response::Response;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Body, Error, Order, Routes, State, View, Who, body, change, node};
+use super::{Api, Body, Error, Order, Part, Routes, State, View, Who, body, change};
 use crate::broker::{Definition, Key};
 use crate::routing::PluginSpec;
 
@@ -27,42 +27,7 @@ const BUILT_IN: [&str; 8] = [
     "web_dispatch",
 ];
 
-/// A part of a node that can be switched on and off.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Part {
-    Management,
-    Prometheus,
-    Mqtt,
-    WebMqtt,
-    Stomp,
-    WebStomp,
-}
-
 impl Part {
-    pub const ALL: [Self; 6] =
-        [Self::Management, Self::Prometheus, Self::Mqtt, Self::WebMqtt, Self::Stomp, Self::WebStomp];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Management => "management",
-            Self::Prometheus => "prometheus",
-            Self::Mqtt => "mqtt",
-            Self::WebMqtt => "web_mqtt",
-            Self::Stomp => "stomp",
-            Self::WebStomp => "web_stomp",
-        }
-    }
-
-    /// The part that is disabled along with this one.
-    fn dependent(self) -> Option<Self> {
-        match self {
-            Self::Mqtt => Some(Self::WebMqtt),
-            Self::Stomp => Some(Self::WebStomp),
-            _ => None,
-        }
-    }
-
     fn listeners(self, api: &Api) -> Vec<String> {
         let all = api.node.all_listeners().into_iter();
         all.filter(|listener| listener.part == Some(self)).map(|listener| listener.address.to_string()).collect()
@@ -142,7 +107,7 @@ async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Res
     }
     parts.sort_unstable();
     parts.dedup();
-    node::give(&api, Order::Switch { parts: parts.clone(), on }).await?;
+    api.command(Order::Switch { parts: parts.clone(), on }).await?;
     Ok(Json(parts.into_iter().map(|part| part.describe(&api)).chain(built_in).collect()))
 }
 

@@ -3,12 +3,13 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::response::Response;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::losses::LimitChange;
 use super::{Body, Error, Routes, Scope, State, View, Who, change};
-use crate::broker::{ApplyTo, Broker, Definition, Key, PolicySpec};
+use crate::broker::{Broker, Definition, Key};
+use crate::ops::definitions::describe;
+use crate::ops::definitions::forms::Policy;
 
 pub fn routes() -> Routes {
     of_kind::<false>("/api/policies", Who::Policymaker)
@@ -27,32 +28,15 @@ fn of_kind<const OPERATOR: bool>(all: &str, author: Who) -> Routes {
 
 type VhostAndName = Path<(String, String)>;
 
-#[derive(Serialize, Deserialize)]
-pub struct Policy {
-    pattern: String,
-    definition: Map<String, Value>,
-    #[serde(default, deserialize_with = "super::body::maybe_quoted")]
-    priority: i64,
-    #[serde(default, rename = "apply-to")]
-    apply_to: ApplyTo,
-}
-
-impl Policy {
-    pub fn named(self, name: String, operator: bool) -> PolicySpec {
-        let Self { pattern, definition, priority, apply_to } = self;
-        PolicySpec { name, operator, pattern, apply_to, priority, definition }
-    }
-}
-
 async fn list<const OPERATOR: bool>(api: State, scope: Scope, view: View) -> Result<Response, Error> {
     let wanted = |key: &Key| matches!(key, Key::Policy { vhost, operator, .. } if *operator == OPERATOR && scope.has_vhost(vhost));
     let all = api.broker.definitions(wanted);
-    view.values(|| all.into_iter().filter_map(describe).collect()).await
+    view.values(|| all.into_iter().filter_map(describe::policy).collect()).await
 }
 
 async fn show<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndName) -> Result<Json<Value>, Error> {
     let key = Key::Policy { vhost, operator: OPERATOR, name };
-    Ok(Json(api.broker.definition(&key).and_then(describe).ok_or_else(|| key.not_found())?))
+    Ok(Json(api.broker.definition(&key).and_then(describe::policy).ok_or_else(|| key.not_found())?))
 }
 
 async fn put<const OPERATOR: bool>(
@@ -79,16 +63,4 @@ async fn clear<const OPERATOR: bool>(
     let key = Key::Policy { vhost: vhost.clone(), operator: OPERATOR, name };
     let change = change::remove(&api, key.clone());
     request.carry_out(json!({}), move |broker: &Broker| broker.preview_policies(&vhost, &[], Some(&key)), change).await
-}
-
-pub fn describe(policy: Definition) -> Option<Value> {
-    let Definition::Policy { vhost, spec } = policy else { return None };
-    Some(json!({
-        "vhost": vhost,
-        "name": spec.name,
-        "pattern": spec.pattern,
-        "apply-to": spec.apply_to,
-        "definition": spec.definition,
-        "priority": spec.priority,
-    }))
 }

@@ -14,13 +14,14 @@ use super::http::Figures;
 use super::losses::LimitChange;
 use super::{
     Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
-    placement, traffic,
+    placement, sorted, traffic,
 };
-use crate::broker::{Alteration, Counts, Queue, QueueSpec, SessionId, Vhost};
+use crate::broker::{Alteration, Counts, Queue, QueueSpec, SessionId};
 use crate::cluster;
 use crate::exception::Resource;
 use crate::message::Millis;
 use crate::metrics::{Reading, Stat};
+use crate::ops::definitions::describe;
 
 /// The milliseconds without a message after which a queue is idle.
 const IDLE_AFTER: u64 = 5000;
@@ -69,19 +70,9 @@ struct Conditions {
     if_unused: bool,
 }
 
-/// In the order of the vhosts, and then by name.
-pub fn within(vhosts: &[Arc<Vhost>]) -> Vec<Arc<Queue>> {
-    let by_name = |vhost: &Arc<Vhost>| {
-        let mut queues = vhost.queues();
-        queues.sort_unstable_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        queues
-    };
-    vhosts.iter().flat_map(by_name).collect()
-}
-
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
     others.refresh_counts().await;
-    let (all, cluster) = (move || within(&scope.vhosts()), api.cluster().and_then(|cluster| cluster.view()));
+    let (all, cluster) = (move || sorted::queues(&scope.vhosts()), api.cluster().and_then(|cluster| cluster.view()));
     view.list(all, |queue| queue.spec.name.clone(), move |queue, out| describe(&api, cluster.as_ref(), queue, out))
         .await
 }
@@ -150,13 +141,6 @@ async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// With the type, which RabbitMQ shows even if the declaration left it out.
-pub fn arguments(queue: &Queue) -> Value {
-    let mut arguments = fields::to_json(&queue.arguments());
-    arguments["x-queue-type"] = queue.kind.name().into();
-    arguments
-}
-
 fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut Object<'_>) {
     let (spec, policy) = (&queue.spec, LazyCell::new(|| queue.policy()));
     out.put("name", &spec.name);
@@ -167,7 +151,7 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
     out.put("auto_delete", spec.auto_delete);
     out.put("exclusive", spec.owner.is_some());
     out.work_out("owner_pid", || owner(queue).map(|owner| connections::pid(api, owner, 0)));
-    out.work_out("arguments", || arguments(queue));
+    out.work_out("arguments", || describe::queue_arguments(queue));
     out.work_out("policy", || policy.policy.clone());
     out.work_out("operator_policy", || policy.operator_policy.clone());
     out.work_out("effective_policy_definition", || policy.definition.clone());

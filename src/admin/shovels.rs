@@ -6,8 +6,9 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::{Api, Caller, Error, Others, Routes, Scope, State, View, Who, change, parameters};
+use super::{Api, Caller, Error, Others, Routes, Scope, State, View, Who, change};
 use crate::broker::{Definition, Key, ShovelSpec};
+use crate::ops::definitions::{describe, forms};
 use crate::ops::shovel::{self, Settings};
 
 pub fn routes() -> Routes {
@@ -20,26 +21,22 @@ pub fn routes() -> Routes {
         .delete("/api/shovels/vhost/{vhost}/{name}/restart", Who::Policymaker, restart)
 }
 
-/// A definition whose `value` has been checked. One that differs in nothing from `stored` keeps running.
-pub fn define(
-    (vhost, name): (String, String),
-    value: Value,
-    user: Option<String>,
-    stored: Option<Definition>,
-) -> Result<Definition, String> {
-    Settings::read(&value)?;
-    let restarts = if let Some(Definition::Shovel { spec, .. }) = stored { spec.restarts } else { 0 };
-    Ok(Definition::Shovel { vhost, spec: ShovelSpec { name, value, user, restarts } })
-}
-
 pub async fn put(api: &State, caller: &Caller, names: (String, String), value: Value) -> Result<StatusCode, Error> {
     let stored = api.broker.definition(&Key::Shovel { vhost: names.0.clone(), name: names.1.clone() });
-    let definition = define(names, value, caller.name().map(Into::into), stored).map_err(Error::bad_request)?;
+    let definition = forms::shovel(names, value, caller.name().map(Into::into), stored).map_err(Error::bad_request)?;
     change::declare(api, definition).await
 }
 
+/// [`describe::parameter`], without the passwords of a shovel that the caller may not see.
+pub fn as_parameter(caller: &Caller, mut definition: Definition) -> Option<Value> {
+    if let Definition::Shovel { spec, .. } = &mut definition {
+        hide_passwords(spec, caller);
+    }
+    describe::parameter(definition)
+}
+
 /// A password in a URI may open more than this vhost, so it is only for administrators and for whoever wrote it.
-pub fn hide_passwords(spec: &mut ShovelSpec, caller: &Caller) {
+fn hide_passwords(spec: &mut ShovelSpec, caller: &Caller) {
     if caller.is(Who::Administrator) || caller.name() == spec.user.as_deref() {
         return;
     }
@@ -65,7 +62,7 @@ async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Re
 /// As in RabbitMQ, this is the parameter.
 async fn show(api: State, caller: Caller, Path((vhost, name)): Path<(String, String)>) -> Result<Json<Value>, Error> {
     let key = Key::Shovel { vhost, name };
-    let found = api.broker.definition(&key).and_then(|shovel| parameters::describe_to(&caller, shovel));
+    let found = api.broker.definition(&key).and_then(|shovel| as_parameter(&caller, shovel));
     Ok(Json(found.ok_or_else(|| key.not_found())?))
 }
 

@@ -7,13 +7,14 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::change::{self, Tags};
-use super::{Body, Error, Routes, State, View, Who, limits};
-use crate::auth::{Hashing, Password, UserSpec};
+use super::change;
+use super::{Body, Error, Routes, State, View, Who};
 use crate::broker::{Applied, Change, Definition, Key};
 use crate::exception::{Exception, ReplyCode};
+use crate::ops::definitions::describe;
+use crate::ops::definitions::forms::UserSettings;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -24,35 +25,6 @@ pub fn routes() -> Routes {
         .put("/api/users/{user}", Who::Administrator, put)
         .delete("/api/users/{user}", Who::Administrator, delete)
         .post("/api/users/{user}/authenticate", Who::Administrator, authenticate)
-}
-
-/// What is left out stays as it is.
-#[derive(Clone, Deserialize)]
-pub struct Settings {
-    password: Option<String>,
-    password_hash: Option<String>,
-    #[serde(default)]
-    hashing_algorithm: Hashing,
-    tags: Option<Tags>,
-}
-
-impl Settings {
-    pub fn onto(self, name: String, current: Option<Definition>) -> Result<Definition, Exception> {
-        let old = match current {
-            Some(Definition::User(spec)) => spec,
-            _ => UserSpec { name, ..UserSpec::default() },
-        };
-        let hashing = self.hashing_algorithm;
-        let password = match (self.password, self.password_hash) {
-            (Some(password), None) if password.is_empty() => Password::default(),
-            (Some(password), None) => Password::new(&password, hashing)?,
-            (None, hash) => hash.map_or(old.password, |hash| Password { hashing, hash }),
-            (Some(_), Some(_)) => {
-                return Err(ReplyCode::PreconditionFailed.because("give password or password_hash, not both"));
-            }
-        };
-        Ok(Definition::User(UserSpec { password, tags: self.tags.map_or(old.tags, Into::into), ..old }))
-    }
 }
 
 #[derive(Deserialize)]
@@ -82,12 +54,12 @@ async fn list_without_permissions(api: State, view: View) -> Result<Response, Er
 
 fn all(api: &State, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
     let users = api.broker.definitions(|key| matches!(key, Key::User(name) if wanted(name)));
-    users.into_iter().filter_map(describe).collect()
+    users.into_iter().filter_map(describe::user).collect()
 }
 
 async fn show(api: State, Path(name): Path<String>) -> Result<Json<Value>, Error> {
     let key = Key::User(name);
-    Ok(Json(api.broker.definition(&key).and_then(describe).ok_or_else(|| key.not_found())?))
+    Ok(Json(api.broker.definition(&key).and_then(describe::user).ok_or_else(|| key.not_found())?))
 }
 
 /// With `If-None-Match: *` it only creates, and with `If-Match: *` it only updates.
@@ -95,7 +67,7 @@ async fn put(
     api: State,
     Path(name): Path<String>,
     headers: HeaderMap,
-    Body(new): Body<Settings>,
+    Body(new): Body<UserSettings>,
 ) -> Result<StatusCode, Error> {
     let [must_exist, must_be_new] = [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| headers.contains_key(name));
     let key = Key::User(name.clone());
@@ -138,16 +110,4 @@ async fn authenticate(api: State, Path(name): Path<String>, Body(login): Body<Lo
     };
     api.broker.authenticate(&name, login.password.as_bytes(), None).map_err(refused)?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-pub fn describe(mut user: Definition) -> Option<Value> {
-    let limits = limits::describe(&mut user);
-    let Definition::User(UserSpec { name, password, tags, .. }) = user else { return None };
-    Some(json!({
-        "name": name,
-        "password_hash": password.hash,
-        "hashing_algorithm": password.hashing,
-        "tags": tags,
-        "limits": limits,
-    }))
 }

@@ -4,16 +4,17 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::change::{self, Tags};
+use super::change;
 use super::traffic::{self, Elsewhere};
 use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
 use crate::auth::PermissionSpec;
-use crate::broker::{Applied, Change, Definition, Key, QueueType, Vhost, VhostSpec};
+use crate::broker::{Applied, Change, Definition, Key, Vhost};
 use crate::cluster::NodeView;
-use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
+use crate::ops::definitions::describe;
+use crate::ops::definitions::forms::VhostSettings;
 use crate::protocol::mqtt;
 
 pub fn routes() -> Routes {
@@ -22,42 +23,6 @@ pub fn routes() -> Routes {
         .get("/api/vhosts/{vhost}", Who::Administrator, show)
         .put("/api/vhosts/{vhost}", Who::Administrator, put)
         .delete("/api/vhosts/{vhost}", Who::Administrator, delete)
-}
-
-/// What is left out stays as it is.
-#[derive(Clone, Deserialize)]
-pub struct Settings {
-    description: Option<String>,
-    tags: Option<Tags>,
-    default_queue_type: Option<String>,
-    #[serde(default, deserialize_with = "flag")]
-    tracing: Option<bool>,
-}
-
-fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
-    super::body::maybe_quoted(from).map(Some)
-}
-
-impl Settings {
-    pub fn onto(self, name: String, current: Option<Definition>) -> Result<Definition, Exception> {
-        let old = match current {
-            Some(Definition::Vhost(spec)) => spec,
-            _ => VhostSpec { name, ..VhostSpec::default() },
-        };
-        let unknown = |kind| {
-            ReplyCode::PreconditionFailed
-                .because(format_args!("'{kind}' is not a queue type: use classic, quorum or stream"))
-        };
-        // RabbitMQ reports an unset type as "undefined", and tools send that back.
-        let kind = self.default_queue_type.as_deref().filter(|&kind| kind != "undefined");
-        let kind = kind.map(|kind| QueueType::named(kind).ok_or_else(|| unknown(kind))).transpose()?;
-        Ok(Definition::Vhost(VhostSpec {
-            description: self.description.unwrap_or(old.description),
-            tags: self.tags.map_or(old.tags, Into::into),
-            default_queue_type: kind.unwrap_or(old.default_queue_type),
-            ..old
-        }))
-    }
 }
 
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
@@ -83,7 +48,7 @@ async fn put(
     api: State,
     caller: Caller,
     Path(name): Path<String>,
-    Body(new): Body<Settings>,
+    Body(new): Body<VhostSettings>,
 ) -> Result<StatusCode, Error> {
     let broker = api.broker.clone();
     let applied = change::durably(&api, async move {
@@ -108,20 +73,8 @@ async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Erro
     change::remove(&api, Key::Vhost(name)).await
 }
 
-/// As a definitions file has it. Tracing is not stored.
-pub fn declaration(VhostSpec { name, description, tags, default_queue_type, .. }: &VhostSpec) -> Value {
-    json!({
-        "name": name,
-        "description": description,
-        "tags": tags,
-        "default_queue_type": default_queue_type,
-        "tracing": false,
-        "metadata": {"description": description, "tags": tags, "default_queue_type": default_queue_type},
-    })
-}
-
 fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_>) {
-    out.extend(declaration(&vhost.spec()));
+    out.extend(describe::vhost(&vhost.spec()));
     out.put("tracing", vhost.is_tracing());
     out.put("protected_from_deletion", false);
     out.work_out("cluster_state", || {

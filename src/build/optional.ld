@@ -7,8 +7,9 @@ SECTIONS {
     *(.text.*rustls* .text.*webpki* .text._ZN4ring* .text.ring_* .text.*x509*)
     *(.text.*regex* .text.*aho_corasick*)
     *(.text.*hyper* .text.*Handler* .text.*prometheus* .text.*drop_in_place*admin*)
-    *(.text.*backup* .text.*migrat* .text.*endpoint* .text.*admin3job*)
-    *(.text.*admin*definitions* .text.*admin*metrics* .text.*admin*messages* .text.*admin3map*)
+    *(.text.*backup* .text.*migrat* .text.*endpoint* .text.*admin*progress*)
+    *(.text.*admin*definitions* .text.*3ops*definitions* .text.*3ops6browse* .text.*3ops6doctor* .text.*3ops7explain*)
+    *(.text.*3ops4json* .text.*3ops6losses* .text.*drop_in_place*leveret..ops..* .text.*admin*metrics* .text.*admin*messages* .text.*admin3map*)
     *(.text.*slice4sort* .text.*leveret*ctl* .text.*help_template*)
     *(.text.*gimli* .text.*addr2line* .text.*miniz* .text.*backtrace*)
   }

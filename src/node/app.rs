@@ -19,6 +19,7 @@ use crate::client::Connections;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::journal;
+use crate::ops::definitions;
 use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
 use crate::tls::Acceptor;
@@ -192,8 +193,8 @@ impl App {
         if own.default_vhost != default_vhost || own.default_user != default_user || own.default_pass != default_pass {
             tracing::warn!("default_vhost, default_user and default_pass have no effect beside load_definitions");
         }
-        let file = admin::definitions::read_file(File::open(path)?)?;
-        Ok(admin::definitions::import_at_start(&self.broker, file).await?)
+        let file = definitions::read_file(File::open(path)?)?;
+        Ok(definitions::import_at_start(&self.broker, file).await?)
     }
 
     /// Gives a node that is new, or has been reset, its first vhost and user.

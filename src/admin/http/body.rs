@@ -1,20 +1,18 @@
 //! Request bodies: bounded, and JSON whatever the content type says.
 
 use std::error::Error as _;
-use std::fmt::Display;
-use std::str::FromStr;
 
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use bytesize::ByteSize;
 use http_body_util::LengthLimitError;
-use serde::de::{DeserializeOwned, Error as _};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::admin::Error;
-use crate::message::MAX_NESTING;
+pub use crate::ops::json::maybe_quoted;
+use crate::ops::json::{count_values, fields};
 
 /// For any body but a message or a definitions file.
 pub const MAX_SIZE: usize = 1 << 20;
@@ -56,67 +54,4 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     }
     let value = serde_json::from_slice(json).map_err(|error| format!("the body is not JSON: {error}"))?;
     serde_path_to_error::deserialize(Value::Object(fields(value)?)).map_err(|error| error.to_string())
-}
-
-/// How many values a parser could make of this text at most. An empty list or object counts twice.
-pub fn count_values(json: &[u8]) -> usize {
-    let (mut values, mut in_string, mut bytes) = (1, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' if in_string => _ = bytes.next(),
-            // Each value but the first follows one of these.
-            b',' | b'[' | b'{' if !in_string => values += 1,
-            _ => {}
-        }
-    }
-    values
-}
-
-/// Without those that say nothing: Erlang writes `null` for a missing value, and `[]` for an empty table.
-pub fn fields(object: Value) -> Result<Map<String, Value>, String> {
-    if depth(&object) > MAX_NESTING {
-        return Err(format!("its values nest more than {MAX_NESTING} deep"));
-    }
-    let Value::Object(mut fields) = object else { return Err("expected an object".into()) };
-    fields.retain(|name, value| match name.as_str() {
-        "arguments" | "headers" | "limits" | "metadata" => {
-            !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
-        }
-        "value" => true,
-        _ => !value.is_null(),
-    });
-    Ok(fields)
-}
-
-/// The journal could not read back what nests much deeper than a field table may.
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
-/// A number or a boolean, also in quotes, as rabbitmqadmin 1 sends them.
-pub fn maybe_quoted<'de, D: Deserializer<'de>, T>(from: D) -> Result<T, D::Error>
-where
-    T: DeserializeOwned + FromStr<Err: Display>,
-{
-    match Value::deserialize(from)? {
-        Value::String(text) => text.to_ascii_lowercase().parse().map_err(D::Error::custom),
-        other => T::deserialize(other).map_err(D::Error::custom),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_are_counted_outside_strings_only() {
-        for (json, expected) in [("1", 1), (r#"[1,{"a":2}]"#, 4), (r#"["[,{\",",0]"#, 3), (r#"["\\",0]"#, 3)] {
-            assert_eq!(count_values(json.as_bytes()), expected, "{json}");
-        }
-    }
 }

@@ -7,22 +7,6 @@ use crate::admin::{Error, State};
 use crate::broker::{Applied, Change, Definition, Key, Position};
 use crate::exception::Exception;
 
-#[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "expected a list of tags, or one string with commas between them")]
-pub enum Tags {
-    List(Vec<String>),
-    Text(String),
-}
-
-impl From<Tags> for Vec<String> {
-    fn from(tags: Tags) -> Self {
-        match tags {
-            Tags::List(tags) => tags,
-            Tags::Text(text) => text.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(Into::into).collect(),
-        }
-    }
-}
-
 /// The outcome of something that the journal may have been told.
 pub trait Logged: Send + 'static {
     fn position(&self) -> Position;

@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use crate::exception::{Exception, ReplyCode};
+use crate::ops;
 
 pub struct Error {
     status: StatusCode,
@@ -85,6 +86,19 @@ impl From<Exception> for Error {
             ReplyCode::AccessRefused | ReplyCode::NotAllowed => Self::unauthorized(text),
             ReplyCode::InternalError => Self::internal(text),
             _ => Self::bad_request(text),
+        }
+    }
+}
+
+impl From<ops::Error> for Error {
+    fn from(error: ops::Error) -> Self {
+        match error {
+            ops::Error::Invalid(reason) => Self::bad_request(reason),
+            ops::Error::NotFound(reason) => Self::not_found(reason),
+            ops::Error::Conflict(reason) => Self::exists(reason),
+            ops::Error::Unavailable(reason) => Self::unavailable(reason),
+            ops::Error::Internal(reason) => Self::internal(reason),
+            ops::Error::Broker(exception) => exception.into(),
         }
     }
 }

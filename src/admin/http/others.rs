@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Caller;
-use super::server::Peer;
+use super::peer::Peer;
 use crate::admin::{Api, Error};
 use crate::cluster::Cluster;
 use crate::endpoint;

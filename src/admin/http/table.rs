@@ -53,7 +53,7 @@ impl Routes {
         self.get(path, who, move || std::future::ready(Json(index.clone())))
     }
 
-    pub(super) fn into_router(self, api: &Arc<Api>) -> Router {
+    pub fn into_router(self, api: &Arc<Api>) -> Router {
         let guarded = self.0.into_iter().fold(Router::new(), |router, Route { path, who, handler, .. }| {
             router.route(&path, handler.route_layer(from_fn_with_state((api.clone(), who), guard)))
         });
@@ -84,7 +84,7 @@ async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next
         caller.require(who)?;
         // While the app is stopped, only the routes about the process itself answer.
         if !parts.uri.path().starts_with("/api/node/") {
-            api.node.require_running()?;
+            api.require_running()?;
         }
         let names = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(Error::bad_request)?;
         if let Some((_, name)) = names.iter().find(|&(key, _)| key == "vhost" && !caller.is(Who::Administrator)) {

@@ -105,7 +105,7 @@ impl FromRequestParts<Arc<Api>> for View {
 impl View {
     /// One object.
     pub async fn show(self, describe: impl FnOnce(&mut Object<'_>) + Send + 'static) -> Result<Response, Error> {
-        self.aside(|view| Ok(Object::build(&view.columns, view.figures, describe).to_string().into())).await
+        self.offload(|view| Ok(Object::build(&view.columns, view.figures, describe).to_string().into())).await
     }
 
     /// A list of things that are few, or cheap to describe.
@@ -121,7 +121,7 @@ impl View {
         name: impl Fn(&T) -> String + Send + 'static,
         describe: impl Fn(&T, &mut Object<'_>) + Send + 'static,
     ) -> Result<Response, Error> {
-        self.aside(move |view| {
+        self.offload(move |view| {
             let rows = all();
             let (order, summary) =
                 view.select(rows.len(), &|row| name(&rows[row]), &|row, out| describe(&rows[row], out))?;
@@ -174,11 +174,11 @@ impl View {
         self.figures
     }
 
-    async fn aside(
+    async fn offload(
         self,
         build: impl FnOnce(&Self) -> Result<Vec<u8>, Error> + Send + 'static,
     ) -> Result<Response, Error> {
-        let json = self.api.clone().aside(move || build(&self)).await??;
+        let json = self.api.clone().offload(move || build(&self)).await??;
         Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
     }
 

@@ -1,11 +1,11 @@
 //! What an operator does with messages by hand.
 
+mod browse;
 mod explain;
 mod get;
 mod properties;
 mod publish;
 mod shown;
-mod sift;
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub fn routes() -> Routes {
         .post("/api/exchanges/{vhost}/{exchange}/publish", Who::Management, publish::publish)
         .post("/api/exchanges/{vhost}/{exchange}/explain", Who::Management, explain::explain)
         .post("/api/queues/{vhost}/{queue}/get", Who::Management, get::get)
-        .post("/api/queues/{vhost}/{queue}/peek", Who::Management, sift::peek)
-        .post("/api/queues/{vhost}/{queue}/redrive", Who::Management, sift::redrive)
-        .post("/api/queues/{vhost}/{queue}/delete-messages", Who::Management, sift::delete)
+        .post("/api/queues/{vhost}/{queue}/peek", Who::Management, browse::peek)
+        .post("/api/queues/{vhost}/{queue}/redrive", Who::Management, browse::redrive)
+        .post("/api/queues/{vhost}/{queue}/delete-messages", Who::Management, browse::delete)
 }

@@ -29,7 +29,7 @@ fn cluster(api: &Api) -> Result<Arc<Cluster>, Error> {
 
 /// The fields are those of `rabbitmqctl cluster_status --formatter json`.
 async fn status(api: State, others: Others) -> Result<Json<Value>, Error> {
-    api.node.require_running()?;
+    api.require_running()?;
     let mut answers = others.ask_at("/api/node/status").await;
     answers.push(super::describe(&api));
     let cluster = api.cluster().and_then(|cluster| cluster.outline());

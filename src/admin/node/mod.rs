@@ -4,70 +4,10 @@ pub mod alarms;
 mod cluster;
 mod lifecycle;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Instant;
-
 use axum::Json;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
-pub use lifecycle::{Order, Orders, Refusal, give};
-
-use super::{Api, Error, Part, Routes, State, Who};
-use crate::protocol::amqp;
-use crate::tls::Acceptor;
-
-/// The process that the API is part of.
-pub struct Node {
-    pub started: Instant,
-    pub data_dir: PathBuf,
-    pub config_file: Option<PathBuf>,
-    /// These serve even while the app is stopped.
-    pub own_listeners: watch::Receiver<Vec<Listener>>,
-    /// The app's, and `None` while it is stopped.
-    pub listeners: watch::Receiver<Option<Vec<Listener>>>,
-    pub orders: Orders,
-    /// `None` without a listener for other nodes.
-    pub cluster: Option<Arc<crate::cluster::Cluster>>,
-    pub shovels: Arc<crate::ops::shovel::Shovels>,
-    /// What AMQP clients are held to.
-    pub amqp: amqp::Settings,
-    pub connection_max: Option<usize>,
-    pub tls: Option<Arc<Acceptor>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Listener {
-    pub protocol: &'static str,
-    pub address: SocketAddr,
-    pub tls: bool,
-    /// The plugin that it comes and goes with.
-    pub part: Option<Part>,
-}
-
-impl Listener {
-    pub fn is_of(&self, parts: &[Part]) -> bool {
-        self.part.is_some_and(|part| parts.contains(&part))
-    }
-}
-
-impl Node {
-    /// Whether the app is.
-    pub(super) fn is_running(&self) -> bool {
-        self.listeners.borrow().is_some()
-    }
-
-    pub(super) fn require_running(&self) -> Result<(), Error> {
-        let stopped = "this command needs the app to be running; start it with `leveretctl start_app`";
-        if self.is_running() { Ok(()) } else { Err(Error::wrong_state(stopped)) }
-    }
-
-    pub(super) fn all_listeners(&self) -> Vec<Listener> {
-        self.listeners.borrow().iter().flatten().chain(&*self.own_listeners.borrow()).copied().collect()
-    }
-}
+use super::{Api, Listener, Routes, State, Who};
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -3,6 +3,7 @@
 mod headers;
 mod keys;
 mod near;
+mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use near::NearMiss;
+pub use report::report;
 
 use crate::broker::{BindingSpec, Broker, Envelope, Exchange, Rehearsal, Target, Vhost};
 use crate::journal::Id;

@@ -6,11 +6,13 @@
 
 mod api;
 mod bookmark;
+mod first;
 mod identity;
 mod origin;
 mod queue;
 mod retained;
 mod row;
+mod run;
 mod source;
 mod stream;
 mod totals;
@@ -18,7 +20,7 @@ mod transfer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -27,7 +29,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub use origin::{Order, Origin};
+pub use run::{Destination, run};
 
+use super::Progress;
 use super::shovel::Uri;
 use crate::broker::{Broker, Queue, generated_name};
 use crate::client::Connections;
@@ -45,13 +49,6 @@ const LEAST_PAUSE: Duration = Duration::from_millis(10);
 /// RabbitMQ counts a quorum queue or a stream every 5 seconds, and as often collects those counts for its statistics.
 const RECOUNT: Duration = Duration::from_secs(6);
 const STOPPED: &str = "the migration was stopped";
-
-/// In messages.
-#[derive(Default)]
-pub struct Progress {
-    pub done: AtomicU64,
-    pub total: AtomicU64,
-}
 
 pub struct Migration {
     broker: Arc<Broker>,

@@ -31,7 +31,7 @@ pub struct Order {
     ca_file: Option<PathBuf>,
     /// All, if it is empty.
     #[serde(default)]
-    pub vhosts: BTreeSet<String>,
+    pub(super) vhosts: BTreeSet<String>,
     #[serde(default)]
     pub dry_run: bool,
     /// Whether a node in use is given the source's users, permissions, limits and shovels.
@@ -47,7 +47,7 @@ pub struct Origin {
     pub cluster: String,
     pub is_leveret: bool,
     /// The same from each of its nodes. A leveret may have imported another cluster's id, so it goes by its name.
-    pub id: String,
+    pub(super) id: String,
     pub(super) api: Api,
     pub(super) uri: Uri,
     /// As they were at the start, until the migration takes them.

@@ -1,0 +1,23 @@
+//! `/api/attention`: the doctor's findings.
+
+use axum::Json;
+use serde::Deserialize;
+
+use super::{Error, Others, Routes, Scope, State, Who, connections};
+use crate::ops::doctor::{self, Finding, Visible};
+
+pub fn routes() -> Routes {
+    Routes::new().get("/api/attention", Who::Management, list).get("/api/attention/{vhost}", Who::Management, list)
+}
+
+async fn list(api: State, scope: Scope, others: Others) -> Result<Json<Vec<Finding>>, Error> {
+    let (theirs, node) = (others.ask_and_count("").await, api.clone());
+    let examine = move || {
+        let theirs = theirs.into_iter().flat_map(|list| Vec::<Finding>::deserialize(list).unwrap_or_default());
+        let (connections, access) = (connections::within(&node, &scope), scope.caller.is(Who::Administrator));
+        let view = node.cluster().and_then(|cluster| cluster.view());
+        let visible = Visible { vhosts: scope.vhosts(), connections, access };
+        Json(doctor::examine(&node.broker, view.as_ref(), &visible, theirs.collect()))
+    };
+    api.offload(examine).await
+}

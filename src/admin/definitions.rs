@@ -1,0 +1,59 @@
+//! `/api/definitions`: export and import.
+
+use axum::Json;
+use axum::body::HttpBody;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, Request};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use tokio::task::spawn_blocking;
+
+use super::{Caller, Error, Routes, State, Who, body};
+use crate::ops::definitions;
+
+/// A misspelt `dry_run` must not import.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    dry_run: bool,
+}
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .get("/api/definitions", Who::Administrator, show)
+        .post("/api/definitions", Who::Administrator, import)
+        .get("/api/definitions/{vhost}", Who::Administrator, show)
+        .post("/api/definitions/{vhost}", Who::Administrator, import)
+}
+
+async fn show(api: State, vhost: Option<Path<String>>) -> Result<Response, Error> {
+    let vhost = vhost.map(|Path(name)| api.broker.vhost(&name)).transpose()?;
+    // Indented, since such files are edited and kept under version control.
+    let text = spawn_blocking(move || format!("{:#}\n", definitions::export(&api.broker, vhost))).await;
+    Ok(([(header::CONTENT_TYPE, "application/json")], text.map_err(Error::internal)?).into_response())
+}
+
+async fn import(
+    api: State,
+    caller: Caller,
+    vhost: Option<Path<String>>,
+    options: Result<Query<Options>, QueryRejection>,
+    request: Request,
+) -> Result<Response, Error> {
+    // One large file at a time, since each counts on the memory that is free.
+    let is_small = request.body().size_hint().upper().is_some_and(|size| size <= body::MAX_SIZE as u64);
+    let permit =
+        if is_small { None } else { Some(api.imports.clone().acquire_owned().await.map_err(Error::internal)?) };
+    let file = body::read(request, definitions::MAX_FILE_SIZE).await?;
+    let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
+    let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
+    let options =
+        definitions::Options { vhost, importer: caller.name().map(Into::into), dry_run, ..Default::default() };
+    // The import goes on if the client leaves, and keeps its permit until it ends.
+    let import = definitions::import(api.broker.clone(), file, options);
+    let report = tokio::spawn(async move { (import.await, permit).0 }).await.map_err(Error::internal)??;
+    // RabbitMQ's answer, whenever there is nothing to add to it.
+    let plain = !dry_run && report.warnings.is_empty();
+    Ok(if plain { StatusCode::NO_CONTENT.into_response() } else { Json(report).into_response() })
+}

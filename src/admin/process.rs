@@ -1,0 +1,113 @@
+//! The process that the API is part of: its listeners and plugins, and the commands that its main task carries out.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+use tracing::level_filters::LevelFilter;
+
+use crate::cluster::Cluster;
+use crate::ops::shovel::Shovels;
+use crate::protocol::amqp;
+use crate::tls::Acceptor;
+
+/// The process that the API is part of.
+pub struct Node {
+    pub started: Instant,
+    pub data_dir: PathBuf,
+    pub config_file: Option<PathBuf>,
+    /// These serve even while the app is stopped.
+    pub own_listeners: watch::Receiver<Vec<Listener>>,
+    /// The app's, and `None` while it is stopped.
+    pub listeners: watch::Receiver<Option<Vec<Listener>>>,
+    pub orders: Orders,
+    /// `None` without a listener for other nodes.
+    pub cluster: Option<Arc<Cluster>>,
+    pub shovels: Arc<Shovels>,
+    /// What AMQP clients are held to.
+    pub amqp: amqp::Settings,
+    pub connection_max: Option<usize>,
+    pub tls: Option<Arc<Acceptor>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Listener {
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub tls: bool,
+    /// The plugin that it comes and goes with.
+    pub part: Option<Part>,
+}
+
+impl Listener {
+    pub fn is_of(&self, parts: &[Part]) -> bool {
+        self.part.is_some_and(|part| parts.contains(&part))
+    }
+}
+
+impl Node {
+    /// Whether the app is running.
+    pub(super) fn is_running(&self) -> bool {
+        self.listeners.borrow().is_some()
+    }
+
+    pub(super) fn all_listeners(&self) -> Vec<Listener> {
+        self.listeners.borrow().iter().flatten().chain(&*self.own_listeners.borrow()).copied().collect()
+    }
+}
+
+/// A part of a node that can be switched on and off.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Management,
+    Prometheus,
+    Mqtt,
+    WebMqtt,
+    Stomp,
+    WebStomp,
+}
+
+impl Part {
+    pub const ALL: [Self; 6] =
+        [Self::Management, Self::Prometheus, Self::Mqtt, Self::WebMqtt, Self::Stomp, Self::WebStomp];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Management => "management",
+            Self::Prometheus => "prometheus",
+            Self::Mqtt => "mqtt",
+            Self::WebMqtt => "web_mqtt",
+            Self::Stomp => "stomp",
+            Self::WebStomp => "web_stomp",
+        }
+    }
+
+    /// The part that is disabled along with this one.
+    pub(super) fn dependent(self) -> Option<Self> {
+        match self {
+            Self::Mqtt => Some(Self::WebMqtt),
+            Self::Stomp => Some(Self::WebStomp),
+            _ => None,
+        }
+    }
+}
+
+pub enum Order {
+    StopApp,
+    StartApp,
+    Reset,
+    SetLogLevel(LevelFilter),
+    Switch { parts: Vec<Part>, on: bool },
+}
+
+pub enum Refusal {
+    AppIsRunning,
+    Failed(String),
+}
+
+/// Each order goes with the place for its answer.
+pub type Orders = mpsc::Sender<(Order, oneshot::Sender<Result<(), Refusal>>)>;

@@ -1,0 +1,24 @@
+//! What a restore is asked to do.
+
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub struct Options {
+    pub dry_run: bool,
+    pub skip_used: bool,
+    /// Whether a node in use is given the backup's users, permissions, limits and shovels.
+    pub with_access: bool,
+    /// `None` for the whole backup.
+    pub only: Option<NamedQueues>,
+}
+
+pub struct NamedQueues {
+    pub vhost: String,
+    pub names: BTreeSet<String>,
+}
+
+impl NamedQueues {
+    pub fn has(&self, vhost: &str, name: &str) -> bool {
+        vhost == self.vhost && self.names.contains(name)
+    }
+}

@@ -1,0 +1,143 @@
+//! What a restore will do, decided before it changes anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::options::Options;
+use super::selection;
+use crate::backup::{Contents, Listed};
+use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
+use crate::exception::Resource;
+use crate::ops::{Error, definitions};
+
+pub struct Plan {
+    pub definitions: Vec<Definition>,
+    /// Those that are imported once the queues have been stopped for the restore.
+    pub late: Vec<Definition>,
+    /// Each queue of the backup.
+    pub queues: Vec<(Listed, Action)>,
+    report: definitions::Report,
+    /// The access in the backup that differs from the node's, and is not restored.
+    left_out: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Restore,
+    /// Something on this node is in the way.
+    Skip,
+    /// Other queues were asked for.
+    Ignore,
+}
+
+pub fn refused(cause: impl Display) -> Error {
+    Error::Invalid(format!("nothing was restored: {cause}"))
+}
+
+pub fn find(broker: &Broker, vhost: &str, name: &str) -> Option<Arc<Queue>> {
+    broker.vhost(vhost).ok()?.queue(name).ok()
+}
+
+/// Why this queue of the backup cannot be restored. `delayed` has the vhosts and names of its delayed exchanges.
+fn obstacle(broker: &Broker, vhost: &str, spec: &QueueSpec, delayed: &BTreeSet<(&str, &str)>) -> Option<String> {
+    let queue = find(broker, vhost, &spec.name);
+    if let Some(name) = delay::exchange_of(&spec.name) {
+        let (of, own) = (Resource::exchange(vhost, name), broker.vhost(vhost).and_then(|host| host.exchange(name)));
+        if !own.map_or(delayed.contains(&(vhost, name)), |own| own.spec.kind == delay::KIND) {
+            return Some(format!("{of} is not of type '{}'", delay::KIND));
+        } else if queue.as_ref()?.is_used() {
+            return Some(format!("{of} has had delayed messages on this node"));
+        }
+    }
+    let queue = queue?;
+    if queue.is_used() {
+        return Some(format!("{} has had messages on this node", queue.resource()));
+    }
+    Some(spec.check_equivalent(&queue.declared(), queue.resource()).err()?.text)
+}
+
+/// A vhost can have been given a limit below the queues that it had. Returns those, as they are to be in the end.
+fn lift_queue_limits(definitions: &mut [Definition]) -> Vec<Definition> {
+    let mut counts = BTreeMap::<String, u64>::new();
+    for definition in &*definitions {
+        if let Definition::Queue { vhost, .. } = definition {
+            *counts.entry(vhost.clone()).or_default() += 1;
+        }
+    }
+    let lift = |definition: &mut Definition| {
+        let Definition::Vhost(spec) = definition else { return None };
+        let limit = spec.max_queues.take_if(|limit| counts.get(&spec.name).is_some_and(|count| *count > *limit))?;
+        Some(Definition::Vhost(VhostSpec { max_queues: Some(limit), ..spec.clone() }))
+    };
+    definitions.iter_mut().filter_map(lift).collect()
+}
+
+impl Plan {
+    pub fn new(broker: &Arc<Broker>, contents: Contents, options: &Options) -> Result<Self, Error> {
+        definitions::check_room(broker, contents.definitions.get()).map_err(refused)?;
+        let mut definitions: Vec<Definition> = serde_json::from_str(contents.definitions.get()).map_err(refused)?;
+        let (mut warnings, mut left_out) = (Vec::new(), Vec::new());
+        if let Some(only) = &options.only {
+            warnings = selection::keep_named(broker, &mut definitions, only)?;
+        } else if !broker.is_new() {
+            warnings = selection::leave_out_harmful_policies(broker, &mut definitions);
+            if !options.with_access {
+                left_out = selection::leave_out_access(broker, &mut definitions);
+            }
+        }
+        let delayed = BTreeSet::from_iter(definitions.iter().filter_map(|definition| match definition {
+            Definition::Exchange { vhost, spec } if spec.kind == delay::KIND => Some((&**vhost, &*spec.name)),
+            _ => None,
+        }));
+        let obstacles = BTreeMap::from_iter(definitions.iter().filter_map(|definition| {
+            let Definition::Queue { vhost, spec } = definition else { return None };
+            Some(((vhost.clone(), spec.name.clone()), obstacle(broker, vhost, spec, &delayed)?))
+        }));
+        let mut late = lift_queue_limits(&mut definitions);
+        definitions.retain(|definition| match definition {
+            // A client may be using the node's own.
+            Definition::Record(record) => broker.record(&record.vhost, &record.name).is_none(),
+            // It comes with its exchange.
+            Definition::Queue { spec, .. } => delay::exchange_of(&spec.name).is_none(),
+            _ => true,
+        });
+        let mut report = definitions::import_stored(broker, definitions.clone(), true).map_err(Error::Invalid)?;
+        report.warnings.extend(warnings);
+        // A shovel starts at once, and would declare its queues or publish to them first.
+        late.extend(definitions.extract_if(.., |one| matches!(one, Definition::Shovel { .. })));
+
+        let mut faults = Vec::new();
+        let queues = Vec::from_iter(contents.queues.into_iter().map(|listed| {
+            if options.only.as_ref().is_some_and(|only| !only.has(&listed.vhost, &listed.name)) {
+                return (listed, Action::Ignore);
+            }
+            let obstacle = obstacles.get(&(listed.vhost.clone(), listed.name.clone()));
+            faults.extend(obstacle.filter(|_| listed.messages > 0).cloned());
+            (listed, if obstacle.is_none() { Action::Restore } else { Action::Skip })
+        }));
+        if !faults.is_empty() && !options.skip_used {
+            return Err(Error::Conflict(format!(
+                "nothing was restored: delete what is in the way, or leave it out with --skip-used\n{}",
+                faults.join("\n")
+            )));
+        }
+        Ok(Self { definitions, late, queues, report, left_out })
+    }
+
+    pub fn result(mut self, warnings: Vec<String>) -> Value {
+        self.report.warnings.extend(warnings);
+        let row = |(Listed { vhost, name, messages }, action): &(Listed, Action)| {
+            let (restored, skipped) = if *action == Action::Restore { (*messages, 0) } else { (0, *messages) };
+            json!({"vhost": vhost, "name": name, "restored": restored, "skipped": skipped})
+        };
+        let mut queues = Vec::from_iter(
+            self.queues.iter().filter(|(listed, action)| listed.messages > 0 && *action != Action::Ignore),
+        );
+        queues.sort_by_key(|(listed, _)| (&listed.vhost, &listed.name));
+        let queues = Vec::from_iter(queues.into_iter().map(row));
+        json!({"definitions": self.report, "access_left_out": self.left_out, "queues": queues})
+    }
+}

@@ -1,0 +1,98 @@
+//! Goes through a queue's waiting messages, to show, redrive or delete those that match a filter.
+//!
+//! One request works for about a second. If it has not finished by then, its report has a cursor to carry on from.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::broker::{Filter, Found, Queue, Redrive, Redriven, Walk};
+use crate::client::Session;
+
+const TIME_SLICE: Duration = Duration::from_secs(1);
+
+/// Where the last request stopped, and the totals so far.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    walk: Walk,
+    matched: u64,
+    deleted: u64,
+    redriven: Redriven,
+}
+
+/// One request's work, on the node that serves the queue.
+pub struct Browser {
+    queue: Arc<Queue>,
+    filter: Filter,
+    /// How many messages may match, in all requests together.
+    pub limit: Option<u64>,
+    cursor: Cursor,
+    began: Instant,
+    finished: bool,
+}
+
+impl Browser {
+    /// Without a `cursor` it starts at the queue's head.
+    pub fn new(queue: Arc<Queue>, filter: Filter, limit: Option<u64>, cursor: Option<&str>) -> Result<Self, Error> {
+        let decode = |text| postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok();
+        let cursor = match cursor {
+            Some(text) => decode(text).ok_or_else(|| Error::Invalid("cursor: no reply has given this one".into()))?,
+            None => Cursor { walk: queue.walk()?, matched: 0, deleted: 0, redriven: Redriven::default() },
+        };
+        Ok(Self { queue, filter, limit, cursor, began: Instant::now(), finished: false })
+    }
+
+    /// The next few messages that match. `None` at the end, and once this request's time is up.
+    pub async fn next_matches(&mut self) -> Result<Option<Vec<Found>>, Error> {
+        let Cursor { walk, matched, .. } = &mut self.cursor;
+        let most = self.limit.unwrap_or(u64::MAX).saturating_sub(*matched);
+        if most > 0 && self.began.elapsed() > TIME_SLICE {
+            return Ok(None);
+        }
+        let found = if most > 0 { self.queue.step(walk, &self.filter, most).await? } else { None };
+        *matched += found.as_ref().map_or(0, Vec::len) as u64;
+        self.finished = found.is_none();
+        Ok(found)
+    }
+
+    pub fn report(&self) -> Result<Value, Error> {
+        let Cursor { walk, matched, .. } = &self.cursor;
+        let cursor = BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(&self.cursor).map_err(Error::internal)?);
+        let cursor = (!self.finished).then_some(cursor);
+        Ok(json!({"seen": walk.seen, "total": walk.total, "matched": matched, "cursor": cursor}))
+    }
+
+    /// Moves the messages to the queue `to`, or each to the one that it last died in. It must run to its end, or a
+    /// message could stay taken out of its queue.
+    pub async fn redrive(mut self, session: Session, to: Option<String>, dry_run: bool) -> Result<Value, Error> {
+        let (queue, so_far) = (self.queue.clone(), std::mem::take(&mut self.cursor.redriven));
+        let find_target = |name: &str| session.writable_queue(name);
+        let mut redrive = Redrive::new(&session.broker, &find_target, &queue, to.as_deref(), dry_run)?;
+        redrive.report = so_far;
+        while let Some(found) = self.next_matches().await? {
+            redrive.carry(found).await?;
+        }
+        queue.stored().await?;
+        self.cursor.redriven = redrive.report;
+        let (mut report, Redriven { moved, left }) = (self.report()?, &self.cursor.redriven);
+        (report["moved"], report["left"]) = (json!(moved), json!(left));
+        Ok(report)
+    }
+
+    pub async fn delete(mut self, dry_run: bool) -> Result<Value, Error> {
+        // A stream is refused even if nothing matches.
+        self.queue.delete(&[])?;
+        while let Some(found) = self.next_matches().await? {
+            let count = if dry_run { found.len() as u64 } else { self.queue.delete(&found)? };
+            self.cursor.deleted = self.cursor.deleted.saturating_add(count);
+        }
+        self.queue.stored().await?;
+        let mut report = self.report()?;
+        report["deleted"] = self.cursor.deleted.into();
+        Ok(report)
+    }
+}

@@ -1,0 +1,84 @@
+//! Findings about nodes and replicas.
+
+use super::finding::{Finding, Kind, Severity, counted};
+use crate::broker::Queue;
+use crate::cluster::{NodeView, QueueView, View};
+
+/// A replica that lacks more entries than this is behind. One that keeps up lacks a few.
+const LAG: u64 = 256;
+
+pub fn nodes(view: &View) -> impl Iterator<Item = Finding> {
+    let stuck = (!view.definitions.has_majority()).then(|| {
+        let summary = "This node reaches no majority of the disc nodes, so nothing can be declared or deleted here";
+        Finding::new(Kind::NoMajority, Severity::Critical, summary.into(), RESTORE)
+    });
+    stuck.into_iter().chain(view.nodes.iter().filter_map(|one| node(view, one)))
+}
+
+const RESTORE: &str = "Start the nodes that are down, or mend the network between them.";
+
+fn node(view: &View, node: &NodeView) -> Option<Finding> {
+    let mut replicas =
+        view.groups.iter().filter(|group| group.queues > 0).filter_map(|group| group.replica(&node.name));
+    assess(node, view.lag_of(&node.name).unwrap_or(0), replicas.any(|replica| !replica.votes))
+}
+
+fn assess(NodeView { name, running, drained, .. }: &NodeView, lag: u64, is_learning: bool) -> Option<Finding> {
+    let finding = if !running {
+        let remedy = "Start it, or mend the network. If it is gone for good, replace it or run forget_cluster_node.";
+        Finding::new(Kind::NodeDown, Severity::Warning, format!("Node {name} is out of reach"), remedy)
+    } else if lag > LAG || is_learning {
+        let summary = match is_learning {
+            true => format!("Node {name} is still copying its replicas, and has no vote for them yet"),
+            false => format!("Node {name} is {lag} log entries behind a leader"),
+        };
+        let remedy = "Let it catch up before you stop another node. If it does not, look at its disk and its network.";
+        Finding::new(Kind::Lagging, Severity::Warning, summary, remedy)
+    } else if *drained {
+        let remedy = "Restart it, or run `leveretctl revive` on it.";
+        Finding::new(Kind::Drained, Severity::Notice, format!("Node {name} is drained"), remedy)
+    } else {
+        return None;
+    };
+    Some(Finding { node: Some(name.clone()), size: lag, ..finding })
+}
+
+/// `None` if a node serves the queue.
+pub fn unserved(view: &View, queue: &Queue) -> Option<Finding> {
+    let finding = match view.of(queue)? {
+        QueueView::Home(node) if view.is_running(node) => return None,
+        QueueView::Replicated(group) if group.has_majority() && group.leader.is_some() => return None,
+        QueueView::Home(node) => {
+            let summary = format!("Its only node, {node}, is out of reach, so it refuses publishes");
+            let remedy = "Start that node. A quorum queue, or one with an ha-mode policy, would have carried on.";
+            Finding::new(Kind::NoHome, Severity::Critical, summary, remedy)
+        }
+        QueueView::Replicated(group) if group.has_majority() => {
+            let remedy = "An election takes about two seconds. If this lasts, read the nodes' logs.";
+            Finding::new(Kind::NoMajority, Severity::Warning, "It has no leader".into(), remedy)
+        }
+        QueueView::Replicated(group) => {
+            let (online, all) = (group.replicas.iter().filter(|replica| replica.online).count(), group.replicas.len());
+            let summary = format!("No majority, with {online} of {} in reach", counted(all as u64, "replica"));
+            Finding::new(Kind::NoMajority, Severity::Critical, summary, RESTORE)
+        }
+    };
+    Some(Finding { queue: Some(queue.spec.name.clone()), ..finding })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_found_lagging_while_it_has_no_vote_or_lacks_much() {
+        let one = NodeView { name: "n".into(), address: String::new(), ram: false, drained: false, running: true };
+        for (lag, is_learning, expected) in [
+            (LAG, false, None),
+            (LAG + 1, false, Some("Node n is 257 log entries behind a leader")),
+            (0, true, Some("Node n is still copying its replicas, and has no vote for them yet")),
+        ] {
+            assert_eq!(assess(&one, lag, is_learning).map(|finding| finding.summary).as_deref(), expected);
+        }
+    }
+}

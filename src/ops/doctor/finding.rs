@@ -1,0 +1,125 @@
+//! One thing that needs attention, and the order in which such things are shown.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+const MOST_OF_A_KIND: usize = 20;
+
+/// For how many milliseconds an unroutable or dropped message is mentioned.
+pub const REPORTED_FOR: u64 = 10 * 60 * 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Critical,
+    Warning,
+    Notice,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Alarm,
+    NoMajority,
+    NoHome,
+    NodeDown,
+    Lagging,
+    Blocked,
+    DeadLettersStuck,
+    DeadLettersDropped,
+    Overdue,
+    Growing,
+    NoConsumers,
+    Unroutable,
+    BadPattern,
+    DefaultPassword,
+    Tracing,
+    Drained,
+}
+
+impl Kind {
+    /// Whether only the node that it happens on can know of it.
+    pub(super) fn is_local(self) -> bool {
+        matches!(
+            self,
+            Self::Alarm | Self::Blocked | Self::Unroutable | Self::BadPattern | Self::DefaultPassword | Self::Tracing
+        )
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finding {
+    pub(super) kind: Kind,
+    pub(super) severity: Severity,
+    /// Only in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<String>,
+    pub(super) vhost: Option<String>,
+    pub(super) queue: Option<String>,
+    pub(super) exchange: Option<String>,
+    pub(super) summary: String,
+    pub(super) remedy: Cow<'static, str>,
+    /// How many messages or connections it concerns, to put the worst of a kind first.
+    #[serde(skip)]
+    pub(super) size: u64,
+}
+
+impl Finding {
+    pub(super) fn new(kind: Kind, severity: Severity, summary: String, remedy: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            kind,
+            severity,
+            node: None,
+            vhost: None,
+            queue: None,
+            exchange: None,
+            summary,
+            remedy: remedy.into(),
+            size: 0,
+        }
+    }
+
+    fn rank(&self) -> impl Ord {
+        (self.kind, self.severity, Reverse(self.size), &self.vhost, &self.queue, &self.exchange)
+    }
+}
+
+/// The worst come first, and of each kind only a few.
+pub fn worst(mut all: Vec<Finding>) -> Vec<Finding> {
+    all.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
+    let mut kept = Vec::new();
+    let mut all = all.into_iter().peekable();
+    while let Some(kind) = all.peek().map(|finding| finding.kind) {
+        let mut same = std::iter::from_fn(|| all.next_if(|finding| finding.kind == kind));
+        kept.extend(same.by_ref().take(MOST_OF_A_KIND));
+        if let Some(next) = same.next() {
+            kept.push(Finding::new(kind, next.severity, more(kind, 1 + same.count() as u64), next.remedy));
+        }
+    }
+    kept.sort_by_key(|finding| finding.severity);
+    kept
+}
+
+fn more(kind: Kind, count: u64) -> String {
+    let (things, state) = match kind {
+        Kind::DeadLettersStuck => ("more queue", " with dead letters that cannot leave"),
+        Kind::DeadLettersDropped => ("more queue", " with dropped dead letters"),
+        Kind::Overdue => ("more exchange", " with overdue messages"),
+        Kind::Growing => ("more queue", " with a growing backlog"),
+        Kind::NoConsumers => ("more queue", " with messages and no consumer"),
+        Kind::Unroutable => ("more exchange", " with unroutable messages"),
+        Kind::BadPattern => ("more pattern", " with a failure"),
+        Kind::DefaultPassword => ("more user", " with the default password"),
+        Kind::Tracing => ("more vhost", " with the firehose on"),
+        Kind::NoMajority => ("more queue", " without a leader"),
+        Kind::NoHome => ("more queue", " on a node that is out of reach"),
+        Kind::Alarm | Kind::Blocked | Kind::NodeDown | Kind::Lagging | Kind::Drained => ("more finding", ""),
+    };
+    format!("{}{state}", counted(count, things))
+}
+
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,48 @@
+//! What an operator should look at, and what to do about it.
+
+mod cluster;
+mod finding;
+mod in_transit;
+mod node;
+mod traffic;
+
+use std::sync::Arc;
+
+pub use finding::Finding;
+
+use crate::broker::{Broker, Vhost};
+use crate::client::Connection;
+use crate::cluster::View;
+use crate::message::Millis;
+
+/// What the one who asks may see.
+pub struct Visible {
+    pub vhosts: Vec<Arc<Vhost>>,
+    pub connections: Vec<Arc<Connection>>,
+    /// Whether users and permissions are among that.
+    pub access: bool,
+}
+
+/// The worst come first. `view` is `None` on a lone node, and `theirs` are the other nodes' findings.
+pub fn examine(broker: &Broker, view: Option<&View>, visible: &Visible, theirs: Vec<Finding>) -> Vec<Finding> {
+    let now = Millis::now();
+    let mut all = Vec::from_iter(node::alarms(broker.resources().alarms).chain(node::blocked(&visible.connections)));
+    if visible.access {
+        all.extend(node::default_passwords(broker));
+    }
+    for vhost in &visible.vhosts {
+        let (queues, exchanges) = (vhost.queues(), vhost.exchanges());
+        let unserved = |queue| cluster::unserved(view?, queue);
+        let found = queues.iter().filter_map(|queue| unserved(queue).or_else(|| traffic::backlog(queue, now)));
+        let found = found.chain(queues.iter().flat_map(|queue| in_transit::findings(queue, now)));
+        let found = found.chain(exchanges.iter().filter_map(|exchange| traffic::unroutable(exchange, now)));
+        let found = found.chain(node::tracing(vhost)).chain(node::bad_patterns(vhost, visible.access));
+        all.extend(found.map(|finding| Finding { vhost: Some(vhost.name.clone()), ..finding }));
+    }
+    if let Some(view) = view {
+        all.iter_mut().filter(|one| one.kind.is_local()).for_each(|one| one.node = Some(broker.node_name.clone()));
+        all.extend(cluster::nodes(view));
+    }
+    all.extend(theirs.into_iter().filter(|finding| finding.kind.is_local()));
+    finding::worst(all)
+}
