@@ -52,7 +52,7 @@ async fn list_of_connection(
 ) -> Result<Response, Error> {
     match connections::find(&api, &caller, &name) {
         Ok(found) => view.list(|| of(found).collect(), Channel::name, move |one, out| describe(&api, one, out)).await,
-        Err(failure) => others.answer_instead(failure).await,
+        Err(failure) => others.fall_back(failure).await,
     }
 }
 
@@ -66,13 +66,13 @@ async fn show(
     let missing = || Error::not_found(format_args!("no channel '{wanted}'"));
     let connection = match connections::find(&api, &caller, wanted.rsplit_once(" (").ok_or_else(missing)?.0) {
         Ok(connection) => connection,
-        Err(failure) => return others.answer_instead(failure).await,
+        Err(failure) => return others.fall_back(failure).await,
     };
     let vhost = api.broker.vhost(&connection.vhost)?;
     let channel = of(connection).find(|one| one.name() == wanted).ok_or_else(missing)?;
     view.show(move |out| {
         describe(&api, &channel, out);
-        out.work_out("consumer_details", || {
+        out.put_with("consumer_details", || {
             let place = (channel.connection.id, channel.number);
             let own = consumers::within(&[vhost], |one| (one.spec.session, one.spec.channel) == place);
             Vec::from_iter(own.iter().map(|one| consumers::describe(&api, one)))
@@ -82,10 +82,10 @@ async fn show(
 }
 
 fn describe(api: &Api, &Channel { ref connection, number, report }: &Channel, out: &mut Object<'_>) {
-    out.work_out("name", || connections::channel_name(connection, number));
-    out.work_out("pid", || connections::pid(api, connection.id, number));
-    out.work_out("connection", || connections::pid(api, connection.id, 0));
-    out.work_out("connection_details", || connections::details(connection));
+    out.put_with("name", || connections::channel_name(connection, number));
+    out.put_with("pid", || connections::pid(api, connection.id, number));
+    out.put_with("connection", || connections::pid(api, connection.id, 0));
+    out.put_with("connection_details", || connections::details(connection));
     out.put("number", number);
     out.put("node", api.name());
     out.put("user", &connection.user);

@@ -81,7 +81,7 @@ async fn show(
 ) -> Result<Response, Error> {
     match find(&api, &caller, &name) {
         Ok(connection) => view.show(move |out| describe(&api, &connection, out)).await,
-        Err(failure) => others.answer_instead(failure).await,
+        Err(failure) => others.fall_back(failure).await,
     }
 }
 
@@ -99,7 +99,7 @@ async fn close(
 ) -> Result<Response, Error> {
     let connection = match find(&api, &caller, &name) {
         Ok(connection) => connection,
-        Err(failure) => return others.answer_instead(failure).await,
+        Err(failure) => return others.fall_back(failure).await,
     };
     caller.require_unless_named(Who::Administrator, &connection.user)?;
     connection.close(&reason(&headers));
@@ -115,7 +115,7 @@ async fn close_of_user(
 ) -> Result<StatusCode, Error> {
     caller.require_unless_named(Who::Administrator, &user)?;
     api.connections.close(|connection| connection.user == user, &reason(&headers));
-    others.do_likewise().await?;
+    others.repeat_on_all().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -128,8 +128,8 @@ pub fn details(connection: &Connection) -> Value {
 fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
     let client = &connection.client;
     let (tls, certificate) = (client.tls.as_ref(), client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()));
-    out.work_out("name", || connection.name());
-    out.work_out("pid", || pid(api, connection.id, 0));
+    out.put_with("name", || connection.name());
+    out.put_with("pid", || pid(api, connection.id, 0));
     out.put("node", api.name());
     out.put("type", "network");
     out.put("protocol", client.protocol);
@@ -148,12 +148,12 @@ fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
     out.put("peer_cert_subject", certificate.map(|certificate| &certificate.subject));
     out.put("peer_cert_issuer", certificate.map(|certificate| &certificate.issuer));
     out.put("peer_cert_validity", certificate.map(|certificate| &certificate.validity));
-    out.work_out("channels", || connection.channels().len());
+    out.put_with("channels", || connection.channels().len());
     out.put("channel_max", client.channel_max);
     out.put("frame_max", client.frame_max);
     out.put("timeout", client.heartbeat);
     out.put("user_provided_name", client.provided_name());
-    out.work_out("client_properties", || fields::to_json(&client.properties));
+    out.put_with("client_properties", || fields::to_json(&client.properties));
     if out.has_stats() {
         let now = Millis::now();
         out.meter("recv_oct", connection.received.read(now));

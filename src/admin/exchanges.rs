@@ -74,8 +74,8 @@ async fn show(
     view.show(move |out| {
         describe(&vhost, &exchange, out);
         if out.has_stats() {
-            out.work_out("incoming", || traffic::incoming(&vhost.name, exchange.incoming(Millis::now())));
-            out.work_out("outgoing", || outgoing(&vhost, &name));
+            out.put_with("incoming", || traffic::incoming(&vhost.name, exchange.incoming(Millis::now())));
+            out.put_with("outgoing", || outgoing(&vhost, &name));
             theirs.iter().for_each(|theirs| out.add(theirs));
         }
     })
@@ -113,7 +113,7 @@ async fn delete(
 
 fn describe(vhost: &Vhost, exchange: &Exchange, out: &mut Object<'_>) {
     out.extend(describe::exchange(&vhost.name, &exchange.spec));
-    out.work_out("policy", || exchange.policy().policy);
+    out.put_with("policy", || exchange.policy().policy);
     if let Some(Ok(queue)) = exchange.spec.delay_queue_name().map(|name| vhost.queue(&name)) {
         out.put("delay_queue", &queue.spec.name);
         out.put("messages_delayed", queue.counts().delayed);

@@ -51,10 +51,10 @@ async fn running(_: Scope) -> Health {
 }
 
 async fn alarms(api: State, others: Others) -> Result<Health, Error> {
-    alarms_beside(api, others.ask_anyway("/api/health/checks/local-alarms").await).await
+    alarms_beside(api, others.ask_even_if_failing("/api/health/checks/local-alarms").await).await
 }
 
-/// `theirs` are the other nodes' settlements.
+/// `theirs` are the other nodes' answers.
 async fn alarms_beside(api: State, theirs: Vec<Value>) -> Result<Health, Error> {
     let broker = api.broker.clone();
     let resources = tokio::task::spawn_blocking(move || broker.resources()).await.map_err(Error::internal)?;

@@ -50,8 +50,8 @@ type Edges = BTreeMap<(String, Destination), Edge>;
 struct Candidate<T> {
     object: Arc<T>,
     traffic: Readings,
-    /// Compared in turn; the greater comes first.
-    claim: [f64; 3],
+    /// Compared in order; the greater comes first.
+    rank: [f64; 3],
 }
 
 async fn show(
@@ -65,7 +65,7 @@ async fn show(
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(Error::bad_request(format_args!("limit must be between 1 and {MAX_LIMIT}, not {limit}")));
     }
-    // Even for another node's sake, so that all choose the same queues.
+    // Also for a relayed request, so that all nodes choose the same queues.
     let counts = OptionFuture::from(api.cluster().map(|cluster| cluster.refresh_counts()));
     let (theirs, _) = tokio::join!(others.ask(query.as_deref().unwrap_or_default()), counts);
     let connections = api.connections.clone();
@@ -91,28 +91,28 @@ fn draw(connections: &Connections, vhost: &Vhost, name: &str, limit: usize) -> V
     let queues = queues.into_iter().filter_map(|object| {
         let (matched, traffic) = (matches(&object.spec.name), object.traffic(now));
         let busy = traffic[Stat::Publish].rate + traffic.deliver_get().rate;
-        let claim = [matched.into(), busy, traffic.depth().total as f64];
+        let rank = [matched.into(), busy, traffic.depth().total as f64];
         (matched || near.contains(&Destination::Queue(object.spec.name.clone()))).then_some(Candidate {
             object,
             traffic,
-            claim,
+            rank,
         })
     });
-    let (queues, omitted_queues) = foremost(queues.collect(), limit, |queue| &queue.spec.name);
+    let (queues, omitted_queues) = highest_ranked(queues.collect(), limit, |queue| &queue.spec.name);
     let mut shown = BTreeSet::from_iter(queues.iter().map(|one| Destination::Queue(one.object.spec.name.clone())));
 
     let feeders = BTreeSet::from_iter(edges.keys().filter(|(_, to)| shown.contains(to)).map(|(source, _)| source));
     let exchanges = exchanges.into_iter().filter_map(|object| {
         let (own, traffic) = (&object.spec.name, object.traffic(now));
         let unused = (own.is_empty() || own.starts_with("amq.")) && traffic[Stat::Publish].total == 0;
-        let claim = [matches(own).into(), feeders.contains(own).into(), traffic[Stat::Publish].rate];
+        let rank = [matches(own).into(), feeders.contains(own).into(), traffic[Stat::Publish].rate];
         ((matches(own) && !unused) || near.contains(&Destination::Exchange(own.clone()))).then_some(Candidate {
             object,
             traffic,
-            claim,
+            rank,
         })
     });
-    let (exchanges, omitted_exchanges) = foremost(exchanges.collect(), limit, |exchange| &exchange.spec.name);
+    let (exchanges, omitted_exchanges) = highest_ranked(exchanges.collect(), limit, |exchange| &exchange.spec.name);
     shown.extend(exchanges.iter().map(|one| Destination::Exchange(one.object.spec.name.clone())));
 
     let (mut consumers, mut omitted_consumers) = (Vec::new(), 0);
@@ -187,10 +187,10 @@ fn name_of(destination: &Destination) -> &str {
     name
 }
 
-/// Those with the best claims, and how many others there are.
-fn foremost<T>(mut all: Vec<Candidate<T>>, limit: usize, name: fn(&T) -> &str) -> (Vec<Candidate<T>>, usize) {
+/// The candidates of the highest rank, and how many others there are.
+fn highest_ranked<T>(mut all: Vec<Candidate<T>>, limit: usize, name: fn(&T) -> &str) -> (Vec<Candidate<T>>, usize) {
     all.sort_unstable_by(|a, b| {
-        b.claim.partial_cmp(&a.claim).unwrap_or(Ordering::Equal).then_with(|| name(&a.object).cmp(name(&b.object)))
+        b.rank.partial_cmp(&a.rank).unwrap_or(Ordering::Equal).then_with(|| name(&a.object).cmp(name(&b.object)))
     });
     let omitted = all.len().saturating_sub(limit);
     all.truncate(limit);

@@ -40,7 +40,7 @@ mod users;
 mod vhosts;
 
 pub use http::Api;
-pub use process::{Listener, Node, Order, Part, Refusal};
+pub use process::{CommandError, Listener, ListenerPlugin, Node, NodeCommand};
 pub use server::{Settings, listen, listen_for_owner, serve_operators};
 pub use site::Site;
 

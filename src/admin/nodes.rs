@@ -39,7 +39,7 @@ async fn show(api: State, Path(name): Path<String>, others: Others, view: View) 
 
 async fn show_memory(api: State, Path(name): Path<String>, others: Others, view: View) -> Result<Response, Error> {
     if name != api.name() {
-        return others.pass_to(&name, Bytes::new()).await;
+        return others.forward_to(&name, Bytes::new()).await;
     }
     view.show(move |out| out.nest("memory", |out| describe_memory(&api, out))).await
 }

@@ -44,11 +44,11 @@ fn describe_group(group: &GroupView, out: &mut Object<'_>) {
     out.put("node", group.leader.as_ref().or(group.replicas.first().map(|replica| &replica.node)));
     out.put("state", state(group));
     out.put("leader", &group.leader);
-    out.work_out("members", || names(|_| true));
-    out.work_out("online", || names(|replica| replica.online));
+    out.put_with("members", || names(|_| true));
+    out.put_with("online", || names(|replica| replica.online));
     out.put("group", group.id);
     out.put("term", group.term);
-    out.work_out("replicas", || Value::from_iter(group.replicas.iter().map(replica)));
+    out.put_with("replicas", || Value::from_iter(group.replicas.iter().map(replica)));
 }
 
 /// In RabbitMQ's words. A group that is electing is down for that moment.

@@ -1,4 +1,4 @@
-//! `/api/plugins`: the optional parts of this node, and the exchange types that users have installed.
+//! `/api/plugins`: the plugins that this node can switch on and off, and the exchange types that users have installed.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Body, Error, Order, Part, Routes, State, View, Who, body, change};
+use super::{Api, Body, Error, ListenerPlugin, NodeCommand, Routes, State, View, Who, body, change};
 use crate::broker::{Definition, Key};
 use crate::routing::PluginSpec;
 
-/// RabbitMQ's name for a part is this and leveret's.
+/// RabbitMQ's name for a plugin is this and leveret's.
 const RABBITMQ: &str = "rabbitmq_";
 /// What is a plugin in RabbitMQ, and always there in leveret.
 const BUILT_IN: [&str; 8] = [
@@ -27,10 +27,10 @@ const BUILT_IN: [&str; 8] = [
     "web_dispatch",
 ];
 
-impl Part {
+impl ListenerPlugin {
     fn listeners(self, api: &Api) -> Vec<String> {
         let all = api.node.all_listeners().into_iter();
-        all.filter(|listener| listener.part == Some(self)).map(|listener| listener.address.to_string()).collect()
+        all.filter(|listener| listener.plugin == Some(self)).map(|listener| listener.address.to_string()).collect()
     }
 
     fn describe(self, api: &Api) -> Value {
@@ -53,9 +53,9 @@ fn describe_all(api: &Api) -> Vec<Value> {
         let failures = api.broker.plugin(&name).map(|plugin| plugin.failures());
         json!({"name": name, "rabbitmq_name": "", "state": "installed", "listeners": [], "failures": failures})
     });
-    Part::ALL
+    ListenerPlugin::ALL
         .into_iter()
-        .map(|part| part.describe(api))
+        .map(|plugin| plugin.describe(api))
         .chain(BUILT_IN.map(describe_built_in))
         .chain(installed)
         .collect()
@@ -63,8 +63,9 @@ fn describe_all(api: &Api) -> Vec<Value> {
 
 /// Under RabbitMQ's names, where it has them.
 pub fn enabled(api: &Api) -> Vec<String> {
-    let parts = Part::ALL.into_iter().filter(|part| !part.listeners(api).is_empty()).map(Part::name);
-    parts.chain(BUILT_IN).map(rabbitmq_name).chain(api.broker.plugin_names()).collect()
+    let plugins =
+        ListenerPlugin::ALL.into_iter().filter(|plugin| !plugin.listeners(api).is_empty()).map(ListenerPlugin::name);
+    plugins.chain(BUILT_IN).map(rabbitmq_name).chain(api.broker.plugin_names()).collect()
 }
 
 pub fn routes() -> Routes {
@@ -87,12 +88,12 @@ struct Names {
 
 /// Switches all or none, and describes those that it concerned.
 async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Result<Json<Vec<Value>>, Error> {
-    let (mut parts, mut built_in) = (Vec::new(), Vec::new());
+    let (mut plugins, mut built_in) = (Vec::new(), Vec::new());
     for given in &names {
         let name = given.strip_prefix(RABBITMQ).unwrap_or(given);
-        if let Some(part) = Part::ALL.into_iter().find(|part| part.name() == name) {
-            parts.push(part);
-            parts.extend(part.dependent().filter(|dependent| !on && !dependent.listeners(&api).is_empty()));
+        if let Some(plugin) = ListenerPlugin::ALL.into_iter().find(|plugin| plugin.name() == name) {
+            plugins.push(plugin);
+            plugins.extend(plugin.dependent().filter(|dependent| !on && !dependent.listeners(&api).is_empty()));
         } else if BUILT_IN.contains(&name) && on {
             built_in.push(describe_built_in(name));
         } else if BUILT_IN.contains(&name) {
@@ -105,10 +106,10 @@ async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Res
             )));
         }
     }
-    parts.sort_unstable();
-    parts.dedup();
-    api.command(Order::Switch { parts: parts.clone(), on }).await?;
-    Ok(Json(parts.into_iter().map(|part| part.describe(&api)).chain(built_in).collect()))
+    plugins.sort_unstable();
+    plugins.dedup();
+    api.command(NodeCommand::Switch { plugins: plugins.clone(), on }).await?;
+    Ok(Json(plugins.into_iter().map(|plugin| plugin.describe(&api)).chain(built_in).collect()))
 }
 
 #[derive(Deserialize)]

@@ -1,4 +1,4 @@
-//! The process that the API is part of: its listeners and plugins, and the commands that its main task carries out.
+//! The process that the API belongs to: its listeners and plugins, and the commands that its main task carries out.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
 use crate::tls::Acceptor;
 
-/// The process that the API is part of.
+/// The process that the API belongs to.
 pub struct Node {
     pub started: Instant,
     pub data_dir: PathBuf,
@@ -23,7 +23,7 @@ pub struct Node {
     pub own_listeners: watch::Receiver<Vec<Listener>>,
     /// The app's, and `None` while it is stopped.
     pub listeners: watch::Receiver<Option<Vec<Listener>>>,
-    pub orders: Orders,
+    pub commands: NodeCommands,
     /// `None` without a listener for other nodes.
     pub cluster: Option<Arc<Cluster>>,
     pub shovels: Arc<Shovels>,
@@ -39,12 +39,12 @@ pub struct Listener {
     pub address: SocketAddr,
     pub tls: bool,
     /// The plugin that it comes and goes with.
-    pub part: Option<Part>,
+    pub plugin: Option<ListenerPlugin>,
 }
 
 impl Listener {
-    pub fn is_of(&self, parts: &[Part]) -> bool {
-        self.part.is_some_and(|part| parts.contains(&part))
+    pub fn is_of(&self, plugins: &[ListenerPlugin]) -> bool {
+        self.plugin.is_some_and(|plugin| plugins.contains(&plugin))
     }
 }
 
@@ -59,10 +59,10 @@ impl Node {
     }
 }
 
-/// A part of a node that can be switched on and off.
+/// A protocol or an HTTP site that can be switched on and off.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
+pub enum ListenerPlugin {
     Management,
     Prometheus,
     Mqtt,
@@ -71,7 +71,7 @@ pub enum Part {
     WebStomp,
 }
 
-impl Part {
+impl ListenerPlugin {
     pub const ALL: [Self; 6] =
         [Self::Management, Self::Prometheus, Self::Mqtt, Self::WebMqtt, Self::Stomp, Self::WebStomp];
 
@@ -86,7 +86,7 @@ impl Part {
         }
     }
 
-    /// The part that is disabled along with this one.
+    /// The plugin that is disabled along with this one.
     pub(super) fn dependent(self) -> Option<Self> {
         match self {
             Self::Mqtt => Some(Self::WebMqtt),
@@ -96,18 +96,18 @@ impl Part {
     }
 }
 
-pub enum Order {
+pub enum NodeCommand {
     StopApp,
     StartApp,
     Reset,
     SetLogLevel(LevelFilter),
-    Switch { parts: Vec<Part>, on: bool },
+    Switch { plugins: Vec<ListenerPlugin>, on: bool },
 }
 
-pub enum Refusal {
+pub enum CommandError {
     AppIsRunning,
     Failed(String),
 }
 
-/// Each order goes with the place for its answer.
-pub type Orders = mpsc::Sender<(Order, oneshot::Sender<Result<(), Refusal>>)>;
+/// Each command comes with the channel for its result.
+pub type NodeCommands = mpsc::Sender<(NodeCommand, oneshot::Sender<Result<(), CommandError>>)>;

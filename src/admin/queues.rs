@@ -98,7 +98,7 @@ async fn declare(
 ) -> Result<Response, Error> {
     let session = caller.session(&api.connections, &vhost)?;
     if let Some(node) = declaration.node.as_ref().filter(|&node| !node.is_empty() && node != api.name()) {
-        return others.pass_to(node, json!(declaration).to_string().into()).await.map_err(Error::missing_is_bad);
+        return others.forward_to(node, json!(declaration).to_string().into()).await.map_err(Error::missing_is_bad);
     }
     let Declaration { durable, auto_delete, arguments, .. } = declaration;
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
@@ -150,11 +150,11 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
     out.put("durable", spec.durable);
     out.put("auto_delete", spec.auto_delete);
     out.put("exclusive", spec.owner.is_some());
-    out.work_out("owner_pid", || owner(queue).map(|owner| connections::pid(api, owner, 0)));
-    out.work_out("arguments", || describe::queue_arguments(queue));
-    out.work_out("policy", || policy.policy.clone());
-    out.work_out("operator_policy", || policy.operator_policy.clone());
-    out.work_out("effective_policy_definition", || policy.definition.clone());
+    out.put_with("owner_pid", || owner(queue).map(|owner| connections::pid(api, owner, 0)));
+    out.put_with("arguments", || describe::queue_arguments(queue));
+    out.put_with("policy", || policy.policy.clone());
+    out.put_with("operator_policy", || policy.operator_policy.clone());
+    out.put_with("effective_policy_definition", || policy.definition.clone());
     match out.figures {
         Figures::None => {}
         Figures::QueueTotals => {
@@ -187,7 +187,7 @@ fn describe_figures(queue: &Queue, out: &mut Object<'_>) {
     out.put("message_bytes_dlx", counts.dead_letter_bytes);
     let drops = queue.drops();
     out.put("messages_dropped", drops.total());
-    out.work_out("messages_dropped_by_reason", || {
+    out.put_with("messages_dropped_by_reason", || {
         Value::from_iter(drops.by_reason().map(|(reason, count)| (reason.name(), count)))
     });
     out.put("deduplication_ids", counts.ids);
@@ -202,9 +202,9 @@ fn describe_figures(queue: &Queue, out: &mut Object<'_>) {
     let capacity = if counts.has_ready_consumer { 1.0 } else { 0.0 };
     out.put("consumer_capacity", capacity);
     out.put("consumer_utilisation", capacity);
-    out.work_out("oldest_message_age", || queue.oldest().map(|arrival| now.0.saturating_sub(arrival.0)));
+    out.put_with("oldest_message_age", || queue.oldest().map(|arrival| now.0.saturating_sub(arrival.0)));
     if counts.last_active.plus(IDLE_AFTER) <= now {
-        out.work_out("idle_since", || counts.last_active.to_rfc3339());
+        out.put_with("idle_since", || counts.last_active.to_rfc3339());
     }
     out.nest("message_stats", |out| traffic::of_queue(&readings, out));
 }
@@ -219,8 +219,8 @@ fn describe_relations(api: &Api, queue: &Queue, out: &mut Object<'_>) {
     if let Some(owner) = owner(queue).and_then(|owner| api.connections.get(owner)) {
         out.put(OWNER, connections::details(&owner));
     }
-    out.work_out("consumer_details", || Vec::from_iter(all.iter().map(|one| consumers::describe(api, one))));
+    out.put_with("consumer_details", || Vec::from_iter(all.iter().map(|one| consumers::describe(api, one))));
     if out.has_stats() {
-        out.work_out("incoming", || traffic::incoming(&queue.vhost, queue.incoming(Millis::now())));
+        out.put_with("incoming", || traffic::incoming(&queue.vhost, queue.incoming(Millis::now())));
     }
 }

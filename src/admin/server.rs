@@ -27,7 +27,7 @@ use crate::trust;
 
 /// How long requests that are under way may delay a stop.
 const GRACE: Duration = Duration::from_secs(2);
-const OPERATOR_PATIENCE: Duration = Duration::from_secs(60);
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
 /// For the request line and the headers together.
 const MAX_HEAD: usize = 64 << 10;
 
@@ -61,7 +61,7 @@ pub async fn listen_for_owner(listener: UnixListener, api: Arc<Api>) {
 pub async fn serve_operators(mut streams: mpsc::Receiver<trust::Stream>, api: Arc<Api>) {
     let (router, connections) = (Site::Management.routes().into_router(&api), TaskTracker::new());
     while let Some(Some(stream)) = api.stop.run_until_cancelled(streams.recv()).await {
-        connections.spawn(converse(stream, Peer::Owner, router.clone(), OPERATOR_PATIENCE, api.stop.clone()));
+        connections.spawn(serve_http(stream, Peer::Owner, router.clone(), OPERATOR_TIMEOUT, api.stop.clone()));
     }
     connections.close();
     _ = timeout(GRACE, connections.wait()).await;
@@ -70,15 +70,15 @@ pub async fn serve_operators(mut streams: mpsc::Receiver<trust::Stream>, api: Ar
 /// Serves the network until `stop`.
 pub async fn listen(listener: TcpListener, site: Site, api: Arc<Api>, settings: Settings, stop: CancellationToken) {
     let (router, connections) = (site.routes().into_router(&api), TaskTracker::new());
-    let places = Arc::new(Semaphore::new(settings.connection_max.min(Semaphore::MAX_PERMITS)));
+    let permits = Arc::new(Semaphore::new(settings.connection_max.min(Semaphore::MAX_PERMITS)));
     let accepting = async {
         let mut warned = None;
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let (socket, address, descriptor) = accept(&listener, &settings.sockets, &mut warned).await;
             let served = serve(socket, address, router.clone(), settings.clone(), stop.clone());
             connections.spawn(async move {
                 served.await;
-                drop((place, descriptor));
+                drop((permit, descriptor));
             });
         }
     };
@@ -97,28 +97,28 @@ async fn serve(socket: TcpStream, address: SocketAddr, router: Router, settings:
     let _ =
         rustix::net::sockopt::set_tcp_user_timeout(&socket, settings.timeout.as_millis().min(i32::MAX as u128) as u32);
     let remote = Peer::Remote(Remote { address, local_port: local.port(), tls: settings.tls.is_some() });
-    let Some(acceptor) = &settings.tls else { return converse(socket, remote, router, settings.timeout, stop).await };
+    let Some(acceptor) = &settings.tls else { return serve_http(socket, remote, router, settings.timeout, stop).await };
     match stop.run_until_cancelled(timeout(settings.timeout, acceptor.accept(socket))).await {
-        Some(Ok(Ok((stream, _)))) => converse(stream, remote, router, settings.timeout, stop).await,
+        Some(Ok(Ok((stream, _)))) => serve_http(stream, remote, router, settings.timeout, stop).await,
         Some(Ok(Err(error))) => tracing::info!(peer = %address, %error, "an HTTPS handshake failed"),
         Some(Err(_)) | None => {}
     }
 }
 
-async fn converse(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     peer: Peer,
     router: Router,
-    patience: Duration,
+    limit: Duration,
     stop: CancellationToken,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<_>| {
         request.extensions_mut().insert(peer);
-        router.call(request.map(|body| TimeoutBody::new(patience, body)))
+        router.call(request.map(|body| TimeoutBody::new(limit, body)))
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience).max_header_size(MAX_HEAD);
+    builder.timer(TokioTimer::new()).header_read_timeout(limit).max_header_size(MAX_HEAD);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     // An error here is the client's: it has been answered, or has gone.
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -37,7 +37,7 @@ async fn show(api: State, Path(name): Path<String>, others: Others, view: View) 
     view.show(move |out| {
         describe(&api, &vhost, &elsewhere, out);
         if out.has_stats() {
-            out.work_out("retained_messages", || mqtt::count_retained(&api.broker, &vhost.name));
+            out.put_with("retained_messages", || mqtt::count_retained(&api.broker, &vhost.name));
         }
     })
     .await
@@ -77,7 +77,7 @@ fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_
     out.extend(describe::vhost(&vhost.spec()));
     out.put("tracing", vhost.is_tracing());
     out.put("protected_from_deletion", false);
-    out.work_out("cluster_state", || {
+    out.put_with("cluster_state", || {
         let state = |node: NodeView| (node.name, if node.running { "running" } else { "nodedown" });
         let nodes = api.cluster().and_then(|cluster| cluster.outline()).map(|view| view.nodes);
         nodes.map_or_else(|| json!({api.name(): "running"}), |nodes| nodes.into_iter().map(state).collect())

@@ -5,8 +5,10 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{BODY, CONTENTS, END, FAILURE, HEADER, MAGIC, MAX_PAYLOAD, OLDEST_VERSION, RECORDS, SHARING, VERSION};
-use super::{Contents, Frame, Sharing, link, messages_of};
+use super::format::{
+    BODY, CONTENTS, END, FAILURE, HEADER, MAGIC, MAX_PAYLOAD, OLDEST_VERSION, RECORDS, SHARING, VERSION,
+};
+use super::format::{Contents, Frame, Sharing, chained_checksum};
 use crate::journal::{LaneId, Record};
 use crate::message::{Entry, LARGE_BODY};
 
@@ -58,7 +60,7 @@ impl Decoder {
             return Err(damaged("something follows the end"));
         }
         let Some(mut header) = self.input.get(..HEADER) else { return Ok(None) };
-        let expected = link(self.chain, &header[..HEADER - 4]);
+        let expected = chained_checksum(self.chain, &header[..HEADER - 4]);
         let [kind, queue, size, checksum, own] = std::array::from_fn(|_| header.get_u32_le());
         if own != expected {
             return Err(damaged("its header's checksum is wrong"));
@@ -153,5 +155,12 @@ impl Decoder {
             }
             _ => Err("its kind is unknown or out of place"),
         }
+    }
+}
+
+fn messages_of(record: &Record) -> u64 {
+    match record {
+        Record::Enqueue { lane, entries, .. } if lane.holds_messages() => entries.iter().count() as u64,
+        _ => 0,
     }
 }

@@ -10,7 +10,7 @@ use std::path::{self, Path, PathBuf};
 use toml::{Table, Value};
 
 use super::values::Listen;
-use super::{Config, Mqtt, Stomp};
+use super::{Config, Error, Mqtt, Stomp};
 use crate::data_dir;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these.
@@ -104,22 +104,6 @@ impl Keys {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read {file}: {cause}")]
-    Unreadable { file: PathBuf, cause: io::Error },
-    #[error("{file}, line {line}: {reason}")]
-    File { file: PathBuf, line: usize, reason: String },
-    #[error("{name}: {reason}")]
-    Variable { name: String, reason: String },
-    #[error("{key} is set, so {needed} must be set too")]
-    Incomplete { key: &'static str, needed: &'static str },
-    #[error("the first user '{user}' needs a password: set LEVERET_DEFAULT_PASS, or default_pass in the settings")]
-    NoPassword { user: String },
-    #[error("cannot locate the data directory: {0}")]
-    DataDir(String),
-}
-
 impl Config {
     /// The settings that these flags, the process's environment and the file they name add up to.
     pub fn load(flags: Flags) -> Result<(Self, Keys), Error> {
@@ -202,7 +186,7 @@ fn read_file(file: &Path) -> Result<(Config, Table), Error> {
     };
     let config = serde_path_to_error::deserialize(toml::Deserializer::parse(&text).map_err(syntax)?)
         .map_err(|error| locate(error.inner(), format!("{}: {}", error.path(), error.inner().message())))?;
-    // Only now, since its complaint about a value would quote the value.
+    // Only now, since its error about a value would quote the value.
     Ok((config, text.parse().map_err(syntax)?))
 }
 

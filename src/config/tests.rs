@@ -38,10 +38,10 @@ fn the_sample_shows_the_defaults() {
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }
 
-/// The complaint about an unknown key lists the known ones.
+/// The error about an unknown key lists the known ones.
 fn known_keys(header: &str) -> Vec<String> {
-    let complaint = load(format!("{header}\nunknown = 1"), &[], &[]).unwrap_err();
-    let list = complaint.split_once("unknown field `unknown`").map_or("", |(_, list)| list);
+    let error = load(format!("{header}\nunknown = 1"), &[], &[]).unwrap_err();
+    let list = error.split_once("unknown field `unknown`").map_or("", |(_, list)| list);
     list.split('`').skip(1).step_by(2).map(Into::into).collect()
 }
 

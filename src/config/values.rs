@@ -11,7 +11,6 @@ use serde::de::{Deserialize, Deserializer, Error};
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
-use super::ClientCertificate;
 use crate::data_dir;
 use crate::logging::{self, Format};
 use crate::resources::Watermark;
@@ -34,6 +33,12 @@ impl FromStr for Listen {
         let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?;
         Ok(Self(Some(address)))
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClientCertificate {
+    Required,
+    Optional,
 }
 
 /// A password. Neither `Debug` nor an error shows it.

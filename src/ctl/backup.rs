@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::definitions::list_faults;
 use super::failure::{Exit, Failure};
 use super::progress::Progress;
-use super::{Context, job, node};
+use super::{Context, node, streaming};
 use crate::backup::{Decoder, Fault, Reader, chunks};
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -84,7 +84,7 @@ pub async fn run(context: Context, command: Command, vhost: Option<String>) -> R
     }
 }
 
-async fn back_up(Context { client, output, timeout: patience, .. }: &Context, path: &Path) -> Result<(), Failure> {
+async fn back_up(Context { client, output, timeout: limit, .. }: &Context, path: &Path) -> Result<(), Failure> {
     let unwritable = |error: io::Error| Exit::Output.because(format!("cannot write {}: {error}", path.display()));
     if path == "-" || path.metadata().is_ok_and(|existing| !existing.is_file()) {
         return Err(unwritable(io::Error::other("a backup goes to a regular file")));
@@ -93,11 +93,11 @@ async fn back_up(Context { client, output, timeout: patience, .. }: &Context, pa
     let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(unwritable)?;
     let folder = target.parent().unwrap_or(&target);
     let mut file = NamedTempFile::with_prefix_in(".leveret-backup-", folder).map_err(unwritable)?;
-    let mut reply = timeout(*patience, client.stream(&["backup"], "")).await.map_err(|_| job::silent(*patience))??;
+    let mut reply = timeout(*limit, client.stream(&["backup"], "")).await.map_err(|_| streaming::silent(*limit))??;
 
     let failed = |fault: Fault| Exit::Unavailable.because(format!("no backup was written: {fault}"));
     let (mut decoder, mut progress, mut size) = (Decoder::default(), Progress::new("Copying"), 0);
-    while let Some(bytes) = job::more(&mut reply, *patience).await? {
+    while let Some(bytes) = streaming::next_chunk(&mut reply, *limit).await? {
         file.write_all(&bytes).map_err(unwritable)?;
         size += bytes.len() as u64;
         decoder.push(&bytes);
@@ -118,16 +118,16 @@ async fn back_up(Context { client, output, timeout: patience, .. }: &Context, pa
 
 async fn restore(context: &Context, options: &Restore, vhost: Option<&str>) -> Result<(), Failure> {
     let (path, dry_run) = (&options.file, options.dry_run);
-    let Context { client, output, timeout: patience, .. } = context;
+    let Context { client, output, timeout: limit, .. } = context;
     let verb = if dry_run { "Checking" } else { "Restoring" };
     output.banner(format_args!("{verb} definitions and messages from \"{}\" ...", path.display()))?;
     let (file, size) =
         check(path).map_err(|fault| Exit::DAMAGED.because(format!("cannot restore {}: {fault}", path.display())))?;
     // A node that refuses the login does not wait for a body.
-    timeout(*patience, node::name(client)).await.map_err(|_| job::silent(*patience))??;
+    timeout(*limit, node::name(client)).await.map_err(|_| streaming::silent(*limit))??;
     let reply = send(context, file, size, &options.query(vhost)).await.map_err(list_faults)?;
-    let result = job::follow(reply, verb, *patience).await.map_err(list_faults)?;
-    job::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)
+    let result = streaming::follow(reply, verb, *limit).await.map_err(list_faults)?;
+    streaming::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)
 }
 
 /// The node checks it too, but only as it is sent. Returns the file and its size.
@@ -159,5 +159,5 @@ async fn send(context: &Context, file: File, size: u64, query: &str) -> Result<I
         }
         progress.draw(format_args!("{} of {}", ByteSize(seen), ByteSize(size)));
     }
-    Err(job::silent(context.timeout))
+    Err(streaming::silent(context.timeout))
 }

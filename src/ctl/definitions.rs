@@ -9,8 +9,8 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::Context;
-use super::args::read_upload;
 use super::failure::{Exit, Failure};
+use super::input::read_upload;
 use super::output::{Cell, print};
 use crate::text::Printable;
 

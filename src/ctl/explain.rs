@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 fn header(text: &str) -> Result<(String, Value), String> {
-    let (name, value) = super::args::name_and_value(text)?;
+    let (name, value) = super::input::name_and_value(text)?;
     Ok((name, serde_json::from_str(&value).unwrap_or(value.into())))
 }
 

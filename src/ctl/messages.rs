@@ -3,11 +3,11 @@
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use serde_json::{Map, Value, json};
 
-use super::args::name_and_value;
 use super::failure::{Exit, Failure};
+use super::input::name_and_value;
 use super::output::{Cell, Format, print};
 use super::progress::Progress;
-use super::{Context, job};
+use super::{Context, streaming};
 use crate::text::Printable;
 
 /// How much of a body is shown to a person.
@@ -17,11 +17,11 @@ const SHOWN_BYTES: usize = 1000;
 #[command(rename_all = "snake_case")]
 pub enum Command {
     /// Show a queue's waiting messages, and change nothing
-    Peek(Choice),
+    Peek(Selection),
     /// Move dead letters back to the queues that they died in
     Redrive {
         #[command(flatten)]
-        choice: Choice,
+        selection: Selection,
         /// Move them to this queue instead
         #[arg(long, value_name = "QUEUE", value_parser = NonEmpty::new())]
         to: Option<String>,
@@ -32,7 +32,7 @@ pub enum Command {
     /// Remove waiting messages from a queue
     DeleteMessages {
         #[command(flatten)]
-        choice: Choice,
+        selection: Selection,
         /// Only count them
         #[arg(long = "dry-run")]
         dry_run: bool,
@@ -40,7 +40,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Choice {
+pub struct Selection {
     #[arg(value_parser = NonEmpty::new())]
     queue: String,
     /// At most this many [default: 10 for peek, or else all]
@@ -57,14 +57,15 @@ pub struct Choice {
 /// `--timeout` bounds each request, and not the whole.
 pub async fn run(context: Context, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Peek(choice) => peek(&context, choice).await,
-        Command::Redrive { choice, to, dry_run } => {
-            let report = sift(&context, "redrive", "Redriving", choice, json!({"to": to, "dry_run": dry_run}), drop);
+        Command::Peek(selection) => peek(&context, selection).await,
+        Command::Redrive { selection, to, dry_run } => {
+            let report =
+                browse(&context, "redrive", "Redriving", selection, json!({"to": to, "dry_run": dry_run}), drop);
             show_redriven(&context, &report.await?, dry_run)
         }
-        Command::DeleteMessages { choice, dry_run } => {
+        Command::DeleteMessages { selection, dry_run } => {
             let report =
-                sift(&context, "delete-messages", "Deleting", choice, json!({"dry_run": dry_run}), drop).await?;
+                browse(&context, "delete-messages", "Deleting", selection, json!({"dry_run": dry_run}), drop).await?;
             let (verb, count) = (if dry_run { "Would delete" } else { "Deleted" }, &report["deleted"]);
             let prose = format!("{verb} {} of the {} looked at\n", messages(count), report["seen"]);
             context.output.report(&json!({"deleted": count, "seen": report["seen"], "dry_run": dry_run}), &prose)
@@ -72,12 +73,12 @@ pub async fn run(context: Context, command: Command) -> Result<(), Failure> {
     }
 }
 
-/// Repeats the request until the node has finished, and returns its last report. `each` is given each one's messages.
-async fn sift(
+/// Repeats the request until the node has finished, and returns its last report. `each` is given each reply's messages.
+async fn browse(
     Context { client, vhost, timeout, .. }: &Context,
     route: &str,
     verb: &'static str,
-    Choice { queue, limit, headers, contains }: Choice,
+    Selection { queue, limit, headers, contains }: Selection,
     mut request: Value,
     mut each: impl FnMut(Value),
 ) -> Result<Value, Failure> {
@@ -91,7 +92,7 @@ async fn sift(
     let (path, mut progress) = (["queues", vhost, &queue, route], Progress::new(verb));
     loop {
         let reply = client.post(&path, request.clone());
-        let mut report = tokio::time::timeout(*timeout, reply).await.map_err(|_| job::silent(*timeout))??;
+        let mut report = tokio::time::timeout(*timeout, reply).await.map_err(|_| streaming::silent(*timeout))??;
         let Some(fields) = report.as_object_mut() else { return Ok(report) };
         fields.remove("messages").into_iter().for_each(&mut each);
         request["cursor"] = fields.remove("cursor").into();
@@ -106,15 +107,15 @@ fn messages(count: &Value) -> String {
     format!("{count} message{}", if count == 1 { "" } else { "s" })
 }
 
-async fn peek(context: &Context, choice: Choice) -> Result<(), Failure> {
+async fn peek(context: &Context, selection: Selection) -> Result<(), Failure> {
     let (Context { output, vhost, .. }, mut all) = (context, Vec::new());
     if output.format == Format::Csv {
         return Err(Exit::Usage.because("peek has no CSV format; use --formatter json".into()));
     }
-    output.banner(format_args!("Peeking at queue '{}' in vhost '{vhost}' ...", choice.queue))?;
+    output.banner(format_args!("Peeking at queue '{}' in vhost '{vhost}' ...", selection.queue))?;
     let request = json!({"truncate": (output.format == Format::Table).then_some(SHOWN_BYTES)});
     let keep = |some: Value| all.extend(some.as_array().into_iter().flatten().cloned());
-    sift(context, "peek", "Searching", choice, request, keep).await?;
+    browse(context, "peek", "Searching", selection, request, keep).await?;
     if output.format == Format::Json {
         return print(|out| writeln!(out, "{}", Value::Array(all)));
     }

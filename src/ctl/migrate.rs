@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::definitions::list_faults;
 use super::failure::{Exit, Failure};
-use super::{Context, job, remote};
+use super::{Context, remote, streaming};
 use crate::endpoint::Url;
 
 const PASSWORD: &str = "LEVERET_SOURCE_PASSWORD";
@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 pub async fn run(context: Context, mut options: Options, vhost: Option<String>) -> Result<(), Failure> {
-    let Context { client, output, timeout: patience, .. } = &context;
+    let Context { client, output, timeout: limit, .. } = &context;
     let url = Url::parse(&options.source).ok_or_else(|| {
         Exit::Usage.because("the source is http://USER@HOST[:PORT] or https://USER@HOST[:PORT]".into())
     })?;
@@ -52,9 +52,9 @@ pub async fn run(context: Context, mut options: Options, vhost: Option<String>) 
     let verb = if dry_run { "Counting" } else { "Moving" };
     output.banner(format_args!("{verb} definitions and messages from {} ...", url.host))?;
     let start = client.open(Method::POST, &["migrate"], "", &[], order.to_string().into());
-    let reply = timeout(*patience, start).await.map_err(|_| job::silent(*patience))??;
-    let result = job::follow(reply, verb, *patience).await.map_err(list_faults)?;
-    job::show(output, &result, &["vhost", "name", "found", "moved", "left", "note"], dry_run)?;
+    let reply = timeout(*limit, start).await.map_err(|_| streaming::silent(*limit))??;
+    let result = streaming::follow(reply, verb, *limit).await.map_err(list_faults)?;
+    streaming::show(output, &result, &["vhost", "name", "found", "moved", "left", "note"], dry_run)?;
 
     let queues = || result["queues"].as_array().into_iter().flatten();
     let left: u64 = queues().filter_map(|queue| queue["left"].as_u64()).sum();

@@ -7,12 +7,14 @@ mod bench;
 mod client;
 mod cluster;
 mod connections;
+mod context;
 mod data;
 mod definitions;
 mod doctor;
 mod explain;
 mod failure;
-mod job;
+mod global;
+mod input;
 mod lifecycle;
 mod list;
 mod losses;
@@ -29,6 +31,7 @@ mod progress;
 mod queues;
 mod remote;
 mod shovels;
+mod streaming;
 mod trace;
 mod users;
 mod vhosts;
@@ -46,17 +49,10 @@ use crate::text::Printable;
 pub use args::Args;
 use args::Command;
 use client::Client;
+use context::Context;
 pub use data::CheckData;
 use failure::{Exit, Failure};
 use output::Output;
-
-/// What every command works with.
-struct Context {
-    client: Client,
-    output: Output,
-    vhost: String,
-    timeout: Duration,
-}
 
 /// Runs the process's command line.
 pub fn main(check_data: CheckData) -> ExitCode {
@@ -84,15 +80,15 @@ pub fn main(check_data: CheckData) -> ExitCode {
 
 fn run(mut args: Args, check_data: CheckData) -> Result<(), Failure> {
     if let Command::Bench(options) = &args.command {
-        return bench::main(&args, options);
+        return bench::main(&args.global, options);
     }
-    let client = args.client()?;
+    let client = args.global.client()?;
     if let Command::Users(command) = &mut args.command {
         command.read_password()?;
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Unavailable.because(format!("cannot start: {error}")))?;
-    let seconds = args.timeout;
+    let seconds = args.global.timeout;
     let outcome = runtime.block_on(async {
         let timed = tokio::time::timeout(Duration::from_secs(seconds.into()), execute(args, client, check_data)).await;
         let late = |_| Exit::Timeout.because(format!("the node did not finish within {seconds} s; see --timeout"));
@@ -109,14 +105,22 @@ fn run(mut args: Args, check_data: CheckData) -> Result<(), Failure> {
 /// What is left of a command that `--timeout` does not bound as a whole.
 type Rest = LocalBoxFuture<'static, Result<(), Failure>>;
 
-async fn execute(args: Args, client: Client, check_data: CheckData) -> Result<Option<Rest>, Failure> {
+async fn execute(
+    Args { command, global: args }: Args,
+    client: Client,
+    check_data: CheckData,
+) -> Result<Option<Rest>, Failure> {
+    let client = match command {
+        Command::CheckData | Command::Version => client,
+        _ => global::choose(&args, client, matches!(command, Command::AwaitStartup)).await?,
+    };
     let context = Context {
-        client: node::choose(&args, client).await?,
+        client,
         output: Output::new(args.style),
         vhost: args.vhost.clone().unwrap_or("/".into()),
         timeout: Duration::from_secs(args.timeout.into()),
     };
-    match args.command {
+    match command {
         Command::Trace(options) => return Ok(Some(trace::begin(&context, options).await?.follow().boxed_local())),
         Command::Migrate(options) => return Ok(Some(migrate::run(context, options, args.vhost).boxed_local())),
         Command::Backup(command) => return Ok(Some(backup::run(context, command, args.vhost).boxed_local())),

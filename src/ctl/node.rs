@@ -6,60 +6,12 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::Context;
-use super::args::{Args, Command};
 use super::client::Client;
-use super::failure::{Exit, Failure};
+use super::failure::Failure;
 use super::output::Cell;
 
-const POLL: Duration = Duration::from_millis(20);
+pub const POLL: Duration = Duration::from_millis(20);
 pub const STATUS: &[&str] = &["node", "status"];
-
-/// The way to the node that the command line means: `usual`, unless `-n` names one that is not there.
-pub async fn choose(args: &Args, usual: Client) -> Result<Client, Failure> {
-    let is_patient = matches!(args.command, Command::AwaitStartup);
-    let name = args.node.as_ref().map(|node| node.name.as_str());
-    if matches!(args.command, Command::CheckData | Command::Version) || name.is_none() && !is_patient {
-        return Ok(usual);
-    }
-    loop {
-        let mut failure = match expect(&usual, name).await {
-            Ok(()) => return Ok(usual),
-            Err(failure) => failure,
-        };
-        if let Client::Local(_) = usual
-            && let Some(member) = args.member()?.map(|member| Client::Member(member.into()))
-        {
-            match expect(&member, name).await {
-                Ok(()) => return Ok(member),
-                Err(theirs) => failure = theirs,
-            }
-        }
-        match failure {
-            // A node that is still recovering has no socket yet, so no answer is no reason to give up.
-            Miss::Silent(Failure { exit: Exit::Unavailable, .. }) if is_patient => tokio::time::sleep(POLL).await,
-            Miss::Silent(failure) | Miss::Another(failure) => return Err(failure),
-        }
-    }
-}
-
-enum Miss {
-    Silent(Failure),
-    Another(Failure),
-}
-
-/// Makes sure that a command meant for one node does not act on another.
-async fn expect(client: &Client, name: Option<&str>) -> Result<(), Miss> {
-    let status: Value = client.get(STATUS).await.map_err(Miss::Silent)?;
-    let (found, Some(name)) = (Cell(&status["name"]).to_string(), name) else { return Ok(()) };
-    let place = match client {
-        _ if found == name => return Ok(()),
-        // The host has been dialled, and may go by another name or an address.
-        Client::Member(_) if found.split('@').next() == name.split('@').next() => return Ok(()),
-        Client::Member(member) => format!("at {}", member.address),
-        Client::Local(_) | Client::Remote(_) => format!("in {}", Cell(&status["data_directory"])),
-    };
-    Err(Miss::Another(Exit::Unavailable.because(format!("the node {place} is {found}, not {name}"))))
-}
 
 pub async fn status(Context { client, output, .. }: &Context) -> Result<(), Failure> {
     let status: Value = client.get(STATUS).await?;

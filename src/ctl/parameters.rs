@@ -51,7 +51,7 @@ pub struct Name {
     name: String,
 }
 
-/// No banner or complaint quotes a value, since a shovel's holds passwords.
+/// No banner or error quotes a value, since a shovel's holds passwords.
 pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let Context { client, output, vhost, .. } = context;
     let missing = |failure: Failure| failure.if_missing(Exit::Unavailable);

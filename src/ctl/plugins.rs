@@ -8,8 +8,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::args::read_upload;
 use super::failure::{Exit, Failure};
+use super::input::read_upload;
 use super::output::Cell;
 use super::{Context, list};
 
@@ -17,15 +17,15 @@ const MAX_MODULE_MIB: usize = 4;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the optional parts and the installed exchange types
+    /// List the plugins, installed exchange types among them
     List {
         /// Leave out what is disabled
         #[arg(short, long)]
         enabled: bool,
     },
-    /// Switch parts of this node on, now and at every start
+    /// Switch plugins of this node on, now and at every start
     Enable(Names),
-    /// Switch parts of this node off and close their connections, now and at every start
+    /// Switch plugins of this node off and close their connections, now and at every start
     Disable(Names),
     /// Add an exchange type to every node, or replace its module
     Install {

@@ -4,8 +4,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::args::json_object;
 use super::failure::{Exit, Failure};
+use super::input::json_object;
 use super::losses::{self, DryRun};
 use super::{Context, list};
 

@@ -5,8 +5,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::{Map, Value, json};
 
-use super::args::name_and_value;
 use super::failure::{Exit, Failure};
+use super::input::name_and_value;
 use super::losses::{self, DryRun};
 use super::{Context, list, node};
 

@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Comes before the timeout starts, since a person may be typing. No complaint quotes the URL's password.
+    /// Comes before the timeout starts, since a person may be typing. No error quotes the URL's password.
     pub fn remote(&self) -> Result<Option<Endpoint>, Failure> {
         let Some(url) = &self.url else { return Ok(None) };
         let usage = |reason: String| Exit::Usage.because(reason);
@@ -48,16 +48,16 @@ impl Options {
     }
 }
 
-/// The URL's own, or else that in the `variable`, or else one that is typed. `needer` is for a complaint.
-pub fn password(url: &Url, user: &str, needer: &str, variable: &str) -> Result<String, Failure> {
-    url.password.clone().map_or_else(|| ask_password(user, &url.host, needer, variable), Ok)
+/// The URL's own, or else that in the `variable`, or else one that is typed. `needed_by` is named in an error.
+pub fn password(url: &Url, user: &str, needed_by: &str, variable: &str) -> Result<String, Failure> {
+    url.password.clone().map_or_else(|| ask_password(user, &url.host, needed_by, variable), Ok)
 }
 
-fn ask_password(user: &str, host: &str, needer: &str, variable: &str) -> Result<String, Failure> {
+fn ask_password(user: &str, host: &str, needed_by: &str, variable: &str) -> Result<String, Failure> {
     match std::env::var(variable).ok() {
         Some(password) => Ok(password),
         None if io::stdin().is_terminal() => rpassword::prompt_password(format!("Password for {user} at {host}: "))
             .map_err(|error| Exit::Usage.because(format!("cannot read the password: {error}"))),
-        None => Err(Exit::Usage.because(format!("{needer} needs a password: set {variable}"))),
+        None => Err(Exit::Usage.because(format!("{needed_by} needs a password: set {variable}"))),
     }
 }

@@ -1,13 +1,13 @@
 //! Commands about users, their passwords and their limits.
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::args::json_object;
 use super::failure::{Exit, Failure};
+use super::input::json_object;
 use super::{Context, list};
 
 /// As much as a client can send when it logs in.

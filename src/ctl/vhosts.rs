@@ -4,8 +4,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::args::json_object;
 use super::failure::Failure;
+use super::input::json_object;
 use super::{Context, list};
 
 const COLUMNS: [&str; 5] = ["name", "description", "tags", "default_queue_type", "tracing"];

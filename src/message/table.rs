@@ -5,7 +5,7 @@ use nom::Parser;
 use nom::number::complete as number;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Parsed, long, put_long, put_short, short, take};
+use super::strings::{Parsed, long, put_long, put_short, short, take};
 
 /// How deep tables and arrays may nest.
 pub const MAX_NESTING: usize = 100;

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// It goes on while the machine is suspended.
+/// This clock goes on while the machine is suspended.
 #[cfg(target_os = "linux")]
 const SINCE_BOOT: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
@@ -53,7 +53,7 @@ impl Clock {
     /// How many milliseconds the broker clock is ahead of the wall clock.
     pub fn skew() -> i64 {
         let (before, wall, after) = (Millis::now().0 as i64, wall_micros() / 1000, Millis::now().0 as i64);
-        // It is kept while it fits, so that a time reads the same whenever it is shown.
+        // The last skew is kept while it is within the error of a reading, so that a time reads the same whenever it is shown.
         let known = SKEW.load(Relaxed);
         if (before - wall - 1..=after - wall + 1).contains(&known) {
             return known;

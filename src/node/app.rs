@@ -9,11 +9,11 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::adapters::Adapters;
-use super::parts;
+use super::plugins;
+use super::protocols::{Protocols, amqp_settings};
 use super::servers::Servers;
 use super::socket::{Protocol, Socket};
-use crate::admin::{self, Part};
+use crate::admin::{self, ListenerPlugin};
 use crate::broker::{Broker, Change, Key};
 use crate::client::Connections;
 use crate::cluster::Cluster;
@@ -21,7 +21,6 @@ use crate::config::Config;
 use crate::journal;
 use crate::ops::definitions;
 use crate::ops::shovel::Shovels;
-use crate::protocol::amqp;
 use crate::tls::Acceptor;
 use crate::transport::{self, WebSocket};
 
@@ -45,7 +44,7 @@ pub struct App {
     pub sockets: Arc<Semaphore>,
     /// `None` while the app is stopped.
     listeners: watch::Sender<Option<Vec<admin::Listener>>>,
-    adapters: Option<Arc<Adapters>>,
+    protocols: Option<Arc<Protocols>>,
     pub servers: Servers,
 }
 
@@ -53,7 +52,6 @@ impl App {
     pub fn new(config: Config, broker: Arc<Broker>, tls: Option<Arc<Acceptor>>) -> Self {
         let connections = Connections::new(broker.clone());
         connections.set_limit(config.amqp.connection_max);
-        let (listeners, adapters, servers) = Default::default();
         Self {
             shovels: Shovels::new(connections.clone(), amqp_settings(&config)),
             config,
@@ -63,9 +61,9 @@ impl App {
             cluster: None,
             forming: None,
             sockets: Arc::new(Semaphore::new(client_descriptors())),
-            listeners,
-            adapters,
-            servers,
+            listeners: watch::Sender::new(None),
+            protocols: None,
+            servers: Servers::default(),
         }
     }
 
@@ -85,7 +83,7 @@ impl App {
         let wanted = [(Protocol::Amqp, self.config.amqp.listen), (Protocol::Amqps, self.config.amqp.tls_listen)];
         let sockets = wanted.into_iter().filter_map(|(protocol, address)| Some(Socket::bind(protocol, address?)));
         let mut sockets = sockets.collect::<anyhow::Result<Vec<_>>>()?;
-        sockets.extend(parts::bind(&parts::OF_APP, &self.config, &self.broker)?);
+        sockets.extend(plugins::bind(&plugins::OF_APP, &self.config, &self.broker)?);
         if let Some(cluster) = &self.cluster {
             cluster.start().await.context("cannot take part in the cluster")?;
             self.forming = Some(super::cluster::form(cluster, &self.config.cluster).await);
@@ -102,7 +100,7 @@ impl App {
     }
 
     pub fn serve(&mut self, sockets: Vec<Socket>) {
-        self.adapters = Some(Adapters::new(&self.config, &self.connections).into());
+        self.protocols = Some(Protocols::new(&self.config, &self.connections).into());
         let listeners = sockets.into_iter().filter_map(|socket| self.spawn(socket)).collect();
         let stop = CancellationToken::new();
         self.servers.spawn(None, stop.clone(), self.shovels.clone().run(self.cluster.clone(), stop));
@@ -111,7 +109,7 @@ impl App {
 
     /// Does nothing while the app is stopped.
     fn spawn(&mut self, socket: Socket) -> Option<admin::Listener> {
-        let (adapters, announced, stop) = (self.adapters.clone()?, socket.announce(), CancellationToken::new());
+        let (protocols, announced, stop) = (self.protocols.clone()?, socket.announce(), CancellationToken::new());
         let max_message_size = self.config.amqp.max_message_size + FRAMING;
         let settings = transport::Settings {
             tls: self.tls.clone().filter(|_| socket.protocol.is_tls()),
@@ -119,8 +117,8 @@ impl App {
             handshake_timeout: self.config.amqp.handshake_timeout,
             sockets: self.sockets.clone(),
         };
-        let task = adapters.listen(socket.listener, socket.protocol, settings, stop.clone());
-        self.servers.spawn(announced.part, stop, task);
+        let task = protocols.listen(socket.listener, socket.protocol, settings, stop.clone());
+        self.servers.spawn(announced.plugin, stop, task);
         Some(announced)
     }
 
@@ -130,18 +128,18 @@ impl App {
         self.listeners.send_modify(|all| all.iter_mut().for_each(|all| all.extend(listener)));
     }
 
-    /// Closes these parts' listeners, and returns once their clients have gone.
-    pub async fn close(&mut self, parts: &[Part]) {
-        self.listeners.send_modify(|all| all.iter_mut().for_each(|all| all.retain(|one| !one.is_of(parts))));
-        self.servers.split_off(parts).stop().await;
+    /// Closes these plugins' listeners, and returns once their clients have gone.
+    pub async fn close(&mut self, plugins: &[ListenerPlugin]) {
+        self.listeners.send_modify(|all| all.iter_mut().for_each(|all| all.retain(|one| !one.is_of(plugins))));
+        self.servers.split_off(plugins).stop().await;
     }
 
     /// Closes the listeners, and returns once every client has gone.
-    pub async fn dismiss_clients(&mut self) {
+    pub async fn disconnect_clients(&mut self) {
         self.listeners.send_replace(None);
         self.broker.suspend();
         std::mem::take(&mut self.servers).stop().await;
-        (self.adapters, self.forming) = (None, None);
+        (self.protocols, self.forming) = (None, None);
         if let Some(cluster) = &self.cluster {
             cluster.stop().await;
         }
@@ -159,7 +157,7 @@ impl App {
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
         if self.is_running() {
-            self.dismiss_clients().await;
+            self.disconnect_clients().await;
             self.broker.drop_transient()?;
             tracing::info!("the app has stopped");
         }
@@ -223,20 +221,4 @@ impl App {
 fn client_descriptors() -> usize {
     let files = getrlimit(Resource::Nofile).current.map_or(u32::MAX.into(), |files| files.min(u32::MAX.into()));
     files.saturating_sub(OWN_DESCRIPTORS + journal::segment_descriptors() as u64).max(1) as usize
-}
-
-pub fn amqp_settings(config: &Config) -> amqp::Settings {
-    let amqp = &config.amqp;
-    amqp::Settings {
-        identify_as_rabbitmq: amqp.identify_as_rabbitmq,
-        heartbeat: amqp.heartbeat,
-        handshake_timeout: amqp.handshake_timeout,
-        consumer_timeout: amqp.consumer_timeout,
-        channel_max: amqp.channel_max,
-        frame_max: amqp.frame_max,
-        max_message_size: amqp.max_message_size,
-        max_transaction_size: amqp.max_transaction_size,
-        max_connection_memory: amqp.max_connection_memory,
-        consumer_max_per_channel: amqp.consumer_max_per_channel.unwrap_or(usize::MAX),
-    }
 }

@@ -52,17 +52,17 @@ pub async fn form(cluster: &Arc<Cluster>, config::Cluster { peers, .. }: &config
     let stop = CancellationToken::new();
     let trying = stop.clone().drop_guard();
     tokio::spawn(async move {
-        let (mut ready, mut complaint) = (Some(ready), String::new());
+        let (mut ready, mut last_error) = (Some(ready), String::new());
         // Only between tries, since a join must not be cut short.
         while !stop.is_cancelled() {
             match cluster.join_peers(&peers).await {
                 Ok(true) => return,
                 // It is the first of the list. If the others have a cluster after all, it will find them later.
                 Ok(false) => ready = None,
-                Err(error) if error.to_string() == complaint => {}
+                Err(error) if error.to_string() == last_error => {}
                 Err(error) => {
-                    complaint = error.to_string();
-                    tracing::warn!(reason = complaint, "cannot join the peers yet");
+                    last_error = error.to_string();
+                    tracing::warn!(reason = last_error, "cannot join the peers yet");
                 }
             }
             tokio::time::sleep(if ready.is_some() { RETRY } else { 8 * RETRY }).await;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::app::App;
 use super::servers::Servers;
 use super::socket::Socket;
-use crate::admin::{self, Api, Listener, Part, Site};
+use crate::admin::{self, Api, Listener, ListenerPlugin, Site};
 
 pub struct Web {
     pub api: Arc<Api>,
@@ -26,20 +26,20 @@ impl Web {
 
     /// For a listener that has been announced.
     pub fn serve(&mut self, Socket { listener, protocol, .. }: Socket, app: &App) {
-        let (http, part, stop) = (&app.config.http, protocol.part(), self.stop.child_token());
-        let site = if part == Some(Part::Management) { Site::Management } else { Site::Metrics };
+        let (http, plugin, stop) = (&app.config.http, protocol.plugin(), self.stop.child_token());
+        let site = if plugin == Some(ListenerPlugin::Management) { Site::Management } else { Site::Metrics };
         let settings = admin::Settings {
             tls: app.tls.clone().filter(|_| protocol.is_tls()),
             timeout: http.timeout,
             connection_max: http.connection_max.unwrap_or(usize::MAX),
             sockets: app.sockets.clone(),
         };
-        self.servers.spawn(part, stop.clone(), admin::listen(listener, site, self.api.clone(), settings, stop));
+        self.servers.spawn(plugin, stop.clone(), admin::listen(listener, site, self.api.clone(), settings, stop));
     }
 
     /// It does not wait for their requests, one of which may be waiting for this.
-    pub async fn close(&mut self, parts: &[Part]) {
-        self.listeners.send_modify(|all| all.retain(|listener| !listener.is_of(parts)));
-        self.servers.split_off(parts).abandon().await;
+    pub async fn close(&mut self, plugins: &[ListenerPlugin]) {
+        self.listeners.send_modify(|all| all.retain(|listener| !listener.is_of(plugins)));
+        self.servers.split_off(plugins).abandon().await;
     }
 }

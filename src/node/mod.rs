@@ -1,17 +1,19 @@
 //! Starts the parts of a node, does what signals and `leveretctl` ask of it, and stops the parts in order.
 
-mod adapters;
 mod app;
 mod cluster;
 mod detach;
 #[cfg(target_env = "gnu")]
 mod heap;
 mod http;
-mod parts;
+mod plugins;
+mod protocols;
 mod reload;
 mod servers;
+mod setup;
 mod socket;
 mod supervisor;
+mod switch;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -25,17 +27,18 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use app::amqp_settings;
+pub use protocols::amqp_settings;
 
-use crate::admin::{self, Order, Refusal};
+use crate::admin::{self, CommandError, NodeCommand};
 use crate::broker::Broker;
-use crate::config::{Config, Flags, Keys, Run};
+use crate::config::{Config, Flags, Run};
 use crate::data_dir::{DataDir, Registration, SOCKET};
 use crate::logging::Log;
 use crate::text::Printable;
-use crate::tls::{self, Acceptor, Certificates};
+use crate::tls::{Acceptor, Certificates};
 use app::App;
 use http::Web;
+use setup::{Setup, certificates};
 use socket::Socket;
 
 /// Does what the command line says.
@@ -66,23 +69,12 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
     })
 }
 
-fn certificates(config: &Config) -> Result<Option<Certificates>, tls::Error> {
-    config.tls.files().as_ref().map(Certificates::load).transpose()
-}
-
 fn check_config(config: &Config) -> anyhow::Result<()> {
     if !config.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         config.check_first_user()?;
     }
     let place = Printable(config.data_dir.display());
     Ok(writeln!(io::stdout(), "The settings are valid: node {}, data in {place}", config.node_name)?)
-}
-
-/// How the process was started, which a reload goes back to.
-struct Setup {
-    flags: Flags,
-    keys: Keys,
-    log: Log,
 }
 
 struct Signals {
@@ -138,10 +130,10 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
 
 async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Result<()> {
     // Everything is bound before anything is served or announced, so that a start either works or says why not.
-    let http_sockets = parts::bind(&parts::OF_PROCESS, &app.config, &app.broker)?;
-    let (stop, (operators, operated)) = (CancellationToken::new(), mpsc::channel(16));
+    let http_sockets = plugins::bind(&plugins::OF_PROCESS, &app.config, &app.broker)?;
+    let (stop, (operators, operator_streams)) = (CancellationToken::new(), mpsc::channel(16));
     let (links, mut own_listeners) = (CancellationToken::new(), Vec::new());
-    // But for this: the others have to reach a node that is catching up, and one that is handing over.
+    // Only the cluster's port is served at once: the others have to reach a node that is catching up, and one that is handing over.
     if let Some((cluster, socket)) = cluster::bind(&app.config, &app.broker)? {
         own_listeners.push(socket.announce());
         let operator = move |stream| _ = operators.try_send(stream);
@@ -153,7 +145,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         // So that it can be reset.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(crate::cluster::is_expulsion) => {
             tracing::error!("{error:#}");
-            app.dismiss_clients().await;
+            app.disconnect_clients().await;
             None
         }
         Err(error) => return Err(error),
@@ -176,7 +168,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     own_listeners.extend(http_sockets.iter().map(Socket::announce));
     sockets.into_iter().for_each(|sockets| app.serve(sockets));
 
-    let (orders, mut ordered) = mpsc::channel(1);
+    let (commands, mut commanded) = mpsc::channel(1);
     let (listeners, (web_listeners, own_listeners)) = (app.listeners(), watch::channel(own_listeners));
     let node = admin::Node {
         started: Instant::now(),
@@ -186,7 +178,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         cluster: app.cluster.clone(),
         shovels: app.shovels.clone(),
         listeners,
-        orders,
+        commands,
         amqp: amqp_settings(&app.config),
         connection_max: app.config.amqp.connection_max,
         tls: app.tls.clone(),
@@ -196,7 +188,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     http_sockets.into_iter().for_each(|socket| web.serve(socket, &app));
     let mut servers = JoinSet::new();
     servers.spawn(admin::listen_for_owner(admin_listener, api.clone()));
-    servers.spawn(admin::serve_operators(operated, api));
+    servers.spawn(admin::serve_operators(operator_streams, api));
     supervisor::ready();
     if setup.flags.mode() == Run::Detached {
         detach::release_parent();
@@ -211,17 +203,17 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
             _ = signals.hang_up.recv() => reload::run(setup, &app),
             () = app.expelled() => {
                 tracing::error!("this node is no longer a member of its cluster, and stops serving clients");
-                _ = obey(Order::StopApp, setup, &mut app, &mut web).await;
+                _ = execute(NodeCommand::StopApp, setup, &mut app, &mut web).await;
             }
-            Some((order, reply)) = ordered.recv() => drop(reply.send(obey(order, setup, &mut app, &mut web).await)),
+            Some((command, reply)) = commanded.recv() => drop(reply.send(execute(command, setup, &mut app, &mut web).await)),
         }
     }
 
     tracing::info!("stopping");
     supervisor::stopping();
-    drop(ordered);
+    drop(commanded);
     stop.cancel();
-    app.dismiss_clients().await;
+    app.disconnect_clients().await;
     web.servers.stop().await;
     servers.join_all().await;
     if let Err(error) = dir.remove_socket() {
@@ -230,18 +222,18 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     Ok(())
 }
 
-async fn obey(order: Order, setup: &Setup, app: &mut App, web: &mut Web) -> Result<(), Refusal> {
-    let done = match order {
-        Order::StopApp => app.stop().await,
-        Order::StartApp => app.start().await,
-        Order::Reset if app.is_running() => return Err(Refusal::AppIsRunning),
-        Order::Reset => app.reset().await,
-        Order::Switch { .. } if !app.is_running() => Err(anyhow::anyhow!("the app has stopped")),
-        Order::Switch { parts, on } => parts::switch(&parts, on, app, web).await,
-        Order::SetLogLevel(level) => setup.log.set_level(level),
+async fn execute(command: NodeCommand, setup: &Setup, app: &mut App, web: &mut Web) -> Result<(), CommandError> {
+    let done = match command {
+        NodeCommand::StopApp => app.stop().await,
+        NodeCommand::StartApp => app.start().await,
+        NodeCommand::Reset if app.is_running() => return Err(CommandError::AppIsRunning),
+        NodeCommand::Reset => app.reset().await,
+        NodeCommand::Switch { .. } if !app.is_running() => Err(anyhow::anyhow!("the app has stopped")),
+        NodeCommand::Switch { plugins, on } => switch::run(&plugins, on, app, web).await,
+        NodeCommand::SetLogLevel(level) => setup.log.set_level(level),
     };
     done.map_err(|error| {
         tracing::error!("{error:#}");
-        Refusal::Failed(format!("{error:#}"))
+        CommandError::Failed(format!("{error:#}"))
     })
 }

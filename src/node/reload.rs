@@ -1,7 +1,8 @@
 //! SIGHUP: reads the settings again, and takes up those that can change while the node runs.
 
 use super::app::App;
-use super::{Setup, certificates, supervisor};
+use super::setup::{Setup, certificates};
+use super::supervisor;
 use crate::broker::Broker;
 use crate::config::Config;
 use crate::resources::Resources;

@@ -1,15 +1,15 @@
-//! The tasks that serve listeners, which stop all together or part by part.
+//! The tasks that serve listeners, which stop all together or plugin by plugin.
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::Part;
+use crate::admin::ListenerPlugin;
 
 #[derive(Default)]
 pub struct Servers(Vec<Server>);
 
 struct Server {
-    part: Option<Part>,
+    plugin: Option<ListenerPlugin>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -18,20 +18,20 @@ impl Servers {
     /// `task` ends some time after `stop` is cancelled.
     pub fn spawn(
         &mut self,
-        part: Option<Part>,
+        plugin: Option<ListenerPlugin>,
         stop: CancellationToken,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        self.0.push(Server { part, stop, task: tokio::spawn(task) });
+        self.0.push(Server { plugin, stop, task: tokio::spawn(task) });
     }
 
-    pub fn has(&self, part: Part) -> bool {
-        self.0.iter().any(|server| server.part == Some(part))
+    pub fn has(&self, plugin: ListenerPlugin) -> bool {
+        self.0.iter().any(|server| server.plugin == Some(plugin))
     }
 
-    /// Takes out those of these parts.
-    pub fn split_off(&mut self, parts: &[Part]) -> Self {
-        Self(self.0.extract_if(.., |server| server.part.is_some_and(|part| parts.contains(&part))).collect())
+    /// Takes out those of these plugins.
+    pub fn split_off(&mut self, plugins: &[ListenerPlugin]) -> Self {
+        Self(self.0.extract_if(.., |server| server.plugin.is_some_and(|plugin| plugins.contains(&plugin))).collect())
     }
 
     /// Returns once their clients have gone.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::admin::{self, Part};
+use crate::admin::{self, ListenerPlugin};
 use crate::transport::Dialect;
 
 /// Connections that the kernel holds until they are accepted: enough for a fleet that reconnects at once.
@@ -71,15 +71,15 @@ impl Protocol {
         )
     }
 
-    pub fn part(self) -> Option<Part> {
+    pub fn plugin(self) -> Option<ListenerPlugin> {
         match self {
             Self::Amqp | Self::Amqps | Self::Cluster => None,
-            Self::Mqtt | Self::Mqtts => Some(Part::Mqtt),
-            Self::WebMqtt | Self::WebMqtts => Some(Part::WebMqtt),
-            Self::Stomp | Self::Stomps => Some(Part::Stomp),
-            Self::WebStomp | Self::WebStomps => Some(Part::WebStomp),
-            Self::Http | Self::Https => Some(Part::Management),
-            Self::Metrics | Self::MetricsTls => Some(Part::Prometheus),
+            Self::Mqtt | Self::Mqtts => Some(ListenerPlugin::Mqtt),
+            Self::WebMqtt | Self::WebMqtts => Some(ListenerPlugin::WebMqtt),
+            Self::Stomp | Self::Stomps => Some(ListenerPlugin::Stomp),
+            Self::WebStomp | Self::WebStomps => Some(ListenerPlugin::WebStomp),
+            Self::Http | Self::Https => Some(ListenerPlugin::Management),
+            Self::Metrics | Self::MetricsTls => Some(ListenerPlugin::Prometheus),
         }
     }
 
@@ -107,6 +107,6 @@ impl Socket {
     pub fn announce(&self) -> admin::Listener {
         let ((title, protocol), address) = (self.protocol.names(), self.address);
         tracing::info!(%address, "listening for {title}");
-        admin::Listener { protocol, address, tls: self.protocol.is_tls(), part: self.protocol.part() }
+        admin::Listener { protocol, address, tls: self.protocol.is_tls(), plugin: self.protocol.plugin() }
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Logins, progress};
-use crate::admin::process::{Node, Order, Refusal};
+use crate::admin::process::{CommandError, Node, NodeCommand};
 use crate::broker::Broker;
 use crate::client::Connections;
 use crate::cluster::Cluster;
@@ -76,16 +76,16 @@ impl Api {
     }
 
     /// Has the node's main task carry out a command, and waits for it.
-    pub async fn command(&self, order: Order) -> Result<StatusCode, Error> {
+    pub async fn command(&self, command: NodeCommand) -> Result<StatusCode, Error> {
         let (reply, answer) = oneshot::channel();
-        // If the node takes no more orders, `reply` is dropped, and the wait below says so.
-        _ = self.node.orders.send((order, reply)).await;
+        // If the node takes no more commands, `reply` is dropped, and the wait below says so.
+        _ = self.node.commands.send((command, reply)).await;
         match answer.await {
             Ok(Ok(())) => Ok(StatusCode::NO_CONTENT),
-            Ok(Err(Refusal::AppIsRunning)) => {
+            Ok(Err(CommandError::AppIsRunning)) => {
                 Err(Error::wrong_state("this command needs the app to be stopped; stop it with `leveretctl stop_app`"))
             }
-            Ok(Err(Refusal::Failed(reason))) => Err(Error::internal(reason)),
+            Ok(Err(CommandError::Failed(reason))) => Err(Error::internal(reason)),
             Err(_) => Err(Error::internal("the node is stopping")),
         }
     }

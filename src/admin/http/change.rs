@@ -7,7 +7,7 @@ use crate::admin::{Error, State};
 use crate::broker::{Applied, Change, Definition, Key, Position};
 use crate::exception::Exception;
 
-/// The outcome of something that the journal may have been told.
+/// An outcome that may have to wait for a position in the log.
 pub trait Logged: Send + 'static {
     fn position(&self) -> Position;
 }

@@ -82,10 +82,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn put(&mut self, name: &str, value: impl Serialize) {
-        self.work_out(name, || json!(value));
+        self.put_with(name, || json!(value));
     }
 
-    pub fn work_out<T: Into<Value>>(&mut self, name: &str, value: impl FnOnce() -> T) {
+    pub fn put_with<T: Into<Value>>(&mut self, name: &str, value: impl FnOnce() -> T) {
         if let Some(columns) = self.columns.of(name) {
             self.fields.insert(name.into(), columns.prune(value().into()));
         }

@@ -24,10 +24,10 @@ use crate::endpoint;
 /// Marks a relayed request. It has the user's name, or is empty for the owner.
 const RELAYED: &str = "x-leveret-relayed-for";
 pub const REASON: &str = "x-reason";
-/// A node that takes longer to answer a question is left out.
-const QUESTION: Duration = Duration::from_secs(2);
+/// A node that takes longer to answer a query is left out.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A change may have to wait for a leader.
-const CHANGE: Duration = Duration::from_secs(20);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_SIZE: usize = 256 << 20;
 
 /// Empty on a lone node, and for a request that has been relayed.
@@ -71,7 +71,7 @@ impl Others {
         self.0.is_none()
     }
 
-    /// Comes before any figure of a queue is read.
+    /// Fetches the counts of the queues that other nodes serve. Call it before reading any.
     pub async fn refresh_counts(&self) {
         if let Some(relay) = &self.0 {
             relay.cluster.refresh_counts().await;
@@ -97,7 +97,8 @@ impl Others {
     pub async fn ask_with(&self, query: &str, body: Bytes, work: Duration) -> Vec<Bytes> {
         let Some(relay) = &self.0 else { return Vec::new() };
         let target = format!("{}?{query}", relay.uri.path());
-        let answers = join_all(relay.nodes.iter().map(|node| relay.send(node, &target, body.clone(), work + QUESTION)));
+        let answers =
+            join_all(relay.nodes.iter().map(|node| relay.send(node, &target, body.clone(), work + QUERY_TIMEOUT)));
         let answers = answers.await.into_iter().flatten();
         answers.filter(|answer| answer.status().is_success()).map(Response::into_body).collect()
     }
@@ -109,13 +110,13 @@ impl Others {
     }
 
     /// The same, for a health check, whose failure is an answer too.
-    pub async fn ask_anyway(&self, target: &str) -> Vec<Value> {
+    pub async fn ask_even_if_failing(&self, target: &str) -> Vec<Value> {
         let Some(relay) = &self.0 else { return Vec::new() };
         parse(relay.send_to_all(target).await.into_iter().flatten().map(Response::into_body).collect())
     }
 
     /// For a request that has failed here. If that is for want of its object, whichever node has it answers.
-    pub async fn answer_instead(&self, failure: Error) -> Result<axum::response::Response, Error> {
+    pub async fn fall_back(&self, failure: Error) -> Result<axum::response::Response, Error> {
         let Some(relay) = self.0.as_ref().filter(|_| failure.is_not_found()) else { return Err(failure) };
         let (answers, silent): (Vec<_>, Vec<_>) = relay.repeat().await.into_iter().partition(Result::is_ok);
         match answers.into_iter().flatten().find(|answer| answer.status() != StatusCode::NOT_FOUND) {
@@ -124,8 +125,8 @@ impl Others {
         }
     }
 
-    /// Has each do what has been done here.
-    pub async fn do_likewise(&self) -> Result<(), Error> {
+    /// Repeats this request on each other node.
+    pub async fn repeat_on_all(&self) -> Result<(), Error> {
         let Some(relay) = &self.0 else { return Ok(()) };
         relay.repeat().await.into_iter().try_for_each(|answer| match answer?.status() {
             status if status.is_success() => Ok(()),
@@ -133,12 +134,12 @@ impl Others {
         })
     }
 
-    /// Leaves the request to that member.
-    pub async fn pass_to(&self, node: &str, body: Bytes) -> Result<axum::response::Response, Error> {
+    /// Has that node answer the request.
+    pub async fn forward_to(&self, node: &str, body: Bytes) -> Result<axum::response::Response, Error> {
         let relay = self.0.as_ref().filter(|relay| relay.nodes.iter().any(|one| one == node));
         let relay = relay.ok_or_else(|| Error::not_found(format_args!("no node '{node}' is running")))?;
-        let patience = if relay.method == Method::GET { QUESTION } else { CHANGE };
-        relay.send(node, &relay.uri.to_string(), body, patience).await.map(as_own)
+        let limit = if relay.method == Method::GET { QUERY_TIMEOUT } else { CHANGE_TIMEOUT };
+        relay.send(node, &relay.uri.to_string(), body, limit).await.map(as_own)
     }
 }
 
@@ -161,12 +162,11 @@ impl Relay {
     }
 
     async fn send_to_all(&self, target: &str) -> Vec<Result<Response<Bytes>, Error>> {
-        join_all(self.nodes.iter().map(|node| self.send(node, target, Bytes::new(), QUESTION))).await
+        join_all(self.nodes.iter().map(|node| self.send(node, target, Bytes::new(), QUERY_TIMEOUT))).await
     }
 
-    async fn send(&self, node: &str, target: &str, body: Bytes, patience: Duration) -> Result<Response<Bytes>, Error> {
-        let outcome =
-            timeout(patience, self.exchange(node, target, body)).await.unwrap_or_else(|late| Err(late.into()));
+    async fn send(&self, node: &str, target: &str, body: Bytes, limit: Duration) -> Result<Response<Bytes>, Error> {
+        let outcome = timeout(limit, self.exchange(node, target, body)).await.unwrap_or_else(|late| Err(late.into()));
         outcome.map_err(|cause| {
             tracing::debug!(node, %cause, "a node has not answered a relayed request");
             Error::unavailable(format_args!("node '{node}' has not answered: {cause}"))

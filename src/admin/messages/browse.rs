@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::shown::{self, Encoding, MAX_REPLY, Turn};
+use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
 use crate::admin::{Api, Caller, Error, Others, body, placement};
 use crate::broker::{Filter, Found, Queue};
 use crate::client::Session;
@@ -88,7 +88,7 @@ impl<T: DeserializeOwned + Send> FromRequest<Arc<Api>> for Browsing<T> {
 async fn relay(api: &Api, others: &Others, queue: &Queue, json: Bytes) -> Result<Response, Error> {
     let out_of_reach = || Error::unavailable(format_args!("{} is down", queue.resource()));
     let node = placement::serving_node(api, queue).ok_or_else(out_of_reach)?;
-    others.pass_to(&node, json).await.map_err(|error| if error.is_not_found() { out_of_reach() } else { error })
+    others.forward_to(&node, json).await.map_err(|error| if error.is_not_found() { out_of_reach() } else { error })
 }
 
 impl<T: DeserializeOwned> Browsing<T> {
@@ -110,7 +110,7 @@ impl<T: DeserializeOwned> Browsing<T> {
 pub async fn peek(
     Browsing { options: Peek { encoding, truncate }, mut browser, .. }: Browsing<Peek>,
 ) -> Result<Response, Error> {
-    let (turn, mut messages, mut size) = (Turn::take().await?, Vec::new(), 0);
+    let (permit, mut messages, mut size) = (ReplyPermit::take().await?, Vec::new(), 0);
     browser.limit.get_or_insert(DEFAULT_PEEK_LIMIT);
     // As JSON values they take several times their size.
     while size < MAX_REPLY / 16
@@ -129,7 +129,7 @@ pub async fn peek(
     }
     let mut report = browser.report()?;
     report["messages"] = messages.into();
-    Ok(turn.reply(serde_json::to_vec(&report).map_err(Error::internal)?))
+    Ok(permit.reply(serde_json::to_vec(&report).map_err(Error::internal)?))
 }
 
 pub async fn redrive(Browsing { options, session, browser }: Browsing<Move>) -> Result<Json<Value>, Error> {

@@ -7,7 +7,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::shown::{self, Encoding, MAX_REPLY, Turn};
+use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::body::maybe_quoted;
 use crate::admin::{Body, Caller, Error, State, change};
@@ -47,10 +47,10 @@ pub async fn get(
 ) -> Result<Response, Error> {
     let session = caller.session(&api.connections, &vhost)?;
     let queue = session.readable_queue(&queue)?;
-    let turn = Turn::take().await?;
+    let permit = ReplyPermit::take().await?;
     // This runs to its end even if the client leaves, so no message stays without a settlement.
     let (json, _) = change::durably(&api, async move { Getter::new(session, queue).run(&request).await }).await?;
-    Ok(turn.reply(json))
+    Ok(permit.reply(json))
 }
 
 struct Getter {

@@ -15,7 +15,7 @@ use crate::message::Message;
 /// A reply that has reached this size takes no further message.
 pub const MAX_REPLY: usize = 64 << 20;
 /// How many replies may be in memory at once.
-static TURNS: Semaphore = Semaphore::const_new(4);
+static PERMITS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -26,9 +26,9 @@ pub enum Encoding {
 }
 
 /// The right to build a reply. It is kept until that has been sent.
-pub struct Turn(#[expect(dead_code, reason = "held to be dropped")] SemaphorePermit<'static>);
+pub struct ReplyPermit(#[expect(dead_code, reason = "held to be dropped")] SemaphorePermit<'static>);
 
-struct Reply(Vec<u8>, #[expect(dead_code, reason = "held to be dropped")] Turn);
+struct Reply(Vec<u8>, #[expect(dead_code, reason = "held to be dropped")] ReplyPermit);
 
 impl AsRef<[u8]> for Reply {
     fn as_ref(&self) -> &[u8] {
@@ -36,9 +36,9 @@ impl AsRef<[u8]> for Reply {
     }
 }
 
-impl Turn {
+impl ReplyPermit {
     pub async fn take() -> Result<Self, Error> {
-        TURNS.acquire().await.map(Self).map_err(Error::internal)
+        PERMITS.acquire().await.map(Self).map_err(Error::internal)
     }
 
     pub fn reply(self, json: Vec<u8>) -> Response {

@@ -25,10 +25,10 @@ pub fn all(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
 }
 
 /// A group, and whether this node leads it.
-type Seen = (Arc<GroupView>, bool);
+type LocalGroup = (Arc<GroupView>, bool);
 
 fn groups(view: &View, own: &str, page: &mut Page<'_>) -> fmt::Result {
-    const GROUPS: &[Metric<Seen>] = &[
+    const GROUPS: &[Metric<LocalGroup>] = &[
         gauge("raft_leader", "1 if this node leads the group", |&(_, leads)| leads.into()),
         gauge("raft_has_leader", "1 if the group has a leader and a majority in reach", |(group, _)| {
             (group.leader.is_some() && group.has_majority()).into()

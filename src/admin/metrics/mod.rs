@@ -87,12 +87,12 @@ async fn detailed(api: State, Query(pairs): Query<Vec<(String, String)>>) -> Res
     reply(api.0, Endpoint::Detailed { families, vhosts }).await
 }
 
-/// Scrapes need no login, so they take turns, on a thread that carries no messages.
+/// Scrapes need no login, so they run one at a time, on a thread that carries no messages.
 async fn reply(api: Arc<Api>, endpoint: Endpoint) -> Result<Response, Error> {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await.map_err(Error::internal)?;
+    static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
+    let permit = ONE_AT_A_TIME.acquire().await.map_err(Error::internal)?;
     let encode = move || {
-        let (_turn, mut registry, mut text) = (turn, Registry::default(), String::new());
+        let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         registry.register_collector(Box::new(Request { api, endpoint }));
         prometheus_text::encode(&mut text, &registry).map(|()| text)
     };

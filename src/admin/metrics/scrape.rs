@@ -58,7 +58,7 @@ impl<'a> Scrape<'a> {
         }
     }
 
-    /// A summed scrape has no use for them, and is spared making them.
+    /// Only a scrape per object has labels.
     fn labels(&self, make: impl FnOnce() -> Labels) -> Labels {
         if self.per_object { make() } else { Labels::new() }
     }

@@ -1,9 +1,9 @@
-//! Stopping and starting the app, and the other orders that the node itself carries out.
+//! Stopping and starting the app, and the other commands that the node itself carries out.
 
 use axum::extract::Path;
 use axum::http::StatusCode;
 
-use crate::admin::{Error, Order, Routes, State, Who};
+use crate::admin::{Error, NodeCommand, Routes, State, Who};
 use crate::logging;
 
 pub fn routes() -> Routes {
@@ -21,17 +21,17 @@ async fn stop(api: State) -> StatusCode {
 }
 
 async fn stop_app(api: State) -> Result<StatusCode, Error> {
-    api.command(Order::StopApp).await
+    api.command(NodeCommand::StopApp).await
 }
 
 async fn start_app(api: State) -> Result<StatusCode, Error> {
-    api.command(Order::StartApp).await
+    api.command(NodeCommand::StartApp).await
 }
 
 async fn reset(api: State) -> Result<StatusCode, Error> {
-    api.command(Order::Reset).await
+    api.command(NodeCommand::Reset).await
 }
 
 async fn set_log_level(api: State, Path(level): Path<String>) -> Result<StatusCode, Error> {
-    api.command(Order::SetLogLevel(logging::level(&level).map_err(Error::bad_request)?)).await
+    api.command(NodeCommand::SetLogLevel(logging::level(&level).map_err(Error::bad_request)?)).await
 }

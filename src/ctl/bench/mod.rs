@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use options::Options;
 
-use super::args::Args;
 use super::failure::{Exit, Failure};
+use super::global::Global;
 use super::output::{Format, Output};
 use crate::ops::shovel::{self, Client, Closed, Uri};
 use meter::Meter;
@@ -35,7 +35,7 @@ const GOODBYE: Duration = Duration::from_secs(1);
 /// How many connections are opened at once.
 const DIALS: usize = 16;
 
-pub fn main(args: &Args, options: &Options) -> Result<(), Failure> {
+pub fn main(args: &Global, options: &Options) -> Result<(), Failure> {
     let output = Output::new(args.style.clone());
     if output.format == Format::Csv {
         return Err(Exit::Usage.because("bench has no CSV format; use --formatter json".into()));
@@ -43,10 +43,10 @@ pub fn main(args: &Args, options: &Options) -> Result<(), Failure> {
     let cannot_start = |error| Exit::Unavailable.because(format!("cannot start: {error}"));
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
-        let patience = Duration::from_secs(args.timeout.into());
+        let limit = Duration::from_secs(args.timeout.into());
         let late = |_| Exit::Timeout.because(format!("the node did not answer within {} s", args.timeout));
-        let uri = timeout(patience, options.broker(args)).await.map_err(late)??;
-        let bench = Bench { uri, queue: queue::name().map_err(failure)?, options: options.clone(), timeout: patience };
+        let uri = timeout(limit, options.broker(args)).await.map_err(late)??;
+        let bench = Bench { uri, queue: queue::name().map_err(failure)?, options: options.clone(), timeout: limit };
         Arc::new(bench).run(&output, &mut Interrupts::new().map_err(cannot_start)?).await
     });
     // A name's look-up may still be going on.

@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::meter::Stamp;
-use crate::ctl::args::Args;
 use crate::ctl::client::Client;
 use crate::ctl::failure::{Exit, Failure};
+use crate::ctl::global::{self, Global};
 use crate::ctl::node;
 use crate::ops::shovel::Uri;
 
@@ -90,8 +90,8 @@ impl Options {
         if self.queue_type == Some(QueueType::Stream) { self.consumers } else { self.consumers.min(1) }.into()
     }
 
-    /// No complaint quotes the URI, which may hold a password.
-    pub async fn broker(&self, args: &Args) -> Result<Uri, Failure> {
+    /// No error quotes the URI, which may hold a password.
+    pub async fn broker(&self, args: &Global) -> Result<Uri, Failure> {
         let mut uri = match &self.uri {
             Some(_) if args.names_a_node() => {
                 return Err(Exit::Usage.because("give a URI, or else --data-dir or -n; bench takes no --url".into()));
@@ -116,12 +116,12 @@ impl Options {
     }
 }
 
-async fn local_listener(args: &Args) -> Result<(String, u16), Failure> {
+async fn local_listener(args: &Global) -> Result<(String, u16), Failure> {
     let afar = || Exit::Usage.because("for a node on another machine, give bench its amqp:// URI".into());
     if args.remote.url.is_some() {
         return Err(afar());
     }
-    let client = node::choose(args, args.client()?).await?;
+    let client = global::choose(args, args.client()?, false).await?;
     let Client::Local(_) = client else { return Err(afar()) };
     let status: Value = client.get(node::STATUS).await?;
     let address = |listener: &Value| {

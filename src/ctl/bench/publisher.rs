@@ -71,22 +71,22 @@ pub async fn run(
 
 const SECOND: Stamp = 1_000_000_000;
 
-/// When each message is due. The publishers take turns on one schedule.
+/// When each message is due. The publishers alternate on one schedule.
 struct Pace {
     rate: Option<u32>,
-    turn: u64,
+    slot: u64,
     publishers: u64,
-    /// When it last woke from waiting for a turn; `None` while it waits.
+    /// When it last woke from waiting for its next slot; `None` while it waits.
     woke: Option<Stamp>,
 }
 
 impl Pace {
     fn new(options: &Options, index: u16) -> Self {
-        Self { rate: options.rate, turn: index.into(), publishers: options.publishers.into(), woke: None }
+        Self { rate: options.rate, slot: index.into(), publishers: options.publishers.into(), woke: None }
     }
 
     fn due(&self) -> Option<Stamp> {
-        self.rate.map(|rate| (u128::from(self.turn) * u128::from(SECOND) / u128::from(rate)) as Stamp)
+        self.rate.map(|rate| (u128::from(self.slot) * u128::from(SECOND) / u128::from(rate)) as Stamp)
     }
 
     fn awaited(&self) -> Option<Stamp> {
@@ -101,7 +101,7 @@ impl Pace {
             self.woke = None;
             return None;
         }
-        self.turn += self.publishers;
+        self.slot += self.publishers;
         Some(due.max(*self.woke.get_or_insert(now)))
     }
 }
@@ -110,7 +110,7 @@ impl Pace {
 struct Confirms {
     /// 0 if they are off.
     most: usize,
-    /// From the oldest that is awaited; `None` for one that has been answered out of turn.
+    /// From the oldest that is awaited; `None` for one that has been answered out of order.
     awaited: VecDeque<Option<Stamp>>,
     /// How many came before those.
     settled: u64,
@@ -162,11 +162,11 @@ mod tests {
 
     #[test]
     fn a_stall_counts_as_latency_but_a_late_timer_does_not() {
-        let mut pace = Pace { rate: Some(100_000_000), turn: 1, publishers: 2, woke: None };
+        let mut pace = Pace { rate: Some(100_000_000), slot: 1, publishers: 2, woke: None };
         for (case, now, expected) in [
-            ("not its turn yet", 9, vec![]),
-            ("the timer is late for two turns", 35, vec![35, 35]),
-            ("the next turn", 50, vec![50]),
+            ("not due yet", 9, vec![]),
+            ("the timer is late for two slots", 35, vec![35, 35]),
+            ("the next slot", 50, vec![50]),
         ] {
             assert_eq!(Vec::from_iter(std::iter::from_fn(|| pace.take(now))), expected, "{case}");
         }

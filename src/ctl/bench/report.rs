@@ -54,7 +54,7 @@ impl<'a> Report<'a> {
             return Ok(());
         }
         let rates = self.counts(tally).into_iter().map(|(name, count)| (name.into(), per_second(count, span)));
-        // The longest way that a message is followed.
+        // Latency to the consumer if that is measured, and otherwise to the confirm.
         let timed = self.latencies(tally).pop().into_iter();
         let timed = timed.flat_map(|(_, all)| LIVE.map(|(heading, _, share)| (heading.into(), latency(all, share))));
         let (headings, cells): (Vec<_>, Vec<_>) = rates.chain(timed).unzip();

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::broker::{Broker, Definition, ExchangeSpec, Key, PolicySpec, delay};
 use crate::ops::json;
 
-/// For one entry: as many as one AMQP frame of the default size can declare a queue with.
+/// JSON values in one entry: as many as one AMQP frame of the default size can declare a queue with.
 pub const MAX_ENTRY_VALUES: usize = 128 << 10;
 /// The values nested in all entries together may number this many, and one more for so many bytes of the file.
 const NESTED_VALUES: usize = 500_000;

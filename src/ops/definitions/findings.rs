@@ -1,12 +1,12 @@
-//! What there is to say about a file, and where in it.
+//! The faults and warnings that an import finds, and their places in the file.
 
 use std::fmt::{self, Display};
 
 use crate::text::Printable;
 
-/// Of each kind. Any more are counted.
+/// How many faults, and how many warnings, are listed. Any more are counted.
 const MAX_LISTED: usize = 10_000;
-/// Of one, in bytes. It may quote a value of any length.
+/// In bytes. A fault may quote a value of any length.
 const MAX_LENGTH: usize = 2000;
 
 /// One entry of one section.

@@ -17,7 +17,7 @@ use crate::exception::{Exception, ReplyCode, Resource};
 use crate::ops::losses;
 use crate::routing::{Destination, KINDS};
 
-/// How many of the file's definitions come to what.
+/// How many of the file's definitions are new, differ from the node's, or equal them.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Tally {
     pub added: usize,
@@ -39,7 +39,7 @@ pub struct Plan<'a> {
     pub importer: Option<String>,
     pub access: Access,
     pub footprint: Footprint,
-    /// Faulty ones too, so that one mistake is not reported again by all that refer to it.
+    /// The definitions that have keys. Faulty ones are here too, so that one mistake is not reported again by all that refer to it.
     keyed: BTreeMap<Key, (Place, Definition)>,
     /// Those of them that a backup or the node holds with a pattern that cannot be compiled.
     bad_patterns: BTreeSet<Key>,
@@ -181,7 +181,7 @@ impl<'a> Plan<'a> {
         name.starts_with("amq.rabbitmq.") || kind.is_some_and(|kind| kind.starts_with("x-") && !is_known(kind))
     }
 
-    /// Those that come with a new vhost count too.
+    /// The built-in exchanges of a new vhost count as existing.
     fn existing_exchange(&self, of: Resource<'_>) -> Option<ExchangeSpec> {
         match self.broker.vhost(of.vhost) {
             Ok(vhost) => vhost.exchange(of.name).ok().map(|exchange| exchange.spec.clone()),
@@ -210,7 +210,7 @@ impl<'a> Plan<'a> {
         self.declare(place, Definition::Queue { vhost, spec }, None)
     }
 
-    /// For one that is new.
+    /// Holds a new queue to the vhost's limit.
     fn count_queue(&mut self, of: Resource<'_>) -> Result<(), Exception> {
         let Some(limit) = self.vhost(of.vhost)?.max_queues else { return Ok(()) };
         let existing = || self.broker.vhost(of.vhost).map_or(0, |live| live.queues().len() as u64);

@@ -11,9 +11,9 @@ pub const MOST_COST: u32 = 11;
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// One that does not count as such.
+    /// A wildcard where it has no effect.
     Wildcard,
-    /// One that starts with `x-`.
+    /// A header that starts with `x-`.
     IgnoredHeader,
     LetterCase,
     OtherType,
@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The likelier a mistake, the less.
+    /// A likelier mistake costs less.
     pub fn cost(self) -> u32 {
         match self {
             Self::Wildcard | Self::IgnoredHeader | Self::LetterCase | Self::OtherType => 2,

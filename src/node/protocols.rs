@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::app::amqp_settings;
 use super::socket::Protocol;
 use crate::client::Connections;
 use crate::config::Config;
@@ -12,7 +11,7 @@ use crate::protocol::{amqp, mqtt, stomp};
 use crate::transport::{self, Accepted};
 
 /// What the connections of each protocol share, made anew at each start of the app.
-pub struct Adapters {
+pub struct Protocols {
     connections: Arc<Connections>,
     amqp: Arc<amqp::Settings>,
     stomp: Arc<stomp::Settings>,
@@ -22,7 +21,7 @@ pub struct Adapters {
     running: DropGuard,
 }
 
-impl Adapters {
+impl Protocols {
     pub fn new(config: &Config, connections: &Arc<Connections>) -> Self {
         Self {
             connections: connections.clone(),
@@ -92,5 +91,21 @@ fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
         max_retained_size: mqtt.max_retained_size,
         max_message_size: amqp.max_message_size,
         handshake_timeout: amqp.handshake_timeout,
+    }
+}
+
+pub fn amqp_settings(config: &Config) -> amqp::Settings {
+    let amqp = &config.amqp;
+    amqp::Settings {
+        identify_as_rabbitmq: amqp.identify_as_rabbitmq,
+        heartbeat: amqp.heartbeat,
+        handshake_timeout: amqp.handshake_timeout,
+        consumer_timeout: amqp.consumer_timeout,
+        channel_max: amqp.channel_max,
+        frame_max: amqp.frame_max,
+        max_message_size: amqp.max_message_size,
+        max_transaction_size: amqp.max_transaction_size,
+        max_connection_memory: amqp.max_connection_memory,
+        consumer_max_per_channel: amqp.consumer_max_per_channel.unwrap_or(usize::MAX),
     }
 }

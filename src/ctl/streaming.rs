@@ -1,5 +1,6 @@
-//! Waiting for what takes long. `--timeout` then bounds each silence of the node, and not the whole.
+//! Replies that take long, such as those to a restore. `--timeout` then bounds each silence of the node, and not the whole.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,49 +9,48 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use super::failure::{Exit, Failure};
-use super::output::Cell;
+use super::output::{Cell, Output};
 use super::progress::Progress;
 
 /// How much of the access that was left out is named.
 const MOST_NAMED: usize = 10;
 
-pub fn silent(patience: Duration) -> Failure {
-    Exit::Timeout.because(format!("the node has been silent for {} s; see --timeout", patience.as_secs()))
+pub fn silent(limit: Duration) -> Failure {
+    Exit::Timeout.because(format!("the node has been silent for {} s; see --timeout", limit.as_secs()))
 }
 
 /// `None` at the reply's end, whether or not that is its proper one.
-pub async fn more(reply: &mut Incoming, patience: Duration) -> Result<Option<Bytes>, Failure> {
-    let frame = tokio::time::timeout(patience, reply.frame()).await.map_err(|_| silent(patience))?;
+pub async fn next_chunk(reply: &mut Incoming, limit: Duration) -> Result<Option<Bytes>, Failure> {
+    let frame = tokio::time::timeout(limit, reply.frame()).await.map_err(|_| silent(limit))?;
     Ok(frame.and_then(Result::ok).map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// Shows a job's progress, and returns its result.
-pub async fn follow(mut reply: Incoming, verb: &'static str, patience: Duration) -> Result<Value, Failure> {
+/// Shows a request's progress, and returns its result.
+pub async fn follow(mut reply: Incoming, verb: &'static str, limit: Duration) -> Result<Value, Failure> {
     let (mut line, mut progress) = (Vec::new(), Progress::new(verb));
-    while let Some(bytes) = more(&mut reply, patience).await? {
+    while let Some(bytes) = next_chunk(&mut reply, limit).await? {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             line.extend_from_slice(piece);
             if line.ends_with(b"\n") {
-                let mut told: Value = serde_json::from_slice(&std::mem::take(&mut line))
+                let mut report: Value = serde_json::from_slice(&std::mem::take(&mut line))
                     .map_err(|error| Exit::Unavailable.because(format!("cannot read the node's reply: {error}")))?;
-                if let Some(result) = told.get_mut("result") {
+                if let Some(result) = report.get_mut("result") {
                     return Ok(result.take());
-                } else if let Some(cause) = told.get("error") {
+                } else if let Some(cause) = report.get("error") {
                     return Err(Exit::Unavailable.because(cause.as_str().unwrap_or_default().into()));
                 }
-                progress.show(told["done"].as_u64().unwrap_or(0), told["total"].as_u64().unwrap_or(0));
+                progress.show(report["done"].as_u64().unwrap_or(0), report["total"].as_u64().unwrap_or(0));
             }
         }
     }
     Err(Exit::Unavailable.because("the node has gone before the end; run the command again".into()))
 }
 
-/// The result of a job that brings definitions and messages in.
-pub fn show(output: &super::Output, result: &Value, columns: &[&str], dry_run: bool) -> Result<(), Failure> {
-    use std::io::Write;
+/// The result of a restore or a migration.
+pub fn show(output: &Output, result: &Value, columns: &[&str], dry_run: bool) -> Result<(), Failure> {
     let definitions = &result["definitions"];
     for warning in definitions["warnings"].as_array().into_iter().flatten() {
-        _ = writeln!(std::io::stderr(), "Warning: {}", Cell(warning));
+        _ = writeln!(io::stderr(), "Warning: {}", Cell(warning));
     }
     if let Some(left_out) = result["access_left_out"].as_array().filter(|all| !all.is_empty()) {
         let named = Vec::from_iter(left_out.iter().take(MOST_NAMED).filter_map(Value::as_str)).join(", ");

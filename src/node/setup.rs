@@ -1,0 +1,15 @@
+//! How the process was started, which a reload goes back to.
+
+use crate::config::{Config, Flags, Keys};
+use crate::logging::Log;
+use crate::tls::{self, Certificates};
+
+pub struct Setup {
+    pub flags: Flags,
+    pub keys: Keys,
+    pub log: Log,
+}
+
+pub fn certificates(config: &Config) -> Result<Option<Certificates>, tls::Error> {
+    config.tls.files().as_ref().map(Certificates::load).transpose()
+}
