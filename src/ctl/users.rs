@@ -1,6 +1,6 @@
 //! Commands about users, their passwords and their limits.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, BufRead, IsTerminal, Read};
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;

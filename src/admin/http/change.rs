@@ -1,7 +1,6 @@
 //! What the routes that change something share: the wait for the disk, and the status code.
 
 use axum::http::StatusCode;
-use serde::Deserialize;
 
 use crate::admin::{Error, State};
 use crate::broker::{Applied, Change, Definition, Key, Position};

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
 use crate::admin::{Api, Caller, Error, Others, body, placement};

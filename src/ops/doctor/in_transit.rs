@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::finding::{Finding, Kind, Severity, counted};
+use super::finding::{Finding, Kind, REPORTED_FOR, Severity, counted};
 use crate::broker::{Counts, Obstacle, Queue, delay};
 use crate::message::Millis;
 use crate::metrics::DropReason;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::finding::{Finding, Kind, Severity, counted};
+use super::finding::{Finding, Kind, REPORTED_FOR, Severity, counted};
 use crate::broker::{Exchange, Queue, QueueType, TRACE_EXCHANGE};
 use crate::message::Millis;
 use crate::metrics::{Readings, Stat};

@@ -88,3 +88,19 @@ fn a_first_migration_brings_each_user_once_vhost_by_vhost() {
     target.login("bob", "new", "b").unwrap();
     assert_refused(target.login("bob", "new", "a"), "connection 530");
 }
+
+#[test]
+fn a_first_migration_that_a_crash_interrupts_still_brings_all_access() {
+    let (source, mut target) = (source_with_access(), Broker::start());
+    let names = || (0..2000).map(|nth| format!("u{nth}"));
+    let user = |name| json!({"name": name, "password_hash": "", "tags": []});
+    let permission = |name| json!({"user": name, "vhost": "/", "configure": "", "write": "", "read": ".*"});
+    let (users, permissions) = (Vec::from_iter(names().map(user)), Vec::from_iter(names().map(permission)));
+    source.http().ok("POST definitions", json!({"users": users, "permissions": permissions}));
+    let mut ctl = command(&source, &target, &[]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually(200, || target.api("GET users/u0", Value::Null).0);
+    target.crash();
+    ctl.wait().unwrap();
+    migrate(&source, &target, &[]).output();
+    assert!(target.script(ACCESS) == source.script(ACCESS));
+}
