@@ -51,6 +51,8 @@ pub struct PeerCertificate {
 impl Client {
     /// The capability with which a client asks not to count as local, whatever its address.
     pub const NEVER_LOCAL: &str = "never_local";
+    /// The capability with which a client asks for all of a message's headers, even beyond its `frame_max`.
+    pub const WHOLE_HEADERS: &str = "whole_headers";
 
     pub fn can(&self, capability: &str) -> bool {
         let capabilities = self.properties.get("capabilities").and_then(Value::as_table);

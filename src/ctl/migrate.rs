@@ -27,6 +27,9 @@ pub struct Options {
     /// Also give a node in use the source's users, passwords, permissions, limits and shovels
     #[arg(long = "with-access")]
     with_access: bool,
+    /// Succeed even though retained MQTT messages may stay at the source
+    #[arg(long = "ignore-retained")]
+    ignore_retained: bool,
     /// Where the source speaks AMQP [default: the URL's host, and the port that the source names]
     #[arg(long = "amqp-uri", value_name = "URI")]
     amqp_uri: Option<String>,
@@ -43,11 +46,11 @@ pub async fn run(context: Context, mut options: Options, vhost: Option<String>) 
     let user = url.user.as_deref().unwrap_or("guest");
     let password = remote::password(&url, user, "the source", PASSWORD)?;
     options.vhosts.extend(vhost);
-    let Options { source, vhosts, dry_run, with_access, amqp_uri, source_ca_file } = options;
+    let Options { source, vhosts, dry_run, with_access, ignore_retained, amqp_uri, source_ca_file } = options;
     let ca_file = source_ca_file.map(|file| std::path::absolute(&file).unwrap_or(file).display().to_string());
     let order = json!({
         "url": source, "username": user, "password": password, "amqp_uri": amqp_uri, "ca_file": ca_file,
-        "vhosts": vhosts, "dry_run": dry_run, "with_access": with_access,
+        "vhosts": vhosts, "dry_run": dry_run, "with_access": with_access, "ignore_retained": ignore_retained,
     });
     let verb = if dry_run { "Counting" } else { "Moving" };
     output.banner(format_args!("{verb} definitions and messages from {} ...", url.host))?;

@@ -49,7 +49,7 @@ fn a_header_that_just_fits_is_whole_and_one_byte_more_is_not() {
 }
 
 #[test]
-fn headers_that_the_broker_adds_give_way_to_the_publishers() {
+fn headers_that_the_broker_adds_give_way_to_the_publishers_but_for_an_offset() {
     let broker = Broker::start();
     let (mut client, nearly_full, full) = (broker.client(), filling(131_072 - 30), filling(131_072));
     let typed = |name: &str| queue(name).args(json!({"x-queue-type": name}));
@@ -65,7 +65,7 @@ fn headers_that_the_broker_adds_give_way_to_the_publishers() {
 
     client.run([typed("stream"), put("stream", "read").headers(full.clone())]);
     client.run([qos(1), consume("stream", "c").args(json!({"x-stream-offset": "first"}))]);
-    assert_eq!(client.receive(1)[0].headers(), full);
+    assert_eq!(client.receive(1)[0].headers(), json!({"x-stream-offset": 0, "x-omitted-headers": 1}));
 }
 
 #[test]

@@ -11,9 +11,14 @@ const PREFIX: &str = "migrated/";
 pub struct Bookmark {
     /// The source's offset of the next message.
     pub next: u64,
-    /// How many offsets before it the source has passed over.
+    /// How many offsets before it the source has passed over: in runs of several, and singly.
     pub skipped: u64,
-    /// Of the body before `next`, which tells this stream from another of its name. Without it, `skipped` is unknown.
+    #[serde(default)]
+    pub singles: u64,
+    /// The offset from which those were counted.
+    #[serde(default)]
+    pub first: u64,
+    /// Of the body before `next`, which tells this stream from another of its name. Without it, the counts are unknown.
     pub checksum: Option<u32>,
 }
 

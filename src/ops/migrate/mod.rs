@@ -6,6 +6,7 @@
 
 mod api;
 mod bookmark;
+mod copied;
 mod first;
 mod identity;
 mod origin;
@@ -156,7 +157,12 @@ impl Migration {
             return self.count().await.map(drop);
         }
         let before = self.count().await?;
-        let wait = if self.rows.iter().any(Row::needs_statistics) { 2 * RECOUNT } else { RECOUNT };
+        let counts_segments = |row: &Row| row.copied.singles > 0 && !row.copied.singles_are_snapshots;
+        let wait = if self.rows.iter().any(|row| row.needs_statistics() || counts_segments(row)) {
+            2 * RECOUNT
+        } else {
+            RECOUNT
+        };
         self.stop.run_until_cancelled(sleep(wait)).await.context(STOPPED)?;
         // A leader that answers now has also counted since the wait began, unless it is a new one.
         self.visit_all(Step::Probe).await;
@@ -194,7 +200,7 @@ impl Migration {
 
     /// A row for each queue and for whatever else stays, and a warning that belongs to no row.
     pub async fn report(self, is_dry_run: bool) -> (Value, Option<String>) {
-        let retained = retained::look(&self.origin, &self.rows, &self.stop).await;
+        let retained = retained::look(&self.origin, &self.stop).await;
         (self.rows.into_iter().chain(retained.rows).map(|row| row.describe(is_dry_run)).collect(), retained.warning)
     }
 

@@ -37,6 +37,9 @@ pub struct Order {
     /// Whether a node in use is given the source's users, permissions, limits and shovels.
     #[serde(default)]
     pub with_access: bool,
+    /// The operator's word that retained MQTT messages may stay behind.
+    #[serde(default)]
+    ignore_retained: bool,
 }
 
 pub struct Origin {
@@ -52,6 +55,7 @@ pub struct Origin {
     pub(super) uri: Uri,
     /// As they were at the start, until the migration takes them.
     pub(super) rows: Vec<Row>,
+    pub(super) ignore_retained: bool,
     listeners: Vec<Value>,
     /// All, if it is empty.
     chosen: BTreeSet<String>,
@@ -91,7 +95,8 @@ impl Origin {
         let mut uri = given.map_or_else(|| overview.amqp(&url, authorities), Ok)?;
         uri.login.get_or_insert_with(|| (user.clone(), password.clone()));
         let (Overview { node, cluster_name: cluster, listeners }, chosen) = (overview, order.vhosts.clone());
-        Ok(Self { definitions: definitions.into(), node, cluster, is_leveret, id, api, uri, rows, listeners, chosen })
+        let (definitions, ignore_retained) = (definitions.into(), order.ignore_retained);
+        Ok(Self { definitions, node, cluster, is_leveret, id, api, uri, rows, ignore_retained, listeners, chosen })
     }
 
     pub(super) fn has_chosen(&self, vhost: &str) -> bool {

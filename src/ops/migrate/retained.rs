@@ -9,59 +9,42 @@ use super::origin::Origin;
 use super::row::{Kind, Row};
 
 const NAME: &str = "(retained MQTT messages)";
-const REMEDY: &str = "have their publishers send them here";
+const REMEDY: &str = "have their publishers send any that matter here, and run again with --ignore-retained";
 
-#[derive(Default)]
 pub struct Retained {
     pub rows: Vec<Row>,
     pub warning: Option<String>,
 }
 
-fn row(vhost: String) -> Row {
-    Row { vhost, name: NAME.into(), kind: Kind::Unmovable, ..Row::default() }
+fn row(vhost: String, left: Option<u64>, failure: String) -> Row {
+    Row { vhost, name: NAME.into(), kind: Kind::Unmovable, found: left, left, failure: Some(failure), ..Row::default() }
 }
 
-pub async fn look(origin: &Origin, queues: &[Row], stop: &CancellationToken) -> Retained {
-    let ask = async { if origin.is_leveret { count(origin).await } else { infer(origin, queues).await } };
-    let found = stop.run_until_cancelled(ask).await.context(super::STOPPED).flatten();
-    found.unwrap_or_else(|cause| {
-        let failure = Some(format!("not moved, and not counted: {cause:#}"));
-        Retained { rows: vec![Row { failure, ..row(String::new()) }], warning: None }
-    })
+pub async fn look(origin: &Origin, stop: &CancellationToken) -> Retained {
+    let rows = if origin.is_leveret {
+        let counted = stop.run_until_cancelled(count(origin)).await.context(super::STOPPED).flatten();
+        counted.unwrap_or_else(|cause| vec![row(String::new(), None, format!("not moved, and not counted: {cause:#}"))])
+    } else {
+        // They outlast a restart, and RabbitMQ's counts of MQTT logins do not. So nothing shows that there are none.
+        let why = format!("not moved: RabbitMQ's MQTT plugin is on, and cannot tell whether it has any; {REMEDY}");
+        Vec::from_iter(origin.speaks("mqtt").then(|| row(String::new(), None, why)))
+    };
+    if origin.ignore_retained {
+        let warning = (!rows.is_empty()).then(|| "any retained MQTT messages stay at the source".into());
+        return Retained { rows: Vec::new(), warning };
+    }
+    Retained { rows, warning: None }
 }
 
-async fn count(origin: &Origin) -> Result<Retained> {
+async fn count(origin: &Origin) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for vhost in origin.vhosts() {
         let shown: Value = origin.api.get(&format!("vhosts/{}?columns=retained_messages", encoded(&vhost))).await?;
         match shown["retained_messages"].as_u64() {
             Some(0) => {}
             None if !origin.speaks("mqtt") => {}
-            left => rows.push(Row { found: left, left, failure: Some(format!("not moved: {REMEDY}")), ..row(vhost) }),
+            left => rows.push(row(vhost, left, format!("not moved: {REMEDY}"))),
         }
     }
-    Ok(Retained { rows, warning: None })
-}
-
-/// RabbitMQ can neither list nor count them. All that it tells is whether MQTT is in use.
-async fn infer(origin: &Origin, queues: &[Row]) -> Result<Retained> {
-    if !origin.speaks("mqtt") {
-        return Ok(Retained::default());
-    }
-    let mut is_used = queues.iter().any(|queue| queue.name.starts_with("mqtt-subscription-"));
-    for node in origin.nodes() {
-        let attempts: Vec<Value> = origin.api.get(&format!("auth/attempts/{}", encoded(node))).await?;
-        is_used |= attempts.iter().any(|one| one["protocol"] == "mqtt" && one["auth_attempts_succeeded"] != 0);
-    }
-    Ok(if is_used {
-        let why = format!(
-            "not moved: MQTT is in use there, and RabbitMQ lists none of them; {REMEDY}, \
-             disable its MQTT plugin, and run again"
-        );
-        Retained { rows: vec![Row { failure: Some(why), ..row(String::new()) }], warning: None }
-    } else {
-        let warning = "no MQTT client has used the source since it started; \
-                       any retained MQTT messages from before that stay there";
-        Retained { rows: Vec::new(), warning: Some(warning.into()) }
-    })
+    Ok(rows)
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::copied::{Copied, Uncopied};
 use super::source::Depth;
 use super::totals::Totals;
 use crate::broker::Queue;
@@ -18,15 +19,6 @@ pub enum Kind {
     SingleActive,
     Stream,
     Unmovable,
-}
-
-/// Of a stream.
-#[derive(Clone, Copy, Default)]
-pub struct Copied {
-    /// How many of the offsets that the source still has are before the bookmark.
-    pub offsets: u64,
-    /// How many the source has passed over on the way there.
-    pub skipped: u64,
 }
 
 #[derive(Default)]
@@ -57,6 +49,7 @@ pub struct Row {
     /// Of a stream, in offsets.
     pub length: u64,
     pub copied: Copied,
+    pub uncopied: Uncopied,
     pub moved: u64,
     pub notes: Vec<String>,
     /// Why it was given up.
@@ -88,11 +81,14 @@ impl Row {
                 self.fail(format_args!("its state there is '{state}', so what it holds is unknown"));
             }
             Some(listed) if self.kind == Kind::Stream => {
-                let Copied { offsets, skipped } = self.copied;
+                let has_copied = !self.copied.offsets.is_empty();
                 // A node that cannot reach the stream's leader answers 0.
-                let length = declared.or(listed.messages).filter(|&length| length > 0 || offsets == 0);
+                let length = declared.or(listed.messages).filter(|&length| length > 0 || !has_copied);
                 (self.length, self.ready) = (length.unwrap_or(0), 0);
-                self.left = length.map(|length| length.saturating_sub(offsets).saturating_add(skipped));
+                self.uncopied = self.copied.uncopied(self.length, listed.segments);
+                self.left = length.map(|_| self.uncopied.inside.saturating_add(self.uncopied.at_ends));
+                // The first count may have been too early for the latest messages, and includes snapshots.
+                self.found = length.map(|length| length.saturating_sub(self.uncopied.snapshots)).or(self.found);
             }
             Some(listed) => {
                 (self.ready, self.unacked) = (self.ready.max(listed.ready), listed.unacked);
@@ -122,8 +118,8 @@ impl Row {
             Kind::Stream if is_dry_run || self.failure.is_some() => {}
             Kind::Stream => {
                 let undelivered = "compressed sub-batches or consumers' stored offsets, which AMQP does not deliver";
-                add(self.copied.skipped, &format!("offsets hold {undelivered}"));
-                add(left - self.copied.skipped, &format!("offsets at its ends hold new messages, or {undelivered}"));
+                add(self.uncopied.inside, &format!("offsets hold {undelivered}"));
+                add(self.uncopied.at_ends, &format!("offsets at its ends hold new messages, or {undelivered}"));
             }
             _ => {
                 add(self.unacked, "not acked by its consumers");

@@ -1,7 +1,7 @@
 //! Copies a stream, and counts the offsets that the source does not deliver.
 //!
-//! RabbitMQ passes over a compressed sub-batch in silence. Its own bookkeeping takes an offset now and then too, and
-//! over AMQP the two look the same.
+//! RabbitMQ passes over a compressed sub-batch in silence. The snapshot that begins a segment takes one offset too,
+//! and over AMQP looks the same as a sub-batch of one. Only their number tells them apart.
 
 use std::time::Duration;
 
@@ -9,14 +9,13 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use super::bookmark::Bookmark;
-use super::row::Copied;
+use super::copied::Copied;
 use super::source::convert;
 use super::transfer::{QUIET, SILENCE, Transfer, WINDOW};
 use crate::broker::{Change, Definition};
 use crate::message::{Properties, Table, Value};
-use crate::ops::shovel::Incoming;
+use crate::ops::shovel::{Incoming, STREAM_OFFSET};
 
-const OFFSET: &str = "x-stream-offset";
 /// RabbitMQ counts a stream's messages only now and then, so one that seems empty has so long to show that it is not.
 const DOUBT: Duration = Duration::from_secs(1);
 /// How long the copy goes on, once it has reached the messages that were the last when they were counted.
@@ -26,9 +25,12 @@ const ANOTHER: &str = "it does not have the message that was last copied from it
 
 /// Takes the header that the source has added out of the message.
 fn take_offset(message: &mut Incoming) -> Result<u64> {
+    if let Some(why) = message.too_large.filter(|_| message.properties.is_empty()) {
+        return Err(why.into());
+    }
     let properties = Properties::decode(&message.properties).context("a message's properties are malformed")?;
     let mut headers = properties.headers.unwrap_or_default().decode();
-    let offset = headers.remove(OFFSET).and_then(|offset| offset.as_integer()?.try_into().ok());
+    let offset = headers.remove(STREAM_OFFSET).and_then(|offset| offset.as_integer()?.try_into().ok());
     let mut buffer = Vec::new();
     let headers = Some(headers.to_raw(&mut buffer)).filter(|headers| !headers.bytes().is_empty());
     message.properties = Properties { headers, ..properties }.encode();
@@ -41,8 +43,6 @@ struct Reader {
     start: Bookmark,
     /// After the last message that has been read. It has no checksum until there is one.
     position: Bookmark,
-    /// How long a gap may be that holds no message.
-    bookkeeping: u64,
 }
 
 impl Reader {
@@ -56,8 +56,9 @@ impl Reader {
             ensure!(self.start.checksum.is_none_or(|copied| copied == checksum), ANOTHER);
         }
         let gap = self.position.checksum.map_or(0, |_| offset.saturating_sub(self.position.next));
-        let skipped = self.position.skipped.saturating_add(if gap > self.bookkeeping { gap } else { 0 });
-        self.position = Bookmark { next, skipped, checksum: Some(checksum) };
+        let count = if gap == 1 { &mut self.position.singles } else { &mut self.position.skipped };
+        *count = count.saturating_add(gap);
+        (self.position.next, self.position.checksum) = (next, Some(checksum));
         Ok(is_new)
     }
 }
@@ -66,17 +67,15 @@ impl Transfer<'_> {
     pub async fn copy_stream(mut self) -> Result<()> {
         let Some(first) = self.find_first().await? else { return Ok(()) };
         let start = self.resume_at().await?;
-        // Only the stream protocol compresses. Without it, a lone offset is the snapshot that begins a segment.
-        let bookkeeping = u64::from(!self.origin.is_leveret && !self.origin.speaks("stream"));
-        let position = Bookmark { skipped: start.skipped, ..Bookmark::default() };
-        let mut reader = Reader { start, position, bookkeeping };
-        let offset = if start.checksum.is_some() { start.next.saturating_sub(1).max(first) } else { first };
+        // Once retention has removed part of the stream, the offsets that it passes over have to be counted again.
+        let is_counted = start.checksum.is_some() && (start.first == first || start.skipped == 0 && start.singles == 0);
+        let (counted, offset) =
+            if is_counted { (start, start.next.saturating_sub(1).max(first)) } else { (Bookmark::default(), first) };
+        let mut reader = Reader { start, position: Bookmark { next: 0, first, checksum: None, ..counted } };
         self.subscribe(Value::I64(offset as i64), WINDOW);
         self.copy_until(first.saturating_add(self.row.length), &mut reader).await?;
         self.unsubscribe().await?;
-        let Bookmark { next, skipped, .. } = reader.position;
-        ensure!(next >= start.next, ANOTHER);
-        self.row.copied = Copied { offsets: next.saturating_sub(first.saturating_sub(bookkeeping)), skipped };
+        ensure!(reader.position.next >= start.next, ANOTHER);
         Ok(())
     }
 
@@ -113,12 +112,16 @@ impl Transfer<'_> {
         self.store(&new).await?;
         if reader.position.next >= reader.start.next {
             self.keep_bookmark(reader.position).await?;
+            let Bookmark { next, skipped, singles, first, .. } = reader.position;
+            // Only the stream protocol compresses.
+            let singles_are_snapshots = !self.origin.is_leveret && !self.origin.speaks("stream");
+            self.row.copied = Copied { offsets: first..next, skipped, singles, singles_are_snapshots };
         }
         read
     }
 
     fn subscribe(&mut self, offset: Value, prefetch: u16) {
-        self.source.consume(&self.row.name, prefetch, &Table::from_iter([(OFFSET, offset)]));
+        self.source.consume(&self.row.name, prefetch, &Table::from_iter([(STREAM_OFFSET, offset)]));
     }
 
     /// Returns the first message that was still on its way.

@@ -25,6 +25,8 @@ pub struct Totals {
     pub messages: Option<u64>,
     pub ready: u64,
     pub unacked: u64,
+    /// Of a stream in a RabbitMQ that speaks the stream protocol.
+    pub segments: Option<u64>,
 }
 
 /// By vhost and name.
@@ -41,6 +43,7 @@ pub async fn list(origin: &Origin, rows: &[Row]) -> Result<Listing> {
             messages: count("messages"),
             ready: count("messages_ready").unwrap_or(0),
             unacked: count("messages_unacknowledged").unwrap_or(0),
+            segments: None,
         };
         // One that is going down may be listed twice.
         if listing.get(&key(&queue)).is_none_or(|other| other.trouble.is_none()) {
@@ -48,10 +51,12 @@ pub async fn list(origin: &Origin, rows: &[Row]) -> Result<Listing> {
         }
     }
     listing.retain(|(vhost, _), _| origin.has_chosen(vhost));
-    if rows.iter().any(Row::needs_statistics) {
-        for queue in origin.api.get::<Vec<Value>>("queues?columns=vhost,name,messages").await? {
+    let needs_segments = !origin.is_leveret && origin.speaks("stream");
+    if rows.iter().any(|row| row.needs_statistics() || needs_segments && row.kind == Kind::Stream) {
+        for queue in origin.api.get::<Vec<Value>>("queues?columns=vhost,name,messages,segments").await? {
             if let Some(totals) = listing.get_mut(&key(&queue)) {
                 totals.messages = totals.messages.or(queue["messages"].as_u64());
+                totals.segments = queue["segments"].as_u64().filter(|_| needs_segments);
             }
         }
     }

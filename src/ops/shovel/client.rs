@@ -15,16 +15,17 @@ use crate::exception::ReplyCode;
 use crate::message::Table;
 use crate::transport::Transport;
 use crate::wire::{
-    ContentHeader, FRAME_OVERHEAD, Frame, FrameKind, FrameStart, Long, MIN_FRAME_MAX, Method, PROTOCOL_HEADER,
+    ContentHeader, FRAME_OVERHEAD, Frame, FrameError, FrameKind, FrameStart, Long, MIN_FRAME_MAX, Method,
+    PROTOCOL_HEADER,
 };
 
 /// How long a broker has to answer `connection.close`.
 pub const GOODBYE: Duration = Duration::from_secs(2);
 const CHANNEL: u16 = 1;
-/// The largest that is agreed to.
-pub const FRAME_MAX: u32 = 128 * 1024;
-/// The largest that is read: a broker may send a message's properties in one frame, however large they are.
-const MAX_PAYLOAD: usize = 1 << 20;
+/// The largest frame that is agreed to. It is read whatever was agreed, since properties cannot be split over frames.
+pub const FRAME_MAX: u32 = 1 << 20;
+/// What a content header holds before its properties.
+const HEADER_START: usize = 12;
 const READ_SIZE: usize = 64 * 1024;
 
 /// The broker has closed the channel or the connection.
@@ -51,6 +52,8 @@ impl Closed {
 pub struct Client {
     transport: Box<dyn Transport>,
     input: BytesMut,
+    /// How much input is still to be discarded, of a content header that is too large.
+    discard: usize,
     output: Vec<u8>,
     /// How much of the output has been written.
     written: usize,
@@ -60,6 +63,8 @@ pub struct Client {
     heartbeat: Option<Heartbeat>,
     /// Whether the broker has said that an alarm holds publishers back.
     pub blocked: bool,
+    /// Whether the broker has said so in the handshake.
+    pub is_leveret: bool,
 }
 
 /// Looked at twice in each interval.
@@ -73,19 +78,30 @@ struct Heartbeat {
 impl Client {
     /// For a connection that is open already, or that [`Client::greet`] opens next.
     pub fn new(transport: Box<dyn Transport>) -> Self {
-        let (input, output, written, unflushed, heartbeat, blocked) = Default::default();
-        Self { transport, input, output, written, unflushed, frame_max: FRAME_MAX, heartbeat, blocked }
+        Self {
+            transport,
+            input: BytesMut::new(),
+            discard: 0,
+            output: Vec::new(),
+            written: 0,
+            unflushed: false,
+            frame_max: FRAME_MAX,
+            heartbeat: None,
+            blocked: false,
+            is_leveret: false,
+        }
     }
 
-    /// Begins the handshake, and returns whether the broker is a leveret.
-    pub async fn greet(&mut self) -> Result<bool> {
+    /// Begins the handshake.
+    pub async fn greet(&mut self) -> Result<()> {
         self.output.extend(PROTOCOL_HEADER);
         let start = self.reply(|method| {
             let Method::ConnectionStart { properties, .. } = method else { return None };
             let platform = properties.get(b"platform").and_then(|platform| platform.as_string());
             Some(platform.is_some_and(|platform| platform.starts_with(b"leveret ")))
         });
-        start.await
+        self.is_leveret = start.await?;
+        Ok(())
     }
 
     /// The rest of the handshake.
@@ -127,6 +143,13 @@ impl Client {
             Frame { kind: FrameKind::Body, channel: CHANNEL, payload }.encode(&mut frames);
         }
         frames
+    }
+
+    /// A broker closes the connection over a content header that is larger than the agreed frame.
+    pub fn check_fit(&self, properties: &[u8]) -> Result<()> {
+        let (size, most) = (properties.len(), self.frame_max);
+        ensure!(HEADER_START + size <= most as usize, "{size} bytes of properties do not fit in a frame_max of {most}");
+        Ok(())
     }
 
     pub fn send_frames(&mut self, frames: &[u8]) {
@@ -171,8 +194,19 @@ impl Client {
     }
 
     /// The next of the frames that have been read, but for those that concern only the client itself.
+    /// A content header that is too large comes without its properties.
     pub fn take_frame(&mut self) -> Result<Option<(FrameKind, Bytes)>> {
-        while let Some(frame) = Frame::decode(&self.input, MAX_PAYLOAD).context("the peer does not speak AMQP 0-9-1")? {
+        if self.discard > 0 {
+            let count = self.discard.min(self.input.len());
+            self.input.advance(count);
+            self.discard -= count;
+        }
+        loop {
+            let frame = match Frame::decode(&self.input, FRAME_MAX as usize) {
+                Ok(Some(frame)) => frame,
+                Ok(None) => return Ok(None),
+                Err(error) => return self.cut_header(error),
+            };
             let (kind, size) = (frame.kind, frame.payload.len());
             self.input.advance(FrameStart::SIZE);
             let payload = self.input.split_to(size).freeze();
@@ -195,7 +229,18 @@ impl Client {
                 _ => return Ok(Some((kind, payload))),
             }
         }
-        Ok(None)
+    }
+
+    #[cold]
+    fn cut_header(&mut self, error: FrameError) -> Result<Option<(FrameKind, Bytes)>> {
+        let (FrameError::TooLarge { size, .. }, Ok(Some(FrameStart { kind: FrameKind::Header, .. }))) =
+            (&error, FrameStart::decode(&self.input))
+        else {
+            return Err(error).context("the peer does not speak AMQP 0-9-1");
+        };
+        let Some(start) = self.input[FrameStart::SIZE..].get(..HEADER_START) else { return Ok(None) };
+        self.discard = size + FRAME_OVERHEAD;
+        Ok(Some((FrameKind::Header, Bytes::copy_from_slice(start))))
     }
 
     /// Resolves once anything has been written or, if it `listens`, read. Nothing is lost if it is dropped.

@@ -20,7 +20,8 @@ use crate::tls;
 
 /// In bytes, each way.
 const PIPE: usize = 128 * 1024;
-const CAPABILITIES: [&str; 3] = ["consumer_cancel_notify", "connection.blocked", "authentication_failure_close"];
+const CAPABILITIES: [&str; 4] =
+    ["consumer_cancel_notify", "connection.blocked", "authentication_failure_close", client::Client::WHOLE_HEADERS];
 
 impl Shovels {
     /// With its channel open. `tasks` gets the other side of a pipe.
@@ -30,9 +31,9 @@ impl Shovels {
         let mut client = match &uri.host {
             Some((host, port)) => {
                 let (mut client, peer) = dial((host, *port), uri).await?;
-                let is_leveret = client.greet().await?;
+                client.greet().await?;
                 if !may_be_local && peer.ip().to_canonical().is_loopback() {
-                    self.check_not_loopback_user(uri.credentials().0, is_leveret)?;
+                    self.check_not_loopback_user(uri.credentials().0, client.is_leveret)?;
                 }
                 client.log_in(uri, &properties).await.map(|()| client)?
             }

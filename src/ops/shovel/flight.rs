@@ -46,6 +46,9 @@ pub struct Parcel {
 
 #[derive(Default)]
 pub struct Flight {
+    quota: Option<Quota>,
+    /// Beyond the quota. They are needed only if others are refused.
+    surplus: VecDeque<Parcel>,
     waiting: VecDeque<Parcel>,
     /// By the destination's tag.
     unconfirmed: BTreeMap<u64, Parcel>,
@@ -68,6 +71,15 @@ pub struct Flight {
     stalled: bool,
     /// How often the source has taken refused messages back since the destination last accepted one.
     fruitless: u32,
+}
+
+/// For a shovel that deletes itself.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    /// How many more messages may be moved.
+    pub remaining: u64,
+    /// Whether a refused message keeps its place among those, instead of giving it to a later one.
+    pub counts_refused: bool,
 }
 
 #[derive(Default)]
@@ -104,7 +116,29 @@ impl Flight {
         let kind = self.accepted_kinds.hasher().hash_one((user, &message.exchange, message.body.len().checked_ilog2()));
         let parcel = Parcel { message, at_source, kind, suspect: false, refusals: 0 };
         self.add(&parcel);
-        self.waiting.push_back(parcel);
+        if self.quota.is_some() {
+            self.surplus.push_back(parcel);
+            self.admit();
+        } else {
+            self.waiting.push_back(parcel);
+        }
+    }
+
+    pub fn set_quota(&mut self, quota: Option<Quota>) {
+        self.quota = quota;
+        self.admit();
+    }
+
+    fn admit(&mut self) {
+        let Some(Quota { remaining, counts_refused }) = self.quota else { return };
+        let reserved = if counts_refused { self.set_aside.len() as u64 + self.abandoned } else { 0 };
+        let room = remaining.saturating_sub(self.in_line() + reserved).min(self.surplus.len() as u64);
+        self.waiting.extend(self.surplus.drain(..room as usize));
+    }
+
+    /// How many messages will be moved if the destination takes all that it is offered.
+    fn in_line(&self) -> u64 {
+        (self.waiting.len() + self.unconfirmed.len() + self.nacked.len()) as u64
     }
 
     /// Counts a message that cannot be held.
@@ -121,6 +155,15 @@ impl Flight {
         }
         (self.alone, self.last_tag) = (goes_alone, self.last_tag + 1);
         Some(self.unconfirmed.entry(self.last_tag).or_insert(self.waiting.pop_front()?))
+    }
+
+    /// Sets aside the message that [`Flight::next_to_publish`] has just given, which cannot be sent.
+    pub fn withdraw(&mut self, now: Instant) {
+        if let Some(parcel) = self.unconfirmed.remove(&self.last_tag) {
+            self.last_tag -= 1;
+            self.put_aside(parcel, now);
+            self.admit();
+        }
     }
 
     /// Returns the messages that have now been moved.
@@ -200,6 +243,10 @@ impl Flight {
     pub fn source_lost(&mut self, requeues: bool) {
         self.fruitless += u32::from(self.refused() > 1);
         let after = if requeues { AtSource::Requeued } else { AtSource::Gone };
+        self.surplus.iter_mut().for_each(|parcel| parcel.at_source = after);
+        if requeues {
+            std::mem::take(&mut self.surplus).iter().for_each(|parcel| self.subtract(parcel));
+        }
         let mut held = Vec::from_iter(std::mem::take(&mut self.nacked).into_iter().chain(self.waiting.drain(..)));
         held.extend(std::mem::take(&mut self.set_aside).into_values());
         for parcel in held.iter_mut().chain(self.unconfirmed.values_mut()) {
@@ -250,7 +297,9 @@ impl Flight {
             self.nacked.drain(..).rev().for_each(|parcel| self.waiting.push_front(parcel));
         }
         if self.offer_set_aside_at().is_some_and(|due| due <= now) {
-            self.waiting.extend(self.set_aside.pop_first().map(|(_, parcel)| parcel));
+            if self.quota.is_none_or(|quota| self.in_line() < quota.remaining) {
+                self.waiting.extend(self.set_aside.pop_first().map(|(_, parcel)| parcel));
+            }
             self.pause_until = Some(now + RETRY);
         }
     }

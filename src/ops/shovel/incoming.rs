@@ -2,30 +2,48 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::message::Properties;
 use crate::wire::{ContentHeader, FrameKind, Method};
+
+/// The header in which a stream gives a message's offset, and the consumer's argument that says where to start.
+pub const STREAM_OFFSET: &str = "x-stream-offset";
 
 #[derive(Default)]
 pub struct Incoming {
     pub tag: u64,
     pub exchange: Vec<u8>,
     pub routing_key: Vec<u8>,
+    /// In wire form. Empty if they were too large.
     pub properties: Vec<u8>,
     pub body: Vec<u8>,
-    /// If so, the body has been read past.
+    /// If so, the body has been discarded.
     pub too_large: Option<TooLarge>,
+    /// In the stream that it comes from. A shovel fills it in.
+    pub offset: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("message size {size} is larger than configured max size {most}")]
-pub struct TooLarge {
-    size: u64,
-    most: usize,
+pub enum TooLarge {
+    #[error("message size {size} is larger than configured max size {most}")]
+    Body { size: u64, most: usize },
+    #[error("a message's properties are larger than 1 MiB")]
+    Properties,
 }
 
 impl Incoming {
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.exchange.len() + self.routing_key.len() + self.properties.len() + self.body.len()
+    }
+
+    pub fn stream_offset(&self) -> Option<u64> {
+        let headers = Properties::decode(&self.properties)?.headers?;
+        headers.get(STREAM_OFFSET.as_bytes())?.as_integer()?.try_into().ok()
+    }
+
+    /// Of the body, unless that has been discarded.
+    pub fn checksum(&self) -> Option<u32> {
+        self.too_large.is_none().then(|| crc32fast::hash(&self.body))
     }
 }
 
@@ -45,7 +63,11 @@ impl Assembly {
             (FrameKind::Header, Some((message, awaited @ None))) => {
                 let ContentHeader { body_size: size, properties, .. } =
                     ContentHeader::decode(payload).context("a content header is cut short")?;
-                message.too_large = (size > most as u64).then_some(TooLarge { size, most });
+                message.too_large = if properties.is_empty() {
+                    Some(TooLarge::Properties)
+                } else {
+                    (size > most as u64).then_some(TooLarge::Body { size, most })
+                };
                 (message.properties, *awaited) = (properties.into(), Some(size));
             }
             (FrameKind::Body, Some((message, Some(awaited)))) => {

@@ -1,30 +1,35 @@
 //! Shovels: AMQP clients inside the node, each of which moves messages from one broker's queue to another broker.
 
+mod bookmark;
 mod client;
 mod connect;
 pub mod declare;
 mod flight;
 mod incoming;
+mod lease;
 mod pump;
 mod rewrite;
 mod settings;
 mod source;
+mod store;
 mod uri;
 mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 
 pub use client::{Client, Closed, GOODBYE};
 pub use connect::open;
-pub use incoming::{Assembly, Incoming};
+pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
 pub use settings::Settings;
 pub use uri::{Tls, Uri};
 
@@ -32,6 +37,7 @@ use crate::broker::{AppliedEvent, Broker, Definition, Key, ShovelSpec};
 use crate::client::Connections;
 use crate::cluster::{Cluster, NodeView};
 use crate::protocol::amqp;
+use bookmark::Bookmark;
 use flight::Flight;
 
 /// How often a cluster's node that has shovels looks at which nodes it can reach.
@@ -71,6 +77,9 @@ struct Shovel {
     vhost: String,
     spec: ShovelSpec,
     status: Mutex<Status>,
+    bookmark: watch::Sender<Bookmark>,
+    /// Set before it is stopped, if that is because its definition is gone.
+    is_deleted: AtomicBool,
 }
 
 impl Shovel {
@@ -87,7 +96,8 @@ impl Shovel {
             remaining: None,
             blocked: false,
         };
-        Self { vhost, spec, status: Mutex::new(status) }
+        let bookmark = watch::Sender::new(Bookmark::default());
+        Self { vhost, spec, status: Mutex::new(status), bookmark, is_deleted: AtomicBool::new(false) }
     }
 
     /// The same failure again is no news.
@@ -136,6 +146,9 @@ impl Shovel {
     }
 }
 
+/// Each shovel's latest task. It starts only when the one before has ended, and so has saved its bookmark.
+type Workers = BTreeMap<Key, JoinHandle<()>>;
+
 /// Keeps this node running the shovels that fall to it.
 pub struct Shovels {
     broker: Arc<Broker>,
@@ -174,11 +187,11 @@ impl Shovels {
 
     /// Returns after `stop`, once every shovel has closed its connections.
     pub async fn run(self: Arc<Self>, cluster: Option<Arc<Cluster>>, stop: CancellationToken) {
-        let workers = TaskTracker::new();
+        let mut workers = Workers::new();
         while !stop.is_cancelled() {
             let defined = self.broker.definitions(|key| matches!(key, Key::Shovel { .. }));
             let watched = cluster.as_ref().filter(|_| !defined.is_empty());
-            self.review(defined, watched.and_then(|cluster| Some(cluster.outline()?.nodes)), &workers);
+            self.review(defined, watched.and_then(|cluster| Some(cluster.outline()?.nodes)), &mut workers);
             tokio::select! {
                 () = self.changed.notified() => {}
                 () = tokio::time::sleep(REVIEW_EVERY), if watched.is_some() => {}
@@ -186,17 +199,19 @@ impl Shovels {
             }
         }
         self.running.lock().clear();
-        workers.close();
-        workers.wait().await;
+        join_all(workers.into_values()).await;
     }
 
-    fn review(self: &Arc<Self>, defined: Vec<Definition>, nodes: Option<Vec<NodeView>>, workers: &TaskTracker) {
+    fn review(self: &Arc<Self>, defined: Vec<Definition>, nodes: Option<Vec<NodeView>>, workers: &mut Workers) {
         let is_own = |key: &Key| match &nodes {
             Some(nodes) => runner(key, nodes) == Some(&self.broker.node_name),
             None => !self.broker.is_clustered(),
         };
         let running = &mut *self.running.lock();
         let mut before = std::mem::take(running);
+        let keys = BTreeSet::from_iter(defined.iter().filter_map(Definition::key));
+        before.iter().for_each(|(key, (shovel, _))| shovel.is_deleted.store(!keys.contains(key), SeqCst));
+        workers.retain(|_, worker| !worker.is_finished());
         for definition in defined {
             let (Some(key), Definition::Shovel { vhost, spec }) = (definition.key().filter(is_own), definition) else {
                 continue;
@@ -204,10 +219,16 @@ impl Shovels {
             let kept = before.remove(&key).filter(|(shovel, _)| shovel.spec == spec);
             let start = || {
                 let (shovel, stop) = (Arc::new(Shovel::new(vhost, spec)), CancellationToken::new());
-                workers.spawn(worker::run(self.clone(), shovel.clone(), stop.clone()));
+                let (previous, work) = (workers.remove(&key), worker::run(self.clone(), shovel.clone(), stop.clone()));
+                let worker = tokio::spawn(async move {
+                    join_all(previous).await;
+                    work.await;
+                });
+                workers.insert(key.clone(), worker);
                 (shovel, stop.drop_guard())
             };
-            running.insert(key, kept.unwrap_or_else(start));
+            let entry = kept.unwrap_or_else(start);
+            running.insert(key, entry);
         }
     }
 }

@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Client, Closed};
-use super::flight::{AtSource, Flight};
+use super::flight::{AtSource, Flight, Quota};
 use super::incoming::{Assembly, Incoming};
 use super::rewrite::Rewrite;
-use super::settings::{AckMode, Settings};
+use super::settings::{AckMode, DeleteAfter, Settings};
 use super::source::Source;
 use super::{Shovel, State};
 use crate::exception::ReplyCode;
@@ -38,22 +38,26 @@ pub struct Destination {
     pub returned: Assembly,
 }
 
-pub struct Pump<'a> {
+pub struct Pump<'a, 's> {
     pub shovel: &'a Shovel,
     pub settings: &'a Settings,
-    pub source: Option<&'a mut Source>,
+    pub source: Option<&'a mut Source<'s>>,
     pub destination: &'a mut Destination,
     pub flight: &'a mut Flight,
     pub rewrite: Rewrite<'a>,
 }
 
-impl Pump<'_> {
+impl Pump<'_, '_> {
     /// Ends well when it is told to stop, has moved all that it was to move, or has no source and is ready for one.
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
         let mut give_up_at = None;
         loop {
             self.take_confirms().map_err(|error| self.blame(error))?;
+            let (remaining, delete_after) = (self.shovel.status.lock().remaining, self.settings.delete_after);
+            let counts_refused = delete_after == DeleteAfter::QueueLength;
+            self.flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
             let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
+            self.renew_consumer();
             self.publish();
             self.shovel.report(self.flight, self.destination.client.blocked);
             let is_done = self.shovel.is_finished() || give_up_at.is_some() && self.flight.is_answered();
@@ -81,16 +85,11 @@ impl Pump<'_> {
     fn take_deliveries(&mut self) -> Result<bool> {
         let Some(source) = &mut self.source else { return Ok(false) };
         let at_source = if self.settings.ack_mode == AckMode::NoAck { AtSource::Gone } else { AtSource::Unacked };
-        let remaining = self.shovel.status.lock().remaining;
-        let has_room = loop {
+        loop {
             if !self.flight.has_room() || source.client.unsent() >= MOST_UNSENT {
-                break false;
+                return Ok(false);
             }
-            let Some(message) = source.take_message()? else { break true };
-            // One that is not wanted stays unacknowledged, and so goes back to its queue.
-            if remaining.is_some_and(|remaining| remaining <= self.flight.count()) {
-                continue;
-            }
+            let Some(message) = source.take_message()? else { return Ok(true) };
             match &message.too_large {
                 Some(why) => {
                     self.shovel.note_refusal(why.to_string());
@@ -98,19 +97,30 @@ impl Pump<'_> {
                 }
                 None => self.flight.push(message, at_source),
             }
-        };
-        if self.flight.refused() < MOST_REFUSED && self.settings.ack_mode != AckMode::NoAck {
-            source.make_room_beside(self.flight.refused(), self.settings);
         }
-        Ok(has_room)
+    }
+
+    fn renew_consumer(&mut self) {
+        if let Some(source) = &mut self.source
+            && self.flight.refused() < MOST_REFUSED
+            && self.settings.ack_mode != AckMode::NoAck
+        {
+            source.renew_consumer(self.flight.refused());
+        }
     }
 
     fn publish(&mut self) {
         while let Some(parcel) = self.flight.next_to_publish() {
             let Incoming { tag, exchange, routing_key, properties, body, .. } = &parcel.message;
             let (rewritten, client) = (self.rewrite.properties(properties), &mut self.destination.client);
-            let publish = self.rewrite.publish(exchange, routing_key);
-            client.send_frames(&client.frames(publish, rewritten.as_ref().unwrap_or(properties), body));
+            let properties = rewritten.as_ref().unwrap_or(properties);
+            if let Err(why) = client.check_fit(properties) {
+                self.shovel.note_refusal(why.to_string());
+                self.flight.withdraw(Instant::now());
+                self.renew_consumer();
+                continue;
+            }
+            client.send_frames(&client.frames(self.rewrite.publish(exchange, routing_key), properties, body));
             if let (Some(source), AtSource::Unacked, AckMode::OnPublish) =
                 (&mut self.source, parcel.at_source, self.settings.ack_mode)
             {
@@ -129,6 +139,9 @@ impl Pump<'_> {
                     for parcel in self.flight.acked(tags(delivery_tag, multiple)) {
                         if let (Some(source), AtSource::Unacked) = (&mut self.source, parcel.at_source) {
                             source.ack(parcel.message.tag);
+                        }
+                        if let Some(offset) = parcel.message.offset {
+                            self.shovel.bookmark.send_modify(|bookmark| bookmark.confirm(offset));
                         }
                         self.shovel.count_forwarded();
                     }

@@ -53,6 +53,13 @@ pub struct End {
     pub exchange_key: Option<String>,
 }
 
+impl End {
+    /// The URI to try after so many failures.
+    pub fn uri(&self, failures: usize) -> &Uri {
+        &self.uris[failures % self.uris.len()]
+    }
+}
+
 pub struct Settings {
     pub source: End,
     pub destination: End,

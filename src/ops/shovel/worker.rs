@@ -2,9 +2,11 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -14,10 +16,11 @@ use super::flight::Flight;
 use super::incoming::Assembly;
 use super::pump::{Destination, Fault, Pump};
 use super::rewrite::Rewrite;
-use super::settings::{DeleteAfter, End, Settings};
+use super::settings::{AckMode, DeleteAfter, Settings};
 use super::source::Source;
+use super::store::Store;
 use super::uri::Uri;
-use super::{Shovel, Shovels, State, declare};
+use super::{Shovel, Shovels, State, declare, lease};
 use crate::broker::{Change, Definition, Key};
 
 struct Worker<'a> {
@@ -27,7 +30,11 @@ struct Worker<'a> {
     stop: &'a CancellationToken,
     /// The other sides of its pipes.
     tasks: &'a TaskTracker,
-    source: Option<Source>,
+    /// Whether both ends are open.
+    is_moving: &'a watch::Sender<bool>,
+    /// Whether it is known that the source needs no standby consumer.
+    source_is_leveret: bool,
+    source: Option<Source<'a>>,
     destination: Option<Destination>,
     /// How often each has failed. The next attempt takes its next URI.
     source_failures: usize,
@@ -40,26 +47,38 @@ pub async fn run(shovels: Arc<Shovels>, shovel: Arc<Shovel>, stop: CancellationT
         Ok(settings) => settings,
         Err(reason) => return shovel.enter(State::Terminated(reason)),
     };
-    let tasks = TaskTracker::new();
+    let (mut store, bookmark) = Store::open(shovels.broker.clone(), &shovel.vhost, &shovel.spec, &settings);
+    shovel.bookmark.send_replace(bookmark);
+    let (tasks, is_moving) = (TaskTracker::new(), watch::Sender::new(false));
     let worker = Worker {
         shovels: &shovels,
         shovel: &shovel,
         settings: &settings,
         stop: &stop,
         tasks: &tasks,
+        is_moving: &is_moving,
+        source_is_leveret: false,
         source: None,
         destination: None,
         source_failures: 0,
         destination_failures: 0,
         flight: Flight::default(),
     };
-    worker.keep_trying().await;
+    let connect = |uri| shovels.connect(&shovel, uri, &tasks);
+    tokio::select! {
+        () = worker.keep_trying() => {}
+        never = lease::keep(&settings, &is_moving, connect) => match never {},
+        never = store.keep_saving(&shovel.bookmark) => match never {},
+    }
+    if !shovel.is_deleted.load(SeqCst) {
+        store.save_last(&shovel.bookmark).await;
+    }
     tasks.close();
     tasks.wait().await;
-}
-
-fn uri(end: &End, failures: usize) -> &Uri {
-    &end.uris[failures % end.uris.len()]
+    stop.cancelled().await;
+    if shovel.is_deleted.load(SeqCst) {
+        store.remove().await;
+    }
 }
 
 /// Sends the heartbeats and acks of an end that is not in use while `work` runs. Its next use shows a failure.
@@ -104,8 +123,14 @@ impl<'a> Worker<'a> {
                 Err(Fault::Destination(error)) => self.lose_destination(error).await,
                 Err(Fault::Source(error)) => self.lose_source(error).await,
             };
+            self.is_moving.send_replace(false);
             self.shovel.report(&self.flight, false);
             self.shovel.enter(State::Terminated(format!("{error:#}")));
+            if self.needs_standby()
+                && let Some(Err(error)) = self.stop.run_until_cancelled(self.open_source(true)).await
+            {
+                self.lose_source(error).await;
+            }
             let (delay, source) = (self.settings.reconnect_delay, self.source.as_mut().map(|end| &mut end.client));
             let pause = keeping_alive(self.destination.as_mut().map(|end| &mut end.client), sleep(delay));
             if delay.is_zero() || self.stop.run_until_cancelled(keeping_alive(source, pause)).await.is_none() {
@@ -115,28 +140,39 @@ impl<'a> Worker<'a> {
         self.close_both().await;
     }
 
+    /// RabbitMQ lets a quorum queue expire unless it has a consumer. So while the destination is down, one consumer
+    /// takes a single message. A leveret needs none, since the lease's passive declares count as use.
+    fn needs_standby(&self) -> bool {
+        let Settings { source, ack_mode, reconnect_delay, .. } = self.settings;
+        let is_foreign = !self.source_is_leveret && self.uris()[0].host.is_some();
+        let may_expire = source.queue.is_some() && self.shovel.bookmark.borrow().resume_at().is_none();
+        let is_waiting = self.source.is_none() && self.destination.is_none() && !reconnect_delay.is_zero();
+        is_waiting && is_foreign && may_expire && *ack_mode != AckMode::NoAck && !self.flight.has_requeued()
+    }
+
     fn uris(&self) -> [&'a Uri; 2] {
-        [uri(&self.settings.source, self.source_failures), uri(&self.settings.destination, self.destination_failures)]
+        [self.settings.source.uri(self.source_failures), self.settings.destination.uri(self.destination_failures)]
     }
 
     /// Ends well when the shovel is told to stop, or has moved all that it was to move.
     async fn attempt(&mut self) -> Result<(), Fault> {
         let stop = self.stop;
         self.shovel.status.lock().uris = self.uris().map(Uri::to_string);
-        // Nothing is taken from the source until there is somewhere to put it.
+        // The source is not consumed from until there is somewhere to put its messages.
         if self.destination.is_none() {
             let Some(opened) = stop.run_until_cancelled(self.open_destination()).await else { return Ok(()) };
             opened.map_err(Fault::Destination)?;
         }
         if self.source.is_none() {
             self.pump().await?;
-            let Some(opened) = stop.run_until_cancelled(self.open_source()).await else { return Ok(()) };
+            let Some(opened) = stop.run_until_cancelled(self.open_source(false)).await else { return Ok(()) };
             opened.map_err(Fault::Source)?;
         }
         // With messages at hand, the destination's answer shows whether the failure is over.
         if self.flight.is_answered() {
             self.shovel.enter(State::Running);
         }
+        self.is_moving.send_replace(true);
         self.pump().await
     }
 
@@ -168,15 +204,21 @@ impl<'a> Worker<'a> {
         keeping_alive(self.source.as_mut().map(|end| &mut end.client), open).await
     }
 
-    async fn open_source(&mut self) -> Result<()> {
+    async fn open_source(&mut self, is_standby: bool) -> Result<()> {
         let [from, _] = self.uris();
         let open = opening("source", from, async {
             let client = self.shovels.connect(self.shovel, from, self.tasks).await?;
-            let source = self.source.insert(Source::new(client, self.shovels.amqp.max_message_size));
+            self.source_is_leveret = client.is_leveret;
+            if is_standby && client.is_leveret {
+                close([client]).await;
+                return Ok(());
+            }
+            let (bookmark, max_message_size) = (&self.shovel.bookmark, self.shovels.amqp.max_message_size);
+            let source = self.source.insert(Source::new(client, self.settings, bookmark, max_message_size));
             let (queue, ready) = declare::source(&mut source.client, &self.settings.source).await?;
             match remaining(self.shovel, self.settings.delete_after, ready)? {
                 Some(0) => Ok(()),
-                remaining => source.consume(queue, self.settings, remaining).await,
+                remaining => source.consume(queue, remaining, is_standby).await,
             }
         });
         keeping_alive(self.destination.as_mut().map(|end| &mut end.client), open).await

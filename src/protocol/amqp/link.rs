@@ -28,7 +28,8 @@ pub struct Link {
 impl Link {
     pub fn new(session: Session, presence: Presence, settings: Arc<Settings>) -> Self {
         let client = presence.connection.client.clone();
-        let (output, (inbox, batch, batched_channels)) = (Output::new(client.frame_max), Default::default());
+        let (mut output, (inbox, batch, batched_channels)) = (Output::new(client.frame_max), Default::default());
+        output.whole_headers = client.can(Client::WHOLE_HEADERS);
         let memory = Quota::new(settings.max_connection_memory);
         Self {
             session: Arc::new(session),

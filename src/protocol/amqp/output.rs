@@ -18,6 +18,8 @@ const BEFORE_PROPERTIES: usize = 12;
 
 pub struct Output {
     max_payload: usize,
+    /// Whether a content header is sent whole even if it exceeds `max_payload`.
+    pub whole_headers: bool,
     buffer: Vec<u8>,
     /// How much of the buffer has been written.
     sent: usize,
@@ -29,7 +31,14 @@ pub struct Output {
 impl Output {
     pub fn new(frame_max: u32) -> Self {
         let max_payload = frame_max as usize - FRAME_OVERHEAD;
-        Self { max_payload, buffer: Vec::new(), sent: 0, shared: VecDeque::new(), shared_bytes: 0 }
+        Self {
+            max_payload,
+            whole_headers: false,
+            buffer: Vec::new(),
+            sent: 0,
+            shared: VecDeque::new(),
+            shared_bytes: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -58,7 +67,7 @@ impl Output {
     #[must_use]
     pub fn content(&mut self, channel: u16, properties: &[u8], body: Body<'_>) -> bool {
         let header = ContentHeader { class: ContentHeader::BASIC, body_size: body.bytes().len() as u64, properties };
-        let fits = BEFORE_PROPERTIES + properties.len() <= self.max_payload;
+        let fits = BEFORE_PROPERTIES + properties.len() <= self.max_payload || self.whole_headers;
         if fits {
             header.encode_frame(channel, &mut self.buffer);
         } else {

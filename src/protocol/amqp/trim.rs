@@ -1,6 +1,6 @@
 //! Properties that do not fit in one of a connection's frames. A content header cannot be split, and a strict client
 //! drops its connection over a frame that is too large, so the message would come back for ever. It is therefore sent
-//! with as many of its headers as fit.
+//! with as many of its headers as fit. A client that moves messages asks for them whole, by a capability.
 
 use crate::message::{Properties, RawTable, RawValue};
 
@@ -8,6 +8,7 @@ use crate::message::{Properties, RawTable, RawValue};
 const OMITTED: &[u8] = b"x-omitted-headers";
 /// That header in wire form, with a 64-bit value.
 const OMITTED_SIZE: usize = 1 + OMITTED.len() + 9;
+const STREAM_OFFSET: &[u8] = b"x-stream-offset";
 
 struct Header<'a> {
     name: &'a [u8],
@@ -21,7 +22,7 @@ impl Header<'_> {
     }
 
     fn is_added_by_broker(&self) -> bool {
-        matches!(self.name, b"x-death" | b"x-delivery-count" | b"x-stream-offset")
+        matches!(self.name, b"x-death" | b"x-delivery-count" | STREAM_OFFSET)
             || self.name.starts_with(b"x-first-death-")
             || self.name.starts_with(b"x-last-death-")
     }
@@ -36,10 +37,14 @@ pub fn trimmed(encoded: &[u8], most: usize) -> Vec<u8> {
     let others = original.iter().filter(|(name, _)| *name != OMITTED);
     let mut headers = Vec::from_iter(others.map(|(name, value)| Header { name, value, kept: false }));
 
-    // If the publisher's headers fit, the broker's additions must not push one of them out.
+    // Without its offset, a stream's consumer could not resume.
+    if let Some(offset) = headers.iter_mut().find(|header| header.name == STREAM_OFFSET) {
+        offset.kept = take(&mut room, offset.size());
+    }
+    // If the publisher's headers fit, the broker's other additions must not push one of them out.
     let published: usize = headers.iter().filter(|header| !header.is_added_by_broker()).map(Header::size).sum();
     if published <= room {
-        headers.iter_mut().for_each(|header| header.kept = !header.is_added_by_broker());
+        headers.iter_mut().for_each(|header| header.kept |= !header.is_added_by_broker());
         room -= published;
     }
     let is_marked = take(&mut room, OMITTED_SIZE);

@@ -148,3 +148,104 @@ fn a_cc_header_that_names_the_source_makes_no_loop() {
     eventually("from\t0\nto\t1\n".to_owned(), || broker.script("list_queues -s"));
     assert_eq!(client.fetch("to").headers(), json!({"k": 1}));
 }
+
+/// Uses the source's clock: a queue that is declared now, and not used, expires after the others would have.
+fn outwait_expiry(broker: &Broker, millis: u64) {
+    broker.client().run([queue("clock").args(json!({"x-expires": 2 * millis}))]);
+    eventually(false, || broker.script("list_queues -s name").contains("clock"));
+}
+
+#[test]
+fn the_source_does_not_expire_while_the_destination_is_missing() {
+    let (broker, other) = (Broker::start(), Broker::start());
+    for (source, uri) in [(&broker, "amqp://".to_owned()), (&other, format!("amqp://{}", other.address))] {
+        let mut client = source.client();
+        client.run([queue("from").args(json!({"x-expires": 1500})), put("from", "a"), put("from", "b")]);
+        set(&broker, "s", json!({"src-uri": uri, "dest-queue": null, "dest-exchange": "out", "reconnect-delay": 60}));
+        outwait_expiry(source, 1500);
+        assert_eq!(client.drain("from"), "a b");
+    }
+}
+
+/// A broker that does not say that it is a leveret.
+fn disguised(broker: &Broker) -> SocketAddr {
+    use std::io::{Read, Write};
+    let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), broker.address);
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut near in listener.incoming().flatten() {
+            let Ok(mut far) = TcpStream::connect(target) else { return };
+            let (mut from, mut to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+            std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            std::thread::spawn(move || {
+                let mut start = vec![0; 4096];
+                let size = far.read(&mut start)?;
+                let name = start.windows(8).rposition(|bytes| bytes == b"leveret ").unwrap();
+                start[name] = b'L';
+                near.write_all(&start[..size])?;
+                std::io::copy(&mut far, &mut near)
+            });
+        }
+    });
+    address
+}
+
+#[test]
+fn another_kind_of_source_is_kept_in_use_by_a_consumer_of_one_message() {
+    let (broker, other) = (Broker::start(), Broker::start());
+    other.client().run([fragile()]);
+    other.client().fill("from", &words(0..20));
+    let uri = format!("amqp://{}", disguised(&other));
+    set(&broker, "s", json!({"src-uri": uri, "dest-predeclared": true}));
+    eventually("19\t1\n".to_owned(), || other.script("list_queues -s messages_ready messages_unacknowledged"));
+    broker.client().run([queue("to")]);
+    await_status(&broker, "forwarded", "20");
+    assert_eq!(broker.client().drain("to"), words(0..20));
+    assert_eq!(other.script("list_consumers -s prefetch_count"), "1000\n");
+}
+
+#[test]
+fn a_refused_message_is_not_one_of_the_count_but_is_of_the_queues_length() {
+    let broker = Broker::start();
+    broker.script("add_user ann pw\nset_permissions ann .* .* .*\nadd_user bob pw\nset_permissions bob .* .* .*");
+    let mut ann = broker.login("ann", "pw", "/").unwrap();
+    ann.run([queue("from"), put("from", "signed").properties(|properties| properties.with_user_id("ann".into()))]);
+    ann.fill("from", "a b c d e f");
+    let until = |after| json!({"dest-uri": "amqp://bob:pw@", "src-delete-after": after});
+    for (count, moved) in [(1, "a"), (3, "b c d")] {
+        set(&broker, "s", until(json!(count)));
+        eventually(String::new(), || broker.script("list_parameters -s"));
+        assert_eq!(ann.drain("to"), moved);
+    }
+    set(&broker, "s", until(json!("queue-length")));
+    await_status(&broker, "forwarded", "2");
+    ann.fill("from", "late");
+    await_status(&broker, "pending", "2");
+    broker.script("set_user_tags bob impersonator");
+    eventually(String::new(), || broker.script("list_parameters -s"));
+    assert_eq!([ann.drain("to"), ann.drain("from")], ["e f signed", "late*"]);
+}
+
+#[test]
+fn headers_beyond_the_frame_size_are_moved_whole_or_not_at_all() {
+    let (broker, other) = (Broker::start(), Broker::start());
+    let mut client = other.client();
+    client.run([queue("from"), queue("q").args(dead_letters_to("from", json!({"x-message-ttl": 0})))]);
+    client.run([put("q", "large").headers(json!({"h": "x".repeat(131_000)}))]);
+    client.await_ready("from", 1);
+    client.fill("from", "small");
+    let headers = |broker: &Broker, queue: &str| {
+        let get = json!({"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"});
+        broker.api(&format!("POST queues/%2F/{queue}/get"), get).1[0]["properties"]["headers"].clone()
+    };
+    let (whole, uri) = (headers(&other, "from"), format!("amqp://{}", other.address));
+    set(&broker, "s", json!({"src-uri": uri}));
+    await_status(&broker, "forwarded", "2");
+    assert!(whole["x-death"].is_array() && headers(&broker, "to") == whole);
+
+    set(&broker, "s", json!({"src-queue": "to", "dest-uri": uri, "dest-queue": "back"}));
+    await_status(&broker, "reason", "do not fit in a frame_max of 131072");
+    await_status(&broker, "forwarded", "1");
+    eventually("to\t1\n".to_owned(), || broker.script("list_queues -s"));
+    assert_eq!(client.drain("back"), "small");
+}

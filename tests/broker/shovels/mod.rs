@@ -2,6 +2,7 @@
 
 mod failures;
 mod rights;
+mod streams;
 
 use std::collections::BTreeSet;
 use std::fs;

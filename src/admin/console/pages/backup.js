@@ -125,13 +125,18 @@ function migrator(start) {
     false,
     'A first migration brings them anyway. On a node in use, this brings back access that has been withdrawn since.',
   );
+  const retained = checkField(
+    'Ignore retained MQTT messages',
+    false,
+    'They cannot be moved, and RabbitMQ cannot tell whether it has any.',
+  );
   const words = {
     action: 'Migrate',
     text:
       "Copies a running RabbitMQ's definitions here, and moves its messages. " +
       'Leaving this page stops it. Nothing is lost by that, and another run carries on.',
     warning: MIGRATES,
-    fields: [url, vhost, username, password, amqp, authorities, access],
+    fields: [url, vhost, username, password, amqp, authorities, access, retained],
   };
   return jobForm(words, (dryRun) => {
     const body = {
@@ -142,6 +147,7 @@ function migrator(start) {
       amqp_uri: amqp.value() || null,
       ca_file: authorities.value() || null,
       with_access: access.value(),
+      ignore_retained: retained.value(),
       dry_run: dryRun,
     };
     const counts = { Found: 'found', Moved: 'moved', Left: 'left' };

@@ -50,6 +50,7 @@ fn what_no_consumer_can_have_is_named_and_fails_the_run() {
 
     v3("sensor").to(&source).publish(message("state", "on", 1).flagged(RETAIN));
     assert_names(&migrate(&source, &target, &[]), 69, &["/\t(retained MQTT messages)\t1\t0\t1\tnot moved"]);
+    assert_names(&migrate(&source, &target, &["--ignore-retained"]), 0, &[]);
 }
 
 #[test]
@@ -87,29 +88,47 @@ fn a_quorum_queue_that_answers_0_is_not_taken_for_empty() {
 fn what_rabbitmq_cannot_count_is_not_taken_for_nothing() {
     let (source, target) = (Broker::start(), Broker::start());
     source.client().run([delayed_exchange("later", "topic")]);
-    // How many MQTT clients have logged in, and what the exchange says that it holds.
-    let state = Arc::new(Mutex::new((0, json!(0))));
-    let shown = state.clone();
+    // What the exchange says that it holds.
+    let delayed = Arc::new(Mutex::new(json!(0)));
+    let shown = delayed.clone();
     let api = rabbitmq_api(&source, move |route, answer| {
-        let (logins, delayed) = shown.lock().unwrap().clone();
         if route == "overview" {
             answer["listeners"].as_array_mut().unwrap().push(json!({"node": "leveret", "protocol": "mqtt"}));
-        } else if route.starts_with("auth/attempts/") {
-            *answer = json!([{"protocol": "mqtt", "auth_attempts_succeeded": logins}]);
         } else if route.starts_with("exchanges") {
+            let delayed = shown.lock().unwrap();
             answer.as_array_mut().unwrap().iter_mut().for_each(|one| one["messages_delayed"] = delayed.clone());
         }
     });
-    let outcome = migrate_via(api, &target, &[]);
-    assert!(outcome.code == Some(0) && outcome.stderr.contains("retained MQTT messages from before"), "{outcome:?}");
-    for (now, code, note) in [
-        ((1, json!(0)), 69, "(retained MQTT messages)\t\t0\t\tnot moved"),
-        ((0, json!(4)), 75, "amq.delayed.later\t4\t0\t4"),
-        ((0, Value::Null), 75, "amq.delayed.later\t\t0\t\tthe source has not shown what it holds"),
+    let notes = ["(retained MQTT messages)\t\t0\t\tnot moved", "run again with --ignore-retained"];
+    assert_names(&migrate_via(api, &target, &[]), 69, &notes);
+    let outcome = migrate_via(api, &target, &["--ignore-retained"]);
+    assert!(outcome.code == Some(0) && outcome.stderr.contains("retained MQTT messages stay"), "{outcome:?}");
+    for (now, note) in [
+        (json!(4), "amq.delayed.later\t4\t0\t4"),
+        (Value::Null, "amq.delayed.later\t\t0\t\tthe source has not shown what it holds"),
     ] {
-        *state.lock().unwrap() = now;
-        assert_names(&migrate_via(api, &target, &[]), code, &[note]);
+        *delayed.lock().unwrap() = now;
+        assert_names(&migrate_via(api, &target, &["--ignore-retained"]), 75, &[note]);
     }
+}
+
+#[test]
+fn the_snapshots_that_begin_a_streams_segments_are_not_taken_for_messages() {
+    let (source, target) = (Broker::start(), Broker::start());
+    let mut client = source.client();
+    client.run([typed("stream", "stream")]);
+    client.fill("stream", "0 packed 1 packed 2");
+    client.await_ready("stream", 5);
+    source.script("set_permissions guest ^$ .* .*");
+    let api = rabbitmq_api(&source, |route, answer| {
+        if route == "overview" {
+            answer["listeners"].as_array_mut().unwrap().push(json!({"node": "leveret", "protocol": "stream"}));
+        } else if route.ends_with("segments") {
+            answer[0]["segments"] = 3.into();
+        }
+    });
+    let options = ["--amqp-uri", &format!("amqp://{}", strict_amqp(&source))];
+    assert_names(&migrate_via(api, &target, &options), 0, &["stream\t3\t3\t\t\n"]);
 }
 
 #[test]

@@ -178,6 +178,25 @@ fn a_message_that_is_too_large_stays_alone() {
 }
 
 #[test]
+fn headers_beyond_the_frame_size_arrive_whole_or_stay() {
+    let (source, target) = (Broker::with_config("amqp.frame_max = 2097152"), Broker::start());
+    let large = |queue, size| put(queue, "1").headers(json!({"h": "x".repeat(size)}));
+    let mut client = source.client_tuned(Tune { frame_max: 2 << 20, ..Tune::default() });
+    client.run([queue("q"), typed("stream", "stream")]);
+    for queue in ["q", "stream"] {
+        client.run([large(queue, 200_000), put(queue, "2"), large(queue, 1_100_000), put(queue, "3")]);
+    }
+    client.await_ready("stream", 4);
+    let outcome = migrate(&source, &target, &[]);
+    for counts in ["q\t4\t3\t1", "stream\t4\t2\t2"] {
+        assert!(outcome.stdout.contains(&format!("{counts}\ta message's properties are larger")), "{outcome:?}");
+    }
+    let get = json!({"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"});
+    let headers = &target.api("POST queues/%2F/q/get", get).1[0]["properties"]["headers"];
+    assert_eq!(headers["h"].as_str().map(str::len), Some(200_000));
+}
+
+#[test]
 fn only_the_chosen_vhosts_and_their_users_are_taken() {
     let (source, target) = (Broker::start(), Broker::start());
     source.script("add_vhost a\nadd_vhost b\nadd_user ann p\nadd_user bob p");
