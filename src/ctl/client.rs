@@ -7,7 +7,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::{Method, Request, Response, StatusCode, header};
+use hyper::{Method, Request, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -116,13 +116,12 @@ impl Client {
         let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, ESCAPED).to_string()).collect();
         let route = format!("/api/{}?{query}", path.join("/"));
         let head = match self {
-            Self::Local(_) | Self::Member(_) => Request::builder().uri(route).header(header::HOST, "localhost"),
+            Self::Local(_) | Self::Member(_) => Request::builder().uri(route),
             Self::Remote(remote) => remote.request(&route),
         };
         let head = headers.iter().fold(head.method(method), |head, &(name, value)| head.header(name, value.as_bytes()));
         let request = head.body(body);
         let request = request.map_err(|error| Exit::Usage.because(format!("cannot send these arguments: {error}")))?;
-        // hyper keeps the cause, such as a TLS alert, out of its own message.
         let reply = self.exchange(request).await.map_err(|error| self.unreachable(format_args!("{error:#}")));
         let (head, body) = reply?.into_parts();
         if head.status.is_success() { Ok(body) } else { Err(refusal(head.status, &self.read(body).await?)) }
@@ -131,7 +130,7 @@ impl Client {
     async fn exchange(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
         match self {
             Self::Local(path) => endpoint::exchange(DataDir::open(path)?.connect().await?, request).await,
-            Self::Remote(remote) => endpoint::exchange(remote.connect().await?, request).await,
+            Self::Remote(remote) => remote.send(request).await,
             Self::Member(member) => endpoint::exchange(member.connect().await?, request).await,
         }
     }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -11,20 +12,31 @@ pub struct LogFile {
     max_size: u64,
     /// How many full files are kept, as `PATH.1` (the newest) and so on.
     max_files: usize,
-    file: Mutex<File>,
+    file: File,
+    pub reopener: Reopener,
+}
+
+/// Gives the writing thread another file, without waiting for a write that is stuck.
+#[derive(Clone)]
+pub struct Reopener {
+    path: PathBuf,
+    next: Arc<Mutex<Option<File>>>,
+}
+
+impl Reopener {
+    /// The log goes on in whatever file now has the name.
+    pub fn reopen(&self) -> io::Result<()> {
+        let file = append_to(&self.path)?;
+        *self.next.lock() = Some(file);
+        Ok(())
+    }
 }
 
 impl LogFile {
     pub fn open(path: &Path, max_size: u64, max_files: usize) -> io::Result<Self> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        Ok(Self { path: path.into(), max_size, max_files, file: Mutex::new(append_to(path)?) })
-    }
-
-    /// Goes on in whatever file now has the name.
-    pub fn reopen(&self) -> io::Result<()> {
-        let mut file = self.file.lock();
-        *file = append_to(&self.path)?;
-        Ok(())
+        let reopener = Reopener { path: path.into(), next: Arc::default() };
+        Ok(Self { path: path.into(), max_size, max_files, file: append_to(path)?, reopener })
     }
 
     fn rotate(&self) -> io::Result<File> {
@@ -47,18 +59,20 @@ fn append_to(path: &Path) -> io::Result<File> {
 }
 
 /// Each write is one event, so no line is split between two files.
-impl Write for &LogFile {
+impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut file = self.file.lock();
-        let size = file.metadata()?.len();
+        if let Some(next) = self.reopener.next.lock().take() {
+            self.file = next;
+        }
+        let size = self.file.metadata()?.len();
         // Where rotation is not allowed, a file that grows is better than a log that ends.
         if size > 0
             && size + line.len() as u64 > self.max_size
             && let Ok(next) = self.rotate()
         {
-            *file = next;
+            self.file = next;
         }
-        file.write_all(line).map(|()| line.len())
+        self.file.write_all(line).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,22 +1,22 @@
 //! The log: one line per event, as text or JSON, on standard error or in a file.
 
 mod file;
+mod writer;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Context;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::fmt::{self, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
 
 use crate::text::Printable;
-use file::LogFile;
+use file::{LogFile, Reopener};
+use writer::Writer;
 
 pub struct Settings {
     pub level: LevelFilter,
@@ -46,10 +46,11 @@ pub fn level(name: &str) -> Result<LevelFilter, String> {
     }
 }
 
-/// The process's log.
+/// The process's log. Dropping it waits for the last lines to be written.
 pub struct Log {
     filter: reload::Handle<Targets, Registry>,
-    file: Option<Arc<LogFile>>,
+    reopener: Option<Reopener>,
+    writer: Writer,
 }
 
 impl Log {
@@ -57,16 +58,22 @@ impl Log {
     pub fn start(settings: &Settings) -> anyhow::Result<Self> {
         let open = |path: &PathBuf| {
             let file = LogFile::open(path, settings.max_size, settings.max_files);
-            file.map(Arc::new).with_context(|| format!("cannot write the log to {}", path.display()))
+            file.with_context(|| format!("cannot write the log to {}", path.display()))
         };
         let file = settings.file.as_ref().map(open).transpose()?;
+        let (to_file, reopener) = (file.is_some(), file.as_ref().map(|file| file.reopener.clone()));
+        let writer = Writer::start(match file {
+            Some(file) => Box::new(file),
+            None => Box::new(io::stderr()),
+        });
+        let (for_layer, for_panics) = (writer.clone(), writer.clone());
         let mut lines = fmt::layer()
-            .with_writer(file.clone().map_or_else(|| BoxMakeWriter::new(io::stderr), BoxMakeWriter::new))
+            .with_writer(move || for_layer.clone())
             .with_target(false)
-            // A failed write would be reported with `eprintln!`, which panics once standard error is gone.
+            // An error would be reported with `eprintln!`, which panics once standard error is gone.
             .log_internal_errors(false);
         // Left alone, the layer uses colour unless `NO_COLOR` is set.
-        if file.is_some() || !io::stderr().is_terminal() {
+        if to_file || !io::stderr().is_terminal() {
             lines.set_ansi(false);
         }
         let lines = match settings.format {
@@ -75,15 +82,17 @@ impl Log {
         };
         let (layer, filter) = reload::Layer::new(targets(settings.level));
         tracing_subscriber::registry().with(layer).with(lines).try_init()?;
-        if file.is_some() {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
             // Nobody may be reading standard error.
-            let usual = std::panic::take_hook();
-            std::panic::set_hook(Box::new(move |panic| {
-                usual(panic);
+            if to_file {
                 tracing::error!("{panic}");
-            }));
-        }
-        Ok(Self { filter, file })
+            }
+            // An abort follows.
+            for_panics.wait();
+            usual(panic);
+        }));
+        Ok(Self { filter, reopener, writer })
     }
 
     pub fn set_level(&self, level: LevelFilter) -> anyhow::Result<()> {
@@ -92,7 +101,13 @@ impl Log {
 
     /// For a tool such as logrotate, once it has moved the file away.
     pub fn reopen(&self) -> io::Result<()> {
-        self.file.as_deref().map_or(Ok(()), LogFile::reopen)
+        self.reopener.as_ref().map_or(Ok(()), Reopener::reopen)
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.writer.wait();
     }
 }
 

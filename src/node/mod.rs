@@ -22,6 +22,7 @@ use std::time::Instant;
 use anyhow::Context;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -56,13 +57,17 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
     }
     // Whatever the node creates is its owner's alone, even in a directory that is not.
     umask(Mode::RWXG | Mode::RWXO);
+    let mut runtime = runtime::Builder::new_multi_thread();
+    // Before the log starts its thread.
+    #[cfg(target_env = "gnu")]
+    runtime.on_thread_unpark(heap::manage()?);
     let log = Log::start(&config.log.settings())?;
     if let Err(error) = unexpired {
         tracing::error!("{error}; clients will refuse TLS until it is replaced and the node gets SIGHUP");
     }
     let to_file = config.log.file.is_some();
-    let ran = run(Setup { flags, keys, log }, config, certificates);
-    ran.inspect_err(|error| {
+    let setup = Setup { flags, keys, log };
+    run(&setup, runtime, config, certificates).inspect_err(|error| {
         if to_file {
             tracing::error!("{error:#}");
         }
@@ -84,14 +89,16 @@ struct Signals {
 }
 
 /// Runs the node until it is told to stop.
-fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyhow::Result<()> {
+fn run(
+    setup: &Setup,
+    mut runtime: runtime::Builder,
+    config: Config,
+    certificates: Option<Certificates>,
+) -> anyhow::Result<()> {
     let files = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    #[cfg(target_env = "gnu")]
-    runtime.on_thread_unpark(heap::manage()?);
     let runtime = runtime.enable_all().build()?;
     let _inside = runtime.enter();
     // First, so that a signal during recovery is acted on after it.
@@ -122,7 +129,7 @@ fn run(setup: Setup, config: Config, certificates: Option<Certificates>) -> anyh
 
     // Even a start that fails closes the journal, or the next one would take it for a crash.
     let tls = certificates.map(|certificates| Arc::new(Acceptor::new(certificates)));
-    let served = runtime.block_on(serve(&setup, App::new(config, broker.clone(), tls), signals));
+    let served = runtime.block_on(serve(setup, App::new(config, broker.clone(), tls), signals));
     broker.suspend();
     let closed = broker.close().context("cannot write the last checkpoint; the next start recovers from the log");
     served.and(closed).inspect(|()| tracing::info!("stopped"))

@@ -1,7 +1,11 @@
 //! The log's files, formats and levels.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 use tempfile::tempdir;
@@ -83,4 +87,29 @@ fn the_level_follows_leveretctl_and_then_a_reload() {
     broker.ctl(&["start_app"]);
     drop(Client::connect(broker.listener("amqp").unwrap()));
     eventually(2, probes);
+}
+
+#[test]
+fn a_log_that_is_not_read_holds_up_nobody_and_says_what_it_has_dropped() {
+    const COUNT: usize = 7000;
+    let home = tempdir().unwrap();
+    let pipe = home.path().join("pipe");
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    // Open for writing too, so that neither end waits for the other.
+    let reader = BufReader::new(fs::File::options().read(true).write(true).open(&pipe).unwrap());
+    let node = Detached::start(home.path(), "data", &[("LEVERET_LOG_FILE", "pipe")]);
+    let parameters = (0..COUNT).map(|number| json!({"name": format!("p{number}"), "value": 1}));
+    fs::write(home.path().join("many"), json!({"global_parameters": Vec::from_iter(parameters)}).to_string()).unwrap();
+    node.ctl(&["import_definitions", "many"]).output();
+
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || reader.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    let mut lines = std::iter::from_fn(|| lines.recv_timeout(Duration::from_secs(20)).ok());
+    let mut written = 0;
+    let mut counted = lines.by_ref().inspect(|line| written += usize::from(line.contains("set global parameter")));
+    let report = counted.find(|line| line.contains("has dropped lines")).unwrap();
+    let dropped: usize = report.rsplit_once("lines=").unwrap().1.parse().unwrap();
+    assert!(written < COUNT && (COUNT..COUNT + 10).contains(&(written + dropped)), "{written} {report}");
+    drop(node);
+    assert!(lines.any(|line| line.ends_with("INFO stopped")));
 }

@@ -12,10 +12,10 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::endpoint::{Endpoint, exchange};
+use crate::endpoint::Endpoint;
 
 /// For each request. A large broker is slow to export.
-const PATIENCE: Duration = Duration::from_secs(50);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(50);
 /// That of a definitions file.
 const MAX_REPLY_SIZE: usize = 256 << 20;
 /// In a reply: room for 300,000 queues with a binding each. Once parsed, a value takes up to a hundred times its text.
@@ -32,7 +32,7 @@ impl Api {
     pub async fn find<T: DeserializeOwned + Send + 'static>(&self, route: &str) -> Result<Option<T>> {
         let ask = async {
             let request = self.0.request(&format!("/api/{route}")).body(Body::empty())?;
-            let (head, body) = exchange(self.0.connect().await?, request).await?.into_parts();
+            let (head, body) = self.0.send(request).await?.into_parts();
             match head.status {
                 StatusCode::OK => {}
                 StatusCode::NOT_FOUND => return Ok(None),
@@ -42,7 +42,7 @@ impl Api {
             let text = Limited::new(body, MAX_REPLY_SIZE).collect().await.map_err(anyhow::Error::from_boxed)?;
             spawn_blocking(move || parse(&text.to_bytes()).map(Some)).await?
         };
-        let answer = timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err(anyhow!("it did not answer in time")));
+        let answer = timeout(REQUEST_TIMEOUT, ask).await.unwrap_or_else(|_| Err(anyhow!("it did not answer in time")));
         answer.with_context(|| self.failure(route))
     }
 
@@ -55,7 +55,7 @@ fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     // Each value but the first follows one of these.
     let values = text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
     ensure!(values <= MAX_VALUES, "the answer has more than {MAX_VALUES} values");
-    // The parser's complaint could quote a secret.
+    // The parser's error could quote a secret.
     serde_json::from_slice(text).map_err(|_| anyhow!("the answer is not that of RabbitMQ's management API"))
 }
 

@@ -13,15 +13,15 @@ use super::api::{Api, encoded};
 use super::source::Source;
 
 /// How long another node of the cluster may take to learn of a queue.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(2);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 /// RabbitMQ lists a connection once it has collected statistics, which by default it does every 5 seconds.
-const CONNECTION_PATIENCE: Duration = Duration::from_secs(15);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// `name` is the connection's, and is random.
 pub async fn check(api: &Api, source: &mut Source, vhost: &str, name: &str) -> Result<()> {
     let queue = source.declare_exclusive().await?;
-    let deadline = Instant::now() + if queue.is_some() { QUEUE_PATIENCE } else { CONNECTION_PATIENCE };
+    let deadline = Instant::now() + if queue.is_some() { QUEUE_TIMEOUT } else { CONNECTION_TIMEOUT };
     loop {
         let is_listed = match &queue {
             Some(queue) => source.during(has_queue(api, vhost, queue)).await??,

@@ -40,16 +40,15 @@ use crate::exception::Exception;
 use row::{Kind, Row};
 use source::{Depth, Source};
 use totals::Listing;
-use transfer::{QUIET, Transfer};
+use transfer::{QUIET, STOPPED, Transfer};
 
-/// Dead letters and publishers fill queues that have had their turn. Publishers may never stop, so rounds do.
+/// Dead letters and publishers refill queues that have been emptied. Publishers may never stop, so the rounds are limited.
 const ROUNDS: usize = 3;
 /// Between two uses of the queues that expire, however soon they do.
-const LEAST_PAUSE: Duration = Duration::from_millis(10);
+const MIN_PAUSE: Duration = Duration::from_millis(10);
 
 /// RabbitMQ counts a quorum queue or a stream every 5 seconds, and as often collects those counts for its statistics.
 const RECOUNT: Duration = Duration::from_secs(6);
-const STOPPED: &str = "the migration was stopped";
 
 pub struct Migration {
     broker: Arc<Broker>,
@@ -114,7 +113,7 @@ impl Migration {
         let targets = self.rows.iter().filter_map(|row| self.target(row).ok());
         let expiring: Arc<[_]> = targets.filter(|queue| queue.expires().is_some()).collect();
         let soonest = expiring.iter().filter_map(|queue| queue.expires()).min();
-        let pause = Duration::from_millis(soonest.unwrap_or(0) / 4).max(LEAST_PAUSE);
+        let pause = Duration::from_millis(soonest.unwrap_or(0) / 4).max(MIN_PAUSE);
         let keep_in_use = async {
             loop {
                 touch(expiring.clone()).await;

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use tokio::time::Instant;
 
-use super::Kind;
+use super::row::Kind;
 use super::source::{BATCH, Depth, Received};
-use super::transfer::{FULL, PATIENCE, QUIET, SILENCE, Transfer, WINDOW};
+use super::transfer::{FULL, IDLE_TIMEOUT, QUIET, STALL_TIMEOUT, Transfer, WINDOW};
 use crate::message::Table;
 
 const UNLIMITED: u64 = u64::MAX;
@@ -54,11 +54,11 @@ impl Transfer<'_> {
             } else if !messages.is_empty() {
                 last_message = Instant::now();
             } else if ready.is_some() {
-                ensure!(last_message.elapsed() < PATIENCE, "the source gives its messages to another consumer");
+                ensure!(last_message.elapsed() < STALL_TIMEOUT, "the source gives its messages to another consumer");
             } else if !self.source.owes_answer() && last_message.elapsed() >= QUIET {
                 if self.row.depth != Depth::Refused {
                     self.source.ask_depth(&self.row.name);
-                } else if last_message.elapsed() >= SILENCE {
+                } else if last_message.elapsed() >= IDLE_TIMEOUT {
                     break;
                 }
             }

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::api::encoded;
 use super::origin::Origin;
 use super::row::{Kind, Row};
+use super::transfer::STOPPED;
 
 const NAME: &str = "(retained MQTT messages)";
 const REMEDY: &str = "have their publishers send any that matter here, and run again with --ignore-retained";
@@ -22,7 +23,7 @@ fn row(vhost: String, left: Option<u64>, failure: String) -> Row {
 
 pub async fn look(origin: &Origin, stop: &CancellationToken) -> Retained {
     let rows = if origin.is_leveret {
-        let counted = stop.run_until_cancelled(count(origin)).await.context(super::STOPPED).flatten();
+        let counted = stop.run_until_cancelled(count(origin)).await.context(STOPPED).flatten();
         counted.unwrap_or_else(|cause| vec![row(String::new(), None, format!("not moved, and not counted: {cause:#}"))])
     } else {
         // They outlast a restart, and RabbitMQ's counts of MQTT logins do not. So nothing shows that there are none.

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use super::copied::{Copied, Uncopied};
 use super::source::Depth;
-use super::totals::Totals;
 use crate::broker::Queue;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -19,6 +18,21 @@ pub enum Kind {
     SingleActive,
     Stream,
     Unmovable,
+}
+
+/// A queue as the source's management API lists it.
+#[derive(Clone, Default)]
+pub struct Totals {
+    /// The node that serves it.
+    pub node: String,
+    /// Its state, unless it works.
+    pub bad_state: Option<String>,
+    /// With those that are neither ready nor unacked.
+    pub messages: Option<u64>,
+    pub ready: u64,
+    pub unacked: u64,
+    /// Of a stream in a RabbitMQ that speaks the stream protocol.
+    pub segments: Option<u64>,
 }
 
 #[derive(Default)]
@@ -77,7 +91,7 @@ impl Row {
         match listed {
             None if self.depth == Depth::Missing || self.kind == Kind::Unmovable => self.left = Some(0),
             None => {}
-            Some(Totals { trouble: Some(state), .. }) => {
+            Some(Totals { bad_state: Some(state), .. }) => {
                 self.fail(format_args!("its state there is '{state}', so what it holds is unknown"));
             }
             Some(listed) if self.kind == Kind::Stream => {

@@ -11,13 +11,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::broker::Envelope;
 use crate::exception::ReplyCode;
 use crate::message::{Body, Message, Properties, RawTable, Table};
-use crate::ops::shovel::{self, Assembly, Client, Closed, GOODBYE, Incoming, Uri, declare};
+use crate::ops::shovel::{self, Assembly, CLOSE_TIMEOUT, Client, Closed, Incoming, Uri, declare};
 use crate::wire::{FrameKind, Method};
 
 /// A batch ends at about this size.
 pub const BATCH: usize = 4 << 20;
 /// How long the broker may be silent while it owes an answer.
-const PATIENCE: Duration = Duration::from_secs(60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const TAG: &str = "leveret";
 
 /// The answer to a passive declare.
@@ -102,7 +102,7 @@ impl Source {
                 },
             }
         };
-        timeout(PATIENCE, declare).await.ok().context("the broker does not answer")?
+        timeout(ANSWER_TIMEOUT, declare).await.ok().context("the broker does not answer")?
     }
 
     pub fn consume(&mut self, queue: &str, prefetch_count: u16, arguments: &Table) {
@@ -125,7 +125,7 @@ impl Source {
     pub async fn get_one(&mut self, queue: &str) -> Result<Option<Incoming>> {
         self.get(queue);
         while self.owes_answer() {
-            if let Some(message) = self.receive(PATIENCE).await?.messages.pop() {
+            if let Some(message) = self.receive(ANSWER_TIMEOUT).await?.messages.pop() {
                 return Ok(Some(message));
             }
         }
@@ -136,9 +136,9 @@ impl Source {
         self.client.send(Method::BasicAck { delivery_tag, multiple });
     }
 
-    /// All that has come, up to a batch. It waits for the first message or answer, but for `patience` at most.
-    pub async fn receive(&mut self, patience: Duration) -> Result<Received> {
-        let (mut received, mut size, deadline) = (Received::default(), 0, Instant::now() + patience);
+    /// All that has come, up to a batch. It waits for the first message or answer, but for `max_wait` at most.
+    pub async fn receive(&mut self, max_wait: Duration) -> Result<Received> {
+        let (mut received, mut size, deadline) = (Received::default(), 0, Instant::now() + max_wait);
         let mut news = false;
         while size < BATCH {
             if let Some((kind, payload)) = self.client.take_frame()? {
@@ -159,7 +159,7 @@ impl Source {
                 break;
             }
         }
-        ensure!(!self.owes_answer() || self.heard.elapsed() < PATIENCE, "the broker does not answer");
+        ensure!(!self.owes_answer() || self.heard.elapsed() < ANSWER_TIMEOUT, "the broker does not answer");
         Ok(received)
     }
 
@@ -199,7 +199,7 @@ impl Source {
 
     /// This sends the last acks. What has not been acked goes back to its queue.
     pub async fn close(mut self) {
-        _ = timeout(GOODBYE, self.client.close()).await;
+        _ = timeout(CLOSE_TIMEOUT, self.client.close()).await;
     }
 }
 

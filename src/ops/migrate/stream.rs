@@ -11,16 +11,16 @@ use tokio::time::Instant;
 use super::bookmark::Bookmark;
 use super::copied::Copied;
 use super::source::convert;
-use super::transfer::{QUIET, SILENCE, Transfer, WINDOW};
+use super::transfer::{IDLE_TIMEOUT, QUIET, STOPPED, Transfer, WINDOW};
 use crate::broker::{Change, Definition};
 use crate::message::{Properties, Table, Value};
 use crate::ops::shovel::{Incoming, STREAM_OFFSET};
 
 /// RabbitMQ counts a stream's messages only now and then, so one that seems empty has so long to show that it is not.
-const DOUBT: Duration = Duration::from_secs(1);
+const EMPTY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the copy goes on, once it has reached the messages that were the last when they were counted.
 const OVERTIME: Duration = Duration::from_secs(2);
-const ANOTHER: &str = "it does not have the message that was last copied from it; \
+const REDECLARED: &str = "it does not have the message that was last copied from it; \
                        if it has been declared anew, delete it here, and run again";
 
 /// Takes the header that the source has added out of the message.
@@ -37,7 +37,7 @@ fn take_offset(message: &mut Incoming) -> Result<u64> {
     offset.context("a message has no offset")
 }
 
-/// The way through a stream.
+/// Tracks the position in a stream as its messages are read.
 struct Reader {
     /// Where the last run ended.
     start: Bookmark,
@@ -53,7 +53,7 @@ impl Reader {
         if is_new {
             convert(message, &mut Vec::new())?;
         } else if next == self.start.next {
-            ensure!(self.start.checksum.is_none_or(|copied| copied == checksum), ANOTHER);
+            ensure!(self.start.checksum.is_none_or(|copied| copied == checksum), REDECLARED);
         }
         let gap = self.position.checksum.map_or(0, |_| offset.saturating_sub(self.position.next));
         let count = if gap == 1 { &mut self.position.singles } else { &mut self.position.skipped };
@@ -75,14 +75,14 @@ impl Transfer<'_> {
         self.subscribe(Value::I64(offset as i64), WINDOW);
         self.copy_until(first.saturating_add(self.row.length), &mut reader).await?;
         self.unsubscribe().await?;
-        ensure!(reader.position.next >= start.next, ANOTHER);
+        ensure!(reader.position.next >= start.next, REDECLARED);
         Ok(())
     }
 
     async fn copy_until(&mut self, end: u64, reader: &mut Reader) -> Result<()> {
         let (mut last_message, mut reached) = (Instant::now(), None);
         while reached.is_none_or(|at: Instant| at.elapsed() < OVERTIME) {
-            ensure!(!self.stop.is_cancelled(), "the migration was stopped");
+            ensure!(!self.stop.is_cancelled(), STOPPED);
             let messages = self.source.receive(QUIET).await?.messages;
             if !messages.is_empty() {
                 self.copy(messages, reader).await?;
@@ -91,7 +91,9 @@ impl Transfer<'_> {
             if reader.position.next >= end.max(reader.start.next).max(1) {
                 reached.get_or_insert_with(Instant::now);
             }
-            if !self.source.owes_answer() && last_message.elapsed() >= if reached.is_some() { QUIET } else { SILENCE } {
+            if !self.source.owes_answer()
+                && last_message.elapsed() >= if reached.is_some() { QUIET } else { IDLE_TIMEOUT }
+            {
                 break;
             }
         }
@@ -137,10 +139,10 @@ impl Transfer<'_> {
 
     /// The offset of the first message that the source delivers.
     async fn find_first(&mut self) -> Result<Option<u64>> {
-        let (patience, began) = (if self.row.length > 0 { SILENCE } else { DOUBT }, Instant::now());
+        let (timeout, began) = (if self.row.length > 0 { IDLE_TIMEOUT } else { EMPTY_TIMEOUT }, Instant::now());
         self.subscribe("first".into(), 1);
         let mut first = None;
-        while first.is_none() && (began.elapsed() < patience || self.source.owes_answer()) {
+        while first.is_none() && (began.elapsed() < timeout || self.source.owes_answer()) {
             first = self.source.receive(QUIET).await?.messages.into_iter().next();
         }
         first.or(self.unsubscribe().await?).map(|mut first| take_offset(&mut first)).transpose()

@@ -7,27 +7,13 @@ use serde_json::Value;
 
 use super::api::{key, text};
 use super::origin::Origin;
-use super::row::{Kind, Row};
+use super::row::{Kind, Row, Totals};
 use crate::broker::delay;
 
 /// This asks the queues themselves. RabbitMQ's statistics are older, by a time that its operator sets.
 const ROUTE: &str = "queues?disable_stats=true&enable_queue_totals=true\
     &columns=vhost,name,node,state,messages,messages_ready,messages_unacknowledged";
 const WORKING: [&str; 4] = ["running", "idle", "flow", "live"];
-
-#[derive(Clone, Default)]
-pub struct Totals {
-    /// The node that serves it.
-    pub node: String,
-    /// Its state, unless it works.
-    pub trouble: Option<String>,
-    /// With those that are neither ready nor unacked.
-    pub messages: Option<u64>,
-    pub ready: u64,
-    pub unacked: u64,
-    /// Of a stream in a RabbitMQ that speaks the stream protocol.
-    pub segments: Option<u64>,
-}
 
 /// By vhost and name.
 pub type Listing = BTreeMap<(String, String), Totals>;
@@ -39,14 +25,14 @@ pub async fn list(origin: &Origin, rows: &[Row]) -> Result<Listing> {
         let count = |field: &str| queue[field].as_u64();
         let totals = Totals {
             node: text(&queue, "node"),
-            trouble: queue["state"].as_str().filter(|state| !WORKING.contains(state)).map(Into::into),
+            bad_state: queue["state"].as_str().filter(|state| !WORKING.contains(state)).map(Into::into),
             messages: count("messages"),
             ready: count("messages_ready").unwrap_or(0),
             unacked: count("messages_unacknowledged").unwrap_or(0),
             segments: None,
         };
         // One that is going down may be listed twice.
-        if listing.get(&key(&queue)).is_none_or(|other| other.trouble.is_none()) {
+        if listing.get(&key(&queue)).is_none_or(|other| other.bad_state.is_none()) {
             listing.insert(key(&queue), totals);
         }
     }

@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio_util::sync::CancellationToken;
 
+use super::origin::Origin;
+use super::row::Row;
 use super::source::{Source, convert};
-use super::{Origin, Progress, Row};
 use crate::broker::{Broker, Queue};
+use crate::ops::Progress;
 use crate::ops::shovel::Incoming;
 
 /// How many messages the source may have sent that are not acked, and so how many an interruption may repeat.
@@ -17,9 +19,10 @@ pub const WINDOW: u16 = 1000;
 /// After so long without a message, the source may have no more.
 pub const QUIET: Duration = Duration::from_millis(250);
 /// How long a source may withhold messages that it has.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a source may be silent when it is not known whether it has more.
-pub const SILENCE: Duration = Duration::from_secs(3);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+pub const STOPPED: &str = "the migration was stopped";
 pub const FULL: &str = "it is at its length limit here; consume from it, and run again";
 
 pub struct Transfer<'a> {
@@ -60,8 +63,7 @@ impl Transfer<'_> {
         let (broker, stop) = (self.broker, self.stop);
         broker.watch_resources();
         while let Some(pressure) = broker.pressure() {
-            let relief = self.source.during(stop.run_until_cancelled(broker.outlast(pressure))).await?;
-            relief.context("the migration was stopped")?;
+            self.source.during(stop.run_until_cancelled(broker.outlast(pressure))).await?.context(STOPPED)?;
         }
         // A queue that drops its head would confirm them all.
         let (count, mut bytes) = self.room().await?;

@@ -20,7 +20,7 @@ use crate::wire::{
 };
 
 /// How long a broker has to answer `connection.close`.
-pub const GOODBYE: Duration = Duration::from_secs(2);
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CHANNEL: u16 = 1;
 /// The largest frame that is agreed to. It is read whatever was agreed, since properties cannot be split over frames.
 pub const FRAME_MAX: u32 = 1 << 20;
@@ -67,7 +67,7 @@ pub struct Client {
     pub is_leveret: bool,
 }
 
-/// Looked at twice in each interval.
+/// Its timer fires twice in each heartbeat interval.
 struct Heartbeat {
     period: Duration,
     timer: Pin<Box<Sleep>>,

@@ -11,9 +11,10 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Client, FRAME_MAX};
+use super::status::Shovel;
 use super::uri::Uri;
-use super::{Shovel, Shovels};
-use crate::client::{self, Session};
+use crate::broker::Broker;
+use crate::client::{self, Connections, Session};
 use crate::message::{Table, Value};
 use crate::protocol::amqp;
 use crate::tls;
@@ -23,9 +24,15 @@ const PIPE: usize = 128 * 1024;
 const CAPABILITIES: [&str; 4] =
     ["consumer_cancel_notify", "connection.blocked", "authentication_failure_close", client::Client::WHOLE_HEADERS];
 
-impl Shovels {
-    /// With its channel open. `tasks` gets the other side of a pipe.
-    pub(super) async fn connect(&self, shovel: &Shovel, uri: &Uri, tasks: &TaskTracker) -> Result<Client> {
+pub struct Connector {
+    pub broker: Arc<Broker>,
+    pub connections: Arc<Connections>,
+    pub amqp: Arc<amqp::Settings>,
+}
+
+impl Connector {
+    /// Returns a client whose channel is open. The broker's side of a pipe is spawned on `tasks`.
+    pub async fn connect(&self, shovel: &Shovel, uri: &Uri, tasks: &TaskTracker) -> Result<Client> {
         let may_be_local = self.may_be_local(shovel);
         let properties = properties(&format!("Shovel {}", shovel.spec.name), may_be_local);
         let mut client = match &uri.host {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::client::{Client, GOODBYE};
+use super::client::{CLOSE_TIMEOUT, Client};
 use super::declare;
 use super::settings::Settings;
 use super::uri::Uri;
@@ -61,6 +61,6 @@ async fn renew(client: &mut Client, queue: &str, uri: &Uri) {
 
 async fn close(client: Option<Client>) {
     if let Some(mut client) = client {
-        _ = timeout(GOODBYE, client.close()).await;
+        _ = timeout(CLOSE_TIMEOUT, client.close()).await;
     }
 }

@@ -4,159 +4,57 @@ mod bookmark;
 mod client;
 mod connect;
 pub mod declare;
-mod flight;
+mod in_flight;
 mod incoming;
 mod lease;
 mod pump;
 mod rewrite;
 mod settings;
 mod source;
+mod status;
 mod store;
 mod uri;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use client::{Client, Closed, GOODBYE};
+pub use client::{CLOSE_TIMEOUT, Client, Closed};
 pub use connect::open;
 pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
 pub use settings::Settings;
+pub use status::{State, Status};
 pub use uri::{Tls, Uri};
 
-use crate::broker::{AppliedEvent, Broker, Definition, Key, ShovelSpec};
+use crate::broker::{AppliedEvent, Broker, Definition, Key};
 use crate::client::Connections;
 use crate::cluster::{Cluster, NodeView};
 use crate::protocol::amqp;
-use bookmark::Bookmark;
-use flight::Flight;
+use connect::Connector;
+use status::Shovel;
 
-/// How often a cluster's node that has shovels looks at which nodes it can reach.
+/// How often a cluster's node that has shovels checks which nodes it can reach.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
-
-#[derive(Clone, PartialEq)]
-pub enum State {
-    Starting,
-    Running,
-    /// With the reason. It stays so until an attempt succeeds.
-    Terminated(String),
-}
-
-#[derive(Clone)]
-pub struct Status {
-    pub state: State,
-    pub since: SystemTime,
-    /// The source's and the destination's, without their logins.
-    pub uris: [String; 2],
-    pub forwarded: u64,
-    /// Of the forwarded, those that reached no queue.
-    pub unroutable: u64,
-    /// Taken from the source, and not yet confirmed.
-    pub pending: u64,
-    /// Of the pending, those that the destination will not take or that are too large for this node.
-    pub refused: u64,
-    /// Why the last one was refused.
-    pub refusal: String,
-    /// Until it deletes itself.
-    pub remaining: Option<u64>,
-    /// Whether the destination has an alarm, or nacks messages.
-    pub blocked: bool,
-}
-
-/// One that this node runs.
-struct Shovel {
-    vhost: String,
-    spec: ShovelSpec,
-    status: Mutex<Status>,
-    bookmark: watch::Sender<Bookmark>,
-    /// Set before it is stopped, if that is because its definition is gone.
-    is_deleted: AtomicBool,
-}
-
-impl Shovel {
-    fn new(vhost: String, spec: ShovelSpec) -> Self {
-        let status = Status {
-            state: State::Starting,
-            since: SystemTime::now(),
-            uris: Default::default(),
-            forwarded: 0,
-            unroutable: 0,
-            pending: 0,
-            refused: 0,
-            refusal: String::new(),
-            remaining: None,
-            blocked: false,
-        };
-        let bookmark = watch::Sender::new(Bookmark::default());
-        Self { vhost, spec, status: Mutex::new(status), bookmark, is_deleted: AtomicBool::new(false) }
-    }
-
-    /// The same failure again is no news.
-    fn enter(&self, state: State) {
-        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
-        match &state {
-            _ if status.state == state => return,
-            State::Terminated(reason) => tracing::warn!(shovel, vhost, reason, "a shovel has failed"),
-            _ => tracing::info!(shovel, vhost, "a shovel is running"),
-        }
-        (status.state, status.since) = (state, SystemTime::now());
-    }
-
-    fn report(&self, flight: &Flight, has_alarm: bool) {
-        let status = &mut *self.status.lock();
-        (status.pending, status.refused) = (flight.count(), flight.refused());
-        status.blocked = has_alarm || flight.has_nacked();
-    }
-
-    fn count_forwarded(&self) {
-        let status = &mut *self.status.lock();
-        status.forwarded += 1;
-        status.remaining = status.remaining.map(|left| left.saturating_sub(1));
-    }
-
-    fn count_unroutable(&self) {
-        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
-        status.unroutable += 1;
-        if status.unroutable == 1 {
-            tracing::warn!(shovel, vhost, "a shovel's destination has routed a message to no queue");
-        }
-    }
-
-    /// Only the first of the messages that are set aside together is logged.
-    fn note_refusal(&self, reason: String) {
-        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
-        if status.refused == 0 {
-            tracing::warn!(shovel, vhost, reason, "a shovel has set a message aside");
-        }
-        status.refusal = reason;
-    }
-
-    /// Whether it has moved all that it was to move.
-    fn is_finished(&self) -> bool {
-        self.status.lock().remaining == Some(0)
-    }
-}
 
 /// Each shovel's latest task. It starts only when the one before has ended, and so has saved its bookmark.
 type Workers = BTreeMap<Key, JoinHandle<()>>;
 
-/// Keeps this node running the shovels that fall to it.
+/// Keeps this node running the shovels that are assigned to it.
 pub struct Shovels {
     broker: Arc<Broker>,
-    connections: Arc<Connections>,
-    /// Told when a shovel has been set or removed.
+    connector: Arc<Connector>,
+    /// Notified when a shovel has been set or removed.
     changed: Arc<Notify>,
-    amqp: Arc<amqp::Settings>,
-    /// One stops when it is taken out.
+    /// Removing an entry stops its shovel.
     running: Mutex<BTreeMap<Key, (Arc<Shovel>, DropGuard)>>,
 }
 
@@ -171,7 +69,8 @@ impl Shovels {
                 notify.notify_one();
             }
         });
-        Arc::new(Self { broker, connections, changed, amqp: amqp.into(), running: Mutex::default() })
+        let connector = Arc::new(Connector { broker: broker.clone(), connections, amqp: amqp.into() });
+        Arc::new(Self { broker, connector, changed, running: Mutex::default() })
     }
 
     /// `None` unless it runs on this node.
@@ -202,7 +101,7 @@ impl Shovels {
         join_all(workers.into_values()).await;
     }
 
-    fn review(self: &Arc<Self>, defined: Vec<Definition>, nodes: Option<Vec<NodeView>>, workers: &mut Workers) {
+    fn review(&self, defined: Vec<Definition>, nodes: Option<Vec<NodeView>>, workers: &mut Workers) {
         let is_own = |key: &Key| match &nodes {
             Some(nodes) => runner(key, nodes) == Some(&self.broker.node_name),
             None => !self.broker.is_clustered(),
@@ -219,7 +118,8 @@ impl Shovels {
             let kept = before.remove(&key).filter(|(shovel, _)| shovel.spec == spec);
             let start = || {
                 let (shovel, stop) = (Arc::new(Shovel::new(vhost, spec)), CancellationToken::new());
-                let (previous, work) = (workers.remove(&key), worker::run(self.clone(), shovel.clone(), stop.clone()));
+                let (previous, work) =
+                    (workers.remove(&key), worker::run(self.connector.clone(), shovel.clone(), stop.clone()));
                 let worker = tokio::spawn(async move {
                     join_all(previous).await;
                     work.await;

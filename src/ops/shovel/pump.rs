@@ -8,21 +8,21 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Client, Closed};
-use super::flight::{AtSource, Flight, Quota};
+use super::in_flight::{AtSource, InFlight, Quota};
 use super::incoming::{Assembly, Incoming};
 use super::rewrite::Rewrite;
 use super::settings::{AckMode, DeleteAfter, Settings};
 use super::source::Source;
-use super::{Shovel, State};
+use super::status::{Shovel, State};
 use crate::exception::ReplyCode;
 use crate::wire::{FrameKind, Method};
 
 /// The source is not read while it leaves this many bytes of acks unread.
-const MOST_UNSENT: usize = 8 << 20;
+const MAX_UNSENT: usize = 8 << 20;
 /// With so many refused messages unacked, the prefetch count is no longer renewed.
-const MOST_REFUSED: u64 = 10_000;
+const MAX_REFUSED: u64 = 10_000;
 /// How long a shovel that is told to stop waits for its last confirms.
-const LAST_CONFIRMS: Duration = Duration::from_secs(2);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Which end has failed.
 pub enum Fault {
@@ -43,7 +43,7 @@ pub struct Pump<'a, 's> {
     pub settings: &'a Settings,
     pub source: Option<&'a mut Source<'s>>,
     pub destination: &'a mut Destination,
-    pub flight: &'a mut Flight,
+    pub in_flight: &'a mut InFlight,
     pub rewrite: Rewrite<'a>,
 }
 
@@ -55,16 +55,16 @@ impl Pump<'_, '_> {
             self.take_confirms().map_err(|error| self.blame(error))?;
             let (remaining, delete_after) = (self.shovel.status.lock().remaining, self.settings.delete_after);
             let counts_refused = delete_after == DeleteAfter::QueueLength;
-            self.flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
+            self.in_flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
             let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
             self.renew_consumer();
             self.publish();
-            self.shovel.report(self.flight, self.destination.client.blocked);
-            let is_done = self.shovel.is_finished() || give_up_at.is_some() && self.flight.is_answered();
-            if is_done || self.source.is_none() && !self.flight.has_requeued() {
+            self.shovel.report(self.in_flight, self.destination.client.blocked);
+            let is_done = self.shovel.is_finished() || give_up_at.is_some() && self.in_flight.is_answered();
+            if is_done || self.source.is_none() && !self.in_flight.has_requeued() {
                 return Ok(());
             }
-            let (due, source) = (give_up_at.or(self.flight.next_retry()), self.source.as_deref_mut());
+            let (due, source) = (give_up_at.or(self.in_flight.next_retry()), self.source.as_deref_mut());
             let source = async {
                 let Some(source) = source else { return pending().await };
                 source.client.transfer(listens).await
@@ -72,10 +72,10 @@ impl Pump<'_, '_> {
             tokio::select! {
                 moved = source => moved.map_err(source_fault)?,
                 moved = self.destination.client.transfer(true) => moved.map_err(destination_fault)?,
-                () = stop.cancelled(), if give_up_at.is_none() => give_up_at = Some(Instant::now() + LAST_CONFIRMS),
+                () = stop.cancelled(), if give_up_at.is_none() => give_up_at = Some(Instant::now() + CONFIRM_TIMEOUT),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => match give_up_at {
                     Some(_) => return Ok(()),
-                    None => self.flight.retry(Instant::now()),
+                    None => self.in_flight.retry(Instant::now()),
                 },
             }
         }
@@ -86,46 +86,46 @@ impl Pump<'_, '_> {
         let Some(source) = &mut self.source else { return Ok(false) };
         let at_source = if self.settings.ack_mode == AckMode::NoAck { AtSource::Gone } else { AtSource::Unacked };
         loop {
-            if !self.flight.has_room() || source.client.unsent() >= MOST_UNSENT {
+            if !self.in_flight.has_room() || source.client.unsent() >= MAX_UNSENT {
                 return Ok(false);
             }
             let Some(message) = source.take_message()? else { return Ok(true) };
             match &message.too_large {
                 Some(why) => {
                     self.shovel.note_refusal(why.to_string());
-                    self.flight.abandon();
+                    self.in_flight.abandon();
                 }
-                None => self.flight.push(message, at_source),
+                None => self.in_flight.push(message, at_source),
             }
         }
     }
 
     fn renew_consumer(&mut self) {
         if let Some(source) = &mut self.source
-            && self.flight.refused() < MOST_REFUSED
+            && self.in_flight.refused() < MAX_REFUSED
             && self.settings.ack_mode != AckMode::NoAck
         {
-            source.renew_consumer(self.flight.refused());
+            source.renew_consumer(self.in_flight.refused());
         }
     }
 
     fn publish(&mut self) {
-        while let Some(parcel) = self.flight.next_to_publish() {
-            let Incoming { tag, exchange, routing_key, properties, body, .. } = &parcel.message;
+        while let Some(entry) = self.in_flight.next_to_publish() {
+            let Incoming { tag, exchange, routing_key, properties, body, .. } = &entry.message;
             let (rewritten, client) = (self.rewrite.properties(properties), &mut self.destination.client);
             let properties = rewritten.as_ref().unwrap_or(properties);
             if let Err(why) = client.check_fit(properties) {
                 self.shovel.note_refusal(why.to_string());
-                self.flight.withdraw(Instant::now());
+                self.in_flight.withdraw(Instant::now());
                 self.renew_consumer();
                 continue;
             }
             client.send_frames(&client.frames(self.rewrite.publish(exchange, routing_key), properties, body));
             if let (Some(source), AtSource::Unacked, AckMode::OnPublish) =
-                (&mut self.source, parcel.at_source, self.settings.ack_mode)
+                (&mut self.source, entry.at_source, self.settings.ack_mode)
             {
                 source.ack(*tag);
-                parcel.at_source = AtSource::Gone;
+                entry.at_source = AtSource::Gone;
             }
         }
     }
@@ -136,18 +136,18 @@ impl Pump<'_, '_> {
             let tags = |last, multiple| if multiple { 0..=last } else { last..=last };
             match method {
                 Some(Method::BasicAck { delivery_tag, multiple }) => {
-                    for parcel in self.flight.acked(tags(delivery_tag, multiple)) {
-                        if let (Some(source), AtSource::Unacked) = (&mut self.source, parcel.at_source) {
-                            source.ack(parcel.message.tag);
+                    for entry in self.in_flight.acked(tags(delivery_tag, multiple)) {
+                        if let (Some(source), AtSource::Unacked) = (&mut self.source, entry.at_source) {
+                            source.ack(entry.message.tag);
                         }
-                        if let Some(offset) = parcel.message.offset {
+                        if let Some(offset) = entry.message.offset {
                             self.shovel.bookmark.send_modify(|bookmark| bookmark.confirm(offset));
                         }
                         self.shovel.count_forwarded();
                     }
                 }
                 Some(Method::BasicNack { delivery_tag, multiple, .. }) => {
-                    self.flight.nacked(tags(delivery_tag, multiple), Instant::now());
+                    self.in_flight.nacked(tags(delivery_tag, multiple), Instant::now());
                 }
                 // A return comes ahead of its message's confirm.
                 Some(Method::BasicReturn { .. }) if self.settings.destination.queue.is_some() => {
@@ -170,11 +170,11 @@ impl Pump<'_, '_> {
     /// Decides whether a message or the destination as a whole is at fault.
     fn blame(&mut self, error: Error) -> Fault {
         let closed = error.downcast_ref::<Closed>();
-        let Some(closed) = closed.filter(|closed| self.flight.has_unconfirmed() && self.concerns_a_message(closed))
+        let Some(closed) = closed.filter(|closed| self.in_flight.has_unconfirmed() && self.concerns_a_message(closed))
         else {
             return destination_fault(error);
         };
-        if self.flight.channel_closed(Instant::now()) {
+        if self.in_flight.channel_closed(Instant::now()) {
             self.shovel.note_refusal(closed.to_string());
         }
         if closed.of_channel { Fault::Channel } else { destination_fault(anyhow!("{closed}")) }

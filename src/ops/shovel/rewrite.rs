@@ -1,7 +1,7 @@
 //! What a shovel changes of a message: its address, and the properties that its definition sets or adds.
 
-use super::Shovel;
 use super::settings::Settings;
+use super::status::Shovel;
 use crate::message::{Millis, Properties, Table, Value};
 use crate::wire::Method;
 

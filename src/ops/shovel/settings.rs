@@ -1,4 +1,4 @@
-//! A shovel's definition, read from RabbitMQ's keys. No complaint quotes a value, since URIs hold passwords.
+//! A shovel's definition, read from RabbitMQ's keys. No error quotes a value, since URIs hold passwords.
 
 use std::time::Duration;
 

@@ -1,10 +1,13 @@
-//! The URI of one end. Neither its `Display` nor any complaint about it holds a password.
+//! The URI of one end. Neither its `Display` nor any error about it holds a password.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::{Host, ParseError, Url, form_urlencoded};
+
+use crate::endpoint;
 
 #[derive(Clone)]
 pub struct Uri {
@@ -29,19 +32,41 @@ fn decode(text: &str) -> Result<String, &'static str> {
     Ok(percent_decode_str(text).decode_utf8().map_err(|_| "a percent-encoded part is not UTF-8")?.into())
 }
 
-/// `None` for no host.
-fn address(text: &str, usual_port: u16) -> Result<Option<(String, u16)>, &'static str> {
-    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some(("", _)) => return Err("it has a port but no host"),
-        Some((host, port)) => (host, port.parse().map_err(|_| "its port is not a number below 65536")?),
-        None => (text, usual_port),
+/// Stands in for the host of a URI that has none, since `url` wants one after a login.
+const NO_HOST: &str = "-";
+const BAD_HOST: &str = "its host is neither a name nor an address";
+/// In a URI, these stand for themselves. `url` would drop some, and end the URI at `#`.
+const LITERAL: &AsciiSet = &CONTROLS.add(b'#');
+
+/// Reads `USER:PASSWORD@HOST:PORT`, of which any part may be missing.
+fn read_authority(text: &str, usual_port: u16) -> Result<Uri, &'static str> {
+    let has_host = !text.is_empty() && !text.ends_with('@');
+    // A port may have a sign.
+    let text = match text.rsplit_once(":+").filter(|(_, port)| port.parse::<u16>().is_ok()) {
+        Some((rest, port)) => format!("{rest}:{port}"),
+        None => text.into(),
     };
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(inner) if inner.parse::<std::net::Ipv6Addr>().is_ok() => Ok(Some((inner.into(), port))),
-        None if host.chars().all(is_plain) => Ok((!host.is_empty()).then(|| (host.into(), port))),
-        _ => Err("its host is neither a name nor an address"),
-    }
+    let escaped = format!("amqp://{}{}", utf8_percent_encode(&text, LITERAL), if has_host { "" } else { NO_HOST });
+    let url = Url::parse(&escaped).map_err(|error| match error {
+        ParseError::InvalidPort => "its port is not a number below 65536",
+        ParseError::EmptyHost => "it has a port but no host",
+        _ => BAD_HOST,
+    })?;
+    let host = match url.host().filter(|_| has_host) {
+        None => None,
+        // Anything else may be a mistyped login, which would then be shown.
+        Some(Host::Domain(name)) if name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) => {
+            Some(name.to_owned())
+        }
+        Some(Host::Ipv6(address)) => Some(address.to_string()),
+        Some(_) => return Err(BAD_HOST),
+    };
+    let login = match endpoint::password(&url, &text) {
+        Some(password) => Some((decode(url.username())?, decode(password)?)),
+        None if text.contains('@') => return Err("it has a user but no password"),
+        None => None,
+    };
+    Ok(Uri { host: host.map(|host| (host, url.port().unwrap_or(usual_port))), login, ..Uri::default() })
 }
 
 impl Default for Uri {
@@ -73,23 +98,18 @@ impl Uri {
         if rest.contains('@') {
             return Err("it has an @ after its host; in a password, write / as %2F and ? as %3F".into());
         }
-        let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
-        let login = login.map(|login| login.split_once(':').ok_or("it has a user but no password")).transpose()?;
+        // The vhost is taken as it is written: as a path, `.` and `..` would be resolved.
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let mut uri = Self {
-            host: address(host, if secure { 5671 } else { 5672 })?,
-            login: login.map(|(user, password)| Ok::<_, &str>((decode(user)?, decode(password)?))).transpose()?,
-            vhost: decode(path.strip_prefix('/').filter(|vhost| !vhost.is_empty()).unwrap_or("/"))?,
-            ..Self::default()
-        };
+        let mut uri = read_authority(authority, if secure { 5671 } else { 5672 })?;
+        uri.vhost = decode(path.strip_prefix('/').filter(|vhost| !vhost.is_empty()).unwrap_or("/"))?;
         if uri.vhost.len() > 255 {
             return Err("its vhost has more than 255 bytes".into());
         }
         let (mut authorities, mut server_name) = (authorities.map(PathBuf::from), None);
-        for option in query.split('&').filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            let (value, not_number) = (decode(value)?, |_| format!("its {name} is not a number in range"));
-            match name {
+        // Unlike in a form, a plus is not a space.
+        for (name, value) in form_urlencoded::parse(query.replace('+', "%2B").as_bytes()).into_owned() {
+            let not_number = |_| format!("its {name} is not a number in range");
+            match name.as_str() {
                 "heartbeat" => uri.heartbeat = value.parse().map_err(not_number)?,
                 "connection_timeout" => {
                     uri.connection_timeout = Duration::from_millis(value.parse::<u32>().map_err(not_number)?.into())

@@ -11,20 +11,22 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::client::{Client, GOODBYE};
-use super::flight::Flight;
+use super::client::{CLOSE_TIMEOUT, Client};
+use super::connect::Connector;
+use super::in_flight::InFlight;
 use super::incoming::Assembly;
 use super::pump::{Destination, Fault, Pump};
 use super::rewrite::Rewrite;
 use super::settings::{AckMode, DeleteAfter, Settings};
 use super::source::Source;
+use super::status::{Shovel, State};
 use super::store::Store;
 use super::uri::Uri;
-use super::{Shovel, Shovels, State, declare, lease};
+use super::{declare, lease};
 use crate::broker::{Change, Definition, Key};
 
 struct Worker<'a> {
-    shovels: &'a Shovels,
+    connector: &'a Connector,
     shovel: &'a Shovel,
     settings: &'a Settings,
     stop: &'a CancellationToken,
@@ -39,19 +41,19 @@ struct Worker<'a> {
     /// How often each has failed. The next attempt takes its next URI.
     source_failures: usize,
     destination_failures: usize,
-    flight: Flight,
+    in_flight: InFlight,
 }
 
-pub async fn run(shovels: Arc<Shovels>, shovel: Arc<Shovel>, stop: CancellationToken) {
+pub async fn run(connector: Arc<Connector>, shovel: Arc<Shovel>, stop: CancellationToken) {
     let settings = match Settings::read(&shovel.spec.value) {
         Ok(settings) => settings,
         Err(reason) => return shovel.enter(State::Terminated(reason)),
     };
-    let (mut store, bookmark) = Store::open(shovels.broker.clone(), &shovel.vhost, &shovel.spec, &settings);
+    let (mut store, bookmark) = Store::open(connector.broker.clone(), &shovel.vhost, &shovel.spec, &settings);
     shovel.bookmark.send_replace(bookmark);
     let (tasks, is_moving) = (TaskTracker::new(), watch::Sender::new(false));
     let worker = Worker {
-        shovels: &shovels,
+        connector: &connector,
         shovel: &shovel,
         settings: &settings,
         stop: &stop,
@@ -62,9 +64,9 @@ pub async fn run(shovels: Arc<Shovels>, shovel: Arc<Shovel>, stop: CancellationT
         destination: None,
         source_failures: 0,
         destination_failures: 0,
-        flight: Flight::default(),
+        in_flight: InFlight::default(),
     };
-    let connect = |uri| shovels.connect(&shovel, uri, &tasks);
+    let connect = |uri| connector.connect(&shovel, uri, &tasks);
     tokio::select! {
         () = worker.keep_trying() => {}
         never = lease::keep(&settings, &is_moving, connect) => match never {},
@@ -104,7 +106,8 @@ async fn opening<T>(side: &str, uri: &Uri, work: impl Future<Output = Result<T>>
 
 /// This also sends the last acks, without which confirmed messages would be moved twice.
 async fn close(clients: impl IntoIterator<Item = Client>) {
-    _ = timeout(GOODBYE, join_all(clients.into_iter().map(|mut client| async move { client.close().await }))).await;
+    _ = timeout(CLOSE_TIMEOUT, join_all(clients.into_iter().map(|mut client| async move { client.close().await })))
+        .await;
 }
 
 impl<'a> Worker<'a> {
@@ -124,7 +127,7 @@ impl<'a> Worker<'a> {
                 Err(Fault::Source(error)) => self.lose_source(error).await,
             };
             self.is_moving.send_replace(false);
-            self.shovel.report(&self.flight, false);
+            self.shovel.report(&self.in_flight, false);
             self.shovel.enter(State::Terminated(format!("{error:#}")));
             if self.needs_standby()
                 && let Some(Err(error)) = self.stop.run_until_cancelled(self.open_source(true)).await
@@ -147,7 +150,7 @@ impl<'a> Worker<'a> {
         let is_foreign = !self.source_is_leveret && self.uris()[0].host.is_some();
         let may_expire = source.queue.is_some() && self.shovel.bookmark.borrow().resume_at().is_none();
         let is_waiting = self.source.is_none() && self.destination.is_none() && !reconnect_delay.is_zero();
-        is_waiting && is_foreign && may_expire && *ack_mode != AckMode::NoAck && !self.flight.has_requeued()
+        is_waiting && is_foreign && may_expire && *ack_mode != AckMode::NoAck && !self.in_flight.has_requeued()
     }
 
     fn uris(&self) -> [&'a Uri; 2] {
@@ -169,7 +172,7 @@ impl<'a> Worker<'a> {
             opened.map_err(Fault::Source)?;
         }
         // With messages at hand, the destination's answer shows whether the failure is over.
-        if self.flight.is_answered() {
+        if self.in_flight.is_answered() {
             self.shovel.enter(State::Running);
         }
         self.is_moving.send_replace(true);
@@ -179,15 +182,15 @@ impl<'a> Worker<'a> {
     async fn pump(&mut self) -> Result<(), Fault> {
         let (shovel, settings, uris) = (self.shovel, self.settings, self.uris().map(Uri::to_string));
         let Some(destination) = &mut self.destination else { return Ok(()) };
-        let rewrite = Rewrite::new(shovel, settings, &self.shovels.broker.node_name, uris);
-        let (source, flight) = (self.source.as_mut(), &mut self.flight);
-        Pump { shovel, settings, source, destination, flight, rewrite }.run(self.stop).await
+        let rewrite = Rewrite::new(shovel, settings, &self.connector.broker.node_name, uris);
+        let (source, in_flight) = (self.source.as_mut(), &mut self.in_flight);
+        Pump { shovel, settings, source, destination, in_flight, rewrite }.run(self.stop).await
     }
 
     async fn open_destination(&mut self) -> Result<()> {
         let [_, to] = self.uris();
         let open = opening("destination", to, async {
-            let client = self.shovels.connect(self.shovel, to, self.tasks).await?;
+            let client = self.connector.connect(self.shovel, to, self.tasks).await?;
             let destination = self.destination.insert(Destination { client, returned: Assembly::default() });
             declare::destination(&mut destination.client, &self.settings.destination).await
         });
@@ -207,13 +210,13 @@ impl<'a> Worker<'a> {
     async fn open_source(&mut self, is_standby: bool) -> Result<()> {
         let [from, _] = self.uris();
         let open = opening("source", from, async {
-            let client = self.shovels.connect(self.shovel, from, self.tasks).await?;
+            let client = self.connector.connect(self.shovel, from, self.tasks).await?;
             self.source_is_leveret = client.is_leveret;
             if is_standby && client.is_leveret {
                 close([client]).await;
                 return Ok(());
             }
-            let (bookmark, max_message_size) = (&self.shovel.bookmark, self.shovels.amqp.max_message_size);
+            let (bookmark, max_message_size) = (&self.shovel.bookmark, self.connector.amqp.max_message_size);
             let source = self.source.insert(Source::new(client, self.settings, bookmark, max_message_size));
             let (queue, ready) = declare::source(&mut source.client, &self.settings.source).await?;
             match remaining(self.shovel, self.settings.delete_after, ready)? {
@@ -228,7 +231,7 @@ impl<'a> Worker<'a> {
         let closing = close(self.destination.take().map(|end| end.client));
         keeping_alive(self.source.as_mut().map(|end| &mut end.client), closing).await;
         self.destination_failures += 1;
-        self.flight.destination_lost();
+        self.in_flight.destination_lost();
         error
     }
 
@@ -236,26 +239,27 @@ impl<'a> Worker<'a> {
         close(self.source.take().map(|end| end.client)).await;
         self.source_failures += 1;
         // The queue that is bound to an exchange goes with its connection.
-        self.flight.source_lost(self.settings.source.queue.is_some());
+        self.in_flight.source_lost(self.settings.source.queue.is_some());
         error
     }
 
     async fn close_both(&mut self) {
         let ends = [self.source.take().map(|end| end.client), self.destination.take().map(|end| end.client)];
         close(ends.into_iter().flatten()).await;
-        self.flight = Flight::default();
-        self.shovel.report(&self.flight, false);
+        self.in_flight = InFlight::default();
+        self.shovel.report(&self.in_flight, false);
     }
 
     /// One that has moved all that it was to move deletes itself, unless it has been defined anew meanwhile.
     async fn finish(&mut self) -> Result<()> {
         self.close_both().await;
-        let (broker, vhost, spec) = (self.shovels.broker.clone(), self.shovel.vhost.clone(), self.shovel.spec.clone());
+        let (broker, vhost, spec) =
+            (self.connector.broker.clone(), self.shovel.vhost.clone(), self.shovel.spec.clone());
         let key = Key::Shovel { vhost: vhost.clone(), name: spec.name.clone() };
         if self.shovel.is_finished() {
             let expected = Some(Definition::Shovel { vhost, spec }.into());
             let removed = broker.apply(Change::Swap { key, expected, new: None }).await?;
-            self.shovels.broker.synced(removed.position).await?;
+            self.connector.broker.synced(removed.position).await?;
         }
         Ok(())
     }

@@ -198,6 +198,25 @@ fn a_bad_definition_is_refused_by_name_and_no_password_is_shown() {
 }
 
 #[test]
+fn a_uri_keeps_what_a_browser_would_change() {
+    let broker = Broker::start();
+    let (own, port) = (broker.address, broker.address.port());
+    for (user, password, vhost, uri) in [
+        ("a", "p#w +\t:@%é", "..", format!("AMQP://a:p#w +\t:@%é@{own}/..")),
+        ("b", "/?", "x/./y#z", format!(" amqp://%62:%2F%3f@127.0.0.1:+{port}/x/./y#z?heartbeat=+5& ")),
+        ("c", "pw", "a b", "amqp://c:pw@/a b".to_owned()),
+    ] {
+        broker.ctl(&["add_user", user, password]);
+        broker.ctl(&["add_vhost", vhost]);
+        broker.ctl(&["set_permissions", "-p", vhost, user, ".*", ".*", ".*"]);
+        set(&broker, "s", json!({"dest-uri": uri}));
+        eventually("to\n".to_owned(), || broker.ctl(&["list_queues", "-s", "-p", vhost, "name"]));
+    }
+    set(&broker, "s", json!({"dest-uri": format!("amqp://a:@{own}")}));
+    await_status(&broker, "reason", "ACCESS_REFUSED");
+}
+
+#[test]
 fn a_local_end_has_the_rights_of_whoever_set_it_even_after_an_import() {
     let broker = Broker::start();
     broker.script("add_vhost secret\nadd_user ann pw\nset_user_tags ann policymaker\nset_permissions ann .* .* ^from");

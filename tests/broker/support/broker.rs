@@ -171,7 +171,15 @@ impl Broker {
         statuses.map(|status| figure(&status, "voluntary_ctxt_switches:")).sum()
     }
 
+    /// With all that has been logged so far: the thread that writes it sleeps only when no line waits.
     pub fn log(&self) -> String {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).into_iter().flatten().flatten();
+        for stat in threads.map(|thread| thread.path().join("stat")) {
+            let is_writing = |stat: String| stat.contains("(logging) R") || stat.contains("(logging) D");
+            (0..1000).take_while(|_| fs::read_to_string(&stat).is_ok_and(is_writing)).for_each(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            });
+        }
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
