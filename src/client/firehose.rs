@@ -1,8 +1,7 @@
 //! RabbitMQ's firehose: a copy of each publish and each delivery, sent to `amq.rabbitmq.trace`.
 
 use super::Session;
-use crate::broker::{Batch, Envelope, Queue};
-use crate::broker::{TRACE_EXCHANGE, TraceEventRef, TraceKind};
+use crate::broker::{Batch, Envelope, Queue, TRACE_EXCHANGE, TraceEventRef, TraceKind};
 use crate::message::{Message, Properties, RawTable, Table, Value};
 
 /// What fits the usual frame size.
@@ -21,9 +20,9 @@ impl Session {
         }
     }
 
-    /// For a protocol to call with each message that it hands to a client, if the vhost [is tracing](crate::broker::Vhost::is_tracing).
+    /// For each message that is handed to a client, if the vhost is tracing.
     #[cold]
-    pub fn trace_delivery(&self, channel: u16, queue: &Queue, message: &Message<'_>, redelivered: bool) {
+    pub(super) fn trace_delivery(&self, channel: u16, queue: &Queue, message: &Message<'_>, redelivered: bool) {
         let (key, mut envelope) = (format!("deliver.{}", queue.spec.name), Envelope::stored(*message));
         envelope.channel = channel;
         self.copy_to_firehose(&key, &envelope, ("redelivered", Value::I32(redelivered.into())));

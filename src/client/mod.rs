@@ -1,10 +1,30 @@
 //! What a client's connection does, whatever protocol it speaks.
 
+mod channel;
+mod confirms;
+mod connection;
 mod firehose;
+mod login;
+mod one_off;
+mod quota;
+mod registration;
 mod registry;
+mod request;
 mod session;
+mod subscriber;
+mod throttle;
+mod transaction;
 
+pub use channel::{OpenChannel, Source};
+pub use confirms::{Confirms, Decided};
+pub use connection::{Limits, OpenConnection};
+pub use login::{Login, Proof};
+pub use one_off::OneOff;
+pub use quota::Reservation;
 pub use registry::{
-    ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Presence, Totals,
+    ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Totals,
 };
+pub use request::Request;
 pub use session::Session;
+pub use subscriber::{ConsumeRequest, Subscriber};
+pub use transaction::Transaction;

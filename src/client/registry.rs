@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::Session;
 use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
@@ -114,6 +113,23 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub(super) fn new(id: SessionId, user: &str, vhost: &str, client: Client, stop: CancellationToken) -> Self {
+        Self {
+            id,
+            user: user.into(),
+            vhost: vhost.into(),
+            client: Arc::new(client),
+            connected_at: Millis::now(),
+            received: Meter::default(),
+            sent: Meter::default(),
+            channels: Mutex::default(),
+            past_traffic: Mutex::default(),
+            blocked: false.into(),
+            stop,
+            reason: OnceLock::new(),
+        }
+    }
+
     /// As RabbitMQ names it.
     pub fn name(&self) -> String {
         format!("{} -> {}", self.client.peer, self.client.local)
@@ -144,7 +160,7 @@ impl Connection {
         self.blocked.load(Relaxed)
     }
 
-    pub fn set_blocked(&self, blocked: bool) {
+    pub(super) fn set_blocked(&self, blocked: bool) {
         self.blocked.store(blocked, Relaxed);
     }
 
@@ -175,17 +191,17 @@ struct Registry {
     all: BTreeMap<SessionId, Arc<Connection>>,
     /// The same again, so that one vhost's totals cost only its own connections.
     by_vhost_and_id: BTreeMap<(String, SessionId), Arc<Connection>>,
-    by_vhost: Census,
-    by_user: Census,
-    channels_by_user: Census,
+    by_vhost: Counts,
+    by_user: Counts,
+    channels_by_user: Counts,
     /// What those that have gone received and sent.
     past_bytes: (u64, u64),
 }
 
 #[derive(Default)]
-struct Census(foldhash::HashMap<String, u64>);
+struct Counts(foldhash::HashMap<String, u64>);
 
-impl Census {
+impl Counts {
     /// The limit, if it is reached.
     fn reached(&self, name: &str, limit: Option<u64>) -> Option<u64> {
         limit.filter(|&limit| self.0.get(name).copied().unwrap_or(0) >= limit)
@@ -281,6 +297,82 @@ impl Connections {
         retire(&mut self.past_traffic.lock(), vhost, protocol, traffic);
     }
 
+    /// Lists a connection, unless a limit forbids it.
+    pub(super) fn add(
+        &self,
+        vhost: &Vhost,
+        connection: &Arc<Connection>,
+        check_admitted: impl FnOnce() -> Result<(), Exception>,
+    ) -> Result<(), Exception> {
+        let (vhost_limit, Connection { id, user, vhost, .. }) = (vhost.spec().max_connections, &**connection);
+        let user_limit = self.broker.user(user).and_then(|user| user.max_connections);
+        let mut registry = self.registry.lock();
+        // Under the lock, or a deletion that has just closed the user's connections would miss this one.
+        check_admitted()?;
+        let refuse = |text: String| Err(ReplyCode::NotAllowed.because(text));
+        if let Some(limit) = registry.limit.filter(|&limit| registry.all.len() >= limit) {
+            return refuse(format!("connection refused: node connection limit ({limit}) is reached"));
+        } else if let Some(limit) = registry.by_vhost.reached(vhost, vhost_limit) {
+            return refuse(format!(
+                "access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached"
+            ));
+        } else if let Some(limit) = registry.by_user.reached(user, user_limit) {
+            return refuse(format!("connection refused for user '{user}': user connection limit ({limit}) is reached"));
+        }
+        registry.by_vhost.add(vhost);
+        registry.by_user.add(user);
+        registry.all.insert(*id, connection.clone());
+        registry.by_vhost_and_id.insert((vhost.clone(), *id), connection.clone());
+        self.broker.churn.connections_opened.add(connection.connected_at, 1);
+        Ok(())
+    }
+
+    /// Does nothing the second time.
+    pub(super) fn remove(&self, connection: &Connection) {
+        let (registry, Connection { id, user, vhost, .. }) = (&mut *self.registry.lock(), connection);
+        if registry.all.remove(id).is_some() {
+            registry.past_bytes = plus(registry.past_bytes, connection.bytes());
+            registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
+            registry.by_vhost.subtract(vhost, 1);
+            registry.by_user.subtract(user, 1);
+            self.broker.churn.connections_closed.add(Millis::now(), 1);
+        }
+    }
+
+    /// Returns where the channel reports itself.
+    pub(super) fn add_channel(
+        &self,
+        connection: &Connection,
+        number: u16,
+    ) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
+        let user = &connection.user;
+        let limit = self.broker.user(user).and_then(|user| user.max_channels);
+        let open = &mut self.registry.lock().channels_by_user;
+        if let Some(limit) = open.reached(user, limit) {
+            return Err(ReplyCode::NotAllowed.because(format_args!(
+                "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
+            )));
+        }
+        open.add(user);
+        self.broker.churn.channels_opened.add(Millis::now(), 1);
+        let (mut channels, record) = (connection.channels.lock(), Arc::<Mutex<_>>::default());
+        let place = channels.partition_point(|(other, _)| *other < number);
+        channels.insert(place, (number, record.clone()));
+        Ok(record)
+    }
+
+    pub(super) fn remove_channels(&self, vhost: &Vhost, connection: &Connection, chosen: impl Fn(u16) -> bool) {
+        let mut past = self.past_traffic.lock();
+        let closed: Vec<_> = connection.channels.lock().extract_if(.., |(number, _)| chosen(*number)).collect();
+        for (_, record) in &closed {
+            retire(&mut past, vhost, connection.client.protocol, &record.lock().traffic);
+            connection.past_traffic.lock().get_or_insert_default().absorb(Millis::now(), &record.lock().traffic);
+        }
+        drop(past);
+        self.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
+        self.registry.lock().channels_by_user.subtract(&connection.user, closed.len());
+    }
+
     /// Returns how many were `chosen`.
     pub fn close(&self, chosen: impl Fn(&Connection) -> bool, reason: &str) -> usize {
         self.all().iter().filter(|connection| chosen(connection)).inspect(|connection| connection.close(reason)).count()
@@ -295,109 +387,4 @@ fn retire(past: &mut BTreeMap<&str, ClientTraffic>, vhost: &Vhost, protocol: &'s
     let now = Millis::now();
     past.entry(protocol).or_default().absorb(now, traffic);
     vhost.past_traffic.lock().absorb(now, traffic);
-}
-
-/// A connection's place in the list, which it keeps until it leaves or this is dropped.
-pub struct Presence {
-    connections: Arc<Connections>,
-    vhost: Arc<Vhost>,
-    pub connection: Arc<Connection>,
-}
-
-impl Presence {
-    /// Cancelling `stop` is how the connection is told to close.
-    pub fn new(session: &Session, client: Arc<Client>, stop: CancellationToken) -> Result<Self, Exception> {
-        let (broker, user, vhost) = (&session.broker, session.user().to_owned(), session.vhost.name.clone());
-        let (vhost_limit, user_limit) =
-            (session.vhost.spec().max_connections, broker.user(&user).and_then(|user| user.max_connections));
-        let mut registry = session.connections.registry.lock();
-        // Again under the lock: a deletion that has just closed the user's connections would miss this one.
-        session.check_admitted()?;
-        let refuse = |text: String| Err(ReplyCode::NotAllowed.because(text));
-        if let Some(limit) = registry.limit.filter(|&limit| registry.all.len() >= limit) {
-            return refuse(format!("connection refused: node connection limit ({limit}) is reached"));
-        } else if let Some(limit) = registry.by_vhost.reached(&vhost, vhost_limit) {
-            return refuse(format!(
-                "access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached"
-            ));
-        } else if let Some(limit) = registry.by_user.reached(&user, user_limit) {
-            return refuse(format!("connection refused for user '{user}': user connection limit ({limit}) is reached"));
-        }
-        registry.by_vhost.add(&vhost);
-        registry.by_user.add(&user);
-        let connection = Arc::new(Connection {
-            id: session.id,
-            user,
-            vhost,
-            client,
-            connected_at: Millis::now(),
-            received: Meter::default(),
-            sent: Meter::default(),
-            channels: Mutex::default(),
-            past_traffic: Mutex::default(),
-            blocked: false.into(),
-            stop,
-            reason: OnceLock::new(),
-        });
-        registry.all.insert(session.id, connection.clone());
-        registry.by_vhost_and_id.insert((connection.vhost.clone(), session.id), connection.clone());
-        drop(registry);
-        broker.churn.connections_opened.add(connection.connected_at, 1);
-        Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
-    }
-
-    /// Returns where the channel reports itself.
-    pub fn open_channel(&self, number: u16) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
-        let user = &self.connection.user;
-        let limit = self.connections.broker.user(user).and_then(|user| user.max_channels);
-        let tally = &mut self.connections.registry.lock().channels_by_user;
-        if let Some(limit) = tally.reached(user, limit) {
-            return Err(ReplyCode::NotAllowed.because(format_args!(
-                "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
-            )));
-        }
-        tally.add(user);
-        self.connections.broker.churn.channels_opened.add(Millis::now(), 1);
-        let (mut channels, record) = (self.connection.channels.lock(), Arc::<Mutex<_>>::default());
-        let place = channels.partition_point(|(other, _)| *other < number);
-        channels.insert(place, (number, record.clone()));
-        Ok(record)
-    }
-
-    pub fn close_channel(&self, number: u16) {
-        self.close_channels(|other| other == number);
-    }
-
-    fn close_channels(&self, chosen: impl Fn(u16) -> bool) {
-        let (connections, connection) = (&self.connections, &self.connection);
-        let mut past = connections.past_traffic.lock();
-        let closed: Vec<_> = connection.channels.lock().extract_if(.., |(number, _)| chosen(*number)).collect();
-        for (_, record) in &closed {
-            retire(&mut past, &self.vhost, connection.client.protocol, &record.lock().traffic);
-            connection.past_traffic.lock().get_or_insert_default().absorb(Millis::now(), &record.lock().traffic);
-        }
-        drop(past);
-        self.connections.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
-        connections.registry.lock().channels_by_user.subtract(&connection.user, closed.len());
-    }
-
-    /// Frees the place before the socket has gone, so that a client that is told of its close can connect again.
-    pub fn leave(&self) {
-        let Connection { id, user, vhost, .. } = &*self.connection;
-        self.close_channels(|_| true);
-        let registry = &mut *self.connections.registry.lock();
-        if registry.all.remove(id).is_some() {
-            registry.past_bytes = plus(registry.past_bytes, self.connection.bytes());
-            registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
-            registry.by_vhost.subtract(vhost, 1);
-            registry.by_user.subtract(user, 1);
-            self.connections.broker.churn.connections_closed.add(Millis::now(), 1);
-        }
-    }
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        self.leave();
-    }
 }

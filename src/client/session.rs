@@ -9,17 +9,13 @@ use parking_lot::Mutex;
 
 use super::Connections;
 use crate::auth::{Access, Grant};
-use crate::broker::ALTERNATE;
-use crate::broker::check_not_default;
 use crate::broker::{
-    Alteration, Applied, Batch, BindingSpec, Broker, Change, Definition, Envelope, Exchange, ExchangeSpec, NewLimits,
-    Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceEvent, TraceFilter, Vhost, Watch, delay,
-    generated_name,
+    ALTERNATE, Alteration, Applied, Batch, BindingSpec, Broker, Change, Condition, Counts, Definition, Envelope,
+    Exchange, ExchangeSpec, NewLimits, Outcome, Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceEvent,
+    TraceFilter, Vhost, Watch, check_not_default, delay, generated_name,
 };
-use crate::broker::{Condition, Counts};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
-use crate::metrics::{ClientTraffic, Tally};
 use crate::routing::Destination;
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
@@ -374,11 +370,14 @@ impl Session {
         self.vhost.watch(filter)
     }
 
-    /// Counts what was done without a connection, as over HTTP.
-    pub fn record(&self, protocol: &'static str, tally: &mut Tally) {
-        let mut traffic = ClientTraffic::default();
-        traffic.record(tally);
-        self.connections.retire(&self.vhost, protocol, &traffic);
+    /// Resolves once the position is on disk.
+    pub async fn synced(&self, position: Position) -> Result<(), Exception> {
+        Ok(self.broker.synced(position).await?)
+    }
+
+    /// Resolves once each of a batch's messages is either safe or among the refused.
+    pub async fn stored(&self, outcome: Outcome) -> Result<Outcome, Exception> {
+        outcome.stored(&self.broker).await
     }
 
     fn writable_exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::socket::Protocol;
-use crate::client::Connections;
+use crate::client::{Connections, Limits};
 use crate::config::Config;
 use crate::protocol::{amqp, mqtt, stomp};
 use crate::transport::{self, Accepted};
@@ -75,10 +75,9 @@ fn stomp_settings(config: &Config) -> stomp::Settings {
             false => concat!("leveret/", env!("CARGO_PKG_VERSION")).into(),
         },
         handshake_timeout: amqp.handshake_timeout,
-        consumer_timeout: amqp.consumer_timeout,
         max_message_size: amqp.max_message_size,
-        max_transaction_size: amqp.max_transaction_size,
-        max_subscriptions: amqp.consumer_max_per_channel,
+        // A connection's open transactions count as one.
+        limits: Limits { max_connection_memory: amqp.max_transaction_size, ..amqp.limits() },
     }
 }
 

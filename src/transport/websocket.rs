@@ -16,13 +16,14 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use super::{Failure, Transport, Via, is_proxied};
+use super::accepted::{Failure, Transport, Via};
+use super::proxy::is_proxied;
 
 const PATH: &str = "/ws";
 /// Every connection holds one, idle or not.
 const READ_BUFFER: usize = 4 << 10;
 /// How much is read from a client that has had no answer yet: room for the largest CONNECT.
-const STRANGERS_RATION: usize = 512 << 10;
+const MAX_BEFORE_LOGIN: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub struct WebSocket {
@@ -97,7 +98,7 @@ impl WebSocket {
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).write_buffer_size(0);
         let config = config.max_message_size(most).max_frame_size(most);
         let (dialect, mut via) = (self.dialect, Via::WebSocket);
-        let transport = Rationed { transport, left: STRANGERS_RATION };
+        let transport = Limited { transport, left: MAX_BEFORE_LOGIN };
         let accepted = accept_hdr_async_with_config(transport, Upgrade { dialect, via: &mut via }, Some(config)).await;
         match accepted {
             Ok(messages) => Ok((Box::new(Stream { messages, unread: Bytes::new(), dialect, owes_pong: false }), via)),
@@ -111,7 +112,7 @@ impl WebSocket {
 }
 
 struct Stream {
-    messages: WebSocketStream<Rationed>,
+    messages: WebSocketStream<Limited>,
     /// The rest of the last message.
     unread: Bytes,
     dialect: Dialect,
@@ -178,12 +179,12 @@ impl AsyncWrite for Stream {
 }
 
 /// The library holds a message whole, so the protocols' own limits on a stranger would come too late.
-struct Rationed {
+struct Limited {
     transport: Box<dyn Transport>,
     left: usize,
 }
 
-impl AsyncRead for Rationed {
+impl AsyncRead for Limited {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         // This needs no waker. The task reads again after it has written its answer, or else its handshake times out.
         if self.left == 0 {
@@ -196,7 +197,7 @@ impl AsyncRead for Rationed {
     }
 }
 
-impl AsyncWrite for Rationed {
+impl AsyncWrite for Limited {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.transport).poll_write(context, bytes)
     }

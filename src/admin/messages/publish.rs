@@ -11,10 +11,9 @@ use super::properties::{Given, Short};
 use super::{PATIENCE, PROTOCOL};
 use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Caller, Error, State, body, change};
-use crate::broker::{BackPressure, Batch, Broker, Envelope, Position};
-use crate::client::Session;
+use crate::broker::{Envelope, Position};
+use crate::client::OneOff;
 use crate::message::{Body, Properties};
-use crate::metrics::{Stat, Tally};
 use crate::protocol::amqp;
 
 /// What a content header's frame holds beside the properties.
@@ -46,28 +45,19 @@ pub async fn publish(
 ) -> Result<Json<Value>, Error> {
     let (session, limits) = (caller.session(&api.connections, &vhost)?, api.node.amqp.clone());
     session.vhost.exchange(&exchange)?;
-    wait_for_room(&api.broker).await?;
+    let client = OneOff::new(session, PROTOCOL);
+    wait_for_room(&client).await?;
     // Room for the largest message in base64, or as text with many escapes.
     let json = body::read(request, 2 * limits.max_message_size + body::MAX_SIZE).await?;
     let decoded = tokio::task::spawn_blocking(move || decode(&json, &limits)).await.map_err(Error::internal)?;
-    let (routed, _) = change::durably(&api, send(session, exchange, decoded.map_err(Error::bad_request)?)).await?;
+    let (routed, _) = change::durably(&api, send(client, exchange, decoded.map_err(Error::bad_request)?)).await?;
     Ok(Json(json!({"routed": routed})))
 }
 
-/// An alarm may last for hours, so it is told at once.
-async fn wait_for_room(broker: &Broker) -> Result<(), Error> {
+async fn wait_for_room(client: &OneOff) -> Result<(), Error> {
     let blocked = |why: &dyn std::fmt::Display| Error::unavailable(format_args!("publishers are blocked: {why}"));
-    broker.watch_resources();
-    let room = async {
-        loop {
-            match broker.pressure() {
-                None => return Ok(()),
-                Some(BackPressure::Alarm(alarms)) => return Err(blocked(&alarms)),
-                Some(BackPressure::Congestion) => broker.outlast(BackPressure::Congestion).await,
-            }
-        }
-    };
-    tokio::time::timeout(PATIENCE, room).await.map_err(|_| blocked(&"the disk is behind"))?
+    let room = tokio::time::timeout(PATIENCE, client.wait_for_room()).await;
+    room.map_err(|_| blocked(&"the disk is behind"))?.map_err(|alarms| blocked(&alarms))
 }
 
 /// The routing key, the properties in wire form, and the payload.
@@ -98,23 +88,17 @@ fn decode(json: &[u8], limits: &amqp::Settings) -> Result<(String, Vec<u8>, Vec<
 
 /// Returns whether the message reached a queue.
 async fn send(
-    session: Session,
+    mut client: OneOff,
     exchange: String,
     (key, encoded, payload): (String, Vec<u8>, Vec<u8>),
 ) -> Result<(bool, Position), Error> {
     let properties = Properties::decode(&encoded).ok_or_else(|| Error::bad_request("the headers nest too deep"))?;
-    let (mut batch, mut rewritten, mut tally) = (Batch::default(), Vec::new(), Tally::default());
-    let address = (exchange.as_bytes(), key.as_bytes());
+    let (address, mut rewritten) = ((exchange.as_bytes(), key.as_bytes()), Vec::new());
     // Here RabbitMQ answers any refusal with 400, and quotes its AMQP code.
-    let reached = Envelope::new(address, (&encoded, &properties), Body::Borrowed(&payload), &mut rewritten)
-        .and_then(|envelope| session.publish(&mut batch, &envelope))
+    let (routed, outcome) = Envelope::new(address, (&encoded, &properties), Body::Borrowed(&payload), &mut rewritten)
+        .and_then(|mut envelope| client.publish(&mut envelope))
         .map_err(|refusal| Error::bad_request(format_args!("{} {refusal}", refusal.code as u16)))?;
-    let outcome = batch.flush().stored(&session.broker).await?;
-    session.broker.watch_resources();
-    tally.published(payload.len(), reached, true);
-    tally.add(Stat::PublishConfirming, 1);
-    tally.add(Stat::Confirm, outcome.refused.is_empty().into());
-    session.record(PROTOCOL, &mut tally);
+    let outcome = client.confirm(outcome).await?;
     if outcome.unreachable {
         return Err(Error::unavailable("a queue's node cannot be reached"));
     } else if outcome.plugin_failed {
@@ -122,5 +106,5 @@ async fn send(
     } else if !outcome.refused.is_empty() {
         return Err(Error::bad_request("a queue is full, and has rejected the message"));
     }
-    Ok((reached > 0, outcome.position))
+    Ok((routed, outcome.position))
 }

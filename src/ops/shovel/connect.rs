@@ -2,7 +2,6 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -91,7 +90,7 @@ impl Connector {
             tls: None,
         };
         let (near, far) = tokio::io::duplex(PIPE);
-        tasks.spawn(amqp::serve_session(Box::new(far), session, Arc::new(listed), self.amqp.clone())?);
+        tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone())?);
         Ok(Client::new(Box::new(near)))
     }
 }

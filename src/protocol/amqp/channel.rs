@@ -1,20 +1,15 @@
 //! A channel's state, and which method leads where.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-
-use super::confirms::Confirms;
+use super::confirms::ConfirmMode;
 use super::fault::Fault;
 use super::link::Link;
 use super::publish::Incoming;
-use super::transaction::Transaction;
+use super::transaction::TxMode;
 use super::wait::Wait;
-use crate::broker::{Batch, Consumer, Credit, Outcome, Settlement, Unacked};
-use crate::client::{ChannelRecord, ChannelReport};
+use crate::broker::{Outcome, Settlement};
+use crate::client::{ChannelReport, OpenChannel, Subscriber};
 use crate::exception::{Exception, ReplyCode};
-use crate::metrics::{Stat, Tally};
+use crate::metrics::Stat;
 use crate::wire::{Frame, Method};
 
 /// What a method leaves for the connection to do.
@@ -31,8 +26,8 @@ pub enum Next<'a> {
 
 pub enum Mode {
     Plain,
-    Confirm(Confirms),
-    Transaction(Box<Transaction>),
+    Confirm(Box<ConfirmMode>),
+    Tx(Box<TxMode>),
 }
 
 pub struct Channel {
@@ -40,7 +35,7 @@ pub struct Channel {
     /// The broker has closed it, and discards all but the client's answer.
     closing: bool,
     pub(super) wait: Option<Wait>,
-    /// Whether the link's batch has something of this channel.
+    /// Whether the connection's batch has something of this channel.
     batched: bool,
     /// What an empty queue name stands for.
     pub(super) last_queue: Option<String>,
@@ -48,16 +43,10 @@ pub struct Channel {
     pub(super) mode: Mode,
     pub(super) incoming: Option<Box<Incoming>>,
 
-    pub(super) consumers: BTreeMap<String, Arc<Consumer>>,
-    /// The consumer of direct reply-to.
-    pub(super) replies: Option<Arc<Consumer>>,
-    pub(super) unacked: Unacked,
-    pub(super) last_tag: u64,
+    pub(super) open: OpenChannel,
+    pub(super) subscriber: Subscriber,
     pub(super) prefetch: u16,
     pub(super) global_prefetch: u16,
-    pub(super) gate: Arc<Credit>,
-    pub(super) tally: Tally,
-    record: Arc<Mutex<ChannelRecord>>,
 }
 
 /// The tag, `multiple` and settlement of a reject or a nack.
@@ -73,47 +62,42 @@ fn refusal(method: &Method<'_>) -> Option<(u64, bool, Settlement)> {
 }
 
 impl Channel {
-    pub fn new(number: u16, record: Arc<Mutex<ChannelRecord>>) -> Self {
+    pub fn new(open: OpenChannel) -> Self {
         Self {
-            number,
+            number: open.number(),
             closing: false,
             wait: None,
             batched: false,
             last_queue: None,
             mode: Mode::Plain,
             incoming: None,
-            consumers: BTreeMap::new(),
-            replies: None,
-            unacked: Unacked::default(),
-            last_tag: 0,
+            open,
+            subscriber: Subscriber::default(),
             prefetch: 0,
             global_prefetch: 0,
-            gate: Arc::new(Credit::new(Credit::NO_LIMIT)),
-            tally: Tally::default(),
-            record,
         }
     }
 
     /// Brings what listings say about the channel up to date.
     pub fn report(&mut self) {
-        let (consumers, unacked, prefetch, global_prefetch) =
-            (self.consumers.len(), self.unacked.count(), self.prefetch, self.global_prefetch);
-        let mut report = ChannelReport { consumers, unacked, prefetch, global_prefetch, ..ChannelReport::default() };
+        let mut report = ChannelReport {
+            prefetch: self.prefetch,
+            global_prefetch: self.global_prefetch,
+            ..ChannelReport::default()
+        };
         match &mut self.mode {
             Mode::Plain => {}
             Mode::Confirm(confirms) => {
                 (report.confirm, report.unconfirmed) = (true, confirms.unconfirmed());
-                self.tally.add(Stat::Confirm, std::mem::take(&mut confirms.acked));
+                self.open.tally.add(Stat::Confirm, std::mem::take(&mut confirms.acked));
             }
-            Mode::Transaction(transaction) => {
+            Mode::Tx(mode) => {
                 report.transactional = true;
-                (report.uncommitted_messages, report.uncommitted_acks) =
-                    (transaction.batch.published().into(), transaction.settlements.len() as u64);
+                report.uncommitted_messages = mode.transaction.published().into();
+                report.uncommitted_acks = mode.transaction.settlements() as u64;
             }
         }
-        let mut record = self.record.lock();
-        record.report = report;
-        record.traffic.record(&mut self.tally);
+        self.open.report(report);
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -124,7 +108,7 @@ impl Channel {
         matches!(&self.mode, Mode::Confirm(confirms) if confirms.any_pending())
     }
 
-    /// Takes publishes and settlements into the link's batch. Any other method is returned, for [`Channel::call`].
+    /// Takes publishes and settlements into the connection's batch. Any other method is returned, for [`Channel::call`].
     #[inline]
     pub fn frame<'a>(
         &mut self,
@@ -149,7 +133,7 @@ impl Channel {
                 None => self.settle(delivery_tag, multiple, Settlement::Ack, link),
             },
             // A batch applies settlements before publishes, which must not move a requeue ahead of an earlier publish.
-            _ => match refusal(&method).filter(|_| link.batch.published() == 0) {
+            _ => match refusal(&method).filter(|_| link.client.batch.published() == 0) {
                 Some((tag, multiple, settlement)) => self.settle(tag, multiple, settlement, link),
                 None => return Ok(Some(method)),
             },
@@ -183,7 +167,7 @@ impl Channel {
                 self.reply_unless(no_wait, link, Method::BasicConsumeOk { consumer_tag: &consumer.spec.tag });
             }
             Method::BasicCancel { consumer_tag, no_wait } => {
-                self.cancel(consumer_tag, link);
+                self.subscriber.cancel(&link.client, &mut self.open, consumer_tag);
                 if !no_wait {
                     return Ok(Next::AfterDeliveries(Method::BasicCancelOk { consumer_tag }));
                 }
@@ -193,18 +177,21 @@ impl Channel {
                 return unsupported("requeue=false");
             }
             Method::BasicRecover { .. } | Method::BasicRecoverAsync { .. } => {
-                let batch = self.join_batch(link);
-                self.unacked.settle_all(Settlement::Return, batch);
+                self.join_batch(link);
+                self.subscriber.settle_all(&mut self.open, Settlement::Return, &mut link.client.batch);
                 self.reply_unless(matches!(method, Method::BasicRecoverAsync { .. }), link, Method::BasicRecoverOk {});
             }
 
             Method::ConfirmSelect { no_wait } => {
-                self.select_confirms()?;
+                self.select_confirms(link)?;
                 self.reply_unless(no_wait, link, Method::ConfirmSelectOk {});
             }
             Method::TxSelect {} => self.select_transactions(link)?,
             Method::TxCommit {} => return self.commit(link),
-            Method::TxRollback {} => self.rollback(link)?,
+            Method::TxRollback {} => {
+                self.roll_back(link)?;
+                self.reply(link, Method::TxRollbackOk {});
+            }
             _ => match refusal(&method) {
                 Some((tag, multiple, settlement)) => self.settle(tag, multiple, settlement, link)?,
                 None => return self.declare(method, link),
@@ -223,18 +210,18 @@ impl Channel {
         }
     }
 
+    /// Comes before the channel adds to the connection's batch.
     #[inline]
-    pub(super) fn join_batch<'a>(&mut self, link: &'a mut Link) -> &'a mut Batch {
+    pub(super) fn join_batch(&mut self, link: &mut Link) {
         if !std::mem::replace(&mut self.batched, true) {
             link.batched_channels.push(self.number);
         }
-        &mut link.batch
     }
 
-    /// The link's batch has reached its queues. Returns whether confirms are now waiting for the disk.
+    /// The connection's batch has reached its queues. Returns whether confirms are now waiting.
     pub fn flushed(&mut self, outcome: &Outcome, link: &mut Link) -> bool {
         self.batched = false;
-        self.update_credit();
+        self.subscriber.resume();
         if let Mode::Confirm(confirms) = &mut self.mode {
             confirms.flushed(self.number, outcome, link);
         }
@@ -242,22 +229,14 @@ impl Channel {
         self.owes_confirms()
     }
 
-    pub fn pause_consumers(&self) {
-        self.consumers.values().for_each(|consumer| consumer.queue.pause(consumer));
-    }
-
     /// Gives back all that the channel holds. Its consumers are paused, and their deliveries have gone out.
-    pub fn shut(&mut self, link: &Link) {
-        self.abandon_transaction();
-        let mut batch = Batch::default();
-        self.unacked.settle_all(Settlement::Requeue, &mut batch);
-        // Before the consumers leave, so that a single active consumer's successor starts with these.
-        batch.flush();
-        while let Some((tag, _)) = self.consumers.first_key_value() {
-            self.cancel(&tag.clone(), link);
-        }
+    pub fn shut(&mut self, link: &mut Link) {
+        // This fails only if there is no transaction.
+        _ = self.roll_back(link);
+        self.subscriber.close(&mut link.client, &mut self.open);
         self.report();
-        *self = Self { closing: true, ..Self::new(self.number, self.record.clone()) };
+        (self.closing, self.mode, self.wait, self.incoming) = (true, Mode::Plain, None, None);
+        (self.prefetch, self.global_prefetch) = (0, 0);
         self.report();
     }
 }

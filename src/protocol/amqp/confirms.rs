@@ -1,49 +1,54 @@
-//! Publisher confirms. They go out in order, as few frames as can say them.
+//! Publisher confirms, in as few frames as can say them.
 
-use std::collections::VecDeque;
 use std::ops::Range;
-use std::task::{Context, Poll};
-
-use futures_util::FutureExt;
+use std::task::Context;
 
 use super::link::Link;
 use super::output::Output;
-use crate::broker::{Outcome, Position, Synced};
+use crate::broker::Outcome;
+use crate::client::{Confirms, Decided};
 use crate::wire::Method;
 
-/// Publishes up to a tag, all with the same fate.
-struct Pending {
-    last_tag: u64,
-    accepted: bool,
-    /// `None` if they wait only for those before them.
-    synced: Option<Synced>,
-}
+/// A channel's messages in one batch, by their numbers there.
+type Runs = Vec<Range<u32>>;
 
-#[derive(Default)]
-pub struct Confirms {
-    /// This channel's messages in the link's batch, by their numbers there.
-    batched: Vec<Range<u32>>,
-    /// Batches that wait for other nodes to say what they have refused, or for a batch that does.
-    undecided: VecDeque<(Vec<Range<u32>>, Outcome)>,
-    last_tag: u64,
-    last_sent: u64,
-    pending: VecDeque<Pending>,
-    /// How many messages have been confirmed since this was last counted.
+pub struct ConfirmMode {
+    batched: Runs,
+    pending: Confirms<Runs>,
+    /// The tags of the last message that has been published, and of the last that has been answered.
+    last_published: u64,
+    last_answered: u64,
+    /// How many messages after that have the same answer, which is yet to be sent.
+    unsent: u64,
+    unsent_is_ack: bool,
+    /// How many messages have been acked since this was last counted.
     pub acked: u64,
 }
 
-impl Confirms {
+impl ConfirmMode {
+    pub fn new(link: &Link) -> Self {
+        Self {
+            batched: Runs::new(),
+            pending: Confirms::new(&link.client),
+            last_published: 0,
+            last_answered: 0,
+            unsent: 0,
+            unsent_is_ack: true,
+            acked: 0,
+        }
+    }
+
     pub fn any_pending(&self) -> bool {
-        !self.pending.is_empty() || !self.undecided.is_empty()
+        !self.pending.is_empty()
     }
 
     pub fn unconfirmed(&self) -> u64 {
-        let undecided = self.undecided.iter().flat_map(|(runs, _)| runs).map(|run| run.len() as u64);
-        self.last_tag - self.last_sent + undecided.sum::<u64>()
+        self.last_published - self.last_answered
     }
 
     #[inline]
     pub fn published(&mut self, number: u32) {
+        self.last_published += 1;
         match self.batched.last_mut() {
             Some(run) if run.end == number => run.end += 1,
             _ => self.batched.push(number..number + 1),
@@ -51,71 +56,56 @@ impl Confirms {
     }
 
     pub fn flushed(&mut self, channel: u16, outcome: &Outcome, link: &mut Link) {
-        let runs = std::mem::take(&mut self.batched);
-        if outcome.receipt.is_none() && self.undecided.is_empty() {
-            self.decide(runs, outcome, link);
-            self.send(channel, &mut link.output, |_| Poll::Pending);
-        } else if !runs.is_empty() {
-            self.undecided.push_back((runs, outcome.clone()));
+        if !self.batched.is_empty() {
+            let size = size_of_val(&self.batched[..]) + size_of_val(&outcome.refused[..]);
+            self.pending.push(&link.client.session, std::mem::take(&mut self.batched), size, outcome.clone());
+            self.answer(channel, &mut link.output, Confirms::next_if_decided);
         }
     }
 
-    fn decide(&mut self, runs: Vec<Range<u32>>, outcome: &Outcome, link: &Link) {
-        let synced = || (outcome.position != Position::default()).then(|| link.session.broker.synced(outcome.position));
-        let mut accepted = 0;
-        for mut run in runs {
-            let first = outcome.refused.partition_point(|&refused| refused < run.start);
-            for &refused in outcome.refused[first..].iter().take_while(|&&refused| refused < run.end) {
-                self.push(std::mem::take(&mut accepted) + refused - run.start, true, synced());
-                self.push(1, false, None);
-                run.start = refused + 1;
-            }
-            accepted += run.end - run.start;
-        }
-        self.push(accepted, true, synced());
+    /// Returns whether any were answered.
+    pub fn poll(&mut self, channel: u16, output: &mut Output, context: &mut Context<'_>) -> bool {
+        let before = self.last_answered;
+        self.answer(channel, output, |pending| pending.poll_next(context));
+        self.last_answered > before
     }
 
-    fn push(&mut self, count: u32, accepted: bool, synced: Option<Synced>) {
-        self.last_tag += u64::from(count);
-        match self.pending.back_mut() {
-            _ if count == 0 => {}
-            Some(last) if last.accepted == accepted && synced.is_none() => last.last_tag = self.last_tag,
-            _ => self.pending.push_back(Pending { last_tag: self.last_tag, accepted, synced }),
-        }
-    }
-
-    pub fn poll(&mut self, channel: u16, link: &mut Link, context: &mut Context<'_>) {
-        while let Some((runs, outcome)) = self.undecided.pop_front_if(|(_, one)| one.poll_receipt(context).is_ready()) {
-            self.decide(runs, &outcome, link);
-        }
-        self.send(channel, &mut link.output, |synced| synced.poll_unpin(context).map(|result| result.is_ok()));
-        // Asking for the newest too lets the next commit start the moment that this one ends.
-        if let Some(newest) = self.pending.iter_mut().rev().find_map(|pending| pending.synced.as_mut()) {
-            _ = newest.poll_unpin(context);
-        }
-    }
-
-    fn send(&mut self, channel: u16, output: &mut Output, mut poll: impl FnMut(&mut Synced) -> Poll<bool>) {
-        let mut said = None;
-        while let Some(first) = self.pending.front_mut()
-            && let Poll::Ready(synced) = first.synced.as_mut().map_or(Poll::Ready(true), &mut poll)
-        {
-            let settlement = (first.last_tag, first.accepted && synced);
-            self.pending.pop_front();
-            if let Some(earlier) = said.replace(settlement).filter(|earlier| earlier.1 != settlement.1) {
-                self.say(channel, output, earlier);
+    fn answer(
+        &mut self,
+        channel: u16,
+        output: &mut Output,
+        mut next: impl FnMut(&mut Confirms<Runs>) -> Option<Decided<Runs>>,
+    ) {
+        while let Some(Decided { replies, outcome, synced }) = next(&mut self.pending) {
+            for Range { mut start, end } in replies {
+                let first = outcome.refused.partition_point(|&refused| refused < start);
+                for &refused in outcome.refused[first..].iter().take_while(|&&refused| refused < end) {
+                    self.add(channel, output, refused - start, synced.is_ok());
+                    self.add(channel, output, 1, false);
+                    start = refused + 1;
+                }
+                self.add(channel, output, end - start, synced.is_ok());
             }
         }
-        said.into_iter().for_each(|settlement| self.say(channel, output, settlement));
+        self.send(channel, output);
     }
 
-    fn say(&mut self, channel: u16, output: &mut Output, (delivery_tag, accepted): (u64, bool)) {
-        let count = delivery_tag - std::mem::replace(&mut self.last_sent, delivery_tag);
-        let multiple = count > 1;
-        if accepted {
+    fn add(&mut self, channel: u16, output: &mut Output, count: u32, is_ack: bool) {
+        if count > 0 && is_ack != self.unsent_is_ack {
+            self.send(channel, output);
+            self.unsent_is_ack = is_ack;
+        }
+        self.unsent += u64::from(count);
+    }
+
+    fn send(&mut self, channel: u16, output: &mut Output) {
+        let count = std::mem::take(&mut self.unsent);
+        self.last_answered += count;
+        let (delivery_tag, multiple) = (self.last_answered, count > 1);
+        if count > 0 && self.unsent_is_ack {
             self.acked += count;
             output.method(channel, Method::BasicAck { delivery_tag, multiple });
-        } else {
+        } else if count > 0 {
             output.method(channel, Method::BasicNack { delivery_tag, multiple, requeue: false });
         }
     }

@@ -7,7 +7,7 @@ use super::link::Link;
 use super::output::Output;
 use super::wait::Finished;
 use crate::broker::{BindingSpec, ExchangeSpec, Position, QueueSpec, REPLY_TO};
-use crate::client::Session;
+use crate::client::{Request, Session};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::RawTable;
 use crate::routing::Destination;
@@ -39,21 +39,17 @@ impl Channel {
         let mut declarer = Declarer {
             channel: self.number,
             last_queue: self.last_queue.clone(),
-            finished: Finished { reply: Output::new(link.client.frame_max), declared_queue: None },
+            finished: Finished { reply: Output::new(link.frame_max), declared_queue: None },
         };
         // The method borrows from the read buffer, which does not outlast a wait.
-        let (mut frame, session) = (Vec::new(), link.session.clone());
+        let mut frame = Vec::new();
         method.encode_frame(0, &mut frame);
-        let work = async move {
+        let work = Request::change(&link.client.session, async move |session| {
             let method = Method::decode(&frame[FrameStart::SIZE..frame.len() - 1]);
             let method = method.map_err(|error| ReplyCode::InternalError.because(error))?;
-            session.broker.catch_up().await;
             let position = declarer.run(method, &session).await?;
-            if position != Position::default() {
-                session.broker.synced(position).await?;
-            }
-            Ok(declarer.finished)
-        };
+            Ok((declarer.finished, position))
+        });
         self.reply_when_done(work, link, method.id())
     }
 }

@@ -1,32 +1,26 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use super::Settings;
+use super::connection::Connection;
 use super::fault::Fault;
 use super::link::Link;
 use crate::broker::Broker;
-use crate::client::Connections;
-use crate::client::{Client, Encryption, Presence, Session};
+use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Proof, Session};
 use crate::exception::ReplyCode;
 use crate::message::{RawTable, Table, Value};
-use crate::transport::{Accepted, Ends, Transport};
+use crate::protocol::driver::{Driver, LINGER, Pipe};
+use crate::transport::{Accepted, Ends};
 use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, PROTOCOL_HEADER};
 
 /// The release whose behaviour leveret follows.
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 /// Before tuning. It leaves room for a token as the password, and for long client properties.
 const MAX_PAYLOAD: usize = 64 * 1024;
-/// How long a refused client has to read why.
-const LINGER: Duration = Duration::from_secs(1);
-/// A wrong password is answered only after this, so that a flood of them takes little from other clients.
-const LOGIN_PENALTY: Duration = Duration::from_millis(250);
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -40,17 +34,14 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-pub struct Opened {
-    pub link: Link,
-    /// What the client sent after `connection.open`.
-    pub input: Vec<u8>,
-}
-
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     /// Health checks do this all day.
     #[error("the client left without a word")]
     Probe,
+    /// The log has the cause already.
+    #[error("the login has failed")]
+    Login,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -62,15 +53,9 @@ enum Failure {
 }
 
 struct Handshake {
-    transport: Box<dyn Transport>,
+    pipe: Pipe,
     tls: Option<Box<Encryption>>,
     input: Vec<u8>,
-}
-
-/// How a client claims to be a user.
-enum Proof {
-    Password(Vec<u8>),
-    Certificate,
 }
 
 /// Logs the reason if it fails.
@@ -79,15 +64,16 @@ pub async fn run(
     connections: &Arc<Connections>,
     settings: &Arc<Settings>,
     stop: &CancellationToken,
-) -> Option<(Box<dyn Transport>, Opened)> {
+) -> Option<Box<Driver<Connection>>> {
     let peer = ends.peer;
     let open = async {
-        let mut handshake = Handshake { transport, tls, input: Vec::new() };
+        let mut handshake = Handshake { pipe: Pipe::new(transport), tls, input: Vec::new() };
         let link = handshake.open(&ends, connections, settings, stop).await?;
-        Ok((handshake.transport, Opened { link, input: handshake.input }))
+        Ok(Connection::start(handshake.pipe, link, handshake.input))
     };
     match tokio::time::timeout(settings.handshake_timeout, open).await {
-        Ok(Ok(opened)) => return Some(opened),
+        Ok(Ok(driver)) => return Some(driver),
+        Ok(Err(Failure::Login)) => {}
         Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
         Ok(Err(reason)) => tracing::warn!(%peer, %reason, "refused a connection"),
         Err(_) => tracing::warn!(%peer, "refused a connection: the handshake took too long"),
@@ -122,22 +108,15 @@ impl Handshake {
             tls: self.tls.take(),
         };
         let (user, proof) = credentials(&client, response.0)?;
-        // A node dials for whoever has set a shovel, so its address says nothing of where they are.
-        let address = if client.can(Client::NEVER_LOCAL) { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
-        let login = match proof {
-            Proof::Password(password) => broker.authenticate(&user, &password, Some(address)),
-            Proof::Certificate => broker.admit(&user, Some(address)),
-        };
-        if let Err(reason) = login {
-            tokio::time::sleep(LOGIN_PENALTY).await;
+        let login = Login { user: &user, proof, peer, is_relayed: client.can(Client::NEVER_LOCAL) };
+        if !login.check(broker).await {
             if client.can("authentication_failure_close") {
                 let text = format!(
                     "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
                 );
                 self.close(&ReplyCode::AccessRefused.because(text).into()).await;
             }
-            // No user has a longer name, and a stranger is not to fill the log.
-            return Err(Failure::Refused(format!("login of user '{user:.255}' failed: {reason}")));
+            return Err(Failure::Login);
         }
 
         let (channel_max, frame_max) = (settings.channel_max, settings.frame_max);
@@ -156,8 +135,7 @@ impl Handshake {
             return Err(expected("connection.open"));
         };
         let link = Session::open(connections, user, vhost).and_then(|session| {
-            let presence = Presence::new(&session, Arc::new(client), stop.clone())?;
-            Ok(Link::new(session, presence, settings.clone()))
+            Ok(Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone())?, settings))
         });
         match link {
             Ok(mut link) => {
@@ -179,9 +157,7 @@ impl Handshake {
         let header: Vec<_> = self.input.drain(..PROTOCOL_HEADER.len()).collect();
         // Older py-amqp announces 0-9, and then speaks 0-9-1.
         if header != PROTOCOL_HEADER && header != b"AMQP\x01\x01\x00\x09" {
-            self.transport.write_all(&PROTOCOL_HEADER).await?;
-            self.transport.shutdown().await?;
-            _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
+            self.pipe.hang_up(&PROTOCOL_HEADER).await;
             return Err(Failure::Refused(format!("\"{}\" is not the header of AMQP 0-9-1", header.escape_ascii())));
         }
         let certified = self.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
@@ -192,11 +168,11 @@ impl Handshake {
     }
 
     async fn read(&mut self) -> io::Result<()> {
-        self.input.reserve(512);
-        match self.transport.read_buf(&mut self.input).await? {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the client left during the handshake")),
-            _ => Ok(()),
-        }
+        let left = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::other("the client left during the handshake"),
+            _ => error,
+        };
+        self.pipe.read(|bytes| self.input.extend_from_slice(bytes)).await.map_err(left)
     }
 
     /// The payload of the next method.
@@ -223,8 +199,7 @@ impl Handshake {
     async fn send(&mut self, method: Method<'_>) -> io::Result<()> {
         let mut frame = Vec::new();
         method.encode_frame(0, &mut frame);
-        self.transport.write_all(&frame).await?;
-        self.transport.flush().await
+        self.pipe.write_all(&frame).await
     }
 
     async fn close(&mut self, fault: &Fault) {
@@ -246,7 +221,7 @@ fn check_tuning(name: &str, chosen: u32, least: u32, most: u32) -> Result<(), Fa
     Err(Failure::Refused(format!("the client chose {name} {chosen}, but it must be from {least} to {most}")))
 }
 
-fn credentials(client: &Client, response: &[u8]) -> Result<(String, Proof), Failure> {
+fn credentials<'a>(client: &Client, response: &'a [u8]) -> Result<(String, Proof<'a>), Failure> {
     let mechanism = client.mechanism.as_str();
     let pair = match mechanism {
         // As in RabbitMQ, the response counts for nothing.
@@ -265,7 +240,7 @@ fn credentials(client: &Client, response: &[u8]) -> Result<(String, Proof), Fail
         _ => return Err(Failure::Refused(format!("unknown authentication mechanism '{mechanism}'"))),
     };
     let (user, password) = pair.ok_or_else(|| Failure::Refused(format!("a malformed {mechanism} response")))?;
-    Ok((String::from_utf8_lossy(user).into(), Proof::Password(password.into())))
+    Ok((String::from_utf8_lossy(user).into(), Proof::Password(password)))
 }
 
 fn server_properties(broker: &Broker, settings: &Settings) -> Table {

@@ -6,15 +6,11 @@ mod connection;
 mod consume;
 mod declare;
 mod fault;
-mod forwarded;
 mod handshake;
 mod input;
 mod link;
 mod output;
 mod publish;
-mod quota;
-mod socket;
-mod throttle;
 mod transaction;
 mod trim;
 mod wait;
@@ -26,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use handshake::RABBITMQ_VERSION;
 
-use crate::client::Connections;
-use crate::client::{Client, Presence, Session};
+use super::driver::Pipe;
+use crate::client::{Client, Connections, Limits, OpenConnection, Session};
 use crate::exception::Exception;
 use crate::transport::{Accepted, Transport};
 
@@ -46,23 +42,33 @@ pub struct Settings {
     pub consumer_max_per_channel: usize,
 }
 
+impl Settings {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            consumer_timeout: self.consumer_timeout,
+            max_consumers: self.consumer_max_per_channel,
+            max_transaction_size: self.max_transaction_size,
+            max_connection_memory: self.max_connection_memory,
+        }
+    }
+}
+
 /// Serves one client, from its first byte to its last frame.
 pub async fn serve(client: Accepted, connections: Arc<Connections>, settings: Arc<Settings>, stop: CancellationToken) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
     let opening = Box::pin(stop.run_until_cancelled(handshake::run(client, &connections, &settings, &stop)));
-    let Some(Some((transport, opened))) = opening.await else { return };
-    socket::drive(transport, opened, stop).await;
+    let Some(Some(driver)) = opening.await else { return };
+    driver.run(stop).await;
 }
 
 /// Serves a client inside the node, which needs no handshake: its first frame opens a channel.
 pub fn serve_session(
     transport: Box<dyn Transport>,
     session: Session,
-    client: Arc<Client>,
+    client: Client,
     settings: Arc<Settings>,
 ) -> Result<impl Future<Output = ()>, Exception> {
     let stop = CancellationToken::new();
-    let presence = Presence::new(&session, client, stop.clone())?;
-    let opened = handshake::Opened { link: link::Link::new(session, presence, settings), input: Vec::new() };
-    Ok(socket::drive(transport, opened, stop))
+    let link = link::Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone())?, &settings);
+    Ok(connection::Connection::start(Pipe::new(transport), link, Vec::new()).run(stop))
 }

@@ -1,15 +1,14 @@
-//! Publishing: a message's frames become one message, which goes into the link's batch or a transaction.
+//! Publishing: a message's frames become one message, which goes into the connection's batch or a transaction.
 
 use bytes::Bytes;
 
 use super::channel::{Channel, Mode};
-use super::confirms::Confirms;
+use super::confirms::ConfirmMode;
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
-use super::quota::Share;
-use super::transaction::Transaction;
 use crate::broker::{Envelope, REPLY_TO};
+use crate::client::Reservation;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Body, MAX_NESTING, Properties};
 use crate::metrics::Stat;
@@ -26,7 +25,7 @@ pub struct Incoming {
     /// The properties and the size of the body.
     header: Option<(Vec<u8>, usize)>,
     body: Vec<u8>,
-    memory: Share,
+    memory: Reservation,
 }
 
 fn unexpected(text: impl std::fmt::Display) -> Exception {
@@ -39,7 +38,7 @@ fn content_header<'a>(frame: &Frame<'a>, link: &Link) -> Result<(&'a [u8], usize
     if frame.kind != FrameKind::Header {
         return Err(unexpected("expected content header for class 60, got non content header frame instead"));
     }
-    let most = link.settings.max_message_size;
+    let most = link.max_message_size;
     match ContentHeader::decode(frame.payload) {
         None => Err(ReplyCode::FrameError.because("a content header is cut short")),
         Some(ContentHeader { class, .. }) if class != ContentHeader::BASIC => {
@@ -65,15 +64,15 @@ impl Channel {
             return Err(ReplyCode::NotImplemented.because("immediate=true"));
         }
         if let Some((properties, body, after)) = self.whole_content(rest, link) {
-            // A transaction has a batch of its own, and nothing would free the link's.
-            if !matches!(self.mode, Mode::Transaction(_)) {
-                link.batch.reserve(rest.len());
+            // A transaction has a batch of its own, and nothing would free the connection's.
+            if !matches!(self.mode, Mode::Tx(_)) {
+                link.client.batch.reserve(rest.len());
             }
             *rest = after;
             return self.publish(address, mandatory, properties, Body::Borrowed(body), link);
         }
         let (exchange, routing_key) = (address.0.into(), address.1.into());
-        let (header, body, memory) = (None, Vec::new(), link.memory.share());
+        let (header, body, memory) = (None, Vec::new(), link.client.reserve_memory());
         self.incoming = Some(Box::new(Incoming { exchange, routing_key, mandatory, header, body, memory }));
         Ok(())
     }
@@ -82,7 +81,7 @@ impl Channel {
     #[inline]
     fn whole_content<'a>(&self, input: &'a [u8], link: &Link) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
         let next = |input: &'a [u8]| {
-            let frame = Frame::decode(input, link.client.frame_max as usize).ok()??;
+            let frame = Frame::decode(input, link.frame_max as usize).ok()??;
             (frame.channel == self.number).then(|| (frame, &input[frame.size()..]))
         };
         let (header, rest) = next(input)?;
@@ -125,47 +124,44 @@ impl Channel {
         let properties = Properties::decode(encoded).ok_or_else(malformed)?;
         if properties.reply_to == Some(REPLY_TO.as_bytes()) {
             let missing = || ReplyCode::PreconditionFailed.because("fast reply consumer does not exist");
-            let reply_to = Some(self.replies.as_ref().ok_or_else(missing)?.queue.spec.name.as_bytes());
-            return self.publish(address, mandatory, &Properties { reply_to, ..properties }.encode(), body, link);
+            let reply_to = Some(self.subscriber.reply_queue().ok_or_else(missing)?.as_bytes());
+            let encoded = Properties { reply_to, ..properties }.encode();
+            return self.publish(address, mandatory, &encoded, body, link);
         }
         let mut rewritten = Vec::new();
         let mut envelope = Envelope::new(address, (encoded, &properties), body, &mut rewritten)?;
-        let number = self.number;
-        envelope.channel = number;
+        let (number, returned_properties) = (self.number, envelope.message.properties);
         let send_back = |output: &mut Output| {
             let (exchange, routing_key) = address;
             output.method(number, Method::BasicReturn { code: 312, text: "NO_ROUTE", exchange, routing_key });
-            output.content(number, envelope.message.properties, body)
+            output.content(number, returned_properties, body)
         };
 
-        if let Mode::Transaction(transaction) = &mut self.mode {
-            let Transaction { batch, returns, .. } = &mut **transaction;
-            batch.forget_route();
-            let reached = link.session.publish(batch, &envelope)?;
-            self.tally.published(body.bytes().len(), reached, mandatory);
-            if reached == 0 && mandatory && !send_back(returns) {
+        if let Mode::Tx(mode) = &mut self.mode {
+            let reached = mode.transaction.publish(&link.client, &mut self.open, &mut envelope, mandatory)?;
+            if reached == 0 && mandatory && !send_back(&mut mode.returns) {
                 link.report_trimming(None);
             }
-            return transaction.check_size(link);
+            return mode.check_size(link);
         }
-        let position_in_batch = self.join_batch(link).published();
-        let reached = link.session.publish(&mut link.batch, &envelope)?;
-        self.tally.published(body.bytes().len(), reached, mandatory);
+        self.join_batch(link);
+        let number_in_batch = link.client.batch.published();
+        let reached = self.open.publish(&link.client.session, &mut link.client.batch, &mut envelope, mandatory)?;
         if reached == 0 && mandatory && !send_back(&mut link.output) {
             link.report_trimming(None);
         }
         if let Mode::Confirm(confirms) = &mut self.mode {
-            confirms.published(position_in_batch);
-            self.tally.add(Stat::PublishConfirming, 1);
+            confirms.published(number_in_batch);
+            self.open.tally.add(Stat::PublishConfirming, 1);
         }
         Ok(())
     }
 
-    pub(super) fn select_confirms(&mut self) -> Result<(), Exception> {
+    pub(super) fn select_confirms(&mut self, link: &Link) -> Result<(), Exception> {
         match self.mode {
-            Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
+            Mode::Plain => self.mode = Mode::Confirm(Box::new(ConfirmMode::new(link))),
             Mode::Confirm(_) => {}
-            Mode::Transaction(_) => {
+            Mode::Tx(_) => {
                 return Err(ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode"));
             }
         }
@@ -174,10 +170,9 @@ impl Channel {
 }
 
 impl Incoming {
-    /// One message alone always fits.
     fn check_size(&mut self, link: &Link) -> Result<(), Exception> {
         let size = self.header.as_ref().map_or(0, |(properties, _)| properties.len()) + self.body.len();
-        if self.memory.resize(size) || self.memory.is_alone() { Ok(()) } else { Err(link.out_of_memory()) }
+        link.client.resize(&mut self.memory, size, true)
     }
 
     /// Returns whether the message is now whole.

@@ -3,24 +3,22 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-
 use super::channel::{Channel, Mode, Next};
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
 use crate::broker::{Got, Queue};
+use crate::client::Request;
 use crate::exception::Exception;
 use crate::wire::MethodId;
 
 pub enum Wait {
     /// For the disk or other nodes. What is in the output is to follow the method's reply.
-    Reply(BoxFuture<'static, Result<Finished, Exception>>, Output, MethodId),
+    Reply(Request<Finished>, Output, MethodId),
     Get {
         queue: Arc<Queue>,
         no_ack: bool,
-        answer: Getting,
+        answer: Request<Option<Got>>,
     },
     /// For the queue's node to admit a consumer, whose client may want no reply. Then the reason, if it has not.
     Consume {
@@ -28,8 +26,6 @@ pub enum Wait {
         refusal: Option<Exception>,
     },
 }
-
-pub type Getting = BoxFuture<'static, Result<Option<Got>, Exception>>;
 
 pub struct Finished {
     pub reply: Output,
@@ -40,13 +36,12 @@ impl Channel {
     /// Most work is done at once, and then the channel does not wait.
     pub(super) fn reply_when_done(
         &mut self,
-        work: impl Future<Output = Result<Finished, Exception>> + Send + 'static,
+        mut work: Request<Finished>,
         link: &mut Link,
         request: MethodId,
     ) -> Result<Next<'static>, Exception> {
-        let mut work = work.boxed();
-        let Some(finished) = work.as_mut().now_or_never() else {
-            self.wait = Some(Wait::Reply(work, Output::new(link.client.frame_max), request));
+        let Some(finished) = work.try_now() else {
+            self.wait = Some(Wait::Reply(work, Output::new(link.frame_max), request));
             return Ok(Next::Wait);
         };
         self.finish(finished?, link);
@@ -58,14 +53,15 @@ impl Channel {
         self.last_queue = declared_queue.or(self.last_queue.take());
     }
 
-    /// Returns whether a wait has ended.
+    /// Returns whether a wait has ended, or confirms have gone out.
     pub fn poll(&mut self, link: &mut Link, context: &mut Context<'_>) -> Result<bool, Fault> {
-        if let Mode::Confirm(confirms) = &mut self.mode {
-            confirms.poll(self.number, link, context);
-        }
+        let confirmed = match &mut self.mode {
+            Mode::Confirm(confirms) => confirms.poll(self.number, &mut link.output, context),
+            _ => false,
+        };
         match self.wait.take() {
-            None => return Ok(false),
-            Some(Wait::Reply(mut work, after, request)) => match work.poll_unpin(context) {
+            None => return Ok(confirmed),
+            Some(Wait::Reply(mut work, after, request)) => match work.poll(context) {
                 Poll::Ready(finished) => {
                     self.finish(finished.map_err(|why| Fault::new(why, request))?, link);
                     link.output.append(after);
@@ -81,6 +77,6 @@ impl Channel {
                     .map_err(|exception| Fault::new(exception, MethodId::BASIC_GET))?;
             }
         }
-        Ok(self.wait.is_none())
+        Ok(confirmed || self.wait.is_none())
     }
 }

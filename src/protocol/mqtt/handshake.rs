@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use rmqtt_codec::v5::{Connect, LastWill, PublishProperties};
 use tokio_util::sync::CancellationToken;
 
@@ -11,16 +11,15 @@ use super::codec::{Output, Packet, Version, kind, property, put_binary};
 use super::connection::{Connection, MAX_ALIAS};
 use super::fault::{Fault, Reason};
 use super::message::{self, Content};
-use super::socket::Socket;
 use super::state::{Hold, State, Will};
 use super::subscriptions::MAX_CLIENT_ID;
 use super::{EXCHANGE, Settings, Shared, takeover, topic};
 use crate::broker::{BackPressure, generated_name};
-use crate::client::Connections;
-use crate::client::{ChannelRecord, Client, Presence, Session};
+use crate::client::{Client, Connections, Limits, Login, OpenChannel, OpenConnection, Proof, Session};
 use crate::exception::Exception;
 use crate::message::{Table, Value};
-use crate::transport::{self, Accepted, Pipe, Via};
+use crate::protocol::driver::{Driver, Heartbeats, Pipe};
+use crate::transport::{Accepted, Via};
 
 /// Room for a will, a password and some properties, each as long as MQTT allows.
 const MAX_CONNECT: usize = 256 * 1024;
@@ -30,7 +29,7 @@ pub async fn run(
     connections: Arc<Connections>,
     shared: Arc<Shared>,
     stop: CancellationToken,
-) -> Option<Box<Socket>> {
+) -> Option<Box<Driver<Connection>>> {
     let Accepted { transport, ends, tls, via } = accepted;
     let (peer, mut pipe, mut input, mut output) =
         (ends.peer, Pipe::new(transport), Vec::new(), Output::new(Version::V311));
@@ -52,18 +51,21 @@ pub async fn run(
             tls,
         };
         let limited = |refusal: Exception| Reason::QuotaExceeded.because(refusal.text);
-        let presence = Presence::new(&session, Arc::new(client), stop.clone()).map_err(limited)?;
-        let record = presence.open_channel(1).map_err(limited)?;
-        open(Arc::new(session), (presence, record), &shared, &connect, &output).await.map(Some)
+        let client = OpenConnection::new(session, client, Limits::NONE, stop.clone()).map_err(limited)?;
+        let channel = client.open_channel(1).map_err(limited)?;
+        // MQTT allows a client one and a half times its keep-alive.
+        let dead_after = (connect.keep_alive > 0).then(|| Duration::from_secs(connect.keep_alive.into()) * 3 / 2);
+        let connection = open(client, channel, &shared, &connect, &output).await?;
+        Ok(Some((connection, Heartbeats { send_after: None, dead_after })))
     };
     match opening.await {
-        Ok(Some(connection)) => return Some(Box::new(Socket::new(pipe, connection, input))),
+        Ok(Some((connection, heartbeats))) => return Some(Driver::new(pipe, connection, input, heartbeats)),
         Ok(None) => tracing::debug!(%peer, "a client left without a CONNECT"),
         Err(fault) => {
             let fault: Fault = fault;
             tracing::warn!(%peer, reason = fault.text, "refused an MQTT connection");
             output.refuse(&fault);
-            pipe.hang_up(output.unsent()).await;
+            pipe.hang_up(output.bytes.buffer()).await;
         }
     }
     None
@@ -97,7 +99,7 @@ async fn log_in(
     connections: &Arc<Connections>,
     settings: &Settings,
     connect: &Connect,
-    from: (SocketAddr, Via),
+    (peer, via): (SocketAddr, Via),
 ) -> Result<Session, Fault> {
     if connect.auth_method.is_some() {
         return Err(Reason::BadAuthenticationMethod.because("the only way to log in is a user name and a password"));
@@ -117,7 +119,8 @@ async fn log_in(
         (None, _) => return Err(Reason::BadLogin.because("a user name is needed")),
     };
     let (vhost, user) = name.rsplit_once(':').unwrap_or((&settings.vhost, name));
-    if !transport::log_in(&connections.broker, from, user, password).await {
+    let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
+    if !login.check(&connections.broker).await {
         return Err(Reason::BadLogin.because("the login was refused; the broker's log says why"));
     }
     Ok(Session::open(connections, user.into(), vhost)?.with_client_id(client_id))
@@ -146,12 +149,13 @@ fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<W
 }
 
 async fn open(
-    session: Arc<Session>,
-    listing: (Presence, Arc<Mutex<ChannelRecord>>),
+    client: OpenConnection,
+    channel: OpenChannel,
     shared: &Arc<Shared>,
     connect: &Connect,
     output: &Output,
 ) -> Result<Connection, Fault> {
+    let session = client.session.clone();
     let (settings, hold) = (&shared.settings, Hold::of(&session)?);
     let will = connect.last_will.as_ref().map(|given| will(&session, settings, given)).transpose()?;
     let earlier = hold.state();
@@ -172,7 +176,7 @@ async fn open(
     greeting.max_packet = output.max_packet;
     greeting.connected(present, &acceptance(settings, connect, &hold.client_id, expiry));
     let window = connect.receive_max.map_or(u16::MAX, Into::into).min(settings.max_inflight);
-    let mut connection = Connection::new(session, listing, shared.clone(), state, greeting, window);
+    let mut connection = Connection::new(client, channel, shared.clone(), state, greeting, window);
     match connection.begin(present).await {
         Ok(()) => Ok(connection),
         Err(fault) => {

@@ -9,8 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::codec::{property, put_binary};
 use super::fault::{Fault, Reason};
 use super::{EXCHANGE, topic};
-use crate::broker::{Batch, Envelope};
-use crate::client::Session;
+use crate::broker::Envelope;
 use crate::exception::Exception;
 use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
 
@@ -94,22 +93,19 @@ fn check(given: &PublishProperties) -> Result<(), Fault> {
     }
 }
 
-/// Routes a message into `batch`, and returns how many queues it reaches. The topic has been checked.
+/// Hands the message to `publish`, which returns how many queues it reaches. The topic has been checked.
 #[inline]
 pub fn route(
-    session: &Session,
-    batch: &mut Batch,
     topic: &str,
     properties: &[u8],
     payload: &[u8],
+    publish: impl FnOnce(&mut Envelope<'_>) -> Result<usize, Exception>,
 ) -> Result<usize, Exception> {
     let (mut key, mut rewritten) = ([0; 255], Vec::new());
     let length = key.iter_mut().zip(topic.bytes()).map(|(place, byte)| *place = topic::swap(byte)).count();
     let (address, decoded) =
         ((EXCHANGE.as_bytes(), &key[..length]), Properties::decode(properties).unwrap_or_default());
-    let mut envelope = Envelope::new(address, (properties, &decoded), Body::Borrowed(payload), &mut rewritten)?;
-    envelope.channel = 1;
-    session.publish(batch, &envelope)
+    publish(&mut Envelope::new(address, (properties, &decoded), Body::Borrowed(payload), &mut rewritten)?)
 }
 
 /// What a message, from whichever protocol, says to an MQTT subscriber.

@@ -9,7 +9,6 @@ mod handshake;
 mod identity;
 mod message;
 mod retained;
-mod socket;
 mod state;
 mod subscriptions;
 mod takeover;
@@ -64,7 +63,6 @@ impl Shared {
 /// Serves one client, from its CONNECT to its will.
 pub async fn serve(accepted: Accepted, connections: Arc<Connections>, shared: Arc<Shared>, stop: CancellationToken) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let Some(mut socket) = Box::pin(handshake::run(accepted, connections, shared, stop.clone())).await else { return };
-    let end = socket.drive(&stop).await;
-    Box::pin(socket.close(end)).await;
+    let Some(driver) = Box::pin(handshake::run(accepted, connections, shared, stop.clone())).await else { return };
+    driver.run(stop).await;
 }

@@ -175,7 +175,9 @@ impl Hold {
                 Some(limit) => retained::store(&session, &topic, content.clone(), limit).await,
                 None => Ok(Position::default()),
             };
-            message::route(&session, &mut batch, &topic, &content.properties, &content.payload)?;
+            message::route(&topic, &content.properties, &content.payload, |message| {
+                session.publish(&mut batch, message)
+            })?;
             let mut outcome = batch.flush();
             outcome.position = outcome.position.max(retaining?);
             Ok::<_, Fault>(outcome.stored(broker).await?)

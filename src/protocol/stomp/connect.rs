@@ -11,11 +11,10 @@ use super::connection::{Connection, Version};
 use super::frame::{Decoder, Frame};
 use super::output::{Output, VERSIONS};
 use super::refusal::Refusal;
-use super::socket::{Heartbeats, Socket};
-use crate::client::Connections;
-use crate::client::{Client, Encryption, Presence, Session};
+use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Proof, Session};
 use crate::message::{Table, Value};
-use crate::transport::{self, Accepted, Ends, Pipe, Via};
+use crate::protocol::driver::{Driver, Heartbeats, Pipe};
+use crate::transport::{Accepted, Ends, Via};
 
 /// `CONNECT` has no use for a body, and a stranger gets no room for a large one.
 const MAX_BODY: usize = 1024;
@@ -26,9 +25,9 @@ const FASTEST_HEARTBEAT: u32 = 1000;
 pub async fn run(
     Accepted { transport, ends, tls, via }: Accepted,
     connections: &Arc<Connections>,
-    settings: Arc<Settings>,
+    settings: &Settings,
     stop: &CancellationToken,
-) -> Option<Socket> {
+) -> Option<Box<Driver<Connection>>> {
     let (peer, mut pipe, mut decoder) = (ends.peer, Pipe::new(transport), Decoder::new(true, MAX_BODY));
     let opened = match timeout(settings.handshake_timeout, first_frame(&mut pipe, &mut decoder)).await {
         // Health checks do this all day.
@@ -38,15 +37,16 @@ pub async fn run(
         Err(_) => Err(Refusal::closing("Bad CONNECT", "the handshake took too long")),
     };
     match opened {
-        Ok((connection, heartbeats)) => {
-            (decoder.escapes, decoder.max_body) = (connection.output.escapes, connection.settings.max_message_size);
-            Some(Socket::new(pipe, decoder, connection, heartbeats))
+        Ok((mut connection, heartbeats)) => {
+            (decoder.escapes, decoder.max_body) = (connection.output.escapes, settings.max_message_size);
+            connection.decoder = decoder;
+            Some(Driver::new(pipe, connection, Vec::new(), heartbeats))
         }
         Err(refusal) => {
             tracing::warn!(%peer, reason = %refusal, "refused a STOMP connection");
             let mut output = Output::default();
             output.error(&refusal, None);
-            pipe.hang_up(output.front().unwrap_or_default()).await;
+            pipe.hang_up(output.bytes.buffer()).await;
             None
         }
     }
@@ -66,7 +66,7 @@ async fn open(
     frame: &Frame,
     (ends, tls, via): (Ends, Option<Box<Encryption>>, Via),
     connections: &Arc<Connections>,
-    settings: Arc<Settings>,
+    settings: &Settings,
     stop: &CancellationToken,
 ) -> Result<(Connection, Heartbeats), Refusal> {
     if frame.command != "CONNECT" && frame.command != "STOMP" {
@@ -75,7 +75,8 @@ async fn open(
     let (version, (receive, send), peer) = (version(frame)?, heartbeats(frame)?, ends.peer);
     let (user, vhost) = (frame.text("login")?.unwrap_or("guest"), frame.text("host")?.unwrap_or("/"));
     let password = frame.get("passcode").map_or(&b"guest"[..], |password| password);
-    if !transport::log_in(&connections.broker, (peer, via), user, password).await {
+    let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
+    if !login.check(&connections.broker).await {
         return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'")));
     }
     let session = Session::open(connections, user.into(), vhost)
@@ -91,16 +92,17 @@ async fn open(
         heartbeat: receive.div_ceil(1000).try_into().unwrap_or(u16::MAX),
         tls,
     };
-    let presence = Presence::new(&session, Arc::new(client), stop.clone())?;
-    let mut connection = Connection::new(session, presence, version, Output::new(via.is_websocket()), settings)?;
+    let client = OpenConnection::new(session, client, settings.limits, stop.clone())?;
+    let mut connection = Connection::new(client, version, Output::new(via.is_websocket()))?;
     connection.output.frame("CONNECTED", b"", |frame| {
-        frame.header("server", &connection.settings.server).header("session", &connection.name);
+        frame.header("server", &settings.server).header("session", &connection.name);
         frame.header("heart-beat", format!("{send},{receive}")).header("version", version.number());
     });
     connection.output.escapes = version > Version::V10;
     tracing::info!(%peer, user, vhost, "STOMP connection opened");
     let every = |millis: u32| (millis > 0).then(|| Duration::from_millis(millis.into()));
-    Ok((connection, Heartbeats { send: every(send), receive: every(receive) }))
+    let (send_after, dead_after) = (every(send).map(|whole| whole / 2), every(receive).map(|whole| whole * 5 / 2));
+    Ok((connection, Heartbeats { send_after, dead_after }))
 }
 
 fn version(frame: &Frame) -> Result<Version, Refusal> {

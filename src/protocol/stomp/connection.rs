@@ -4,28 +4,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-
-use super::Settings;
-use super::frame::Frame;
+use super::frame::{Decoder, Frame};
 use super::output::Output;
 use super::receipts::{Receipt, Receipts};
 use super::refusal::Refusal;
 use super::subscribe::Subscription;
 use super::transaction::Transactions;
-use crate::broker::{Batch, Inbox, Position, Settlement, generated_name};
-use crate::client::{ChannelRecord, ChannelReport, Presence, Session};
+use crate::broker::{Position, Settlement, generated_name};
+use crate::client::{OpenChannel, OpenConnection, Request, Session};
 use crate::exception::Exception;
-use crate::message::Millis;
-use crate::metrics::Tally;
+use crate::protocol::driver::{self, Cause, Pause, Phase, Protocol, Receiver};
 
-/// Listings show a connection as having this one channel.
-pub const CHANNEL: u16 = 1;
-/// Queues are asked for more once the socket has all but this much.
-const LOW_WATER: usize = 128 * 1024;
-/// A client that leaves this much of receipts and errors unread is not heard until it reads.
+/// A client that leaves this much of receipts and errors unread is not read until it reads.
 const MAX_REPLIES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -48,30 +38,32 @@ impl Version {
 }
 
 /// What is left to do for a frame, once its declarations are made.
-type Sequel = Box<dyn FnOnce(&mut Connection) -> Result<(), Refusal> + Send>;
+type Continuation = Box<dyn FnOnce(&mut Connection) -> Result<(), Refusal> + Send>;
 
 pub struct Connection {
-    pub session: Arc<Session>,
-    pub presence: Presence,
-    pub settings: Arc<Settings>,
+    pub(super) client: OpenConnection,
+    pub(super) channel: OpenChannel,
     pub version: Version,
     /// What `CONNECTED` calls the session.
     pub name: String,
+    pub decoder: Decoder,
     pub output: Output,
-    pub is_open: bool,
+    pub(super) phase: Phase,
+    pause: Option<Pause>,
+    /// A `SEND` that waits for back-pressure to end.
+    held: Option<Frame>,
     /// The error that ends the connection, which follows the receipts that are still owed.
-    last_word: Option<(Refusal, Option<Vec<u8>>)>,
+    final_error: Option<(Refusal, Option<Vec<u8>>)>,
 
-    /// The receipt that the frame in hand has asked for.
+    /// The receipt that the current frame has asked for.
     pub(super) receipt: Option<Vec<u8>>,
     /// Whether that frame belongs to a transaction, of which no part may commit or get a receipt without it.
     in_transaction: bool,
-    declaring: Option<BoxFuture<'static, Result<Sequel, Exception>>>,
+    declaring: Option<Request<Continuation>>,
     /// How many consumers other nodes have yet to admit.
     pub(super) admitting: usize,
 
-    /// The sends and settlements of the read in hand, and their receipts.
-    pub(super) batch: Batch,
+    /// Those that wait for the connection's batch.
     pub(super) batched_receipts: Vec<Receipt>,
     pub(super) receipts: Receipts,
     pub(super) transactions: Transactions,
@@ -79,86 +71,69 @@ pub struct Connection {
     pub(super) declared: HashSet<String>,
     /// The queue behind each `/temp-queue/` destination.
     pub(super) reply_queues: HashMap<String, String>,
-
     /// By consumer tag.
-    pub(super) subscriptions: BTreeMap<String, Subscription>,
-    pub inbox: Arc<Inbox>,
-    pub(super) last_tag: u64,
-    pub(super) unacked: u64,
-    /// Not after the earliest deadline for a settlement.
-    pub ack_deadline: Option<Millis>,
-    /// Of the deliveries in the output: what they have taken from the window, and their size as frames.
-    pub(super) delivering: (u64, usize),
-
-    pub(super) tally: Tally,
-    record: Arc<Mutex<ChannelRecord>>,
+    pub(super) subscriptions: BTreeMap<String, Box<Subscription>>,
 }
 
 impl Connection {
-    pub fn new(
-        session: Session,
-        presence: Presence,
-        version: Version,
-        output: Output,
-        settings: Arc<Settings>,
-    ) -> Result<Self, Exception> {
+    pub fn new(client: OpenConnection, version: Version, output: Output) -> Result<Self, Exception> {
         Ok(Self {
-            record: presence.open_channel(CHANNEL)?,
-            name: generated_name("session-")?,
-            session: Arc::new(session),
-            presence,
-            settings,
+            channel: client.open_channel(1)?,
+            receipts: Receipts::new(&client),
+            client,
             version,
+            name: generated_name("session-")?,
+            decoder: Decoder::default(),
             output,
-            is_open: true,
-            last_word: None,
+            phase: Phase::Open,
+            pause: None,
+            held: None,
+            final_error: None,
             receipt: None,
             in_transaction: false,
             declaring: None,
             admitting: 0,
-            batch: Batch::default(),
             batched_receipts: Vec::new(),
-            receipts: Receipts::default(),
             transactions: Transactions::default(),
             declared: HashSet::new(),
             reply_queues: HashMap::new(),
             subscriptions: BTreeMap::new(),
-            inbox: Arc::default(),
-            last_tag: 0,
-            unacked: 0,
-            ack_deadline: None,
-            delivering: (0, 0),
-            tally: Tally::default(),
         })
     }
 
-    /// Whether the next frame has to wait for the disk or another node.
-    pub fn is_waiting(&self) -> bool {
-        self.declaring.is_some() || self.admitting > 0 || self.receipts.is_full()
+    /// Carries out the frames that have come, or those before a pause.
+    fn take_frames(&mut self) -> Option<Pause> {
+        while self.phase == Phase::Open {
+            if self.declaring.is_some() || self.admitting > 0 || !self.client.throttle.has_room_for_confirms() {
+                return Some(Pause::Broker);
+            } else if self.client.replies_in(self.output.bytes.len()) > MAX_REPLIES {
+                return Some(Pause::Output);
+            }
+            match self.held.take().map(Ok).or_else(|| self.decoder.take_frame().transpose())? {
+                Ok(frame) if frame.command == "SEND" && !self.client.throttle.admits_publish() => {
+                    self.held = Some(frame);
+                    return Some(Pause::Broker);
+                }
+                Ok(frame) => self.take(frame),
+                Err(error) => self.fail(error.into()),
+            }
+        }
+        None
     }
 
-    /// Whether the next frame has to wait for the client to read.
-    pub fn is_unread(&self) -> bool {
-        self.output.len() > self.delivering.1 + MAX_REPLIES
-    }
-
-    /// Whether it has closed, and all that it had to say is written.
-    pub fn is_done(&self) -> bool {
-        !self.is_open && self.receipts.is_empty() && self.last_word.is_none() && self.output.is_empty()
-    }
-
-    pub fn take(&mut self, frame: Frame) {
+    fn take(&mut self, frame: Frame) {
+        self.client.throttle.count(frame.size());
         // A batch applies settlements first, which must not move a requeue ahead of an earlier send.
-        if frame.command != "SEND" && frame.command != "ACK" && self.batch.published() > 0 {
+        if frame.command != "SEND" && frame.command != "ACK" && self.client.batch.published() > 0 {
             self.flush();
         }
         self.receipt = frame.get("receipt").map(|id| id.to_vec());
         self.in_transaction = self.transactions.include(&frame);
         let outcome = match &frame.command[..] {
             b"SEND" => self.send(frame),
-            b"ACK" => self.judge(&frame, Settlement::Ack),
+            b"ACK" => self.settle(&frame, Settlement::Ack),
             b"NACK" => frame.parsed("requeue").and_then(|requeue| {
-                self.judge(&frame, if requeue == Some(false) { Settlement::Reject } else { Settlement::Return })
+                self.settle(&frame, if requeue == Some(false) { Settlement::Reject } else { Settlement::Return })
             }),
             b"SUBSCRIBE" => self.subscribe(&frame),
             b"UNSUBSCRIBE" => self.unsubscribe(&frame),
@@ -176,12 +151,12 @@ impl Connection {
         self.conclude(outcome);
     }
 
-    /// Answers the frame in hand, unless it still waits for something.
+    /// Answers the current frame, unless it still waits for something.
     pub(super) fn conclude(&mut self, outcome: Result<(), Refusal>) {
         match outcome {
             Ok(()) if self.declaring.is_some() || self.admitting > 0 => {}
             Ok(()) => {
-                let sent = self.batch.published();
+                let sent = self.client.batch.published();
                 self.batched_receipts.extend(self.receipt.take().map(|id| Receipt { id, messages: sent..sent }));
             }
             Err(refusal) if refusal.closes || self.in_transaction => self.fail(refusal),
@@ -189,30 +164,84 @@ impl Connection {
         }
     }
 
-    /// Holds further frames until `work` is on disk, and then goes on with `sequel`.
-    pub(super) fn declare<T: Send + 'static, F: Future<Output = Result<(T, Position), Exception>> + Send + 'static>(
+    /// Holds further frames until `work` is on disk, and then goes on with `continuation`.
+    pub(super) fn declare<T: Send + 'static, F: Future<Output = Result<(T, Position), Exception>> + Send>(
         &mut self,
-        work: impl FnOnce(Arc<Session>) -> F,
-        sequel: impl FnOnce(&mut Self, T) -> Result<(), Refusal> + Send + 'static,
+        work: impl FnOnce(Arc<Session>) -> F + Send + 'static,
+        continuation: impl FnOnce(&mut Self, T) -> Result<(), Refusal> + Send + 'static,
     ) {
-        let (work, broker) = (work(self.session.clone()), self.session.broker.clone());
-        let declaring = async move {
-            let (made, position) = work.await?;
-            broker.synced(position).await?;
-            Ok(Box::new(move |connection: &mut Self| sequel(connection, made)) as Sequel)
-        };
-        self.declaring = Some(declaring.boxed());
+        self.declaring = Some(Request::change(&self.client.session, async move |session| {
+            let (made, position) = work(session).await?;
+            Ok((Box::new(move |connection: &mut Self| continuation(connection, made)) as Continuation, position))
+        }));
     }
 
     /// Hands the batch to the queues.
     pub(super) fn flush(&mut self) {
-        if !self.batch.is_empty() || !self.batched_receipts.is_empty() {
-            self.receipts.add(self.batch.flush(), std::mem::take(&mut self.batched_receipts), &self.session.broker);
+        if !self.client.batch.is_empty() || !self.batched_receipts.is_empty() {
+            let outcome = self.client.flush();
+            self.receipts.add(&self.client.session, outcome, std::mem::take(&mut self.batched_receipts));
         }
     }
 
-    /// Goes on with all that does not need new input. Returns whether anything happened.
-    pub fn poll(&mut self, context: &mut Context<'_>) -> bool {
+    fn poll_declaring(&mut self, context: &mut Context<'_>) -> bool {
+        let Some(Poll::Ready(declared)) = self.declaring.as_mut().map(|request| request.poll(context)) else {
+            return false;
+        };
+        self.declaring = None;
+        let outcome = declared.map_err(Refusal::from).and_then(|continuation| continuation(self));
+        self.conclude(outcome);
+        true
+    }
+
+    pub(super) fn fail(&mut self, refusal: Refusal) {
+        if self.phase == Phase::Open {
+            tracing::warn!(peer = %self.client.info().peer, reason = %refusal, "closing a STOMP connection");
+        }
+        self.final_error = self.final_error.take().or(Some((refusal, self.receipt.take())));
+        self.close();
+    }
+
+    /// Gives back all that the connection holds.
+    fn close(&mut self) {
+        if self.phase == Phase::Open {
+            (self.phase, self.declaring, self.transactions) = (Phase::Closing, None, Transactions::default());
+            self.end_subscriptions(&self.subscriptions.keys().cloned().collect::<Vec<_>>());
+            self.channel.report(self.transactions.report());
+            self.client.close();
+        }
+    }
+}
+
+impl Receiver for Connection {
+    /// The decoder keeps what is left over, since only it can tell where a frame ends.
+    fn receive(&mut self, input: &[u8]) -> usize {
+        if self.phase == Phase::Open {
+            self.decoder.feed(input);
+        }
+        self.pause = self.take_frames();
+        input.len()
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        self.pause
+    }
+}
+
+impl Protocol for Connection {
+    fn client(&mut self) -> &mut OpenConnection {
+        &mut self.client
+    }
+
+    fn output(&mut self) -> &mut driver::Output {
+        &mut self.output.bytes
+    }
+
+    fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> bool {
         self.flush();
         let declared = self.poll_declaring(context);
         self.flush();
@@ -220,64 +249,38 @@ impl Connection {
             self.fail(error.into());
             true
         });
-        if let Some((refusal, receipt)) = self.last_word.take_if(|_| self.receipts.is_empty()) {
-            self.output.error(&refusal, receipt.as_deref());
+        if self.phase == Phase::Closing && self.receipts.is_empty() {
+            self.final_error.take().inspect(|(refusal, receipt)| self.output.error(refusal, receipt.as_deref()));
+            self.phase = Phase::Closed;
         }
         let delivered = self.deliver();
-        // Deliveries for a subscription that has ended take from the window too, and no write follows them.
-        if self.output.is_empty() {
-            self.reopen_window();
-        }
-        self.report();
+        self.channel.report(self.transactions.report());
         declared || receipted || delivered
     }
 
-    fn poll_declaring(&mut self, context: &mut Context<'_>) -> bool {
-        let Some(Poll::Ready(declared)) = self.declaring.as_mut().map(|work| work.poll_unpin(context)) else {
-            return false;
-        };
-        self.declaring = None;
-        let outcome = declared.map_err(Refusal::from).and_then(|sequel| sequel(self));
-        self.conclude(outcome);
-        true
-    }
-
-    fn report(&mut self) {
-        let (consumers, unacked) = (self.subscriptions.len(), self.unacked);
-        let mut record = self.record.lock();
-        record.report = ChannelReport { consumers, unacked, ..self.transactions.report() };
-        record.traffic.record(&mut self.tally);
-    }
-
-    pub fn wrote(&mut self, bytes: usize) {
-        self.output.advance(bytes);
-        self.reopen_window();
-    }
-
-    fn reopen_window(&mut self) {
-        if self.delivering.0 > 0 && self.output.len() <= LOW_WATER {
-            self.inbox.window.release(std::mem::take(&mut self.delivering).0);
-            self.inbox.window.resume();
-        }
-    }
-
-    pub fn fail(&mut self, refusal: Refusal) {
-        if self.is_open {
-            tracing::warn!(peer = %self.presence.connection.client.peer, reason = %refusal, "closing a STOMP connection");
-        }
-        self.last_word = self.last_word.take().or(Some((refusal, self.receipt.take())));
-        self.close();
-    }
-
-    /// Gives back all that the connection holds.
-    pub fn close(&mut self) {
-        if !std::mem::take(&mut self.is_open) {
+    fn end(&mut self, cause: Cause) {
+        if self.phase != Phase::Open {
             return;
+        } else if matches!(cause, Cause::Dismissed) {
+            return self.fail(self.client.close_reason().into());
         }
-        (self.declaring, self.transactions, self.ack_deadline) = Default::default();
-        self.end_subscriptions(&self.subscriptions.keys().cloned().collect::<Vec<_>>());
-        self.session.close();
-        self.report();
-        self.presence.leave();
+        tracing::warn!(peer = %self.client.info().peer, reason = %cause, "STOMP connection lost");
+        self.close();
+        // A client that has only stopped writing still gets its receipts.
+        if !matches!(cause, Cause::InputEnded(_)) {
+            self.phase = Phase::Ended;
+        }
+    }
+
+    fn send_heartbeat(&mut self) {
+        self.output.heartbeat();
+    }
+
+    fn check_ack_timeouts(&mut self) {
+        let mut subscriptions = self.subscriptions.values_mut();
+        let checked = subscriptions.try_for_each(|one| one.subscriber.check_timeout(&mut self.client, &self.channel));
+        if let Err(overdue) = checked {
+            self.fail(overdue.into());
+        }
     }
 }

@@ -1,48 +1,47 @@
 //! `MESSAGE`, and the client's settlements on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::connection::{CHANNEL, Connection, Version};
+use super::connection::{Connection, Version};
 use super::frame::Frame;
 use super::refusal::Refusal;
 use super::subscribe::{Ack, Subscription};
-use super::{Settings, destination, headers};
-use crate::broker::{Batch, Consumer, Credit, Delivery, Event, InFlight, Settlement, Taken, Unacked};
-use crate::exception::{Exception, ReplyCode};
-use crate::message::{Millis, Properties};
-use crate::metrics::Stat;
+use super::{destination, headers};
+use crate::broker::{Consumer, Delivery, Event, Settlement};
+use crate::client::{Source, Subscriber};
+use crate::message::Properties;
 
 /// An `ACK` or a `NACK`.
-pub struct Judgement {
+pub struct Acknowledgement {
     subscription: String,
     tag: u64,
     pub settlement: Settlement,
 }
 
-impl Judgement {
+impl Acknowledgement {
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.subscription.len()
     }
-}
 
-impl Subscription {
-    /// The milliseconds that a delivery may await its settlement.
-    fn timeout(&self, settings: &Settings) -> Option<u64> {
-        self.consumer.timeout().or(settings.consumer_timeout.map(|timeout| timeout.as_millis() as u64))
-    }
-
-    /// Deliveries pause while no more of them can be kept track of.
-    fn update_credit(&self) {
-        let gate = &self.consumer.spec.channel_credit;
-        gate.set_limit(if self.unacked.is_full() { 0 } else { Credit::NO_LIMIT });
-        gate.resume();
+    /// Its subscriber, its tag there, and whether it is for the earlier tags too.
+    pub fn find<'a>(
+        &self,
+        subscriptions: &'a mut BTreeMap<String, Box<Subscription>>,
+        session: &str,
+    ) -> Result<(&'a mut Subscriber, (u64, bool)), Refusal> {
+        let subscription = subscriptions.get_mut(&self.subscription).ok_or_else(|| {
+            let id = format!("{}@@{session}@@{}", self.subscription, self.tag);
+            Refusal::new("Subscription not found", format_args!("Message with id \"{id}\" has no subscription"))
+        })?;
+        Ok((&mut subscription.subscriber, (self.tag, subscription.ack == Ack::Client)))
     }
 }
 
 impl Connection {
     /// Turns what the queues have sent into frames. Returns whether there was anything.
     pub(super) fn deliver(&mut self) -> bool {
-        let (events, mut admissions) = (self.inbox.take(), Vec::new());
+        let (events, mut admissions) = (self.client.inbox.take(), Vec::new());
         for event in &events {
             match event {
                 Event::Deliver(consumer, delivery) => self.write_messages(consumer, delivery),
@@ -59,36 +58,19 @@ impl Connection {
     }
 
     fn write_messages(&mut self, consumer: &Arc<Consumer>, delivery: &Delivery) {
-        self.delivering.0 += delivery.weight();
-        let own = self.subscriptions.get_mut(&consumer.spec.tag).filter(|own| Arc::ptr_eq(&own.consumer, consumer));
+        let own = self.subscriptions.get_mut(&consumer.spec.tag).filter(|own| own.subscriber.has(consumer));
         let Some(subscription) = own else {
-            let held = delivery.in_flight(&consumer.queue, Some(consumer), false).filter(|_| !consumer.spec.no_ack);
-            return held.for_each(|held| self.batch.settle(held, Settlement::Unseen));
+            self.client.count_unwritten(delivery.weight(), 0);
+            let runs = delivery.in_flight(&consumer.queue, Some(consumer), false).filter(|_| !consumer.spec.no_ack);
+            return runs.for_each(|run| self.client.batch.settle(run, Settlement::Unseen));
         };
-        let (before, acks) = (self.output.len(), subscription.ack != Ack::Auto);
-        if acks {
-            let deadline = subscription.timeout(&self.settings).map(|timeout| Millis::now().plus(timeout));
-            let mut tag = self.last_tag + 1;
-            for held in delivery.in_flight(&consumer.queue, Some(consumer), subscription.unacked.averages_sizes()) {
-                let count = held.count();
-                subscription.unacked.push(tag, held, deadline);
-                tag += count;
-            }
-            self.unacked += delivery.count();
-            self.ack_deadline = self.ack_deadline.into_iter().chain(subscription.unacked.next_deadline()).min();
-            if subscription.unacked.is_full() {
-                subscription.update_credit();
-            }
-        }
-        let how = if acks { Stat::Deliver } else { Stat::DeliverNoAck };
-        self.tally.delivered(how, delivery.count(), delivery.redelivered);
-        for entry in delivery.entries.iter() {
-            self.last_tag += 1;
+        let (before, acks, source) =
+            (self.output.bytes.len(), subscription.ack != Ack::Auto, Source::consumer(consumer));
+        let first_tag = subscription.subscriber.deliver(&mut self.client, &mut self.channel, source, delivery);
+        self.output.bytes.reserve(delivery.weight() as usize);
+        for (tag, entry) in (first_tag..).zip(delivery.entries.iter()) {
             let (message, annotated) = (entry.message(), delivery.annotated(&entry));
-            if self.session.vhost.is_tracing() {
-                self.session.trace_delivery(CHANNEL, &consumer.queue, &message, delivery.redelivered);
-            }
-            let id = format!("{}@@{}@@{}", consumer.spec.tag, self.name, self.last_tag);
+            let id = format!("{}@@{}@@{tag}", consumer.spec.tag, self.name);
             let properties = Properties::decode(annotated.as_deref().unwrap_or(message.properties)).unwrap_or_default();
             self.output.frame("MESSAGE", message.body.bytes(), |frame| {
                 if let Some(id) = &subscription.id {
@@ -104,19 +86,16 @@ impl Connection {
                 headers::write_properties(frame, &properties);
             });
         }
-        self.delivering.1 += self.output.len() - before;
+        self.client.count_unwritten(delivery.weight(), self.output.bytes.len() - before);
     }
 
     /// The subscription's queue has been deleted.
     fn cancelled(&mut self, consumer: &Arc<Consumer>) {
         let tag = &consumer.spec.tag;
-        let is_own = self.subscriptions.get(tag).is_some_and(|own| Arc::ptr_eq(&own.consumer, consumer));
-        let Some(Subscription { id, mut unacked, .. }) = is_own.then(|| self.subscriptions.remove(tag)).flatten()
-        else {
-            return;
-        };
-        self.unacked -= unacked.count();
-        unacked.settle_all(Settlement::Requeue, &mut self.batch);
+        let Some(own) = self.subscriptions.get_mut(tag).filter(|own| own.subscriber.has(consumer)) else { return };
+        own.subscriber.remove(&mut self.channel, consumer);
+        own.subscriber.settle_all(&mut self.channel, Settlement::Requeue, &mut self.client.batch);
+        let id = self.subscriptions.remove(tag).and_then(|ended| ended.id);
         self.reply_queues.remove(tag);
         let id = id.as_deref().unwrap_or(tag);
         let detail =
@@ -127,7 +106,7 @@ impl Connection {
         });
     }
 
-    pub(super) fn judge(&mut self, frame: &Frame, settlement: Settlement) -> Result<(), Refusal> {
+    pub(super) fn settle(&mut self, frame: &Frame, settlement: Settlement) -> Result<(), Refusal> {
         let (command, header) = (frame.name(), if self.version == Version::V12 { "id" } else { "message-id" });
         let id = frame.text(header)?.ok_or_else(|| {
             Refusal::new("Missing header", format_args!("\"{command}\" must include the \"{header}\" header\n"))
@@ -139,67 +118,11 @@ impl Connection {
             let detail = format!("\"{command}\" must include a valid \"{header}\" header\n");
             return Err(Refusal::new("Invalid header", detail));
         };
-        let judgement = Judgement { subscription: subscription.into(), tag, settlement };
+        let acknowledgement = Acknowledgement { subscription: subscription.into(), tag, settlement };
         if let Some(name) = frame.text("transaction")? {
-            return self.transactions.extend(name, self.settings.max_transaction_size, |transaction| {
-                transaction.judgements.push(judgement);
-                Ok(())
-            });
+            return self.transactions.get(name)?.add_acknowledgement(&self.client, acknowledgement);
         }
-        let count =
-            self.with_judged(&judgement, |unacked, multiple, batch| unacked.settle(tag, multiple, settlement, batch))?;
-        self.unacked -= count;
-        self.tally.add(Stat::Ack, if settlement == Settlement::Ack { count } else { 0 });
-        Ok(())
-    }
-
-    /// What `sink` gets has to be settled or [restored](Self::restore).
-    pub(super) fn take_judged(&mut self, judgement: &Judgement, sink: impl FnMut(Taken)) -> Result<(), Refusal> {
-        self.with_judged(judgement, |unacked, multiple, _| unacked.take(judgement.tag, multiple, sink)).map(drop)
-    }
-
-    /// Tells `take` whether the subscription's acks are cumulative, and returns how many deliveries it took.
-    fn with_judged(
-        &mut self,
-        Judgement { subscription: name, tag, .. }: &Judgement,
-        take: impl FnOnce(&mut Unacked, bool, &mut Batch) -> Result<(), Exception>,
-    ) -> Result<u64, Refusal> {
-        let subscription = self.subscriptions.get_mut(name).ok_or_else(|| {
-            let id = format!("{name}@@{}@@{tag}", self.name);
-            Refusal::new("Subscription not found", format_args!("Message with id \"{id}\" has no subscription"))
-        })?;
-        let (was_full, before) = (subscription.unacked.is_full(), subscription.unacked.count());
-        take(&mut subscription.unacked, subscription.ack == Ack::Client, &mut self.batch)?;
-        if was_full {
-            subscription.update_credit();
-        }
-        Ok(before - subscription.unacked.count())
-    }
-
-    pub(super) fn restore(&mut self, judgement: &Judgement, taken: Taken) {
-        if let Some(subscription) = self.subscriptions.get_mut(&judgement.subscription) {
-            subscription.unacked.restore(taken);
-        }
-    }
-
-    pub(super) fn count_settlement(&mut self, Taken { held, .. }: Taken, settlement: Settlement) -> InFlight {
-        self.unacked -= held.count();
-        self.tally.add(Stat::Ack, if settlement == Settlement::Ack { held.count() } else { 0 });
-        held
-    }
-
-    /// Closes the connection if a delivery has waited too long for its settlement.
-    pub fn check_ack_timeout(&mut self, now: Millis) {
-        let overdue = self.subscriptions.values_mut().find_map(|one| {
-            one.unacked.next_deadline().filter(|&deadline| deadline <= now)?;
-            one.unacked.overdue(now)?;
-            one.timeout(&self.settings)
-        });
-        self.ack_deadline = self.subscriptions.values().filter_map(|one| one.unacked.next_deadline()).min();
-        if let Some(timeout) = overdue {
-            let text =
-                format!("delivery acknowledgement on channel {CHANNEL} timed out. Timeout value used: {timeout} ms.");
-            self.fail(ReplyCode::PreconditionFailed.because(text).into());
-        }
+        let (subscriber, tags) = acknowledgement.find(&mut self.subscriptions, &self.name)?;
+        Ok(subscriber.settle(&mut self.channel, tags, settlement, &mut self.client.batch)?)
     }
 }

@@ -19,6 +19,12 @@ impl Frame {
     pub fn get(&self, name: &str) -> Option<&Bytes> {
         self.headers.iter().find_map(|(key, value)| (key == name).then_some(value))
     }
+
+    /// Without its punctuation.
+    pub fn size(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.command.len() + headers + self.body.len()
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

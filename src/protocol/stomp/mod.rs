@@ -10,7 +10,6 @@ mod output;
 mod receipts;
 mod refusal;
 mod send;
-mod socket;
 mod subscribe;
 #[cfg(test)]
 mod tests;
@@ -21,7 +20,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::client::Connections;
+use crate::client::{Connections, Limits};
 use crate::transport::Accepted;
 
 #[derive(Clone, Debug)]
@@ -29,11 +28,8 @@ pub struct Settings {
     /// What `CONNECTED` calls the broker.
     pub server: String,
     pub handshake_timeout: Duration,
-    pub consumer_timeout: Option<Duration>,
     pub max_message_size: usize,
-    /// For all of a connection's open transactions together.
-    pub max_transaction_size: usize,
-    pub max_subscriptions: usize,
+    pub limits: Limits,
 }
 
 /// Serves one client, from its first frame to its last.
@@ -44,8 +40,8 @@ pub async fn serve(
     stop: CancellationToken,
 ) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(connect::run(accepted, &connections, settings, &stop)));
-    if let Some(Some(socket)) = opening.await {
-        socket.drive(stop).await;
+    let opening = Box::pin(stop.run_until_cancelled(connect::run(accepted, &connections, &settings, &stop)));
+    if let Some(Some(driver)) = opening.await {
+        driver.run(stop).await;
     }
 }

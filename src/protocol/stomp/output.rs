@@ -1,24 +1,17 @@
 //! The frames that wait for the socket.
 
-use std::collections::VecDeque;
-
 use super::frame::Writer;
 use super::refusal::Refusal;
+use crate::protocol::driver;
 
 pub const VERSIONS: &str = "1.0,1.1,1.2";
-/// Small frames are gathered into writes of about this size.
-const CHUNK: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Output {
     pub escapes: bool,
     /// Whether each frame is a write of its own, which is how a WebSocket's clients expect their messages.
     separate: bool,
-    /// Each holds whole frames.
-    chunks: VecDeque<Vec<u8>>,
-    /// How much of the first has been written.
-    written: usize,
-    len: usize,
+    pub bytes: driver::Output,
 }
 
 impl Output {
@@ -26,31 +19,11 @@ impl Output {
         Self { separate, ..Self::default() }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    pub fn front(&self) -> Option<&[u8]> {
-        Some(&self.chunks.front()?[self.written..])
-    }
-
-    pub fn advance(&mut self, bytes: usize) {
-        (self.written, self.len) = (self.written + bytes, self.len - bytes);
-        if self.chunks.pop_front_if(|chunk| chunk.len() == self.written).is_some() {
-            self.written = 0;
-        }
-    }
-
     fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let mut chunk = self.chunks.pop_back_if(|last| !self.separate && last.len() < CHUNK).unwrap_or_default();
-        let before = chunk.len();
-        write(&mut chunk);
-        self.len += chunk.len() - before;
-        self.chunks.push_back(chunk);
+        write(self.bytes.buffer());
+        if self.separate {
+            self.bytes.end_write();
+        }
     }
 
     pub fn heartbeat(&mut self) {

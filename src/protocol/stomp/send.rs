@@ -1,12 +1,13 @@
 //! `SEND`, and the queues that it may have to declare first.
 
-use super::connection::{CHANNEL, Connection};
+use super::connection::Connection;
 use super::destination::{Destination, TEMP_QUEUE};
 use super::frame::Frame;
 use super::headers;
 use super::receipts::Receipt;
 use super::refusal::Refusal;
-use crate::broker::{Batch, Envelope, QueueSpec, generated_name};
+use crate::broker::{Envelope, QueueSpec, generated_name};
+use crate::client::Subscriber;
 use crate::message::Body;
 
 /// Beyond this many, a connection forgets which queues it has declared.
@@ -29,8 +30,8 @@ impl Connection {
                 },
             );
         } else if let Some(temporary) = temporary.filter(|_| reply_queue.is_none()).map(String::from) {
-            self.check_room()?;
-            let (name, owner) = (generated_name("amq.gen-")?, Some(self.session.id));
+            Subscriber::check_room(&self.client, &self.channel)?;
+            let (name, owner) = (generated_name("amq.gen-")?, Some(self.client.session.id));
             let spec = QueueSpec { name, server_named: true, auto_delete: true, owner, ..QueueSpec::default() };
             self.declare(
                 async move |session| session.declare_queue(spec).await,
@@ -49,7 +50,7 @@ impl Connection {
     /// The queue that a `/queue/` destination stands for, unless this connection has declared it and it is there.
     pub(super) fn undeclared(&self, destination: &Destination, frame: &Frame) -> Result<Option<QueueSpec>, Refusal> {
         let Destination::Queue(name) = destination else { return Ok(None) };
-        if self.declared.contains(name) && self.session.find_queue(name).is_ok() {
+        if self.declared.contains(name) && self.client.session.find_queue(name).is_ok() {
             return Ok(None);
         }
         Ok(Some(QueueSpec {
@@ -58,7 +59,7 @@ impl Connection {
             former: Vec::new(),
             durable: frame.parsed("durable")?.unwrap_or(true),
             auto_delete: frame.parsed("auto-delete")?.unwrap_or(false),
-            owner: (frame.parsed("exclusive")? == Some(true)).then_some(self.session.id),
+            owner: (frame.parsed("exclusive")? == Some(true)).then_some(self.client.session.id),
             arguments: headers::queue_arguments(frame)?,
         }))
     }
@@ -76,21 +77,16 @@ impl Connection {
         properties.reply_to = reply_queue.map(str::as_bytes).or(properties.reply_to);
         let (encoded, body) = (properties.encode(), Body::Borrowed(&frame.body));
         let mut envelope = Envelope::new(destination.address(), (&encoded, &properties), body, &mut rewritten)?;
-        envelope.channel = CHANNEL;
-
-        let (session, tally, receipt) = (&self.session, &mut self.tally, &mut self.receipt);
-        let mut add = |batch: &mut Batch, receipts: &mut Vec<Receipt>| {
-            let number = batch.published();
-            tally.published(frame.body.len(), session.publish(batch, &envelope)?, false);
-            receipts.extend(receipt.take().map(|id| Receipt { id, messages: number..number + 1 }));
-            Ok(())
+        let receipt = |id, number| Receipt { id, messages: number..number + 1 };
+        let Some(name) = frame.text("transaction")? else {
+            let number = self.client.batch.published();
+            self.channel.publish(&self.client.session, &mut self.client.batch, &mut envelope, false)?;
+            self.batched_receipts.extend(self.receipt.take().map(|id| receipt(id, number)));
+            return Ok(());
         };
-        match frame.text("transaction")? {
-            None => add(&mut self.batch, &mut self.batched_receipts),
-            Some(name) => self.transactions.extend(name, self.settings.max_transaction_size, |transaction| {
-                transaction.batch.forget_route();
-                add(&mut transaction.batch, &mut transaction.receipts)
-            }),
-        }
+        let open = self.transactions.get(name)?;
+        let number = open.transaction.published();
+        open.transaction.publish(&self.client, &mut self.channel, &mut envelope, false)?;
+        open.add_receipt(&self.client, self.receipt.take().map(|id| receipt(id, number)))
     }
 }

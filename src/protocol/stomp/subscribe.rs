@@ -5,15 +5,15 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use md5::{Digest, Md5};
 
-use super::connection::{CHANNEL, Connection};
+use super::connection::Connection;
 use super::destination::Destination;
 use super::frame::Frame;
 use super::headers;
 use super::refusal::Refusal;
-use crate::broker::{BindingSpec, Consumer, ConsumerSpec, Credit, QueueSpec, Settlement, Unacked, generated_name};
-use crate::client::Session;
-use crate::exception::ReplyCode;
+use crate::broker::{BindingSpec, QueueSpec, generated_name};
+use crate::client::{ConsumeRequest, Session, Subscriber};
 use crate::message::Table;
+use crate::protocol::driver::Phase;
 use crate::routing;
 
 const QUEUE_PREFIX: &str = "stomp-subscription-";
@@ -24,7 +24,7 @@ const MAX_ID: usize = 253;
 pub enum Ack {
     #[default]
     Auto,
-    /// A settlement goes for the subscription's earlier messages too.
+    /// An ack or a nack is for the subscription's earlier messages too.
     Client,
     Individual,
 }
@@ -33,10 +33,9 @@ pub struct Subscription {
     /// Version 1.0 needs none.
     pub id: Option<String>,
     pub ack: Ack,
-    pub consumer: Arc<Consumer>,
-    pub unacked: Unacked,
-    /// Whether its queue was made for it, as a topic's is.
-    owns_queue: bool,
+    pub subscriber: Subscriber,
+    /// Its queue, if that was made for it, as a topic's is.
+    own_queue: Option<String>,
 }
 
 #[derive(Default)]
@@ -69,7 +68,7 @@ fn is_durable(frame: &Frame) -> Result<bool, Refusal> {
 
 /// The name that RabbitMQ gives a durable subscription's queue, so that imported definitions serve the same clients.
 /// It is a digest of the two texts as a pair in Erlang's external term format.
-fn lasting_name(source: &str, id: &str) -> String {
+fn durable_name(source: &str, id: &str) -> String {
     let mut digest = Md5::new_with_prefix([131, 104, 2]);
     for text in [source, id] {
         digest.update([107]);
@@ -99,7 +98,7 @@ impl Connection {
             let detail = format!("A subscription identified by '{}' already exists.", request.tag);
             return Err(Refusal::closing("Duplicated subscription identifier", detail));
         }
-        self.check_room()?;
+        Subscriber::check_room(&self.client, &self.channel)?;
         match (self.undeclared(&destination, frame)?, destination) {
             (Some(spec), _) => self.declare(
                 async move |session| session.declare_queue(spec).await,
@@ -133,23 +132,14 @@ impl Connection {
                 return Err(Refusal::new("Missing Header", "Header 'id' is required for durable subscriptions"));
             }
             (Some(chosen), _) => chosen.into(),
-            (None, Some(id)) if durable && !auto_delete && exchange == "amq.topic" => lasting_name(key, id),
-            (None, Some(id)) if durable && !auto_delete => lasting_name(&format!("{exchange}/{key}"), id),
+            (None, Some(id)) if durable && !auto_delete && exchange == "amq.topic" => durable_name(key, id),
+            (None, Some(id)) if durable && !auto_delete => durable_name(&format!("{exchange}/{key}"), id),
             (None, _) => generated_name(QUEUE_PREFIX)?,
         };
         // One that nobody could find again goes with its connection, however that ends.
         let exclusive = frame.parsed("exclusive")?.unwrap_or(chosen.is_none() && (auto_delete || !durable));
-        let (owner, arguments) = (exclusive.then_some(self.session.id), headers::queue_arguments(frame)?);
+        let (owner, arguments) = (exclusive.then_some(self.client.session.id), headers::queue_arguments(frame)?);
         Ok(QueueSpec { name, durable, auto_delete, owner, arguments, ..QueueSpec::default() })
-    }
-
-    pub(super) fn check_room(&self) -> Result<(), Refusal> {
-        let most = self.settings.max_subscriptions;
-        if self.subscriptions.len() >= most {
-            let text = format!("reached maximum ({most}) of consumers per channel");
-            return Err(ReplyCode::NotAllowed.because(text).into());
-        }
-        Ok(())
     }
 
     pub(super) fn subscribe_to_replies(&mut self, destination: &str, queue: &str) -> Result<(), Refusal> {
@@ -158,20 +148,13 @@ impl Connection {
 
     fn consume(&mut self, queue: &str, request: Request) -> Result<(), Refusal> {
         let Request { tag, id, ack, prefetch, arguments, owns_queue } = request;
-        let consumer = self.session.readable_queue(queue)?.consume(ConsumerSpec {
-            tag: tag.clone(),
-            session: self.session.id,
-            channel: CHANNEL,
-            no_ack: ack == Ack::Auto,
-            exclusive: false,
-            prefetch,
-            arguments,
-            inbox: self.inbox.clone(),
-            channel_credit: Arc::new(Credit::new(Credit::NO_LIMIT)),
-            global_prefetch: false,
-        })?;
+        let request =
+            ConsumeRequest { tag: tag.clone(), no_ack: ack == Ack::Auto, exclusive: false, prefetch, arguments };
+        let mut subscriber = Subscriber::default();
+        let consumer = subscriber.consume(&self.client, &mut self.channel, queue, request)?;
         self.admitting += usize::from(consumer.is_remote());
-        self.subscriptions.insert(tag, Subscription { id, ack, consumer, unacked: Unacked::default(), owns_queue });
+        let own_queue = owns_queue.then(|| queue.into());
+        self.subscriptions.insert(tag, Box::new(Subscription { id, ack, subscriber, own_queue }));
         Ok(())
     }
 
@@ -184,9 +167,9 @@ impl Connection {
             );
             return Err(Refusal::new("No subscription found", detail));
         };
-        let doomed = (deletes && subscription.owns_queue).then(|| subscription.consumer.queue.spec.name.clone());
+        let to_delete = subscription.own_queue.clone().filter(|_| deletes);
         self.end_subscriptions(&[tag]);
-        if let Some(name) = doomed.filter(|_| self.is_open) {
+        if let Some(name) = to_delete.filter(|_| self.phase == Phase::Open) {
             self.declare(
                 async move |session| Ok(((), session.delete_queue(&name, false, false).await?.position)),
                 |_, ()| Ok(()),
@@ -197,19 +180,11 @@ impl Connection {
 
     /// What they have not acknowledged goes back to its queues.
     pub(super) fn end_subscriptions(&mut self, tags: &[String]) {
-        // All at once, or one's messages would be requeued to the next.
-        for Subscription { consumer, .. } in tags.iter().filter_map(|tag| self.subscriptions.get(tag)) {
-            consumer.queue.pause(consumer);
-        }
+        tags.iter().filter_map(|tag| self.subscriptions.get(tag)).for_each(|ending| ending.subscriber.pause());
         self.flush();
         self.deliver();
-        let mut ended: Vec<_> = tags.iter().filter_map(|tag| self.subscriptions.remove(tag)).collect();
-        for Subscription { unacked, .. } in &mut ended {
-            self.unacked -= unacked.count();
-            unacked.settle_all(Settlement::Requeue, &mut self.batch);
+        for mut ended in tags.iter().filter_map(|tag| self.subscriptions.remove(tag)) {
+            ended.subscriber.close(&mut self.client, &mut self.channel);
         }
-        // Before the consumers leave, so that a single active consumer's successor starts with these.
-        self.flush();
-        ended.iter().for_each(|Subscription { consumer, .. }| consumer.queue.cancel(consumer));
     }
 }

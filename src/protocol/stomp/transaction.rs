@@ -3,37 +3,43 @@
 use std::collections::BTreeMap;
 
 use super::connection::Connection;
-use super::deliver::Judgement;
+use super::deliver::Acknowledgement;
 use super::frame::Frame;
 use super::receipts::Receipt;
 use super::refusal::Refusal;
-use crate::broker::Batch;
-use crate::client::ChannelReport;
-use crate::exception::ReplyCode;
+use crate::client::{ChannelReport, OpenConnection, Transaction};
 
 /// How many a connection may have open.
 const MAX_OPEN: usize = 256;
 
-#[derive(Default)]
-pub struct Transaction {
-    pub batch: Batch,
+pub struct OpenTransaction {
+    pub transaction: Transaction,
     /// Those of its sends, which are confirms and so wait for the commit.
-    pub receipts: Vec<Receipt>,
-    pub judgements: Vec<Judgement>,
-    /// Of the receipts and judgements.
-    bytes: usize,
+    receipts: Vec<Receipt>,
+    /// Their deliveries stay unacked until the commit, since their subscription may end before it.
+    acknowledgements: Vec<Acknowledgement>,
+    /// Of those two lists.
+    size: usize,
 }
 
-impl Transaction {
-    fn size(&self) -> usize {
-        self.batch.size() + self.bytes
+impl OpenTransaction {
+    /// Follows each send.
+    pub fn add_receipt(&mut self, client: &OpenConnection, receipt: Option<Receipt>) -> Result<(), Refusal> {
+        self.size += receipt.as_ref().map_or(0, Receipt::size);
+        self.receipts.extend(receipt);
+        Ok(self.transaction.check_size(client, self.size)?)
+    }
+
+    pub fn add_acknowledgement(&mut self, client: &OpenConnection, added: Acknowledgement) -> Result<(), Refusal> {
+        self.size += added.size();
+        self.acknowledgements.push(added);
+        Ok(self.transaction.check_size(client, self.size)?)
     }
 }
 
 #[derive(Default)]
 pub struct Transactions {
-    open: BTreeMap<String, Transaction>,
-    size: usize,
+    open: BTreeMap<String, Box<OpenTransaction>>,
 }
 
 fn unknown(name: &str) -> Refusal {
@@ -46,39 +52,20 @@ impl Transactions {
         !self.open.is_empty() && matches!(frame.text("transaction"), Ok(Some(name)) if self.open.contains_key(name))
     }
 
-    /// Lets `add` add to one, as long as all together stay within `most` bytes. One message alone always fits.
-    pub fn extend(
-        &mut self,
-        name: &str,
-        most: usize,
-        add: impl FnOnce(&mut Transaction) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let one = self.open.get_mut(name).ok_or_else(|| unknown(name))?;
-        let (before, receipts, judgements) = (one.size(), one.receipts.len(), one.judgements.len());
-        add(one)?;
-        one.bytes += one.receipts[receipts..].iter().map(Receipt::size).sum::<usize>();
-        one.bytes += one.judgements[judgements..].iter().map(Judgement::size).sum::<usize>();
-        let is_first = self.size == 0;
-        self.size += one.size() - before;
-        if self.size > most && !is_first {
-            let text = format!("transaction size {} is larger than configured max size {most}", self.size);
-            return Err(ReplyCode::PreconditionFailed.because(text).into());
-        }
-        Ok(())
+    pub fn get(&mut self, name: &str) -> Result<&mut OpenTransaction, Refusal> {
+        Ok(self.open.get_mut(name).ok_or_else(|| unknown(name))?)
     }
 
-    pub fn end(&mut self, frame: &Frame) -> Result<Transaction, Refusal> {
+    pub fn end(&mut self, frame: &Frame) -> Result<OpenTransaction, Refusal> {
         let name = frame.required("transaction")?;
-        let ended = self.open.remove(name).ok_or_else(|| unknown(name))?;
-        self.size -= ended.size();
-        Ok(ended)
+        Ok(*self.open.remove(name).ok_or_else(|| unknown(name))?)
     }
 
     pub fn report(&self) -> ChannelReport {
         ChannelReport {
             transactional: !self.open.is_empty(),
-            uncommitted_messages: self.open.values().map(|one| u64::from(one.batch.published())).sum(),
-            uncommitted_acks: self.open.values().map(|one| one.judgements.len() as u64).sum(),
+            uncommitted_messages: self.open.values().map(|one| u64::from(one.transaction.published())).sum(),
+            uncommitted_acks: self.open.values().map(|one| one.acknowledgements.len() as u64).sum(),
             ..ChannelReport::default()
         }
     }
@@ -95,24 +82,31 @@ impl Connection {
         } else if open.len() >= MAX_OPEN {
             return refuse(format!("A connection has at most {MAX_OPEN} open transactions\n"));
         }
-        open.insert(name.into(), Transaction::default());
+        let transaction = Transaction::new(&self.client);
+        let begun = OpenTransaction { transaction, receipts: Vec::new(), acknowledgements: Vec::new(), size: 0 };
+        open.insert(name.into(), Box::new(begun));
         Ok(())
     }
 
     pub(super) fn commit(&mut self, frame: &Frame) -> Result<(), Refusal> {
-        let Transaction { mut batch, mut receipts, judgements, .. } = self.transactions.end(frame)?;
+        let OpenTransaction { mut transaction, mut receipts, acknowledgements, .. } = self.transactions.end(frame)?;
         self.flush();
-        let mut judged = Vec::new();
-        let outcome = judgements.iter().try_for_each(|one| self.take_judged(one, |taken| judged.push((one, taken))));
-        for (judgement, taken) in judged {
-            match outcome {
-                Ok(()) => batch.settle(self.count_settlement(taken, judgement.settlement), judgement.settlement),
-                Err(_) => self.restore(judgement, taken),
+        let settled = acknowledgements.iter().try_for_each(|one| {
+            let (subscriber, tags) = one.find(&mut self.subscriptions, &self.name)?;
+            Ok(transaction.settle(subscriber, &mut self.channel, tags, one.settlement)?)
+        });
+        if settled.is_err() {
+            for taken in transaction.roll_back() {
+                let tag = taken.held.consumer.as_ref().map(|consumer| &consumer.spec.tag);
+                if let Some(subscription) = tag.and_then(|tag| self.subscriptions.get_mut(tag)) {
+                    subscription.subscriber.restore(&mut self.client, &mut self.channel, taken);
+                }
             }
+            return settled;
         }
-        outcome?;
-        receipts.extend(self.receipt.take().map(|id| Receipt { id, messages: 0..batch.published() }));
-        self.receipts.add(batch.commit(), receipts, &self.session.broker);
+        receipts.extend(self.receipt.take().map(|id| Receipt { id, messages: 0..transaction.published() }));
+        let outcome = transaction.commit(&mut self.client, &mut self.channel);
+        self.receipts.add(&self.client.session, outcome, receipts);
         Ok(())
     }
 }

@@ -1,40 +1,53 @@
 //! Takes a connection's frames in order, and gives each to its channel.
 
-use super::{Connection, Pause, Phase};
+use super::Connection;
 use crate::exception::ReplyCode;
 use crate::protocol::amqp::channel::{Channel, Next};
 use crate::protocol::amqp::fault::Fault;
+use crate::protocol::amqp::input;
 use crate::protocol::amqp::output::MAX_REPLIES;
-use crate::wire::{FRAME_END, Frame, FrameKind, Method, MethodId};
+use crate::protocol::driver::{Pause, Phase, Receiver};
+use crate::wire::{FRAME_END, Frame, FrameKind, FrameStart, Method, MethodId};
 
 /// A client is not read while its waiting channels hold this much of frames.
 const MAX_HELD: usize = 1 << 20;
 
-impl Connection {
-    /// Carries out the whole frames at the start of `input`, or those before a pause. Returns their size.
-    pub fn receive(&mut self, input: &[u8]) -> usize {
+impl Receiver for Connection {
+    const HEADER_SIZE: usize = FrameStart::SIZE;
+
+    fn receive(&mut self, input: &[u8]) -> usize {
         let taken;
         (taken, self.pause) = self.take_frames(input, false);
         taken
     }
 
-    /// Takes a part of a body frame as if it were a frame of its own.
-    pub fn receive_part(&mut self, part: Frame<'_>) {
-        self.throttle.count(part.payload.len());
+    fn pause(&self) -> Option<Pause> {
+        self.pause
+    }
+
+    fn frame_size(start: &[u8]) -> usize {
+        input::frame_size(start)
+    }
+
+    fn receive_part(&mut self, kept: &mut [u8], fresh: &[u8]) -> usize {
+        let part = if self.pause.is_none() { input::split_body(kept, fresh) } else { None };
+        let Some(part) = part else { return 0 };
+        self.link.client.throttle.count(part.payload.len());
         if self.phase == Phase::Open
             && let Err(fault) = self.frame(part, &mut &[][..], false)
         {
             self.fail(part.channel, &fault);
         }
+        part.payload.len()
     }
+}
 
+impl Connection {
     /// `held` says that these are the frames which one channel has held while it waited.
     pub(super) fn take_frames(&mut self, input: &[u8], held: bool) -> (usize, Option<Pause>) {
-        if self.phase == Phase::Open {
-            self.throttle.refresh(&mut self.link);
-        }
+        self.tell_blocked();
         // RabbitMQ lets the payload alone be as large as the frame, and some clients have come to rely on it.
-        let max_payload = self.link.client.frame_max as usize;
+        let max_payload = self.link.frame_max as usize;
         let mut rest = input;
         while matches!(self.phase, Phase::Open | Phase::Closing) {
             let frame = match Frame::decode(rest, max_payload) {
@@ -54,30 +67,44 @@ impl Connection {
             if let Err(fault) = self.frame(frame, &mut rest, held) {
                 self.fail(frame.channel, &fault);
             }
-            self.throttle.count(before - rest.len());
+            self.link.client.throttle.count(before - rest.len());
         }
         (input.len(), None)
     }
 
+    /// Tells the client when an alarm has begun or ceased to hold its publishes back.
+    pub(super) fn tell_blocked(&mut self) {
+        let alarms = self.link.client.throttle.blocked_by();
+        let has_changed = std::mem::replace(&mut self.told_blocked, alarms.is_some()) != alarms.is_some();
+        if has_changed && self.phase == Phase::Open && self.link.client.info().can("connection.blocked") {
+            match alarms {
+                Some(alarms) => self.link.output.method(0, Method::ConnectionBlocked { reason: &alarms.to_string() }),
+                None => self.link.output.method(0, Method::ConnectionUnblocked {}),
+            }
+        }
+    }
+
     #[inline]
     fn reason_to_pause(&mut self, frame: &Frame<'_>, held: bool) -> Option<Pause> {
+        if frame.kind == FrameKind::Body {
+            self.link.client.throttle.watch_resources();
+        }
         if self.phase != Phase::Open {
             None
-        } else if self.link.output.len() > MAX_REPLIES + self.delivering as usize {
+        } else if self.link.client.replies_in(self.link.output.bytes.len()) > MAX_REPLIES {
             Some(Pause::Output)
-        } else if let Some(pressure) = self.throttle.holds(frame, &mut self.link) {
-            Some(Pause::BackPressure(pressure))
-        } else if self.forwarded.is_full() && frame.is_method(MethodId::BASIC_PUBLISH) {
-            Some(Pause::Forwarding)
+        } else if frame.is_method(MethodId::BASIC_PUBLISH) && !self.link.client.throttle.admits_publish() {
+            self.tell_blocked();
+            Some(Pause::Broker)
         } else if self.waiting.is_empty() {
             None
         } else if held {
-            self.channels.get(&frame.channel).filter(|channel| channel.is_waiting()).map(|_| Pause::Channels)
+            self.channels.get(&frame.channel).filter(|channel| channel.is_waiting()).map(|_| Pause::Broker)
         } else {
             // A close comes after all that was sent before it has been done and answered.
             let closes_early = frame.is_method(MethodId::CONNECTION_CLOSE)
                 && self.waiting.iter().any(|&number| self.must_hold(number));
-            (self.held_bytes > MAX_HELD || closes_early).then_some(Pause::Channels)
+            (self.held_bytes > MAX_HELD || closes_early).then_some(Pause::Broker)
         }
     }
 
@@ -112,7 +139,7 @@ impl Connection {
             }
             Next::Gone => self.remove_channel(frame.channel),
         }
-        self.take_note(frame.channel);
+        self.report(frame.channel);
         Ok(())
     }
 
@@ -121,7 +148,7 @@ impl Connection {
         match (self.phase, method) {
             (_, Some(Ok(Method::ConnectionClose { .. }))) => {
                 if self.phase == Phase::Open {
-                    tracing::info!(peer = %self.link.client.peer, "connection closed");
+                    tracing::info!(peer = %self.link.client.info().peer, "connection closed");
                     self.shut();
                 }
                 self.link.output.method(0, Method::ConnectionCloseOk {});
@@ -145,13 +172,12 @@ impl Connection {
     }
 
     fn open_channel(&mut self, frame: Frame<'_>) -> Result<(), Fault> {
-        let (number, most) = (frame.channel, self.link.client.channel_max);
+        let (number, most) = (frame.channel, self.link.client.info().channel_max);
         let method = Fault::expect_method(&frame)?;
         let exception = match method {
             Method::ChannelOpen { .. } if number <= most => {
-                let report =
-                    self.link.presence.open_channel(number).map_err(|refusal| Fault::new(refusal, method.id()))?;
-                self.channels.insert(number, Box::new(Channel::new(number, report)));
+                let open = self.link.client.open_channel(number).map_err(|refusal| Fault::new(refusal, method.id()))?;
+                self.channels.insert(number, Box::new(Channel::new(open)));
                 self.link.output.method(number, Method::ChannelOpenOk { reserved: Default::default() });
                 return Ok(());
             }

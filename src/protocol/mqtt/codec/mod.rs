@@ -135,6 +135,12 @@ impl<'a> Packet<'a> {
         Ok(rest.get(..size).map(|body| Self { kind, body, whole: &input[..whole] }))
     }
 
+    /// The size of the packet that starts with these bytes, or 0 if they do not tell.
+    pub fn size(start: &[u8]) -> usize {
+        let declared = start.get(1..).and_then(|rest| length(rest).ok()?);
+        declared.map_or(0, |(size, rest)| start.len() - rest.len() + size)
+    }
+
     fn as_v3(self) -> Result<Option<v3::Packet>, Fault> {
         Ok(v3::Codec::default().decode(&mut BytesMut::from(self.whole))?.map(|(packet, _)| packet))
     }

@@ -1,6 +1,7 @@
 //! Packets on their way to the socket.
 
 use super::{MAX_PACKET, Version, kind, property};
+use crate::protocol::driver;
 use crate::protocol::mqtt::fault::{Fault, Reason};
 
 /// A reason string is cut to this.
@@ -31,33 +32,12 @@ pub struct Output {
     pub version: Version,
     /// The largest packet that the client takes.
     pub max_packet: usize,
-    buffer: Vec<u8>,
-    /// How much of the buffer has been written.
-    sent: usize,
+    pub bytes: driver::Output,
 }
 
 impl Output {
     pub fn new(version: Version) -> Self {
-        Self { version, max_packet: MAX_PACKET, buffer: Vec::new(), sent: 0 }
-    }
-
-    #[inline]
-    pub fn unsent(&self) -> &[u8] {
-        &self.buffer[self.sent..]
-    }
-
-    pub fn reserve(&mut self, bytes: usize) {
-        self.buffer.reserve(bytes);
-    }
-
-    pub fn advance(&mut self, written: usize) {
-        self.sent += written;
-        if self.sent == self.buffer.len() {
-            // An idle connection holds no buffer.
-            (self.buffer, self.sent) = Default::default();
-        } else if self.sent > self.buffer.len() / 2 {
-            self.buffer.drain(..std::mem::take(&mut self.sent));
-        }
+        Self { version, max_packet: MAX_PACKET, bytes: driver::Output::default() }
     }
 
     /// MQTT 3 gets no properties. Returns false, and adds nothing, if the packet is too large for the client.
@@ -70,14 +50,15 @@ impl Output {
         if 1 + size_of_length(size) + size > self.max_packet {
             return false;
         }
-        self.buffer.push(kind);
-        put_length(&mut self.buffer, size);
-        head.iter().for_each(|part| self.buffer.extend_from_slice(part));
+        let buffer = self.bytes.buffer();
+        buffer.push(kind);
+        put_length(buffer, size);
+        head.iter().for_each(|part| buffer.extend_from_slice(part));
         if has_properties {
-            put_length(&mut self.buffer, properties.len());
-            self.buffer.extend_from_slice(properties);
+            put_length(buffer, properties.len());
+            buffer.extend_from_slice(properties);
         }
-        self.buffer.extend_from_slice(payload);
+        buffer.extend_from_slice(payload);
         true
     }
 
@@ -93,14 +74,14 @@ impl Output {
     pub fn acknowledge(&mut self, kind: u8, id: u16, reason: Reason) {
         let [high, low] = id.to_be_bytes();
         if reason == Reason::Success || self.version < Version::V5 {
-            self.buffer.extend_from_slice(&[kind, 2, high, low]);
+            self.bytes.buffer().extend_from_slice(&[kind, 2, high, low]);
         } else {
-            self.buffer.extend_from_slice(&[kind, 3, high, low, reason as u8]);
+            self.bytes.buffer().extend_from_slice(&[kind, 3, high, low, reason as u8]);
         }
     }
 
     pub fn pong(&mut self) {
-        self.buffer.extend_from_slice(&[kind::PINGRESP, 0]);
+        self.bytes.buffer().extend_from_slice(&[kind::PINGRESP, 0]);
     }
 
     pub fn connected(&mut self, session_present: bool, properties: &[u8]) {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Connection;
-use super::flights::Origin;
+use super::in_flight::Origin;
 use crate::broker::{Consumer, Delivery, Event, Settlement};
+use crate::client::Source;
 use crate::message::{Entry, Message, Millis};
-use crate::metrics::Stat;
 use crate::protocol::mqtt::codec::{Version, property, put_length};
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::identity::Identity;
@@ -34,7 +34,7 @@ pub struct Run {
 
 /// A topic and the subscriptions that it matches. The next message usually has the same.
 #[derive(Default)]
-struct Audience {
+struct Matches {
     /// The message's exchange and routing key, and its consumer.
     of: Option<(Vec<u8>, Vec<u8>, Arc<Consumer>)>,
     /// Empty if no topic has that routing key.
@@ -59,11 +59,11 @@ struct Outgoing<'a> {
 impl Connection {
     /// Returns whether anything happened.
     pub(super) fn deliver(&mut self) -> Result<bool, Fault> {
-        let mut advanced = self.collect()?;
-        let (mut audience, mut released) = (Audience::default(), 0);
+        let mut advanced = self.collect(|_| false)?;
+        let mut matches = Matches::default();
         while let Some(mut first) = self.waiting.pop_front() {
             let progress = match &mut first {
-                Waiting::Delivery(run) => self.send_run(run, &mut audience, &mut advanced),
+                Waiting::Delivery(run) => self.send_run(run, &mut matches, &mut advanced),
                 Waiting::Retained(search, options) => self.send_retained(search, *options, &mut advanced),
             };
             advanced |= progress != Progress::Stalled;
@@ -71,35 +71,25 @@ impl Connection {
                 self.waiting.push_front(first);
                 break;
             } else if let Waiting::Delivery(run) = first {
-                released += run.delivery.weight();
+                self.client.count_unwritten(run.delivery.weight(), 0);
             }
-        }
-        if released > 0 {
-            self.inbox.window.release(released);
-            self.inbox.window.resume();
         }
         Ok(advanced)
     }
 
-    /// Empties the inbox. Returns whether there was anything in it.
-    fn collect(&mut self) -> Result<bool, Fault> {
-        let events = self.inbox.take();
+    /// Empties the inbox. Returns whether there was anything in it. A consumer that `is_ending` may lose its queue.
+    fn collect(&mut self, is_ending: impl Fn(&Consumer) -> bool) -> Result<bool, Fault> {
+        let events = self.client.inbox.take();
         let mut collected = Ok(!events.is_empty());
         for event in events {
             match event {
                 Event::Deliver(consumer, delivery) => {
-                    let flights = &mut self.flights;
-                    let tag = (!consumer.spec.no_ack).then_some(flights.last_tag + 1);
-                    if tag.is_some() {
-                        for held in delivery.in_flight(&consumer.queue, Some(&consumer), false) {
-                            let first = flights.last_tag + 1;
-                            flights.last_tag += held.count();
-                            flights.unacked.push(first, held, None);
-                        }
-                    }
+                    let source = Source::consumer(&consumer);
+                    let first_tag = self.subscriber.track(&mut self.client, &mut self.channel, source, &delivery);
+                    let tag = (!consumer.spec.no_ack).then_some(first_tag);
                     self.waiting.push_back(Waiting::Delivery(Run { consumer, delivery, offset: 0, tag }));
                 }
-                _ if !self.consumers.iter().any(|own| Arc::ptr_eq(own, event.consumer())) => {}
+                _ if !self.subscriber.has(event.consumer()) || is_ending(event.consumer()) => {}
                 Event::Admitted(_, Ok(())) => {}
                 Event::Admitted(_, Err(refusal)) => collected = Err(refusal.into()),
                 Event::Cancelled(consumer) => {
@@ -111,24 +101,24 @@ impl Connection {
         collected
     }
 
-    fn send_run(&mut self, run: &mut Run, audience: &mut Audience, advanced: &mut bool) -> Progress {
+    fn send_run(&mut self, run: &mut Run, matches: &mut Matches, advanced: &mut bool) -> Progress {
         let Run { consumer, delivery, offset, tag } = run;
         let (now, before, mut properties) = (Millis::now(), *offset, Vec::new());
         // The queue for QoS 0 has ids of its own, and never brings a message again.
         let is_own = !consumer.spec.no_ack && !consumer.spec.tag.starts_with(topic::SHARE);
         let redelivered = delivery.redelivered;
         let (mut sent, mut progress) = (0, Progress::Done);
-        if self.output.unsent().len() < HIGH_WATER {
-            self.output.reserve((delivery.entries.size() - *offset).min(HIGH_WATER));
+        if self.output.bytes.len() < HIGH_WATER {
+            self.output.bytes.reserve((delivery.entries.size() - *offset).min(HIGH_WATER));
         }
         for entry in delivery.entries.iter_from(*offset) {
             let message = entry.message();
-            self.find_audience(audience, consumer, &message);
+            self.find_matches(matches, consumer, &message);
             let outgoing = Outgoing {
-                topic: &audience.topic,
+                topic: &matches.topic,
                 message: &message,
                 age: now.0.saturating_sub(entry.stamp().time().0),
-                subscriptions: &audience.subscriptions,
+                subscriptions: &matches.subscriptions,
                 origin: Origin { tag: *tag, message: (is_own && message.persistent).then(|| entry.id()) },
                 entry: Some(&entry),
                 redelivered,
@@ -137,27 +127,22 @@ impl Connection {
             if !self.send(&outgoing, &mut properties) {
                 progress = Progress::Stalled;
                 break;
-            } else if self.session.vhost.is_tracing() {
-                self.session.trace_delivery(1, &consumer.queue, &message, redelivered);
             }
             (*offset, *tag, sent) = (*offset + entry.span(), tag.map(|tag| tag + 1), sent + 1);
         }
-        self.tally.delivered(if tag.is_some() { Stat::Deliver } else { Stat::DeliverNoAck }, sent, redelivered);
+        self.channel.count_sent(&self.client.session, Source::consumer(consumer), delivery, before, sent);
         *advanced |= *offset > before;
         progress
     }
 
     #[inline]
-    fn find_audience(&self, audience: &mut Audience, consumer: &Arc<Consumer>, message: &Message<'_>) {
+    fn find_matches(&self, matches: &mut Matches, consumer: &Arc<Consumer>, message: &Message<'_>) {
         let &Message { exchange, routing_key, .. } = message;
-        if audience
-            .of
-            .as_ref()
-            .is_some_and(|of| of.1 == routing_key && of.0 == exchange && Arc::ptr_eq(&of.2, consumer))
+        if matches.of.as_ref().is_some_and(|of| of.1 == routing_key && of.0 == exchange && Arc::ptr_eq(&of.2, consumer))
         {
             return;
         }
-        let Audience { of, topic, subscriptions } = audience;
+        let Matches { of, topic, subscriptions } = matches;
         let (mut last_exchange, mut last_key) = of.take().map(|of| (of.0, of.1)).unwrap_or_default();
         exchange.clone_into(&mut last_exchange);
         routing_key.clone_into(&mut last_key);
@@ -183,7 +168,7 @@ impl Connection {
     }
 
     fn send_retained(&mut self, search: &mut Search, options: Options, advanced: &mut bool) -> Progress {
-        let (session, now, mut properties) = (self.session.clone(), Millis::now(), Vec::new());
+        let (session, now, mut properties) = (self.client.session.clone(), Millis::now(), Vec::new());
         search.step(&session, |topic, retained| {
             let Some(message) = &retained.content.message() else { return true };
             let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0.0), &[options], Origin::default());
@@ -207,7 +192,7 @@ impl Connection {
     #[inline]
     fn send(&mut self, outgoing: &Outgoing<'_>, properties: &mut Vec<u8>) -> bool {
         let &Outgoing { topic, message, age, subscriptions, origin, entry, redelivered, from_retained } = outgoing;
-        if self.output.unsent().len() >= HIGH_WATER {
+        if self.output.bytes.len() >= HIGH_WATER {
             return false;
         } else if topic.is_empty() {
             self.reject(outgoing, "its routing key is not a topic");
@@ -215,7 +200,8 @@ impl Connection {
         }
         properties.clear();
         let reading = Reading::of(message, age, (self.output.version == Version::V5).then_some(&mut *properties));
-        let is_local = !from_retained && reading.publisher.is_some_and(|id| id == self.session.client_id().as_bytes());
+        let is_local =
+            !from_retained && reading.publisher.is_some_and(|id| id == self.client.session.client_id().as_bytes());
         let (mut granted, mut retain) = (None, from_retained);
         for options in subscriptions.iter().filter(|options| !(options.no_local && is_local)) {
             granted = granted.max(Some(options.qos));
@@ -227,7 +213,7 @@ impl Connection {
         }
         let identity = entry.filter(|_| reading.qos == 2 && origin.message.is_some() && self.state.lasting);
         let identity = identity.map(Identity::of);
-        let was_received = identity.is_some_and(|message| self.flights.was_received(message, redelivered));
+        let was_received = identity.is_some_and(|message| self.in_flight.was_received(message, redelivered));
         if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
             let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
             let Some(id) = id else { return false };
@@ -240,45 +226,39 @@ impl Connection {
                 return true;
             }
         }
-        self.flights.settle(origin, Settlement::Ack, &mut self.batch);
+        self.settle(origin, Settlement::Ack);
         true
     }
 
     /// A message that cannot be sent is rejected, so that its queue's dead-letter exchange gets it.
     #[cold]
     fn reject(&mut self, outgoing: &Outgoing<'_>, reason: &str) {
-        self.flights.settle(outgoing.origin, Settlement::Reject, &mut self.batch);
-        self.broker().churn.mqtt_unsendable.add(Millis::now(), 1);
+        self.settle(outgoing.origin, Settlement::Reject);
+        self.client.session.broker.churn.mqtt_unsendable.add(Millis::now(), 1);
         if !std::mem::replace(&mut self.warned_of_unsendable, true) {
-            let (client_id, key) = (self.session.client_id(), String::from_utf8_lossy(outgoing.message.routing_key));
+            let (client_id, key) =
+                (self.client.session.client_id(), String::from_utf8_lossy(outgoing.message.routing_key));
             tracing::warn!(client_id, routing_key = &*key, reason, "cannot send a message to an MQTT client");
         }
     }
 
-    /// Ends these consumers, and gives back what the client has not been sent. If they are all that it has, that
-    /// includes what it has not acknowledged.
-    pub(super) fn stop_consuming(&mut self, chosen: impl Fn(&Consumer) -> bool, for_good: bool) -> Result<(), Fault> {
-        let stopped: Vec<_> = self.consumers.extract_if(.., |consumer| chosen(consumer)).collect();
-        stopped.iter().for_each(|consumer| consumer.queue.pause(consumer));
-        let collected = self.collect();
-        let Self { waiting, flights, batch, inbox, .. } = self;
-        waiting.retain(|waiting| {
-            let Waiting::Delivery(Run { consumer, delivery, offset, tag }) = waiting else { return true };
-            if chosen(consumer) {
-                for (tag, _) in tag.iter().flat_map(|&first| first..).zip(delivery.entries.iter_from(*offset)) {
-                    _ = flights.unacked.take(tag, false, |taken| batch.settle(taken.held, Settlement::Unseen));
-                }
-                inbox.window.release(delivery.weight());
-            }
-            !chosen(consumer)
-        });
-        if for_good {
-            // Taking everything cannot fail.
-            _ = flights.unacked.take(0, true, |taken| batch.settle(taken.held, Settlement::Requeue));
-        }
+    /// Pauses these consumers, and puts what the client has not been sent of theirs in the batch, to be given back.
+    pub(super) fn stop_deliveries(&mut self, chosen: impl Fn(&Consumer) -> bool) -> Result<(), Fault> {
         self.flush();
-        stopped.iter().for_each(|consumer| consumer.queue.cancel(consumer));
-        self.inbox.window.resume();
+        let stopping = self.subscriber.consumers().iter().filter(|consumer| chosen(consumer));
+        stopping.for_each(|consumer| consumer.queue.pause(consumer));
+        let collected = self.collect(&chosen);
+        for waiting in std::mem::take(&mut self.waiting) {
+            match waiting {
+                Waiting::Delivery(Run { consumer, delivery, offset, tag }) if chosen(&consumer) => {
+                    for (tag, _) in tag.into_iter().flat_map(|first| first..).zip(delivery.entries.iter_from(offset)) {
+                        self.settle(Origin { tag: Some(tag), message: None }, Settlement::Unseen);
+                    }
+                    self.client.count_unwritten(delivery.weight(), 0);
+                }
+                other => self.waiting.push_back(other),
+            }
+        }
         collected.map(drop)
     }
 }

@@ -1,16 +1,15 @@
 //! An open connection: packets in, packets out. It owns no socket and sets no timer.
 
 mod deliver;
-mod flights;
+mod in_flight;
 mod publish;
 mod replies;
 mod subscribe;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::Context;
 
-use parking_lot::Mutex;
 use rmqtt_codec::v5::DisconnectReasonCode;
 use tokio_util::sync::CancellationToken;
 
@@ -19,13 +18,10 @@ use super::codec::{DUP, Output, Packet, Version, kind};
 use super::fault::{Fault, Reason};
 use super::state::{Hold, State};
 use super::subscriptions::Subscriptions;
-use crate::broker::{BackPressure, Batch, Broker, Consumer, Credit, Inbox};
-use crate::client::{ChannelRecord, ChannelReport, Presence, Session};
-use crate::exception::Exception;
-use crate::message::Millis;
-use crate::metrics::Tally;
+use crate::client::{ChannelReport, OpenChannel, OpenConnection, Subscriber};
+use crate::protocol::driver::{self, Cause, Pause, Phase, Protocol, Receiver};
 use deliver::Waiting;
-use flights::Flights;
+use in_flight::InFlight;
 pub use publish::MAX_ALIAS;
 use replies::Replies;
 
@@ -33,20 +29,8 @@ use replies::Replies;
 const MAX_OUTPUT: usize = 1 << 20;
 /// Of a packet other than PUBLISH, which takes many times its size once it is decoded.
 const MAX_CONTROL: usize = 1 << 20;
-/// What a connection may publish while the disk is behind, so that a quiet one does not notice.
-const CONGESTED_ALLOWANCE: usize = 16 * 1024;
 
-/// Why the connection takes no more packets for now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pause {
-    Output,
-    BackPressure(BackPressure),
-    /// Too many of its publishes wait for a disk or another node.
-    Storing,
-    Chore,
-}
-
-pub enum End {
+enum End {
     Goodbye,
     Lost,
     Fault(Fault),
@@ -59,67 +43,58 @@ impl From<Fault> for End {
 }
 
 pub struct Connection {
-    session: Arc<Session>,
-    presence: Presence,
-    record: Arc<Mutex<ChannelRecord>>,
-    tally: Tally,
+    client: OpenConnection,
+    channel: OpenChannel,
     shared: Arc<Shared>,
     pub state: State,
     /// Whether a step of QoS 2 has changed the state. Nothing is written to the client until it has been saved.
-    pub unsaved: bool,
-    pub output: Output,
-    pub pause: Option<Pause>,
+    unsaved: bool,
+    output: Output,
+    phase: Phase,
+    pause: Option<Pause>,
     /// A packet that changes definitions, and so may have to wait for the cluster.
-    chore: Option<Vec<u8>>,
+    deferred: Option<Vec<u8>>,
+    /// Why it is closing. The session has yet to be left.
+    ending: Option<End>,
 
-    /// The publishes and acknowledgements of the read in hand.
-    batch: Batch,
     replies: Replies,
     aliases: BTreeMap<u16, String>,
-    /// What has been published since the disk fell behind.
-    overdraft: usize,
 
     subscriptions: Subscriptions,
-    /// Each is tagged with its shared subscription's filter, or else with its queue's name.
-    consumers: Vec<Arc<Consumer>>,
-    inbox: Arc<Inbox>,
-    gate: Arc<Credit>,
+    /// Each consumer is tagged with its shared subscription's filter, or else with its queue's name.
+    subscriber: Subscriber,
     waiting: VecDeque<Waiting>,
-    flights: Flights,
+    in_flight: InFlight,
     warned_of_unsendable: bool,
 }
 
 impl Connection {
     /// `window` is how many deliveries may await the client's acknowledgement.
     pub fn new(
-        session: Arc<Session>,
-        (presence, record): (Presence, Arc<Mutex<ChannelRecord>>),
+        client: OpenConnection,
+        channel: OpenChannel,
         shared: Arc<Shared>,
         state: State,
         output: Output,
         window: u16,
     ) -> Self {
         Self {
-            session,
-            presence,
-            record,
-            tally: Tally::default(),
+            replies: Replies::new(&client),
+            client,
+            channel,
             shared,
             state,
             unsaved: false,
             output,
+            phase: Phase::Open,
             pause: None,
-            chore: None,
-            batch: Batch::default(),
-            replies: Replies::default(),
+            deferred: None,
+            ending: None,
             aliases: BTreeMap::new(),
-            overdraft: 0,
             subscriptions: Subscriptions::default(),
-            consumers: Vec::new(),
-            inbox: Arc::default(),
-            gate: Arc::new(Credit::new(Credit::NO_LIMIT)),
+            subscriber: Subscriber::without_timeout(),
             waiting: VecDeque::new(),
-            flights: Flights::new(window),
+            in_flight: InFlight::new(window),
             warned_of_unsendable: false,
         }
     }
@@ -128,64 +103,36 @@ impl Connection {
         self.save().await?;
         if resumed {
             self.resume_subscriptions()?;
-            self.resume_flights();
+            self.resume_in_flight();
         }
-        let (session, peer) = (&self.session, self.presence.connection.client.peer);
+        let (session, peer) = (&self.client.session, self.client.info().peer);
         let (client_id, user, vhost) = (session.client_id(), session.user(), &session.vhost.name);
         tracing::info!(%peer, client_id, user, vhost, "MQTT connection opened");
         self.report();
         Ok(())
     }
 
-    pub fn broker(&self) -> &Arc<Broker> {
-        &self.session.broker
-    }
-
-    pub fn keep_alive(&self) -> u16 {
-        self.presence.connection.client.heartbeat
-    }
-
-    /// Why it has been told to stop.
-    pub fn dismissal(&self) -> End {
-        End::Fault(self.presence.connection.close_reason().into())
-    }
-
-    /// Takes the whole packets at the start of `input`, or those before a pause. Returns their size.
-    pub fn receive(&mut self, input: &[u8]) -> Result<usize, End> {
-        let (mut rest, most, pressure) = (input, self.shared.settings.max_packet(), self.broker().pressure());
-        self.overdraft *= usize::from(pressure.is_some());
-        self.pause = None;
-        while let Some(packet) = Packet::split(rest, most)? {
+    /// Takes the whole packets at the start of `rest`, or those before a pause.
+    fn take_packets(&mut self, rest: &mut &[u8]) -> Result<Option<Pause>, End> {
+        let most = self.shared.settings.max_packet();
+        while self.deferred.is_none() {
+            let Some(packet) = Packet::split(rest, most)? else { return Ok(None) };
             let publishes = (kind::PUBLISH..=kind::LAST_PUBLISH).contains(&packet.kind);
             if !publishes && packet.whole.len() > MAX_CONTROL {
                 return Err(Reason::TooLarge.because("a packet other than PUBLISH has at most 1 MiB").into());
-            }
-            self.pause = match pressure.filter(|_| publishes) {
-                _ if self.output.unsent().len() > MAX_OUTPUT => Some(Pause::Output),
-                _ if publishes && self.replies.is_full() => Some(Pause::Storing),
-                Some(BackPressure::Congestion)
-                    if self.overdraft <= CONGESTED_ALLOWANCE && !self.broker().is_paused() =>
-                {
-                    self.overdraft += packet.whole.len();
-                    None
-                }
-                pressure => pressure.map(Pause::BackPressure),
-            };
-            if self.pause.is_some() {
-                break;
+            } else if self.output.bytes.len() > MAX_OUTPUT {
+                return Ok(Some(Pause::Output));
             } else if publishes {
-                self.broker().watch_resources();
-                self.batch.reserve(rest.len());
+                if !self.client.throttle.admits_publish() {
+                    return Ok(Some(Pause::Broker));
+                }
+                self.client.throttle.count(packet.whole.len());
+                self.client.batch.reserve(rest.len());
             }
-            rest = &rest[packet.whole.len()..];
+            *rest = &rest[packet.whole.len()..];
             self.take(packet)?;
-            if self.chore.is_some() {
-                self.pause = Some(Pause::Chore);
-                break;
-            }
         }
-        self.presence.connection.set_blocked(matches!(self.pause, Some(Pause::BackPressure(BackPressure::Alarm(_)))));
-        Ok(input.len() - rest.len())
+        Ok(Some(Pause::Broker))
     }
 
     #[inline]
@@ -194,7 +141,7 @@ impl Connection {
         match packet.kind {
             kind::PUBLISH..=kind::LAST_PUBLISH if packet.kind & 1 == 0 => self.publish(packet)?,
             kind::PUBLISH..=kind::LAST_PUBLISH | kind::SUBSCRIBE | kind::UNSUBSCRIBE => {
-                self.chore = Some(packet.whole.into())
+                self.deferred = Some(packet.whole.into())
             }
             kind::PUBACK | kind::PUBREC | kind::PUBCOMP => {
                 self.acknowledged(packet.kind, packet.acknowledgement(version)?)?
@@ -235,29 +182,23 @@ impl Connection {
         Ok(())
     }
 
-    /// Goes on with all that does not need new input. Returns whether anything happened.
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
+    fn try_poll(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         self.flush();
-        let replied =
-            self.replies.poll(&self.session.broker, &mut self.state, (&mut self.output, &mut self.tally), context)?;
+        let replied = self.replies.poll(&mut self.state, &mut self.output, &mut self.channel.tally, context)?;
         let delivered = self.deliver()?;
         self.flush();
+        self.report();
         Ok(replied || delivered)
     }
 
     /// Hands the batch to the queues.
     fn flush(&mut self) {
-        let outcome = (!self.batch.is_empty()).then(|| (self.batch.size(), self.batch.flush()));
-        self.replies.flushed(outcome);
+        let outcome = if self.client.batch.is_empty() { Default::default() } else { self.client.flush() };
+        self.replies.flushed(&self.client.session, outcome);
     }
 
-    pub fn has_chore(&self) -> bool {
-        self.unsaved || self.chore.is_some()
-    }
-
-    /// Does what may have to wait. The connection does nothing else meanwhile.
-    pub async fn do_chores(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
-        if let Some(whole) = self.chore.take()
+    async fn take_deferred(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
+        if let Some(whole) = self.deferred.take()
             && let Some(packet) = Packet::split(&whole, usize::MAX)?
         {
             match packet.kind {
@@ -275,45 +216,28 @@ impl Connection {
 
     /// A packet id is saved after its message, so that a crash between the two repeats the message and cannot lose it.
     async fn save(&mut self) -> Result<(), Fault> {
-        let broker = &self.session.broker;
-        self.replies.decide(broker, &mut self.state).await;
-        let position = Hold::of(&self.session)?.save(&self.state).await?;
-        broker.synced(position).await.map_err(Exception::from)?;
+        let session = &self.client.session;
+        self.replies.await_outcomes(session, &mut self.state).await;
+        session.synced(Hold::of(session)?.save(&self.state).await?).await?;
         self.unsaved = false;
         Ok(())
     }
 
-    /// Returns false if there is something to do after all.
-    pub fn sleep(&mut self, waker: &Waker) -> bool {
-        self.waiting.shrink_to_fit();
-        self.flights.shrink();
-        self.batch = Batch::default();
-        self.inbox.sleep(waker)
-    }
-
-    pub fn count_bytes(&mut self, read: usize, written: usize) {
-        let (listed, now) = (&self.presence.connection, Millis::now());
-        listed.received.add(now, read as i64);
-        listed.sent.add(now, written as i64);
-        self.report();
-    }
-
     fn report(&mut self) {
-        let mut record = self.record.lock();
-        record.report = ChannelReport {
-            consumers: self.consumers.len(),
-            unacked: self.flights.unacked.count(),
-            unconfirmed: self.replies.owed(),
-            prefetch: self.flights.window,
-            ..ChannelReport::default()
-        };
-        record.traffic.record(&mut self.tally);
+        let (unconfirmed, prefetch) = (self.replies.owed(), self.in_flight.window);
+        self.channel.report(ChannelReport { unconfirmed, prefetch, ..ChannelReport::default() });
+    }
+
+    fn close(&mut self, end: End) {
+        if self.phase == Phase::Open {
+            (self.phase, self.ending) = (Phase::Closing, Some(end));
+        }
     }
 
     /// Leaves in the output what the client is still to be sent.
-    pub async fn end(&mut self, end: &End) {
-        let (peer, client_id) = (self.presence.connection.client.peer, self.session.client_id());
-        match end {
+    async fn finish_closing(&mut self, end: End) {
+        let (peer, client_id) = (self.client.info().peer, self.client.session.client_id());
+        match &end {
             End::Goodbye => tracing::info!(%peer, client_id, "MQTT connection closed"),
             End::Lost => tracing::info!(%peer, client_id, "MQTT connection lost"),
             End::Fault(Fault { reason, text }) if reason.is_dismissal() => {
@@ -322,25 +246,106 @@ impl Connection {
             End::Fault(fault) => tracing::warn!(%peer, client_id, reason = fault.text, "closing an MQTT connection"),
         }
         self.flush();
-        let is_safe = !self.unsaved || self.save().await.is_ok();
+        let is_saved = !self.unsaved || self.save().await.is_ok();
         self.leave().await;
         match end {
             // What is there would promise what has not been saved.
-            _ if !is_safe => self.output.advance(self.output.unsent().len()),
-            End::Fault(fault) => self.output.disconnect(fault),
+            _ if !is_saved => self.output.bytes.clear(),
+            End::Fault(fault) => self.output.disconnect(&fault),
             End::Goodbye | End::Lost => {}
         }
+        (self.phase, self.unsaved, self.deferred) = (Phase::Closed, false, None);
     }
 
     pub async fn leave(&mut self) {
-        _ = self.stop_consuming(|_| true, true);
+        _ = self.stop_deliveries(|_| true);
+        self.subscriber.close(&mut self.client, &mut self.channel);
         self.report();
-        self.session.close();
-        self.replies.decide(&self.session.broker, &mut self.state).await;
-        if let Ok(hold) = Hold::of(&self.session) {
+        let session = self.client.session.clone();
+        session.close();
+        self.replies.await_outcomes(&session, &mut self.state).await;
+        if let Ok(hold) = Hold::of(&session) {
             self.shared.absences.begin(hold, std::mem::take(&mut self.state)).await;
         }
         // Last, since the client's next connection waits for this.
-        self.presence.leave();
+        self.client.unregister();
+    }
+}
+
+impl Receiver for Connection {
+    fn receive(&mut self, input: &[u8]) -> usize {
+        let mut rest = input;
+        let taken = if self.phase == Phase::Open { self.take_packets(&mut rest) } else { Ok(None) };
+        self.pause = taken.map_err(|end| self.close(end)).ok().flatten();
+        if self.phase == Phase::Open { input.len() - rest.len() } else { input.len() }
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        self.pause
+    }
+
+    fn frame_size(start: &[u8]) -> usize {
+        Packet::size(start)
+    }
+}
+
+impl Protocol for Connection {
+    fn client(&mut self) -> &mut OpenConnection {
+        &mut self.client
+    }
+
+    fn output(&mut self) -> &mut driver::Output {
+        &mut self.output.bytes
+    }
+
+    fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> bool {
+        self.phase == Phase::Open && self.try_poll(context).map_err(|fault| self.close(fault.into())).unwrap_or(true)
+    }
+
+    fn end(&mut self, cause: Cause) {
+        self.close(match cause {
+            Cause::InputEnded(_) | Cause::WriteFailed(_) => End::Lost,
+            Cause::Silent => End::Fault(Reason::KeepAliveTimeout.because(format_args!(
+                "the client has been silent for longer than its keep-alive of {} s allows",
+                self.client.info().heartbeat
+            ))),
+            Cause::Dismissed => End::Fault(self.client.close_reason().into()),
+        });
+    }
+
+    /// MQTT has no ping from the server. Clients take a PINGRESP that they have not asked for.
+    fn send_heartbeat(&mut self) {
+        self.output.pong();
+    }
+
+    fn has_deferred(&self) -> bool {
+        self.unsaved || self.deferred.is_some() || self.ending.is_some()
+    }
+
+    async fn run_deferred(&mut self, stop: &CancellationToken) {
+        if self.phase == Phase::Open
+            && let Err(fault) = self.take_deferred(stop).await
+        {
+            self.close(fault.into());
+        }
+        if let Some(end) = self.ending.take() {
+            self.finish_closing(end).await;
+        }
+    }
+
+    fn may_write(&self) -> bool {
+        !self.unsaved
+    }
+
+    fn shrink(&mut self) {
+        self.waiting.shrink_to_fit();
+        self.in_flight.shrink();
+        self.replies.shrink();
+        self.subscriber.shrink();
+        self.client.batch = Default::default();
     }
 }

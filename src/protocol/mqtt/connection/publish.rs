@@ -31,7 +31,7 @@ impl Connection {
         }
         let properties = self.properties_of(&publish)?;
         let content = Content { properties: properties.to_vec(), payload: publish.payload.into() };
-        match retained::store(&self.session, &topic, content, self.shared.settings.max_retained_size).await {
+        match retained::store(&self.client.session, &topic, content, self.shared.settings.max_retained_size).await {
             Ok(position) => {
                 self.replies.wait_for(position);
                 self.route(&publish, &topic, &properties)
@@ -66,7 +66,7 @@ impl Connection {
 
     #[inline]
     fn properties_of(&self, publish: &Publish<'_>) -> Result<Cow<'static, [u8]>, Fault> {
-        let publisher = self.subscriptions.any_no_local().then(|| self.session.client_id());
+        let publisher = self.subscriptions.any_no_local().then(|| self.client.session.client_id());
         message::encode_properties((publish.qos, publish.retain), publish.properties.as_deref(), publisher)
     }
 
@@ -82,13 +82,14 @@ impl Connection {
 
     #[inline]
     fn route(&mut self, publish: &Publish<'_>, topic: &str, properties: &[u8]) -> Result<(), Fault> {
-        let (&Publish { qos, id, payload, .. }, number) = (publish, Some(self.batch.published()));
-        let reached = message::route(&self.session, &mut self.batch, topic, properties, payload)?;
-        self.tally.published(payload.len(), reached, false);
+        let (&Publish { qos, id, payload, .. }, number) = (publish, Some(self.client.batch.published()));
+        let reached = message::route(topic, properties, payload, |envelope| {
+            self.channel.publish(&self.client.session, &mut self.client.batch, envelope, false)
+        })?;
         if qos > 0 {
             let reason = if reached == 0 { Reason::NoSubscribers } else { Reason::Success };
             self.replies.push(Reply { id, qos, reason, number });
-            self.tally.add(Stat::PublishConfirming, 1);
+            self.channel.tally.add(Stat::PublishConfirming, 1);
         }
         if qos == 2 {
             self.state.received.insert(id);

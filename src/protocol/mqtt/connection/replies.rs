@@ -1,22 +1,16 @@
 //! PUBACKs and PUBRECs. Each waits until its message is as safe as a confirmed one, and they go out in order.
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::task::Context;
 
-use futures_util::FutureExt;
-
-use crate::broker::{Broker, Outcome, Position, Synced};
-use crate::exception::Exception;
+use crate::broker::{Outcome, Position};
+use crate::client::{Confirms, Decided, OpenConnection, Session};
 use crate::metrics::{Stat, Tally};
 use crate::protocol::mqtt::codec::{Output, Version, kind};
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::state::State;
 
-/// How much may wait, counting messages on their way to other nodes, and what each reply and each batch counts for.
-const MOST_BYTES: usize = 2 << 20;
-const REPLY_BYTES: usize = 32;
-const BATCH_BYTES: usize = 256;
+/// What a reply counts for while it waits, with the spare room in its list.
+const REPLY_SIZE: usize = 32;
 
 pub struct Reply {
     pub id: u16,
@@ -26,27 +20,17 @@ pub struct Reply {
     pub number: Option<u32>,
 }
 
-struct Pending {
-    replies: Vec<Reply>,
-    outcome: Outcome,
-    synced: Option<Synced>,
-    bytes: usize,
-}
-
-#[derive(Default)]
 pub struct Replies {
-    /// For the batch in hand, and what else they wait for.
+    /// For the connection's batch, and what else they wait for.
     batched: Vec<Reply>,
     position: Position,
-    pending: VecDeque<Pending>,
-    bytes: usize,
+    pending: Confirms<Vec<Reply>>,
     owed: u64,
 }
 
 impl Replies {
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.bytes > MOST_BYTES
+    pub fn new(client: &OpenConnection) -> Self {
+        Self { batched: Vec::new(), position: Position::default(), pending: Confirms::new(client), owed: 0 }
     }
 
     pub fn owed(&self) -> u64 {
@@ -63,104 +47,58 @@ impl Replies {
         self.position = self.position.max(position);
     }
 
-    /// With the size of the batch and what became of it, unless it was empty.
-    pub fn flushed(&mut self, batch: Option<(usize, Outcome)>) {
-        let (size, mut outcome) = batch.unwrap_or_default();
+    pub fn flushed(&mut self, session: &Session, mut outcome: Outcome) {
         outcome.position = outcome.position.max(std::mem::take(&mut self.position));
-        if !self.batched.is_empty() || outcome.receipt.is_some() || outcome.position != Position::default() {
-            let bytes = BATCH_BYTES + REPLY_BYTES * self.batched.len() + outcome.receipt.as_ref().map_or(0, |_| size);
-            self.bytes += bytes;
-            self.pending.push_back(Pending {
-                replies: std::mem::take(&mut self.batched),
-                outcome,
-                synced: None,
-                bytes,
-            });
+        if !self.batched.is_empty() || outcome.position != Position::default() {
+            let size = REPLY_SIZE * self.batched.len();
+            self.pending.push(session, std::mem::take(&mut self.batched), size, outcome);
         }
     }
 
     /// Returns whether anything has stopped waiting.
     pub fn poll(
         &mut self,
-        broker: &Broker,
         state: &mut State,
-        (output, tally): (&mut Output, &mut Tally),
+        output: &mut Output,
+        tally: &mut Tally,
         context: &mut Context<'_>,
     ) -> Result<bool, Fault> {
-        let before = self.bytes;
-        while let Some(first) = self.pending.front_mut()
-            && let Poll::Ready(stored) = first.poll_stored(broker, state, context)
-        {
-            if let Err(error) = stored {
-                self.pending.iter_mut().for_each(|pending| pending.refuse(state, Reason::Unspecified, |_, _| true));
-                return Err(error.into());
-            }
-            for &Reply { id, qos, reason, .. } in &first.replies {
+        let mut any = false;
+        while let Some(Decided { mut replies, outcome, synced }) = self.pending.poll_next(context) {
+            mark_refused(&mut replies, synced.is_ok().then_some(&outcome), state);
+            synced.inspect_err(|_| self.pending.drain().for_each(|mut later| mark_refused(&mut later, None, state)))?;
+            (any, self.owed) = (true, self.owed - replies.len() as u64);
+            for Reply { id, qos, reason, .. } in replies {
                 if reason.is_failure() && output.version < Version::V5 {
                     return Err(reason.because("a queue has refused a message, and MQTT 3 has no other way to say so"));
                 }
                 output.acknowledge(if qos == 1 { kind::PUBACK } else { kind::PUBREC }, id, reason);
                 tally.add(Stat::Confirm, (!reason.is_failure()).into());
             }
-            (self.bytes, self.owed) = (self.bytes - first.bytes, self.owed - first.replies.len() as u64);
-            self.pending.pop_front();
         }
-        match self.pending.back_mut() {
-            // Asking for the newest too lets the next commit start the moment that this one ends.
-            Some(newest) => _ = newest.poll_synced(broker, context),
-            None => self.pending = VecDeque::new(),
-        }
-        Ok(self.bytes < before)
+        Ok(any)
     }
 
     /// Waits until `state` has no packet id whose message may yet be lost, once the state itself is stored.
-    pub async fn decide(&mut self, broker: &Broker, state: &mut State) {
-        for pending in self.pending.iter_mut().filter(|pending| pending.replies.iter().any(|reply| reply.qos == 2)) {
-            poll_fn(|context| pending.poll_refusals(state, context)).await;
-            // On a lone node the state follows the message in one log.
-            if broker.is_clustered() && broker.synced(pending.outcome.position).await.is_err() {
-                pending.refuse(state, Reason::Unspecified, |_, _| true);
-            }
-        }
+    pub async fn await_outcomes(&mut self, session: &Session, state: &mut State) {
+        let has_qos_2 = |replies: &Vec<Reply>| replies.iter().any(|reply| reply.qos == 2);
+        self.pending.await_outcomes(session, has_qos_2, |replies, outcome| mark_refused(replies, outcome, state)).await;
+    }
+
+    pub fn shrink(&mut self) {
+        self.pending.shrink();
     }
 }
 
-impl Pending {
-    fn poll_synced(&mut self, broker: &Broker, context: &mut Context<'_>) -> Poll<Result<(), Exception>> {
-        if self.outcome.position == Position::default() {
-            return Poll::Ready(Ok(()));
-        }
-        self.synced.get_or_insert_with(|| broker.synced(self.outcome.position)).poll_unpin(context).map_err(Into::into)
-    }
-
-    fn poll_refusals(&mut self, state: &mut State, context: &mut Context<'_>) -> Poll<()> {
-        std::task::ready!(self.outcome.poll_receipt(context));
-        if !self.outcome.refused.is_empty() {
-            let reason = if self.outcome.unreachable { Reason::Unspecified } else { Reason::QuotaExceeded };
-            self.refuse(state, reason, |outcome, number| outcome.refused.binary_search(&number).is_ok());
-        }
-        Poll::Ready(())
-    }
-
-    fn poll_stored(
-        &mut self,
-        broker: &Broker,
-        state: &mut State,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<(), Exception>> {
-        let synced = self.poll_synced(broker, context);
-        std::task::ready!(self.poll_refusals(state, context));
-        synced
-    }
-
-    /// The client may send these again, and they are then no repeats.
-    fn refuse(&mut self, state: &mut State, reason: Reason, chosen: impl Fn(&Outcome, u32) -> bool) {
-        for reply in &mut self.replies {
-            if reply.number.take_if(|number| chosen(&self.outcome, *number)).is_some() {
-                reply.reason = reason;
-                if reply.qos == 2 {
-                    state.received.remove(&reply.id);
-                }
+/// Without an outcome, all are refused. The client may send those again, and they are then no repeats.
+fn mark_refused(replies: &mut [Reply], outcome: Option<&Outcome>, state: &mut State) {
+    let is_refused = |number: &mut u32| outcome.is_none_or(|outcome| outcome.refused.binary_search(number).is_ok());
+    let is_full = outcome.is_some_and(|outcome| !outcome.unreachable);
+    for reply in replies {
+        if reply.number.take_if(is_refused).is_some() {
+            reply.reason = if is_full { Reason::QuotaExceeded } else { Reason::Unspecified };
+            if reply.qos == 2 {
+                state.received.remove(&reply.id);
             }
         }
     }

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::Connection;
 use super::deliver::Waiting;
 use crate::auth::Access;
-use crate::broker::{Applied, ConsumerSpec, Position, QueueSpec};
+use crate::broker::{Applied, Position, QueueSpec};
+use crate::client::ConsumeRequest;
 use crate::exception::Exception;
-use crate::message::Table;
 use crate::protocol::mqtt::codec::Subscribe;
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::retained::Search;
@@ -24,7 +24,7 @@ const MAX_SHARES: usize = 256;
 
 impl Connection {
     pub(super) fn resume_subscriptions(&mut self) -> Result<(), Fault> {
-        let session = self.session.clone();
+        let session = self.client.session.clone();
         for qos in [0, 1] {
             let name = subscriptions::own_queue(session.client_id(), qos);
             if let Ok(bindings) = session.broker.bindings_to(&session.vhost, &Destination::Queue(name.clone())) {
@@ -41,20 +41,10 @@ impl Connection {
 
     /// Unless it does so already.
     fn consume(&mut self, queue: &str, tag: &str, no_ack: bool) -> Result<(), Exception> {
-        if self.consumers.iter().all(|consumer| consumer.spec.tag != tag) {
-            let spec = ConsumerSpec {
-                tag: tag.into(),
-                session: self.session.id,
-                channel: 1,
-                no_ack,
-                exclusive: false,
-                prefetch: if no_ack { 0 } else { self.flights.window },
-                arguments: Table::default(),
-                inbox: self.inbox.clone(),
-                channel_credit: self.gate.clone(),
-                global_prefetch: false,
-            };
-            self.consumers.push(self.session.readable_queue(queue)?.consume(spec)?);
+        if !self.subscriber.has_tag(tag) {
+            let prefetch = if no_ack { 0 } else { self.in_flight.window };
+            let request = ConsumeRequest { tag: tag.into(), no_ack, prefetch, ..ConsumeRequest::default() };
+            self.subscriber.consume(&self.client, &mut self.channel, queue, request)?;
         }
         Ok(())
     }
@@ -92,18 +82,22 @@ impl Connection {
         }
         // One line for the packet, however many filters it has.
         if let Some(Err(fault)) = outcomes.iter().find(|outcome| outcome.is_err()) {
-            tracing::warn!(client_id = self.session.client_id(), reason = fault.text, "refused an MQTT subscription");
+            tracing::warn!(
+                client_id = self.client.session.client_id(),
+                reason = fault.text,
+                "refused an MQTT subscription"
+            );
         }
-        self.broker().synced(position).await.map_err(Exception::from)?;
+        self.client.session.synced(position).await?;
         let outcomes: Vec<_> = outcomes.into_iter().map(|outcome| outcome.map_err(|fault| fault.reason)).collect();
         self.output.subscribed(id, &outcomes);
         Ok(())
     }
 
     /// A packet may have thousands of filters, and in a cluster each of them waits for a majority.
-    async fn give_way(&self, stop: &CancellationToken) -> Result<(), Exception> {
+    async fn give_way(&mut self, stop: &CancellationToken) -> Result<(), Exception> {
         tokio::task::consume_budget().await;
-        if stop.is_cancelled() { Err(self.presence.connection.close_reason()) } else { Ok(()) }
+        if stop.is_cancelled() { Err(self.client.close_reason()) } else { Ok(()) }
     }
 
     fn forget_search(&mut self, filter: &str) {
@@ -111,8 +105,8 @@ impl Connection {
     }
 
     /// Makes the queue if it is missing, and binds it. The binding of `replaced` goes only after that.
-    async fn bind(&self, filter: &str, options: Options, replaced: Option<Options>) -> Result<Position, Exception> {
-        let (session, durable) = (&self.session, self.state.lasting || topic::shared(filter).is_some());
+    async fn bind(&mut self, filter: &str, options: Options, replaced: Option<Options>) -> Result<Position, Exception> {
+        let (session, durable) = (&self.client.session, self.state.lasting || topic::shared(filter).is_some());
         let binding = |options| subscriptions::binding(session.client_id(), filter, options);
         let name = subscriptions::queue(session.client_id(), filter, options.qos);
         session.check_queue(Access::Read, &name)?;
@@ -141,7 +135,7 @@ impl Connection {
         }
         let position = self.bind(filter, options, old).await?;
         self.subscriptions.insert(filter, options);
-        let queue = subscriptions::own_queue(self.session.client_id(), options.qos);
+        let queue = subscriptions::own_queue(self.client.session.client_id(), options.qos);
         self.consume(&queue, &queue, options.qos == 0)?;
         Ok(position)
     }
@@ -176,10 +170,13 @@ impl Connection {
     }
 
     async fn leave_share(&mut self, filter: &str) -> Result<Position, Fault> {
-        self.stop_consuming(|consumer| consumer.spec.tag == filter, false)?;
+        self.stop_deliveries(|consumer| consumer.spec.tag == filter)?;
+        // Before the consumer leaves, so that a single active consumer's successor starts with these.
+        self.flush();
+        self.subscriber.cancel(&self.client, &mut self.channel, filter);
         self.state.shares.remove(filter);
         self.unsaved = true;
-        let Hold { client_id, operator, .. } = Hold::of(&self.session)?;
+        let Hold { client_id, operator, .. } = Hold::of(&self.client.session)?;
         Ok(leave_share(&operator, &client_id, filter).await?)
     }
 
@@ -199,14 +196,14 @@ impl Connection {
             reasons.push(if removed.is_some() { Reason::Success } else { Reason::NoSubscription });
             self.give_way(stop).await?;
         }
-        self.broker().synced(position).await.map_err(Exception::from)?;
+        self.client.session.synced(position).await?;
         self.output.unsubscribed(id.get(), &reasons);
         Ok(())
     }
 
     /// Giving something up needs no permission.
     async fn remove_subscription(&mut self, filter: &str, options: Options) -> Result<Position, Exception> {
-        let Hold { client_id, operator, .. } = Hold::of(&self.session)?;
+        let Hold { client_id, operator, .. } = Hold::of(&self.client.session)?;
         let own = subscriptions::binding(&client_id, filter, options);
         let Applied { changed, mut position, .. } = operator.unbind(own.clone()).await?;
         if !changed {

@@ -1,8 +1,7 @@
 //! Deliveries at QoS 1 and 2 that await the client's answer.
 
 use super::Connection;
-use crate::broker::{Batch, Queue, QueueType, Settlement, Unacked};
-use crate::metrics::Stat;
+use crate::broker::{Queue, QueueType, Settlement};
 use crate::protocol::mqtt::codec::kind;
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::identity::Identity;
@@ -22,35 +21,29 @@ pub struct Origin {
     pub message: Option<u64>,
 }
 
-struct Flight {
+struct Sent {
     /// The kind of packet that comes next.
     awaits: u8,
     origin: Origin,
 }
 
-pub struct Flights {
+pub struct InFlight {
     pub window: u16,
-    pub unacked: Unacked,
-    pub last_tag: u64,
-    by_id: foldhash::HashMap<u16, Flight>,
+    by_id: foldhash::HashMap<u16, Sent>,
     /// The last packet id that was not derived.
     last_id: u16,
     /// The messages that the client had received at QoS 2 before this connection. The queue may bring them again.
     received_before: Vec<Identity>,
 }
 
-impl Flights {
+impl InFlight {
     pub fn new(window: u16) -> Self {
-        let (unacked, by_id, received_before) = Default::default();
-        Self { window, unacked, last_tag: 0, by_id, last_id: u16::MAX, received_before }
+        Self { window, by_id: Default::default(), last_id: u16::MAX, received_before: Vec::new() }
     }
 
     pub fn shrink(&mut self) {
         if self.by_id.is_empty() {
             self.by_id.shrink_to_fit();
-        }
-        if self.unacked.count() == 0 {
-            self.unacked = Unacked::default();
         }
     }
 
@@ -65,14 +58,6 @@ impl Flights {
         self.last_id = free.clone().find(|id| !reserved(id)).or_else(|| free.next())?;
         Some(self.last_id)
     }
-
-    #[inline]
-    pub fn settle(&mut self, origin: Origin, settlement: Settlement, batch: &mut Batch) {
-        if let Some(tag) = origin.tag {
-            // This fails only for what has been given back to its queue.
-            _ = self.unacked.take(tag, false, |taken| batch.settle(taken.held, settlement));
-        }
-    }
 }
 
 /// Whether no two of its persistent messages can have the same id.
@@ -81,49 +66,63 @@ fn has_one_lane(queue: &Queue) -> bool {
 }
 
 impl Connection {
+    #[inline]
+    pub(super) fn settle(&mut self, origin: Origin, settlement: Settlement) {
+        if let Some(tag) = origin.tag {
+            // This fails only for what has been given back to its queue.
+            _ = self.subscriber.settle(&mut self.channel, (tag, false), settlement, &mut self.client.batch);
+        }
+    }
+
     /// Sends again the PUBRELs that had no answer. What is not from the session's own queue will not come again under
     /// its packet id, so that is released too.
-    pub(super) fn resume_flights(&mut self) {
+    pub(super) fn resume_in_flight(&mut self) {
         let State { unanswered, released, .. } = &mut self.state;
-        if !self.session.vhost.queue(&own_queue(self.session.client_id(), 1)).is_ok_and(|queue| has_one_lane(&queue)) {
+        if !self
+            .client
+            .session
+            .vhost
+            .queue(&own_queue(self.client.session.client_id(), 1))
+            .is_ok_and(|queue| has_one_lane(&queue))
+        {
             for message in unanswered.values_mut().chain(released.values_mut()) {
                 message.take_if(|message| matches!(message, Identity::IdOnly(_)));
             }
         }
         released.extend(unanswered.extract_if(.., |_, message| message.is_none()));
         for (id, message) in released.clone() {
-            self.flights.received_before.extend(message);
+            self.in_flight.received_before.extend(message);
             self.release_earlier(id);
         }
     }
 
     /// Has the client let go of a packet id from an earlier connection. It is free again after the PUBCOMP.
     fn release_earlier(&mut self, id: u16) {
-        self.flights.by_id.insert(id, Flight { awaits: kind::PUBCOMP, origin: Origin::default() });
+        self.in_flight.by_id.insert(id, Sent { awaits: kind::PUBCOMP, origin: Origin::default() });
         self.output.acknowledge(kind::PUBREL, id, Reason::Success);
     }
 
     /// `None` until the client has answered something.
     #[inline]
     pub(super) fn packet_id(&mut self, origin: Origin, identity: Option<Identity>, redelivered: bool) -> Option<u16> {
-        let (flights, unanswered) = (&mut self.flights, &self.state.unanswered);
-        if flights.by_id.len() >= flights.window.into() {
+        let (in_flight, unanswered) = (&mut self.in_flight, &self.state.unanswered);
+        if in_flight.by_id.len() >= in_flight.window.into() {
             return None;
         }
         let own_id = |message| {
             unanswered.iter().find(|(_, earlier)| earlier.is_some_and(|earlier| earlier.names(message, redelivered)))
         };
         if let Some((&id, _)) = identity.and_then(own_id) {
-            return (!flights.by_id.contains_key(&id)).then_some(id);
+            return (!in_flight.by_id.contains_key(&id)).then_some(id);
         }
         let derived = origin.message.map(|message| (message % u64::from(DERIVED_IDS)) as u16 + 1);
         // A message of another priority can have the same entry id. It may still come, and then needs its packet id.
         let is_reserved =
             |id: &u16| unanswered.get(id).is_some_and(|earlier| earlier.map(Identity::id) == origin.message);
         let id = match derived.filter(|id| !is_reserved(id)) {
-            Some(id) if flights.by_id.contains_key(&id) => return None,
+            Some(id) if in_flight.by_id.contains_key(&id) => return None,
             Some(id) => id,
-            None => flights.spare_id(|id| unanswered.contains_key(id))?,
+            None => in_flight.spare_id(|id| unanswered.contains_key(id))?,
         };
         // That message has left the queue unanswered, for instance by expiring.
         if self.state.unanswered.remove(&id).is_some() {
@@ -136,7 +135,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn await_answer(&mut self, id: u16, qos: u8, origin: Origin, identity: Option<Identity>) {
-        self.flights.by_id.insert(id, Flight { awaits: if qos == 1 { kind::PUBACK } else { kind::PUBREC }, origin });
+        self.in_flight.by_id.insert(id, Sent { awaits: if qos == 1 { kind::PUBACK } else { kind::PUBREC }, origin });
         if qos == 2 && self.state.lasting {
             self.unsaved |= self.state.unanswered.insert(id, identity).is_none();
         }
@@ -145,36 +144,35 @@ impl Connection {
     #[inline]
     pub(super) fn acknowledged(&mut self, kind: u8, (id, accepted): (u16, bool)) -> Result<(), Fault> {
         // A client may well answer what an earlier connection had sent.
-        let Some(flight) = self.flights.by_id.get_mut(&id) else {
+        let Some(sent) = self.in_flight.by_id.get_mut(&id) else {
             if kind == kind::PUBREC && accepted {
                 self.output.acknowledge(kind::PUBREL, id, Reason::UnknownPacketId);
             }
             return Ok(());
         };
-        let origin = flight.origin;
-        match (kind, flight.awaits) {
+        let origin = sent.origin;
+        match (kind, sent.awaits) {
             (kind::PUBREC, kind::PUBREC | kind::PUBCOMP) if accepted => {
-                flight.awaits = kind::PUBCOMP;
+                sent.awaits = kind::PUBCOMP;
                 if let Some(message) = self.state.unanswered.remove(&id) {
                     self.state.released.insert(id, message);
                     self.unsaved |= message.is_some();
                 }
                 // The client has it now, so it must not go to another member of a shared subscription.
                 if origin.message.is_none() {
-                    flight.origin.tag = None;
-                    self.flights.settle(origin, Settlement::Ack, &mut self.batch);
+                    sent.origin.tag = None;
+                    self.settle(origin, Settlement::Ack);
                 }
                 self.output.acknowledge(kind::PUBREL, id, Reason::Success);
             }
             (came, awaited) if came == awaited => {
-                self.flights.by_id.remove(&id);
+                self.in_flight.by_id.remove(&id);
                 // This can wait for the next save: at worst a PUBREL is sent again.
                 self.state.released.remove(&id);
                 if came == kind::PUBREC {
                     self.state.unanswered.remove(&id);
                 }
-                self.flights.settle(origin, Settlement::Ack, &mut self.batch);
-                self.tally.add(Stat::Ack, 1);
+                self.settle(origin, Settlement::Ack);
             }
             _ => return Err(Reason::ProtocolError.because(format_args!("the wrong answer to the delivery {id}"))),
         }

@@ -1,0 +1,93 @@
+//! A channel's delivery tags, and what listings say of it. A protocol without channels opens one for each connection.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::registry::{ChannelRecord, ChannelReport};
+use super::session::Session;
+use crate::broker::{Batch, Consumer, Delivery, Envelope, Queue};
+use crate::exception::Exception;
+use crate::metrics::{Stat, Tally};
+
+pub struct OpenChannel {
+    number: u16,
+    /// What it has done since its last report.
+    pub tally: Tally,
+    pub(super) last_tag: u64,
+    /// These two are sums over its subscribers.
+    pub(super) consumers: usize,
+    pub(super) unacked: u64,
+    record: Arc<Mutex<ChannelRecord>>,
+}
+
+/// Where a delivery comes from.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub queue: &'a Arc<Queue>,
+    /// `None` for a get.
+    pub consumer: Option<&'a Arc<Consumer>>,
+    pub no_ack: bool,
+}
+
+impl<'a> Source<'a> {
+    pub fn consumer(consumer: &'a Arc<Consumer>) -> Self {
+        Self { queue: &consumer.queue, consumer: Some(consumer), no_ack: consumer.spec.no_ack }
+    }
+}
+
+impl OpenChannel {
+    pub(super) fn new(number: u16, record: Arc<Mutex<ChannelRecord>>) -> Self {
+        Self { number, tally: Tally::default(), last_tag: 0, consumers: 0, unacked: 0, record }
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Routes a message into `batch`, and returns how many queues it reaches.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        session: &Session,
+        batch: &mut Batch,
+        envelope: &mut Envelope<'_>,
+        mandatory: bool,
+    ) -> Result<usize, Exception> {
+        envelope.channel = self.number;
+        let reached = session.publish(batch, envelope)?;
+        self.tally.published(envelope.message.body.bytes().len(), reached, mandatory);
+        Ok(reached)
+    }
+
+    /// Counts and traces `count` of a delivery's messages, from the one at `offset` on, as sent to the client.
+    #[inline]
+    pub fn count_sent(
+        &mut self,
+        session: &Session,
+        source: Source<'_>,
+        delivery: &Delivery,
+        offset: usize,
+        count: u64,
+    ) {
+        let stat = match (source.consumer, source.no_ack) {
+            (Some(_), false) => Stat::Deliver,
+            (Some(_), true) => Stat::DeliverNoAck,
+            (None, false) => Stat::Get,
+            (None, true) => Stat::GetNoAck,
+        };
+        self.tally.delivered(stat, count, delivery.redelivered);
+        if session.vhost.is_tracing() {
+            for entry in delivery.entries.iter_from(offset).take(count as usize) {
+                session.trace_delivery(self.number, source.queue, &entry.message(), delivery.redelivered);
+            }
+        }
+    }
+
+    /// Brings the listings up to date. The protocol gives all but the counts of consumers and unacked messages.
+    pub fn report(&mut self, report: ChannelReport) {
+        let mut record = self.record.lock();
+        record.report = ChannelReport { consumers: self.consumers, unacked: self.unacked, ..report };
+        record.traffic.record(&mut self.tally);
+    }
+}

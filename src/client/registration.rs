@@ -1,0 +1,45 @@
+//! A connection's entry in the registry, which it keeps until it leaves or this is dropped.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::registry::{ChannelRecord, Client, Connection, Connections};
+use super::session::Session;
+use crate::broker::Vhost;
+use crate::exception::Exception;
+
+pub struct Registration {
+    connections: Arc<Connections>,
+    vhost: Arc<Vhost>,
+    pub connection: Arc<Connection>,
+}
+
+impl Registration {
+    pub fn new(session: &Session, client: Client, stop: CancellationToken) -> Result<Self, Exception> {
+        let connection = Arc::new(Connection::new(session.id, session.user(), &session.vhost.name, client, stop));
+        session.connections.add(&session.vhost, &connection, || session.check_admitted())?;
+        Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
+    }
+
+    pub fn open_channel(&self, number: u16) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
+        self.connections.add_channel(&self.connection, number)
+    }
+
+    pub fn close_channel(&self, number: u16) {
+        self.connections.remove_channels(&self.vhost, &self.connection, |other| other == number);
+    }
+
+    /// A closing connection leaves at once, so that it counts against no limit while its socket lingers.
+    pub fn leave(&self) {
+        self.connections.remove_channels(&self.vhost, &self.connection, |_| true);
+        self.connections.remove(&self.connection);
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

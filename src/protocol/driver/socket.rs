@@ -1,0 +1,172 @@
+//! A connection's task.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::input::Input;
+use super::pipe::{MAX_READ, Pipe};
+use super::protocol::{Cause, Phase, Protocol};
+use super::timers::{Due, Heartbeats, Timers, poll_sleep};
+
+/// A read and the copies made of it fit in a core's cache. It is also less than a consumer may write in one pass, so
+/// a node that is short of CPU empties its queues before it fills them.
+const READ_SIZE: usize = 64 * 1024;
+/// Under back-pressure, a read is likely to be kept instead of used, and so is small.
+const CONGESTED_READ_SIZE: usize = 16 * 1024;
+/// After moving this much a task lets every other one run.
+const FAIR_SHARE: usize = 64 * 1024;
+/// What a pass counts for when it moves no bytes.
+const IDLE_PASS: usize = 512;
+
+pub struct Driver<P> {
+    pipe: Pipe,
+    protocol: P,
+    input: Input,
+    input_ended: bool,
+    timers: Timers,
+}
+
+impl<P: Protocol> Driver<P> {
+    /// `input` is what the client has sent after its handshake. The box keeps the task's own state small.
+    pub fn new(pipe: Pipe, protocol: P, input: Vec<u8>, heartbeats: Heartbeats) -> Box<Self> {
+        Box::new(Self { pipe, protocol, input: Input::new(input), input_ended: false, timers: Timers::new(heartbeats) })
+    }
+
+    /// Serves the connection until it ends. Cancelling `stop` closes it.
+    pub async fn run(mut self: Box<Self>, stop: CancellationToken) {
+        self.protocol.client().throttle.refresh();
+        self.input.retry(&mut self.protocol);
+        let broken = self.serve(&stop).await.map_err(|error| self.protocol.end(Cause::WriteFailed(error))).is_err();
+        if self.protocol.has_deferred() {
+            Box::pin(self.protocol.run_deferred(&stop)).await;
+        }
+        if broken || self.protocol.phase() == Phase::Ended {
+            self.pipe.abort();
+        } else {
+            Box::pin(self.pipe.hang_up(&[])).await;
+        }
+    }
+
+    async fn serve(&mut self, stop: &CancellationToken) -> io::Result<()> {
+        let (mut timer, mut stopped, mut moved) = (pin!(tokio::time::sleep(Duration::ZERO)), pin!(stop.cancelled()), 0);
+        while !self.is_finished() {
+            moved += poll_fn(|context| {
+                let stops = !self.timers.is_dismissed() && stopped.as_mut().poll(context).is_ready();
+                // One more pass even so: a client that has just connected anew may have said goodbye here.
+                let pass = self.pass(timer.as_mut(), context)?;
+                if stops {
+                    self.protocol.end(Cause::Dismissed);
+                    self.timers.dismiss();
+                    return Poll::Ready(io::Result::Ok(0));
+                }
+                pass.map(Ok)
+            })
+            .await?;
+            if self.protocol.has_deferred() {
+                Box::pin(self.protocol.run_deferred(stop)).await;
+                self.timers.note_input();
+                // At once, since the next read may defer more work and so forbid writing again.
+                moved += poll_fn(|context| Poll::Ready(self.write(context, 0, Instant::now()))).await?;
+            }
+            if moved >= FAIR_SHARE {
+                moved = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_finished(&mut self) -> bool {
+        match self.protocol.phase() {
+            Phase::Open | Phase::Closing => false,
+            Phase::Closed => self.protocol.output().is_empty() && (self.input_ended || !P::CLIENT_HANGS_UP),
+            Phase::Ended => true,
+        }
+    }
+
+    /// Reads once and writes once. Ready with about how much it has done, if there may be more to do.
+    fn pass(&mut self, timer: Pin<&mut Sleep>, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.protocol.client().throttle.refresh();
+        let resumed = self.protocol.pause().is_some() && self.input.retry(&mut self.protocol);
+        let read = self.read(context);
+        if resumed || read > 0 {
+            self.timers.note_input();
+        }
+        let mut busy = self.protocol.poll(context) || resumed;
+        let now = Instant::now();
+        let moved = read + self.write(context, read, now)?;
+        let done = Poll::Ready(Ok(if moved == 0 { IDLE_PASS } else { moved }));
+        if self.is_finished() || self.protocol.has_deferred() {
+            return done;
+        }
+        busy |= self.protocol.client().throttle.poll(context) || moved > 0;
+        match self.timers.next(&mut self.protocol, now) {
+            Some((deadline, due)) if deadline <= now => self.expire(due)?,
+            _ if busy => {}
+            Some((deadline, _)) if poll_sleep(timer, deadline, now, context) => {}
+            _ if !self.protocol.client().inbox.sleep(context.waker()) => {}
+            _ => {
+                self.protocol.shrink();
+                return Poll::Pending;
+            }
+        }
+        done
+    }
+
+    fn read(&mut self, context: &mut Context<'_>) -> usize {
+        if self.input_ended || self.protocol.pause().is_some() {
+            return 0;
+        }
+        let most = match self.protocol.client() {
+            client if client.throttle.is_under_pressure() => CONGESTED_READ_SIZE,
+            // In the middle of a large message, fewer system calls matter more.
+            client if client.reserved_memory() > READ_SIZE / 2 => MAX_READ,
+            _ => READ_SIZE,
+        };
+        match self.pipe.poll_read(context, most, |fresh| self.input.feed(fresh, &mut self.protocol)) {
+            Poll::Ready(Ok(size)) => return size,
+            Poll::Ready(Err(error)) => {
+                self.input_ended = true;
+                self.protocol.end(Cause::InputEnded(error));
+            }
+            Poll::Pending => {}
+        }
+        0
+    }
+
+    /// `read` is counted along with what is written.
+    fn write(&mut self, context: &mut Context<'_>, read: usize, now: Instant) -> io::Result<usize> {
+        let written = if self.protocol.may_write() { self.pipe.write(context, self.protocol.output())? } else { 0 };
+        self.pipe.flush(context)?;
+        if written > 0 {
+            self.timers.note_write(now, self.protocol.pause());
+        }
+        let unwritten = self.protocol.output().len();
+        let client = self.protocol.client();
+        client.reopen_window(unwritten);
+        if read + written > 0 {
+            client.count_bytes(read, written);
+        }
+        Ok(written)
+    }
+
+    fn expire(&mut self, due: Due) -> io::Result<()> {
+        match due {
+            Due::HangUp => return Err(io::ErrorKind::TimedOut.into()),
+            Due::Silence => self.protocol.end(Cause::Silent),
+            Due::Heartbeat => self.protocol.send_heartbeat(),
+            Due::AckTimeout => {
+                self.timers.forget_ack_deadline();
+                self.protocol.client().ack_deadline = None;
+                self.protocol.check_ack_timeouts();
+            }
+        }
+        Ok(())
+    }
+}
