@@ -21,10 +21,14 @@ pub fn run(directory: &Path) -> Result<Value, String> {
             Some(Definition::Queue { vhost, spec }) => {
                 json!({"file": segment, "vhost": vhost, "queue": spec.name, "messages": messages})
             }
+            Some(Definition::Vhost(spec)) => {
+                json!({"file": segment, "vhost": spec.name, "queue": null, "messages": messages})
+            }
             None if report.definitions.contains_key(queue) => json!({"file": segment, "entries": messages}),
             _ => json!({"file": segment, "vhost": null, "queue": null, "messages": messages}),
         },
     });
-    let messages: u64 = definitions.keys().filter_map(|&id| report.messages.get(id)).sum();
+    let queues = definitions.iter().filter(|(_, definition)| matches!(definition, Definition::Queue { .. }));
+    let messages: u64 = queues.filter_map(|(&id, _)| report.messages.get(id)).sum();
     Ok(json!({"definitions": definitions.len(), "messages": messages, "damage": Vec::from_iter(damage)}))
 }

@@ -14,7 +14,6 @@ use crate::cluster::NodeView;
 use crate::message::Millis;
 use crate::ops::definitions::describe;
 use crate::ops::definitions::forms::VhostSettings;
-use crate::protocol::mqtt;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -36,7 +35,7 @@ async fn show(api: State, Path(name): Path<String>, others: Others, view: View) 
     view.show(move |out| {
         describe(&api, &vhost, &elsewhere, out);
         if out.has_stats() {
-            out.put_with("retained_messages", || mqtt::count_retained(&api.broker, &vhost.name));
+            out.put_with("retained_messages", || vhost.retained.count());
         }
     })
     .await

@@ -1,8 +1,9 @@
 //! Publishes and settlements gathered by queue, so that each queue is locked once for all of them.
 //! A connection's read, a transaction and a move to a dead-letter queue are each one batch.
 
+use std::cell::Cell;
 use std::future::poll_fn;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -27,6 +28,14 @@ const SHARABLE_BODY: usize = 4 << 10;
 const LARGE_BATCH: usize = 1 << 20;
 /// How often a move between queues asks again for that room.
 const ROOM_POLL: Duration = Duration::from_millis(500);
+
+/// The sizes of buffer that a thread keeps for its next batch. Smaller ones are cheap to allocate.
+const REUSED: RangeInclusive<usize> = 4 << 10..=256 << 10;
+
+thread_local! {
+    /// An idle connection holds no buffer, and a busy one should not allocate one for every read.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Default)]
 pub struct Batch {
@@ -171,6 +180,9 @@ impl Batch {
     /// Makes room for messages of about this many bytes.
     pub fn reserve(&mut self, bytes: usize) {
         if self.encoded.is_empty() {
+            if REUSED.contains(&bytes) && self.encoded.capacity() == 0 {
+                self.encoded = SPARE.take();
+            }
             self.encoded.reserve(bytes);
         }
     }
@@ -369,6 +381,10 @@ impl Batch {
         }
         self.count_hops(now);
         self.replies.drain(..).for_each(|reply| reply.send(&mut outcome));
+        if REUSED.contains(&self.encoded.capacity()) {
+            self.encoded.clear();
+            SPARE.set(std::mem::take(&mut self.encoded));
+        }
         // A worker's every ack is a batch, so it keeps the room for one. An idle connection keeps no more.
         *self = Self { parcels: if parcels.capacity() <= 4 { parcels } else { Vec::new() }, ..Self::default() };
         outcome.sorted()

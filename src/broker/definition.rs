@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::Bindings;
 use super::key::Key;
-use super::{BindingSpec, ExchangeSpec, PolicySpec, QueueSpec, Record, VhostSpec, delay};
+use super::{BindingSpec, ExchangeSpec, KeyValue, PolicySpec, QueueSpec, VhostSpec, delay};
 use crate::auth::{PermissionSpec, TopicPermissionSpec, UserSpec};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::{Id, Position};
@@ -60,7 +60,7 @@ pub enum Definition {
     },
     /// A type of exchange.
     Plugin(PluginSpec),
-    Record(Record),
+    Record(KeyValue),
     /// The node has been given its first vhost and user, so these stay away if they are deleted.
     Seeded,
 }
@@ -201,7 +201,6 @@ pub(super) struct Definitions {
     pub keyed: BTreeMap<Key, (Id, Definition)>,
     pub bindings: Bindings,
     pub exclusive: BTreeSet<(SessionId, String)>,
-    pub unheld_bytes: usize,
     /// Of the last stored change. Whoever finds their work already done waits for it too.
     pub position: Position,
     pub keeping: Keeping,

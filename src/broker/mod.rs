@@ -25,6 +25,7 @@ mod recovery;
 mod rehearsal;
 mod reply_to;
 mod request;
+mod retained;
 mod services;
 mod state;
 #[cfg(test)]
@@ -58,10 +59,11 @@ pub use queue::{
 };
 pub(crate) use queue::{Locked, Unsent};
 pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Reply, Report, Response, Serving, WINDOW};
-pub use record::{Amendment, Record, TAKEN_OVER};
+pub use record::{Amendment, KeyValue, SESSION_PREFIX, TAKEN_OVER};
 pub use recovery::OpenError;
 pub use rehearsal::Rehearsal;
 pub use request::{Applied, Change};
+pub use retained::{Content, RetainedMessage};
 pub use state::Broker;
 pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceEventRef, TraceFilter, Watch};
 pub use unacked::{Taken, Unacked};

@@ -1,19 +1,23 @@
-//! A value that is kept with the definitions, and the ways to change it.
+//! Key-value entries in a vhost. Every node has them, but they are neither listed nor exported.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, SessionId};
+use crate::journal::Id;
 
-/// Why a connection is closed when another claims its record.
+/// Why a connection is closed when another claims its session.
 pub const TAKEN_OVER: &str = "another connection has taken over the session";
-
-/// About what a record takes in memory beside its name and value.
-const OVERHEAD: usize = 512;
+/// An entry with such a name is an MQTT session, and the rest of the name is its client id.
+pub const SESSION_PREFIX: &str = "mqtt-session/";
+/// A retained message has this form only in a backup and in a cluster's snapshot, and in data format 1.
+pub(super) const RETAINED_PREFIX: &str = "mqtt-retained/";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct KeyValue {
     pub vhost: String,
     pub name: String,
     /// The last connection to have claimed it, which alone may change it.
@@ -35,17 +39,26 @@ pub enum Amendment {
     Remove {
         holder: Option<SessionId>,
     },
-    /// Removes the record if it still has this value.
+    /// Removes an entry that is a definition, if it still has this value.
     Discard(Arc<str>),
 }
 
-impl Record {
+impl KeyValue {
     pub(in crate::broker) fn key(&self) -> Key {
         Key::Record { vhost: self.vhost.clone(), name: self.name.clone() }
     }
+}
 
-    /// What it adds to [`Broker::unheld_record_bytes`](super::Broker::unheld_record_bytes).
-    pub fn weight(&self) -> usize {
-        if self.holder.is_some() { 0 } else { OVERHEAD + 2 * self.name.len() + self.value.len() }
+/// A vhost's MQTT sessions by name, each with its id in the journal.
+#[derive(Default)]
+pub struct Sessions(pub(super) Mutex<BTreeMap<String, (Id, KeyValue)>>);
+
+impl Sessions {
+    pub fn get(&self, name: &str) -> Option<KeyValue> {
+        self.0.lock().get(name).map(|(_, session)| session.clone())
+    }
+
+    pub fn all(&self) -> Vec<KeyValue> {
+        self.0.lock().values().map(|(_, session)| session.clone()).collect()
     }
 }

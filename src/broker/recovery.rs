@@ -56,6 +56,7 @@ impl Broker {
             loopback_users: RwLock::new(vec!["guest".into()]),
             delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),
+            retained_weight: Arc::default(),
             observers: Default::default(),
             policies_applied: tokio::sync::Notify::new(),
             runtime,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::record::Amendment;
+use super::retained::RetainedMessage;
 use super::{Alteration, BindingSpec, Condition, Definition, Key, PolicySpec, Queue, SessionId};
 use crate::journal::Position;
 
@@ -43,10 +44,17 @@ pub enum Change {
         vhost: String,
         owner: SessionId,
     },
+    /// Changes a key-value entry.
     Amend {
         vhost: String,
         name: String,
         amendment: Amendment,
+    },
+    /// Replaces a topic's retained message, or with `None` removes it.
+    Retain {
+        vhost: String,
+        topic: String,
+        message: Option<RetainedMessage>,
     },
     /// Removes every definition and every message.
     Reset,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::Record;
 use super::forward::delayed::{self, Source};
 use super::forward::{dead_letters, overdue};
 use super::queue::{Condition, Mover, Queue, QueueProxy, Services};
 use super::request::Change;
 use super::state::Broker;
+use super::{Amendment, KeyValue};
 use crate::journal::{Journal, LaneId};
 use crate::metrics::Drops;
 
@@ -66,8 +66,10 @@ impl Services for Broker {
         self.apply_soon(Change::DeleteQueue { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), condition });
     }
 
-    fn discard_soon(self: Arc<Self>, record: Record) {
+    fn discard_soon(self: Arc<Self>, record: KeyValue) {
         // On a task of its own, since the lock on definitions comes before a queue's.
-        self.runtime.clone().spawn(async move { self.discard_record(record) });
+        let KeyValue { vhost, name, value, .. } = record;
+        let discard = Change::Amend { vhost, name, amendment: Amendment::Discard(value) };
+        self.runtime.clone().spawn(async move { self.apply_soon(discard) });
     }
 }

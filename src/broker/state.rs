@@ -1,8 +1,8 @@
 //! All that a broker holds, and how to look it up.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
@@ -47,6 +47,8 @@ pub struct Broker {
     /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
     pub delayed_traffic: Mutex<Option<ClientTraffic>>,
     pub(super) definitions: Mutex<Definitions>,
+    /// Of the retained messages of all vhosts.
+    pub(super) retained_weight: Arc<AtomicUsize>,
     pub(super) observers: Observers,
     /// For the one task that moves queues to the replicas that policies ask for.
     pub policies_applied: tokio::sync::Notify,
@@ -162,6 +164,11 @@ impl Broker {
     #[inline]
     pub fn is_clustered(&self) -> bool {
         self.clustered.load(Relaxed)
+    }
+
+    /// Whether a stored name means this node. A lone node may have been renamed, or restored from another's backup.
+    pub fn is_this_node(&self, name: &str) -> bool {
+        name == self.node_name || !self.is_clustered()
     }
 
     /// With `None`, a member refuses every change.

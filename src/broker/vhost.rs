@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::exchange::{Exchange, Target};
 use super::policy::{Policies, PolicyProgress};
+use super::record::Sessions;
+use super::retained::Retained;
 use super::trace::Tracer;
 use super::{Envelope, Queue, QueueSpec, QueueType, TraceFilter, Watch, delay};
 use crate::auth::Grant;
@@ -44,7 +46,6 @@ impl VhostSpec {
     }
 }
 
-#[derive(Default)]
 pub struct Vhost {
     pub name: String,
     pub(super) exchanges: Registry<Exchange>,
@@ -59,6 +60,9 @@ pub struct Vhost {
     pub tracer: Arc<Tracer>,
     /// What clients that have gone did here.
     pub past_traffic: Mutex<ClientTraffic>,
+    /// These two are MQTT's.
+    pub sessions: Sessions,
+    pub retained: Retained,
 }
 
 /// An exchange on the way of a batch's messages, and what became of them there.
@@ -95,8 +99,22 @@ impl Onward {
 }
 
 impl Vhost {
-    pub(super) fn new(name: String) -> Self {
-        Self { policies: RwLock::new(Policies::new(name.clone()).into()), name, ..Self::default() }
+    pub(super) fn new(name: String, retained: Retained) -> Self {
+        Self {
+            policies: RwLock::new(Policies::new(name.clone()).into()),
+            name,
+            exchanges: Registry::default(),
+            queues: Registry::default(),
+            reply_queues: Registry::default(),
+            spec: RwLock::default(),
+            policy_progress: PolicyProgress::default(),
+            grants: Registry::default(),
+            topic_grants: Registry::default(),
+            tracer: Arc::default(),
+            past_traffic: Mutex::default(),
+            sessions: Sessions::default(),
+            retained,
+        }
     }
 
     /// Turns the firehose on or off, on this node and until it stops.

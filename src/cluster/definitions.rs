@@ -114,8 +114,9 @@ impl Content for Definitions {
         let (layout, outcomes) = (state.layout.clone(), state.outcomes.clone());
         // Only this state machine changes the definitions, and it applies nothing meanwhile.
         drop(state);
-        let snapshot = Snapshot { layout, definitions: self.member.broker.image(), placements, outcomes };
-        Ok(serde_json::to_vec(&snapshot)?.into())
+        let mut definitions = self.member.broker.image();
+        definitions.extend(self.member.broker.retained_messages()?);
+        Ok(serde_json::to_vec(&Snapshot { layout, definitions, placements, outcomes })?.into())
     }
 
     fn install(&self, applied: Applied, snapshot: Bytes) -> BoxFuture<'_, io::Result<()>> {

@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 
+use super::format::Format;
 use super::{Properties, RawValue};
 
 /// From this size on a body is shared between queues and sockets instead of being copied.
@@ -12,6 +13,7 @@ pub const LARGE_BODY: usize = 32 * 1024;
 /// A message as it is published or delivered, borrowed from a socket's buffer or a queue's page.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Message<'a> {
+    pub format: Format,
     /// At most 255 bytes, like the routing key.
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],

@@ -5,7 +5,7 @@
 //! | --- | --- |
 //! | 4, 4 | Size of the whole entry; size of the body |
 //! | 8, 8 | Id in its lane; stamp |
-//! | 1, 1, 1, 1 | Flags; priority; sizes of the exchange and the routing key |
+//! | 1, 1, 1, 1 | Flags and format; priority; sizes of the exchange and the routing key |
 //! | 8, if flagged | Time to live |
 //! | 4, if flagged | Deaths |
 //! | 8, if flagged | Due time |
@@ -18,6 +18,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::format::Format;
 use super::{Body, LARGE_BODY, Message, Stamp};
 
 /// No id or total on a disk comes near this. Refusing those that do keeps sums of them from overflowing.
@@ -29,6 +30,8 @@ const HAS_BCC: u8 = 4;
 const HAS_DEATHS: u8 = 8;
 const MOVED: u8 = 16;
 const HAS_DUE: u8 = 32;
+/// The top two bits of the flags are the format's tag.
+const FORMAT_SHIFT: u8 = 6;
 
 /// One encoded message. A large body lies outside `bytes`, so that queues can share it.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +63,8 @@ impl<'a> Entry<'a> {
             | flag(message.deaths > 0, HAS_DEATHS)
             | flag(message.moved, MOVED)
             | flag(message.due.is_some(), HAS_DUE)
-            | flag(!message.bcc.is_empty(), HAS_BCC);
+            | flag(!message.bcc.is_empty(), HAS_BCC)
+            | (message.format as u8) << FORMAT_SHIFT;
         header[25..].copy_from_slice(&[
             message.priority,
             message.exchange.len() as u8,
@@ -185,6 +189,7 @@ impl<'a> Entry<'a> {
     #[inline]
     fn decode(&self) -> Option<Message<'a>> {
         let (header, mut rest) = self.bytes.split_first_chunk::<HEADER>()?;
+        let format = Format::from_tag(header[24] >> FORMAT_SHIFT)?;
         let (mut bcc, mut deaths, mut due): (&[u8], _, _) = (&[], 0, None);
         if self.has(HAS_TTL) {
             rest = rest.get(8..)?;
@@ -211,7 +216,20 @@ impl<'a> Entry<'a> {
             }
         };
         let (persistent, priority, ttl, moved) = (self.persistent(), self.priority(), self.ttl(), self.has(MOVED));
-        Some(Message { exchange, routing_key, bcc, properties, body, persistent, priority, ttl, deaths, moved, due })
+        Some(Message {
+            format,
+            exchange,
+            routing_key,
+            bcc,
+            properties,
+            body,
+            persistent,
+            priority,
+            ttl,
+            deaths,
+            moved,
+            due,
+        })
     }
 }
 

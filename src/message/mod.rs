@@ -2,6 +2,7 @@
 
 mod content;
 mod entry;
+mod format;
 pub(crate) mod json;
 mod properties;
 mod stamp;
@@ -13,6 +14,7 @@ mod time;
 
 pub use content::{Body, LARGE_BODY, Message};
 pub use entry::{Entries, Entry, MAX_COUNT};
+pub use format::Format;
 pub use properties::Properties;
 pub use stamp::Stamp;
 pub(crate) use strings::{Parsed, long, put_long, put_short, short};

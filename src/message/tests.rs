@@ -107,8 +107,20 @@ fn an_entry_comes_back_from_disk_and_a_part_of_one_is_refused() {
         let (body, persistent, priority) = (Body::Borrowed(body), random.bool(), random.u8(..));
         let (ttl, deaths) = (random.bool().then(|| random.u64(..)), random.u32(..3));
         let (moved, due) = (random.bool(), random.u64(..3).try_into().ok());
-        let message =
-            Message { exchange, routing_key, bcc, properties, body, persistent, priority, ttl, deaths, moved, due };
+        let message = Message {
+            exchange,
+            routing_key,
+            bcc,
+            properties,
+            body,
+            persistent,
+            priority,
+            ttl,
+            deaths,
+            moved,
+            due,
+            ..Message::default()
+        };
         let (id, stamp) = (random.u64(..super::MAX_COUNT), Stamp(random.u64(..)));
         let [mut staged, mut paged, mut stored] = Default::default();
         let large_body = Entry::encode(&message, &mut staged);

@@ -10,7 +10,8 @@ use std::ptr::{NonNull, null_mut};
 
 use pcre2_sys as sys;
 
-use super::{PatternError, take_steps};
+use super::budget::take_steps;
+use super::error::PatternError;
 
 /// PCRE2 gives a callout its place in the pattern in 16 bits.
 const MAX_LENGTH: usize = u16::MAX as usize;

@@ -1,3 +1,4 @@
+use super::budget::MAX_STEPS;
 use super::*;
 
 fn outcome(pattern: &Pattern, name: &str) -> Result<bool, PatternError> {
@@ -61,13 +62,13 @@ fn a_variable_is_text_wherever_it_stands() {
 
 #[test]
 fn work_and_memory_are_bounded_whatever_the_pattern_asks_for() {
-    let name = format!("{}!", "a".repeat(200));
+    let name = format!("{}!", "a".repeat(30));
     for pattern in [
         r"^(a+)+$",
         r"(*LIMIT_MATCH=4000000000)(*LIMIT_HEAP=4000000)(*NO_START_OPT)^(a+)+$",
         r"(?C1)^(a|a)+$",
         // Few steps at each place where a match could start.
-        r"a?a?a?a?a?a?a?a?a?a?\d",
+        r"a?a?a?a?a?a?a?a?a?a?a?a?\d",
         // No backtracking.
         r"(?:\B\B\B\B\B\B\B\B\B\B){300}\w\d",
         r"(?R)",
@@ -80,8 +81,20 @@ fn work_and_memory_are_bounded_whatever_the_pattern_asks_for() {
 }
 
 #[test]
+fn ordinary_patterns_fit_on_the_longest_names() {
+    let services = Vec::from_iter((0..40).map(|n| format!(r".*svc{n}\..+"))).join("|");
+    for length in [40, 70, 130, 250] {
+        let name = format!("{}tail", &"shop.orders.eu.".repeat(20)[..length - 4]);
+        for pattern in [r"(.*)\.(.*)\.dlq", r"[a-z.]+\.dlq", r"(\w|\.|-)+\.dlq", &services] {
+            assert_eq!(outcome(&Pattern::new(&format!("{pattern}|tail$")), &name), Ok(true), "{pattern} on {length}");
+        }
+    }
+    assert_eq!(outcome(&Pattern::new("^(a+)+$"), &format!("{}!", "a".repeat(254))), Err(PatternError::TooCostly));
+}
+
+#[test]
 fn matches_share_a_budget_and_cheap_ones_outlast_it() {
-    let (costly, cheap, name) = (Pattern::new(r"^(a+)+$"), Pattern::new(r"^\w+!"), format!("{}!", "a".repeat(40)));
+    let (costly, cheap, name) = (Pattern::new(r"^(a+)+$"), Pattern::new(r"^\w+!"), format!("{}!", "a".repeat(30)));
     let mut budget = Budget::new(150_000, 64);
     for _ in 0..1000 {
         assert_eq!(costly.matches(&name, &mut budget), Err(PatternError::TooCostly));
@@ -114,7 +127,7 @@ fn literals_and_both_kinds_of_callouts_agree() {
         let source = text(&["a", "b", "ab", "\n", "^", "$", ".*", ".", "*", "|", "(", ")", "(a|b)", "(?:a|)"], 6);
         // A comment has PCRE2 place the callouts.
         let [own, automatic] = ["", "(?#)"].map(|prefix| Pattern::new(&format!("{prefix}{source}")));
-        literal += usize::from(matches!(own.0, Matcher::Literals(_)));
+        literal += usize::from(own.is_literal());
         for _ in 0..8 {
             let name = text(&["a", "b", "\n"], 4);
             assert_eq!(outcome(&own, &name).ok(), outcome(&automatic, &name).ok(), "{source:?} on {name:?}");

@@ -13,7 +13,7 @@ use crate::exception::Exception;
 use crate::journal::Id;
 
 impl Broker {
-    /// In an order in which they can be declared.
+    /// In an order in which they can be declared. The [retained messages](Self::retained_messages) may follow.
     pub fn image(&self) -> Vec<Definition> {
         self.list(&self.definitions.lock()).into_iter().map(|(_, definition)| definition).collect()
     }
@@ -28,6 +28,7 @@ impl Broker {
             all.extend(
                 host.queues().iter().map(|one| (one.id, Definition::Queue { vhost: vhost(), spec: one.declared() })),
             );
+            all.extend(host.sessions.0.lock().values().map(|(id, one)| (*id, Definition::Record(one.clone()))));
             let bindings = exchanges.iter().flat_map(|exchange| definitions.bindings.from(exchange.id));
             all.extend(bindings.map(|one| (one.id, Definition::Binding { vhost: vhost(), spec: one.spec.clone() })));
         }
@@ -39,7 +40,7 @@ impl Broker {
         let definitions = &mut *self.definitions.lock();
         let text = |definition: &Definition| serde_json::to_string(definition).unwrap_or_default();
         let keys: BTreeSet<_> = image.iter().filter_map(Definition::key).collect();
-        let wanted: BTreeSet<_> = image.iter().map(text).collect();
+        let wanted: BTreeSet<_> = image.iter().filter(|one| one.key().is_none()).map(text).collect();
         let is_same =
             |vhost: &str, name: &str| self.vhost(vhost).and_then(|host| host.queue(name)).is_ok_and(|one| same(&one));
         let removal = |(_, own): (Id, Definition)| match (wanted.contains(&text(&own)), own.key(), own) {
@@ -54,7 +55,8 @@ impl Broker {
             _ => None,
         };
         let removals: Vec<_> = self.list(definitions).into_iter().rev().filter_map(removal).collect();
-        let mut changes = removals.into_iter().chain(image.into_iter().map(Change::Declare));
+        let retained = self.retained_keys().into_iter().filter(|key| !keys.contains(key)).map(Change::Remove);
+        let mut changes = retained.chain(removals).chain(image.into_iter().map(Change::Declare));
         let adopted = changes.try_for_each(|change| Edit::run(self, definitions, change, Source::Image).map(drop));
         // What is new has been matched against no policy.
         for vhost in self.vhosts().into_iter().filter(|vhost| !vhost.policies().is_empty()) {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::Edit;
 use crate::broker::policy::Policies;
+use crate::broker::retained::Retained;
 use crate::broker::vhost::find;
 use crate::broker::{AppliedEvent, Definition, Exchange, ExchangeSpec, Key, PolicySpec, Vhost, VhostSpec};
-use crate::exception::{Exception, Resource};
+use crate::exception::{Exception, ReplyCode, Resource};
+use crate::journal::Id;
 
 impl Edit<'_> {
     pub(super) fn put(&mut self, definition: &Definition) -> Result<(), Exception> {
@@ -36,7 +38,7 @@ impl Edit<'_> {
         }
         self.definitions.keyed.insert(key.clone(), (id, definition.clone()));
         match definition {
-            Definition::Vhost(spec) => self.put_vhost(spec)?,
+            Definition::Vhost(spec) => self.put_vhost(id, spec)?,
             Definition::User(spec) => _ = broker.users.insert(spec.name.clone(), Arc::new(spec.clone())),
             Definition::Permission { vhost, spec } => {
                 _ = broker.vhost(vhost)?.grants.insert(spec.user.clone(), Arc::new(spec.grant(vhost)))
@@ -83,8 +85,8 @@ impl Edit<'_> {
         }
     }
 
-    fn put_vhost(&self, spec: &VhostSpec) -> Result<(), Exception> {
-        let vhost = find(&self.broker.vhosts, &spec.name).unwrap_or_else(|| Arc::new(Vhost::new(spec.name.clone())));
+    fn put_vhost(&self, id: Id, spec: &VhostSpec) -> Result<(), Exception> {
+        let vhost = find(&self.broker.vhosts, &spec.name).map_or_else(|| self.new_vhost(id, &spec.name), Ok)?;
         *vhost.spec.write() = Arc::new(spec.clone());
         for spec in ExchangeSpec::built_in().filter(|spec| !vhost.exchanges.contains_key(&spec.name)) {
             let routes = spec.routes(Resource::exchange(&vhost.name, &spec.name), None)?;
@@ -94,14 +96,23 @@ impl Edit<'_> {
         Ok(())
     }
 
+    fn new_vhost(&self, id: Id, name: &str) -> Result<Arc<Vhost>, Exception> {
+        let label = format!("the retained messages of vhost '{name}'");
+        let unreadable = |error| ReplyCode::InternalError.because(format_args!("cannot read {label}: {error}"));
+        let store = self.broker.journal.store(id, label.clone());
+        let retained =
+            Retained::open(store, self.keeps(true), self.broker.retained_weight.clone()).map_err(unreadable)?;
+        Ok(Arc::new(Vhost::new(name.into(), retained)))
+    }
+
     pub(super) fn remove(&mut self, key: &Key) -> Result<(), Exception> {
         if let Key::Plugin(name) = key
             && self.broker.plugin(name).is_some()
         {
             self.check_unused(name)?;
         }
-        if matches!(key, Key::Record { .. }) {
-            self.remove_record(key);
+        if let Key::Record { vhost, name } = key {
+            self.remove_record(vhost, name);
             return Ok(());
         }
         let (Some((id, _)), broker) = (self.definitions.keyed.remove(key), self.broker) else { return Ok(()) };
@@ -110,9 +121,12 @@ impl Edit<'_> {
         match key {
             Key::Vhost(name) => {
                 // Its queues go before its policies, whose going could otherwise set off dead-lettering.
-                self.empty(&*broker.vhost(name)?)?;
+                let vhost = broker.vhost(name)?;
+                self.empty(&vhost)?;
+                self.remove_sessions(&vhost);
                 self.remove_belongings(key)?;
                 broker.vhosts.remove(name);
+                self.removed_vhosts.push(vhost);
             }
             Key::User(name) => {
                 self.remove_belongings(key)?;

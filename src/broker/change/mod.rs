@@ -61,6 +61,7 @@ struct Edit<'a> {
     /// Whether this node's metrics count it.
     is_own: bool,
     removed: Vec<Id>,
+    removed_vhosts: Vec<Arc<Vhost>>,
     /// Whether the reply promises something about the disk.
     durable: bool,
     prepared: Prepared,
@@ -203,8 +204,18 @@ impl<'a> Edit<'a> {
         }
         let (is_new, is_own) = (matches!(source, Source::Client | Source::Peer), source == Source::Client);
         let (removed, applied) = (Vec::new(), Applied::default());
-        let mut edit =
-            Edit { broker, definitions, restoring, is_new, is_own, removed, durable: true, prepared, applied };
+        let mut edit = Edit {
+            broker,
+            definitions,
+            restoring,
+            is_new,
+            is_own,
+            removed,
+            removed_vhosts: Vec::new(),
+            durable: true,
+            prepared,
+            applied,
+        };
         match &change {
             Change::Declare(all @ Definition::Exchange { vhost, spec }) => {
                 edit.declare_exchange(all, &*broker.vhost(vhost)?, spec)
@@ -215,7 +226,10 @@ impl<'a> Edit<'a> {
             Change::Declare(all @ Definition::Binding { vhost, spec }) => edit.bind(all, &*broker.vhost(vhost)?, spec),
             Change::SetPolicies { vhost, specs } => edit.set_policies(&*broker.vhost(vhost)?, specs),
             Change::Declare(Definition::Record(record)) => edit.put_record(record),
-            Change::Amend { vhost, name, amendment } => edit.amend(vhost, name, amendment),
+            Change::Amend { vhost, name, amendment } => edit.amend(&*broker.vhost(vhost)?, name, amendment),
+            Change::Retain { vhost, topic, message } => {
+                broker.vhost(vhost).map(|vhost| edit.retain(&vhost, topic, message.as_ref()))
+            }
             Change::Declare(keyed) | Change::Restore(keyed) => edit.put(keyed),
             Change::Remove(key) => edit.remove(key),
             Change::Swap { key, expected, new } => edit.swap(key, expected.as_deref(), new.as_deref()),
@@ -267,6 +281,7 @@ impl<'a> Edit<'a> {
             self.definitions.position = self.broker.journal.define(self.removed.iter().map(|&id| (id, None)).collect());
         }
         self.applied.deleted.iter().for_each(Queue::discard);
+        self.removed_vhosts.iter().for_each(|vhost| vhost.retained.discard());
         Applied { position: if durable { self.definitions.position } else { Position::default() }, ..self.applied }
     }
 }

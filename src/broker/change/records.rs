@@ -1,34 +1,34 @@
-//! Records: values that a protocol keeps in a vhost, such as MQTT's sessions and retained messages. They are
-//! definitions, so every node has them, but they are neither listed nor exported.
+//! Changes to key-value entries and to retained messages. They take the path of definitions, so that every node
+//! applies them in one order. MQTT's sessions and retained messages are then kept in their vhost.
 
+use std::io;
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Edit;
-use crate::broker::record::{Amendment, Record, TAKEN_OVER};
-use crate::broker::request::Change;
-use crate::broker::{AppliedEvent, Broker, Definition, Excess, Key, Queue};
+use crate::broker::record::{Amendment, KeyValue, RETAINED_PREFIX, SESSION_PREFIX, TAKEN_OVER};
+use crate::broker::retained::RetainedMessage;
+use crate::broker::{AppliedEvent, Broker, Definition, Excess, Key, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
 
 fn key(vhost: &str, name: &str) -> Key {
     Key::Record { vhost: vhost.into(), name: name.into() }
 }
 
-fn as_record(definition: &Definition) -> Option<&Record> {
+fn as_record(definition: &Definition) -> Option<&KeyValue> {
     if let Definition::Record(record) = definition { Some(record) } else { None }
 }
 
 impl Edit<'_> {
-    pub(super) fn amend(&mut self, vhost: &str, name: &str, amendment: &Amendment) -> Result<(), Exception> {
-        let key = key(vhost, name);
-        let current = self.definitions.keyed.get(&key).and_then(|(_, definition)| as_record(definition));
-        let record = |holder, durable, value| Record { vhost: vhost.into(), name: name.into(), holder, durable, value };
-        let held_by = current.and_then(|current| current.holder);
-        // Another client's removal of the same record may not be on disk yet.
-        self.durable = matches!(amendment, Amendment::Remove { holder: None });
+    pub(super) fn amend(&mut self, vhost: &Vhost, name: &str, amendment: &Amendment) -> Result<(), Exception> {
+        let current = vhost.sessions.get(name);
+        let held_by = current.as_ref().and_then(|current| current.holder);
+        let record =
+            |holder, durable, value| KeyValue { vhost: vhost.name.clone(), name: name.into(), holder, durable, value };
+        self.durable = false;
         match amendment {
             Amendment::Claim(holder) => {
-                let (durable, value) = current.map(|old| (old.durable, old.value.clone())).unwrap_or_default();
+                let (durable, value) = current.map(|old| (old.durable, old.value)).unwrap_or_default();
                 self.put_record(&record(Some(*holder), durable, value))?;
                 held_by.inspect(|&old| self.broker.observers.notify(AppliedEvent::TakenOver(old)));
             }
@@ -36,61 +36,131 @@ impl Edit<'_> {
                 return Err(ReplyCode::ResourceLocked.because(TAKEN_OVER));
             }
             Amendment::Put { holder, durable, value } => self.put_record(&record(*holder, *durable, value.clone()))?,
-            Amendment::Discard(value) if current.is_none_or(|current| current.value != *value) => {}
-            Amendment::Remove { .. } | Amendment::Discard(_) => self.remove_record(&key),
+            Amendment::Remove { .. } => self.remove_record(&vhost.name, name),
+            Amendment::Discard(value) => {
+                let found = self.definitions.keyed.get(&key(&vhost.name, name)).and_then(|(_, found)| as_record(found));
+                if found.is_some_and(|found| found.value == *value) {
+                    self.remove_record(&vhost.name, name);
+                }
+            }
         }
         Ok(())
     }
 
-    pub(super) fn put_record(&mut self, record: &Record) -> Result<(), Exception> {
+    /// Even if it changes nothing, the reply waits for the disk: another client's same change may not be there yet.
+    pub(super) fn retain(&mut self, vhost: &Vhost, topic: &str, message: Option<&RetainedMessage>) {
+        self.definitions.position = self.definitions.position.max(vhost.retained.put(topic, message));
+    }
+
+    pub(super) fn put_record(&mut self, record: &KeyValue) -> Result<(), Exception> {
         let vhost = self.broker.vhost(&record.vhost)?;
-        let (key, definition) = (record.key(), Definition::Record(record.clone()));
-        if !self.keeps(record.durable) {
-            self.remove_record(&key);
+        if let Some(topic) = record.name.strip_prefix(RETAINED_PREFIX) {
+            let message = serde_json::from_str(&record.value).inspect_err(|error| {
+                tracing::error!(vhost = vhost.name, topic, %error, "skipping a retained message that cannot be read")
+            });
+            self.retain(&vhost, topic, message.ok().as_ref());
+            // Data format 1 has it as a definition, which goes now that the lane has it.
+            self.removed.extend(self.restoring);
+            return Ok(());
+        } else if !self.keeps(record.durable) {
+            self.remove_record(&record.vhost, &record.name);
         }
         self.durable = record.durable;
-        let id = self.record(&definition, self.definitions.keyed.get(&key).map(|&(id, _)| id))?;
-        let old = self.definitions.keyed.insert(key, (id, definition));
-        self.definitions.unheld_bytes += record.weight();
-        self.definitions.unheld_bytes -= old.as_ref().and_then(|(_, old)| as_record(old)).map_or(0, Record::weight);
+        let definition = Definition::Record(record.clone());
+        if record.name.starts_with(SESSION_PREFIX) {
+            let mut sessions = vhost.sessions.0.lock();
+            let id = self.record(&definition, sessions.get(&record.name).map(|&(id, _)| id))?;
+            sessions.insert(record.name.clone(), (id, record.clone()));
+            return Ok(());
+        }
+        let id = self.record(&definition, self.definitions.keyed.get(&record.key()).map(|&(id, _)| id))?;
+        self.definitions.keyed.insert(record.key(), (id, definition));
         Excess::queue_of(record).and_then(|name| vhost.queue(name).ok()).inspect(|queue| queue.keep_excess(record));
         Ok(())
     }
 
-    /// In an image, and so on the disk of a node that has joined a cluster, the record comes before its queue.
+    /// In a snapshot, and so on the disk of a node that has joined a cluster, the entry comes before its queue.
     pub(super) fn recover_excess(&self, queue: &Queue) {
         let found = self.definitions.keyed.get(&key(&queue.vhost, &Excess::record_name(&queue.spec.name)));
         found.and_then(|(_, definition)| as_record(definition)).inspect(|record| queue.keep_excess(record));
     }
 
-    pub(super) fn remove_record(&mut self, key: &Key) {
-        if let Some((id, Definition::Record(record))) = self.definitions.keyed.remove(key) {
-            self.definitions.unheld_bytes -= record.weight();
+    pub(super) fn remove_record(&mut self, vhost: &str, name: &str) {
+        let Ok(host) = self.broker.vhost(vhost) else { return };
+        if let Some(topic) = name.strip_prefix(RETAINED_PREFIX) {
+            self.retain(&host, topic, None);
+        } else if let Some((id, session)) = host.sessions.0.lock().remove(name) {
+            self.forget(id, session.durable);
+        } else if let Some((id, Definition::Record(record))) = self.definitions.keyed.remove(&key(vhost, name)) {
             self.forget(id, record.durable);
         }
+    }
+
+    pub(super) fn remove_sessions(&mut self, vhost: &Vhost) {
+        let sessions = std::mem::take(&mut *vhost.sessions.0.lock());
+        sessions.into_values().for_each(|(id, session)| self.forget(id, session.durable));
     }
 }
 
 impl Broker {
-    pub fn record(&self, vhost: &str, name: &str) -> Option<Record> {
+    /// One of those that are definitions.
+    pub fn record(&self, vhost: &str, name: &str) -> Option<KeyValue> {
         self.definitions.lock().keyed.get(&key(vhost, name)).and_then(|(_, found)| as_record(found)).cloned()
     }
 
-    /// The next few records whose names start with `prefix`, in order of name.
-    pub fn records(&self, vhost: &str, prefix: &str, after: Option<&str>, most: usize) -> Vec<Record> {
-        let start = after.map_or_else(|| Bound::Included(key(vhost, prefix)), |name| Bound::Excluded(key(vhost, name)));
+    /// Those of them whose names start with `prefix`, in order of name.
+    pub fn records(&self, vhost: &str, prefix: &str) -> Vec<KeyValue> {
         let keyed = &self.definitions.lock().keyed;
-        let following = keyed.range((start, Bound::Unbounded)).map_while(|(_, (_, definition))| as_record(definition));
-        following.take_while(|one| one.vhost == vhost && one.name.starts_with(prefix)).take(most).cloned().collect()
+        let following = keyed.range((Bound::Included(key(vhost, prefix)), Bound::Unbounded));
+        let following = following.map_while(|(_, (_, definition))| as_record(definition));
+        following.take_while(|one| one.vhost == vhost && one.name.starts_with(prefix)).cloned().collect()
     }
 
-    /// About how much memory the records without a holder take, in all vhosts.
-    pub fn unheld_record_bytes(&self) -> usize {
-        self.definitions.lock().unheld_bytes
+    /// Whether there is a definition, a session or a retained message under this name.
+    pub fn has_record(&self, vhost: &str, name: &str) -> bool {
+        self.vhost(vhost).is_ok_and(|host| match name.strip_prefix(RETAINED_PREFIX) {
+            Some(topic) => host.retained.weight(topic).is_some(),
+            None => host.sessions.get(name).is_some() || self.record(vhost, name).is_some(),
+        })
     }
 
-    /// Has a record that is of no more use removed, unless it changes first. It does not block.
-    pub fn discard_record(self: &Arc<Self>, Record { vhost, name, value, .. }: Record) {
-        self.apply_soon(Change::Amend { vhost, name, amendment: Amendment::Discard(value) });
+    /// Whether the retained messages of all vhosts may grow by `bytes` and stay within `limit`.
+    pub fn has_room_to_retain(&self, bytes: usize, limit: usize) -> bool {
+        let fits = || bytes == 0 || self.retained_weight.load(Relaxed) + bytes <= limit;
+        fits() || {
+            self.vhosts().iter().for_each(|vhost| vhost.retained.drop_expired());
+            fits()
+        }
+    }
+
+    /// Every retained message, as a backup or a snapshot has it. It blocks on the disk.
+    pub fn retained_messages(&self) -> io::Result<Vec<Definition>> {
+        let mut all = Vec::new();
+        for vhost in self.vhosts() {
+            vhost.retained.read_all(|topic, message| {
+                let name = format!("{RETAINED_PREFIX}{topic}");
+                // Plain data always has a JSON form.
+                let value = serde_json::to_string(&message).unwrap_or_default().into();
+                all.push(Definition::Record(KeyValue {
+                    vhost: vhost.name.clone(),
+                    name,
+                    holder: None,
+                    durable: true,
+                    value,
+                }));
+            })?;
+        }
+        Ok(all)
+    }
+
+    pub(super) fn retained_keys(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for vhost in self.vhosts() {
+            vhost.retained.scan("", None, |topic, _| {
+                keys.push(key(&vhost.name, &format!("{RETAINED_PREFIX}{topic}")));
+                true
+            });
+        }
+        keys
     }
 }

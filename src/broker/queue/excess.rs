@@ -2,7 +2,7 @@
 //! restored with serves as its limit. That is stored as a record, so it outlasts a restart and reaches every replica.
 
 use super::{Locked, Queue};
-use crate::broker::Record;
+use crate::broker::KeyValue;
 use crate::queue::{Excess, Size};
 
 /// A record's name is this and the queue's.
@@ -14,27 +14,27 @@ impl Excess {
     }
 
     /// The name of the queue, if this is a record of an excess.
-    pub fn queue_of(record: &Record) -> Option<&str> {
+    pub fn queue_of(record: &KeyValue) -> Option<&str> {
         record.name.strip_prefix(PREFIX)
     }
 
-    fn record(&self, queue: &Queue) -> Record {
+    fn record(&self, queue: &Queue) -> KeyValue {
         // It is plain data, which always has a JSON form.
         let value = serde_json::to_string(self).unwrap_or_default().into();
         let (vhost, name) = (queue.vhost.clone(), Self::record_name(&queue.spec.name));
-        Record { vhost, name, holder: None, durable: queue.spec.is_stored(), value }
+        KeyValue { vhost, name, holder: None, durable: queue.spec.is_stored(), value }
     }
 }
 
 impl Queue {
     /// For a queue that has been filled: the record that lets it keep all its messages, if it needs one.
-    pub fn excess(&self) -> Option<Record> {
+    pub fn excess(&self) -> Option<KeyValue> {
         let (state, mut lanes) = (self.state.lock(), self.store.lock());
         let (stored, limits) = (Size::stored(&mut lanes), state.rules.settings().drop_head_limits());
         Excess::new(stored, limits).map(|excess| excess.record(self))
     }
 
-    pub(in crate::broker) fn keep_excess(&self, record: &Record) {
+    pub(in crate::broker) fn keep_excess(&self, record: &KeyValue) {
         self.state.lock().rules.common_mut().settings.excess = serde_json::from_str(&record.value).ok();
     }
 }

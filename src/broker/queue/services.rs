@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::mover::Mover;
 use super::{Condition, Queue, QueueProxy};
-use crate::broker::Record;
+use crate::broker::KeyValue;
 use crate::journal::{Journal, LaneId, Position};
 use crate::metrics::Drops;
 
@@ -48,7 +48,7 @@ pub trait Services: Send + Sync {
     /// It may lock the queue.
     fn delete_soon(self: Arc<Self>, queue: &Queue, condition: Condition);
 
-    fn discard_soon(self: Arc<Self>, record: Record);
+    fn discard_soon(self: Arc<Self>, record: KeyValue);
 }
 
 /// Resolves once everything up to `position` is on disk, however long the disk fails first.

@@ -78,8 +78,9 @@ async fn attempt(
     let snapshots = timeout(SNAPSHOT_TIMEOUT, async { tokio::try_join!(take::snapshot(broker), others) }).await;
     let (own, others) = snapshots.map_err(|_| Error::Unavailable("a node has not begun its part in time".into()))??;
     // After the snapshots, so that it has any queue that a message had moved to by then.
-    let definitions = broker.lasting_definitions();
+    let mut definitions = broker.lasting_definitions();
     drop(pauses);
+    definitions.extend(take::retained_messages(broker).await?);
 
     let view = cluster.view().filter(|view| view.definitions.has_majority());
     let view = view.ok_or_else(|| Error::Unavailable("this node does not reach a majority of the cluster".into()))?;

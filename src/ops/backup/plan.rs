@@ -99,7 +99,7 @@ impl Plan {
         let mut late = lift_queue_limits(&mut definitions);
         definitions.retain(|definition| match definition {
             // A client may be using the node's own.
-            Definition::Record(record) => broker.record(&record.vhost, &record.name).is_none(),
+            Definition::Record(record) => !broker.has_record(&record.vhost, &record.name),
             // It comes with its exchange.
             Definition::Queue { spec, .. } => delay::exchange_of(&spec.name).is_none(),
             _ => true,

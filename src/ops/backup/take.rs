@@ -29,16 +29,22 @@ pub type LocalQueues = Vec<(u32, (Arc<Queue>, Pinned))>;
 
 /// `permit` is held until the last queue has been read.
 pub async fn of_lone_node(broker: &Arc<Broker>, permit: OwnedSemaphorePermit) -> Result<ByteStream, Error> {
-    let Cut { definitions, queues } = snapshot(broker).await?;
+    let Cut { mut definitions, queues } = snapshot(broker).await?;
     if definitions.iter().filter(|one| matches!(one, Definition::Queue { .. })).count() > queues.len() {
         return Err(Error::Unavailable("a restore is under way".into()));
     }
+    definitions.extend(retained_messages(broker).await?);
     of_queues(broker, permit, &definitions, queues)
 }
 
 pub async fn snapshot(broker: &Arc<Broker>) -> Result<Cut, Error> {
     let broker = broker.clone();
     spawn_blocking(move || broker.cut()).await.map_err(Error::internal)
+}
+
+pub async fn retained_messages(broker: &Arc<Broker>) -> Result<Vec<Definition>, Error> {
+    let broker = broker.clone();
+    spawn_blocking(move || broker.retained_messages()).await.map_err(Error::internal)?.map_err(Error::internal)
 }
 
 pub fn list((queue, pinned): &(Arc<Queue>, Pinned)) -> Listed {

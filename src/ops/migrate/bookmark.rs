@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use crate::broker::{Broker, Record};
+use crate::broker::{Broker, KeyValue};
 
 const PREFIX: &str = "migrated/";
 
@@ -35,7 +35,7 @@ impl Bookmark {
 
     /// Data of format 1 has only the offset, under the cluster name that one of the source's nodes gave.
     fn find_bare(broker: &Broker, origin: &Origin, vhost: &str, stream: &str) -> Option<Self> {
-        let offsets = broker.records(vhost, PREFIX, None, usize::MAX).into_iter().filter_map(|record| {
+        let offsets = broker.records(vhost, PREFIX).into_iter().filter_map(|record| {
             let (cluster, name): (String, String) = serde_json::from_str(record.name.strip_prefix(PREFIX)?).ok()?;
             let is_own =
                 cluster == origin.cluster || origin.nodes().into_iter().any(|node| is_named_by(&cluster, node));
@@ -44,9 +44,9 @@ impl Bookmark {
         offsets.max().map(|next| Self { next, ..Self::default() })
     }
 
-    pub fn record(&self, origin: &Origin, vhost: &str, stream: &str) -> Record {
+    pub fn record(&self, origin: &Origin, vhost: &str, stream: &str) -> KeyValue {
         let value = serde_json::json!(self).to_string().into();
-        Record { vhost: vhost.into(), name: name(origin, stream), holder: None, durable: true, value }
+        KeyValue { vhost: vhost.into(), name: name(origin, stream), holder: None, durable: true, value }
     }
 }
 

@@ -10,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 use super::codec::{Output, Packet, Version, kind, property, put_binary};
 use super::connection::{Connection, MAX_ALIAS};
 use super::fault::{Fault, Reason};
-use super::message::{self, Content};
-use super::state::{Hold, State, Will};
+use super::message;
+use super::state::{Ownership, State, Will};
 use super::subscriptions::MAX_CLIENT_ID;
 use super::{EXCHANGE, Settings, Shared, takeover, topic};
-use crate::broker::{BackPressure, generated_name};
+use crate::broker::{BackPressure, Content, generated_name};
 use crate::client::{Client, Connections, Limits, Login, OpenChannel, OpenConnection, Proof, Session};
 use crate::exception::Exception;
 use crate::message::{Table, Value};
@@ -156,9 +156,9 @@ async fn open(
     output: &Output,
 ) -> Result<Connection, Fault> {
     let session = client.session.clone();
-    let (settings, hold) = (&shared.settings, Hold::of(&session)?);
+    let (settings, owner) = (&shared.settings, Ownership::of(&session)?);
     let will = connect.last_will.as_ref().map(|given| will(&session, settings, given)).transpose()?;
-    let earlier = hold.state();
+    let earlier = owner.state();
     takeover::check(&session, earlier.as_ref(), connect.clean_start)?;
     let expiry = connect.session_expiry_interval_secs.min(settings.max_session_expiry);
     if expiry > 0 && earlier.is_none() {
@@ -167,14 +167,14 @@ async fn open(
             return Err(Reason::QuotaExceeded.because("no new persistent session is made during an alarm"));
         }
     }
-    let old = takeover::run(&hold, &shared.absences, connect.clean_start).await?;
+    let old = takeover::run(&owner, &shared.offline, connect.clean_start).await?;
     let (present, node, user) = (old.is_some(), session.broker.node_name.clone(), session.user().into());
     let lasting = present || expiry > 0;
     let state = State { node, user, expiry, lasting, left_at: None, will, ..old.unwrap_or_default() };
 
     let mut greeting = Output::new(output.version);
     greeting.max_packet = output.max_packet;
-    greeting.connected(present, &acceptance(settings, connect, &hold.client_id, expiry));
+    greeting.connected(present, &acceptance(settings, connect, &owner.client_id, expiry));
     let window = connect.receive_max.map_or(u16::MAX, Into::into).min(settings.max_inflight);
     let mut connection = Connection::new(client, channel, shared.clone(), state, greeting, window);
     match connection.begin(present).await {

@@ -2,9 +2,7 @@
 
 use std::borrow::Cow;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rmqtt_codec::v5::PublishProperties;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::codec::{property, put_binary};
 use super::fault::{Fault, Reason};
@@ -187,32 +185,4 @@ fn user_property<'a>(name: &'a [u8], value: RawValue<'a>) -> Option<(&'a [u8], C
     };
     let text = value.as_string().map(Cow::from).or_else(|| Some(spelled()?.into_bytes().into()));
     Some(name).filter(|name| !is_reserved(name)).zip(text)
-}
-
-/// A message's properties and payload as a record holds them: a will's, or a retained message's.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Content {
-    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
-    pub properties: Vec<u8>,
-    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
-    pub payload: Vec<u8>,
-}
-
-impl Content {
-    /// Without an exchange or a routing key.
-    pub fn message(&self) -> Option<Message<'_>> {
-        let (encoded, decoded) = (&self.properties[..], Properties::decode(&self.properties)?);
-        let (body, mut unchanged) = (Body::Borrowed(&self.payload), Vec::new());
-        let Message { persistent, ttl, .. } =
-            Envelope::new((&[], &[]), (encoded, &decoded), body, &mut unchanged).ok()?.message;
-        Some(Message { properties: encoded, body, persistent, ttl, ..Message::default() })
-    }
-}
-
-fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
-}
-
-fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD.decode(<&str>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

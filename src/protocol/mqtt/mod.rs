@@ -1,13 +1,13 @@
 //! MQTT 3.1, 3.1.1 and 5.0, as an adapter on the topic exchange. A subscription is a binding to one of the client's
-//! queues; the rest of a session, and each retained message, is a record in the vhost.
+//! queues; the vhost keeps the rest of a session, and the retained messages.
 
-mod absence;
 mod codec;
 mod connection;
 mod fault;
 mod handshake;
 mod identity;
 mod message;
+mod offline;
 mod retained;
 mod state;
 mod subscriptions;
@@ -18,8 +18,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-
-pub use retained::count_retained;
 
 use crate::client::Connections;
 use crate::transport::Accepted;
@@ -50,13 +48,13 @@ impl Settings {
 /// What all of a node's MQTT connections share.
 pub struct Shared {
     settings: Settings,
-    absences: absence::Absences,
+    offline: offline::OfflineSessions,
 }
 
 impl Shared {
     /// Takes up the sessions that this node had, and keeps their time until `stop`. It comes before any client.
     pub fn start(connections: &Arc<Connections>, settings: Settings, stop: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { settings, absences: absence::Absences::recover(connections, stop) })
+        Arc::new(Self { settings, offline: offline::OfflineSessions::recover(connections, stop) })
     }
 }
 

@@ -1,99 +1,92 @@
-//! Retained messages: a record for each topic.
+//! Storing retained messages, and finding those that match a filter.
 
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
+use std::task::{Context, Poll};
 
 use super::fault::{Fault, Reason};
-use super::message::Content;
 use super::{EXCHANGE, topic};
-use crate::broker::{Amendment, Broker, Change, Position, Record};
+use crate::broker::{Change, Content, Position, RetainedMessage, Vhost};
 use crate::client::Session;
-use crate::message::{Millis, StoredTime};
+use crate::message::{Entry, Millis, StoredTime};
 
-const PREFIX: &str = "mqtt-retained/";
-/// How many records are looked at in one step.
-const PAGE: usize = 64;
-
-#[derive(Serialize, Deserialize)]
-pub struct Retained {
-    pub at: StoredTime,
-    pub content: Content,
-}
+/// How many topics are looked at in one step.
+const TOPICS_PER_STEP: usize = 4096;
+/// More matches than this are sent in the order in which they are stored, so that no page is read for each of them.
+const IN_ORDER_OF_TOPIC: usize = 64;
 
 /// Replaces the topic's retained message, or with an empty payload removes it. It comes before the message is routed,
 /// so whoever subscribes meanwhile gets the one or the other.
 pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit: usize) -> Result<Position, Fault> {
     session.check_publish(EXCHANGE, &topic::key(topic))?;
-    let (broker, vhost, name) = (&session.broker, session.vhost.name.clone(), format!("{PREFIX}{topic}"));
-    let amendment = if content.payload.is_empty() {
-        Amendment::Remove { holder: None }
-    } else {
-        let value = serde_json::to_string(&Retained { at: StoredTime(Millis::now()), content });
-        let value: Arc<str> = value.map_err(|error| Reason::Unspecified.because(error))?.into();
-        let new =
-            Record { vhost: vhost.clone(), name: name.clone(), holder: None, durable: true, value: value.clone() };
-        let growth = new.weight().saturating_sub(broker.record(&vhost, &name).map_or(0, |old| old.weight()));
-        if growth > 0 && broker.unheld_record_bytes() + growth > limit {
-            return Err(Reason::QuotaExceeded.because(format_args!(
-                "retained messages would take more than mqtt.max_retained_size, {limit} bytes"
-            )));
-        }
-        Amendment::Put { holder: None, durable: true, value }
-    };
-    Ok(broker.apply(Change::Amend { vhost, name, amendment }).await?.position)
+    let (broker, vhost) = (&session.broker, &session.vhost);
+    let message = (!content.payload.is_empty()).then(|| RetainedMessage { at: StoredTime(Millis::now()), content });
+    let weight = message.as_ref().map_or(0, |message| message.content.weight(topic));
+    if !broker.has_room_to_retain(weight.saturating_sub(vhost.retained.weight(topic).unwrap_or(0)), limit) {
+        let why = format_args!("retained messages would take more than mqtt.max_retained_size, {limit} bytes");
+        return Err(Reason::QuotaExceeded.because(why));
+    }
+    Ok(broker.apply(Change::Retain { vhost: vhost.name.clone(), topic: topic.into(), message }).await?.position)
 }
 
-/// How many retained messages of the vhost have not expired.
-pub fn count_retained(broker: &Broker, vhost: &str) -> usize {
-    let next_page = |page: &Vec<Record>| Some(broker.records(vhost, PREFIX, Some(&page.last()?.name), PAGE));
-    let records = std::iter::successors(Some(broker.records(vhost, PREFIX, None, PAGE)), next_page).flatten();
-    records.filter(|record| serde_json::from_str(&record.value).is_ok_and(|one: Retained| one.is_current())).count()
-}
-
-/// The way through the retained messages that match a filter. It holds none of them.
+/// A subscription's way through the retained messages that match it. It holds none of them.
 pub struct Search {
     pub filter: String,
-    /// The name of the last record that has been dealt with.
+    /// The last topic that has been looked at.
     after: Option<String>,
+    has_seen_all: bool,
+    /// The ids of the matches that are still to be sent, the next one last.
+    found: Vec<u64>,
 }
 
 #[derive(PartialEq)]
 pub enum Progress {
     Done,
     More,
-    /// The client has to make room first.
+    /// The client has to make room first, or a page has to come from the disk.
     Stalled,
 }
 
 impl Search {
     pub fn new(filter: String) -> Self {
-        Self { filter, after: None }
+        Self { filter, after: None, has_seen_all: false, found: Vec::new() }
     }
 
-    /// Offers the next few to `send`, which returns whether it had room.
-    pub fn step(&mut self, session: &Session, mut send: impl FnMut(&str, &Retained) -> bool) -> Progress {
-        let (broker, prefix) = (&session.broker, format!("{PREFIX}{}", topic::prefix(&self.filter)));
-        let exact = topic::is_name(&self.filter);
-        let page = broker.records(&session.vhost.name, &prefix, self.after.as_deref(), if exact { 1 } else { PAGE });
-        let progress = if page.len() < PAGE { Progress::Done } else { Progress::More };
-        for record in page {
-            let topic = &record.name[PREFIX.len()..];
-            if topic::matches(&self.filter, topic) {
-                match serde_json::from_str(&record.value).ok().filter(Retained::is_current) {
-                    Some(retained) if !send(topic, &retained) => return Progress::Stalled,
-                    Some(_) => {}
-                    None => broker.discard_record(record.clone()),
+    /// Offers the next matches to `send`, each with its age in milliseconds. That returns whether it had room.
+    pub fn step(
+        &mut self,
+        vhost: &Vhost,
+        context: &mut Context<'_>,
+        mut send: impl FnMut(&Entry<'_>, u64) -> bool,
+    ) -> Progress {
+        if self.found.is_empty() && !self.has_seen_all {
+            self.find_more(vhost);
+        }
+        while let Some(&id) = self.found.last() {
+            let Poll::Ready(page) = vhost.retained.poll_read(id, context) else { return Progress::Stalled };
+            // One that has been replaced meanwhile reaches the client as a new publish.
+            if let Some(entry) = page.as_ref().and_then(|page| page.iter().next()) {
+                let age = Millis::now().0.saturating_sub(entry.stamp().time().0);
+                if entry.ttl().is_none_or(|ttl| age < ttl) && !send(&entry, age) {
+                    return Progress::Stalled;
                 }
             }
-            self.after = Some(record.name);
+            self.found.pop();
         }
-        progress
+        if self.has_seen_all { Progress::Done } else { Progress::More }
     }
-}
 
-impl Retained {
-    fn is_current(&self) -> bool {
-        self.content.message().is_some_and(|message| message.ttl.is_none_or(|ttl| Millis::now() < self.at.0.plus(ttl)))
+    fn find_more(&mut self, vhost: &Vhost) {
+        let is_exact = topic::is_name(&self.filter);
+        let mut left = if is_exact { 1 } else { TOPICS_PER_STEP };
+        self.after = vhost.retained.scan(topic::prefix(&self.filter), self.after.as_deref(), |topic, id| {
+            self.found.extend(id.filter(|_| topic::matches(&self.filter, topic)));
+            left -= 1;
+            left > 0
+        });
+        self.has_seen_all = is_exact || self.after.is_none();
+        if self.found.len() > IN_ORDER_OF_TOPIC {
+            self.found.sort_unstable();
+        }
+        self.found.reverse();
     }
 }

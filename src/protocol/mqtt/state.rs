@@ -1,4 +1,4 @@
-//! What a session has beside its queues and bindings. It is a record that the client's connection holds, so claiming
+//! What a session has beside its queues and bindings. It is a key-value entry that the client's connection holds, so claiming
 //! it takes the session over, on whichever node that is.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,17 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 use super::identity::Identity;
-use super::message::{self, Content};
+use super::message;
 use super::retained;
 use super::subscriptions::{self, Options};
-use crate::broker::{Amendment, Applied, Batch, Change, Position, Record, SessionId};
-use crate::client::Connections;
-use crate::client::Session;
+use crate::broker::{Amendment, Applied, Batch, Change, Content, KeyValue, Position, SESSION_PREFIX, SessionId};
+use crate::client::{Connections, Session};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, StoredTime};
 use crate::routing::Destination;
-
-pub const PREFIX: &str = "mqtt-session/";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,7 +59,7 @@ pub struct Will {
 
 impl State {
     /// `None` for a record that has only been claimed.
-    pub fn of(record: &Record) -> Option<Self> {
+    pub fn of(record: &KeyValue) -> Option<Self> {
         serde_json::from_str(&record.value).ok()
     }
 
@@ -79,16 +76,16 @@ impl State {
     }
 }
 
-/// One connection's hold on a session, which the next connection of that client ends.
+/// One connection's ownership of a session, which the next connection of that client ends.
 #[derive(Clone)]
-pub struct Hold {
+pub struct Ownership {
     pub holder: SessionId,
     pub client_id: String,
     /// Cleaning up needs no permissions: the user may have lost them, or be gone.
     pub operator: Arc<Session>,
 }
 
-impl Hold {
+impl Ownership {
     pub fn new(
         connections: &Arc<Connections>,
         vhost: &str,
@@ -103,12 +100,12 @@ impl Hold {
     }
 
     fn name(&self) -> String {
-        format!("{PREFIX}{}", self.client_id)
+        format!("{SESSION_PREFIX}{}", self.client_id)
     }
 
     /// Whoever holds it.
-    pub fn record(&self) -> Option<Record> {
-        self.operator.broker.record(&self.operator.vhost.name, &self.name())
+    pub fn record(&self) -> Option<KeyValue> {
+        self.operator.vhost.sessions.get(&self.name())
     }
 
     /// The session that there is. Durable queues that have come without a record, as from a migration, are one too.

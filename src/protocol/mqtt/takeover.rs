@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::absence::Absences;
-use super::state::{Hold, State};
+use super::offline::OfflineSessions;
+use super::state::{Ownership, State};
 use super::subscriptions::{self, own_queue};
 use crate::auth::Access;
 use crate::broker::{SessionId, TAKEN_OVER};
@@ -15,7 +15,7 @@ use crate::routing::Destination;
 
 /// How long a connection that has been taken over gets to give its messages back, and how often that is looked at.
 const HANDOVER: Duration = Duration::from_secs(3);
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_EVERY: Duration = Duration::from_millis(2);
 
 /// Knowing a client id is not enough to read its session, or to end it.
 pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> Result<(), Exception> {
@@ -36,34 +36,34 @@ pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> R
 }
 
 /// Returns the session to go on with, if there is one. Any other is gone by then.
-pub async fn run(hold: &Hold, absences: &Absences, clean_start: bool) -> Result<Option<State>, Exception> {
-    let broker = &hold.operator.broker;
-    let before = hold.record().and_then(|record| record.holder);
+pub async fn run(owner: &Ownership, offline: &OfflineSessions, clean_start: bool) -> Result<Option<State>, Exception> {
+    let broker = &owner.operator.broker;
+    let before = owner.record().and_then(|record| record.holder);
     // The claim would close it too, but this way it can still save what it has done.
     if let Some(before) = before {
-        _ = tokio::time::timeout(HANDOVER, dismiss(&hold.operator.connections, before)).await;
+        _ = tokio::time::timeout(HANDOVER, dismiss(&owner.operator.connections, before)).await;
     }
-    hold.claim().await?;
-    before.into_iter().for_each(|before| absences.cancel(before));
-    if hold.record().is_none_or(|record| record.holder != Some(hold.holder)) {
+    owner.claim().await?;
+    before.into_iter().for_each(|before| offline.cancel(before));
+    if owner.record().is_none_or(|record| record.holder != Some(owner.holder)) {
         return Err(ReplyCode::ResourceLocked.because("a later connection has the session"));
     }
 
-    let (mut old, now) = (hold.state().unwrap_or_default(), Millis::now());
+    let (mut old, now) = (owner.state().unwrap_or_default(), Millis::now());
     let goes_on = !clean_start && old.expiry > 0 && old.ends_at().is_none_or(|end| now < end);
     let overdue = old.will_due_at().is_some_and(|due| due <= now);
     // A connection publishes a will without a delay itself.
     if let Some(will) = old.will.take().filter(|will| overdue || !goes_on && will.delay > 0 && old.expiry > 0) {
-        hold.publish_will(*will).await;
+        owner.publish_will(*will).await;
     }
     if goes_on {
-        _ = tokio::time::timeout(HANDOVER, queue_released(hold)).await;
+        _ = tokio::time::timeout(HANDOVER, queue_released(owner)).await;
         return Ok(Some(old));
     }
-    let cleared = async { Ok(broker.synced(hold.clear(&old).await?).await?) }.await;
+    let cleared = async { Ok(broker.synced(owner.clear(&old).await?).await?) }.await;
     if cleared.is_err() {
         // Its timer tries again.
-        absences.begin(hold.clone(), State { expiry: 0, ..old }).await;
+        offline.begin(owner.clone(), State { expiry: 0, ..old }).await;
     }
     cleared.map(|()| None)
 }
@@ -72,14 +72,14 @@ pub async fn run(hold: &Hold, absences: &Absences, clean_start: bool) -> Result<
 async fn dismiss(connections: &Connections, connection: SessionId) {
     while let Some(connection) = connections.get(connection) {
         connection.close(TAKEN_OVER);
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(POLL_EVERY).await;
     }
 }
 
 /// A connection on another node has given back what it had not seen acknowledged, which therefore comes first.
-async fn queue_released(hold: &Hold) {
-    let Ok(queue) = hold.operator.find_queue(&own_queue(&hold.client_id, 1)) else { return };
+async fn queue_released(owner: &Ownership) {
+    let Ok(queue) = owner.operator.find_queue(&own_queue(&owner.client_id, 1)) else { return };
     while queue.touch().await.is_ok_and(|counts| counts.consumers > 0) {
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(POLL_EVERY).await;
     }
 }

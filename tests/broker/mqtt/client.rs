@@ -227,7 +227,8 @@ impl Mqtt {
     pub fn reply(&mut self, expected: u8) -> Vec<u8> {
         loop {
             let (kind, body) = self.read().expect("the broker hung up");
-            if kind >> 4 != 3 {
+            // A blocked client is sent PINGRESPs that it has not asked for.
+            if kind >> 4 != 3 && (kind != 0xD0 || kind == expected) {
                 assert_eq!(kind, expected, "{}", body.escape_ascii());
                 return body;
             }

@@ -7,6 +7,7 @@ mod crossings;
 mod messages;
 mod mosquitto;
 mod operating;
+mod retained;
 mod sessions;
 mod unsent;
 mod websocket;

@@ -142,6 +142,16 @@ fn an_alarm_holds_publishers_and_nobody_else() {
     subscriber.expect("t=m/1");
 }
 
+#[test]
+fn a_blocked_publisher_that_has_gone_is_noticed() {
+    let broker = start("alarms.disk_free_limit = '1PiB'");
+    let mut publisher = v3("p").keeping_alive(0).to(&broker);
+    publisher.send(&message("t", "m", 1));
+    eventually(true, || broker.script("list_connections state").contains("blocked"));
+    drop(publisher);
+    await_connections(&broker, 0);
+}
+
 /// Which is 150 MiB for 10,000.
 #[test]
 fn an_idle_subscriber_takes_under_15_kb() {

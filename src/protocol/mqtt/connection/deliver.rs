@@ -1,6 +1,7 @@
 //! From the queues, and from the retained messages, to the client.
 
 use std::sync::Arc;
+use std::task::Context;
 
 use super::Connection;
 use super::in_flight::Origin;
@@ -58,13 +59,13 @@ struct Outgoing<'a> {
 
 impl Connection {
     /// Returns whether anything happened.
-    pub(super) fn deliver(&mut self) -> Result<bool, Fault> {
+    pub(super) fn deliver(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         let mut advanced = self.collect(|_| false)?;
         let mut matches = Matches::default();
         while let Some(mut first) = self.waiting.pop_front() {
             let progress = match &mut first {
                 Waiting::Delivery(run) => self.send_run(run, &mut matches, &mut advanced),
-                Waiting::Retained(search, options) => self.send_retained(search, *options, &mut advanced),
+                Waiting::Retained(search, options) => self.send_retained(search, *options, &mut advanced, context),
             };
             advanced |= progress != Progress::Stalled;
             if progress != Progress::Done {
@@ -167,11 +168,17 @@ impl Connection {
         }
     }
 
-    fn send_retained(&mut self, search: &mut Search, options: Options, advanced: &mut bool) -> Progress {
-        let (session, now, mut properties) = (self.client.session.clone(), Millis::now(), Vec::new());
-        search.step(&session, |topic, retained| {
-            let Some(message) = &retained.content.message() else { return true };
-            let (age, subscriptions, origin) = (now.0.saturating_sub(retained.at.0.0), &[options], Origin::default());
+    fn send_retained(
+        &mut self,
+        search: &mut Search,
+        options: Options,
+        advanced: &mut bool,
+        context: &mut Context<'_>,
+    ) -> Progress {
+        let (vhost, mut properties) = (self.client.session.vhost.clone(), Vec::new());
+        search.step(&vhost, context, |entry, age| {
+            let (message, subscriptions, origin) = (&entry.message(), &[options], Origin::default());
+            let topic = &String::from_utf8_lossy(message.routing_key);
             let outgoing = Outgoing {
                 topic,
                 message,

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::Shared;
 use super::codec::{DUP, Output, Packet, Version, kind};
 use super::fault::{Fault, Reason};
-use super::state::{Hold, State};
+use super::state::{Ownership, State};
 use super::subscriptions::Subscriptions;
 use crate::client::{ChannelReport, OpenChannel, OpenConnection, Subscriber};
 use crate::protocol::driver::{self, Cause, Pause, Phase, Protocol, Receiver};
@@ -185,7 +185,7 @@ impl Connection {
     fn try_poll(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         self.flush();
         let replied = self.replies.poll(&mut self.state, &mut self.output, &mut self.channel.tally, context)?;
-        let delivered = self.deliver()?;
+        let delivered = self.deliver(context)?;
         self.flush();
         self.report();
         Ok(replied || delivered)
@@ -218,7 +218,7 @@ impl Connection {
     async fn save(&mut self) -> Result<(), Fault> {
         let session = &self.client.session;
         self.replies.await_outcomes(session, &mut self.state).await;
-        session.synced(Hold::of(session)?.save(&self.state).await?).await?;
+        session.synced(Ownership::of(session)?.save(&self.state).await?).await?;
         self.unsaved = false;
         Ok(())
     }
@@ -264,8 +264,8 @@ impl Connection {
         let session = self.client.session.clone();
         session.close();
         self.replies.await_outcomes(&session, &mut self.state).await;
-        if let Ok(hold) = Hold::of(&session) {
-            self.shared.absences.begin(hold, std::mem::take(&mut self.state)).await;
+        if let Ok(owner) = Ownership::of(&session) {
+            self.shared.offline.begin(owner, std::mem::take(&mut self.state)).await;
         }
         // Last, since the client's next connection waits for this.
         self.client.unregister();

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use super::Connection;
 use super::replies::Reply;
+use crate::broker::Content;
 use crate::metrics::Stat;
 use crate::protocol::mqtt::codec::{Packet, Publish, Version, kind};
 use crate::protocol::mqtt::fault::{Fault, Reason};
-use crate::protocol::mqtt::message::{self, Content};
+use crate::protocol::mqtt::message;
 use crate::protocol::mqtt::{retained, topic};
 
 pub const MAX_ALIAS: u16 = 256;

@@ -14,7 +14,7 @@ use crate::exception::Exception;
 use crate::protocol::mqtt::codec::Subscribe;
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::retained::Search;
-use crate::protocol::mqtt::state::{Hold, leave_share};
+use crate::protocol::mqtt::state::{Ownership, leave_share};
 use crate::protocol::mqtt::subscriptions::{self, MAX_SHARED_FILTER, Options};
 use crate::protocol::mqtt::topic;
 use crate::routing::Destination;
@@ -176,7 +176,7 @@ impl Connection {
         self.subscriber.cancel(&self.client, &mut self.channel, filter);
         self.state.shares.remove(filter);
         self.unsaved = true;
-        let Hold { client_id, operator, .. } = Hold::of(&self.client.session)?;
+        let Ownership { client_id, operator, .. } = Ownership::of(&self.client.session)?;
         Ok(leave_share(&operator, &client_id, filter).await?)
     }
 
@@ -203,7 +203,7 @@ impl Connection {
 
     /// Giving something up needs no permission.
     async fn remove_subscription(&mut self, filter: &str, options: Options) -> Result<Position, Exception> {
-        let Hold { client_id, operator, .. } = Hold::of(&self.client.session)?;
+        let Ownership { client_id, operator, .. } = Ownership::of(&self.client.session)?;
         let own = subscriptions::binding(&client_id, filter, options);
         let Applied { changed, mut position, .. } = operator.unbind(own.clone()).await?;
         if !changed {

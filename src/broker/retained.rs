@@ -1,0 +1,212 @@
+//! A vhost's retained messages, one for each topic. They are entries in a lane of the journal, under the vhost's id,
+//! so only an index by topic stays in memory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::envelope::Envelope;
+use crate::journal::{LaneId, Lanes, Position, Read, Store};
+use crate::message::{Body, Entries, Entry, Message, Millis, Properties, StoredTime};
+
+/// What a message counts for beyond its topic, properties and payload. It is more than its place in the index takes.
+const OVERHEAD: usize = 256;
+const NEVER: Millis = Millis(u64::MAX);
+
+/// A message as it travels to other nodes and into a backup.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RetainedMessage {
+    pub at: StoredTime,
+    pub content: Content,
+}
+
+/// A message's properties, in wire form, and its payload.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Content {
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub properties: Vec<u8>,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub payload: Vec<u8>,
+}
+
+impl Content {
+    /// What it adds to the size of the node's retained messages.
+    pub fn weight(&self, topic: &str) -> usize {
+        OVERHEAD + topic.len() + self.properties.len() + self.payload.len()
+    }
+
+    fn message(&self) -> Option<Message<'_>> {
+        let (encoded, decoded) = (&self.properties[..], Properties::decode(&self.properties)?);
+        let (body, mut unchanged) = (Body::Borrowed(&self.payload), Vec::new());
+        let Message { persistent, ttl, .. } =
+            Envelope::new((&[], &[]), (encoded, &decoded), body, &mut unchanged).ok()?.message;
+        Some(Message { properties: encoded, body, persistent, ttl, ..Message::default() })
+    }
+}
+
+impl std::fmt::Debug for RetainedMessage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "a retained message of {} bytes", self.content.payload.len())
+    }
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+pub struct Retained {
+    store: Store,
+    /// It is not durable on a RAM node.
+    lane: LaneId,
+    /// Locked before the store.
+    index: Mutex<Index>,
+}
+
+struct Index {
+    slots: BTreeMap<Box<str>, Slot>,
+    /// Not after the earliest deadline.
+    next_deadline: Millis,
+    /// The weight of the messages of all vhosts.
+    node_weight: Arc<AtomicUsize>,
+}
+
+struct Slot {
+    id: u64,
+    deadline: Millis,
+    body_size: u32,
+    weight: u32,
+}
+
+impl Index {
+    /// Returns the slot that it replaces.
+    fn insert(&mut self, entry: &Entry<'_>, id: u64, stored_at: Millis) -> Option<Slot> {
+        let Message { routing_key: topic, properties, ttl, .. } = entry.message();
+        let (deadline, body_size) = (ttl.map_or(NEVER, |ttl| stored_at.plus(ttl)), entry.body_size());
+        let weight = OVERHEAD + topic.len() + properties.len() + body_size as usize;
+        self.node_weight.fetch_add(weight, Relaxed);
+        self.next_deadline = self.next_deadline.min(deadline);
+        self.slots
+            .insert(String::from_utf8_lossy(topic).into(), Slot { id, deadline, body_size, weight: weight as u32 })
+    }
+
+    fn release(&self, slot: &Slot, lanes: &mut Lanes<'_>, lane: LaneId) {
+        self.node_weight.fetch_sub(slot.weight as usize, Relaxed);
+        lanes.settle(lane, slot.id..slot.id + 1, slot.body_size.into());
+    }
+}
+
+impl Retained {
+    /// Reads what the store has, so it blocks unless the vhost is new.
+    pub(super) fn open(store: Store, durable: bool, node_weight: Arc<AtomicUsize>) -> io::Result<Self> {
+        let (lane, mut replaced) = (LaneId::new(0, durable), Vec::new());
+        let (mut index, mut lanes) =
+            (Index { slots: BTreeMap::new(), next_deadline: NEVER, node_weight }, store.lock());
+        // A crash may have come between a message's record and the removal of the one before.
+        lanes.read_all(lane, |entry| replaced.extend(index.insert(entry, entry.id(), entry.stamp().time())))?;
+        replaced.iter().for_each(|slot| index.release(slot, &mut lanes, lane));
+        drop(lanes);
+        Ok(Self { store, lane, index: Mutex::new(index) })
+    }
+
+    /// Replaces the topic's message, or with `None` removes it. Returns where that is durable.
+    pub(super) fn put(&self, topic: &str, new: Option<&RetainedMessage>) -> Position {
+        let (now, mut encoded) = (Millis::now(), Vec::new());
+        let message = new.filter(|_| topic.len() <= 255).and_then(|RetainedMessage { at: StoredTime(at), content }| {
+            let message = content.message()?;
+            // The entry's time to live counts from its own stamp.
+            let ttl = message.ttl.map(|ttl| at.plus(ttl).0.saturating_sub(now.0));
+            Some(Message { routing_key: topic.as_bytes(), ttl, ..message })
+        });
+        let large_body = message.and_then(|message| Entry::encode(&message, &mut encoded));
+        let (mut index, mut lanes) = (self.index.lock(), self.store.lock());
+        let old = if message.is_some() {
+            let entry = Entry::new(&encoded, large_body.as_ref());
+            index.insert(&entry, lanes.append(self.lane, &entry, now, encoded.len()), now)
+        } else {
+            index.slots.remove(topic)
+        };
+        old.inspect(|slot| index.release(slot, &mut lanes, self.lane));
+        lanes.log()
+    }
+
+    /// Each node drops its own, since nobody can see them any more.
+    pub(super) fn drop_expired(&self) {
+        let (mut index, now) = (self.index.lock(), Millis::now());
+        if index.next_deadline <= now {
+            let expired = Vec::from_iter(index.slots.extract_if(.., |_, slot| slot.deadline <= now));
+            let mut lanes = self.store.lock();
+            expired.iter().for_each(|(_, slot)| index.release(slot, &mut lanes, self.lane));
+            index.next_deadline = index.slots.values().map(|slot| slot.deadline).min().unwrap_or(NEVER);
+        }
+    }
+
+    /// The vhost's definition must have been removed first.
+    pub(super) fn discard(&self) {
+        let mut index = self.index.lock();
+        let weight = std::mem::take(&mut index.slots).values().map(|slot| slot.weight as usize).sum();
+        index.node_weight.fetch_sub(weight, Relaxed);
+        self.store.lock().discard();
+    }
+
+    pub fn count(&self) -> usize {
+        self.drop_expired();
+        self.index.lock().slots.len()
+    }
+
+    /// `None` if the topic has no message.
+    pub fn weight(&self, topic: &str) -> Option<usize> {
+        self.index.lock().slots.get(topic).map(|slot| slot.weight as usize)
+    }
+
+    /// Shows `visit` the topics that start with `prefix` and come `after` one, in order, each with its message's id
+    /// unless that has expired. Returns the topic at which `visit` has returned false.
+    pub fn scan(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        mut visit: impl FnMut(&str, Option<u64>) -> bool,
+    ) -> Option<String> {
+        let (index, now) = (self.index.lock(), Millis::now());
+        let following =
+            index.slots.range::<str, _>((after.map_or(Bound::Included(prefix), Bound::Excluded), Bound::Unbounded));
+        let mut within = following.take_while(|(topic, _)| topic.starts_with(prefix));
+        let last = within.find(|(topic, slot)| !visit(topic, (slot.deadline > now).then_some(slot.id)));
+        last.map(|(topic, _)| topic.to_string())
+    }
+
+    /// The message is the first entry, and its routing key is its topic. `None` if it has been replaced or removed.
+    pub fn poll_read(&self, id: u64, context: &mut Context<'_>) -> Poll<Option<Entries>> {
+        let mut lanes = self.store.lock();
+        match lanes.read(self.lane, id) {
+            Read::Page(entries) => Poll::Ready(Some(entries)),
+            Read::GoneUntil(_) => Poll::Ready(None),
+            Read::Loading => {
+                lanes.wake_on_load(context.waker());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Shows `each` every message with its topic. It blocks on the disk.
+    pub(super) fn read_all(&self, mut each: impl FnMut(&str, RetainedMessage)) -> io::Result<()> {
+        self.store.lock().read_all(self.lane, |entry| {
+            let Message { routing_key, properties, body, ttl: left, .. } = entry.message();
+            let content = Content { properties: properties.into(), payload: body.bytes().into() };
+            let whole = content.message().and_then(|message| message.ttl);
+            let age = whole.zip(left).map_or(0, |(whole, left)| whole.saturating_sub(left));
+            let at = StoredTime(Millis(entry.stamp().time().0.saturating_sub(age)));
+            each(&String::from_utf8_lossy(routing_key), RetainedMessage { at, content });
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Where retained messages are kept.
+
+use super::*;
+
+fn retained(topic: &str, payload: impl Into<Vec<u8>>) -> Message {
+    message(topic, payload, 1).flagged(RETAIN)
+}
+
+fn count(broker: &Broker) -> Value {
+    broker.api("GET vhosts/%2F", Value::Null).1["retained_messages"].clone()
+}
+
+#[test]
+fn their_bodies_stay_on_disk_and_come_back_after_a_crash() {
+    let mut broker = start("storage.page_memory = '4MiB'");
+    let (mut publisher, before) = (v3("p").to(&broker), broker.status("RssAnon:"));
+    // 100 MB, stored in another order than that of their topics.
+    let mut numbers = Vec::from_iter(0..5000_u32);
+    fastrand::Rng::with_seed(1).shuffle(&mut numbers);
+    let payload = |number: u32| number.to_be_bytes().repeat(5000);
+    for some in numbers.chunks(100) {
+        some.iter().for_each(|&number| publisher.send(&retained(&format!("t/{number}"), payload(number))));
+        some.iter().for_each(|_| _ = publisher.answered(PUBACK, 1));
+    }
+    for is_restarted in [false, true] {
+        let mut subscriber = v3("s").to(&broker).subscribed("t/+", 0);
+        let mut seen = Vec::from_iter(numbers.iter().map(|_| {
+            let message = subscriber.receive();
+            let number = message.topic["t/".len()..].parse().unwrap();
+            assert!(message.payload == payload(number), "{}", message.topic);
+            number
+        }));
+        subscriber.expect("");
+        seen.sort_unstable();
+        assert!(seen.into_iter().eq(0..5000), "restarted: {is_restarted}");
+        eventually(true, || broker.status("RssAnon:") < before + 40 * 1024);
+        broker.crash();
+    }
+}
+
+#[test]
+fn one_that_has_expired_leaves_its_room_to_the_next() {
+    let broker = start("mqtt.max_retained_size = '100KB'");
+    let (mut publisher, large) = (v5("p").to(&broker), "x".repeat(60_000));
+    assert_eq!(publisher.publish(retained("a", &*large).with(&long(0x02, 1))), 0x10);
+    eventually(0x10, || publisher.publish(retained("b", &*large)));
+    assert_eq!(publisher.publish(retained("c", &*large)), 0x97);
+    assert_eq!(count(&broker), 1);
+}
+
+#[test]
+fn a_node_that_joins_later_has_them_and_keeps_them() {
+    let mut cluster = Cluster::empty().grown(1, LISTEN);
+    let mut publisher = v5("p").to(&cluster[0]);
+    publisher.publish(retained("a", "1"));
+    publisher.publish(retained("b", "2").with(&long(0x02, 600)));
+    let late = cluster.add(LISTEN);
+    cluster.join(late, 0);
+    publisher.publish(retained("c", "3"));
+    publisher.publish(retained("a", ""));
+    eventually(Value::from(2), || count(&cluster[late]));
+    v5("s").to(&cluster[late]).subscribed("#", 1).expect("b=2/1r c=3/1r");
+    cluster[late].kill();
+    cluster.resume(late);
+    eventually(true, || v5("s").try_to(&cluster[late]).is_ok());
+    v5("s").to(&cluster[late]).subscribed("#", 1).expect("b=2/1r c=3/1r");
+}
