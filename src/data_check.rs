@@ -12,7 +12,7 @@ use crate::journal::{self, Damage};
 /// `entries` of a cluster's Raft log.
 pub fn run(directory: &Path) -> Result<Value, String> {
     let report = journal::check(directory).map_err(|error| error.to_string())?;
-    // The rest are the node's own notes, and what is stored with one of those is a Raft log.
+    // The rest are the node's local metadata, and what is stored with one of those is a Raft log.
     let definitions: BTreeMap<_, Definition> =
         report.definitions.iter().filter_map(|(id, value)| Some((id, serde_json::from_slice(value).ok()?))).collect();
     let damage = report.damage.iter().map(|damage| match damage {

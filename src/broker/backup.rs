@@ -1,4 +1,4 @@
-//! All queues as they are at one moment, and filling queues from such a copy.
+//! All queues as they are at one moment, and restoring them from such a copy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::routing::Destination;
 /// The ids of the queues that are being filled. A start that finds it empties them.
 const KEY: &str = "restoring";
 
-pub struct Cut {
+pub struct Snapshot {
     pub definitions: Vec<Definition>,
     /// Those that this node serves.
     pub queues: Vec<(Arc<Queue>, Pinned)>,
@@ -21,7 +21,7 @@ pub struct Cut {
 
 impl Broker {
     /// Whatever changes several queues holds them all, so with every queue held no such change is half made.
-    pub fn cut(&self) -> Cut {
+    pub fn snapshot(&self) -> Snapshot {
         let definitions = self.definitions.lock();
         let mut queues = self.shared_queues();
         queues.sort_unstable_by_key(|queue| queue.id);
@@ -29,7 +29,10 @@ impl Broker {
         let served = held.iter_mut().filter(|(_, state, _)| state.is_served_here());
         let pinned = served.map(|(queue, _, store)| (Arc::clone(queue), self.journal.pin(store))).collect();
         drop(held);
-        Cut { definitions: lasting(self.list(&definitions).into_iter().map(|(_, one)| one).collect()), queues: pinned }
+        Snapshot {
+            definitions: lasting(self.list(&definitions).into_iter().map(|(_, one)| one).collect()),
+            queues: pinned,
+        }
     }
 
     /// Those of all vhosts that are not exclusive.
@@ -39,7 +42,7 @@ impl Broker {
 
     /// What a backup holds of the definitions.
     pub fn lasting_definitions(&self) -> Vec<Definition> {
-        lasting(self.image())
+        lasting(self.all_definitions())
     }
 
     /// For a start, before any queue runs.
@@ -48,7 +51,7 @@ impl Broker {
             tracing::warn!("a restore was interrupted, so its queues are emptied; run it again");
             let queues: Vec<_> = self.shared_queues().into_iter().filter(|queue| ids.contains(&queue.id)).collect();
             queues.iter().for_each(|queue| queue.run(|queue| queue.hold()));
-            drop(Filling { broker: self.clone(), queues, complete: false });
+            drop(QueueRestore { broker: self.clone(), queues, complete: false });
         }
     }
 }
@@ -77,7 +80,7 @@ impl Queue {
     }
 
     /// Takes records, and returns how many of their messages are past their deadline. `None` unless it is
-    /// still [being filled](Filling).
+    /// still [being filled](QueueRestore).
     pub fn fill(self: &Arc<Self>, records: impl IntoIterator<Item = Record>) -> Option<u64> {
         self.run(|locked| {
             let services = self.services.upgrade().filter(|_| locked.is_held())?;
@@ -96,16 +99,16 @@ impl Queue {
 
 /// Queues of a lone node that stand still while they are filled. Dropping this lets them run, and first empties them
 /// unless it has been completed. That may block.
-pub struct Filling {
+pub struct QueueRestore {
     broker: Arc<Broker>,
     queues: Vec<Arc<Queue>>,
     complete: bool,
 }
 
-impl Filling {
+impl QueueRestore {
     /// Fails with a queue that has had a message.
     pub fn begin(broker: &Arc<Broker>, queues: impl Iterator<Item = Arc<Queue>>) -> Result<Self, Arc<Queue>> {
-        let mut filling = Self { broker: broker.clone(), queues: Vec::new(), complete: false };
+        let mut restoring = Self { broker: broker.clone(), queues: Vec::new(), complete: false };
         for queue in queues {
             queue.run(|locked| {
                 if locked.turn.lanes.summaries().any(|lane| lane.next > 0) {
@@ -114,10 +117,11 @@ impl Filling {
                 locked.hold();
                 Ok(())
             })?;
-            filling.queues.push(queue);
+            restoring.queues.push(queue);
         }
-        broker.write_metadata([MetadataWrite::new(KEY, &Vec::from_iter(filling.queues.iter().map(|queue| queue.id)))]);
-        Ok(filling)
+        broker
+            .write_metadata([MetadataWrite::new(KEY, &Vec::from_iter(restoring.queues.iter().map(|queue| queue.id)))]);
+        Ok(restoring)
     }
 
     /// From the position that this returns, a crash keeps the messages.
@@ -127,7 +131,7 @@ impl Filling {
     }
 }
 
-impl Drop for Filling {
+impl Drop for QueueRestore {
     fn drop(&mut self) {
         if !self.complete {
             let held = self.queues.iter().filter(|queue| queue.run(|queue| queue.is_held()));

@@ -155,7 +155,7 @@ pub struct Outcome {
 }
 
 /// What has become of one queue's part of a batch.
-pub(super) struct Share {
+pub(super) struct QueueOutcome {
     /// `None` for the messages that a plugin failed to route.
     pub queue: Option<Arc<Queue>>,
     pub numbers: Vec<u32>,
@@ -403,22 +403,22 @@ impl Batch {
 
     /// Gives each queue its messages, and resolves once all are safe or refused. Those that a plugin failed to route
     /// come first. With `unless_refused`, a queue that is known to lack room for some is given none.
-    pub(super) async fn hand_over(mut self, broker: &Broker, unless_refused: bool) -> Vec<Share> {
+    pub(super) async fn hand_over(mut self, broker: &Broker, unless_refused: bool) -> Vec<QueueOutcome> {
         while !self.claim_room() {
             tokio::time::sleep(ROOM_POLL).await;
         }
-        let mut shares = self.flush_apart(unless_refused);
-        for Share { outcome, .. } in &mut shares {
+        let mut outcomes = self.flush_apart(unless_refused);
+        for QueueOutcome { outcome, .. } in &mut outcomes {
             // The queue has them even if the disk fails, so offering them again would double them.
             broker.synced_at_last(outcome.position).await;
             poll_fn(|context| outcome.poll_receipt(context)).await;
         }
-        shares
+        outcomes
     }
 
-    fn flush_apart(mut self, unless_refused: bool) -> Vec<Share> {
-        let unrouted = Share { queue: None, numbers: self.failed.clone(), outcome: self.first_outcome() };
-        let (mut shares, now) = (vec![unrouted], Millis::now());
+    fn flush_apart(mut self, unless_refused: bool) -> Vec<QueueOutcome> {
+        let unrouted = QueueOutcome { queue: None, numbers: self.failed.clone(), outcome: self.first_outcome() };
+        let (mut outcomes, now) = (vec![unrouted], Millis::now());
         for parcel in std::mem::take(&mut self.parcels) {
             let numbers =
                 Vec::from_iter(parcel.messages.iter().map(|&(index, _)| self.messages[index as usize].number));
@@ -431,10 +431,10 @@ impl Batch {
                 }
                 outcome.position = locked.log();
             });
-            shares.push(Share { queue: Some(parcel.queue), numbers, outcome });
+            outcomes.push(QueueOutcome { queue: Some(parcel.queue), numbers, outcome });
         }
         self.count_hops(now);
-        shares
+        outcomes
     }
 
     fn would_overflow(&self, queue: &mut Locked<'_>, parcel: &Parcel) -> bool {

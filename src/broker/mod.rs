@@ -37,7 +37,7 @@ mod users;
 mod vhost;
 
 pub use alarms::BackPressure;
-pub use backup::{Cut, Filling};
+pub use backup::{QueueRestore, Snapshot};
 pub use batch::{Batch, Outcome};
 pub use binding::BindingSpec;
 pub use change::Prepared;

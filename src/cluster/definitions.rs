@@ -114,7 +114,7 @@ impl Content for Definitions {
         let (layout, outcomes) = (state.layout.clone(), state.outcomes.clone());
         // Only this state machine changes the definitions, and it applies nothing meanwhile.
         drop(state);
-        let mut definitions = self.member.broker.image();
+        let mut definitions = self.member.broker.all_definitions();
         definitions.extend(self.member.broker.retained_messages()?);
         Ok(serde_json::to_vec(&Snapshot { layout, definitions, placements, outcomes })?.into())
     }

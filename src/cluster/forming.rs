@@ -73,7 +73,7 @@ impl Cluster {
     /// Whether the node has more than a new one has, which joining would remove.
     pub fn has_data(&self) -> bool {
         let (mut vhosts, mut users) = (0, 0);
-        self.broker.image().iter().any(|definition| match definition {
+        self.broker.all_definitions().iter().any(|definition| match definition {
             Definition::Vhost(_) => std::mem::replace(&mut vhosts, 1) > 0,
             Definition::User(_) => std::mem::replace(&mut users, 1) > 0,
             Definition::Permission { .. } | Definition::Seeded => false,

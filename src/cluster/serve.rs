@@ -16,7 +16,7 @@ use super::layout::GroupId;
 use super::lifecycle::Cluster;
 use super::member::Member;
 use super::net::{Call, HEARTBEAT, Inbound, Outbound, PEER_TIMEOUT, greet};
-use super::proxy::{Host, RecentBodies};
+use super::proxy::{ProxyServer, RecentBodies};
 use super::raft_types::{AppendRequest, AppendResponse, Entry, Proposal, Vote, VoteResponse};
 use crate::message::Millis;
 use crate::trust::Stream;
@@ -49,8 +49,8 @@ impl Cluster {
                 .for_each(|peer| peer.address.clone_from(&hello.address));
             member.dialled.notify_waiters();
         }
-        let ((mut host, mut notices), (replies, mut ready)) =
-            (Host::new(self.broker.clone()), mpsc::unbounded_channel());
+        let ((mut server, mut events), (replies, mut ready)) =
+            (ProxyServer::new(self.broker.clone()), mpsc::unbounded_channel());
         let (calls, mut called) = mpsc::unbounded_channel();
         let (status_wanted, mut wants_status) = watch::channel(false);
         let read = async {
@@ -61,11 +61,11 @@ impl Cluster {
                         _ = calls
                             .send(self.answer(member.clone(), call).map(move |reply| Inbound::Reply(number, reply)))
                     }
-                    (Outbound::Visit(mut request, repeats), Some(member)) => {
+                    (Outbound::Proxy(mut request, repeats), Some(member)) => {
                         recent.restore(&mut request, repeats, &self.broker.journal)?;
-                        host.receive(request, |placement_id| member.queues.get(placement_id))
+                        server.receive(request, |placement_id| member.queues.get(placement_id))
                     }
-                    (Outbound::Visit(..), None) => {}
+                    (Outbound::Proxy(..), None) => {}
                     (Outbound::Heartbeat, _) => recent.clear(),
                     (Outbound::WatchStatus, _) => _ = status_wanted.send_replace(true),
                 }
@@ -93,13 +93,13 @@ impl Cluster {
                 let is_control = *status_wanted.borrow();
                 let first = tokio::select! {
                     Some(reply) = ready.recv() => reply,
-                    Some(notice) = notices.recv() => Inbound::Visit(notice),
+                    Some(event) = events.recv() => Inbound::Proxy(event),
                     _ = wants_status.changed() => status(),
                     _ = status_changed.changed(), if is_control => status(),
                     _ = heartbeat.tick() => status(),
                 };
                 writer
-                    .send(first, || ready.try_recv().ok().or_else(|| notices.try_recv().ok().map(Inbound::Visit)))
+                    .send(first, || ready.try_recv().ok().or_else(|| events.try_recv().ok().map(Inbound::Proxy)))
                     .await?;
             }
         };

@@ -21,7 +21,7 @@ use super::member::{Identity, LAYOUT_KEY, Member, State, random};
 use super::net::{Link, Links};
 use super::placements::PlacementTable;
 use super::proposals::Proposals;
-use super::proxy::{Host, Line, Location, Role};
+use super::proxy::{Line, Location, ProxyServer, Role};
 use super::raft::{self, Content, Log, Machine, Network, Raft, Transport};
 use super::replica::Replica;
 use super::{deletion, dial, disk_watch, moves, once, upkeep};
@@ -79,11 +79,11 @@ impl Member {
         });
         for (line, mut requests) in member.loopbacks.iter().cloned().zip(requests) {
             member.spawn(async move |member| {
-                let (mut host, mut notices) = Host::new(member.broker.clone());
+                let (mut server, mut events) = ProxyServer::new(member.broker.clone());
                 loop {
                     tokio::select! {
-                        Some(request) = requests.recv() => host.receive(request, |id| member.queues.get(id)),
-                        Some(notice) = notices.recv() => line.receive(notice),
+                        Some(request) = requests.recv() => server.receive(request, |id| member.queues.get(id)),
+                        Some(event) = events.recv() => line.receive(event),
                     }
                 }
             });
@@ -121,7 +121,7 @@ impl Member {
             placed.queue.lift_fence();
             placed.queue.redirect(Location::Unknown);
         }
-        self.loopbacks.iter().for_each(Line::end_visits);
+        self.loopbacks.iter().for_each(Line::end_sessions);
         self.broker.set_alarms_of_others(Alarms::default());
     }
 }

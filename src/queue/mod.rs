@@ -30,7 +30,7 @@ pub use spec::replicas::Replicas;
 pub use spec::session_id::SessionId;
 pub use spec::{Alteration, QueueSpec, QueueType, arguments, delay};
 pub use stream::Offset;
-pub use turn::{Note, Reason, TraceKind, Turn};
+pub use turn::{Reason, Trace, TraceKind, Turn};
 pub use wheel::Leaver;
 pub use wheel::overdue::{Overdue, Recipient};
 pub use work::dead_letters::{DeathMark, Obstacle, Page};

@@ -14,7 +14,7 @@ pub struct Turn<'a, C> {
     pub lanes: Lanes<'a>,
     pub deliveries: Vec<(Arc<C>, Delivery)>,
     /// `None` unless somebody is watching.
-    pub notes: Option<Vec<Note>>,
+    pub traces: Option<Vec<Trace>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl TraceKind {
 }
 
 /// Something that happened to messages during a turn, kept only while the vhost is watched.
-pub struct Note {
+pub struct Trace {
     pub what: TraceKind,
     pub reason: Option<&'static str>,
     /// `None` for those that are only on disk.
@@ -112,28 +112,28 @@ impl<C> Turn<'_, C> {
     }
 
     pub fn note_duplicate(&mut self, entry: &Entry<'_>) {
-        if let Some(notes) = &mut self.notes {
+        if let Some(traces) = &mut self.traces {
             let entries = Entries::gather([*entry].into_iter(), entry.span()).pop();
-            notes.push(Note { what: TraceKind::Dropped, reason: Some("duplicate"), entries, count: 1 });
+            traces.push(Trace { what: TraceKind::Dropped, reason: Some("duplicate"), entries, count: 1 });
         }
     }
 
     pub fn note_purge(&mut self, count: u64) {
-        if let Some(notes) = self.notes.as_mut().filter(|_| count > 0) {
-            notes.push(Note { what: TraceKind::Dropped, reason: Some("purged"), entries: None, count });
+        if let Some(traces) = self.traces.as_mut().filter(|_| count > 0) {
+            traces.push(Trace { what: TraceKind::Dropped, reason: Some("purged"), entries: None, count });
         }
     }
 
     /// Comes before the messages are settled.
     #[inline]
     fn note(&mut self, span: &Span, what: TraceKind, reason: Option<&'static str>) {
-        let Some(notes) = &mut self.notes else { return };
+        let Some(traces) = &mut self.traces else { return };
         let mut ids = span.ids.clone();
         while let Some(entries) = self.lanes.peek(span.lane, ids.clone()) {
             let found = entries.ids();
             ids.start = found.end;
-            notes.push(Note { what, reason, entries: Some(entries), count: found.end - found.start });
+            traces.push(Trace { what, reason, entries: Some(entries), count: found.end - found.start });
         }
-        notes.extend((!ids.is_empty()).then(|| Note { what, reason, entries: None, count: ids.end - ids.start }));
+        traces.extend((!ids.is_empty()).then(|| Trace { what, reason, entries: None, count: ids.end - ids.start }));
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
-use super::{PATIENCE, PROTOCOL};
+use super::{PROTOCOL, TIMEOUT};
 use crate::admin::body::maybe_quoted;
 use crate::admin::{Body, Caller, Error, State, change};
 use crate::broker::{Got, Position, Queue, Settlement};
@@ -73,7 +73,7 @@ async fn get_all(client: &mut OneOff, queue: &Arc<Queue>, request: &Request) -> 
     while count < request.count && json.len() < MAX_REPLY {
         tokio::task::consume_budget().await;
         let late = |_| Error::unavailable("the queue has not answered in time");
-        let Some(got) = tokio::time::timeout(PATIENCE, client.get(queue)).await.map_err(late)?? else { break };
+        let Some(got) = tokio::time::timeout(TIMEOUT, client.get(queue)).await.map_err(late)?? else { break };
         for entry in got.delivery.entries.iter() {
             json.extend((count > 0).then_some(b','));
             serde_json::to_writer(&mut json, &describe(&got, &entry, request)).map_err(Error::internal)?;

@@ -14,7 +14,7 @@ use super::{Routes, Who};
 /// Under this the node's totals count what is done here.
 const PROTOCOL: &str = "HTTP";
 /// How long a request waits for a disk that is behind.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn routes() -> Routes {
     Routes::new()

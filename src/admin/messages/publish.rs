@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::properties::{Given, Short};
-use super::{PATIENCE, PROTOCOL};
+use super::{PROTOCOL, TIMEOUT};
 use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Caller, Error, State, body, change};
 use crate::broker::{Envelope, Position};
@@ -56,7 +56,7 @@ pub async fn publish(
 
 async fn wait_for_room(client: &OneOff) -> Result<(), Error> {
     let blocked = |why: &dyn std::fmt::Display| Error::unavailable(format_args!("publishers are blocked: {why}"));
-    let room = tokio::time::timeout(PATIENCE, client.wait_for_room()).await;
+    let room = tokio::time::timeout(TIMEOUT, client.wait_for_room()).await;
     room.map_err(|_| blocked(&"the disk is behind"))?.map_err(|alarms| blocked(&alarms))
 }
 

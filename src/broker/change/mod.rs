@@ -1,12 +1,12 @@
 //! The one path that every change of definitions takes: validate, record, apply.
 
 mod first_use;
-mod image;
 mod keyed;
 mod plugins;
 mod policies;
 mod prepare;
 mod records;
+mod snapshot;
 mod topology;
 
 use std::sync::Arc;
@@ -46,7 +46,7 @@ enum Source {
     /// A client of another node, which does the counting.
     Peer,
     /// Another node, which has accepted it already.
-    Image,
+    Snapshot,
     /// The journal, which has it under this id.
     Recovery(Id),
 }

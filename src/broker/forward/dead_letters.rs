@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use super::death::Death;
-use crate::broker::batch::Share;
+use crate::broker::batch::QueueOutcome;
 use crate::broker::queue::{InFlight, Locked, MOST_AWAITED, Mover, Queue};
 use crate::broker::trace::TraceEventRef;
 use crate::broker::{Batch, Broker, Outcome, TraceKind, delay};
@@ -163,7 +163,7 @@ impl Offer {
         served.retain(|&(its_lane, id, _)| its_lane == lane && id >= first);
         let (mut unrouted, mut result) = (Drops::default(), Ok(()));
         let batch = self.route(broker, queue, served, &mut unrouted)?;
-        for Share { queue: target, numbers, outcome } in batch.hand_over(broker, insist).await {
+        for QueueOutcome { queue: target, numbers, outcome } in batch.hand_over(broker, insist).await {
             let (Some(target), Outcome { refused, unreachable, .. }) = (target, outcome) else { continue };
             let is_owed = unreachable || insist && !refused.is_empty();
             match is_owed {

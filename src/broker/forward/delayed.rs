@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::broker::batch::Share;
+use crate::broker::batch::QueueOutcome;
 use crate::broker::queue::{InFlight, Queue};
 use crate::broker::vhost::Hop;
 use crate::broker::{Batch, Broker, Envelope, Exchange, Vhost, delay};
@@ -182,16 +182,16 @@ impl Source {
         while !owed.is_empty() {
             let Staged { batch, mut unrouted, targets } = self.stage(&owed);
             let mut handing_over = pin!(batch.hand_over(&self.broker, false));
-            let shares = loop {
+            let outcomes = loop {
                 match tokio::time::timeout(SLOW, &mut handing_over).await {
-                    Ok(shares) => break shares,
+                    Ok(outcomes) => break outcomes,
                     Err(_) if go_on.is_some() => slow = self.wait_for_slow(&targets),
                     Err(_) => {}
                 }
                 go_on.take_if(|_| !slow.is_empty());
             };
             let mut left = Vec::new();
-            for Share { queue: target, outcome, .. } in shares {
+            for QueueOutcome { queue: target, outcome, .. } in outcomes {
                 for one in outcome.refused.iter().filter_map(|&number| owed.get(number as usize).cloned()) {
                     let next = match &target {
                         Some(target) if target.id == self.queue.id => one.next.clone(),

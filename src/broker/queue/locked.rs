@@ -311,8 +311,8 @@ impl<'a> Locked<'a> {
     #[inline]
     fn begin(queue: &'a Arc<Queue>, now: Millis) -> Self {
         let state = queue.state.lock();
-        let (lanes, notes) = (queue.store.lock(), queue.tracer.is_watched().then(Vec::new));
-        let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), notes }, state };
+        let (lanes, traces) = (queue.store.lock(), queue.tracer.is_watched().then(Vec::new));
+        let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), traces }, state };
         locked.provide_id_cache();
         locked
     }
@@ -339,8 +339,8 @@ impl<'a> Locked<'a> {
             self.review_excess();
         }
         self.record_figures(self.turn.now);
-        if let Some(notes) = self.turn.notes.take() {
-            self.queue.tell(notes);
+        if let Some(traces) = self.turn.traces.take() {
+            self.queue.tell(traces);
         }
         self.deliver();
         self.move_dead_letters();

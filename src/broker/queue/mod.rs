@@ -1,5 +1,6 @@
 //! A queue: its rules behind a lock, and the handle through which protocols reach it.
 
+mod browse;
 mod consumer;
 mod delivery;
 mod excess;
@@ -13,7 +14,6 @@ mod queries;
 mod receipt;
 mod role;
 mod services;
-mod sift;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,6 +32,7 @@ use crate::metrics::{Stat, Traffic};
 use crate::queue::{Delivery, QueueSpec, QueueType, Rules, Settings};
 use locked::{Life, State};
 
+pub use browse::{Filter, Found, Walk};
 pub use consumer::{Consumer, ConsumerSpec};
 pub use delivery::InFlight;
 pub use forecast::{Losses, NewLimits};
@@ -44,7 +45,6 @@ pub use receipt::Receipt;
 pub(crate) use receipt::Unsent;
 pub use role::{NewProxy, QueueProxy, QueueServer, Serving};
 pub(super) use services::{Services, synced_at_last};
-pub use sift::{Filter, Found, Walk};
 
 pub struct Queue {
     /// On this node.

@@ -8,7 +8,7 @@ use super::{Consumer, Queue};
 use crate::broker::trace::TraceEventRef;
 use crate::message::{Entry, Millis};
 use crate::metrics::{Drops, Reading, Readings, Stat};
-use crate::queue::{Delivery, Note, Obstacle, Overdue, Reason, TraceKind};
+use crate::queue::{Delivery, Obstacle, Overdue, Reason, Trace, TraceKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -158,9 +158,9 @@ impl Queue {
     }
 
     #[cold]
-    pub(super) fn tell(&self, notes: Vec<Note>) {
+    pub(super) fn tell(&self, traces: Vec<Trace>) {
         let queues = &[self.spec.name.as_str()];
-        for Note { what, reason, entries, count } in notes {
+        for Trace { what, reason, entries, count } in traces {
             let all = TraceEventRef { what, queues, message: None, count, consumer: None, reason };
             match &entries {
                 Some(entries) => self.tracer.tell_each(&all, entries),

@@ -21,7 +21,7 @@ fn queue(journal: &Journal, settings: Settings) -> Arc<Queue> {
 }
 
 fn turn(queue: &Queue, now: u64) -> Turn<'_, Consumer> {
-    Turn { now: Millis(now), lanes: queue.store.lock(), deliveries: Vec::new(), notes: None }
+    Turn { now: Millis(now), lanes: queue.store.lock(), deliveries: Vec::new(), traces: None }
 }
 
 /// A queue whose only message is on disk.

@@ -23,7 +23,7 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
     let queue = super::queue(&journal, Settings::default());
     for seed in 0..300 {
         let (mut random, mut unacked, mut naive) = (Rng::with_seed(seed), Unacked::default(), BTreeMap::new());
-        let (mut next_tag, mut next_id, mut judged, mut naive_judged) = (1, 0, Vec::new(), Vec::new());
+        let (mut next_tag, mut next_id, mut settled, mut naive_settled) = (1, 0, Vec::new(), Vec::new());
         let (mut deadlines, pushes) = (BTreeMap::new(), if seed % 30 == 0 { 150 } else { 0 });
         for step in 0..pushes + 150 {
             match if step < pushes { 0 } else { random.u8(..10) } {
@@ -52,13 +52,13 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
                     let expected: Vec<_> = naive.extract_if(.., |&other, _| meant(other)).collect();
                     assert!(messages(&taken).iter().eq(expected.iter().map(|(_, one)| one)), "seed {seed}");
                     if random.bool() {
-                        judged.extend(taken);
-                        naive_judged.extend(expected);
+                        settled.extend(taken);
+                        naive_settled.extend(expected);
                     }
                 }
                 _ => {
-                    judged.drain(..).for_each(|run| unacked.restore(run));
-                    naive.extend(naive_judged.drain(..));
+                    settled.drain(..).for_each(|run| unacked.restore(run));
+                    naive.extend(naive_settled.drain(..));
                 }
             }
             assert_eq!(unacked.count(), naive.len() as u64, "seed {seed}");

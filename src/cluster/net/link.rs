@@ -54,19 +54,19 @@ struct Calls {
     open: foldhash::HashMap<u64, oneshot::Sender<Result<Bytes, String>>>,
 }
 
-/// However the link ends, its calls fail and its visits end.
+/// However the link ends, its calls fail and its proxy sessions end.
 struct Ending(Arc<Link>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
         self.0.calls.lock().take();
-        self.0.line.end_visits();
+        self.0.line.end_sessions();
     }
 }
 
 fn stripped(mut request: Request, recent: &mut RecentBodies, is_shared: impl Fn(&Bytes) -> bool) -> Outbound {
     let repeats = recent.strip(&mut request, is_shared);
-    Outbound::Visit(request, repeats)
+    Outbound::Proxy(request, repeats)
 }
 
 impl Link {
@@ -109,7 +109,7 @@ impl Link {
                     match reader.next().await {
                         Ok(Inbound::Heartbeat) => {}
                         Ok(Inbound::Status(status)) => on_status(status),
-                        Ok(Inbound::Visit(notice)) => ending.0.line.receive(notice),
+                        Ok(Inbound::Proxy(event)) => ending.0.line.receive(event),
                         Ok(Inbound::Reply(number, reply)) => ending.0.answer(number, reply),
                         Err(error) => return error,
                     }

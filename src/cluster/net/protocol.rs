@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::Condition;
 use crate::cluster::layout::{GroupId, Node, NodeId};
-use crate::cluster::proxy::{Notice, PlacementId, Repeats, Request};
+use crate::cluster::proxy::{PlacementId, Repeats, Request, SessionEvent};
 use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
 use crate::resources::Alarms;
 
@@ -36,7 +36,7 @@ pub enum Outbound {
     Heartbeat,
     /// Asks for the other end's status in place of its heartbeats. It opens a control link.
     WatchStatus,
-    Visit(Request, Repeats),
+    Proxy(Request, Repeats),
     Call(u64, Call),
 }
 
@@ -44,7 +44,7 @@ pub enum Outbound {
 pub enum Inbound {
     Heartbeat,
     Status(Status),
-    Visit(Notice),
+    Proxy(SessionEvent),
     /// The postcard encoding of whatever the call returns, or why it failed.
     Reply(u64, Result<Bytes, String>),
 }

@@ -141,15 +141,25 @@ pub struct Lead {
     /// Those on their way that will be ready, and the size of their bodies.
     coming: (u64, u64),
     /// Those on their way only to be dead-lettered.
-    doomed: Vec<(LaneId, IdSet)>,
+    dead_on_arrival: Vec<(LaneId, IdSet)>,
     /// Each publish without an answer: the count that completes it, and the messages that were refused.
     publishes: VecDeque<(u64, Caller, Vec<u32>)>,
 }
 
 impl Lead {
     pub(super) fn new(proposal_queue: Arc<ProposalQueue>, placement_id: PlacementId, stamp: Stamp) -> Self {
-        let (next, doomed, publishes) = (Vec::new(), Vec::new(), VecDeque::new());
-        Self { proposal_queue, placement_id, next, stamp, offered: 0, committed: 0, coming: (0, 0), doomed, publishes }
+        let (next, dead_on_arrival, publishes) = (Vec::new(), Vec::new(), VecDeque::new());
+        Self {
+            proposal_queue,
+            placement_id,
+            next,
+            stamp,
+            offered: 0,
+            committed: 0,
+            coming: (0, 0),
+            dead_on_arrival,
+            publishes,
+        }
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -263,10 +273,10 @@ impl Locked<'_> {
             refused.extend(admission.is_refused().then_some(index as u32));
             if admission.is_stored() {
                 let id = proposal.add(&mut turn.lanes, lane, entry);
-                let Lead { coming, doomed, placement_id, .. } = &mut *proposal.lead;
+                let Lead { coming, dead_on_arrival, placement_id, .. } = &mut *proposal.lead;
                 match admission {
                     Admission::DeadLettered => {
-                        of_lane(doomed, lane, IdSet::default).insert(id..id + 1);
+                        of_lane(dead_on_arrival, lane, IdSet::default).insert(id..id + 1);
                         let returns = DeathMark(Reason::MaxLength).encode();
                         marks.push(Record::Return { queue: *placement_id, lane, ids: id..id + 1, returns });
                     }
@@ -303,22 +313,22 @@ impl Queue {
                 Some(Server { lead: None, .. }) => {}
                 Some(Server { lead: Some(lead), .. }) => {
                     for record in records.filter(|record| matches!(record, Record::Enqueue { .. })) {
-                        let doomed = |lane, entry: &Entry<'_>| {
+                        let dead_on_arrival = |lane, entry: &Entry<'_>| {
                             let ids = entry.id()..entry.id() + 1;
-                            let doomed = lead
-                                .doomed
+                            let dead_on_arrival = lead
+                                .dead_on_arrival
                                 .iter_mut()
                                 .any(|(other, set)| *other == lane && set.remove(ids.clone()) > 0);
-                            let (count, bytes) = if doomed || lane == IdCache::LANE {
+                            let (count, bytes) = if dead_on_arrival || lane == IdCache::LANE {
                                 (0, 0)
                             } else {
                                 (1, u64::from(entry.body_size()))
                             };
                             lead.coming = (lead.coming.0.saturating_sub(count), lead.coming.1.saturating_sub(bytes));
                             lead.committed += 1;
-                            doomed
+                            dead_on_arrival
                         };
-                        state.rules.take_committed(turn, record, doomed);
+                        state.rules.take_committed(turn, record, dead_on_arrival);
                     }
                     lead.answer_committed();
                 }

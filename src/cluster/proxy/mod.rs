@@ -29,7 +29,7 @@ pub use copy::Cursors;
 pub use lead::{Chunk, ProposalQueue};
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
-pub use server::Host;
+pub use server::ProxyServer;
 
 /// How long a publish, a query or an operator's change waits for a queue to have a leader and a majority.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -78,9 +78,9 @@ struct Subscription {
     arguments: Table,
 }
 
-/// The other way.
+/// From the node that serves a queue to one of its proxies.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Notice(ProxySessionId, EventKind);
+pub struct SessionEvent(ProxySessionId, EventKind);
 
 #[derive(Debug, Serialize, Deserialize)]
 enum EventKind {
@@ -107,19 +107,19 @@ pub struct Line {
 }
 
 impl Line {
-    /// Whoever carries the requests brings the notices back to [`Line::receive`].
+    /// Whoever carries the requests brings the events back to [`Line::receive`].
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, carried) = mpsc::unbounded_channel();
         (Self { requests, sessions: Arc::default() }, carried)
     }
 
-    pub fn receive(&self, Notice(session, event): Notice) {
+    pub fn receive(&self, SessionEvent(session, event): SessionEvent) {
         let queue = self.sessions.lock().get(&session).cloned();
         queue.inspect(|queue| queue.handle_event(session, event));
     }
 
     /// The line is broken, and its receiver has been dropped.
-    pub fn end_visits(&self) {
+    pub fn end_sessions(&self) {
         let sessions = std::mem::take(&mut *self.sessions.lock());
         sessions.into_iter().for_each(|(session, queue)| queue.handle_event(session, EventKind::Ended));
     }

@@ -12,7 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 use super::client::serial;
 use super::lead::Lead;
 use super::{
-    ConsumerKey, EventKind, LEADER_TIMEOUT, Notice, PlacementId, ProxySessionId, Request, RequestKind, Subscription,
+    ConsumerKey, EventKind, LEADER_TIMEOUT, PlacementId, ProxySessionId, Request, RequestKind, SessionEvent,
+    Subscription,
 };
 use crate::broker::{
     Broker, Condition, Consumer, ConsumerSpec, Credit, Locked, Position, Query, Queue, QueueServer, Response, Serving,
@@ -26,18 +27,18 @@ use crate::queue::{Delivery, Offset, QueueType, Settlement, Span};
 #[derive(Clone)]
 pub(super) struct Caller {
     session: ProxySessionId,
-    at_once: mpsc::UnboundedSender<Notice>,
-    when_safe: mpsc::UnboundedSender<(Position, Notice)>,
+    at_once: mpsc::UnboundedSender<SessionEvent>,
+    when_safe: mpsc::UnboundedSender<(Position, SessionEvent)>,
 }
 
 impl Caller {
     fn send(&self, event: EventKind) {
-        _ = self.at_once.send(Notice(self.session, event));
+        _ = self.at_once.send(SessionEvent(self.session, event));
     }
 
     /// These keep their order among themselves.
     pub fn send_when_safe(&self, position: Position, event: EventKind) {
-        _ = self.when_safe.send((position, Notice(self.session, event)));
+        _ = self.when_safe.send((position, SessionEvent(self.session, event)));
     }
 }
 
@@ -133,18 +134,19 @@ impl Serving {
     }
 }
 
-pub struct Host {
+/// Serves the proxies of one node.
+pub struct ProxyServer {
     broker: Arc<Broker>,
     caller: Caller,
     /// Each session's queue, and its number there.
     sessions: foldhash::HashMap<ProxySessionId, (Arc<Queue>, u64)>,
 }
 
-impl Host {
-    pub fn new(broker: Arc<Broker>) -> (Self, mpsc::UnboundedReceiver<Notice>) {
-        let ((at_once, notices), (when_safe, waiting)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+impl ProxyServer {
+    pub fn new(broker: Arc<Broker>) -> (Self, mpsc::UnboundedReceiver<SessionEvent>) {
+        let ((at_once, events), (when_safe, waiting)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         tokio::spawn(pass_on_when_safe(broker.clone(), waiting, at_once.clone()));
-        (Self { broker, caller: Caller { session: 0, at_once, when_safe }, sessions: Default::default() }, notices)
+        (Self { broker, caller: Caller { session: 0, at_once, when_safe }, sessions: Default::default() }, events)
     }
 
     pub fn receive(
@@ -183,7 +185,7 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl Drop for ProxyServer {
     fn drop(&mut self) {
         self.sessions.drain().for_each(|(_, (queue, number))| queue.end_session(number));
     }
@@ -198,20 +200,20 @@ async fn pressure_ended(broker: &Broker) {
 /// Holding an answer back while this node is under pressure is what holds the other node's publishers back.
 async fn pass_on_when_safe(
     broker: Arc<Broker>,
-    mut waiting: mpsc::UnboundedReceiver<(Position, Notice)>,
-    notices: mpsc::UnboundedSender<Notice>,
+    mut waiting: mpsc::UnboundedReceiver<(Position, SessionEvent)>,
+    events: mpsc::UnboundedSender<SessionEvent>,
 ) {
     let mut withheld = BTreeSet::new();
     loop {
         let next = tokio::select! {
             biased;
             () = pressure_ended(&broker), if !withheld.is_empty() => {
-                std::mem::take(&mut withheld).into_iter().for_each(|session| _ = notices.send(Notice(session, EventKind::Released)));
+                std::mem::take(&mut withheld).into_iter().for_each(|session| _ = events.send(SessionEvent(session, EventKind::Released)));
                 continue;
             }
             next = waiting.recv() => next,
         };
-        let Some((position, Notice(session, event))) = next else { return };
+        let Some((position, SessionEvent(session, event))) = next else { return };
         broker.synced_at_last(position).await;
         let event = match event {
             EventKind::Published(refused) if broker.pressure().is_some() => {
@@ -220,7 +222,7 @@ async fn pass_on_when_safe(
             }
             other => other,
         };
-        _ = notices.send(Notice(session, event));
+        _ = events.send(SessionEvent(session, event));
     }
 }
 

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::options::Options;
 use super::plan::{Action, Plan, find, refused};
 use crate::backup::{Fault, Frame, Listed, Reader, Sharing, chunks};
-use crate::broker::{Broker, Change, Definition, Filling, Queue};
+use crate::broker::{Broker, Change, Definition, Queue, QueueRestore};
 use crate::exception::Resource;
 use crate::journal::Record;
 use crate::message::Entries;
@@ -94,7 +94,7 @@ fn carry_out(
         (*action == Action::Restore).then(|| find(broker, vhost, name).ok_or_else(gone)).transpose()
     });
     let targets = targets.collect::<Result<Vec<_>, _>>()?;
-    let mut filling = Filling::begin(broker, targets.iter().flatten().cloned())
+    let mut restoring = QueueRestore::begin(broker, targets.iter().flatten().cloned())
         .map_err(|used| undone(format!("{} has had a message meanwhile", used.resource())))?;
     if !plan.late.is_empty() {
         definitions::import_stored(broker, plan.late.clone(), false).map_err(undone)?;
@@ -112,7 +112,7 @@ fn carry_out(
             warnings.push(format!("{of} is over its length limit; it keeps its messages, but has no room for more"));
         }
     }
-    let synced = stop.run_until_cancelled(broker.synced_at_last(filling.complete()));
+    let synced = stop.run_until_cancelled(broker.synced_at_last(restoring.complete()));
     Handle::current().block_on(synced).ok_or("the node is stopping, and has either all of the messages or none")?;
     tracing::info!(queues = targets.iter().flatten().count(), "restored a backup");
     warnings.iter().for_each(|warning| tracing::warn!("restore: {}", Printable(warning)));

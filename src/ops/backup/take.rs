@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::frames::Framer;
 use crate::backup::{Contents, Encoder, Frame, Listed};
-use crate::broker::{Broker, Cut, Definition, Queue};
+use crate::broker::{Broker, Definition, Queue, Snapshot};
 use crate::journal::Pinned;
 use crate::message::Millis;
 use crate::ops::Error;
@@ -29,7 +29,7 @@ pub type LocalQueues = Vec<(u32, (Arc<Queue>, Pinned))>;
 
 /// `permit` is held until the last queue has been read.
 pub async fn of_lone_node(broker: &Arc<Broker>, permit: OwnedSemaphorePermit) -> Result<ByteStream, Error> {
-    let Cut { mut definitions, queues } = snapshot(broker).await?;
+    let Snapshot { mut definitions, queues } = snapshot(broker).await?;
     if definitions.iter().filter(|one| matches!(one, Definition::Queue { .. })).count() > queues.len() {
         return Err(Error::Unavailable("a restore is under way".into()));
     }
@@ -37,9 +37,9 @@ pub async fn of_lone_node(broker: &Arc<Broker>, permit: OwnedSemaphorePermit) ->
     of_queues(broker, permit, &definitions, queues)
 }
 
-pub async fn snapshot(broker: &Arc<Broker>) -> Result<Cut, Error> {
+pub async fn snapshot(broker: &Arc<Broker>) -> Result<Snapshot, Error> {
     let broker = broker.clone();
-    spawn_blocking(move || broker.cut()).await.map_err(Error::internal)
+    spawn_blocking(move || broker.snapshot()).await.map_err(Error::internal)
 }
 
 pub async fn retained_messages(broker: &Arc<Broker>) -> Result<Vec<Definition>, Error> {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::bookmark::Bookmark;
 use super::settings::Settings;
-use crate::broker::{Broker, Change, Definition, Key, Record, ShovelSpec};
+use crate::broker::{Broker, Change, Definition, Key, KeyValue, ShovelSpec};
 
 /// A crash repeats what was confirmed in this time.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -69,7 +69,7 @@ impl Store {
         let stored = Stored { source: self.source.clone(), bookmark: bookmark.borrow().abridged() };
         if stored.bookmark != self.saved {
             let (vhost, name, value) = (self.vhost.clone(), self.name.clone(), serde_json::to_string(&stored)?.into());
-            let record = Record { vhost, name, holder: None, durable: true, value };
+            let record = KeyValue { vhost, name, holder: None, durable: true, value };
             let applied = self.broker.apply(Change::Declare(Definition::Record(record))).await?;
             self.broker.synced(applied.position).await?;
             self.saved = stored.bookmark;

@@ -21,7 +21,11 @@ pub struct Output {
 
 impl Output {
     pub fn new(frame_max: u32) -> Self {
-        Self { max_payload: frame_max as usize - FRAME_OVERHEAD, whole_headers: false, bytes: driver::Output::default() }
+        Self {
+            max_payload: frame_max as usize - FRAME_OVERHEAD,
+            whole_headers: false,
+            bytes: driver::Output::default(),
+        }
     }
 
     #[inline(always)]

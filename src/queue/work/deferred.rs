@@ -47,7 +47,8 @@ impl<C: Consumer> WorkQueue<C> {
         let retries = self.retries.iter_mut().map(|retries| &mut retries.waiting);
         let dead = self.dead_letters.iter_mut().map(|letters| &mut letters.pending);
         let sets = [&mut self.ready].into_iter().chain(parked).chain(retries).chain(dead);
-        sets.fold(true, |is_exact, set| set.measure(lanes) && is_exact)
+        // Every set is measured, also after one that is not exact yet.
+        sets.map(|set| set.measure(lanes)).filter(|is_exact| !is_exact).count() == 0
     }
 
     /// When all sizes are exact and no message is with a consumer, a lane's own estimate can be replaced too.

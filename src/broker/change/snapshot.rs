@@ -14,7 +14,7 @@ use crate::journal::Id;
 
 impl Broker {
     /// In an order in which they can be declared. The [retained messages](Self::retained_messages) may follow.
-    pub fn image(&self) -> Vec<Definition> {
+    pub fn all_definitions(&self) -> Vec<Definition> {
         self.list(&self.definitions.lock()).into_iter().map(|(_, definition)| definition).collect()
     }
 
@@ -35,12 +35,12 @@ impl Broker {
         all
     }
 
-    /// Makes the definitions those of `image`. A queue that is `same` as the one there keeps its messages.
-    pub fn adopt(self: &Arc<Self>, image: Vec<Definition>, same: impl Fn(&Queue) -> bool) -> Result<(), Exception> {
+    /// Makes the definitions those of `snapshot`. A queue that is `same` as the one there keeps its messages.
+    pub fn adopt(self: &Arc<Self>, snapshot: Vec<Definition>, same: impl Fn(&Queue) -> bool) -> Result<(), Exception> {
         let definitions = &mut *self.definitions.lock();
         let text = |definition: &Definition| serde_json::to_string(definition).unwrap_or_default();
-        let keys: BTreeSet<_> = image.iter().filter_map(Definition::key).collect();
-        let wanted: BTreeSet<_> = image.iter().filter(|one| one.key().is_none()).map(text).collect();
+        let keys: BTreeSet<_> = snapshot.iter().filter_map(Definition::key).collect();
+        let wanted: BTreeSet<_> = snapshot.iter().filter(|one| one.key().is_none()).map(text).collect();
         let is_same =
             |vhost: &str, name: &str| self.vhost(vhost).and_then(|host| host.queue(name)).is_ok_and(|one| same(&one));
         let removal = |(_, own): (Id, Definition)| match (wanted.contains(&text(&own)), own.key(), own) {
@@ -56,8 +56,8 @@ impl Broker {
         };
         let removals: Vec<_> = self.list(definitions).into_iter().rev().filter_map(removal).collect();
         let retained = self.retained_keys().into_iter().filter(|key| !keys.contains(key)).map(Change::Remove);
-        let mut changes = retained.chain(removals).chain(image.into_iter().map(Change::Declare));
-        let adopted = changes.try_for_each(|change| Edit::run(self, definitions, change, Source::Image).map(drop));
+        let mut changes = retained.chain(removals).chain(snapshot.into_iter().map(Change::Declare));
+        let adopted = changes.try_for_each(|change| Edit::run(self, definitions, change, Source::Snapshot).map(drop));
         // What is new has been matched against no policy.
         for vhost in self.vhosts().into_iter().filter(|vhost| !vhost.policies().is_empty()) {
             vhost.edit_policies(Policies::invalidate);
@@ -80,7 +80,7 @@ impl Broker {
     /// Removes every definition and message, and makes this a lone node.
     pub fn leave_cluster(self: &Arc<Self>) -> Result<(), Exception> {
         let definitions = &mut *self.definitions.lock();
-        Edit::run(self, definitions, Change::Reset, Source::Image)?;
+        Edit::run(self, definitions, Change::Reset, Source::Snapshot)?;
         definitions.keeping = Keeping::Durable;
         self.clustered.store(false, Relaxed);
         Ok(())
