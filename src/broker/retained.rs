@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::envelope::Envelope;
-use crate::journal::{LaneId, Lanes, Position, Read, Store};
+use crate::journal::{Journal, LaneId, Lanes, Position, Read, Record, Store};
 use crate::message::{Body, Entries, Entry, Message, Millis, Properties, StoredTime};
 
 /// What a message counts for beyond its topic, properties and payload. It is more than its place in the index takes.
@@ -48,6 +48,17 @@ impl Content {
         let Message { persistent, ttl, .. } =
             Envelope::new((&[], &[]), (encoded, &decoded), body, &mut unchanged).ok()?.message;
         Some(Message { properties: encoded, body, persistent, ttl, ..Message::default() })
+    }
+}
+
+impl RetainedMessage {
+    fn of(entry: &Entry<'_>) -> Self {
+        let Message { properties, body, ttl: left, .. } = entry.message();
+        let content = Content { properties: properties.into(), payload: body.bytes().into() };
+        // It may have come from another node or a backup with a part of its time to live spent.
+        let whole = content.message().and_then(|message| message.ttl);
+        let spent = whole.zip(left).map_or(0, |(whole, left)| whole.saturating_sub(left));
+        Self { at: StoredTime(Millis(entry.stamp().time().0.saturating_sub(spent))), content }
     }
 }
 
@@ -108,13 +119,21 @@ impl Index {
 
 impl Retained {
     /// Reads what the store has, so it blocks unless the vhost is new.
-    pub(super) fn open(store: Store, durable: bool, node_weight: Arc<AtomicUsize>) -> io::Result<Self> {
+    pub(super) fn open(vhost: &str, store: Store, durable: bool, node_weight: Arc<AtomicUsize>) -> io::Result<Self> {
         let (lane, mut replaced) = (LaneId::new(0, durable), Vec::new());
         let (mut index, mut lanes) =
             (Index { slots: BTreeMap::new(), next_deadline: NEVER, node_weight }, store.lock());
+        let mut unread = lanes.summaries().find(|one| one.id == lane).map(|one| one.live.clone()).unwrap_or_default();
+        lanes.read_all(lane, |entry| {
+            unread.remove(entry.id()..entry.id() + 1);
+            replaced.extend(index.insert(entry, entry.id(), entry.stamp().time()));
+        })?;
         // A crash may have come between a message's record and the removal of the one before.
-        lanes.read_all(lane, |entry| replaced.extend(index.insert(entry, entry.id(), entry.stamp().time())))?;
         replaced.iter().for_each(|slot| index.release(slot, &mut lanes, lane));
+        if !unread.is_empty() {
+            tracing::error!(vhost, messages = unread.len(), "retained messages were lost to damage in a segment");
+            unread.within(0..u64::MAX).for_each(|ids| lanes.settle(lane, ids, Record::UNKNOWN_SIZE));
+        }
         drop(lanes);
         Ok(Self { store, lane, index: Mutex::new(index) })
     }
@@ -198,15 +217,16 @@ impl Retained {
         }
     }
 
-    /// Shows `each` every message with its topic. It blocks on the disk.
-    pub(super) fn read_all(&self, mut each: impl FnMut(&str, RetainedMessage)) -> io::Result<()> {
-        self.store.lock().read_all(self.lane, |entry| {
-            let Message { routing_key, properties, body, ttl: left, .. } = entry.message();
-            let content = Content { properties: properties.into(), payload: body.bytes().into() };
-            let whole = content.message().and_then(|message| message.ttl);
-            let age = whole.zip(left).map_or(0, |(whole, left)| whole.saturating_sub(left));
-            let at = StoredTime(Millis(entry.stamp().time().0.saturating_sub(age)));
-            each(&String::from_utf8_lossy(routing_key), RetainedMessage { at, content });
+    /// Shows `each` every message with its topic. It blocks on the disk, and holds no lock meanwhile.
+    pub(super) fn read_all(&self, journal: &Journal, mut each: impl FnMut(&str, RetainedMessage)) -> io::Result<()> {
+        let pinned = journal.pin(&mut self.store.lock());
+        pinned.read(|record| {
+            if let Record::Enqueue { entries, .. } = record {
+                for entry in entries.iter() {
+                    each(&String::from_utf8_lossy(entry.message().routing_key), RetainedMessage::of(&entry));
+                }
+            }
+            Ok(())
         })
     }
 }

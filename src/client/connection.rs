@@ -144,9 +144,9 @@ impl OpenConnection {
     }
 
     pub fn count_bytes(&self, read: usize, written: usize) {
-        let (listed, now) = (&self.registration.connection, Millis::now());
-        listed.received.add(now, read as i64);
-        listed.sent.add(now, written as i64);
+        let (registered, now) = (&self.registration.connection, Millis::now());
+        registered.received.add(now, read as i64);
+        registered.sent.add(now, written as i64);
     }
 
     /// Deletes its exclusive queues and takes it off the list. Its subscribers have been closed.

@@ -21,7 +21,7 @@ const BATCH_OVERHEAD: usize = 512;
 
 pub struct Throttle {
     broker: Arc<Broker>,
-    listed: Arc<Connection>,
+    registered: Arc<Connection>,
     /// As of the last refresh.
     pressure: Option<BackPressure>,
     /// What the client has sent since the disk fell behind.
@@ -37,10 +37,10 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub(super) fn new(broker: Arc<Broker>, listed: Arc<Connection>) -> Self {
+    pub(super) fn new(broker: Arc<Broker>, registered: Arc<Connection>) -> Self {
         Self {
             broker,
-            listed,
+            registered,
             pressure: None,
             overdraft: 0,
             holding: None,
@@ -59,7 +59,7 @@ impl Throttle {
             self.overdraft = 0;
         }
         if self.blocked_by.take_if(|_| !matches!(self.pressure, Some(BackPressure::Alarm(_)))).is_some() {
-            self.listed.set_blocked(false);
+            self.registered.set_blocked(false);
         }
     }
 
@@ -83,7 +83,7 @@ impl Throttle {
         self.holding = Some(pressure);
         if let BackPressure::Alarm(alarms) = pressure {
             self.blocked_by = Some(alarms);
-            self.listed.set_blocked(true);
+            self.registered.set_blocked(true);
         }
     }
 

@@ -71,7 +71,7 @@ impl<C> Common<C> {
     }
 
     #[inline]
-    pub(super) fn keep_time(&mut self, turn: &mut Turn<'_, C>) {
+    pub(super) fn advance_clock(&mut self, turn: &mut Turn<'_, C>) {
         if !self.is_configured {
             self.configure_id_cache(&mut turn.lanes);
         }

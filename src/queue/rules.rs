@@ -113,10 +113,10 @@ impl<C: Consumer> Rules<C> {
     }
 
     /// Comes before [`Rules::admit`].
-    pub fn keep_time(&mut self, turn: &mut Turn<'_, C>) {
+    pub fn advance_clock(&mut self, turn: &mut Turn<'_, C>) {
         match self {
-            Self::Work(queue) => queue.keep_time(turn),
-            Self::Stream(stream) => stream.common.keep_time(turn),
+            Self::Work(queue) => queue.advance_clock(turn),
+            Self::Stream(stream) => stream.common.advance_clock(turn),
             Self::Wheel(_) => {}
         }
     }

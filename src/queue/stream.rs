@@ -70,7 +70,7 @@ impl<C: Consumer> Stream<C> {
         mut coming: usize,
         mut refused: impl FnMut(usize),
     ) {
-        self.common.keep_time(turn);
+        self.common.advance_clock(turn);
         for (index, entry) in entries.enumerate() {
             match self.common.admit(turn, STREAM_LANE, &entry, Admission::Taken) {
                 Admission::Taken => self.retain(turn.lanes.append(STREAM_LANE, &entry, turn.now, coming), &entry),
@@ -83,7 +83,7 @@ impl<C: Consumer> Stream<C> {
     }
 
     pub fn take_committed(&mut self, turn: &mut Turn<'_, C>, record: Record, mut each: impl FnMut(LaneId, &Entry<'_>)) {
-        self.common.keep_time(turn);
+        self.common.advance_clock(turn);
         turn.lanes.apply(record, |lane, entry| {
             each(lane, entry);
             if lane == STREAM_LANE {
@@ -100,7 +100,7 @@ impl<C: Consumer> Stream<C> {
     }
 
     pub fn advance(&mut self, turn: &mut Turn<'_, C>) {
-        self.common.keep_time(turn);
+        self.common.advance_clock(turn);
         if self.retained.measure(&mut turn.lanes)
             && turn.lanes.summaries().any(|lane| lane.estimated && lane.id == STREAM_LANE)
         {

@@ -101,7 +101,7 @@ impl Edit<'_> {
         let unreadable = |error| ReplyCode::InternalError.because(format_args!("cannot read {label}: {error}"));
         let store = self.broker.journal.store(id, label.clone());
         let retained =
-            Retained::open(store, self.keeps(true), self.broker.retained_weight.clone()).map_err(unreadable)?;
+            Retained::open(name, store, self.keeps(true), self.broker.retained_weight.clone()).map_err(unreadable)?;
         Ok(Arc::new(Vhost::new(name.into(), retained)))
     }
 

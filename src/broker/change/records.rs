@@ -137,7 +137,7 @@ impl Broker {
     pub fn retained_messages(&self) -> io::Result<Vec<Definition>> {
         let mut all = Vec::new();
         for vhost in self.vhosts() {
-            vhost.retained.read_all(|topic, message| {
+            vhost.retained.read_all(&self.journal, |topic, message| {
                 let name = format!("{RETAINED_PREFIX}{topic}");
                 // Plain data always has a JSON form.
                 let value = serde_json::to_string(&message).unwrap_or_default().into();

@@ -92,7 +92,7 @@ impl Proxy {
     }
 
     /// Sees to it that whatever waits is sent, or given up in time.
-    pub(super) fn attend(&mut self, queue: &Arc<Queue>) {
+    pub(super) fn send_or_expire(&mut self, queue: &Arc<Queue>) {
         match self.location.clone() {
             Location::At { line, placement_id, .. } if self.session.is_none() && !self.is_unused() => {
                 self.open_session(queue, line, placement_id)
@@ -190,7 +190,7 @@ impl Proxy {
                 if let Some(long_ago) = Instant::now().checked_sub(LEADER_TIMEOUT) {
                     proxy.give_up(long_ago, || queue.leaderless());
                 }
-                proxy.attend(&queue);
+                proxy.send_or_expire(&queue);
             });
         }
     }
@@ -201,7 +201,7 @@ impl QueueProxy for Proxy {
         receipt.expect(entries.iter().map(Entries::size).sum());
         self.send(RequestKind::Publish(entries.clone()));
         self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
-        self.attend(queue);
+        self.send_or_expire(queue);
     }
 
     fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>) {
@@ -235,7 +235,7 @@ impl QueueProxy for Proxy {
         let proxied = ProxiedConsumer::new(consumer, Some(Instant::now()));
         self.send(RequestKind::Consume(proxied.consumer.id, proxied.subscription()));
         self.consumers.insert(proxied.consumer.id, proxied);
-        self.attend(queue);
+        self.send_or_expire(queue);
     }
 
     fn consumers(&self) -> Vec<(&Arc<Consumer>, bool)> {
@@ -269,7 +269,7 @@ impl QueueProxy for Proxy {
         let (serial, (reply, response)) = (serial(), oneshot::channel());
         self.send(RequestKind::Query(serial, query));
         self.queries.insert(serial, OpenQuery { query, reply, since: Instant::now() });
-        self.attend(queue);
+        self.send_or_expire(queue);
         response
     }
 
@@ -290,7 +290,7 @@ impl Queue {
                 proxy.end_session();
             }
             proxy.location = location;
-            proxy.attend(self);
+            proxy.send_or_expire(self);
         }
     }
 

@@ -129,7 +129,7 @@ impl ProposalQueue {
     }
 }
 
-pub struct Lead {
+pub struct QueueLeader {
     pub(super) proposal_queue: Arc<ProposalQueue>,
     pub(super) placement_id: PlacementId,
     /// The id after the last that was offered, in the lanes that have had one.
@@ -146,7 +146,7 @@ pub struct Lead {
     publishes: VecDeque<(u64, Caller, Vec<u32>)>,
 }
 
-impl Lead {
+impl QueueLeader {
     pub(super) fn new(proposal_queue: Arc<ProposalQueue>, placement_id: PlacementId, stamp: Stamp) -> Self {
         let (next, dead_on_arrival, publishes) = (Vec::new(), Vec::new(), VecDeque::new());
         Self {
@@ -162,7 +162,7 @@ impl Lead {
         }
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn all_answered(&self) -> bool {
         self.publishes.is_empty()
     }
 
@@ -179,7 +179,7 @@ impl Lead {
         }
     }
 
-    /// Like [`Lead::offer`], but the `shared` bodies stand apart from the records.
+    /// Like [`QueueLeader::offer`], but the `shared` bodies stand apart from the records.
     fn offer_publish(&self, records: &[Record], shared: &[&Bytes], claim: Option<Claim>) {
         if records.is_empty() {
             return;
@@ -208,7 +208,7 @@ fn of_lane<T>(list: &mut Vec<(LaneId, T)>, lane: LaneId, new: impl FnOnce() -> T
 
 /// The records of one publish, as they are being made.
 struct Proposal<'a> {
-    lead: &'a mut Lead,
+    lead: &'a mut QueueLeader,
     now: Millis,
     records: Vec<Record>,
     /// The entries that are in no record yet. They share one buffer, however often their lane changes.
@@ -266,14 +266,14 @@ impl Locked<'_> {
         let encoded = Vec::with_capacity(entries.iter().map(Entry::span).sum());
         let mut proposal = Proposal { lead, now: turn.now, records: Vec::new(), encoded, runs: Vec::new() };
         self.queue.traffic.add(turn.now, Stat::Publish, entries.len() as u64);
-        rules.keep_time(turn);
+        rules.advance_clock(turn);
         for (index, entry) in entries.iter().enumerate() {
             let lane = rules.lane_for(entry, turn.now).made_durable();
             let admission = rules.admit(turn, lane, entry, proposal.lead.coming);
             refused.extend(admission.is_refused().then_some(index as u32));
             if admission.is_stored() {
                 let id = proposal.add(&mut turn.lanes, lane, entry);
-                let Lead { coming, dead_on_arrival, placement_id, .. } = &mut *proposal.lead;
+                let QueueLeader { coming, dead_on_arrival, placement_id, .. } = &mut *proposal.lead;
                 match admission {
                     Admission::DeadLettered => {
                         of_lane(dead_on_arrival, lane, IdSet::default).insert(id..id + 1);

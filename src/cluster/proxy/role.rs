@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::client::{Proxy, serial};
 use super::consumers::ProxiedConsumer;
-use super::lead::Lead;
+use super::lead::QueueLeader;
 use super::server::Server;
 use super::{PlacementId, ProposalQueue};
 use crate::broker::{Locked, Queue, QueueProxy, Serving};
@@ -44,7 +44,7 @@ impl Queue {
                     // Nobody knows what the last leader delivered.
                     queue.turn.mark_all_delivered();
                     let stamp = queue.turn.lanes.summaries().map(|lane| lane.last_stamp).max().unwrap_or_default();
-                    queue.serve_with(Some(Lead::new(proposal_queue, placement_id, stamp)));
+                    queue.serve_with(Some(QueueLeader::new(proposal_queue, placement_id, stamp)));
                 }
             }
         });
@@ -59,7 +59,9 @@ impl Queue {
             }
             state.rules.common_mut().consumers.halted = true;
             let is_offering = state.rules.dead_letters().is_some_and(|letters| letters.is_offering());
-            state.rules.common().unacked == 0 && !is_offering && state.serving.lead().is_none_or(Lead::is_settled)
+            state.rules.common().unacked == 0
+                && !is_offering
+                && state.serving.lead().is_none_or(QueueLeader::all_answered)
         })
     }
 
@@ -79,7 +81,7 @@ fn take_proxy(serving: &mut Serving) -> Option<Box<Proxy>> {
 }
 
 impl Locked<'_> {
-    fn serve_with(&mut self, lead: Option<Lead>) {
+    fn serve_with(&mut self, lead: Option<QueueLeader>) {
         // Without replicas this node's clients need no proxy, unless they are using it already.
         let proxy = take_proxy(&mut self.state.serving)
             .filter(|proxy| lead.is_some() || !proxy.is_unused() || proxy.session.is_some())
@@ -99,7 +101,7 @@ impl Locked<'_> {
             }
         }
         state.rules = Rules::idle(state.rules.settings().clone());
-        proxy.attend(self.queue);
+        proxy.send_or_expire(self.queue);
         (state.serving, state.epoch) = (Serving::Elsewhere { proxy, report: None }, serial());
         self.record_figures(Millis(0));
     }

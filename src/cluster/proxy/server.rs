@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::client::serial;
-use super::lead::Lead;
+use super::lead::QueueLeader;
 use super::{
     ConsumerKey, EventKind, LEADER_TIMEOUT, PlacementId, ProxySessionId, Request, RequestKind, SessionEvent,
     Subscription,
@@ -71,14 +71,14 @@ impl ProxySession {
 #[derive(Default)]
 pub struct Server {
     /// `None` if it has no replicas.
-    pub(super) lead: Option<Lead>,
+    pub(super) lead: Option<QueueLeader>,
     sessions: BTreeMap<u64, ProxySession>,
     /// It takes no more publishes, since it is about to be handed over.
     pub(super) winding_down: bool,
 }
 
 impl Server {
-    pub(super) fn new(lead: Option<Lead>) -> Self {
+    pub(super) fn new(lead: Option<QueueLeader>) -> Self {
         Self { lead, ..Self::default() }
     }
 
@@ -111,7 +111,7 @@ impl QueueServer for Server {
     }
 
     fn uncommitted(&self) -> u64 {
-        self.lead.as_ref().map_or(0, Lead::uncommitted)
+        self.lead.as_ref().map_or(0, QueueLeader::uncommitted)
     }
 
     fn commit(&self) -> Option<BoxFuture<'static, bool>> {
@@ -125,7 +125,7 @@ impl QueueServer for Server {
 }
 
 impl Serving {
-    pub(super) fn lead(&self) -> Option<&Lead> {
+    pub(super) fn lead(&self) -> Option<&QueueLeader> {
         (self.server()? as &dyn Any).downcast_ref::<Server>()?.lead.as_ref()
     }
 

@@ -49,9 +49,18 @@ impl Input {
         self.kept.capacity()
     }
 
+    pub fn kept(&self) -> &[u8] {
+        &self.kept[self.start..]
+    }
+
+    /// For a receiver that is paused.
+    pub fn keep(&mut self, fresh: &[u8]) {
+        self.kept.extend_from_slice(fresh);
+    }
+
     /// Offers what is kept to the receiver. Returns whether it took any.
     pub fn retry(&mut self, receiver: &mut impl Receiver) -> bool {
-        let taken = receiver.receive(&self.kept[self.start..]);
+        let taken = receiver.receive(self.kept());
         self.start += taken;
         if self.start == self.kept.len() {
             *self = Self::default();

@@ -39,6 +39,9 @@ pub trait Protocol: Receiver + Send {
     /// Whether clients expect to be the ones who hang up after a close.
     const CLIENT_HANGS_UP: bool = false;
 
+    /// Whether it reads once more when it is told to close, since the client's own goodbye may be waiting.
+    const READS_BEFORE_DISMISSAL: bool = false;
+
     fn client(&mut self) -> &mut OpenConnection;
 
     fn output(&mut self) -> &mut Output;
@@ -52,6 +55,12 @@ pub trait Protocol: Receiver + Send {
     fn end(&mut self, cause: Cause);
 
     fn send_heartbeat(&mut self);
+
+    /// Whether this input, which back-pressure holds, includes a goodbye that expects no answer. It is then still
+    /// carried out, although the client has gone.
+    fn has_goodbye(_held: &[u8]) -> bool {
+        false
+    }
 
     /// Calls [`check_timeout`](crate::client::Subscriber::check_timeout) on each subscriber.
     fn check_ack_timeouts(&mut self) {}

@@ -29,13 +29,22 @@ pub struct Driver<P> {
     protocol: P,
     input: Input,
     input_ended: bool,
+    /// Whether the client has left after a goodbye, which waits in the input. The output is then dropped.
+    has_left: bool,
     timers: Timers,
 }
 
 impl<P: Protocol> Driver<P> {
     /// `input` is what the client has sent after its handshake. The box keeps the task's own state small.
     pub fn new(pipe: Pipe, protocol: P, input: Vec<u8>, heartbeats: Heartbeats) -> Box<Self> {
-        Box::new(Self { pipe, protocol, input: Input::new(input), input_ended: false, timers: Timers::new(heartbeats) })
+        Box::new(Self {
+            pipe,
+            protocol,
+            input: Input::new(input),
+            input_ended: false,
+            has_left: false,
+            timers: Timers::new(heartbeats),
+        })
     }
 
     /// Serves the connection until it ends. Cancelling `stop` closes it.
@@ -58,14 +67,14 @@ impl<P: Protocol> Driver<P> {
         while !self.is_finished() {
             moved += poll_fn(|context| {
                 let stops = !self.timers.is_dismissed() && stopped.as_mut().poll(context).is_ready();
-                // One more pass even so: a client that has just connected anew may have said goodbye here.
-                let pass = self.pass(timer.as_mut(), context)?;
-                if stops {
-                    self.protocol.end(Cause::Dismissed);
-                    self.timers.dismiss();
-                    return Poll::Ready(io::Result::Ok(0));
+                if !stops {
+                    return self.pass(timer.as_mut(), context);
+                } else if P::READS_BEFORE_DISMISSAL {
+                    _ = self.pass(timer.as_mut(), context)?;
                 }
-                pass.map(Ok)
+                self.protocol.end(Cause::Dismissed);
+                self.timers.dismiss();
+                Poll::Ready(Ok(0))
             })
             .await?;
             if self.protocol.has_deferred() {
@@ -142,9 +151,15 @@ impl<P: Protocol> Driver<P> {
 
     /// `read` is counted along with what is written.
     fn write(&mut self, context: &mut Context<'_>, read: usize, now: Instant) -> io::Result<usize> {
-        let written = if self.protocol.may_write() { self.pipe.write(context, self.protocol.output())? } else { 0 };
-        self.pipe.flush(context)?;
-        if written > 0 {
+        let mut written = 0;
+        if !self.has_left {
+            written =
+                self.write_output(context).or_else(|error| self.find_goodbye(context).then_some(0).ok_or(error))?;
+        }
+        if self.has_left {
+            self.protocol.output().clear();
+        }
+        if written > 0 || self.has_left {
             self.timers.note_write(now, self.protocol.pause());
         }
         let unwritten = self.protocol.output().len();
@@ -154,6 +169,22 @@ impl<P: Protocol> Driver<P> {
             client.count_bytes(read, written);
         }
         Ok(written)
+    }
+
+    fn write_output(&mut self, context: &mut Context<'_>) -> io::Result<usize> {
+        let written = if self.protocol.may_write() { self.pipe.write(context, self.protocol.output())? } else { 0 };
+        self.pipe.flush(context)?;
+        Ok(written)
+    }
+
+    /// After a write has failed. What the client had sent before it left can still be read.
+    #[cold]
+    fn find_goodbye(&mut self, context: &mut Context<'_>) -> bool {
+        if self.protocol.client().throttle.is_holding() {
+            _ = self.pipe.poll_read(context, MAX_READ, |rest| self.input.keep(rest));
+            self.has_left = P::has_goodbye(self.input.kept());
+        }
+        self.has_left
     }
 
     fn expire(&mut self, due: Due) -> io::Result<()> {

@@ -27,7 +27,7 @@ impl<C: Consumer> WorkQueue<C> {
 
     /// Comes before anything else in a turn.
     #[inline]
-    pub fn keep_time(&mut self, turn: &mut Turn<'_, C>) {
+    pub fn advance_clock(&mut self, turn: &mut Turn<'_, C>) {
         if !self.adapted {
             self.adapt();
         }
@@ -37,7 +37,7 @@ impl<C: Consumer> WorkQueue<C> {
             self.head_expires = Millis(0);
             self.retries.take_if(|retries| retries.next_due().is_none());
         }
-        self.common.keep_time(turn);
+        self.common.advance_clock(turn);
     }
 
     /// Replaces estimated sizes by those of the messages themselves. Returns false while it waits for a page.
@@ -115,7 +115,7 @@ impl<C: Consumer> WorkQueue<C> {
             }
             groups.unpark(head.lane, &entry);
             let reason = if deadline <= turn.now { Reason::Expired } else { Reason::MaxLength };
-            self.kill(turn, Span::of(head.lane, &entry), reason);
+            self.dead_letter(turn, Span::of(head.lane, &entry), reason);
         }
     }
 

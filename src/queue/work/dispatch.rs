@@ -156,7 +156,7 @@ impl<C: Consumer> WorkQueue<C> {
     ) {
         self.ready.remove(&span);
         let (consumer, redelivered, returns) = match fate {
-            Fate::Die(reason) => return self.kill(turn, span, reason),
+            Fate::Die(reason) => return self.dead_letter(turn, span, reason),
             Fate::Deliver { consumer, redelivered, returns } => (consumer, redelivered, returns),
         };
         let consumer = consumer.and_then(|id| self.common.consumers.member(id)).map(|member| member.consumer.clone());

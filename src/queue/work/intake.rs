@@ -23,32 +23,32 @@ impl<C: Consumer> WorkQueue<C> {
         mut coming: usize,
         mut refused: impl FnMut(usize),
     ) {
-        self.keep_time(turn);
+        self.advance_clock(turn);
         // A waiting consumer would have had each message as it came, before any of a higher priority.
         let mut order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
         let limited = self.common.settings.max_length.is_some() || self.common.settings.max_bytes.is_some();
-        let choosy = limited || self.common.id_cache.is_some();
+        let needs_admission = limited || self.common.id_cache.is_some();
         for (index, entry) in entries.enumerate() {
             let (lane, bytes) = (self.lane_for(&entry), u64::from(entry.body_size()));
             if limited && self.is_full(&entry, (0, 0)) {
-                self.catch_up(turn, &mut order);
+                self.dispatch_now(turn, &mut order);
             }
-            let admission = if choosy { self.admit(turn, lane, &entry, (0, 0)) } else { Admission::Taken };
+            let admission = if needs_admission { self.admit(turn, lane, &entry, (0, 0)) } else { Admission::Taken };
             if admission.is_refused() {
                 refused(index);
             }
             if admission.is_stored() {
                 let id = turn.lanes.append(lane, &entry, turn.now, coming);
                 if admission == Admission::DeadLettered {
-                    self.kill(turn, Span::one(lane, id, bytes), Reason::MaxLength);
+                    self.dead_letter(turn, Span::one(lane, id, bytes), Reason::MaxLength);
                 } else {
-                    self.line_up(lane, id, &entry);
+                    self.push_ready(lane, id, &entry);
                 }
             }
             coming = coming.saturating_sub(entry.span());
         }
         self.common.store_ids(turn);
-        self.catch_up(turn, &mut order);
+        self.dispatch_now(turn, &mut order);
     }
 
     /// Decides about a message for `lane`, with this many, of this size, on their way in.
@@ -63,7 +63,7 @@ impl<C: Consumer> WorkQueue<C> {
     }
 
     #[inline]
-    fn line_up(&mut self, lane: LaneId, id: u64, entry: &Entry<'_>) {
+    fn push_ready(&mut self, lane: LaneId, id: u64, entry: &Entry<'_>) {
         if self.ready.push(lane, id, entry.body_size().into()) {
             self.head_expires = Millis(0);
         }
@@ -77,19 +77,19 @@ impl<C: Consumer> WorkQueue<C> {
         record: Record,
         mut was_refused: impl FnMut(LaneId, &Entry<'_>) -> bool,
     ) {
-        self.keep_time(turn);
+        self.advance_clock(turn);
         let mut refused = Vec::new();
         turn.lanes.apply(record, |lane, entry| match was_refused(lane, entry) {
             true => refused.push(Span::of(lane, entry)),
             false if lane == IdCache::LANE => {}
-            false => self.line_up(lane, entry.id(), entry),
+            false => self.push_ready(lane, entry.id(), entry),
         });
-        refused.into_iter().for_each(|span| self.kill(turn, span, Reason::MaxLength));
+        refused.into_iter().for_each(|span| self.dead_letter(turn, span, Reason::MaxLength));
         // As if each had come alone, a waiting consumer has it before one of a higher priority that came later.
         self.run(turn, Order::Priority, Taker::Consumers);
     }
 
-    fn catch_up(&mut self, turn: &mut Turn<'_, C>, order: &mut Order) {
+    fn dispatch_now(&mut self, turn: &mut Turn<'_, C>, order: &mut Order) {
         if *order == Order::Arrival && self.ready.has_several_priorities() {
             self.run(turn, Order::Arrival, Taker::Consumers);
         }

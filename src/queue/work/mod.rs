@@ -82,7 +82,7 @@ impl<C: Consumer> WorkQueue<C> {
         if !self.adapted {
             self.recover_retries(turn);
         }
-        self.keep_time(turn);
+        self.advance_clock(turn);
         if self.measure(&mut turn.lanes) && self.common.unacked == 0 {
             self.correct_lane_sizes(&mut turn.lanes);
         }
@@ -95,13 +95,13 @@ impl<C: Consumer> WorkQueue<C> {
     /// `None` if the queue has nothing to give, or its head is being fetched from disk.
     pub fn get(&mut self, turn: &mut Turn<'_, C>, no_ack: bool) -> Option<Delivery> {
         self.common.touch(turn.now);
-        self.keep_time(turn);
+        self.advance_clock(turn);
         let mut got = None;
         self.run(turn, Order::Priority, Taker::Get { no_ack, got: &mut got });
         got
     }
 
-    fn kill(&mut self, turn: &mut Turn<'_, C>, span: Span, reason: Reason) {
+    fn dead_letter(&mut self, turn: &mut Turn<'_, C>, span: Span, reason: Reason) {
         turn.note_death(&span, reason);
         self.pass_turns_on(&span);
         if self.common.settings.dead_letter_exchange.is_some() {
@@ -125,7 +125,7 @@ impl<C: Consumer> WorkQueue<C> {
         turn.note_settlement(&span, settlement);
         match settlement {
             Settlement::Ack | Settlement::Moved => self.remove(turn, span),
-            Settlement::Reject => self.kill(turn, span, Reason::Rejected),
+            Settlement::Reject => self.dead_letter(turn, span, Reason::Rejected),
             Settlement::Requeue | Settlement::Return => self.requeue(turn, span, settlement),
             Settlement::Unseen if is_dead(&mut turn.lanes, &span) => {
                 self.dead_letters.get_or_insert_default().put_back(span)
@@ -157,7 +157,7 @@ impl<C: Consumer> WorkQueue<C> {
             };
             let (part, count) = (span.split_front(end - span.ids.start), before.min(DeathMark::MAX_COUNT - 1) + 1);
             if self.common.settings.delivery_limit.is_some_and(|limit| count > limit) {
-                self.kill(turn, part, Reason::DeliveryLimit);
+                self.dead_letter(turn, part, Reason::DeliveryLimit);
                 continue;
             }
             let due =

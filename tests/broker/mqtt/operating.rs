@@ -143,13 +143,23 @@ fn an_alarm_holds_publishers_and_nobody_else() {
 }
 
 #[test]
-fn a_blocked_publisher_that_has_gone_is_noticed() {
+fn a_blocked_publisher_that_has_died_is_noticed_and_one_that_said_goodbye_is_still_heard() {
     let broker = start("alarms.disk_free_limit = '1PiB'");
-    let mut publisher = v3("p").keeping_alive(0).to(&broker);
-    publisher.send(&message("t", "m", 1));
+    let mut subscriber = v3("s").to(&broker).subscribed("#", 0);
+    let mut polite = v3("polite").will("polite", 0).to(&broker);
+    polite.send(&message("t", "last", 0));
     eventually(true, || broker.script("list_connections state").contains("blocked"));
-    drop(publisher);
-    await_connections(&broker, 0);
+    polite.write(&[0xE0, 0]);
+    drop(polite);
+    // This one is probed later, so once it is noticed the first has been probed too.
+    let mut dead = v3("dead").keeping_alive(0).will("dead", 0).to(&broker);
+    dead.send(&message("t", "lost", 1));
+    drop(dead);
+    assert_eq!(subscriber.receive().payload, b"dead");
+    await_connections(&broker, 2);
+    broker.script("set_disk_free_limit 1MB");
+    await_connections(&broker, 1);
+    subscriber.expect("t=last/0");
 }
 
 /// Which is 150 MiB for 10,000.

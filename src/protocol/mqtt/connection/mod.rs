@@ -290,6 +290,9 @@ impl Receiver for Connection {
 }
 
 impl Protocol for Connection {
+    /// A client that has just connected anew may have sent a DISCONNECT here, which cancels its will.
+    const READS_BEFORE_DISMISSAL: bool = true;
+
     fn client(&mut self) -> &mut OpenConnection {
         &mut self.client
     }
@@ -320,6 +323,16 @@ impl Protocol for Connection {
     /// MQTT has no ping from the server. Clients take a PINGRESP that they have not asked for.
     fn send_heartbeat(&mut self) {
         self.output.pong();
+    }
+
+    fn has_goodbye(mut held: &[u8]) -> bool {
+        while let Ok(Some(packet)) = Packet::split(held, usize::MAX) {
+            if packet.kind == kind::DISCONNECT {
+                return true;
+            }
+            held = &held[packet.whole.len()..];
+        }
+        false
     }
 
     fn has_deferred(&self) -> bool {
