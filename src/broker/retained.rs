@@ -7,10 +7,13 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 
 use super::envelope::Envelope;
 use crate::journal::{Journal, LaneId, Lanes, Position, Read, Record, Store};
@@ -19,6 +22,9 @@ use crate::message::{Body, Entries, Entry, Message, Millis, Properties, StoredTi
 /// What a message counts for beyond its topic, properties and payload. It is more than its place in the index takes.
 const OVERHEAD: usize = 256;
 const NEVER: Millis = Millis(u64::MAX);
+/// Between two looks for expired messages, each of which goes through the whole index.
+const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(86_400);
 
 /// A message as it travels to other nodes and into a backup.
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,12 +88,15 @@ pub struct Retained {
     lane: LaneId,
     /// Locked before the store.
     index: Mutex<Index>,
+    runtime: Handle,
 }
 
 struct Index {
-    slots: BTreeMap<Box<str>, Slot>,
+    slots: BTreeMap<Arc<str>, Slot>,
     /// Not after the earliest deadline.
     next_deadline: Millis,
+    /// The task that drops expired messages, and the deadline that it waits for.
+    timer: Option<(Millis, AbortHandle)>,
     /// The weight of the messages of all vhosts.
     node_weight: Arc<AtomicUsize>,
 }
@@ -119,27 +128,48 @@ impl Index {
 
 impl Retained {
     /// Reads what the store has, so it blocks unless the vhost is new.
-    pub(super) fn open(vhost: &str, store: Store, durable: bool, node_weight: Arc<AtomicUsize>) -> io::Result<Self> {
-        let (lane, mut replaced) = (LaneId::new(0, durable), Vec::new());
-        let (mut index, mut lanes) =
-            (Index { slots: BTreeMap::new(), next_deadline: NEVER, node_weight }, store.lock());
-        let mut unread = lanes.summaries().find(|one| one.id == lane).map(|one| one.live.clone()).unwrap_or_default();
-        lanes.read_all(lane, |entry| {
-            unread.remove(entry.id()..entry.id() + 1);
-            replaced.extend(index.insert(entry, entry.id(), entry.stamp().time()));
-        })?;
+    pub(super) fn open(
+        store: Store,
+        durable: bool,
+        node_weight: Arc<AtomicUsize>,
+        runtime: Handle,
+    ) -> io::Result<Arc<Self>> {
+        let (lane, mut replaced, mut lanes) = (LaneId::new(0, durable), Vec::new(), store.lock());
+        let mut index = Index { slots: BTreeMap::new(), next_deadline: NEVER, timer: None, node_weight };
+        lanes.read_all(lane, |entry| replaced.extend(index.insert(entry, entry.id(), entry.stamp().time())))?;
         // A crash may have come between a message's record and the removal of the one before.
         replaced.iter().for_each(|slot| index.release(slot, &mut lanes, lane));
-        if !unread.is_empty() {
-            tracing::error!(vhost, messages = unread.len(), "retained messages were lost to damage in a segment");
-            unread.within(0..u64::MAX).for_each(|ids| lanes.settle(lane, ids, Record::UNKNOWN_SIZE));
-        }
         drop(lanes);
-        Ok(Self { store, lane, index: Mutex::new(index) })
+        let retained = Arc::new(Self { store, lane, index: Mutex::new(index), runtime });
+        retained.set_timer(&mut retained.index.lock());
+        Ok(retained)
+    }
+
+    /// From here on, damage to a message makes this node fetch them all from the others again.
+    pub(super) fn set_replica(&self) {
+        self.store.lock().set_replica();
+    }
+
+    fn set_timer(self: &Arc<Self>, index: &mut Index) {
+        let due = index.next_deadline;
+        if due >= index.timer.as_ref().map_or(NEVER, |(set_for, _)| *set_for) {
+            return;
+        }
+        let wait = Duration::from_millis(due.0.saturating_sub(Millis::now().0)).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+        let retained = Arc::downgrade(self);
+        let task = self.runtime.spawn(async move {
+            tokio::time::sleep(wait).await;
+            let Some(retained) = retained.upgrade() else { return };
+            retained.drop_expired();
+            let mut index = retained.index.lock();
+            index.timer = None;
+            retained.set_timer(&mut index);
+        });
+        index.timer.replace((due, task.abort_handle())).inspect(|(_, earlier)| earlier.abort());
     }
 
     /// Replaces the topic's message, or with `None` removes it. Returns where that is durable.
-    pub(super) fn put(&self, topic: &str, new: Option<&RetainedMessage>) -> Position {
+    pub(super) fn put(self: &Arc<Self>, topic: &str, new: Option<&RetainedMessage>) -> Position {
         let (now, mut encoded) = (Millis::now(), Vec::new());
         let message = new.filter(|_| topic.len() <= 255).and_then(|RetainedMessage { at: StoredTime(at), content }| {
             let message = content.message()?;
@@ -156,6 +186,7 @@ impl Retained {
             index.slots.remove(topic)
         };
         old.inspect(|slot| index.release(slot, &mut lanes, self.lane));
+        self.set_timer(&mut index);
         lanes.log()
     }
 
@@ -188,31 +219,37 @@ impl Retained {
         self.index.lock().slots.get(topic).map(|slot| slot.weight as usize)
     }
 
-    /// Shows `visit` the topics that start with `prefix` and come `after` one, in order, each with its message's id
-    /// unless that has expired. Returns the topic at which `visit` has returned false.
+    /// Shows `visit` the topics that start with `prefix` and come `after` one, in order, each with its message's id.
+    /// Returns the topic at which `visit` has returned false.
     pub fn scan(
         &self,
         prefix: &str,
         after: Option<&str>,
-        mut visit: impl FnMut(&str, Option<u64>) -> bool,
-    ) -> Option<String> {
-        let (index, now) = (self.index.lock(), Millis::now());
-        let following =
-            index.slots.range::<str, _>((after.map_or(Bound::Included(prefix), Bound::Excluded), Bound::Unbounded));
+        mut visit: impl FnMut(&Arc<str>, u64) -> bool,
+    ) -> Option<Arc<str>> {
+        let (index, start) = (self.index.lock(), after.map_or(Bound::Included(prefix), Bound::Excluded));
+        let following = index.slots.range::<str, _>((start, Bound::Unbounded));
         let mut within = following.take_while(|(topic, _)| topic.starts_with(prefix));
-        let last = within.find(|(topic, slot)| !visit(topic, (slot.deadline > now).then_some(slot.id)));
-        last.map(|(topic, _)| topic.to_string())
+        within.find(|(topic, slot)| !visit(topic, slot.id)).map(|(topic, _)| topic.clone())
     }
 
-    /// The message is the first entry, and its routing key is its topic. `None` if it has been replaced or removed.
-    pub fn poll_read(&self, id: u64, context: &mut Context<'_>) -> Poll<Option<Entries>> {
+    /// The topic's message is the first entry. `None` if it has none, or that has expired.
+    pub fn poll_read(&self, topic: &str, context: &mut Context<'_>) -> Poll<Option<Entries>> {
+        let mut index = self.index.lock();
+        let Some(slot) = index.slots.get(topic).filter(|slot| slot.deadline > Millis::now()) else {
+            return Poll::Ready(None);
+        };
         let mut lanes = self.store.lock();
-        match lanes.read(self.lane, id) {
+        match lanes.read(self.lane, slot.id) {
             Read::Page(entries) => Poll::Ready(Some(entries)),
-            Read::GoneUntil(_) => Poll::Ready(None),
             Read::Loading => {
                 lanes.wake_on_load(context.waker());
                 Poll::Pending
+            }
+            // The journal has reported it as lost to damage.
+            Read::GoneUntil(_) => {
+                index.slots.remove(topic).inspect(|slot| index.release(slot, &mut lanes, self.lane));
+                Poll::Ready(None)
             }
         }
     }

@@ -62,7 +62,7 @@ pub struct Vhost {
     pub past_traffic: Mutex<ClientTraffic>,
     /// These two are MQTT's.
     pub sessions: Sessions,
-    pub retained: Retained,
+    pub retained: Arc<Retained>,
 }
 
 /// An exchange on the way of a batch's messages, and what became of them there.
@@ -99,7 +99,7 @@ impl Onward {
 }
 
 impl Vhost {
-    pub(super) fn new(name: String, retained: Retained) -> Self {
+    pub(super) fn new(name: String, retained: Arc<Retained>) -> Self {
         Self {
             policies: RwLock::new(Policies::new(name.clone()).into()),
             name,

@@ -38,6 +38,9 @@ fn describe(damage: &Value) -> String {
     match (damage.get("blocks"), damage["queue"].is_null()) {
         (Some(blocks), _) => format!("Damage in {place}: blocks lost: {blocks}\n"),
         _ if !damage["entries"].is_null() => format!("Damage in {place}: Raft entries lost: {}\n", damage["entries"]),
+        (None, true) if !damage["vhost"].is_null() => {
+            format!("Damage in {place}: retained messages lost in vhost '{vhost}': {messages}\n")
+        }
         (None, true) => format!("Damage in {place}: messages lost with their queue's definition: {messages}\n"),
         (None, false) => {
             format!("Damage in {place}: messages lost from queue '{queue}' in vhost '{vhost}': {messages}\n")

@@ -100,8 +100,11 @@ impl Edit<'_> {
         let label = format!("the retained messages of vhost '{name}'");
         let unreadable = |error| ReplyCode::InternalError.because(format_args!("cannot read {label}: {error}"));
         let store = self.broker.journal.store(id, label.clone());
-        let retained =
-            Retained::open(name, store, self.keeps(true), self.broker.retained_weight.clone()).map_err(unreadable)?;
+        if self.broker.is_clustered() {
+            store.lock().set_replica();
+        }
+        let (weight, runtime) = (self.broker.retained_weight.clone(), self.broker.runtime.clone());
+        let retained = Retained::open(store, self.keeps(true), weight, runtime).map_err(unreadable)?;
         Ok(Arc::new(Vhost::new(name.into(), retained)))
     }
 

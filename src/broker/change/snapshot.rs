@@ -74,6 +74,7 @@ impl Broker {
             let stored = |(id, definition)| (id, serde_json::to_vec(&definition).ok().map(Into::into));
             self.journal.define(self.list(definitions).into_iter().map(stored).collect());
         }
+        self.vhosts().iter().for_each(|vhost| vhost.retained.set_replica());
         definitions.keeping = keeping;
     }
 

@@ -91,15 +91,20 @@ pub fn read_all(
 
 impl Lanes<'_> {
     /// Shows `each` every live entry of a lane, in order. It blocks on the disk, so it is for a queue that is starting.
-    pub fn read_all(&mut self, lane: LaneId, mut each: impl FnMut(&Entry<'_>)) -> io::Result<()> {
-        let Some(lane) = self.contents.lane(lane) else { return Ok(()) };
+    pub fn read_all(&mut self, lane_id: LaneId, mut each: impl FnMut(&Entry<'_>)) -> io::Result<()> {
+        let Some(lane) = self.contents.lane(lane_id) else { return Ok(()) };
         lane.list();
         let (unwritten, live) = (lane.unwritten(), &lane.summary.live);
         let mut show = |page: &Entries| {
             page.iter().filter(|entry| live.contains(entry.id())).for_each(|entry| each(&entry));
             Ok(())
         };
-        lane.segments.iter().try_for_each(|one| read_all(self.engine, one, live, &mut show).map(drop))?;
-        unwritten.iter().try_for_each(show)
+        let read = lane.segments.iter().map(|one| read_all(self.engine, one, live, &mut show));
+        let gaps = read.collect::<io::Result<Vec<_>>>()?;
+        unwritten.iter().try_for_each(show)?;
+        for Missing { ids, segment } in gaps {
+            ids.within(0..u64::MAX).for_each(|run| self.lose(lane_id, run, Some(segment)));
+        }
+        Ok(())
     }
 }

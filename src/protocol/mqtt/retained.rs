@@ -32,10 +32,10 @@ pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit:
 pub struct Search {
     pub filter: String,
     /// The last topic that has been looked at.
-    after: Option<String>,
+    after: Option<Arc<str>>,
     has_seen_all: bool,
-    /// The ids of the matches that are still to be sent, the next one last.
-    found: Vec<u64>,
+    /// The topics that are still to be sent, the next one last. Each has the id that its message had when it was found.
+    found: Vec<(u64, Arc<str>)>,
 }
 
 #[derive(PartialEq)]
@@ -61,14 +61,12 @@ impl Search {
         if self.found.is_empty() && !self.has_seen_all {
             self.find_more(vhost);
         }
-        while let Some(&id) = self.found.last() {
-            let Poll::Ready(page) = vhost.retained.poll_read(id, context) else { return Progress::Stalled };
-            // One that has been replaced meanwhile reaches the client as a new publish.
-            if let Some(entry) = page.as_ref().and_then(|page| page.iter().next()) {
-                let age = Millis::now().0.saturating_sub(entry.stamp().time().0);
-                if entry.ttl().is_none_or(|ttl| age < ttl) && !send(&entry, age) {
-                    return Progress::Stalled;
-                }
+        while let Some((_, topic)) = self.found.last() {
+            let Poll::Ready(page) = vhost.retained.poll_read(topic, context) else { return Progress::Stalled };
+            if let Some(entry) = page.as_ref().and_then(|page| page.iter().next())
+                && !send(&entry, Millis::now().0.saturating_sub(entry.stamp().time().0))
+            {
+                return Progress::Stalled;
             }
             self.found.pop();
         }
@@ -79,7 +77,7 @@ impl Search {
         let is_exact = topic::is_name(&self.filter);
         let mut left = if is_exact { 1 } else { TOPICS_PER_STEP };
         self.after = vhost.retained.scan(topic::prefix(&self.filter), self.after.as_deref(), |topic, id| {
-            self.found.extend(id.filter(|_| topic::matches(&self.filter, topic)));
+            self.found.extend(topic::matches(&self.filter, topic).then(|| (id, topic.clone())));
             left -= 1;
             left > 0
         });

@@ -48,6 +48,43 @@ fn one_that_has_expired_leaves_its_room_to_the_next() {
     assert_eq!(count(&broker), 1);
 }
 
+fn segments(broker: &Broker) -> Vec<std::path::PathBuf> {
+    std::fs::read_dir(broker.data().join("segments")).unwrap().map(|file| file.unwrap().path()).collect()
+}
+
+/// More than a checkpoint keeps out of segments.
+fn retain_many(broker: &Broker, properties: &[u8]) {
+    let mut publisher = v5("p").to(broker);
+    (0..50).for_each(|nth| _ = publisher.publish(retained(&format!("t/{nth}"), [0; 10_000]).with(properties)));
+}
+
+#[test]
+fn those_that_have_expired_leave_the_disk_unasked() {
+    let broker = start("");
+    retain_many(&broker, &long(0x02, 8));
+    // A change of definitions brings on a checkpoint.
+    broker.script("add_vhost other");
+    eventually(false, || segments(&broker).is_empty());
+    eventually(true, || segments(&broker).is_empty());
+}
+
+#[test]
+fn a_member_that_loses_some_to_damage_gets_them_from_the_others() {
+    let mut cluster = Cluster::empty().grown(3, LISTEN);
+    retain_many(&cluster[0], &[]);
+    eventually(Value::from(50), || count(&cluster[2]));
+    cluster[2].terminate();
+    for path in segments(&cluster[2]) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        std::fs::write(path, bytes).unwrap();
+    }
+    assert!(cluster[2].try_ctl(&["check_data"]).stdout.contains("retained messages lost in vhost '/'"));
+    cluster.resume(2);
+    eventually(Value::from(50), || count(&cluster[2]));
+}
+
 #[test]
 fn a_node_that_joins_later_has_them_and_keeps_them() {
     let mut cluster = Cluster::empty().grown(1, LISTEN);
