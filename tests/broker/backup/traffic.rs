@@ -76,6 +76,12 @@ fn circulate(broker: &Broker) -> impl FnMut() + Send {
     move || client.receive(1).into_iter().for_each(|delivery| client.send(&reject(delivery.tag)))
 }
 
+fn take_circulated(broker: &Broker) -> Vec<usize> {
+    // A declare lets the dead letters that were pending leave, which must not happen between the two reads.
+    ["a", "b"].into_iter().for_each(|name| _ = broker.client().ready(name));
+    [take_all(broker, "a"), take_all(broker, "b")].concat()
+}
+
 #[test]
 fn no_move_or_transaction_is_in_a_backup_by_half() {
     let source = Broker::start();
@@ -90,9 +96,7 @@ fn no_move_or_transaction_is_in_a_backup_by_half() {
         client.run([put("debit", "1"), put("credit", "1"), commit()]);
     };
     while_repeating(&source, step, |target| {
-        // A declare lets the dead letters that were pending leave.
-        ["a", "b"].into_iter().for_each(|name| _ = target.client().ready(name));
-        let mut all = [take_all(target, "a"), take_all(target, "b")].concat();
+        let mut all = take_circulated(target);
         all.sort_unstable();
         assert_eq!(all, Vec::from_iter(0..50));
         assert_eq!(target.client().ready("debit"), target.client().ready("credit"));
@@ -111,7 +115,7 @@ fn a_clusters_backup_has_every_nodes_queues_and_starts_a_new_cluster() {
     cluster[2].client().run([queue("b").args(dead_letters_to("a", json!({})))]);
     ["a", "quorum", "stream"].into_iter().for_each(|queue| fill(&cluster[0], queue, 0..50, 1));
     while_repeating(&cluster[0], circulate(&cluster[1]), |target| {
-        let all = BTreeSet::from_iter([take_all(target, "a"), take_all(target, "b")].concat());
+        let all = BTreeSet::from_iter(take_circulated(target));
         assert_eq!(all, BTreeSet::from_iter(0..50));
         assert!(take_all(target, "quorum").into_iter().eq(0..50));
         let counts = target.script("list_queues -s name messages deduplication_ids");

@@ -97,6 +97,8 @@ fn a_body_in_many_replicated_queues_is_stored_once_on_each_node() {
     cluster[2].crash();
     for node in &cluster.nodes[..2] {
         eventually(true, || size_of_files(&node.data().join("segments")) >= 8 * MIB);
+        // Until that checkpoint ends, the log has the body for each Raft entry that names it.
+        eventually(true, || size_of_files(&node.data()) < 150 * MIB);
         assert_small(node);
     }
     cluster[1].restart();
@@ -104,7 +106,7 @@ fn a_body_in_many_replicated_queues_is_stored_once_on_each_node() {
     for node in [1, 2] {
         let mut client = cluster[node].client();
         assert!(names().skip(node).step_by(10).all(|name| client.fetch(&name).text() == large));
-        assert!(size_of_files(&cluster[node].data()) < 150 * MIB);
+        eventually(true, || size_of_files(&cluster[node].data()) < 150 * MIB);
     }
 }
 
