@@ -144,6 +144,11 @@ pub struct Cluster {
     pub advertise: Option<String>,
     #[serde(deserialize_with = "values::names")]
     pub peers: Vec<String>,
+    /// `NAME` or `NAME:PORT`, whose addresses are peers.
+    #[serde(deserialize_with = "values::host")]
+    pub dns: Option<String>,
+    #[serde(deserialize_with = "values::optional_count")]
+    pub target_size: Option<usize>,
     pub ram: bool,
 }
 
@@ -209,10 +214,13 @@ impl Config {
         let client_ca = ("tls.client_ca", client_ca.is_some());
         let (cluster, peers) =
             (("cluster.listen", self.cluster.listen.is_some()), ("cluster.peers", !self.cluster.peers.is_empty()));
+        let dns = ("cluster.dns", self.cluster.dns.is_some());
         let needs = [
             (("cluster.advertise", self.cluster.advertise.is_some()), cluster),
             (peers, cluster),
-            (("cluster.ram", self.cluster.ram), peers),
+            (dns, cluster),
+            (dns, ("cluster.target_size", self.cluster.target_size.is_some())),
+            (("cluster.ram", self.cluster.ram && self.cluster.dns.is_none()), peers),
             (("amqp.tls_listen", self.amqp.tls_listen.is_some()), certificate),
             (("mqtt.tls_listen", self.mqtt.tls_listen.is_some()), certificate),
             (("mqtt.wss_listen", self.mqtt.wss_listen.is_some()), certificate),

@@ -85,6 +85,21 @@ fn a_flag_can_give_what_a_key_needs_or_take_it_away() {
 }
 
 #[test]
+fn a_dns_name_is_checked_and_needs_a_target_size() {
+    let with = |keys: &str| load(format!("[cluster]\nlisten = '127.0.0.1:1'\n{keys}"), &[], &[]);
+    let Cluster { dns, target_size, .. } = with("dns = 'mq.svc:7'\ntarget_size = 3\nram = true").unwrap().cluster;
+    assert_eq!((dns.as_deref(), target_size), (Some("mq.svc:7"), Some(3)));
+    for (keys, refusal) in [
+        ("dns = 'mq'", "cluster.dns is set, so cluster.target_size must be set too"),
+        ("dns = 'mq:0'", "expected a DNS name"),
+        ("dns = 'http://mq'", "expected a DNS name"),
+        ("target_size = 0", "expected a number above 0"),
+    ] {
+        assert!(with(keys).unwrap_err().contains(refusal), "{keys}");
+    }
+}
+
+#[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let file = "[amqp]\nlisten = '127.0.0.1:1'\nchannel_max = 7";
     let variable = [("LEVERET_AMQP_LISTEN", "127.0.0.1:2")];

@@ -98,6 +98,19 @@ pub fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, 
     parsed(from, |text| Ok(text.parse::<Listen>()?.0))
 }
 
+/// `NAME`, `NAME:PORT` or `off`.
+pub fn host<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    parsed(from, |text| {
+        let (name, port) = text.split_once(':').unwrap_or((text, "1"));
+        let is_name =
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        match is_name && matches!(port.parse::<u16>(), Ok(1..)) {
+            true => Ok((!is_off(text)).then(|| text.into())),
+            false => Err("expected a DNS name with or without a port, such as mq.example.com:25672, or off".into()),
+        }
+    })
+}
+
 /// Of a user or a vhost.
 pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     parsed(from, |text| (1..=255).contains(&text.len()).then(|| text.into()).ok_or("must have 1 to 255 bytes".into()))
