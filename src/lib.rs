@@ -31,6 +31,8 @@ pub mod ctl;
 #[doc(hidden)]
 pub mod data_check;
 #[doc(hidden)]
+pub mod flavor;
+#[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
 pub mod message;

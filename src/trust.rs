@@ -25,6 +25,8 @@ use tokio_rustls::rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use crate::flavor::CookieSource;
+
 const DEFAULT_PORT: u16 = 25672;
 const MAX_COOKIE: u64 = 4096;
 /// Anyone who can connect sees the public key, so each guess at the cookie is made to cost something.
@@ -47,12 +49,24 @@ pub struct Cookie(String);
 impl Cookie {
     pub const FILE: &str = "cookie";
 
+    /// It makes no file.
+    pub fn of(source: &CookieSource) -> io::Result<Self> {
+        match source {
+            CookieSource::Text(text) => Self::new(text),
+            CookieSource::File(path) => Self::read(path),
+        }
+    }
+
     pub fn read(path: &Path) -> io::Result<Self> {
         let (file, mut text) = (File::open(path)?, String::new());
         if file.metadata()?.mode() & 0o077 != 0 {
             return Err(io::Error::other("others than its owner have access to it; run chmod 600 on it"));
         }
         file.take(MAX_COOKIE + 1).read_to_string(&mut text)?;
+        Self::new(&text)
+    }
+
+    fn new(text: &str) -> io::Result<Self> {
         match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(io::Error::other("it is empty")),
             _ if text.len() as u64 > MAX_COOKIE => Err(io::Error::other(format!("it has over {MAX_COOKIE} bytes"))),
@@ -61,17 +75,21 @@ impl Cookie {
     }
 
     pub fn read_or_make(directory: &Path) -> io::Result<Self> {
-        let path = directory.join(Self::FILE);
-        if fs::symlink_metadata(&path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        Self::read_or_make_file(&directory.join(Self::FILE))
+    }
+
+    pub fn read_or_make_file(path: &Path) -> io::Result<Self> {
+        let directory = path.parent().unwrap_or(path);
+        if fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             let (mut random, mut file) = ([0; 32], tempfile::NamedTempFile::new_in(directory)?);
             getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
             writeln!(file, "{}", BASE64_URL_SAFE_NO_PAD.encode(random))?;
             // Before it has its name, or a power cut could leave an empty one.
             file.as_file().sync_all()?;
-            file.persist(&path)?;
+            file.persist(path)?;
             File::open(directory)?.sync_all()?;
         }
-        Self::read(&path)
+        Self::read(path)
     }
 
     pub fn is_guessable(&self) -> bool {
