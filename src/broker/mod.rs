@@ -12,6 +12,7 @@ mod exchange;
 mod forward;
 mod incoming;
 mod key;
+mod latency;
 mod metadata;
 mod monitor;
 mod names;

@@ -63,6 +63,7 @@ impl Broker {
             serving: false.into(),
             closed: false.into(),
             monitor: Monitor::default(),
+            latency_of_others: Mutex::default(),
         });
         broker.save_clock();
         for (id, value) in stored {

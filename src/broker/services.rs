@@ -1,6 +1,7 @@
 //! What a broker does for its queues.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
@@ -28,6 +29,10 @@ impl Services for Broker {
 
     fn is_clustered(&self) -> bool {
         Broker::is_clustered(self)
+    }
+
+    fn extended(&self, limit: Duration) -> Duration {
+        Broker::extended(self, limit)
     }
 
     fn new_proxy(&self) -> Box<dyn QueueProxy> {

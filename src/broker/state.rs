@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
@@ -59,6 +60,8 @@ pub struct Broker {
     /// Ends the matching of policies, which the process would otherwise wait for.
     pub(super) closed: AtomicBool,
     pub(super) monitor: Monitor,
+    /// The slowest sync and the longest round trip of the other nodes.
+    pub(super) latency_of_others: Mutex<(Duration, Duration)>,
 }
 
 impl Broker {

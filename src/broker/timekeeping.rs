@@ -1,5 +1,7 @@
 //! Stores the broker clock, and keeps it in step with the other nodes of a cluster.
 
+use tokio::time::Instant;
+
 use super::clock::{CLOCK_KEY, ClockReading, NOTABLE, Saved};
 use super::{Broker, MetadataWrite};
 use crate::message::{Clock, Millis};
@@ -35,16 +37,16 @@ impl Broker {
     }
 
     /// Follows another member's clock, if that is the better one. It was read after `asked`.
-    pub fn compare_clock(&self, theirs: ClockReading, asked: std::time::Instant) {
+    pub fn compare_clock(&self, theirs: ClockReading, asked: Instant) {
         self.follow_clock(theirs, asked, false);
     }
 
     /// For a node that is joining a cluster, and has no deadlines of its own.
-    pub fn adopt_clock(&self, theirs: ClockReading, asked: std::time::Instant) {
+    pub fn adopt_clock(&self, theirs: ClockReading, asked: Instant) {
         self.follow_clock(theirs, asked, true);
     }
 
-    fn follow_clock(&self, theirs: ClockReading, asked: std::time::Instant, is_joining: bool) {
+    fn follow_clock(&self, theirs: ClockReading, asked: Instant, is_joining: bool) {
         let mut saved = self.clock.lock();
         let own = ClockReading { now: Millis::now(), origin: saved.origin };
         let delay = asked.elapsed().as_millis() as u64 + 1;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Connections;
 use crate::auth::{Access, Grant};
@@ -229,7 +230,10 @@ impl Session {
         loop {
             let (queue, position) = self.declare_queue(spec.clone()).await?;
             match queue.touch().await {
-                Err(gone) if gone == queue.resource().not_found() && began.elapsed() < DELETION_TIMEOUT => {
+                Err(gone)
+                    if gone == queue.resource().not_found()
+                        && began.elapsed() < self.broker.extended(DELETION_TIMEOUT) =>
+                {
                     tokio::time::sleep(REDECLARE_PAUSE).await
                 }
                 counts => return Ok((queue, counts?, position)),

@@ -10,11 +10,10 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::command::Command;
 use super::layout::Placement;
@@ -94,7 +93,7 @@ impl Member {
             };
             match attempt {
                 Ok(decision) => return decision,
-                Err(_) if began.elapsed() < MAJORITY_TIMEOUT => sleep(RETRY).await,
+                Err(_) if began.elapsed() < self.broker.extended(MAJORITY_TIMEOUT) => sleep(RETRY).await,
                 Err(cause) => return Err(ReplyCode::InternalError.because(cause)),
             }
         }
@@ -126,7 +125,8 @@ impl Member {
             member.marks_changed.notify_one();
             _ = done.send(decision);
         });
-        timeout(MAJORITY_TIMEOUT, decision)
+        self.broker
+            .timeout(MAJORITY_TIMEOUT, decision)
             .await
             .ok()
             .and_then(Result::ok)

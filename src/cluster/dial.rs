@@ -2,8 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::layout::NodeId;
@@ -91,7 +92,7 @@ impl Member {
         let run_data = AbortOnDropHandle::new(self.tasks.spawn(run_data));
         control.watch_status();
         // This call goes before any vote, so a node has the cluster's time before it can be elected.
-        let clocks = self.compare_clocks(control.clone());
+        let clocks = self.compare_clocks(id, control.clone());
         {
             let (state, links) = (&mut *self.state.lock(), Some(Links { control, data }));
             state.peers.entry(id).and_modify(|peer| (peer.links, peer.since) = (links, Some(Instant::now())));
@@ -101,8 +102,8 @@ impl Member {
         Ok(tokio::select! { biased; error = run_control => error, error = run_data => error?, error = clocks => error })
     }
 
-    /// Ends with the reason why the link has failed.
-    fn compare_clocks(&self, link: Arc<Link>) -> impl Future<Output = io::Error> {
+    /// Also measures the round trip. Ends with the reason why the link has failed.
+    fn compare_clocks(&self, id: NodeId, link: Arc<Link>) -> impl Future<Output = io::Error> {
         let (mut asked, mut reading) = (Instant::now(), link.call(Call::Clock));
         async move {
             loop {
@@ -110,6 +111,8 @@ impl Member {
                     Ok(theirs) => self.broker.compare_clock(theirs, asked),
                     Err(error) => return error,
                 }
+                let round_trip = asked.elapsed().min(PEER_TIMEOUT);
+                self.state.lock().peers.entry(id).and_modify(|peer| peer.round_trip = round_trip);
                 tokio::time::sleep(CLOCK_CHECK).await;
                 (asked, reading) = (Instant::now(), link.call(Call::Clock));
             }
@@ -131,5 +134,6 @@ impl Member {
         } else if before.alarms != peer.status.alarms {
             self.apply_alarms(state);
         }
+        self.apply_latency(state);
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::command::Command;
 use super::group::LOG_PREFIX;
@@ -48,7 +47,7 @@ impl Cluster {
     /// Answers a node that asks to join.
     pub(super) async fn admit(self: &Arc<Self>, node: Node) -> io::Result<Layout> {
         let member = {
-            let incarnation = timeout(MAJORITY_TIMEOUT, self.incarnation.lock()).await?;
+            let incarnation = self.broker.timeout(MAJORITY_TIMEOUT, self.incarnation.lock()).await?;
             let incarnation = incarnation.ok_or_else(|| refusal("it is stopped; run start_app there"))?;
             if !self.broker.is_clustered() {
                 if self.ram {
@@ -66,7 +65,7 @@ impl Cluster {
             return Err(refusal(format!("a member named '{}' is running", node.name)));
         }
         let count = member.commit(&Command::Join(node)).await.map_err(io::Error::other)?;
-        timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await??;
+        self.broker.timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await??;
         Ok(member.state.lock().layout.clone())
     }
 
@@ -124,7 +123,7 @@ impl Cluster {
         let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
         self.broker.synced(self.broker.write_metadata(writes)).await.map_err(io::Error::other)?;
         let member = self.start_member(incarnation.unwrap_or_else(random)).await?;
-        if timeout(2 * MAJORITY_TIMEOUT, member.returned.cancelled()).await.is_err() {
+        if self.broker.timeout(2 * MAJORITY_TIMEOUT, member.returned.cancelled()).await.is_err() {
             return Err(refusal("this node has joined, but has not caught up yet; can the others reach its address?"));
         }
         Ok((true, member.await_votes().await.err()))

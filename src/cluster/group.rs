@@ -7,18 +7,17 @@ use std::time::Duration;
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
 use super::layout::GroupId;
 use super::net::Progress;
 use super::raft::{Log, Raft};
-use crate::broker::Queue;
+use crate::broker::{Broker, Queue};
 
 pub const LOG_PREFIX: &str = "log/";
 /// A leader gives up when an entry has waited this long for its commit, or its queues would fill its memory.
 pub const STALLED: Duration = Duration::from_secs(10);
 /// How long consumers have to finish before their queue is handed over all the same.
-pub const WIND_DOWN: Duration = Duration::from_secs(1);
+const WIND_DOWN: Duration = Duration::from_secs(1);
 
 pub struct Group {
     pub id: GroupId,
@@ -31,13 +30,13 @@ pub struct Group {
 }
 
 /// Stops deliveries, and returns once nothing is under way in these queues, or they have had their time.
-pub async fn wind_down(queues: &[Arc<Queue>]) {
+pub async fn wind_down(broker: &Broker, queues: &[Arc<Queue>]) {
     let quiet = async {
         while queues.iter().filter(|queue| !queue.wind_down()).count() > 0 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    if timeout(WIND_DOWN, quiet).await.is_err() {
+    if broker.timeout(WIND_DOWN, quiet).await.is_err() {
         tracing::warn!("handing queues over with messages under way, which may be repeated");
     }
 }

@@ -1,7 +1,8 @@
 //! What a group's leader does: it takes the queues over, and appends their records to the log.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
@@ -10,9 +11,9 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
-use super::group::{Group, STALLED, WIND_DOWN, wind_down};
+use super::group::{Group, STALLED, wind_down};
 use super::layout::{NodeId, Site};
 use super::member::{LeaderEpoch, Member, random};
 use super::placements::Placed;
@@ -27,6 +28,8 @@ const IN_FLIGHT: usize = 4;
 /// They gather too while so many bytes of shared bodies do, so that a wide fanout sends its body in few entries.
 const SHARED_IN_FLIGHT: usize = 2 << 20;
 const RETRY: Duration = Duration::from_millis(50);
+/// How long a successor has to get itself elected.
+const TRANSFER: Duration = Duration::from_secs(2);
 
 impl Group {
     /// `replica` is `None` for the definitions.
@@ -44,7 +47,13 @@ impl Group {
             member.set_epoch(&mut member.state.lock(), self.id, None);
             if let Some(successor) = successor {
                 _ = self.raft.trigger().transfer_leader(successor).await;
-                _ = timeout(Duration::from_secs(2), server.wait_until(|now| now.vote != elected.vote)).await;
+                let mut replaced = pin!(server.wait_until(|now| now.vote != elected.vote));
+                if member.broker.timeout(TRANSFER, &mut replaced).await.is_err() {
+                    // Only openraft's own timer gets a leader out of a transfer that has failed.
+                    self.raft.runtime_config().elect(true);
+                    _ = replaced.await;
+                    self.raft.runtime_config().elect(false);
+                }
             }
             // A leader that has lost its majority fails at once.
             tokio::time::sleep(RETRY).await;
@@ -71,8 +80,8 @@ impl Group {
             let is_own = |one: &&Placed| one.placement.site == Site::Group(self.id);
             let queues: Vec<_> =
                 member.state.lock().placements.all().filter(is_own).map(|one| one.queue.clone()).collect();
-            wind_down(&queues).await;
-            _ = timeout(WIND_DOWN, proposal_queue.commit(&[])).await;
+            wind_down(&member.broker, &queues).await;
+            _ = member.broker.timeout(STALLED, proposal_queue.commit(&[])).await;
             Some(successor)
         };
         tokio::select! {
@@ -97,7 +106,8 @@ impl Group {
                     let committed = self.append(member, member.proposal(records, bodies).ok()?, leader).await?;
                     drop(claims);
                     shared_bytes += shared;
-                    in_flight.push_back(timeout(STALLED, committed.map(move |is| is.then_some((waiters, shared)))));
+                    let committed = committed.map(move |is| is.then_some((waiters, shared)));
+                    in_flight.push_back(member.broker.timeout(STALLED, committed));
                 }
                 Some(committed) = in_flight.next() => {
                     let (waiters, shared) = committed.ok()??;
@@ -128,7 +138,9 @@ impl Group {
             match (&mut outcome).now_or_never() {
                 None => return Some(outcome.left_future()),
                 Some(true) => return Some(std::future::ready(true).right_future()),
-                Some(false) if began.elapsed() < STALLED && member.reaches_majority(&member.state.lock(), self.id) => {}
+                Some(false)
+                    if began.elapsed() < member.broker.extended(STALLED)
+                        && member.reaches_majority(&member.state.lock(), self.id) => {}
                 Some(false) => return None,
             }
             tokio::time::sleep(RETRY).await;

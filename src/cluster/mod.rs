@@ -7,6 +7,7 @@ mod definitions;
 mod deletion;
 mod dial;
 mod disk_watch;
+mod elections;
 mod forming;
 mod group;
 mod layout;

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::timeout;
 
 use super::command::Command;
 use super::group::wind_down;
@@ -89,7 +88,7 @@ impl Member {
             }
         }
 
-        wind_down(std::slice::from_ref(queue)).await;
+        wind_down(&self.broker, std::slice::from_ref(queue)).await;
         {
             let state = &mut *self.state.lock();
             state.placements.fence(queue, by);
@@ -98,7 +97,7 @@ impl Member {
         // Whoever serves the queue next must know of the move: a later leader by this entry, and this node by its disk.
         match self.own_move(queue, by)?.1 {
             Role::Leader(proposal_queue, _) => {
-                timeout(MAJORITY_TIMEOUT, proposal_queue.commit(&[])).await?.map_err(io::Error::other)?
+                self.broker.timeout(MAJORITY_TIMEOUT, proposal_queue.commit(&[])).await?.map_err(io::Error::other)?
             }
             _ => self.broker.synced_at_last(self.broker.journal.end()).await,
         }
@@ -153,10 +152,10 @@ impl Member {
         let _claim = self.claim_room(proposal.size())?;
         let Proposal { after, bytes, bodies } = proposal;
         let chunk = Chunk { records: bytes.into(), bodies, ..Chunk::default() };
-        timeout(MAJORITY_TIMEOUT, self.await_definitions(after)).await??;
+        self.broker.timeout(MAJORITY_TIMEOUT, self.await_definitions(after)).await??;
         let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
         let committed =
             proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit_copy(chunk);
-        timeout(MAJORITY_TIMEOUT, committed).await?.map_err(io::Error::other)
+        self.broker.timeout(MAJORITY_TIMEOUT, committed).await?.map_err(io::Error::other)
     }
 }

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 
 use super::command::Command;
 use super::layout::DEFINITIONS;
@@ -39,13 +38,14 @@ impl Member {
         let bytes = Bytes::from(serde_json::to_vec(&command).map_err(|error| Failure::Refused(error.to_string()))?);
         let attempts = async {
             loop {
-                match timeout(PEER_TIMEOUT, self.send_to_leader(bytes.clone())).await {
+                match self.broker.timeout(PEER_TIMEOUT, self.send_to_leader(bytes.clone())).await {
                     Ok(Ok(answer)) => return answer,
                     _ => tokio::time::sleep(RETRY).await,
                 }
             }
         };
-        let answer = self.stop.run_until_cancelled(timeout(MAJORITY_TIMEOUT, attempts)).await.and_then(Result::ok);
+        let answer =
+            self.stop.run_until_cancelled(self.broker.timeout(MAJORITY_TIMEOUT, attempts)).await.and_then(Result::ok);
         let Some((count, refusal)) = answer else {
             // While the node stops this fails at once, and a caller that insists would never let go of its thread.
             tokio::time::sleep(RETRY).await;
@@ -82,9 +82,10 @@ impl Member {
 
     async fn await_everywhere(&self, count: u64) -> Result<(), Failure> {
         let links = self.state.lock().links();
-        let others =
-            join_all(links.iter().map(|link| timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitDefinitions(count)))));
-        match tokio::join!(timeout(MAJORITY_TIMEOUT, self.await_definitions(count)), others) {
+        let others = join_all(
+            links.iter().map(|link| self.broker.timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitDefinitions(count)))),
+        );
+        match tokio::join!(self.broker.timeout(MAJORITY_TIMEOUT, self.await_definitions(count)), others) {
             (Ok(Ok(())), _) => Ok(()),
             _ => Err(Failure::NoMajority),
         }
@@ -101,7 +102,9 @@ impl Member {
         if let Some(vhost) = changed_policies {
             let links = self.state.lock().links();
             join_all(
-                links.iter().map(|link| timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitPolicies(vhost.clone())))),
+                links
+                    .iter()
+                    .map(|link| self.broker.timeout(PEER_TIMEOUT, link.call::<()>(Call::AwaitPolicies(vhost.clone())))),
             )
             .await;
         }
@@ -148,9 +151,9 @@ impl Peers for Arc<Member> {
     }
 
     fn catch_up(&self) -> BoxFuture<'static, ()> {
-        let mut counts = self.proposals.counts.subscribe();
+        let (mut counts, broker) = (self.proposals.counts.subscribe(), self.broker.clone());
         let (asked, _) = *counts.borrow();
-        async move { _ = timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
+        async move { _ = broker.timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {

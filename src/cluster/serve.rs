@@ -10,7 +10,6 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
 
 use super::layout::GroupId;
 use super::lifecycle::Cluster;
@@ -168,9 +167,13 @@ impl Member {
                 let (group, snapshot) = (self.group(group)?, applied.snapshot(snapshot)?);
                 encode(group.raft.install_full_snapshot(vote.into(), snapshot).await.map(|done| Vote::from(done.vote)))
             }
-            Call::Propose(bytes) => encode(timeout(PEER_TIMEOUT, self.write_definitions(bytes)).await?),
-            Call::AwaitDefinitions(count) => encode(timeout(PEER_TIMEOUT, self.await_definitions(count)).await?),
-            Call::AwaitPolicies(vhost) => encode(timeout(PEER_TIMEOUT, self.broker.await_policies(&vhost)).await),
+            Call::Propose(bytes) => encode(self.broker.timeout(PEER_TIMEOUT, self.write_definitions(bytes)).await?),
+            Call::AwaitDefinitions(count) => {
+                encode(self.broker.timeout(PEER_TIMEOUT, self.await_definitions(count)).await?)
+            }
+            Call::AwaitPolicies(vhost) => {
+                encode(self.broker.timeout(PEER_TIMEOUT, self.broker.await_policies(&vhost)).await)
+            }
             Call::AppendCopy(group, proposal) => encode(self.append_copy(group, proposal).await),
             Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
             Call::Recall => {

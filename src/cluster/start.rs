@@ -24,7 +24,7 @@ use super::proposals::Proposals;
 use super::proxy::{Line, Location, ProxyServer, Role};
 use super::raft::{self, Content, Log, Machine, Network, Raft, Transport};
 use super::replica::Replica;
-use super::{deletion, dial, disk_watch, moves, once, upkeep};
+use super::{deletion, dial, disk_watch, elections, moves, once, upkeep};
 use crate::broker::Broker;
 use crate::resources::Alarms;
 use crate::trust::Trust;
@@ -123,6 +123,7 @@ impl Member {
         }
         self.loopbacks.iter().for_each(Line::end_sessions);
         self.broker.set_alarms_of_others(Alarms::default());
+        self.broker.set_latency_of_others(Duration::ZERO, Duration::ZERO);
     }
 }
 
@@ -169,6 +170,7 @@ async fn start_group(member: &Arc<Member>, id: GroupId) -> io::Result<()> {
     member.queue_groups.fetch_add(usize::from(id != DEFINITIONS), Relaxed);
     member.changed.send_replace(());
     member.spawn(|member| group.clone().lead_when_elected(member, replica.clone()));
+    member.spawn(|member| elections::run(member, group.clone()));
     member.spawn(|member| upkeep::found(member, group.clone()));
     member.spawn(|member| upkeep::follow_layout(member, group.clone()));
     member.spawn(|_| upkeep::trim_log(group, replica));

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, LogIdOptionExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::command::Command;
 use super::group::Group;
@@ -44,7 +44,7 @@ pub async fn found(member: Arc<Member>, group: Arc<Group>) {
     };
     let Some(place) = founders.iter().position(|node| node.id == member.identity.id) else { return };
     if place > 0 {
-        sleep(SECOND).await;
+        _ = member.broker.timeout(SECOND, std::future::pending::<()>()).await;
     }
     // This is refused if the group has been heard from.
     _ = group.raft.initialize(addressed(&founders)).await;
@@ -59,7 +59,10 @@ pub async fn follow_layout(member: Arc<Member>, group: Arc<Group>) {
             Step::Done => _ = changed.changed().await,
             Step::Wait => sleep(Duration::from_millis(20)).await,
             Step::Change(change) => {
-                if !matches!(timeout(10 * SECOND, group.raft.change_membership(change, false)).await, Ok(Ok(_))) {
+                if !matches!(
+                    member.broker.timeout(10 * SECOND, group.raft.change_membership(change, false)).await,
+                    Ok(Ok(_))
+                ) {
                     sleep(SECOND / 4).await;
                 }
                 member.status_changed.send_replace(());

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::bodies::Bodies;
 use super::descriptors::Descriptors;
@@ -149,16 +150,27 @@ impl Engine {
     /// Writes and syncs every record that has been appended, and wakes those who wait for them.
     pub fn commit(&self) -> io::Result<()> {
         let mut files = self.log_files.lock();
-        let (position, began) = (self.log.take(&mut files.records), Instant::now());
+        let position = self.begin_commit(&mut files);
+        self.finish_commit(&mut files, position)
+    }
+
+    pub fn begin_commit(&self, files: &mut LogFiles) -> Position {
+        self.sync_times.lock().began = Some(Instant::now());
+        self.log.take(&mut files.records)
+    }
+
+    pub fn finish_commit(&self, files: &mut LogFiles, position: Position) -> io::Result<()> {
         let mut result = files.commit(&*self.disk, &self.reserve);
         if result.as_ref().is_err_and(|error| self.reserve.release_if_full(&*self.disk, error)) {
             _ = self.reserve.make_room(&*self.disk, (files.pending_size() + LOG_SLACK) as u64);
             result = files.commit(&*self.disk, &self.reserve);
         }
         // First, so that whoever has a confirm finds its sync counted.
-        if let Ok(1..) = result {
-            self.sync_times.lock().add(began.elapsed());
+        let mut times = self.sync_times.lock();
+        if let (Some(began), Ok(1..)) = (times.began.take(), &result) {
+            times.add(began.elapsed());
         }
+        drop(times);
         self.log.finish(position, result.as_ref().map(drop).map_err(|_| NotSynced));
         // A failure abandons a file, and only a checkpoint gives it back.
         let bytes = result.inspect_err(|_| self.collect_soon())? as u64;

@@ -1,6 +1,7 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use tokio::time::Instant;
 
 /// Tells a background thread when it has work. With none due, the thread sleeps without a timer.
 #[derive(Default)]
@@ -41,7 +42,7 @@ impl Signal {
         while !state.stopped {
             match state.due {
                 None => self.changed.wait(&mut state),
-                Some(due) if due > Instant::now() => _ = self.changed.wait_until(&mut state, due),
+                Some(due) if due > Instant::now() => _ = self.changed.wait_until(&mut state, due.into_std()),
                 Some(_) => {
                     state.due = None;
                     return true;

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SyncTimes {
     /// How many took up to each of the bounds and more than the one before. The last has the rest.
     pub buckets: [u64; Self::BOUNDS.len() + 1],
     pub sum: Duration,
+    /// The longest of the last few.
+    pub recent: Duration,
+    /// When the one under way began.
+    pub(super) began: Option<Instant>,
 }
 
 impl SyncTimes {
@@ -16,5 +22,11 @@ impl SyncTimes {
     pub(super) fn add(&mut self, time: Duration) {
         self.buckets[Self::BOUNDS.partition_point(|&bound| bound < time.as_secs_f64())] += 1;
         self.sum += time;
+        self.recent = time.max(self.recent * 3 / 4);
+    }
+
+    /// What to expect of the next. A disk that has just become slow shows in the commit that is under way.
+    pub fn expected(&self) -> Duration {
+        self.began.map_or(self.recent, |began| began.elapsed().max(self.recent))
     }
 }

@@ -10,7 +10,9 @@ mod snapshot;
 mod topology;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::definition::Definitions;
 use super::request::{Applied, Change};
@@ -164,7 +166,7 @@ impl Broker {
         update: impl Fn(Option<Definition>) -> Result<Definition, Exception>,
     ) -> Result<Applied, Exception> {
         let began = Instant::now();
-        while began.elapsed() < UPDATE_TIMEOUT {
+        while began.elapsed() < self.extended(UPDATE_TIMEOUT) {
             let expected = self.definition(key);
             let new = Some(update(expected.clone())?.into());
             let applied = self.apply(Change::Swap { key: key.clone(), expected: expected.map(Box::new), new }).await?;

@@ -22,6 +22,9 @@ pub trait Services: Send + Sync {
 
     fn is_clustered(&self) -> bool;
 
+    /// What a timeout that suits fast disks and links comes to in this cluster.
+    fn extended(&self, limit: Duration) -> Duration;
+
     /// For a queue of a clustered node, until the cluster says where it is served.
     fn new_proxy(&self) -> Box<dyn QueueProxy>;
 

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -160,7 +161,8 @@ impl Member {
         }
     }
 
-    /// Rechecks on each change, and polls every 20 ms for state that sends no notification. Returns false after `limit`.
+    /// Rechecks on each change, and polls every 20 ms for state that sends no notification. Returns false after `limit`,
+    /// which slow disks and links extend.
     pub async fn wait_until(&self, limit: Duration, mut done: impl FnMut(&State) -> bool) -> bool {
         let mut changed = self.changed.subscribe();
         let wait = async {
@@ -168,6 +170,6 @@ impl Member {
                 _ = tokio::time::timeout(Duration::from_millis(20), changed.changed()).await;
             }
         };
-        tokio::time::timeout(limit, wait).await.is_ok()
+        self.broker.timeout(limit, wait).await.is_ok()
     }
 }

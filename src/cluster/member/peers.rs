@@ -1,7 +1,9 @@
 //! What this node knows of the others: which can be reached, who leads what, and who has an alarm.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{LeaderEpoch, Member, State};
 use crate::cluster::layout::{GroupId, NodeId};
@@ -14,6 +16,8 @@ pub struct Peer {
     /// When the link was last made or lost. `None` until the first attempt has ended.
     pub since: Option<Instant>,
     pub status: Status,
+    /// Of the control link, as last measured.
+    pub round_trip: Duration,
     /// When the layout or Raft last asked for it.
     pub wanted: Instant,
     pub is_dialled: bool,
@@ -32,6 +36,7 @@ impl Member {
                 links: None,
                 since: None,
                 status: Status::default(),
+                round_trip: Duration::ZERO,
                 wanted: Instant::now(),
                 is_dialled: false,
             }
@@ -74,6 +79,7 @@ impl Member {
             definitions: *self.definitions.borrow(),
             members: state.layout.nodes.iter().map(|node| node.id).collect(),
             alarms: *self.broker.own_alarms().borrow(),
+            sync_latency: self.broker.sync_latency(),
         }
     }
 
@@ -81,6 +87,12 @@ impl Member {
     pub fn apply_alarms(&self, state: &State) {
         let members = state.layout.nodes.iter().filter_map(|node| state.peers.get(&node.id));
         self.broker.set_alarms_of_others(members.map(|peer| peer.status.alarms).fold(Alarms::default(), Alarms::or));
+    }
+
+    pub fn apply_latency(&self, state: &State) {
+        let linked = state.peers.values().filter(|peer| peer.links.is_some());
+        let sync = linked.clone().map(|peer| peer.status.sync_latency).max().unwrap_or_default();
+        self.broker.set_latency_of_others(sync, linked.map(|peer| peer.round_trip).max().unwrap_or_default());
     }
 }
 

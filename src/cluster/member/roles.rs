@@ -32,6 +32,7 @@ impl Member {
     pub fn assign_all(&self, state: &State) {
         state.placements.all().for_each(|placed| self.assign(state, placed));
         self.apply_alarms(state);
+        self.apply_latency(state);
         self.changed.send_replace(());
     }
 

@@ -1,14 +1,13 @@
 //! A link's messages: each its size as four bytes, and then its postcard encoding.
 
 use std::io::{self, ErrorKind};
-use std::time::Instant;
 
 use bytes::{Buf, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::PEER_TIMEOUT;
 use crate::trust::Stream;

@@ -1,5 +1,7 @@
 //! What nodes say to each other. A change to any type that is sent needs a new [`VERSION`].
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +93,7 @@ pub struct Status {
     pub members: Vec<NodeId>,
     /// Its own, and not those that it has heard of.
     pub alarms: Alarms,
+    pub sync_latency: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::consumers::ProxiedConsumer;
 use super::{ConsumerKey, EventKind, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, RequestKind};
@@ -187,7 +188,7 @@ impl Proxy {
                 let mut state = queue.state.lock();
                 let Some(proxy) = Proxy::of(&mut state.serving) else { return };
                 proxy.is_watched = false;
-                if let Some(long_ago) = Instant::now().checked_sub(LEADER_TIMEOUT) {
+                if let Some(long_ago) = Instant::now().checked_sub(queue.leader_timeout()) {
                     proxy.give_up(long_ago, || queue.leaderless());
                 }
                 proxy.send_or_expire(&queue);
@@ -280,6 +281,11 @@ impl QueueProxy for Proxy {
 }
 
 impl Queue {
+    /// How long a request waits for this queue to have a leader and a majority.
+    pub(super) fn leader_timeout(&self) -> Duration {
+        self.services.upgrade().map_or(LEADER_TIMEOUT, |services| services.extended(LEADER_TIMEOUT))
+    }
+
     /// Tells the proxy where the queue is served now.
     pub fn redirect(self: &Arc<Self>, location: Location) {
         let mut state = self.state.lock();

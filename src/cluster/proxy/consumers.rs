@@ -3,7 +3,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use super::client::Proxy;
 use super::{ConsumerKey, RequestKind, Subscription};

@@ -11,10 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::client::serial;
 use super::lead::QueueLeader;
-use super::{
-    ConsumerKey, EventKind, LEADER_TIMEOUT, PlacementId, ProxySessionId, Request, RequestKind, SessionEvent,
-    Subscription,
-};
+use super::{ConsumerKey, EventKind, PlacementId, ProxySessionId, Request, RequestKind, SessionEvent, Subscription};
 use crate::broker::{
     Broker, Condition, Consumer, ConsumerSpec, Credit, Locked, Position, Query, Queue, QueueServer, Response, Serving,
 };
@@ -116,7 +113,8 @@ impl QueueServer for Server {
 
     fn commit(&self) -> Option<BoxFuture<'static, bool>> {
         let commit = self.lead.as_ref()?.proposal_queue.commit(&[]);
-        Some(Box::pin(async { matches!(tokio::time::timeout(LEADER_TIMEOUT, commit).await, Ok(Ok(()))) }))
+        // A leader whose entries stall gives up, which ends this wait.
+        Some(Box::pin(async { commit.await.is_ok() }))
     }
 
     fn end_sessions(&mut self) {

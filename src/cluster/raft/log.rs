@@ -318,12 +318,15 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let position = {
+        let (earlier, position) = {
             let mut state = self.0.state.lock();
-            state.markers.vote = Some((*vote).into());
-            self.keep(&state, Vec::new())
+            (state.markers.vote.replace((*vote).into()), self.keep(&state, Vec::new()))
         };
-        self.0.broker.synced_at_last(position).await;
+        // That the candidate has won is no promise, and reaches the disk before its entries do. Raft stands still during
+        // this call, so a second sync would hold up the new leader's heartbeats.
+        if earlier.is_none_or(|earlier| VoteOf::<Types>::from(earlier).leader_id != vote.leader_id) {
+            self.0.broker.synced_at_last(position).await;
+        }
         Ok(())
     }
 

@@ -7,6 +7,8 @@ mod network;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use openraft::type_config::alias::LogIdOf;
 use openraft::{BasicNode, SnapshotPolicy};
 
@@ -24,14 +26,20 @@ openraft::declare_raft_types!(
 pub type Raft = openraft::Raft<Types, Machine>;
 type LogId = LogIdOf<Types>;
 
+/// A follower votes for no other until it has not heard from its leader for this long, and a leader takes entries for as
+/// long after a heartbeat that a majority has answered. One heartbeat is under way at a time, so this has to outlast two
+/// round trips of 500 ms and the pause between heartbeats.
+pub const LEASE: Duration = Duration::from_millis(1400);
+
 pub fn config() -> openraft::Config {
     openraft::Config {
-        // A follower waits out the leader's lease, which is the longer timeout, and then its own: 1.4 to 1.7 seconds.
         heartbeat_interval: 200,
-        election_timeout_min: 550,
-        election_timeout_max: 850,
+        // `elections` decides when to stand, so these two only give the lease.
+        enable_elect: false,
+        election_timeout_min: LEASE.as_millis() as u64 - 1,
+        election_timeout_max: LEASE.as_millis() as u64,
         enable_pre_vote: Some(true),
-        // A leader that restarts waits for an election timeout like any other node, and so deposes no successor.
+        // A leader that restarts stands for election like any other node, and so deposes no successor.
         enable_leader_restore: Some(false),
         backoff: Some("100ms".into()),
         // A group decides for itself what it can let go of, by bytes and by its followers' progress.

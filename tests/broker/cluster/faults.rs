@@ -206,10 +206,19 @@ fn draining_growing_and_rebalancing_repeat_no_message() {
     run.cluster[new].ctl(&["rebalance"]);
     eventually(true, || run.cluster[0].script("list_queues -s leader").contains(&Cluster::name(new)));
     run.traffic.await_flow();
-    let repeated = run.traffic.audit();
-    // A node that is starved of the processor is a fault like any other, and says so.
-    let is_starved = |node: &Broker| ["may be repeated", "fallen silent"].iter().any(|sign| node.log().contains(sign));
-    assert!(repeated == 0 || run.cluster.nodes.iter().any(is_starved), "{repeated} messages came twice");
+    assert_eq!(run.traffic.audit(), 0, "messages came twice");
+}
+
+#[test]
+fn a_round_trip_of_half_a_second_costs_no_leader_and_no_publish() {
+    let mut run = Run::start(3, 0);
+    run.traffic.await_flow();
+    run.cluster.network().set_round_trip(Duration::from_millis(500));
+    (0..3).for_each(|_| run.traffic.await_flow());
+    assert!(run.cluster.nodes.iter().all(|node| !node.log().contains("lost a group's majority")));
+    run.suffer(Kill, 0, PATIENCE).expect("the others have not carried on");
+    run.cluster.network().heal();
+    run.traffic.audit();
 }
 
 #[test]

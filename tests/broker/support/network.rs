@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use tokio_rustls::rustls::server::Acceptor;
 
@@ -29,6 +30,8 @@ struct Shared {
 struct Faults {
     cut: BTreeSet<Way>,
     stalled: BTreeSet<Way>,
+    /// Of every byte, each way.
+    delay: Duration,
     closed: bool,
 }
 
@@ -65,6 +68,10 @@ impl Network {
         }
     }
 
+    pub fn set_round_trip(&self, time: Duration) {
+        self.shared.faults.lock().unwrap().delay = time / 2;
+    }
+
     /// What was held back arrives late.
     pub fn heal(&self) {
         *self.shared.faults.lock().unwrap() = Faults::default();
@@ -87,8 +94,12 @@ impl Shared {
         let callee = TcpStream::connect(target)?;
         caller.set_nodelay(true).and(callee.set_nodelay(true))?;
         let carry = |source: &mut dyn Read, sink: &TcpStream, way| {
-            _ = self.carry(source, sink, way, (from, node));
-            _ = sink.shutdown(Shutdown::Both);
+            // The bound stands for TCP's window.
+            let (sent, on_the_way) = mpsc::sync_channel(64);
+            thread::scope(|scope| {
+                scope.spawn(|| deliver(on_the_way, sink));
+                self.carry(source, sent, way, (from, node));
+            });
         };
         thread::scope(|scope| {
             scope.spawn(|| carry(&mut &callee, &caller, (node, from)));
@@ -97,17 +108,26 @@ impl Shared {
         Ok(())
     }
 
-    fn carry(&self, source: &mut dyn Read, mut sink: &TcpStream, way: Way, dialled: Way) -> io::Result<()> {
+    fn carry(&self, source: &mut dyn Read, sink: mpsc::SyncSender<(Instant, Vec<u8>)>, way: Way, dialled: Way) {
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let size = source.read(&mut buffer).unwrap_or(0);
             let faults = self.healed.wait_while(self.faults.lock().unwrap(), |faults| faults.stalled.contains(&way));
-            if faults.unwrap().cut.contains(&dialled) || size == 0 {
-                return Ok(());
+            let (is_cut, delay) = faults.map(|faults| (faults.cut.contains(&dialled), faults.delay)).unwrap();
+            if is_cut || size == 0 || sink.send((Instant::now() + delay, buffer[..size].to_vec())).is_err() {
+                return;
             }
-            sink.write_all(&buffer[..size])?;
         }
     }
+}
+
+/// Writes each piece at its time, and then ends the connection.
+fn deliver(pieces: mpsc::Receiver<(Instant, Vec<u8>)>, mut sink: &TcpStream) {
+    _ = pieces.into_iter().try_for_each(|(due, bytes)| {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        sink.write_all(&bytes)
+    });
+    _ = sink.shutdown(Shutdown::Both);
 }
 
 /// The number of the node that is dialling, which gives its name as the server's, and the record that said so.
