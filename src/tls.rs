@@ -121,17 +121,22 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// For `leveretctl`. The file `identity` holds a certificate and its key.
 pub fn connector(authorities: &Path, identity: Option<&Path>) -> Result<TlsConnector, Error> {
+    connector_with_key(authorities, identity.map(|file| [file, file]))
+}
+
+/// The `identity` is the file of a certificate, and that of its key.
+pub fn connector_with_key(authorities: &Path, identity: Option<[&Path; 2]>) -> Result<TlsConnector, Error> {
     let bad_authority = |reason| Error { role: "authority", file: authorities.into(), reason };
     let mut trusted = RootCertStore::empty();
     // A system's bundle may hold a few that cannot be used.
     trusted.add_parsable_certificates(read_certificates(authorities).map_err(bad_authority)?);
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| bad_authority(error.to_string()))?.with_root_certificates(trusted);
-    let Some(file) = identity else { return Ok(Arc::new(builder.with_no_client_auth()).into()) };
+    let Some([file, key]) = identity else { return Ok(Arc::new(builder.with_no_client_auth()).into()) };
     let identify = || {
         let (chain, expires) = read_chain(file)?;
         check_expiry(expires)?;
-        builder.with_client_auth_cert(chain, read_key(file)?).map_err(|error| error.to_string())
+        builder.with_client_auth_cert(chain, read_key(key)?).map_err(|error| error.to_string())
     };
     let config = identify().map_err(|reason| Error { role: "client certificate", file: file.into(), reason })?;
     Ok(Arc::new(config).into())

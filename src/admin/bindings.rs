@@ -9,10 +9,9 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use super::exchanges::{Name, VhostAndName};
-use super::{Body, Caller, Error, Routes, Scope, State, View, Who, change, fields, sorted};
+use super::{Body, Caller, Error, Routes, Scope, State, View, Who, change, fields, phash, sorted};
 use crate::broker::{BindingSpec, Broker, Exchange, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::ops::definitions::describe;
@@ -74,6 +73,15 @@ impl Ends {
         let mut bindings = to(broker, vhost, &self.destination());
         bindings.retain(|binding| binding.source == self.source.0);
         bindings
+    }
+
+    /// The binding that exists already, whose numbers may be of other widths, and so give another key.
+    fn equivalent(&self, broker: &Broker, vhost: &Vhost, spec: &BindingSpec) -> Option<BindingSpec> {
+        if spec.arguments.is_empty() {
+            return None;
+        }
+        let (all, arguments) = (self.between(broker, vhost), spec.arguments.canonical());
+        all.into_iter().find(|one| one.routing_key == spec.routing_key && one.arguments.canonical() == arguments)
     }
 
     fn find(&self, broker: &Broker) -> Result<BindingSpec, Exception> {
@@ -178,9 +186,9 @@ async fn bind(
 ) -> Result<impl IntoResponse, Error> {
     let session = caller.session(&api.connections, &ends.vhost)?;
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
-    let spec = BindingSpec { destination: ends.destination(), source: ends.source.0, routing_key, arguments };
-    let location =
-        [ends.destination, properties_key(&spec)].map(|part| utf8_percent_encode(&part, ESCAPED_IN_PATH).to_string());
+    let spec = BindingSpec { destination: ends.destination(), source: ends.source.0.clone(), routing_key, arguments };
+    let key = properties_key(&ends.equivalent(&api.broker, &session.vhost, &spec).unwrap_or_else(|| spec.clone()));
+    let location = [ends.destination, key].map(|part| utf8_percent_encode(&part, ESCAPED_IN_PATH).to_string());
     change::durably(&api, async move { session.bind(spec).await }).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location.join("/"))]))
 }
@@ -196,12 +204,11 @@ fn describe(vhost: &str, binding: &BindingSpec) -> Value {
     fields
 }
 
-/// Tells apart the bindings between the same two ends, in one segment of a path.
+/// Tells apart the bindings between the same two ends, in one segment of a path. It is the same as RabbitMQ's.
 fn properties_key(BindingSpec { routing_key, arguments, .. }: &BindingSpec) -> String {
     let key = utf8_percent_encode(routing_key, ESCAPED).to_string().replace("%20", "+");
     if arguments.is_empty() {
         return if key.is_empty() { "~".into() } else { key };
     }
-    let digest = Sha256::digest(arguments.canonical().to_raw(&mut Vec::new()).bytes());
-    format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&digest[..9]))
+    format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(phash::of_table(arguments).to_be_bytes()))
 }

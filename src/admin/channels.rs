@@ -72,11 +72,14 @@ async fn show(
     let channel = of(connection).find(|one| one.name() == wanted).ok_or_else(missing)?;
     view.show(move |out| {
         describe(&api, &channel, out);
-        out.put_with("consumer_details", || {
-            let place = (channel.connection.id, channel.number);
-            let own = consumers::within(&[vhost], |one| (one.spec.session, one.spec.channel) == place);
-            Vec::from_iter(own.iter().map(|one| consumers::describe(&api, one)))
-        });
+        let place = (channel.connection.id, channel.number);
+        let own = consumers::within(&[vhost], |one| (one.spec.session, one.spec.channel) == place);
+        out.put_with("consumer_details", || Vec::from_iter(own.iter().map(|one| consumers::describe(&api, one))));
+        if out.has_stats() {
+            out.put_with("deliveries", || consumers::deliveries(&own, "queue", consumers::queue));
+            // A channel does not count by exchange. Nor does RabbitMQ's in the rates mode `basic`.
+            out.put_with("publishes", Vec::<bool>::new);
+        }
     })
     .await
 }
@@ -89,6 +92,7 @@ fn describe(api: &Api, &Channel { ref connection, number, report }: &Channel, ou
     out.put("number", number);
     out.put("node", api.name());
     out.put("user", &connection.user);
+    out.put("user_who_performed_action", &connection.user);
     out.put("vhost", &connection.vhost);
     out.put("state", "running");
     out.put("confirm", report.confirm);
@@ -101,6 +105,7 @@ fn describe(api: &Api, &Channel { ref connection, number, report }: &Channel, ou
     out.put("messages_uncommitted", report.uncommitted_messages);
     out.put("acks_uncommitted", report.uncommitted_acks);
     if out.has_stats() {
+        traffic::idle_since(report.time.max(connection.connected_at), out);
         out.nest("message_stats", |out| traffic::of_clients(&connection.traffic(Some(number), Millis::now()), out));
     }
 }

@@ -134,6 +134,7 @@ fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
     out.put("type", "network");
     out.put("protocol", client.protocol);
     out.put("user", &connection.user);
+    out.put("user_who_performed_action", &connection.user);
     out.put("vhost", &connection.vhost);
     out.put("state", if connection.is_blocked() { "blocked" } else { "running" });
     out.put("connected_at", connection.connected_at.unix_millis());

@@ -1,5 +1,6 @@
 //! `/api/consumers`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::response::Response;
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Api, Error, Others, Routes, Scope, State, View, Who, connections, fields, sorted};
 use crate::broker::{Consumer, Queue, Vhost};
 use crate::message::{self, Millis};
+use crate::metrics::Reading;
 
 pub fn routes() -> Routes {
     Routes::new().get("/api/consumers", Who::Observer, list).get("/api/consumers/{vhost}", Who::Observer, list)
@@ -34,26 +36,43 @@ pub fn has_single_active(queue: &Queue) -> bool {
     queue.argument("x-single-active-consumer") == Some(message::Value::Bool(true))
 }
 
+/// What these consumers have been sent, summed by their `other_end`, which is shown under `name`.
+pub fn deliveries(all: &[Listed], name: &str, other_end: impl Fn(&Consumer) -> Value) -> Vec<Value> {
+    let mut sums = BTreeMap::<String, (Value, Reading)>::new();
+    for (consumer, _) in all {
+        let end = other_end(consumer);
+        sums.entry(end.to_string()).or_insert((end, Reading::default())).1 += consumer.delivered.read(Millis::now());
+    }
+    let describe = |(end, sum): (Value, Reading)| json!({name: end, "stats": {"deliver_get": sum.total, "deliver_get_details": {"rate": sum.rate}}});
+    sums.into_values().map(describe).collect()
+}
+
+pub fn channel(api: &Api, Consumer { spec, .. }: &Consumer) -> Value {
+    let Some(connection) = api.connections.get(spec.session) else { return json!({}) };
+    json!({
+        "name": connections::channel_name(&connection, spec.channel),
+        "number": spec.channel,
+        "connection_name": connection.name(),
+        "node": api.name(),
+        "user": connection.user,
+        "peer_host": connection.client.peer.ip(),
+        "peer_port": connection.client.peer.port(),
+    })
+}
+
+pub fn queue(Consumer { queue, .. }: &Consumer) -> Value {
+    json!({"name": queue.spec.name, "vhost": queue.vhost})
+}
+
 pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
-    let Consumer { spec, queue, .. } = &**consumer;
-    let channel = api.connections.get(spec.session).map(|connection| {
-        json!({
-            "name": connections::channel_name(&connection, spec.channel),
-            "number": spec.channel,
-            "connection_name": connection.name(),
-            "node": api.name(),
-            "user": connection.user,
-            "peer_host": connection.client.peer.ip(),
-            "peer_port": connection.client.peer.port(),
-        })
-    });
+    let spec = &consumer.spec;
     let usual_timeout = api.node.amqp.consumer_timeout.map(|timeout| timeout.as_millis() as u64);
     let delivered = consumer.delivered.read(Millis::now());
     json!({
         "consumer_tag": spec.tag,
-        "queue": {"name": queue.spec.name, "vhost": queue.vhost},
+        "queue": queue(consumer),
         "channel_pid": connections::pid(api, spec.session, spec.channel),
-        "channel_details": channel.unwrap_or(json!({})),
+        "channel_details": channel(api, consumer),
         "ack_required": !spec.no_ack,
         "exclusive": spec.exclusive,
         "prefetch_count": spec.prefetch,
@@ -61,7 +80,7 @@ pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
         "active": active,
         "activity_status": match active {
             false => "waiting",
-            true if has_single_active(queue) => "single_active",
+            true if has_single_active(&consumer.queue) => "single_active",
             true => "up",
         },
         "arguments": fields::to_json(&spec.arguments),

@@ -24,10 +24,11 @@ pub fn routes() -> Routes {
         .get("/api/health/checks/node-is-quorum-critical", Who::Management, quorum_critical)
         .get(&format!("{LEADERLESS}/all-vhosts"), Who::Management, leaderless)
         .get(&format!("{LEADERLESS}/vhost/{{vhost}}"), Who::Management, leaderless)
-        // These three are for load balancers, which have no login.
+        // These four are for load balancers, which have no login.
         .get("/api/health/checks/below-node-connection-limit", Who::Anyone, below_limit)
         .get("/api/health/checks/ready-to-serve-clients", Who::Anyone, ready)
         .get("/api/health/checks/is-in-service", Who::Anyone, in_service)
+        .get("/api/health/checks/reached-target-cluster-size", Who::Anyone, reached_target_size)
         .get("/api/health/checks/port-listener/{port}", Who::Management, port_listener)
         .get("/api/health/checks/protocol-listener/{protocols}", Who::Management, protocol_listener)
         .get("/api/health/checks/certificate-expiration/{count}/{unit}", Who::Management, certificate)
@@ -131,6 +132,17 @@ async fn ready(api: State) -> Health {
         if listens { is_full(&api).or_else(|| is_drained(&api)) } else { Some("no listener for clients") },
         json!({}),
     )
+}
+
+async fn reached_target_size(api: State) -> Health {
+    let cluster = api.cluster().and_then(|cluster| cluster.outline());
+    let online = cluster.map_or(1, |cluster| cluster.nodes.iter().filter(|node| node.running).count());
+    let target = api.node.target_cluster_size.unwrap_or(1);
+    if online >= target {
+        return health(is_stopped(&api), json!({}));
+    }
+    let reason = format!("target cluster size not reached: {online} of {target} nodes are online");
+    health(Some(&reason), json!({"online": online, "target": target}))
 }
 
 const NO_LISTENER: Option<&str> = Some("No active listener");

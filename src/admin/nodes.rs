@@ -17,11 +17,14 @@ const UNUSED_PARTS: &str = "connection_readers connection_writers connection_cha
     metadata_store_ets other_ets binary msg_index code atom allocated_unused reserved_unallocated";
 
 pub fn routes() -> Routes {
-    Routes::new().get("/api/nodes", Who::Monitoring, list).get("/api/nodes/{node}", Who::Monitoring, show).get(
-        "/api/nodes/{node}/memory",
-        Who::Monitoring,
-        show_memory,
-    )
+    const MEMORY: &str = "/api/nodes/{node}/memory";
+    Routes::new()
+        .get("/api/nodes", Who::Monitoring, list)
+        .get("/api/nodes/{node}", Who::Monitoring, show)
+        .get(MEMORY, Who::Monitoring, async |api, name, others, view| show_memory(api, name, others, view, false).await)
+        .get(&format!("{MEMORY}/relative"), Who::Monitoring, async |api, name, others, view| {
+            show_memory(api, name, others, view, true).await
+        })
 }
 
 async fn list(api: State, others: Others, view: View) -> Result<Response, Error> {
@@ -37,11 +40,17 @@ async fn show(api: State, Path(name): Path<String>, others: Others, view: View) 
     view.show(|out| out.extend(node)).await
 }
 
-async fn show_memory(api: State, Path(name): Path<String>, others: Others, view: View) -> Result<Response, Error> {
+async fn show_memory(
+    api: State,
+    Path(name): Path<String>,
+    others: Others,
+    view: View,
+    in_percent: bool,
+) -> Result<Response, Error> {
     if name != api.name() {
         return others.forward_to(&name, Bytes::new()).await;
     }
-    view.show(move |out| out.nest("memory", |out| describe_memory(&api, out))).await
+    view.show(move |out| out.nest("memory", |out| describe_memory(&api, in_percent, out))).await
 }
 
 /// Asks the others, and returns the rest of the work, which reads files.
@@ -126,13 +135,18 @@ fn describe(api: &Api, out: &mut Object<'_>) {
     }
 }
 
-fn describe_memory(api: &Api, out: &mut Object<'_>) {
+fn describe_memory(api: &Api, in_percent: bool, out: &mut Object<'_>) {
     let total = api.broker.resources().memory_used.unwrap_or_default();
     let queues = api.broker.vhosts().into_iter().flat_map(|vhost| vhost.queues());
     let messages: u64 = queues.map(|queue| queue.counts().memory as u64).sum();
-    out.put("strategy", "rss");
-    out.put("total", json!({"rss": total, "allocated": total, "erlang": total}));
-    out.put("queue_procs", messages);
-    out.put("other_system", total.saturating_sub(messages));
+    let shown = |bytes: u64| if in_percent { (100 * bytes).div_ceil(total.max(1)) } else { bytes };
+    if in_percent {
+        out.put("total", 100);
+    } else {
+        out.put("strategy", "rss");
+        out.put("total", json!({"rss": total, "allocated": total, "erlang": total}));
+    }
+    out.put("queue_procs", shown(messages));
+    out.put("other_system", shown(total.saturating_sub(messages)));
     UNUSED_PARTS.split(' ').for_each(|part| out.put(part, 0));
 }

@@ -1,4 +1,4 @@
-//! `/api/overview`, and the lists of what RabbitMQ can switch on, which are empty here.
+//! `/api/overview`, and the other routes that say what kind of server this is.
 
 use axum::Json;
 use axum::response::Response;
@@ -15,14 +15,11 @@ const OF_CLIENTS: &str = "columns=listeners,message_stats,churn_rates,\
     object_totals.connections,object_totals.channels,object_totals.consumers";
 
 pub fn routes() -> Routes {
-    let none = async || Json(json!([]));
     Routes::new()
         .get("/api/overview", Who::Management, show)
         .get("/api/version", Who::Anyone, async || Json(RABBITMQ_VERSION))
-        .get("/api/extensions", Who::Management, none)
-        .get("/api/feature-flags", Who::Management, none)
-        .get("/api/deprecated-features", Who::Management, none)
-        .get("/api/deprecated-features/used", Who::Management, none)
+        .get("/api/auth", Who::Anyone, async || Json(json!({"oauth_enabled": false})))
+        .get("/api/extensions", Who::Management, async || Json(json!([])))
 }
 
 /// Clients choose their behaviour by RabbitMQ's version, and some refuse a reply without Erlang's.

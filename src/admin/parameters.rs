@@ -15,7 +15,7 @@ use super::{Api, Body, Caller, Error, Routes, Scope, State, View, Who, change, l
 use crate::broker::{CLUSTER_NAME, Definition, Key, VhostSpec};
 use crate::ops::definitions::describe::{self, LIMITS, LIMITS_NAME, OPERATOR_POLICY, POLICY, SHOVEL};
 use crate::ops::definitions::forms::Policy;
-use crate::ops::definitions::limits::none as no_limits;
+use crate::ops::definitions::limits::{Changes, none as no_limits};
 
 pub fn routes() -> Routes {
     const ONE: &str = "/api/parameters/{component}/{vhost}/{name}";
@@ -142,7 +142,7 @@ async fn clear(api: State, caller: Caller, Path(target): Path<Target>) -> Result
     }
 }
 
-async fn replace_limits(api: &State, vhost: Key, given: BTreeMap<String, i64>) -> Result<StatusCode, Error> {
+async fn replace_limits(api: &State, vhost: Key, given: Changes) -> Result<StatusCode, Error> {
     let unset = no_limits(Definition::Vhost(VhostSpec::default()));
     limits::update(api, vhost, unset.chain(given).collect()).await
 }

@@ -30,6 +30,8 @@ pub struct Node {
     /// What AMQP clients are held to.
     pub amqp: amqp::Settings,
     pub connection_max: Option<usize>,
+    /// How many nodes the cluster should have, if the settings say.
+    pub target_cluster_size: Option<usize>,
     pub tls: Option<Arc<Acceptor>>,
 }
 

@@ -16,18 +16,15 @@ use super::{
     Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
     placement, sorted, traffic,
 };
-use crate::broker::{Alteration, Counts, Queue, QueueSpec, SessionId};
+use crate::broker::{Alteration, Counts, Queue, QueueSpec, QueueType, SessionId};
 use crate::cluster;
 use crate::exception::Resource;
 use crate::message::Millis;
 use crate::metrics::{Reading, Stat};
 use crate::ops::definitions::describe;
 
-/// The milliseconds without a message after which a queue is idle.
-const IDLE_AFTER: u64 = 5000;
 /// What each node knows a part of, since it concerns that node's clients.
-const RELATIONS: &str =
-    "columns=consumer_details,incoming,exclusive_consumer_tag,single_active_consumer_tag,owner_pid,owner_pid_details";
+const RELATIONS: &str = "columns=consumer_details,incoming,deliveries,exclusive_consumer_tag,single_active_consumer_tag,owner_pid,owner_pid_details";
 const OWNER: &str = "owner_pid_details";
 
 pub fn routes() -> Routes {
@@ -155,6 +152,9 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
     out.put_with("policy", || policy.policy.clone());
     out.put_with("operator_policy", || policy.operator_policy.clone());
     out.put_with("effective_policy_definition", || policy.definition.clone());
+    if queue.kind == QueueType::Quorum || queue.delivery_limit().is_some() {
+        out.put_with("delivery_limit", || queue.delivery_limit().map_or(json!("unlimited"), Value::from));
+    }
     match out.figures {
         Figures::None => {}
         Figures::QueueTotals => {
@@ -203,9 +203,8 @@ fn describe_figures(queue: &Queue, out: &mut Object<'_>) {
     out.put("consumer_capacity", capacity);
     out.put("consumer_utilisation", capacity);
     out.put_with("oldest_message_age", || queue.oldest().map(|arrival| now.0.saturating_sub(arrival.0)));
-    if counts.last_active.plus(IDLE_AFTER) <= now {
-        out.put_with("idle_since", || counts.last_active.to_rfc3339());
-    }
+    out.put_with("head_message_timestamp", || queue.oldest().and_then(|_| queue.head_timestamp()));
+    traffic::idle_since(counts.last_active, out);
     out.nest("message_stats", |out| traffic::of_queue(&readings, out));
 }
 
@@ -222,5 +221,8 @@ fn describe_relations(api: &Api, queue: &Queue, out: &mut Object<'_>) {
     out.put_with("consumer_details", || Vec::from_iter(all.iter().map(|one| consumers::describe(api, one))));
     if out.has_stats() {
         out.put_with("incoming", || traffic::incoming(&queue.vhost, queue.incoming(Millis::now())));
+        out.put_with("deliveries", || {
+            consumers::deliveries(&all, "channel_details", |one| consumers::channel(api, one))
+        });
     }
 }

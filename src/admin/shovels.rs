@@ -93,6 +93,7 @@ fn describe(api: &Api, definition: &Definition) -> Option<Value> {
         shovel::State::Terminated(reason) => ("terminated", Some(reason)),
     };
     let since = humantime::format_rfc3339_seconds(status.since).to_string().replace('T', " ").replace('Z', "");
+    let settings = Settings::read(&spec.value).ok();
     let mut described = json!({
         "node": api.name(),
         "timestamp": since,
@@ -106,12 +107,11 @@ fn describe(api: &Api, definition: &Definition) -> Option<Value> {
         "pending": status.pending,
         "refused": status.refused,
         "remaining": status.remaining.map_or(json!("unlimited"), Value::from),
-        "src_protocol": "amqp091",
+        "src_protocol": settings.as_ref().map(|settings| settings.source.protocol),
         "src_uri": status.uris[0],
-        "dest_protocol": "amqp091",
+        "dest_protocol": settings.as_ref().map(|settings| settings.destination.protocol),
         "dest_uri": status.uris[1],
     });
-    let settings = Settings::read(&spec.value).ok();
     for (key, text) in settings.iter().flat_map(Settings::names).chain(reason.as_deref().map(|why| ("reason", why))) {
         described[key.replace('-', "_")] = text.into();
     }

@@ -2,8 +2,8 @@
 
 use super::http::{self, Routes, Who};
 use super::{
-    attention, backup, bindings, channels, connections, consumers, definitions, exchanges, health, limits, map,
-    messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies, queues,
+    attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, health, limits,
+    map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies, queues,
     shovels, trace, users, vhosts,
 };
 
@@ -30,6 +30,7 @@ fn management_routes() -> Routes {
         .merge(http::login_routes())
         .merge(node::routes())
         .merge(overview::routes())
+        .merge(features::routes())
         .merge(nodes::routes())
         .merge(health::routes())
         .merge(plugins::routes())

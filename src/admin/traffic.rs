@@ -11,6 +11,15 @@ use crate::client::Connections;
 use crate::message::Millis;
 use crate::metrics::{Churn, Reading, Readings, Stat};
 
+/// The milliseconds without any work after which a queue or a channel is idle.
+const IDLE_AFTER: u64 = 5000;
+
+pub fn idle_since(last_active: Millis, out: &mut Object<'_>) {
+    if last_active.plus(IDLE_AFTER) <= Millis::now() {
+        out.put_with("idle_since", || last_active.to_rfc3339());
+    }
+}
+
 pub fn depths(readings: &Readings, out: &mut Object<'_>) {
     out.meter("messages", readings.depth());
     out.meter("messages_ready", readings[Stat::Ready]);
@@ -77,8 +86,9 @@ pub struct Elsewhere(BTreeMap<(String, String), Vec<Value>>);
 
 impl Elsewhere {
     pub async fn ask(others: &Others, view: &View) -> Self {
+        const COLUMNS: &str = "columns=vhost,name,message_stats,recv_oct,recv_oct_details,send_oct,send_oct_details";
         let answers = match view.figures() {
-            Figures::All => others.ask("columns=vhost,name,message_stats").await,
+            Figures::All => others.ask(COLUMNS).await,
             Figures::QueueTotals | Figures::None => Vec::new(),
         };
         let mut rows = BTreeMap::<_, Vec<_>>::new();

@@ -7,10 +7,11 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::change;
 use super::{Body, Error, Routes, State, View, Who};
+use crate::auth::{Hashing, Password};
 use crate::broker::{Applied, Change, Definition, Key};
 use crate::exception::{Exception, ReplyCode};
 use crate::ops::definitions::describe;
@@ -25,6 +26,7 @@ pub fn routes() -> Routes {
         .put("/api/users/{user}", Who::Administrator, put)
         .delete("/api/users/{user}", Who::Administrator, delete)
         .post("/api/users/{user}/authenticate", Who::Administrator, authenticate)
+        .get("/api/auth/hash_password/{password}", Who::Administrator, hash_password)
 }
 
 #[derive(Deserialize)]
@@ -102,6 +104,10 @@ async fn delete_several(api: State, Body(Several { users }): Body<Several>) -> R
     };
     change::durably(&api, removing).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn hash_password(Path(password): Path<String>) -> Result<Json<Value>, Error> {
+    Ok(Json(json!({"ok": Password::new(&password, Hashing::default())?.hash})))
 }
 
 async fn authenticate(api: State, Path(name): Path<String>, Body(login): Body<Login>) -> Result<StatusCode, Error> {

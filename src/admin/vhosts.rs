@@ -9,18 +9,21 @@ use super::change;
 use super::traffic::{self, Elsewhere};
 use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
 use crate::auth::PermissionSpec;
-use crate::broker::{Applied, Change, Definition, Key, Vhost};
+use crate::broker::{Applied, Change, Definition, Key, Vhost, VhostSpec};
 use crate::cluster::NodeView;
 use crate::message::Millis;
 use crate::ops::definitions::describe;
 use crate::ops::definitions::forms::VhostSettings;
 
 pub fn routes() -> Routes {
+    const PROTECTION: &str = "/api/vhosts/{vhost}/deletion/protection";
     Routes::new()
         .get("/api/vhosts", Who::Observer, list)
         .get("/api/vhosts/{vhost}", Who::Administrator, show)
         .put("/api/vhosts/{vhost}", Who::Administrator, put)
         .delete("/api/vhosts/{vhost}", Who::Administrator, delete)
+        .post(PROTECTION, Who::Administrator, async |api, name| protect(api, name, true).await)
+        .delete(PROTECTION, Who::Administrator, async |api, name| protect(api, name, false).await)
 }
 
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
@@ -68,13 +71,24 @@ async fn put(
 }
 
 async fn delete(api: State, Path(name): Path<String>) -> Result<StatusCode, Error> {
-    change::remove(&api, Key::Vhost(name)).await
+    change::remove(&api, Key::Vhost(name)).await.map_err(Error::bad_is_failed_condition)
+}
+
+async fn protect(api: State, Path(name): Path<String>, protected_from_deletion: bool) -> Result<StatusCode, Error> {
+    let key = Key::Vhost(name);
+    let missing = key.not_found();
+    let update = move |current| match current {
+        Some(Definition::Vhost(spec)) => Ok(Definition::Vhost(VhostSpec { protected_from_deletion, ..spec })),
+        _ => Err(missing.clone()),
+    };
+    change::update(&api, key, update).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_>) {
     out.extend(describe::vhost(&vhost.spec()));
     out.put("tracing", vhost.is_tracing());
-    out.put("protected_from_deletion", false);
+    out.put("protected_from_deletion", vhost.spec().protected_from_deletion);
     out.put_with("cluster_state", || {
         let state = |node: NodeView| (node.name, if node.running { "running" } else { "nodedown" });
         let nodes = api.cluster().and_then(|cluster| cluster.outline()).map(|view| view.nodes);
@@ -84,6 +98,9 @@ fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_
         let now = Millis::now();
         traffic::depths(&vhost.queues().iter().map(|queue| queue.traffic(now)).sum(), out);
         out.nest("message_stats", |out| traffic::of_clients(&traffic::within(&api.connections, Some(vhost)), out));
+        let (received, sent) = api.connections.bytes_in(vhost, now);
+        out.meter("recv_oct", received);
+        out.meter("send_oct", sent);
         elsewhere.add("", &vhost.name, out);
     }
 }

@@ -29,11 +29,11 @@ impl UserSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hashing {
     #[default]
-    #[serde(rename = "rabbit_password_hashing_sha256")]
+    #[serde(rename = "rabbit_password_hashing_sha256", alias = "SHA256", alias = "sha256")]
     Sha256,
-    #[serde(rename = "rabbit_password_hashing_sha512")]
+    #[serde(rename = "rabbit_password_hashing_sha512", alias = "SHA512", alias = "sha512")]
     Sha512,
-    #[serde(rename = "rabbit_password_hashing_md5")]
+    #[serde(rename = "rabbit_password_hashing_md5", alias = "MD5", alias = "md5")]
     Md5,
 }
 

@@ -119,6 +119,14 @@ impl PolicySpec {
                 }
                 _ if REPLICATION.contains(&key.as_str()) => Some(Ok(())),
                 _ if self.operator && !for_operators => None,
+                // It tunes how RabbitMQ stores a stream, and has no effect.
+                "stream-filter-size-bytes" => Some(
+                    value
+                        .as_u64()
+                        .filter(|size| (16..=255).contains(size))
+                        .map(drop)
+                        .ok_or("expected 16 to 255".into()),
+                ),
                 ALTERNATE | "dead-letter-exchange" => {
                     Some(value.as_str().map(drop).ok_or("expected the name of an exchange".into()))
                 }

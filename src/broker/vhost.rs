@@ -34,6 +34,8 @@ pub struct VhostSpec {
     pub default_queue_type: QueueType,
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
+    /// Only a reset removes it while this is set.
+    pub protected_from_deletion: bool,
 }
 
 impl VhostSpec {
@@ -60,6 +62,8 @@ pub struct Vhost {
     pub tracer: Arc<Tracer>,
     /// What clients that have gone did here.
     pub past_traffic: Mutex<ClientTraffic>,
+    /// The bytes that the node received from them, and sent to them.
+    pub past_bytes: Mutex<(u64, u64)>,
     /// These two are MQTT's.
     pub sessions: Sessions,
     pub retained: Arc<Retained>,
@@ -111,6 +115,7 @@ impl Vhost {
             grants: Registry::default(),
             topic_grants: Registry::default(),
             tracer: Arc::default(),
+            past_bytes: Mutex::default(),
             past_traffic: Mutex::default(),
             sessions: Sessions::default(),
             retained,

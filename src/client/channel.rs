@@ -8,6 +8,7 @@ use super::registry::{ChannelRecord, ChannelReport};
 use super::session::Session;
 use crate::broker::{Batch, Consumer, Delivery, Envelope, Queue};
 use crate::exception::Exception;
+use crate::message::Millis;
 use crate::metrics::{Stat, Tally};
 
 pub struct OpenChannel {
@@ -84,10 +85,12 @@ impl OpenChannel {
         }
     }
 
-    /// Brings the listings up to date. The protocol gives all but the counts of consumers and unacked messages.
+    /// Brings the listings up to date. The protocol gives all but the time and the counts of consumers and unacked
+    /// messages.
     pub fn report(&mut self, report: ChannelReport) {
         let mut record = self.record.lock();
-        record.report = ChannelReport { consumers: self.consumers, unacked: self.unacked, ..report };
+        record.report =
+            ChannelReport { consumers: self.consumers, unacked: self.unacked, time: Millis::now(), ..report };
         record.traffic.record(&mut self.tally);
     }
 }

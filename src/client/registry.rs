@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
-use crate::metrics::{ClientTraffic, Meter, Readings, Sizes, Stat};
+use crate::metrics::{ClientTraffic, Meter, Reading, Readings, Sizes, Stat};
 
 /// What a client said about itself, and what was agreed with it.
 #[derive(Clone, Debug)]
@@ -76,6 +76,8 @@ pub struct ChannelReport {
     pub global_prefetch: u16,
     pub confirm: bool,
     pub transactional: bool,
+    /// When it made this report.
+    pub time: Millis,
 }
 
 #[derive(Default)]
@@ -266,6 +268,18 @@ impl Connections {
         registry.all.values().fold(registry.past_bytes, |sum, connection| plus(sum, connection.bytes()))
     }
 
+    /// The same for one vhost's clients, with the rates.
+    pub fn bytes_in(&self, vhost: &Vhost, now: Millis) -> (Reading, Reading) {
+        let (registry, name) = (self.registry.lock(), &vhost.name);
+        let ids = (name.clone(), SessionId(0))..=(name.clone(), SessionId(u64::MAX));
+        let (open, (received, sent)) = (registry.by_vhost_and_id.range(ids), *vhost.past_bytes.lock());
+        let sum = |past: u64, meter: fn(&Connection) -> &Meter| -> Reading {
+            let past = Reading { total: past as i64, rate: 0.0 };
+            open.clone().map(|(_, connection)| meter(connection).read(now)).chain([past]).sum()
+        };
+        (sum(received, |connection| &connection.received), sum(sent, |connection| &connection.sent))
+    }
+
     /// By protocol. With a vhost, only its clients count, and all under the protocol `""`.
     pub fn totals(&self, vhost: Option<&Vhost>, now: Millis) -> BTreeMap<&'static str, Totals> {
         let (past, mut totals) = (self.past_traffic.lock(), BTreeMap::<_, Totals>::new());
@@ -332,6 +346,10 @@ impl Connections {
         let (registry, Connection { id, user, vhost, .. }) = (&mut *self.registry.lock(), connection);
         if registry.all.remove(id).is_some() {
             registry.past_bytes = plus(registry.past_bytes, connection.bytes());
+            if let Ok(vhost) = self.broker.vhost(vhost) {
+                let mut past = vhost.past_bytes.lock();
+                *past = plus(*past, connection.bytes());
+            }
             registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
             registry.by_vhost.subtract(vhost, 1);
             registry.by_user.subtract(user, 1);

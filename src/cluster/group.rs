@@ -27,6 +27,8 @@ pub struct Group {
     pub materialised: Arc<Notify>,
     /// How many snapshots are on their way to followers.
     pub snapshots: Arc<AtomicUsize>,
+    /// How long the last entry that this node proposed took to commit.
+    pub commit_latency: parking_lot::Mutex<Option<Duration>>,
 }
 
 /// Stops deliveries, and returns once nothing is under way in these queues, or they have had their time.

@@ -106,11 +106,13 @@ impl Group {
                     let committed = self.append(member, member.proposal(records, bodies).ok()?, leader).await?;
                     drop(claims);
                     shared_bytes += shared;
-                    let committed = committed.map(move |is| is.then_some((waiters, shared)));
+                    let began = Instant::now();
+                    let committed = committed.map(move |is| is.then_some((waiters, shared, began)));
                     in_flight.push_back(member.broker.timeout(STALLED, committed));
                 }
                 Some(committed) = in_flight.next() => {
-                    let (waiters, shared) = committed.ok()??;
+                    let (waiters, shared, began) = committed.ok()??;
+                    *self.commit_latency.lock() = Some(began.elapsed());
                     shared_bytes -= shared;
                     waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
                 }

@@ -14,6 +14,7 @@ mod layout;
 mod leader;
 mod lifecycle;
 mod listen;
+mod log_figures;
 mod member;
 mod moves;
 mod net;
@@ -32,6 +33,7 @@ mod view;
 mod waits;
 
 pub use lifecycle::{Cluster, is_expulsion};
+pub use log_figures::LogFigures;
 pub use proxy::new_proxy;
 pub use view::{GroupView, NodeView, QueueView, ReplicaView, View};
 pub use waits::Late;

@@ -165,7 +165,7 @@ async fn start_group(member: &Arc<Member>, id: GroupId) -> io::Result<()> {
     let (network, machine) = (Network { transport, group: id }, Machine::new(log.clone(), content));
     let config = Arc::new(raft::config().validate().map_err(io::Error::other)?);
     let raft = Raft::new(member.identity.id, config, network, log.clone(), machine).await.map_err(io::Error::other)?;
-    let group = Arc::new(Group { id, raft, log, materialised, snapshots });
+    let group = Arc::new(Group { id, raft, log, materialised, snapshots, commit_latency: None.into() });
     member.state.lock().groups.insert(id, group.clone());
     member.queue_groups.fetch_add(usize::from(id != DEFINITIONS), Relaxed);
     member.changed.send_replace(());

@@ -154,8 +154,8 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         }
         Command::ClearUserLimits { user: User { user }, limit } => {
             let (what, limits) = match limit.as_str() {
-                "all" => ("all limits".into(), json!({"max-connections": -1, "max-channels": -1})),
-                limit => (format!("\"{limit}\" limit"), json!({limit: -1})),
+                "all" => ("all limits".into(), json!({"max-connections": null, "max-channels": null})),
+                limit => (format!("\"{limit}\" limit"), json!({limit: null})),
             };
             output.banner(format_args!("Clearing {what} for user \"{user}\" ..."))?;
             client.patch(&["user-limits", &user], limits).await.map_err(no_user)?;

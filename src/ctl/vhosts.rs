@@ -103,6 +103,6 @@ async fn put(context: &Context, Vhost { name, description, tags, default_queue_t
 }
 
 async fn replace_limits(context: &Context, limits: impl IntoIterator<Item = (String, Value)>) -> Result<(), Failure> {
-    let all = ["max-connections", "max-queues"].map(|name| (name.into(), json!(-1))).into_iter().chain(limits);
+    let all = ["max-connections", "max-queues"].map(|name| (name.into(), json!(null))).into_iter().chain(limits);
     context.client.patch(&["vhost-limits", &context.vhost], all.collect()).await
 }

@@ -188,6 +188,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         commands,
         amqp: amqp_settings(&app.config),
         connection_max: app.config.amqp.connection_max,
+        target_cluster_size: app.config.cluster.target_size,
         tls: app.tls.clone(),
     };
     let api = admin::Api::new(app.connections.clone(), node, stop.clone());

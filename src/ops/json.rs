@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use bytes::Bytes;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
@@ -22,6 +23,30 @@ pub fn count_values(json: &[u8]) -> usize {
         }
     }
     values
+}
+
+/// With a space in place of each comma that ends a list or an object, so that every line and column stays.
+pub fn without_trailing_commas(json: Bytes) -> Bytes {
+    let (mut edited, mut in_string, mut bytes) = (None::<Vec<u8>>, false, json.iter().enumerate());
+    // The last byte that is no space, and the place of a comma that follows a value and is itself followed by nothing.
+    let (mut previous, mut comma) = (b'[', None::<usize>);
+    while let Some((at, &byte)) = bytes.next() {
+        match (byte, comma) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', _) if in_string => _ = bytes.next(),
+            _ if in_string || byte.is_ascii_whitespace() => continue,
+            (b']' | b'}', Some(comma)) => edited.get_or_insert_with(|| json.to_vec())[comma] = b' ',
+            _ => {}
+        }
+        comma = (byte == b',' && !b"[{,".contains(&previous)).then_some(at);
+        previous = byte;
+    }
+    edited.map_or(json, Into::into)
+}
+
+/// Erlang's lists of properties come as `[["name", value], ...]`. Anything else is returned as it is.
+pub fn pairs_as_object(value: Value) -> Value {
+    Vec::<(String, Value)>::deserialize(&value).map_or(value, Value::from_iter)
 }
 
 /// An object's fields, without the empty ones: Erlang writes `null` for a missing value, and `[]` for an empty table.
@@ -49,13 +74,20 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-/// A number or a boolean, also in quotes, as rabbitmqadmin 1 sends them.
+/// A number or a boolean, also in quotes, as rabbitmqadmin 1 sends them. A whole number may be written `1.0`.
 pub fn maybe_quoted<'de, D: Deserializer<'de>, T>(from: D) -> Result<T, D::Error>
 where
     T: DeserializeOwned + FromStr<Err: Display>,
 {
     match Value::deserialize(from)? {
         Value::String(text) => text.to_ascii_lowercase().parse().map_err(D::Error::custom),
+        // Rust prints a whole float without a fraction.
+        Value::Number(number) if number.is_f64() => number
+            .as_f64()
+            .unwrap_or_default()
+            .to_string()
+            .parse()
+            .map_err(|_| D::Error::custom(format_args!("invalid type: floating point `{number}`"))),
         other => T::deserialize(other).map_err(D::Error::custom),
     }
 }
@@ -63,6 +95,19 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_comma_after_the_last_value_is_removed() {
+        for (json, expected) in [
+            ("[1,\r\n]", "[1 \r\n]"),
+            (r#"{"a":["b",],}"#, r#"{"a":["b" ] }"#),
+            (r#"["\",]",""]"#, r#"["\",]",""]"#),
+            ("[,]", "[,]"),
+            ("[1,,]", "[1,,]"),
+        ] {
+            assert_eq!(without_trailing_commas(json.into()), expected);
+        }
+    }
 
     #[test]
     fn values_are_counted_outside_strings_only() {

@@ -31,6 +31,16 @@ fn cluster_status(node: &Broker) -> Value {
     node.try_ctl(&["cluster_status", "--formatter", "json"]).json()
 }
 
+#[test]
+fn the_raft_dashboard_has_its_metrics() {
+    let cluster = with_queues();
+    let total = |name: &str| sum(&cluster.nodes, &format!("raft_{name}"));
+    eventually(true, || total("commit_index") > 6.0 && total("commit_index") == total("last_written_index"));
+    assert!(total("snapshot_index") <= total("last_applied"));
+    let page = cluster[0].anonymous("metrics").send("GET /metrics", "").text;
+    assert!(page.contains("\nrabbitmq_raft_commit_latency_seconds{group="), "{page}");
+}
+
 /// A replicated queue that `n0` leads and a classic one on `n2`, with three and two messages.
 fn with_queues() -> Cluster {
     let cluster = Cluster::start(3);

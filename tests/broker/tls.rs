@@ -108,6 +108,24 @@ fn messages_pass_intact_between_tls_and_plain_clients() {
 }
 
 #[test]
+fn only_an_administrators_shovel_logs_in_with_a_certificate() {
+    let (authority, folder) = (Authority::new("ca"), tempdir().unwrap());
+    let broker = Broker::with_config(&(authority.equip(&folder) + &client_ca(&folder)));
+    // The certificate names this user, and guest's password would not do.
+    broker.script("add_user localhost p\nset_user_tags localhost policymaker\nset_permissions localhost .* .* .*");
+    broker.script("clear_password guest");
+    let (port, folder) = (broker.listener("amqp/ssl").unwrap().port(), folder.path().display());
+    let files = format!("cacertfile={folder}/ca.pem&certfile={folder}/server.pem&keyfile={folder}/server.key");
+    let uri = format!("amqps://127.0.0.1:{port}?server_name_indication=localhost&auth_mechanism=external&{files}");
+    let shovel = json!({"value": {"src-uri": "amqp://", "src-queue": "from", "dest-uri": uri, "dest-queue": "to"}});
+    let status = || broker.api("GET shovels", Value::Null).1[0].clone();
+    broker.http().login("localhost", "p").ok("PUT parameters/shovel/%2F/s", shovel.clone());
+    eventually(true, || status()["reason"].to_string().contains("only an administrator's shovel may use a certfile"));
+    broker.api("PUT parameters/shovel/%2F/s", shovel);
+    eventually(json!("running"), || status()["state"].clone());
+}
+
+#[test]
 fn a_certificate_admits_only_the_user_that_a_trusted_authority_names() {
     let (authority, folder) = (Authority::new("ca"), tempdir().unwrap());
     let (guest, nobody) = (authority.issue(named("guest")), authority.issue(named("nobody")));

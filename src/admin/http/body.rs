@@ -1,11 +1,13 @@
 //! Request bodies: bounded, and JSON whatever the content type says.
 
+use std::convert::Infallible;
 use std::error::Error as _;
 
 use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
 use bytesize::ByteSize;
+use futures_util::stream;
 use http_body_util::LengthLimitError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -46,6 +48,22 @@ pub async fn read(request: Request, limit: usize) -> Result<Bytes, Error> {
         _ => Error::bad_request(format_args!("cannot read the body: {error}")),
     })?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest)))
+}
+
+/// The body itself or, of a multipart form, the field `file`.
+pub async fn read_upload(request: Request, limit: usize) -> Result<Bytes, Error> {
+    let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    let boundary = kind.and_then(|kind| multer::parse_boundary(kind).ok());
+    let body = read(request, limit).await?;
+    let Some(boundary) = boundary else { return Ok(body) };
+    let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
+    let unreadable = |error| Error::bad_request(format_args!("cannot read the form: {error}"));
+    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(unreadable);
+        }
+    }
+    Err(Error::bad_request("the form has no field named 'file'"))
 }
 
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {

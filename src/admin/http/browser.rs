@@ -34,9 +34,10 @@ pub fn is_console(headers: &HeaderMap) -> bool {
     text(headers, "x-requested-with") == Some("leveret")
 }
 
-/// Some clients send a password only when asked. The console has its own form, and wants no dialog.
+/// Some clients send a password only when asked, and only for RabbitMQ's realm. The console has its own form, and wants
+/// no dialog.
 pub fn challenge(headers: &HeaderMap) -> Option<[(HeaderName, &'static str); 1]> {
-    (!is_console(headers)).then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"leveret\", charset=\"UTF-8\"")])
+    (!is_console(headers)).then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\"")])
 }
 
 /// A browser adds a password that it remembers to any site's requests, but says whose they are.

@@ -56,6 +56,15 @@ impl Error {
         if self.is_not_found() { Self::bad_request(self.reason) } else { self }
     }
 
+    /// For a request without a body, which only the state of its object can make bad.
+    pub fn bad_is_failed_condition(self) -> Self {
+        if self.status == StatusCode::BAD_REQUEST {
+            Self::new(StatusCode::PRECONDITION_FAILED, self.reason)
+        } else {
+            self
+        }
+    }
+
     /// What was only to be created exists.
     pub fn exists(reason: impl Display) -> Self {
         Self::new(StatusCode::PRECONDITION_FAILED, reason)

@@ -152,5 +152,5 @@ fn add(own: &mut Value, theirs: Value) {
 
 /// What a flow comes from or goes to. Every node may have counted a part of it.
 fn flow(item: &Value) -> Option<String> {
-    item.get("stats").map(|_| format!("{} {}", item["exchange"], item["queue"]))
+    item.get("stats").map(|_| format!("{} {} {}", item["exchange"], item["queue"], item["channel_details"]))
 }

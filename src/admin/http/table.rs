@@ -1,10 +1,11 @@
 //! The table of routes. It is the only way to a router, and takes no route without being told who may call it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, RawPathParams, Request, State};
 use axum::handler::Handler;
-use axum::http::{Method, StatusCode};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state, map_request, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{self, MethodRouter};
@@ -53,8 +54,23 @@ impl Routes {
         self.get(path, who, move || std::future::ready(Json(index.clone())))
     }
 
+    /// Answers OPTIONS with each path's methods. It needs no login, and grants nothing to another site.
+    fn options(&self) -> Router<Arc<Api>> {
+        let mut methods = BTreeMap::<&str, Vec<&str>>::new();
+        for Route { method, path, .. } in &self.0 {
+            let allowed = methods.entry(path).or_default();
+            allowed.extend((*method == Method::GET).then_some("HEAD"));
+            allowed.push(method.as_str());
+        }
+        methods.into_iter().fold(Router::new(), |router, (path, methods)| {
+            let allow = [(header::ALLOW, format!("{}, OPTIONS", methods.join(", ")))];
+            router.route(path, routing::options(move || std::future::ready(allow.clone())))
+        })
+    }
+
     pub fn into_router(self, api: &Arc<Api>) -> Router {
-        let guarded = self.0.into_iter().fold(Router::new(), |router, Route { path, who, handler, .. }| {
+        let options = self.options();
+        let guarded = self.0.into_iter().fold(options, |router, Route { path, who, handler, .. }| {
             router.route(&path, handler.route_layer(from_fn_with_state((api.clone(), who), guard)))
         });
         let guarded = guarded

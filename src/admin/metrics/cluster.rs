@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::page::{Labels, Metric, Page, gauge};
+use super::page::{Labels, Metric, Page, age, gauge};
 use super::scrape::Scrape;
-use crate::cluster::{GroupView, NodeView, View};
+use crate::cluster::{GroupView, LogFigures, NodeView, View};
 
 pub fn all(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     const NODES: &[Metric<Vec<NodeView>>] = &[
@@ -21,7 +21,24 @@ pub fn all(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     let Some(view) = scrape.api.cluster().and_then(|cluster| cluster.outline()) else { return Ok(()) };
     page.one(NODES, &view.nodes)?;
     page.one(&[DRAINED], &view.node(scrape.api.name()).is_some_and(|node| node.drained))?;
-    groups(&view, scrape.api.name(), page)
+    groups(&view, scrape.api.name(), page)?;
+    logs(scrape.api.cluster().map(|cluster| cluster.log_figures()).unwrap_or_default(), page)
+}
+
+/// What RabbitMQ's Raft dashboard reads.
+fn logs(all: Vec<LogFigures>, page: &mut Page<'_>) -> fmt::Result {
+    const INDEXES: &[Metric<LogFigures>] = &[
+        gauge("raft_last_written_index", "Entries that this node's log has taken", |log| log.written),
+        gauge("raft_commit_index", "Entries that this node knows to be committed", |log| log.committed),
+        gauge("raft_last_applied", "Entries that this node has applied", |log| log.applied),
+        gauge("raft_snapshot_index", "Entries that this node's log has dropped", |log| log.purged),
+    ];
+    const LATENCY: Metric<u64> =
+        age("raft_commit_latency_seconds", "How long this node's last proposal took to commit", |millis| *millis);
+    let all = Vec::from_iter(all.into_iter().map(|log| (Labels::from([("group", log.group.to_string())]), log)));
+    page.each(INDEXES, &all)?;
+    let latencies = all.into_iter().filter_map(|(labels, log)| Some((labels, log.commit_latency?.as_millis() as u64)));
+    page.each(&[LATENCY], &Vec::from_iter(latencies))
 }
 
 /// A group, and whether this node leads it.

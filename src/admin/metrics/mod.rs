@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 
 use super::{Api, Error, Routes, State, Who};
 use page::Page;
-use scrape::Scrape;
+use scrape::{Scrape, Selection};
 
 /// A name that `/metrics/detailed` takes, and what writes its metrics.
 type Family = (&'static str, fn(&Scrape<'_>, &mut Page<'_>) -> fmt::Result);
@@ -61,6 +61,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/metrics", Who::Anyone, |api: State| reply(api.0, Endpoint::Aggregated))
         .get("/metrics/per-object", Who::Anyone, |api: State| reply(api.0, Endpoint::PerObject))
+        .get("/metrics/memory-breakdown", Who::Anyone, |api: State| reply(api.0, Endpoint::MemoryBreakdown))
         .get("/metrics/detailed", Who::Anyone, detailed)
 }
 
@@ -68,23 +69,25 @@ pub fn routes() -> Routes {
 enum Endpoint {
     Aggregated,
     PerObject,
-    Detailed { families: Vec<String>, vhosts: Vec<String> },
+    MemoryBreakdown,
+    Detailed { families: Vec<String>, only: Selection },
 }
 
 async fn detailed(api: State, Query(pairs): Query<Vec<(String, String)>>) -> Result<Response, Error> {
     let known = Vec::from_iter(FAMILIES.iter().chain(CLUSTER_FAMILIES).map(|(name, _)| *name));
-    let (mut families, mut vhosts) = (Vec::new(), Vec::new());
+    let (mut families, mut only) = (Vec::new(), Selection::default());
     for (key, value) in pairs {
         match (key.as_str(), value.as_str()) {
-            ("vhost", _) => vhosts.push(value),
+            ("vhost", _) => only.vhosts.push(value),
+            ("queue", _) => only.queues.push(value),
             ("family", name) if known.contains(&name) || EMPTY_FAMILIES.contains(&name) => families.push(value),
             ("family", name) => {
                 return Err(Error::bad_request(format_args!("no family '{name}': use {}", known.join(", "))));
             }
-            _ => return Err(Error::bad_request(format_args!("no parameter '{key}': use family or vhost"))),
+            _ => return Err(Error::bad_request(format_args!("no parameter '{key}': use family, vhost or queue"))),
         }
     }
-    reply(api.0, Endpoint::Detailed { families, vhosts }).await
+    reply(api.0, Endpoint::Detailed { families, only }).await
 }
 
 /// Scrapes need no login, so they run one at a time, on a thread that carries no messages.
@@ -113,13 +116,18 @@ impl fmt::Debug for Request {
 
 impl Collector for Request {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (name, per_object, vhosts) = match &self.endpoint {
-            Endpoint::Aggregated => ("aggregated", false, &[][..]),
-            Endpoint::PerObject => ("per-object", true, &[][..]),
-            Endpoint::Detailed { vhosts, .. } => ("detailed", true, &vhosts[..]),
+        let all = &Selection::default();
+        let (name, per_object, only) = match &self.endpoint {
+            Endpoint::Aggregated => ("aggregated", false, all),
+            Endpoint::MemoryBreakdown => ("memory-breakdown", false, all),
+            Endpoint::PerObject => ("per-object", true, all),
+            Endpoint::Detailed { only, .. } => ("detailed", true, only),
         };
-        let (scrape, page) = (&Scrape::new(&self.api, per_object, vhosts), &mut Page::new(encoder, "rabbitmq_"));
+        let (scrape, page) = (&Scrape::new(&self.api, per_object, only), &mut Page::new(encoder, "rabbitmq_"));
         node::identity(scrape, page, name)?;
+        if let Endpoint::MemoryBreakdown = self.endpoint {
+            return node::memory(scrape, page);
+        }
         let Endpoint::Detailed { families: chosen, .. } = &self.endpoint else {
             node::totals(scrape, page)?;
             return FAMILIES.iter().try_for_each(|(_, write)| write(scrape, page));

@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use super::objects::total;
 use super::page::{Histogram, Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::Scrape;
-use crate::broker::SyncTimes;
+use crate::broker::{QueueType, SyncTimes};
 use crate::client::Totals;
 use crate::metrics::{Churn, SIZE_BOUNDS, Stat};
 use crate::protocol::amqp::RABBITMQ_VERSION;
@@ -122,6 +122,22 @@ pub fn usage(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     known(page, "process_open_fds", "Open file descriptors", open.ok())?;
     known(page, "process_resident_memory_bytes", "Resident memory", resources.memory_used)?;
     known(page, "disk_space_available_bytes", "Free space for the data directory", resources.disk_free)
+}
+
+/// The messages in RAM by type of queue, and the rest. The names are RabbitMQ's.
+pub fn memory(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
+    let mut rest = scrape.resources().memory_used;
+    for (name, kind) in [
+        ("memory_classic_queue_erlang_process_bytes", QueueType::Classic),
+        ("memory_quorum_queue_erlang_process_bytes", QueueType::Quorum),
+        ("memory_stream_erlang_process_bytes", QueueType::Stream),
+    ] {
+        let queues = scrape.chosen_queues().filter(|queue| queue.kind == kind);
+        let bytes: u64 = queues.map(|queue| queue.counts().memory as u64).sum();
+        known(page, name, "Memory that the messages in queues of this type take", Some(bytes))?;
+        rest = rest.map(|rest| rest.saturating_sub(bytes));
+    }
+    known(page, "memory_other_system_bytes", "Resident memory other than messages in queues", rest)
 }
 
 pub fn limits(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {

@@ -62,7 +62,14 @@ pub fn queue_contents(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         gauge("queue_messages_ready_bytes", "Size of ready bodies", |q| q.counts.ready_bytes),
         gauge("queue_messages_unacked_bytes", "Size of unacknowledged bodies", |q| q.counts.unacked_bytes()),
     ];
+    const HEAD: Metric<u64> = gauge("queue_head_message_timestamp", "The oldest message's timestamp", |time| *time);
     scrape.gauges(page, METRICS, scrape.queues())?;
+    if scrape.per_object {
+        let head = |(labels, one): &Object<QueueFigures>| {
+            Some((labels.clone(), one.queue.oldest().and_then(|_| one.queue.head_timestamp())?))
+        };
+        page.each(&[HEAD], &Vec::from_iter(scrape.queues().iter().filter_map(head)))?;
+    }
     queue_consumers(scrape, page)
 }
 
@@ -107,7 +114,7 @@ fn arrivals(scrape: &Scrape<'_>, page: &mut Page<'_>, name: &'static str, vhost:
     }
     let mut edges = Vec::new();
     // Arrivals are counted on the publisher's node, wherever the queue is.
-    for queue in scrape.vhosts.iter().flat_map(|vhost| vhost.queues()) {
+    for queue in scrape.chosen_queues() {
         for (exchange, reading) in queue.incoming(scrape.now) {
             let vhost = vhost.iter().map(|&label| (label, queue.vhost.clone()));
             let labels = vhost.chain([("exchange", exchange), ("queue", queue.spec.name.clone())]);

@@ -14,11 +14,19 @@ use crate::message::Millis;
 use crate::metrics::Readings;
 use crate::resources::Resources;
 
+/// What a scrape covers, by name. An empty list stands for all.
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub vhosts: Vec<String>,
+    pub queues: Vec<String>,
+}
+
 pub struct Scrape<'a> {
     pub api: &'a Api,
     pub now: Millis,
     pub per_object: bool,
     pub vhosts: Vec<Arc<Vhost>>,
+    only: &'a Selection,
     resources: OnceCell<Resources>,
     totals: OnceCell<BTreeMap<&'static str, Totals>>,
     queues: OnceCell<Vec<Object<QueueFigures>>>,
@@ -31,13 +39,12 @@ pub struct QueueFigures {
 }
 
 impl<'a> Scrape<'a> {
-    /// With no names in `vhosts`, it covers them all.
-    pub fn new(api: &'a Api, per_object: bool, vhosts: &[String]) -> Self {
+    pub fn new(api: &'a Api, per_object: bool, only: &'a Selection) -> Self {
         let mut chosen = api.broker.vhosts();
-        chosen.retain(|vhost| vhosts.is_empty() || vhosts.contains(&vhost.name));
+        chosen.retain(|vhost| only.vhosts.is_empty() || only.vhosts.contains(&vhost.name));
         chosen.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let (resources, totals, queues, connections) = Default::default();
-        Self { api, now: Millis::now(), per_object, vhosts: chosen, resources, totals, queues, connections }
+        Self { api, now: Millis::now(), per_object, vhosts: chosen, only, resources, totals, queues, connections }
     }
 
     pub fn gauges<T>(&self, page: &mut Page<'_>, metrics: &[Metric<T>], objects: &[Object<T>]) -> fmt::Result {
@@ -72,6 +79,11 @@ impl<'a> Scrape<'a> {
         self.totals.get_or_init(|| self.api.connections.totals(None, self.now))
     }
 
+    pub fn chosen_queues(&self) -> impl Iterator<Item = Arc<Queue>> {
+        let (all, names) = (self.vhosts.iter().flat_map(|vhost| vhost.queues()), &self.only.queues);
+        all.filter(move |queue| names.is_empty() || names.contains(&queue.spec.name))
+    }
+
     /// Those that are served here, so that a sum over the nodes counts each once.
     pub fn queues(&self) -> &[Object<QueueFigures>] {
         self.queues.get_or_init(|| {
@@ -79,12 +91,7 @@ impl<'a> Scrape<'a> {
                 let labels = self.labels(|| vec![("vhost", queue.vhost.clone()), ("queue", queue.spec.name.clone())]);
                 (labels, QueueFigures { counts: queue.counts(), queue })
             };
-            self.vhosts
-                .iter()
-                .flat_map(|vhost| vhost.queues())
-                .filter(|queue| queue.is_served_here())
-                .map(measure)
-                .collect()
+            self.chosen_queues().filter(|queue| queue.is_served_here()).map(measure).collect()
         })
     }
 

@@ -11,7 +11,7 @@ const METRICS: &[Metric<Status>] = &[
     counter("shovel_messages_forwarded", "Messages that the destination has confirmed", |status| status.forwarded),
     counter("shovel_messages_unroutable", "Forwarded messages that reached no queue", |status| status.unroutable),
     gauge("shovel_messages_pending", "Messages that are taken and not yet confirmed", |status| status.pending),
-    gauge("shovel_messages_refused", "Pending messages that are set offload", |status| status.refused),
+    gauge("shovel_messages_refused", "Pending messages that are set aside", |status| status.refused),
 ];
 
 pub fn all(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {

@@ -108,6 +108,15 @@ impl Edit<'_> {
         Ok(Arc::new(Vhost::new(name.into(), retained)))
     }
 
+    pub(super) fn check_unprotected(&self, key: &Key) -> Result<(), Exception> {
+        match self.definitions.keyed.get(key) {
+            Some((_, Definition::Vhost(spec))) if spec.protected_from_deletion && self.is_new => {
+                Err(ReplyCode::PreconditionFailed.because(format_args!("{key} is protected from deletion")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn remove(&mut self, key: &Key) -> Result<(), Exception> {
         if let Key::Plugin(name) = key
             && self.broker.plugin(name).is_some()

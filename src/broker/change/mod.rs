@@ -233,7 +233,7 @@ impl<'a> Edit<'a> {
                 broker.vhost(vhost).map(|vhost| edit.retain(&vhost, topic, message.as_ref()))
             }
             Change::Declare(keyed) | Change::Restore(keyed) => edit.put(keyed),
-            Change::Remove(key) => edit.remove(key),
+            Change::Remove(key) => edit.check_unprotected(key).and_then(|()| edit.remove(key)),
             Change::Swap { key, expected, new } => edit.swap(key, expected.as_deref(), new.as_deref()),
             Change::DeleteExchange { vhost, name, if_unused } => {
                 edit.delete_exchange(&*broker.vhost(vhost)?, name, *if_unused)

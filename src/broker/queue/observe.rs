@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Consumer, Queue};
 use crate::broker::trace::TraceEventRef;
-use crate::message::{Entry, Millis};
+use crate::message::{Entry, Millis, Properties};
 use crate::metrics::{Drops, Reading, Readings, Stat};
 use crate::queue::{Delivery, Obstacle, Overdue, Reason, Trace, TraceKind};
 
@@ -120,6 +120,24 @@ impl Queue {
             Some(report) => report.oldest,
             None => self.store.lock().oldest().map(|stamp| stamp.time()),
         }
+    }
+
+    /// The `timestamp` property of that message. It is unknown until [`Queue::oldest`] has had its page loaded.
+    pub fn head_timestamp(&self) -> Option<u64> {
+        if let Some(report) = self.state.lock().serving.report() {
+            return report.head_timestamp;
+        }
+        let mut lanes = self.store.lock();
+        let consumed = lanes.summaries().filter(|lane| lane.id.number().is_none());
+        let heads = Vec::from_iter(consumed.filter_map(|lane| Some((lane.id, lane.live.first()?.start))));
+        let heads: Vec<_> = heads.into_iter().map(|(lane, id)| lanes.peek(lane, id..id + 1)).collect::<Option<_>>()?;
+        let oldest = heads.iter().filter_map(|head| head.iter().next()).min_by_key(|entry| entry.stamp())?;
+        Properties::decode(oldest.message().properties)?.timestamp
+    }
+
+    /// How often a message may come back, by the queue's type, arguments and policies.
+    pub fn delivery_limit(&self) -> Option<u32> {
+        self.state.lock().rules.settings().delivery_limit
     }
 
     /// Each consumer on this node, and whether it is active.

@@ -38,6 +38,7 @@ pub struct Report {
     pub(super) traffic: Option<Box<Readings>>,
     pub(super) drops: Option<Box<Drops>>,
     pub(super) oldest: Option<Millis>,
+    pub(super) head_timestamp: Option<u64>,
 }
 
 fn unanswered() -> Exception {
@@ -148,7 +149,13 @@ impl Queue {
     pub fn report(&self, now: Millis) -> Option<Report> {
         let traffic = Some(self.traffic(now)).filter(|traffic| *traffic != Readings::default()).map(Box::new);
         let drops = self.state.lock().drops.clone();
-        self.is_served_here().then(|| Report { counts: self.counts(), traffic, drops, oldest: self.oldest() })
+        self.is_served_here().then(|| Report {
+            counts: self.counts(),
+            traffic,
+            drops,
+            oldest: self.oldest(),
+            head_timestamp: self.head_timestamp(),
+        })
     }
 
     /// Listings show this for as long as another node serves the queue.

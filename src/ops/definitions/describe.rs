@@ -16,14 +16,19 @@ pub const POLICY: &str = "policy";
 pub const OPERATOR_POLICY: &str = "operator_policy";
 
 /// Tracing is not stored, so it is always off here.
-pub fn vhost(VhostSpec { name, description, tags, default_queue_type, .. }: &VhostSpec) -> Value {
+pub fn vhost(spec: &VhostSpec) -> Value {
+    let VhostSpec { name, description, tags, default_queue_type, protected_from_deletion, .. } = spec;
+    let mut metadata = json!({"description": description, "tags": tags, "default_queue_type": default_queue_type});
+    if *protected_from_deletion {
+        metadata["protected_from_deletion"] = true.into();
+    }
     json!({
         "name": name,
         "description": description,
         "tags": tags,
         "default_queue_type": default_queue_type,
         "tracing": false,
-        "metadata": {"description": description, "tags": tags, "default_queue_type": default_queue_type},
+        "metadata": metadata,
     })
 }
 

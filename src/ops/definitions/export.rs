@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::describe;
+use super::{describe, limits};
 use crate::broker::{Broker, Definition, Key, PolicySpec, Vhost, delay};
 use crate::routing::Destination;
 
@@ -41,6 +41,12 @@ pub fn document(broker: &Broker, only: Option<Arc<Vhost>>) -> Value {
         "product_version": env!("CARGO_PKG_VERSION"),
         "rabbitmq_definition_format": if only.is_some() { "single_virtual_host" } else { "cluster" },
     });
+    if let Some(spec) = only.as_ref().map(|vhost| vhost.spec()) {
+        document["original_vhost_name"] = spec.name.as_str().into();
+        document["description"] = spec.description.as_str().into();
+        document["metadata"] = describe::vhost(&spec)["metadata"].take();
+        document["limits"] = limits::describe(&mut Definition::Vhost((*spec).clone())).into();
+    }
     for section in OF_NODE.into_iter().filter(|_| only.is_none()).chain(OF_VHOST) {
         let mut entries = sections.remove(section).unwrap_or_default();
         if only.is_some() {

@@ -33,6 +33,8 @@ pub struct VhostSettings {
     default_queue_type: Option<String>,
     #[serde(default, deserialize_with = "flag")]
     pub tracing: Option<bool>,
+    #[serde(default, deserialize_with = "flag")]
+    protected_from_deletion: Option<bool>,
 }
 
 fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Error> {
@@ -56,6 +58,7 @@ impl VhostSettings {
             description: self.description.unwrap_or(old.description),
             tags: self.tags.map_or(old.tags, Into::into),
             default_queue_type: kind.unwrap_or(old.default_queue_type),
+            protected_from_deletion: self.protected_from_deletion.unwrap_or(old.protected_from_deletion),
             ..old
         }))
     }

@@ -14,7 +14,7 @@ use super::findings::{Findings, Place, Remarks};
 use super::plan::{Changes, Plan, Tally};
 use super::read;
 use crate::broker::{Broker, Change, Definition, Key};
-use crate::ops::Error;
+use crate::ops::{Error, json};
 
 /// Room for about half a million queues with a binding each.
 pub const MAX_FILE_SIZE: usize = 256 << 20;
@@ -75,6 +75,7 @@ pub async fn import(broker: Arc<Broker>, file: Bytes, options: Options) -> Resul
     let (target, Options { vhost, importer, access, keep_messages, dry_run }) = (broker.clone(), options);
     let checked = spawn_blocking(move || {
         let file = file.slice_ref(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file));
+        let file = json::without_trailing_commas(file);
         let mut plan = Plan::new(&target);
         plan.importer = importer;
         plan.access = access;

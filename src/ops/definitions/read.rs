@@ -126,7 +126,8 @@ impl Entry<'_, '_> {
 /// With `into`, everything goes to that vhost. Fails only if `file` is no definitions file, or is beyond the budget.
 pub fn document(file: &[u8], into: Option<&str>, plan: &mut Plan<'_>, mut budget: Budget) -> Outcome {
     let Members(mut members) = serde_json::from_slice(file)?;
-    if !SECTIONS.iter().any(|(section, ..)| members.contains_key(*section)) {
+    let known = SECTIONS.iter().map(|(section, ..)| *section).chain(["rabbit_version", "rabbitmq_version"]);
+    if !members.is_empty() && !known.clone().any(|name| members.contains_key(name)) {
         return Err("it has no section of a definitions file, such as `queues` or `users`".into());
     }
     let version = members.get("rabbit_version").and_then(|text| serde_json::from_str(text.get()).ok());

@@ -9,11 +9,12 @@ use super::read::{Entry, Outcome};
 use super::{forms, limits};
 use crate::auth::Hashing;
 use crate::broker::{Definition, Key};
+use crate::ops::json;
 
 const FEDERATION: [&str; 2] = ["federation-upstream", "federation-upstream-set"];
 
 fn with_limits(mut owner: Definition, given: Option<&Value>) -> Outcome<Definition> {
-    let changes = given.map(BTreeMap::deserialize).transpose()?.unwrap_or_default();
+    let changes = given.cloned().map(json::pairs_as_object).map(BTreeMap::deserialize).transpose()?.unwrap_or_default();
     limits::amend(&mut owner, changes).map_err(|fault| fault.text)?;
     Ok(owner)
 }
@@ -21,12 +22,10 @@ fn with_limits(mut owner: Definition, given: Option<&Value>) -> Outcome<Definiti
 pub fn vhost(entry: &mut Entry<'_, '_>) -> Outcome {
     let name = entry.text("name")?;
     if let Some(metadata) = entry.fields.remove("metadata") {
-        entry.fields.extend(Map::deserialize(metadata)?);
+        entry.fields.extend(Map::deserialize(json::pairs_as_object(metadata))?);
     }
-    for flag in ["tracing", "protected_from_deletion"] {
-        if entry.fields.get(flag).is_some_and(|set| set == true) {
-            entry.warn(format_args!("'{flag}' of vhost '{name}' is not supported, and is left out"));
-        }
+    if entry.fields.get("tracing").is_some_and(|set| set == true) {
+        entry.warn(format_args!("'tracing' of vhost '{name}' is not supported, and is left out"));
     }
     let stored = entry.plan.stored(&Key::Vhost(name.clone()));
     let vhost = entry.parse::<forms::VhostSettings>()?.onto(name, stored).map_err(|fault| fault.text)?;
@@ -88,7 +87,7 @@ pub fn parameter(entry: &mut Entry<'_, '_>) -> Outcome {
             }
         }
         "operator_policy" | "policy" => {
-            entry.fields = Map::deserialize(value)?;
+            entry.fields = Map::deserialize(json::pairs_as_object(value))?;
             add_policy(entry, vhost, name, component == "operator_policy")?;
         }
         _ => {

@@ -107,12 +107,14 @@ impl Client {
     /// The rest of the handshake.
     pub async fn log_in(&mut self, uri: &Uri, properties: &Table) -> Result<()> {
         let (user, password) = uri.credentials();
-        let (response, mut buffer) = (format!("\0{user}\0{password}"), Vec::new());
+        let (mechanism, response) =
+            if uri.is_external { ("EXTERNAL", String::new()) } else { ("PLAIN", format!("\0{user}\0{password}")) };
+        let mut buffer = Vec::new();
         let (properties, response) = (properties.to_raw(&mut buffer), Long(response.as_bytes()));
-        self.send(Method::ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: b"en_US" });
+        self.send(Method::ConnectionStartOk { properties, mechanism, response, locale: b"en_US" });
         let offered = self
             .reply(|method| if let Method::ConnectionTune { frame_max, .. } = method { Some(frame_max) } else { None });
-        self.frame_max = Some(offered.await?).filter(|&most| most > 0).map_or(FRAME_MAX, |most| most.min(FRAME_MAX));
+        self.frame_max = [offered.await?, uri.frame_max].into_iter().filter(|&most| most > 0).fold(FRAME_MAX, u32::min);
         ensure!(self.frame_max >= MIN_FRAME_MAX, "the broker's frame_max is less than {MIN_FRAME_MAX}");
         self.send(Method::ConnectionTuneOk {
             channel_max: CHANNEL,

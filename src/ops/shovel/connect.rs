@@ -1,7 +1,7 @@
 //! Opens the two ends. One on this broker is an AMQP connection like any other, through a pipe in memory.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
@@ -37,6 +37,8 @@ impl Connector {
         let properties = properties(&format!("Shovel {}", shovel.spec.name), may_be_local);
         let mut client = match &uri.host {
             Some((host, port)) => {
+                // Anyone else could log in with any key that the node can read, such as its own.
+                ensure!(may_be_local || uri.identity.is_none(), "only an administrator's shovel may use a certfile");
                 let (mut client, peer) = dial((host, *port), uri).await?;
                 client.greet().await?;
                 if !may_be_local && peer.ip().to_canonical().is_loopback() {
@@ -125,7 +127,8 @@ async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Client, SocketAddr)> {
     let client = match uri.tls.clone() {
         None => Client::new(Box::new(socket)),
         Some(settings) => {
-            let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities)).await??;
+            let identity = uri.identity.clone();
+            let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities, identity)).await??;
             let stream = connector.connect(settings.server_name.try_into()?, socket).await.context("TLS failed")?;
             Client::new(Box::new(stream))
         }
@@ -134,7 +137,11 @@ async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Client, SocketAddr)> {
 }
 
 /// Opening a pipe or a terminal would hold a thread for good, and another at each attempt.
-fn connector(authorities: &Path) -> Result<TlsConnector> {
+fn connector(authorities: &Path, identity: Option<(PathBuf, PathBuf)>) -> Result<TlsConnector> {
     ensure!(authorities.is_file(), "the cacertfile {} is not a file that the node can see", authorities.display());
-    Ok(tls::connector(authorities, None)?)
+    let identity = identity.as_ref().map(|(certificate, key)| [certificate.as_path(), key]);
+    for file in identity.iter().flatten() {
+        ensure!(file.is_file(), "the certfile or keyfile {} is not a file that the node can see", file.display());
+    }
+    Ok(tls::connector_with_key(authorities, identity)?)
 }

@@ -7,14 +7,19 @@ use serde_json::{Map, Value};
 
 use super::uri::Uri;
 use crate::message::{Properties, Table, json};
+use crate::ops::json::pairs_as_object;
 
-/// Each key's name before RabbitMQ 3.7.
-const OLD_KEYS: [(&str, &str); 4] = [
+/// Each key's name before RabbitMQ 3.7. If both are given, the new one holds.
+const OLD_KEYS: [(&str, &str); 5] = [
     ("prefetch-count", "src-prefetch-count"),
     ("delete-after", "src-delete-after"),
     ("add-forward-headers", "dest-add-forward-headers"),
+    ("add-timestamp-header", "dest-add-timestamp-header"),
     ("publish-properties", "dest-publish-properties"),
 ];
+
+/// The protocol of an end that is this broker, whatever host its URI names.
+const LOCAL: &str = "local";
 
 const TEXT_PROPERTIES: [&str; 9] = [
     "content_type",
@@ -43,6 +48,7 @@ pub enum DeleteAfter {
 }
 
 pub struct End {
+    pub protocol: &'static str,
     /// At least one. Each attempt takes the next.
     pub uris: Vec<Uri>,
     pub queue: Option<String>,
@@ -98,8 +104,12 @@ impl Keys {
         })
     }
 
+    fn object(&mut self, key: &str) -> Result<Option<Map<String, Value>>, String> {
+        self.read(key, "an object", |value| serde_json::from_value(pairs_as_object(value)).ok())
+    }
+
     fn table(&mut self, key: &str) -> Result<Table, String> {
-        let fields = self.take(key, "an object")?.unwrap_or_default();
+        let fields = self.object(key)?.unwrap_or_default();
         json::from_json(&fields).map_err(|why| format!("{key}: {why}"))
     }
 
@@ -135,21 +145,28 @@ impl Keys {
     /// `side` is `src` or `dest`.
     fn end(&mut self, side: &str) -> Result<End, String> {
         let key = |name| format!("{side}-{name}");
-        self.read(&key("protocol"), "amqp091", |value| (value == "amqp091").then_some(()))?;
+        let protocol = self.read(&key("protocol"), "amqp091 or local", |value| {
+            ["amqp091", LOCAL].into_iter().find(|&name| value == name)
+        })?;
+        let protocol = protocol.unwrap_or("amqp091");
         let texts = self.read(&key("uri"), "a URI or a list of them", |value| match value {
             Value::String(text) => Some(vec![text]),
             list => serde_json::from_value(list).ok().filter(|texts: &Vec<String>| !texts.is_empty()),
         })?;
         let texts = texts.ok_or_else(|| format!("{side}-uri is missing"))?;
         let uris = texts.iter().map(|text| Uri::parse(text).map_err(|why| format!("{side}-uri is invalid: {why}")));
-        let end = End {
-            uris: uris.collect::<Result<_, _>>()?,
+        let on_this_broker = |uri: Uri| if protocol == LOCAL { Uri { host: None, tls: None, ..uri } } else { uri };
+        let mut end = End {
+            protocol,
+            uris: uris.map(|uri| uri.map(on_this_broker)).collect::<Result<_, _>>()?,
             queue: self.name(&key("queue"))?,
             queue_arguments: self.table(&key("queue-args"))?,
             predeclared: self.flag(&key("predeclared"))?,
             exchange: self.name(&key("exchange"))?,
             exchange_key: self.name(&key("exchange-key"))?,
         };
+        // RabbitMQ's console sends the blank field of its form.
+        end.exchange_key.take_if(|key| key.is_empty() && end.queue.is_some());
         match end.queue.as_deref() {
             Some("") => Err(format!("{side}-queue is empty")),
             Some(_) if end.exchange.is_some() || end.exchange_key.is_some() => {
@@ -179,10 +196,8 @@ impl Settings {
     pub fn read(value: &Value) -> Result<Self, String> {
         let mut keys = Keys(value.as_object().ok_or("a shovel's definition is an object")?.clone());
         for (old, new) in OLD_KEYS {
-            if let Some(value) = keys.0.shift_remove(old)
-                && keys.0.insert(new.into(), value).is_some()
-            {
-                return Err(format!("{old} and {new} are the same key"));
+            if let Some(value) = keys.0.shift_remove(old) {
+                keys.0.entry(new).or_insert(value);
             }
         }
         let ack_mode = keys.read("ack-mode", "on-confirm, on-publish or no-ack", |value| match value.as_str()? {
@@ -197,7 +212,7 @@ impl Settings {
                 Some("queue-length") => Some(DeleteAfter::QueueLength),
                 _ => value.as_u64().map(DeleteAfter::Count),
             })?;
-        let properties = keys.take("dest-publish-properties", "an object")?.map(Keys);
+        let properties = keys.object("dest-publish-properties")?.map(Keys);
         let properties =
             properties.map(Keys::properties).transpose().map_err(|why| format!("dest-publish-properties: {why}"))?;
         let seconds: Option<u32> = keys.take("reconnect-delay", "a whole number of seconds")?;

@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str,
 use url::{Host, ParseError, Url, form_urlencoded};
 
 use crate::endpoint;
+use crate::wire::MIN_FRAME_MAX;
 
 #[derive(Clone)]
 pub struct Uri {
@@ -20,6 +21,12 @@ pub struct Uri {
     /// In seconds; 0 for none.
     pub heartbeat: u16,
     pub connection_timeout: Duration,
+    /// 0 leaves it to the broker.
+    pub frame_max: u32,
+    /// The files of a client certificate and of its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// Whether that certificate is the login.
+    pub is_external: bool,
 }
 
 #[derive(Clone)]
@@ -69,10 +76,31 @@ fn read_authority(text: &str, usual_port: u16) -> Result<Uri, &'static str> {
     Ok(Uri { host: host.map(|host| (host, url.port().unwrap_or(usual_port))), login, ..Uri::default() })
 }
 
+/// Goes by the first mechanism that can be used. AMQPLAIN sends the same user and password as PLAIN, so PLAIN serves.
+fn is_external(mechanisms: &[String], has_certificate: bool) -> Result<bool, &'static str> {
+    let usable = |name: &String| match name.as_str() {
+        "plain" | "amqplain" => Some(false),
+        "external" => has_certificate.then_some(true),
+        _ => None,
+    };
+    let first = if mechanisms.is_empty() { Some(false) } else { mechanisms.iter().find_map(usable) };
+    first.ok_or("its auth_mechanism must be plain, amqplain or, with a certfile, external")
+}
+
 impl Default for Uri {
     fn default() -> Self {
         let connection_timeout = Duration::from_secs(30);
-        Self { host: None, login: None, vhost: "/".into(), tls: None, heartbeat: 10, connection_timeout }
+        Self {
+            host: None,
+            login: None,
+            vhost: "/".into(),
+            tls: None,
+            heartbeat: 10,
+            connection_timeout,
+            frame_max: 0,
+            identity: None,
+            is_external: false,
+        }
     }
 }
 
@@ -106,6 +134,7 @@ impl Uri {
             return Err("its vhost has more than 255 bytes".into());
         }
         let (mut authorities, mut server_name) = (authorities.map(PathBuf::from), None);
+        let (mut certificate, mut key, mut mechanisms) = (None::<PathBuf>, None, Vec::new());
         // Unlike in a form, a plus is not a space.
         for (name, value) in form_urlencoded::parse(query.replace('+', "%2B").as_bytes()).into_owned() {
             let not_number = |_| format!("its {name} is not a number in range");
@@ -114,6 +143,12 @@ impl Uri {
                 "connection_timeout" => {
                     uri.connection_timeout = Duration::from_millis(value.parse::<u32>().map_err(not_number)?.into())
                 }
+                "frame_max" => uri.frame_max = value.parse().map_err(not_number)?,
+                // One channel is used, which any limit allows.
+                "channel_max" => _ = value.parse::<u16>().map_err(not_number)?,
+                "auth_mechanism" => mechanisms.push(value.to_ascii_lowercase()),
+                "certfile" if secure => certificate = Some(value.into()),
+                "keyfile" if secure => key = Some(value.into()),
                 "cacertfile" if secure => authorities = Some(value.into()),
                 "server_name_indication" if secure => server_name = Some(value),
                 "verify" if secure && value == "verify_peer" => {}
@@ -123,6 +158,13 @@ impl Uri {
                 _ => return Err(format!("its option '{name}' is not supported with {scheme}://")),
             }
         }
+        if (1..MIN_FRAME_MAX).contains(&uri.frame_max) {
+            return Err(format!("its frame_max is less than {MIN_FRAME_MAX}"));
+        } else if certificate.is_none() && key.is_some() {
+            return Err("its keyfile needs a certfile".into());
+        }
+        uri.identity = certificate.map(|certificate| (certificate.clone(), key.unwrap_or(certificate)));
+        uri.is_external = is_external(&mechanisms, uri.identity.is_some())?;
         if secure {
             let (host, _) = uri.host.as_ref().ok_or("amqps:// needs a host")?;
             let authorities = authorities.ok_or("amqps:// needs the option cacertfile")?;

@@ -192,6 +192,7 @@ pub fn check_policy_value(key: &str, value: &Value) -> Option<Result<(), String>
 pub fn takes_policy_key(kind: QueueType, key: &str) -> bool {
     // Policies written for RabbitMQ count on this key to keep them off classic queues.
     let lacking = kind == Classic && key == "delivery-limit";
+    let lacking = lacking || (kind != Stream && key == "stream-filter-size-bytes");
     !lacking && for_policy(key).is_none_or(|argument| argument.types.contains(&kind))
 }
 

@@ -7,6 +7,7 @@ mod messages;
 mod node;
 mod remote;
 mod tags;
+mod tools;
 mod topology;
 
 use crate::support::*;

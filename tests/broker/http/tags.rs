@@ -33,10 +33,10 @@ fn needs(method: &str, path: &str) -> &'static str {
         return "nothing";
     };
     match (method, &Vec::from_iter(path.split('/'))[..]) {
-        (
-            "GET",
-            ["version"] | ["health", _, "is-in-service" | "ready-to-serve-clients" | "below-node-connection-limit"],
-        ) => "nothing",
+        ("GET", ["version" | "auth"] | ["health", _, "reached-target-cluster-size"])
+        | ("GET", ["health", _, "is-in-service" | "ready-to-serve-clients" | "below-node-connection-limit"]) => {
+            "nothing"
+        }
         ("GET", ["vhosts"] | ["vhosts", _, "connections" | "channels"] | ["vhost-limits" | "consumers", ..]) => {
             "any view"
         }
@@ -49,7 +49,9 @@ fn needs(method: &str, path: &str) -> &'static str {
         (_, ["shovels", ..]) => "monitoring",
         (_, ["policies" | "parameters", ..]) | ("GET", ["global-parameters", ..]) => "policymaker",
         ("GET", ["nodes" | "plugins", ..]) => "monitoring",
-        (_, ["plugins" | "backup" | "restore" | "migrate", ..]) => "administrator",
+        (_, ["plugins" | "backup" | "restore" | "migrate" | "all-configuration" | "auth" | "feature-flags", ..]) => {
+            "administrator"
+        }
         (_, ["node" | "vhosts" | "users" | "permissions" | "topic-permissions" | "definitions" | "rebalance", ..])
         | (_, ["operator-policies" | "vhost-limits" | "user-limits" | "global-parameters" | "cluster-name", ..]) => {
             "administrator"

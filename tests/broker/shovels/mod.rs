@@ -185,7 +185,9 @@ fn a_bad_definition_is_refused_by_name_and_no_password_is_shown() {
         (json!({"dest-uri": format!("http://u:hunter2@{own}")}), "neither amqp:// nor amqps://"),
         (json!({"dest-uri": format!("amqp://{own}/hunter2@{own}")}), "write / as %2F"),
         (json!({"dest-uri": "amqp://127.0.0.1:hunter2"}), "its port is not a number"),
-        (json!({"dest-uri": format!("amqp://u:hunter2@{own}?frame_max=1")}), "its option 'frame_max' is not supported"),
+        (json!({"dest-uri": format!("amqp://u:hunter2@{own}?colour=1")}), "its option 'colour' is not supported"),
+        (json!({"dest-uri": format!("amqp://u:hunter2@{own}?frame_max=1")}), "its frame_max is less than"),
+        (json!({"dest-uri": format!("amqp://u:hunter2@{own}?auth_mechanism=external")}), "with a certfile, external"),
         (json!({"dest-uri": format!("amqps://u:hunter2@{own}")}), "needs the option cacertfile"),
     ] {
         let ended = broker.try_ctl(&["set_parameter", "shovel", "s", &shovel(value).to_string()]);

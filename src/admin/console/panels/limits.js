@@ -15,8 +15,11 @@ const LIMITS = {
   user: { 'max-connections': 'Connections', 'max-channels': 'Channels' },
 };
 
-/** What the API takes for "no limit". */
-const NONE = -1;
+/**
+ * A negative limit is none.
+ * @param {number} [limit]
+ */
+const inEffect = (limit) => (limit !== undefined && limit < 0 ? undefined : limit);
 
 /**
  * @param {View} view
@@ -32,13 +35,16 @@ export function limitsPanel(view, kind, owner) {
   /** @param {Record<string, number | undefined>} [set] */
   function edit(set = {}) {
     const options = { min: 0, placeholder: 'No limit', half: true };
-    const fields = limits.map(([name, label]) => ({ name, ...numberField(label, { value: set[name], ...options }) }));
+    const fields = limits.map(([name, label]) => ({
+      name,
+      ...numberField(label, { value: inEffect(set[name]), ...options }),
+    }));
     openForm({
       title: `Limits of ${owner}`,
       action: 'Save',
       fields,
       async submit() {
-        const body = Object.fromEntries(fields.map(({ name, value }) => [name, value() ?? NONE]));
+        const body = Object.fromEntries(fields.map(({ name, value }) => [name, value() ?? null]));
         await request('PATCH', target, { body });
         return 'Limits saved.';
       },
@@ -46,7 +52,7 @@ export function limitsPanel(view, kind, owner) {
   }
 
   /** @param {number} [limit] */
-  const shown = (limit) => (limit === undefined ? faint('No limit') : count(limit));
+  const shown = (limit) => (limit === undefined || limit < 0 ? faint('No limit') : count(limit));
   return panel(
     'Limits',
     feed.show(([row]) => facts(Object.fromEntries(limits.map(([name, label]) => [label, shown(row?.value[name])])))),
