@@ -142,6 +142,11 @@ pub fn connector_with_key(authorities: &Path, identity: Option<[&Path; 2]>) -> R
     Ok(Arc::new(config).into())
 }
 
+/// Those that a node accepts.
+pub fn cipher_suites() -> Vec<&'static str> {
+    provider().cipher_suites.iter().filter_map(|suite| suite.suite().as_str()).collect()
+}
+
 fn describe(connection: &ServerConnection) -> x509_cert::der::Result<Encryption> {
     let version = if connection.protocol_version() == Some(ProtocolVersion::TLSv1_2) { "tlsv1.2" } else { "tlsv1.3" };
     let cipher = connection.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str()).unwrap_or_default();

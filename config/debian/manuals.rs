@@ -13,7 +13,7 @@ fn main() -> Result<()> {
     for folder in [&man, &completions] {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     }
-    for mut program in [leveret::config::Flags::command(), leveret::ctl::Args::command()] {
+    for mut program in [leveret::config::Flags::command(), leveret::ctl::command_line()] {
         clap_mangen::generate_to(program.clone(), &man)?;
         let name = program.get_name().to_owned();
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {

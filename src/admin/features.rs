@@ -73,16 +73,17 @@ fn describe(name: &str, state: &str, stability: &str, description: &str) -> Valu
 }
 
 async fn list(view: View) -> Result<Response, Error> {
-    view.values(|| {
-        let enabled = ENABLED.iter().map(|name| describe(name, "enabled", "required", "Always on in leveret"));
-        let unavailable = UNAVAILABLE
-            .iter()
-            .map(|(name, what)| describe(name, "unavailable", "stable", &format!("leveret lacks {what}")));
-        let mut all = Vec::from_iter(enabled.chain(unavailable));
-        all.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
-        all
-    })
-    .await
+    view.values(all).await
+}
+
+pub fn all() -> Vec<Value> {
+    let enabled = ENABLED.iter().map(|name| describe(name, "enabled", "required", "Always on in leveret"));
+    let unavailable = UNAVAILABLE
+        .iter()
+        .map(|(name, what)| describe(name, "unavailable", "stable", &format!("leveret lacks {what}")));
+    let mut all = Vec::from_iter(enabled.chain(unavailable));
+    all.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+    all
 }
 
 async fn enable(Path(name): Path<String>) -> Result<StatusCode, Error> {

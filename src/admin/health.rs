@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Api, Error, Others, Routes, Scope, State, Who, placement};
 use crate::broker::Queue;
 use crate::cluster::{self, GroupView, QueueView};
+use crate::transport::Intake;
 
 /// These hold for any node whose app is running.
 const IMPLIED: [&str; 3] = ["virtual-hosts", "metadata-store/initialized", "metadata-store/initialized/with-data"];
@@ -106,7 +107,10 @@ fn replicated(cluster: &cluster::View, scope: &Scope, wanted: impl Fn(&GroupView
 }
 
 fn is_drained(api: &Api) -> Option<&'static str> {
-    api.cluster()?.outline()?.node(api.name())?.drained.then_some("the node is drained")
+    let is_suspended = *api.node.intake.lock() == Intake::Suspended;
+    api.is_under_maintenance()
+        .then_some("the node is drained")
+        .or(is_suspended.then_some("the listeners are suspended"))
 }
 
 fn is_full(api: &Api) -> Option<&'static str> {

@@ -128,11 +128,21 @@ fn describe(api: &Api, out: &mut Object<'_>) {
         "disk_free_alarm": resources.alarms.disk,
         "fd_used": std::fs::read_dir("/dev/fd").ok().map(Iterator::count),
         "fd_total": getrlimit(Resource::Nofile).current,
+        // Nagios's check of a node fails without these four. Threads stand for Erlang's processes.
+        "sockets_used": api.connections.all().len() + node.all_listeners().len(),
+        "sockets_total": getrlimit(Resource::Nofile).current,
+        "proc_used": std::fs::read_dir("/proc/self/task").ok().map(Iterator::count),
+        "proc_total": getrlimit(Resource::Nproc).current.or_else(threads_of_the_system),
     }));
     overview::versions(out);
     if out.has_stats() {
         traffic::churn(&api.broker.churn, out);
     }
+}
+
+/// How many it allows.
+fn threads_of_the_system() -> Option<u64> {
+    std::fs::read_to_string("/proc/sys/kernel/threads-max").ok()?.trim().parse().ok()
 }
 
 fn describe_memory(api: &Api, in_percent: bool, out: &mut Object<'_>) {

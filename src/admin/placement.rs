@@ -35,7 +35,7 @@ fn describe_home(queue: &Queue, node: &str, is_running: bool, out: &mut Object<'
     }
 }
 
-fn describe_group(group: &GroupView, out: &mut Object<'_>) {
+pub fn describe_group(group: &GroupView, out: &mut Object<'_>) {
     let names = |wanted: fn(&&ReplicaView) -> bool| {
         Value::from_iter(group.replicas.iter().filter(wanted).map(|replica| replica.node.as_str()))
     };

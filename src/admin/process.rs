@@ -13,6 +13,7 @@ use crate::cluster::Cluster;
 use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
 use crate::tls::Acceptor;
+use crate::transport::SharedIntake;
 
 /// The process that the API belongs to.
 pub struct Node {
@@ -30,6 +31,10 @@ pub struct Node {
     /// What AMQP clients are held to.
     pub amqp: amqp::Settings,
     pub connection_max: Option<usize>,
+    pub intake: SharedIntake,
+    pub log_file: Option<PathBuf>,
+    /// Those of the start, as text and without secrets.
+    pub settings: String,
     /// How many nodes the cluster should have, if the settings say.
     pub target_cluster_size: Option<usize>,
     pub tls: Option<Arc<Acceptor>>,
@@ -45,6 +50,21 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// In the words of RabbitMQ's tools.
+    pub(super) fn purpose(&self) -> String {
+        let plain = match self.plugin {
+            Some(ListenerPlugin::Management) => "HTTP API",
+            Some(ListenerPlugin::Prometheus) => "Prometheus exporter API over HTTP",
+            Some(ListenerPlugin::Mqtt) => "MQTT",
+            Some(ListenerPlugin::WebMqtt) => "MQTT over WebSockets",
+            Some(ListenerPlugin::Stomp) => "STOMP",
+            Some(ListenerPlugin::WebStomp) => "STOMP over WebSockets",
+            None if self.protocol == "clustering" => return "inter-node and CLI tool communication".into(),
+            None => "AMQP 0-9-1",
+        };
+        format!("{plain}{}", if self.tls { " over TLS" } else { "" })
+    }
+
     pub fn is_of(&self, plugins: &[ListenerPlugin]) -> bool {
         self.plugin.is_some_and(|plugin| plugins.contains(&plugin))
     }

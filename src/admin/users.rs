@@ -75,7 +75,7 @@ async fn put(
     let key = Key::User(name.clone());
     let update = move |current| match current {
         Some(_) if must_be_new => {
-            Err(ReplyCode::ResourceLocked.because(format_args!("user \"{name}\" already exists")))
+            Err(ReplyCode::ResourceLocked.because(format_args!("User \"{name}\" already exists")))
         }
         None if must_exist => Err(Key::User(name.clone()).not_found()),
         current => new.clone().onto(name.clone(), current),

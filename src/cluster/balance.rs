@@ -3,7 +3,7 @@
 //! First each group goes back to its preferred leader. Since queues share groups, that may not be enough: those that a
 //! node has too many of are then given another leader, and [move](super::moves) to a group of that one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use futures_util::future::join_all;
@@ -22,6 +22,11 @@ use crate::broker::Replicas;
 impl Cluster {
     /// Returns once the groups have their leaders, and the moves have been agreed. Those go on by themselves.
     pub async fn rebalance(&self) -> io::Result<()> {
+        self.rebalance_among(None).await
+    }
+
+    /// With `only`, the ids of some queues, no other is counted or moved to another group.
+    pub async fn rebalance_among(&self, only: Option<&BTreeSet<u64>>) -> io::Result<()> {
         if !self.broker.is_clustered() {
             return Ok(());
         }
@@ -38,7 +43,7 @@ impl Cluster {
         let otherwise = "some queues cannot go back to their leader, which is still catching up; try again later";
         member.await_groups(MAJORITY_TIMEOUT, otherwise, is_home).await.map_err(io::Error::other)?;
 
-        let leaders = member.plan(&member.state.lock());
+        let leaders = member.plan(&member.state.lock(), only);
         tracing::info!(moves = leaders.len(), "rebalancing the replicated queues");
         member.propose(&Command::Spread(leaders)).await.map_err(io::Error::other)
     }
@@ -55,18 +60,18 @@ impl Member {
         !node.drained && self.can_reach(state, node.id)
     }
 
-    fn plan(&self, state: &State) -> Vec<(PlacementId, String)> {
+    fn plan(&self, state: &State, only: Option<&BTreeSet<u64>>) -> Vec<(PlacementId, String)> {
         let fit = state.layout.disc_nodes().filter(|node| self.is_fit(state, node)).map(|node| node.name.as_str());
-        let queues =
-            state.placements.all().filter_map(|Placed { placement, .. }| match (placement.moving, &placement.site) {
-                (Some(moving), _) => Some(Led { placement_id: None, group: moving.group, bound_for: None }),
-                (None, &Site::Group(group)) => Some(Led {
-                    placement_id: Some(placement.placement_id),
-                    group,
-                    bound_for: placement.bound_for.as_deref(),
-                }),
-                (None, Site::Node(_)) => None,
-            });
+        let chosen = state.placements.all().filter(|placed| only.is_none_or(|ids| ids.contains(&placed.queue.id)));
+        let queues = chosen.filter_map(|Placed { placement, .. }| match (placement.moving, &placement.site) {
+            (Some(moving), _) => Some(Led { placement_id: None, group: moving.group, bound_for: None }),
+            (None, &Site::Group(group)) => Some(Led {
+                placement_id: Some(placement.placement_id),
+                group,
+                bound_for: placement.bound_for.as_deref(),
+            }),
+            (None, Site::Node(_)) => None,
+        });
         spread(&state.layout, fit.map(|name| (name, 0)).collect(), &Vec::from_iter(queues))
     }
 }

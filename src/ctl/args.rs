@@ -21,7 +21,24 @@ pub struct Args {
 #[command(rename_all = "snake_case")]
 pub enum Command {
     /// Show the node's version, directory, totals and listeners
-    Status,
+    Status(super::node::Unit),
+    /// Show the status, the settings and the lists of every virtual host, as for a request for help
+    Report,
+    #[command(flatten)]
+    Checks(super::checks::Command),
+    #[command(flatten)]
+    Diagnostics(super::diagnostics::Command),
+    #[command(flatten)]
+    Waits(super::waits::Command),
+    #[command(flatten)]
+    Features(super::features::Command),
+    #[command(flatten)]
+    PluginFile(super::plugin_file::Command),
+    /// Hash a password for a definitions file, without a node
+    HashPassword {
+        /// Asked for, or read from standard input, if left out
+        password: Option<String>,
+    },
     /// Show the cluster's nodes, with their versions, alarms and listeners
     ClusterStatus,
     #[command(flatten)]
@@ -34,7 +51,7 @@ pub enum Command {
     ExplainRoute(super::explain::Options),
     /// Measure the rates and latency of any AMQP 0-9-1 broker
     Bench(super::bench::Options),
-    /// Show leveretctl's version
+    /// Show leveretctl's version or, under RabbitMQ's names, the RabbitMQ that it follows
     Version,
     /// Check that the node answers
     Ping,

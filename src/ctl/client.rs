@@ -1,6 +1,7 @@
 //! The admin API's client, over a node's Unix socket, its HTTP listener or its cluster port.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use axum::body::Body;
@@ -41,6 +42,38 @@ impl Client {
     pub fn data_dir(&self) -> Result<Option<DataDir>, Failure> {
         let Self::Local(path) = self else { return Ok(None) };
         DataDir::open(path).map(Some).map_err(|error| self.unreachable(error))
+    }
+
+    /// `None` for a node that is reached through its data directory.
+    pub fn host(&self) -> Option<&str> {
+        let address = match self {
+            Self::Local(_) => return None,
+            Self::Remote(remote) => &remote.address,
+            Self::Member(member) => &member.address,
+        };
+        Some(address.rsplit_once(':').map_or(address.as_str(), |(host, _)| host).trim_matches(['[', ']']))
+    }
+
+    /// Whether it is certain that no node listens there. A lack of rights, for one, says nothing.
+    pub async fn is_down(&self) -> bool {
+        let Ok(request) = self.compose(Method::GET, &["version"], "", &[], Body::empty()) else { return false };
+        let Err(error) = self.exchange(request).await else { return false };
+        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        causes.any(|cause| matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
+    }
+
+    /// A health check. If it has not passed, the inner error is its answer.
+    pub async fn check(&self, name: &[&str]) -> Result<Result<(), Value>, Failure> {
+        let request = self.compose(Method::GET, &[&["health", "checks"], name].concat(), "", &[], Body::empty())?;
+        let reply = self.exchange(request).await.map_err(|error| self.unreachable(format_args!("{error:#}")));
+        let (head, body) = reply?.into_parts();
+        let body = self.read(body).await?;
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        match answer["status"].as_str() {
+            Some("ok") => Ok(Ok(())),
+            Some("failed") => Ok(Err(answer)),
+            _ => Err(refusal(head.status, &body)),
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
@@ -113,6 +146,20 @@ impl Client {
         headers: &[(&str, &str)],
         body: Body,
     ) -> Result<Incoming, Failure> {
+        let request = self.compose(method, path, query, headers, body)?;
+        let reply = self.exchange(request).await.map_err(|error| self.unreachable(format_args!("{error:#}")));
+        let (head, body) = reply?.into_parts();
+        if head.status.is_success() { Ok(body) } else { Err(refusal(head.status, &self.read(body).await?)) }
+    }
+
+    fn compose(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &str,
+        headers: &[(&str, &str)],
+        body: Body,
+    ) -> Result<Request<Body>, Failure> {
         let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, ESCAPED).to_string()).collect();
         let route = format!("/api/{}?{query}", path.join("/"));
         let head = match self {
@@ -120,11 +167,7 @@ impl Client {
             Self::Remote(remote) => remote.request(&route),
         };
         let head = headers.iter().fold(head.method(method), |head, &(name, value)| head.header(name, value.as_bytes()));
-        let request = head.body(body);
-        let request = request.map_err(|error| Exit::Usage.because(format!("cannot send these arguments: {error}")))?;
-        let reply = self.exchange(request).await.map_err(|error| self.unreachable(format_args!("{error:#}")));
-        let (head, body) = reply?.into_parts();
-        if head.status.is_success() { Ok(body) } else { Err(refusal(head.status, &self.read(body).await?)) }
+        head.body(body).map_err(|error| Exit::Usage.because(format!("cannot send these arguments: {error}")))
     }
 
     async fn exchange(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {

@@ -3,11 +3,14 @@
 use std::io::Write;
 
 use hyper::Method;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
-use super::output::Cell;
+use super::member::Named;
+use super::output::{Cell, items};
 use super::{Context, node};
+use crate::flavor::Flavor;
 use crate::text::Printable;
 
 #[derive(clap::Subcommand)]
@@ -24,19 +27,43 @@ pub enum Command {
         #[arg(long, alias = "disk", conflicts_with = "ram")]
         disc: bool,
     },
+    /// Join through the first of these that answers: as a disc node if they include this one, and else as a RAM node
+    Cluster {
+        #[arg(required = true)]
+        nodes: Vec<String>,
+    },
     /// Remove a member for good, and the queues that were on it alone
-    ForgetClusterNode { member: String },
+    ForgetClusterNode {
+        member: String,
+        #[arg(long, hide = true)]
+        offline: bool,
+    },
     /// Hand over the queues that this node leads, until `revive` or its next start
     Drain,
     /// Let a drained node lead again
     Revive,
     /// Spread the leaders of the replicated queues evenly over the nodes
-    Rebalance,
+    Rebalance(Selection),
+    /// Rebalance all queues
+    PostUpgrade,
 }
 
-pub async fn run(Context { client, output, .. }: &Context, command: Command) -> Result<(), Failure> {
+#[derive(Default, clap::Args)]
+pub struct Selection {
+    /// The type of queue
+    #[arg(value_parser = ["all", "classic", "quorum", "stream"])]
+    kind: Option<String>,
+    /// Only in the virtual hosts that match this regular expression
+    #[arg(long, value_name = "PATTERN")]
+    vhost_pattern: Option<String>,
+    /// Only the queues that match this one
+    #[arg(long, value_name = "PATTERN")]
+    queue_pattern: Option<String>,
+}
+
+pub async fn run(context @ Context { client, output, .. }: &Context, command: Command) -> Result<(), Failure> {
     let status: Value = client.get(&["node", "status"]).await?;
-    let node = Cell(&status["name"]);
+    let (node, is_member) = (Cell(&status["name"]), status.get("unreachable_nodes").is_some());
     match command {
         Command::JoinCluster { member, ram, .. } => {
             output.banner(format_args!("Clustering node {node} with {}", Printable(&member)))?;
@@ -46,13 +73,25 @@ pub async fn run(Context { client, output, .. }: &Context, command: Command) -> 
             }
             warn(&outcome);
         }
-        Command::ForgetClusterNode { member } => {
+        Command::Cluster { nodes } => join_any(context, &status, nodes).await?,
+        Command::ForgetClusterNode { offline: true, .. } => {
+            let why = "a member is forgotten by a majority; if that is gone for good, see force_new_cluster";
+            return Err(Exit::Usage.because(format!("--offline is not supported: {why}")));
+        }
+        Command::ForgetClusterNode { member, .. } => {
             output.banner(format_args!("Removing node {} from the cluster", Printable(&member)))?;
             let reply = client.send(Method::DELETE, &["node", "cluster", "members", &member]).await?;
             warn(&serde_json::from_slice(&reply).unwrap_or_default());
         }
         Command::Drain => {
             output.banner(format_args!("Will put node {node} into maintenance mode ..."))?;
+            // RabbitMQ's also sends the clients away, and works on a lone node.
+            if context.flavor == Flavor::RabbitMq {
+                client.send(Method::POST, &["node", "maintenance"]).await?;
+                if !is_member {
+                    return output.done();
+                }
+            }
             let outcome = client.post(&["node", "cluster", "drain"], json!({})).await?;
             if outcome["groups_led"] != 0 {
                 return Err(Exit::Unavailable
@@ -61,14 +100,60 @@ pub async fn run(Context { client, output, .. }: &Context, command: Command) -> 
         }
         Command::Revive => {
             output.banner(format_args!("Will put node {node} back into regular operating mode ..."))?;
-            client.send(Method::POST, &["node", "cluster", "revive"]).await?;
+            client.send(Method::POST, &["node", "listeners", "resume"]).await?;
+            if is_member {
+                client.send(Method::POST, &["node", "cluster", "revive"]).await?;
+            }
         }
-        Command::Rebalance => {
-            output.banner(format_args!("Rebalancing the leaders of the replicated queues ..."))?;
-            client.send(Method::POST, &["rebalance", "queues"]).await?;
-        }
+        Command::Rebalance(selection) => rebalance(context, selection).await?,
+        Command::PostUpgrade => rebalance(context, Selection::default()).await?,
     }
     output.done()
+}
+
+async fn rebalance(Context { client, output, .. }: &Context, selection: Selection) -> Result<(), Failure> {
+    output.banner("Rebalancing the leaders of the replicated queues ...")?;
+    let Selection { kind, vhost_pattern, queue_pattern } = selection;
+    let given = [
+        ("type", kind.filter(|kind| kind != "all")),
+        ("vhost_pattern", vhost_pattern),
+        ("queue_pattern", queue_pattern),
+    ];
+    let pair =
+        |(key, value): (_, Option<String>)| Some(format!("{key}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)));
+    let query = Vec::from_iter(given.into_iter().filter_map(pair)).join("&");
+    client.request(Method::POST, &["rebalance", "queues"], &query, &[], Default::default()).await.map(drop)
+}
+
+async fn join_any(Context { client, output, .. }: &Context, status: &Value, nodes: Vec<String>) -> Result<(), Failure> {
+    let (own, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| is_own(status, node));
+    let (node, members) = (Cell(&status["name"]), others.join(", "));
+    if others.is_empty() {
+        return output.banner(format_args!("Node {node} names only itself, so nothing changes"));
+    }
+    output.banner(format_args!("Clustering node {node} with [{members}] ..."))?;
+    let mut reasons = Vec::new();
+    for member in others {
+        match client.post(&["node", "cluster", "join"], json!({"node": member, "ram": own.is_empty()})).await {
+            Ok(outcome) => {
+                warn(&outcome);
+                return Ok(());
+            }
+            Err(Failure { exit: Exit::Unavailable, reason }) => reasons.push(reason),
+            Err(failure) => return Err(failure),
+        }
+    }
+    Err(Exit::Unavailable.because(reasons.join("; ")))
+}
+
+/// Whether that is this node's name, with or without a host that the name lacks, or its cluster address.
+fn is_own(status: &Value, node: &str) -> bool {
+    let own = status["name"].as_str().unwrap_or_default();
+    let is_named = Named::parse(node).is_ok_and(|Named { name, .. }| {
+        name == own || name.split('@').next() == Some(own) || own.split('@').next() == Some(&name)
+    });
+    let mut listeners = items(&status["listeners"]).filter(|listener| listener["protocol"] == "clustering");
+    is_named || listeners.any(|one| node == format!("{}:{}", Cell(&one["interface"]), one["port"]))
 }
 
 /// The command has taken effect, but the node has stopped waiting for what follows from it.
@@ -78,10 +163,15 @@ fn warn(outcome: &Value) {
     }
 }
 
-pub async fn status(Context { client, output, .. }: &Context) -> Result<(), Failure> {
+pub async fn status(Context { client, output, flavor, .. }: &Context) -> Result<(), Failure> {
     let status: Value = client.get(&["node", "cluster"]).await?;
     output.banner(format_args!("Cluster status of node {} ...", node::name(client).await?))?;
-    output.report(&status, &describe(&status))
+    let mut prose = describe(&status);
+    if *flavor == Flavor::RabbitMq {
+        let line = |flag: &Value| format!("Flag: {}, state: {}\n", Cell(&flag["name"]), Cell(&flag["state"]));
+        prose += &format!("\nFeature flags\n\n{}", String::from_iter(items(&status["feature_flags"]).map(line)));
+    }
+    output.report(&status, &prose)
 }
 
 /// The sections and labels are rabbitmqctl's, since scripts search for them.

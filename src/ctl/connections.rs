@@ -60,7 +60,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         }
         Command::OfUser { user: User { user }, reason } => {
             output.banner(format_args!("Closing connections of user {user}, reason: {reason}..."))?;
-            client.send(Method::GET, &["users", &user]).await.map_err(no_user)?;
+            client.send(Method::GET, &["users", &user]).await.map_err(no_user(&user))?;
             close(context, &["connections", "username", &user], &reason).await?;
             output.done()
         }

@@ -30,6 +30,9 @@ pub enum Command {
         /// Check the file and change nothing
         #[arg(long = "dry-run")]
         dry_run: bool,
+        /// What is unchanged is always skipped
+        #[arg(long = "skip-if-unchanged")]
+        skip_if_unchanged: bool,
     },
 }
 
@@ -52,7 +55,7 @@ impl Target {
 pub async fn run(context: &Context, command: Command, vhost: Option<&str>) -> Result<(), Failure> {
     match command {
         Command::ExportDefinitions(to) => export(context, &to, vhost).await,
-        Command::ImportDefinitions { from, dry_run } => import(context, &from, vhost, dry_run).await,
+        Command::ImportDefinitions { from, dry_run, .. } => import(context, &from, vhost, dry_run).await,
     }
 }
 

@@ -28,6 +28,9 @@ impl Exit {
     /// `EX_DATAERR`, which rabbitmqctl also gives for a name that it does not find.
     pub const DAMAGED: Self = Self::NotFound;
 
+    /// `EX_SOFTWARE`, which rabbitmqctl gives for a user who exists, and for some other refusals.
+    pub const SOFTWARE: Self = Self::Exists;
+
     pub fn because(self, reason: String) -> Failure {
         Failure { exit: self, reason }
     }
@@ -37,6 +40,11 @@ impl Failure {
     /// For the commands where rabbitmqctl has another code for something that is not there.
     pub fn if_missing(self, exit: Exit) -> Self {
         if matches!(self.exit, Exit::NotFound) { Self { exit, ..self } } else { self }
+    }
+
+    /// The same, in rabbitmqctl's words, which scripts search for.
+    pub fn if_missing_say(self, exit: Exit, subject: std::fmt::Arguments<'_>) -> Self {
+        if matches!(self.exit, Exit::NotFound) { exit.because(format!("{subject} does not exist")) } else { self }
     }
 }
 

@@ -13,6 +13,7 @@ use super::node::{POLL, STATUS};
 use super::output::{Cell, Style};
 use super::remote;
 use crate::data_dir::{self, DEFAULT_NODE_NAME};
+use crate::flavor::{CookieSource, Environment};
 use crate::trust::Cookie;
 
 #[derive(clap::Args)]
@@ -32,6 +33,20 @@ pub struct Global {
     /// Give up after this long
     #[arg(short, long, global = true, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     pub timeout: u32,
+    /// Whether the command line gives it.
+    #[arg(skip)]
+    pub has_timeout: bool,
+    /// The cookie itself, which the list of processes then shows
+    #[arg(long, global = true, hide = true, conflicts_with_all = ["cookie_file", "url"])]
+    erlang_cookie: Option<String>,
+    /// Complete a node's name with this machine's whole name
+    #[arg(short, long, global = true, hide = true)]
+    longnames: bool,
+    #[arg(long, global = true, hide = true)]
+    pub enabled_plugins_file: Option<PathBuf>,
+    /// Under RabbitMQ's names.
+    #[arg(skip)]
+    pub environment: Option<Environment>,
     #[command(flatten)]
     pub style: Style,
     #[command(flatten)]
@@ -39,6 +54,34 @@ pub struct Global {
 }
 
 impl Global {
+    /// Takes the node's name, and with it the node's directory, from RabbitMQ's variables and defaults.
+    pub fn follow_rabbitmq(&mut self) -> Result<(), Failure> {
+        let longnames = self.longnames.then(|| ("RABBITMQ_USE_LONGNAME".into(), "true".into()));
+        let environment = Environment::new(longnames.into_iter().chain(std::env::vars_os()));
+        let environment = environment.map_err(|error| Exit::Usage.because(error.to_string()))?;
+        let name = match &self.node {
+            Some(node) if node.has_port() => None,
+            Some(node) => Some(environment.full_name(&node.name)),
+            None => (self.remote.url.is_none() && self.data_dir.is_none()).then(|| environment.node_name().into()),
+        };
+        if let Some(name) = name {
+            let number = |variable| environment.get(variable)?.parse::<u16>().ok();
+            let port = number("DIST_PORT").or_else(|| number("NODE_PORT")?.checked_add(20_000));
+            let port =
+                port.filter(|_| name == environment.node_name()).map_or(String::new(), |port| format!(":{port}"));
+            self.node = Some(Named::parse(&(name + &port)).map_err(|reason| Exit::Usage.because(reason))?);
+        }
+        self.environment = Some(environment);
+        Ok(())
+    }
+
+    pub fn refuse_rabbitmq_options(&self) -> Result<(), Failure> {
+        if self.longnames || self.enabled_plugins_file.is_some() {
+            return Err(Exit::Usage.because("--longnames and --enabled-plugins-file go with RabbitMQ's names".into()));
+        }
+        Ok(())
+    }
+
     pub fn client(&self) -> Result<Client, Failure> {
         match self.remote.remote()? {
             // A flag beats the variable, but two flags that disagree are a mistake.
@@ -68,10 +111,20 @@ impl Global {
         let directory =
             || self.data_dir.clone().or_else(|| data_dir::find(DEFAULT_NODE_NAME).map(data_dir::or_service).ok());
         let usual = || Some(directory()?.join(Cookie::FILE)).filter(|file| node.has_port() || file.exists());
-        self.cookie_file.clone().or_else(usual).map(|cookie| Member::new(address, &cookie)).transpose()
+        let is_there = |cookie: &CookieSource| !matches!(cookie, CookieSource::File(file) if !file.exists());
+        let usual = || match &self.environment {
+            Some(environment) => Some(environment.tool_cookie()).filter(is_there),
+            None => usual().map(CookieSource::File),
+        };
+        let given =
+            self.cookie_file.clone().map(CookieSource::File).or(self.erlang_cookie.clone().map(CookieSource::Text));
+        given.or_else(usual).map(|cookie| Member::new(address, &cookie)).transpose()
     }
 
     fn data_dir(&self) -> Result<PathBuf, Failure> {
+        if let (None, Some(node), Some(environment)) = (&self.data_dir, &self.node, &self.environment) {
+            return Ok(environment.data_dir_of(&node.name));
+        }
         match (&self.data_dir, &self.node) {
             (Some(dir), _) => Ok(dir.clone()),
             (None, Some(node)) => data_dir::find(&node.name).map(data_dir::or_service),
@@ -107,6 +160,16 @@ pub async fn choose(args: &Global, usual: Client, wait: bool) -> Result<Client, 
             Mismatch::Silent(failure) | Mismatch::OtherNode(failure) => return Err(failure),
         }
     }
+}
+
+/// Whether it is certain that the node does not run.
+pub async fn is_down(args: &Global, usual: &Client) -> bool {
+    usual.is_down().await
+        && match args.member() {
+            Ok(Some(member)) => Client::Member(member.into()).is_down().await,
+            Ok(None) => true,
+            Err(_) => false,
+        }
 }
 
 enum Mismatch {

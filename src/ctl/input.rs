@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use serde_json::{Map, Value};
 
 use super::failure::{Exit, Failure};
+use crate::pattern::{Budget, Pattern, PatternError};
 
 pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
@@ -14,6 +15,31 @@ pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 pub fn json_object(text: &str) -> Result<Map<String, Value>, Failure> {
     serde_json::from_str(text)
         .map_err(|error| Exit::Unavailable.because(format!("{text} is not a JSON object: {error}")))
+}
+
+/// A regular expression, as the node would match it.
+pub struct Matcher {
+    pattern: Pattern,
+    budget: Budget,
+}
+
+impl Matcher {
+    const STEPS: u64 = 1_000_000;
+    const STEPS_FOR_A_NAME: u64 = 500;
+
+    pub fn new(text: &str) -> Result<Self, Failure> {
+        let pattern = Pattern::new(text);
+        pattern.check().map_err(Self::refusal)?;
+        Ok(Self { pattern, budget: Budget::new(Self::STEPS, Self::STEPS_FOR_A_NAME) })
+    }
+
+    pub fn matches(&mut self, name: &str) -> Result<bool, Failure> {
+        self.pattern.matches(name, &mut self.budget).map_err(Self::refusal)
+    }
+
+    fn refusal(cause: PatternError) -> Failure {
+        Exit::Usage.because(format!("the pattern {cause}"))
+    }
 }
 
 /// A file for the API. One that is larger than the API takes is refused here, where the reason cannot get lost.

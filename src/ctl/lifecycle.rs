@@ -1,18 +1,27 @@
 //! Commands that stop and start a node or its app.
 
+use std::path::PathBuf;
+
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::Value;
 
 use super::failure::{Exit, Failure};
 use super::output::Cell;
+use super::process::Process;
 use super::{Context, node};
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
     /// Stop the node, and wait until it has released its data directory
-    Stop,
+    Stop {
+        /// Also wait until the process in this file has ended
+        pid_file: Option<PathBuf>,
+        /// Succeed if the node does not run
+        #[arg(long)]
+        idempotent: bool,
+    },
     /// Stop the node, as `stop` does
     Shutdown {
         /// Return as soon as the node has been told
@@ -29,6 +38,10 @@ pub enum Command {
     /// Delete every definition and message. The app must be stopped
     #[command(alias = "force_reset")]
     Reset,
+    /// Turn new clients of AMQP, MQTT and STOMP away, and keep those that are there
+    SuspendListeners,
+    /// Take new clients again
+    ResumeListeners,
     /// Change how much the node logs, until it reloads or restarts
     SetLogLevel {
         /// off, error, warn, info, debug or trace
@@ -42,9 +55,22 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let status: Value = client.get(&["node", "status"]).await?;
     let (node, pid) = (Cell(&status["name"]), &status["pid"]);
     match command {
-        Command::Stop => {
+        Command::Stop { pid_file, .. } => {
             output.banner(format_args!("Stopping and halting node {node} ..."))?;
+            let missing = |file: &PathBuf| Exit::Unavailable.because(format!("there is no pid in {}", file.display()));
+            let process = pid_file.map(|file| Process::in_file(&file)?.ok_or_else(|| missing(&file))).transpose()?;
             stop(context, true).await?;
+            while process.is_some_and(Process::is_running) {
+                tokio::time::sleep(node::POLL).await;
+            }
+        }
+        Command::SuspendListeners => {
+            output.banner(format_args!("Will suspend client connection listeners on node {node} ..."))?;
+            client.send(Method::POST, &["node", "listeners", "suspend"]).await?;
+        }
+        Command::ResumeListeners => {
+            output.banner(format_args!("Will resume client connection listeners on node {node} ..."))?;
+            client.send(Method::POST, &["node", "listeners", "resume"]).await?;
         }
         Command::Shutdown { no_wait, .. } => {
             output.banner(format_args!("Shutting down node {node} running at PID {pid} ..."))?;

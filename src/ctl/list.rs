@@ -1,25 +1,32 @@
 //! The listings. A column is the API's field of the same name, unless `field` or `cell` says otherwise.
 
+use std::collections::BTreeMap;
+
 use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 
 use super::failure::Failure;
+use super::output::Cell;
 use super::{Context, node};
 
 const QUEUES: &str = "name messages messages_ready messages_unacknowledged consumers durable auto_delete exclusive \
     owner_pid arguments policy operator_policy effective_policy_definition type state memory message_bytes \
     messages_dlx message_bytes_dlx messages_dropped messages_dropped_by_reason \
+    pid messages_persistent message_bytes_persistent head_message_timestamp consumer_utilisation consumer_capacity \
+    delivery_limit exclusive_consumer_pid exclusive_consumer_tag single_active_consumer_pid single_active_consumer_tag \
     messages_delayed messages_overdue messages_parked deduplication_ids duplicates_dropped \
     message_bytes_ready message_bytes_unacknowledged node leader members online";
 const EXCHANGES: &str = "name type durable auto_delete internal arguments policy";
 const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";
 const CONNECTIONS: &str = "pid name node user vhost host port peer_host peer_port state channels protocol auth_mechanism \
     timeout frame_max channel_max client_properties connected_at ssl ssl_protocol ssl_cipher peer_cert_subject \
-    peer_cert_issuer peer_cert_validity";
+    peer_cert_issuer peer_cert_validity recv_oct send_oct";
 const CHANNELS: &str = "pid connection name node number user vhost state transactional confirm consumer_count \
     messages_unacknowledged messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
     global_prefetch_count";
 const CONSUMERS: &str = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments";
+const CONSUMERS_IN_FULL: &str =
+    "queue_name channel_pid consumer_tag ack_required prefetch_count active activity_status arguments";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,6 +44,18 @@ pub enum Command {
         /// Only queues that this node serves
         #[arg(long)]
         local: bool,
+    },
+    /// List a virtual host's queues that are down, or have no majority
+    #[command(name = "list_unresponsive_queues")]
+    Unresponsive {
+        #[arg(value_delimiter = ',', value_parser = among(QUEUES), default_value = "name")]
+        columns: Vec<String>,
+        /// Only queues of this node
+        #[arg(long)]
+        local: bool,
+        /// No queue is asked, so none is waited for
+        #[arg(long, value_name = "SECONDS")]
+        queue_timeout: Option<u32>,
     },
     /// List a virtual host's exchanges
     #[command(name = "list_exchanges")]
@@ -66,7 +85,7 @@ pub enum Command {
     /// List a virtual host's consumers
     #[command(name = "list_consumers")]
     Consumers {
-        #[arg(value_delimiter = ',', value_parser = among(CONSUMERS), default_values = CONSUMERS.split(' '))]
+        #[arg(value_delimiter = ',', value_parser = among(CONSUMERS_IN_FULL), default_values = CONSUMERS.split(' '))]
         columns: Vec<String>,
     },
 }
@@ -80,11 +99,12 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let (banner, path, columns) = match command {
         Command::Queues { columns, online, offline, local } => {
             output.banner(format_args!("Timeout: {:.1} seconds ...", timeout.as_secs_f64()))?;
-            if online || offline || local {
-                output.banner(format_args!("Listing queues for vhost {vhost} ..."))?;
-                return some_queues(context, &columns, (online || offline).then_some(online), local).await;
-            }
-            (format!("queues for vhost {vhost} "), vec!["queues", vhost], columns)
+            output.banner(format_args!("Listing queues for vhost {vhost} ..."))?;
+            return queues(context, &columns, (online || offline).then_some(online), local).await;
+        }
+        Command::Unresponsive { columns, local, .. } => {
+            output.banner(format_args!("Listing unresponsive queues for vhost {vhost} ..."))?;
+            return queues(context, &columns, Some(false), local).await;
         }
         Command::Exchanges { columns } => (format!("exchanges for vhost {vhost} "), vec!["exchanges", vhost], columns),
         // rabbitmqctl has no space before this banner's dots.
@@ -97,13 +117,36 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     fields(context, &path, &columns).await
 }
 
-async fn some_queues(context: &Context, columns: &[String], running: Option<bool>, local: bool) -> Result<(), Failure> {
-    let (client, query) = (&context.client, format!("columns=node,state,{}", columns.join(",")));
+async fn queues(context: &Context, columns: &[String], running: Option<bool>, local: bool) -> Result<(), Failure> {
+    let (client, query) = (&context.client, format!("columns=name,node,state,{}", columns.join(",")));
     let (mut queues, own): (Vec<Value>, _) =
         (client.query(&["queues", &context.vhost], &query).await?, node::name(client).await?);
     queues.retain(|queue| running.is_none_or(|wanted| wanted == (queue["state"] == "running")));
     queues.retain(|queue| !local || queue["node"] == own);
-    rows(context, &queues, columns, cell)
+    if columns.iter().any(|column| column.contains("_consumer_")) {
+        name_sole_consumers(context, &mut queues).await?;
+    }
+    rows(context, &queues, columns, |queue, column| match column {
+        // Scripts read a queue's node from it.
+        "pid" => format!("<{}.0.0.0>", Cell(&queue["node"])).into(),
+        _ if column.contains("_consumer_") => queue.get(column).cloned().unwrap_or("".into()),
+        _ => cell(queue, column),
+    })
+}
+
+/// Adds each queue's exclusive or single active consumer, which the list of queues does not have.
+async fn name_sole_consumers(context: &Context, queues: &mut [Value]) -> Result<(), Failure> {
+    let consumers: Vec<Value> = context.client.get(&["consumers", &context.vhost]).await?;
+    let sole = consumers.iter().filter(|one| one["exclusive"] == true || one["activity_status"] == "single_active");
+    let by_queue = BTreeMap::from_iter(sole.map(|one| (one["queue"]["name"].as_str(), one)));
+    for queue in queues {
+        let name = queue["name"].clone();
+        let Some(&consumer) = by_queue.get(&name.as_str()) else { continue };
+        let kind = if consumer["exclusive"] == true { "exclusive" } else { "single_active" };
+        queue[format!("{kind}_consumer_pid")] = consumer["channel_pid"].clone();
+        queue[format!("{kind}_consumer_tag")] = consumer["consumer_tag"].clone();
+    }
+    Ok(())
 }
 
 pub async fn fields(context: &Context, path: &[&str], columns: &[impl AsRef<str>]) -> Result<(), Failure> {

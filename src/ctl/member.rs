@@ -1,10 +1,10 @@
 //! `-n NAME@HOST[:PORT]`: a node elsewhere, reached through its cluster port with the cookie.
 
 use std::io;
-use std::path::Path;
 
 use super::failure::{Exit, Failure};
 use crate::data_dir;
+use crate::flavor::CookieSource;
 use crate::trust::{Cookie, Purpose, Stream, Trust, address_of};
 
 /// What follows `-n`.
@@ -37,12 +37,15 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(address: &str, cookie: &Path) -> Result<Self, Failure> {
-        let trust = Cookie::read(cookie).and_then(|cookie| Trust::new(&cookie).map_err(io::Error::other));
+    pub fn new(address: &str, cookie: &CookieSource) -> Result<Self, Failure> {
+        let trust = Cookie::of(cookie).and_then(|cookie| Trust::new(&cookie).map_err(io::Error::other));
         let unusable = |why| {
-            let file = cookie.display();
-            Exit::Unavailable
-                .because(format!("cannot use {file} as the cookie: {why}. Name another with --cookie-file"))
+            Exit::Unavailable.because(match cookie {
+                CookieSource::File(file) => {
+                    format!("cannot use {} as the cookie: {why}. Name another with --cookie-file", file.display())
+                }
+                CookieSource::Text(_) => format!("cannot use the cookie: {why}"),
+            })
         };
         Ok(Self { address: address.into(), trust: trust.map_err(unusable)? })
     }

@@ -17,7 +17,13 @@ const SHOWN_BYTES: usize = 1000;
 #[command(rename_all = "snake_case")]
 pub enum Command {
     /// Show a queue's waiting messages, and change nothing
-    Peek(Selection),
+    Peek {
+        #[command(flatten)]
+        selection: Selection,
+        /// Only the message at this place, from 1
+        #[arg(conflicts_with = "limit", value_parser = clap::value_parser!(u64).range(1..))]
+        position: Option<u64>,
+    },
     /// Move dead letters back to the queues that they died in
     Redrive {
         #[command(flatten)]
@@ -57,7 +63,7 @@ pub struct Selection {
 /// `--timeout` bounds each request, and not the whole.
 pub async fn run(context: Context, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Peek(selection) => peek(&context, selection).await,
+        Command::Peek { selection, position } => peek(&context, selection, position).await,
         Command::Redrive { selection, to, dry_run } => {
             let report =
                 browse(&context, "redrive", "Redriving", selection, json!({"to": to, "dry_run": dry_run}), drop);
@@ -107,19 +113,27 @@ fn messages(count: &Value) -> String {
     format!("{count} message{}", if count == 1 { "" } else { "s" })
 }
 
-async fn peek(context: &Context, selection: Selection) -> Result<(), Failure> {
+async fn peek(context: &Context, mut selection: Selection, position: Option<u64>) -> Result<(), Failure> {
     let (Context { output, vhost, .. }, mut all) = (context, Vec::new());
     if output.format == Format::Csv {
         return Err(Exit::Usage.because("peek has no CSV format; use --formatter json".into()));
     }
     output.banner(format_args!("Peeking at queue '{}' in vhost '{vhost}' ...", selection.queue))?;
     let request = json!({"truncate": (output.format == Format::Table).then_some(SHOWN_BYTES)});
-    let keep = |some: Value| all.extend(some.as_array().into_iter().flatten().cloned());
+    let (first, mut numbers) = (position.unwrap_or(1), 1..);
+    let keep = |some: Value| {
+        let numbered = some.as_array().into_iter().flatten().zip(&mut numbers);
+        all.extend(numbered.filter(|&(_, number)| number >= first).map(|(message, _)| message.clone()));
+    };
+    selection.limit = position.or(selection.limit);
     browse(context, "peek", "Searching", selection, request, keep).await?;
+    if position.is_some() && all.is_empty() {
+        return Err(Exit::Unavailable.because("Target queue does not have a message at that position".into()));
+    }
     if output.format == Format::Json {
         return print(|out| writeln!(out, "{}", Value::Array(all)));
     }
-    print(|out| (1..).zip(&all).try_for_each(|(number, message)| write_message(out, number, message)))
+    print(|out| (first..).zip(&all).try_for_each(|(number, message)| write_message(out, number, message)))
 }
 
 fn write_message(out: &mut dyn std::io::Write, number: u64, message: &Value) -> std::io::Result<()> {

@@ -4,15 +4,18 @@ mod alarms;
 mod args;
 mod backup;
 mod bench;
+mod checks;
 mod client;
 mod cluster;
 mod connections;
 mod context;
 mod data;
 mod definitions;
+mod diagnostics;
 mod doctor;
 mod explain;
 mod failure;
+mod features;
 mod global;
 mod input;
 mod lifecycle;
@@ -25,39 +28,52 @@ mod node;
 mod output;
 mod parameters;
 mod permissions;
+mod plugin_file;
 mod plugins;
 mod policies;
+mod process;
 mod progress;
 mod queues;
 mod remote;
+mod report;
 mod shovels;
 mod streaming;
+mod tool;
 mod trace;
+mod unsupported;
 mod users;
 mod vhosts;
+mod waits;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
 use clap::error::ErrorKind;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use serde_json::json;
 
+use crate::flavor::{self, Flavor};
 use crate::text::Printable;
-pub use args::Args;
-use args::Command;
+use args::{Args, Command};
 use client::Client;
 use context::Context;
 pub use data::CheckData;
 use failure::{Exit, Failure};
 use output::Output;
+use tool::{Request, Tool};
+
+/// For the man page and the completions.
+pub fn command_line() -> clap::Command {
+    Tool::Leveretctl.command_line()
+}
 
 /// Runs the process's command line.
 pub fn main(check_data: CheckData) -> ExitCode {
-    let args = match Args::try_parse() {
-        Ok(args) => args,
+    let tool = Tool::named(&flavor::program_name());
+    let request = match tool.parse() {
+        Ok(request) => request,
         // The word that could not be placed may be part of a password.
         Err(error) if error.kind() == ErrorKind::UnknownArgument && std::env::args_os().any(users::takes_password) => {
             let remedy = "quote a password with spaces, and put `--` before one that starts with a dash";
@@ -69,7 +85,11 @@ pub fn main(check_data: CheckData) -> ExitCode {
             return if error.use_stderr() { Exit::Usage.into() } else { ExitCode::SUCCESS };
         }
     };
-    match run(args, check_data) {
+    let outcome = match request {
+        Request::Run(args) => run(tool, *args, check_data),
+        Request::Answer(answer) => answer.give(),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { exit, reason }) => {
             let _ = writeln!(io::stderr(), "Error: {}", Printable(reason));
@@ -78,13 +98,21 @@ pub fn main(check_data: CheckData) -> ExitCode {
     }
 }
 
-fn run(mut args: Args, check_data: CheckData) -> Result<(), Failure> {
+fn run(tool: Tool, mut args: Args, check_data: CheckData) -> Result<(), Failure> {
     if let Command::Bench(options) = &args.command {
         return bench::main(&args.global, options);
     }
+    if tool == Tool::Leveretctl {
+        args.global.refuse_rabbitmq_options()?;
+    } else {
+        args.global.follow_rabbitmq()?;
+    }
     let client = args.global.client()?;
-    if let Command::Users(command) = &mut args.command {
-        command.read_password()?;
+    match &mut args.command {
+        Command::Users(command) => command.read_password()?,
+        Command::HashPassword { password } => users::read_if_missing(password)?,
+        Command::AwaitStartup if tool != Tool::Leveretctl && !args.global.has_timeout => args.global.timeout = 300,
+        _ => {}
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Exit::Unavailable.because(format!("cannot start: {error}")))?;
@@ -111,7 +139,19 @@ async fn execute(
     check_data: CheckData,
 ) -> Result<Option<Rest>, Failure> {
     let client = match command {
-        Command::CheckData | Command::Version => client,
+        Command::Waits(command) => {
+            return Ok(Some(async move { waits::run(&args, client, command).await }.boxed_local()));
+        }
+        Command::PluginFile(command) => return plugin_file::run(&args, client, command).await.map(|()| None),
+        Command::Lifecycle(lifecycle::Command::Stop { idempotent: true, .. })
+            if global::is_down(&args, &client).await =>
+        {
+            let message = "The node is no longer running";
+            return Output::new(args.style)
+                .conclude(&json!({"result": "ok", "message": message}), message)
+                .map(|()| None);
+        }
+        Command::CheckData | Command::Version | Command::HashPassword { .. } => client,
         _ => global::choose(&args, client, matches!(command, Command::AwaitStartup)).await?,
     };
     let context = Context {
@@ -119,6 +159,7 @@ async fn execute(
         output: Output::new(args.style),
         vhost: args.vhost.clone().unwrap_or("/".into()),
         timeout: Duration::from_secs(args.timeout.into()),
+        flavor: if args.environment.is_some() { Flavor::RabbitMq } else { Flavor::Leveret },
     };
     match command {
         Command::Trace(options) => return Ok(Some(trace::begin(&context, options).await?.follow().boxed_local())),
@@ -129,7 +170,16 @@ async fn execute(
         Command::TraceOff => trace::set_firehose(&context, false).await,
         Command::Doctor => doctor::run(&context, args.vhost.as_deref()).await,
         Command::ExplainRoute(options) => explain::run(&context, options).await,
-        Command::Status => node::status(&context).await,
+        Command::Waits(_) | Command::PluginFile(_) => unreachable!("they find the node by themselves"),
+        Command::Status(unit) => node::status(&context, unit).await,
+        Command::Report => report::run(context).await,
+        Command::Checks(command) => checks::run(&context, command).await,
+        Command::Diagnostics(diagnostics::Command::LogTailStream { duration }) => {
+            return Ok(Some(diagnostics::follow_log(context, duration).boxed_local()));
+        }
+        Command::Diagnostics(command) => diagnostics::run(&context, command).await,
+        Command::Features(command) => features::run(&context, command).await,
+        Command::HashPassword { password } => users::hash(&context, &password.unwrap_or_default()),
         Command::ClusterStatus => cluster::status(&context).await,
         Command::Lifecycle(command) => lifecycle::run(&context, command).await,
         Command::Cluster(command) => cluster::run(&context, command).await,

@@ -62,7 +62,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         }
         Command::SetPermissionsGlobally { user: User { user }, configure, write, read } => {
             output.banner(format_args!("Setting permissions for user \"{user}\" in all virtual hosts ..."))?;
-            client.send(Method::GET, &["users", &user]).await.map_err(no_user)?;
+            client.send(Method::GET, &["users", &user]).await.map_err(no_user(&user))?;
             let patterns = json!({"configure": configure, "write": write, "read": read});
             for vhost in client.query::<Vec<Value>>(&["vhosts"], "columns=name").await? {
                 client
@@ -82,7 +82,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         Command::ListUserPermissions(User { user }) => {
             output.banner(format_args!("Listing permissions for user \"{user}\" ..."))?;
             let columns = ["vhost", "configure", "write", "read"];
-            return list::fields(context, &["users", &user, "permissions"], &columns).await.map_err(no_user);
+            return list::fields(context, &["users", &user, "permissions"], &columns).await.map_err(no_user(&user));
         }
         Command::SetTopicPermissions { user: User { user }, exchange, write, read } => {
             announce(context, &format!("Setting topic permissions on \"{exchange}\""), &user).await?;
@@ -103,7 +103,9 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         Command::ListUserTopicPermissions(User { user }) => {
             output.banner(format_args!("Listing topic permissions for user \"{user}\" ..."))?;
             let columns = ["vhost", "exchange", "write", "read"];
-            return list::fields(context, &["users", &user, "topic-permissions"], &columns).await.map_err(no_user);
+            return list::fields(context, &["users", &user, "topic-permissions"], &columns)
+                .await
+                .map_err(no_user(&user));
         }
     }
     output.done()
@@ -112,7 +114,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
 /// Also looks for the user and the vhost, since the exit code tells which one is missing and the API's status does not.
 async fn announce(Context { client, output, vhost, .. }: &Context, action: &str, user: &str) -> Result<(), Failure> {
     output.banner(format_args!("{action} for user \"{user}\" in vhost \"{vhost}\" ..."))?;
-    client.send(Method::GET, &["users", user]).await.map_err(no_user)?;
+    client.send(Method::GET, &["users", user]).await.map_err(no_user(user))?;
     client
         .send(Method::GET, &["vhosts", vhost])
         .await

@@ -5,9 +5,9 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
-use super::input::json_object;
+use super::input::{Matcher, json_object};
 use super::losses::{self, DryRun};
-use super::{Context, list};
+use super::{Context, checks, list};
 
 const COLUMNS: [&str; 6] = ["vhost", "name", "pattern", "apply-to", "definition", "priority"];
 
@@ -26,6 +26,17 @@ pub enum Command {
     ClearOperatorPolicy(Name),
     /// List a virtual host's operator policies
     ListOperatorPolicies,
+    /// List the policies whose pattern and kind match a queue or an exchange, the highest priority first
+    ListPoliciesThatMatch {
+        #[arg(value_parser = NonEmpty::new())]
+        name: String,
+        #[arg(long = "object-type", default_value = "queue", value_parser = ["queue", "exchange"])]
+        object_type: String,
+    },
+    /// List the policies of all virtual hosts that have the key ha-mode
+    ListPoliciesWithClassicQueueMirroring,
+    /// The same for operator policies
+    ListOperatorPoliciesWithClassicQueueMirroring,
 }
 
 #[derive(clap::Args)]
@@ -64,6 +75,9 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         Command::ClearOperatorPolicy(name) => clear(context, "operator-policies", "operator policy", name).await,
         Command::ListPolicies => show(context, "policies", "policies").await,
         Command::ListOperatorPolicies => show(context, "operator-policies", "operator policy overrides").await,
+        Command::ListPoliciesThatMatch { name, object_type } => show_matching(context, &name, &object_type).await,
+        Command::ListPoliciesWithClassicQueueMirroring => show_mirroring(context, "policies").await,
+        Command::ListOperatorPoliciesWithClassicQueueMirroring => show_mirroring(context, "operator-policies").await,
     }
 }
 
@@ -88,9 +102,33 @@ async fn clear(context: &Context, route: &str, noun: &str, Name { name, dry_run 
 
 async fn show(context: &Context, route: &str, noun: &str) -> Result<(), Failure> {
     context.output.banner(format_args!("Listing {noun} for vhost \"{}\" ...", context.vhost))?;
-    let cell = |policy: &Value, column: &str| match column {
-        "definition" => policy[column].to_string().into(),
-        _ => policy[column].clone(),
-    };
     list::table(context, &[route, &context.vhost], &COLUMNS, cell).await
+}
+
+async fn show_matching(context: &Context, name: &str, kind: &str) -> Result<(), Failure> {
+    let Context { client, output, vhost, .. } = context;
+    output.banner(format_args!("Listing policies that match {kind} '{name}' in vhost '{vhost}' ..."))?;
+    let route = format!("{kind}s");
+    let object: Value = client.query(&[&route, vhost, name], "columns=type").await?;
+    let of_type = match object["type"].as_str().filter(|_| kind == "queue") {
+        Some("stream") => "streams".into(),
+        other => format!("{}_queues", other.unwrap_or_default()),
+    };
+    let mut matching = Vec::new();
+    for policy in client.query::<Vec<Value>>(&["policies", vhost], "sort=priority&sort_reverse=true").await? {
+        let is_meant = ["all", &route, &of_type].iter().any(|target| policy["apply-to"] == *target);
+        if is_meant && Matcher::new(policy["pattern"].as_str().unwrap_or_default())?.matches(name)? {
+            matching.push(policy);
+        }
+    }
+    list::rows(context, &matching, &COLUMNS, cell)
+}
+
+async fn show_mirroring(context: &Context, route: &str) -> Result<(), Failure> {
+    context.output.banner("Listing policies with classic queue mirroring ...")?;
+    list::rows(context, &checks::mirroring(context, route).await?, &COLUMNS, cell)
+}
+
+fn cell(policy: &Value, column: &str) -> Value {
+    if column == "definition" { policy[column].to_string().into() } else { policy[column].clone() }
 }

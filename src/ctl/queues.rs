@@ -28,6 +28,9 @@ pub enum Command {
         /// Only if it has no consumers
         #[arg(short = 'u', long = "if-unused")]
         if_unused: bool,
+        /// No queue is protected here
+        #[arg(long)]
+        force: bool,
     },
     /// Change a queue's arguments, and keep its messages
     AlterQueue {
@@ -43,7 +46,7 @@ pub enum Command {
         dry_run: DryRun,
     },
     /// Show a replicated queue's leader, and how far behind each replica is
-    #[command(alias = "stream_status")]
+    #[command(visible_alias = "stream_status")]
     QuorumStatus {
         #[arg(value_parser = NonEmpty::new())]
         queue: String,
@@ -71,7 +74,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
             client.send(Method::DELETE, &["queues", vhost, &queue, "contents"]).await?;
             output.done()
         }
-        Command::DeleteQueue { queue, if_empty, if_unused } => {
+        Command::DeleteQueue { queue, if_empty, if_unused, .. } => {
             let conditions = [(if_empty, "if queue is empty "), (if_unused, "if queue is unused ")];
             let conditions = Vec::from_iter(conditions.into_iter().filter_map(|(on, text)| on.then_some(text)));
             output
@@ -104,9 +107,15 @@ async fn quorum_status(context: &Context, name: &str) -> Result<(), Failure> {
     let Context { client, output, vhost, .. } = context;
     output.banner(format_args!("Status of quorum queue {name} on node {} ...", node::name(client).await?))?;
     let queue: Value = client.query(&["queues", vhost, name], "disable_stats=true").await?;
+    if queue["members"][0].is_null() {
+        return Err(Exit::Unavailable.because(format!("queue '{name}' is not replicated")));
+    }
+    show_replicas(context, &queue)
+}
+
+pub fn show_replicas(context: &Context, queue: &Value) -> Result<(), Failure> {
     let replicas = match (queue["replicas"].as_array(), &queue["members"][0]) {
         (Some(replicas), _) => replicas.clone(),
-        (None, Value::Null) => return Err(Exit::Unavailable.because(format!("queue '{name}' is not replicated"))),
         (None, node) => vec![json!({"node": node, "online": queue["state"] == "running", "voter": true, "lag": 0})],
     };
     let cell = |replica: &Value, column: &str| match column {

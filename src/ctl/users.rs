@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::failure::{Exit, Failure};
 use super::input::json_object;
 use super::{Context, list};
+use crate::auth::{Hashing, Password};
 
 /// As much as a client can send when it logs in.
 const MAX_PASSWORD: u64 = 64 * 1024;
@@ -85,20 +86,31 @@ impl Command {
         let (Self::AddUser { login, .. } | Self::ChangePassword(login) | Self::AuthenticateUser(login)) = self else {
             return Ok(());
         };
-        if login.password.is_none() {
-            let read = if io::stdin().is_terminal() { rpassword::prompt_password("Password: ") } else { first_line() };
-            let password = read.map_err(|error| Exit::Usage.because(format!("cannot read the password: {error}")))?;
-            if password.is_empty() {
-                return Err(Exit::Usage.because("no password: give it as an argument or on standard input".into()));
-            }
-            login.password = Some(password);
-        }
-        Ok(())
+        read_if_missing(&mut login.password)
     }
 }
 
+pub fn read_if_missing(password: &mut Option<String>) -> Result<(), Failure> {
+    if password.is_none() {
+        let read = if io::stdin().is_terminal() { rpassword::prompt_password("Password: ") } else { first_line() };
+        let read = read.map_err(|error| Exit::Usage.because(format!("cannot read the password: {error}")))?;
+        if read.is_empty() {
+            return Err(Exit::Usage.because("no password: give it as an argument or on standard input".into()));
+        }
+        *password = Some(read);
+    }
+    Ok(())
+}
+
+/// Unlike rabbitmqctl's, the banner does not show the password.
+pub fn hash(Context { output, .. }: &Context, password: &str) -> Result<(), Failure> {
+    output.banner("Will hash password ...")?;
+    let hash = Password::new(password, Hashing::default()).map_err(|error| Exit::Unavailable.because(error.text))?.hash;
+    output.report(&json!({"result": "ok", "value": hash}), &format!("{hash}\n"))
+}
+
 pub fn takes_password(command: std::ffi::OsString) -> bool {
-    ["add_user", "change_password", "authenticate_user"].iter().any(|known| command == *known)
+    ["add_user", "change_password", "authenticate_user", "hash_password"].iter().any(|known| command == *known)
 }
 
 fn first_line() -> io::Result<String> {
@@ -150,7 +162,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         }
         Command::SetUserLimits { user: User { user }, definition } => {
             output.banner(format_args!("Setting user limits to \"{definition}\" for user \"{user}\" ..."))?;
-            client.patch(&["user-limits", &user], json_object(&definition)?.into()).await.map_err(no_user)?;
+            client.patch(&["user-limits", &user], json_object(&definition)?.into()).await.map_err(no_user(&user))?;
         }
         Command::ClearUserLimits { user: User { user }, limit } => {
             let (what, limits) = match limit.as_str() {
@@ -158,7 +170,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
                 limit => (format!("\"{limit}\" limit"), json!({limit: null})),
             };
             output.banner(format_args!("Clearing {what} for user \"{user}\" ..."))?;
-            client.patch(&["user-limits", &user], limits).await.map_err(no_user)?;
+            client.patch(&["user-limits", &user], limits).await.map_err(no_user(&user))?;
         }
         Command::ListUserLimits { global: true, .. } => {
             output.banner("Listing limits for all users ...")?;
@@ -166,17 +178,22 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
         }
         Command::ListUserLimits { user, .. } => {
             output.banner(format_args!("Listing limits for user \"{user}\" ..."))?;
-            return list::limits(context, "user", Some(&user)).await.map_err(no_user);
+            return list::limits(context, "user", Some(&user)).await.map_err(no_user(&user));
         }
     }
     output.done()
 }
 
 async fn update(context: &Context, user: &str, settings: Value) -> Result<(), Failure> {
-    context.client.call(Method::PUT, &["users", user], &[("if-match", "*")], settings).await.map(drop).map_err(no_user)
+    context
+        .client
+        .call(Method::PUT, &["users", user], &[("if-match", "*")], settings)
+        .await
+        .map(drop)
+        .map_err(no_user(user))
 }
 
 /// For a request in which only a user can be missing.
-pub fn no_user(failure: Failure) -> Failure {
-    failure.if_missing(Exit::NoUser)
+pub fn no_user(user: &str) -> impl FnOnce(Failure) -> Failure {
+    move |failure| failure.if_missing_say(Exit::NoUser, format_args!("User \"{user}\""))
 }

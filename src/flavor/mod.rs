@@ -1,5 +1,6 @@
 //! Under which name the program runs, and what it then takes over from RabbitMQ: its variables, paths and list of plugins.
 
+pub mod catalog;
 pub mod enabled_plugins;
 mod environment;
 mod file;

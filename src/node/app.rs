@@ -42,6 +42,7 @@ pub struct App {
     pub shovels: Arc<Shovels>,
     /// The file descriptors that clients of any protocol may take.
     pub sockets: Arc<Semaphore>,
+    pub intake: transport::SharedIntake,
     /// `None` while the app is stopped.
     listeners: watch::Sender<Option<Vec<admin::Listener>>>,
     protocols: Option<Arc<Protocols>>,
@@ -62,6 +63,7 @@ impl App {
             forming: None,
             sockets: Arc::new(Semaphore::new(client_descriptors())),
             listeners: watch::Sender::new(None),
+            intake: Default::default(),
             protocols: None,
             servers: Servers::default(),
         }
@@ -116,6 +118,7 @@ impl App {
             websocket: socket.protocol.dialect().map(|dialect| WebSocket { dialect, max_message_size }),
             handshake_timeout: self.config.amqp.handshake_timeout,
             sockets: self.sockets.clone(),
+            intake: self.intake.clone(),
         };
         let task = protocols.listen(socket.listener, socket.protocol, settings, stop.clone());
         self.servers.spawn(announced.plugin, stop, task);
@@ -137,6 +140,7 @@ impl App {
     /// Closes the listeners, and returns once every client has gone.
     pub async fn disconnect_clients(&mut self) {
         self.listeners.send_replace(None);
+        *self.intake.lock() = transport::Intake::Open;
         self.broker.suspend();
         std::mem::take(&mut self.servers).stop().await;
         (self.protocols, self.forming) = (None, None);

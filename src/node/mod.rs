@@ -188,6 +188,9 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         commands,
         amqp: amqp_settings(&app.config),
         connection_max: app.config.amqp.connection_max,
+        intake: app.intake.clone(),
+        log_file: app.config.log.file.as_ref().and_then(|file| std::path::absolute(file).ok()),
+        settings: format!("{:#?}", app.config),
         target_cluster_size: app.config.cluster.target_size,
         tls: app.tls.clone(),
     };

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::accept::accept;
 use super::accepted::{Accepted, Ends, Failure};
+use super::intake::{Intake, SharedIntake};
 use super::websocket::WebSocket;
 use crate::tls::Acceptor;
 
@@ -22,6 +23,7 @@ pub struct Settings {
     pub handshake_timeout: Duration,
     /// The file descriptors that clients of any protocol may take. One too many waits to be accepted.
     pub sockets: Arc<Semaphore>,
+    pub intake: SharedIntake,
 }
 
 /// Gives each client to `serve` until `stop`, which the clients' own tokens follow. Returns once they have left.
@@ -34,6 +36,9 @@ pub async fn listen<F: Future<Output = ()> + Send + 'static>(
     let (shared, connections, mut warned) = (Arc::new((settings, serve)), TaskTracker::new(), None);
     while let Some(accepted) = stop.run_until_cancelled(accept(&listener, &shared.0.sockets, &mut warned)).await {
         let (socket, peer, descriptor) = accepted;
+        if *shared.0.intake.lock() != Intake::Open {
+            continue;
+        }
         let Ok(local) = socket.local_addr() else { continue };
         // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
         _ = socket.set_nodelay(true);

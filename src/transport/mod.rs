@@ -2,12 +2,14 @@
 
 mod accept;
 mod accepted;
+mod intake;
 mod listener;
 mod proxy;
 mod websocket;
 
 pub(crate) use accept::accept;
 pub use accepted::{Accepted, Ends, Transport, Via};
+pub use intake::{Intake, SharedIntake};
 pub use listener::{Settings, listen};
 pub(crate) use proxy::is_proxied;
 pub use websocket::{Dialect, WebSocket};

@@ -49,6 +49,7 @@ mod policies;
 mod priorities;
 mod queues;
 mod quorum;
+mod rabbitmq_tools;
 mod restart;
 mod retries;
 mod routing;

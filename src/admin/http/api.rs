@@ -11,6 +11,7 @@ use crate::admin::process::{CommandError, Node, NodeCommand};
 use crate::broker::Broker;
 use crate::client::Connections;
 use crate::cluster::Cluster;
+use crate::transport::Intake;
 
 /// How many replies are built at once. More would take processors from the clients.
 const MAX_OFFLOADED: usize = 2;
@@ -57,6 +58,13 @@ impl Api {
     /// `None` on a lone node, even if it listens for others.
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
         self.node.cluster.as_ref().filter(|_| self.broker.is_clustered())
+    }
+
+    /// Whether an operator has drained the node.
+    pub fn is_under_maintenance(&self) -> bool {
+        let is_drained = || Some(self.cluster()?.outline()?.node(self.name())?.drained);
+        let intake = *self.node.intake.lock();
+        intake == Intake::Maintenance || is_drained() == Some(true)
     }
 
     pub fn require_running(&self) -> Result<(), Error> {

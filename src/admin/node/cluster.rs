@@ -1,21 +1,26 @@
 //! The cluster's status, joining, forgetting, draining and rebalancing. RabbitMQ's API has a route only for the last.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::admin::{Api, Body, Error, Others, Routes, State, Who, nodes};
+use crate::admin::{Api, Body, Error, Others, Routes, State, View, Who, features, nodes, placement};
+use crate::broker::{Broker, QueueType};
 use crate::cluster::{Cluster, NodeView};
+use crate::pattern::{Budget, Pattern};
 use crate::protocol::amqp::RABBITMQ_VERSION;
 use crate::trust::address_of;
 
 pub fn routes() -> Routes {
     Routes::new()
         .get("/api/node/cluster", Who::Administrator, status)
+        .get("/api/node/cluster/definitions", Who::Administrator, definitions)
         .post("/api/node/cluster/join", Who::Administrator, join)
         .delete("/api/node/cluster/members/{node}", Who::Administrator, forget)
         .post("/api/node/cluster/drain", Who::Administrator, async |api| set_drained(api, true).await)
@@ -51,7 +56,8 @@ async fn status(api: State, others: Others) -> Result<Json<Value>, Error> {
         let lost = nodes::partitions(cluster.as_ref()?, &status["unreachable_nodes"]);
         (!lost.is_empty()).then(|| lost.into())
     };
-    let maintenance = members.iter().map(|node| match node.drained {
+    let says_so = |name: &str| answers.iter().any(|one| one["name"] == name && one["is_under_maintenance"] == true);
+    let maintenance = members.iter().map(|node| match node.drained || says_so(&node.name) {
         true => (&node.name, "marked for maintenance"),
         false => (&node.name, "not under maintenance"),
     });
@@ -63,9 +69,20 @@ async fn status(api: State, others: Others) -> Result<Json<Value>, Error> {
         "versions": each(&version),
         "maintenance_status": Value::from_iter(maintenance),
         "alarms": Vec::from_iter(answered.clone().filter_map(|(_, status)| status["alarms"].as_array()).flatten()),
+        "feature_flags": features::all(),
         "partitions": each(&partitions),
         "listeners": each(&|status| status.get("listeners").cloned()),
     })))
+}
+
+/// The replicas of the definitions, in the fields of a queue.
+async fn definitions(api: State, view: View) -> Result<Response, Error> {
+    api.require_running()?;
+    view.show(move |out| match api.cluster().and_then(|cluster| cluster.outline()) {
+        Some(cluster) => placement::describe_group(&cluster.definitions, out),
+        None => out.extend(json!({"state": placement::RUNNING, "leader": api.name(), "members": [api.name()]})),
+    })
+    .await
 }
 
 #[derive(Deserialize)]
@@ -92,9 +109,47 @@ async fn set_drained(api: State, drained: bool) -> Result<Json<Value>, Error> {
     Ok(Json(json!({"groups_led": cluster(&api)?.set_drained(drained).await.map_err(Error::bad_request)?})))
 }
 
-async fn rebalance(api: State) -> Result<StatusCode, Error> {
+/// Which queues to rebalance. A misspelt one must not move them all.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Selection {
+    r#type: Option<String>,
+    vhost_pattern: Option<String>,
+    queue_pattern: Option<String>,
+}
+
+impl Selection {
+    /// The queues' ids, or `None` for all.
+    fn queues(self, broker: &Broker) -> Result<Option<BTreeSet<u64>>, Error> {
+        const STEPS: u64 = 1_000_000;
+        const STEPS_FOR_A_NAME: u64 = 500;
+        if self == Self::default() {
+            return Ok(None);
+        }
+        let unknown = || Error::bad_request("type must be classic, quorum or stream");
+        let kind = self.r#type.map(|name| QueueType::named(&name).ok_or_else(unknown)).transpose()?;
+        let [vhosts, names] =
+            [self.vhost_pattern, self.queue_pattern].map(|text| Pattern::new(text.as_deref().unwrap_or(".*")));
+        let (mut chosen, mut budget) = (BTreeSet::new(), Budget::new(STEPS, STEPS_FOR_A_NAME));
+        let bad = |cause| Error::bad_request(format_args!("a pattern {cause}"));
+        vhosts.check().and_then(|()| names.check()).map_err(bad)?;
+        for queue in broker.vhosts().iter().flat_map(|vhost| vhost.queues()) {
+            if kind.is_none_or(|kind| kind == queue.kind)
+                && vhosts.matches(&queue.vhost, &mut budget).map_err(bad)?
+                && names.matches(&queue.spec.name, &mut budget).map_err(bad)?
+            {
+                chosen.insert(queue.id);
+            }
+        }
+        Ok(Some(chosen))
+    }
+}
+
+async fn rebalance(api: State, Query(selection): Query<Selection>) -> Result<StatusCode, Error> {
+    let broker = api.broker.clone();
+    let only = api.offload(move || selection.queues(&broker)).await??;
     if let Some(cluster) = &api.node.cluster {
-        cluster.rebalance().await.map_err(Error::unavailable)?;
+        cluster.rebalance_among(only.as_ref()).await.map_err(Error::unavailable)?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,12 +2,16 @@
 
 pub mod alarms;
 mod cluster;
+mod inspection;
+mod intake;
 mod lifecycle;
 
 use axum::Json;
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use super::{Api, Listener, Routes, State, Who};
+use super::{Api, Listener, Routes, State, Who, plugins};
+use crate::protocol::amqp::RABBITMQ_VERSION;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -15,13 +19,22 @@ pub fn routes() -> Routes {
         .merge(lifecycle::routes())
         .merge(cluster::routes())
         .merge(alarms::routes())
+        .merge(inspection::routes())
+        .merge(intake::routes())
 }
 
 /// The fields are those of `rabbitmqctl status --formatter json`.
 fn describe(api: &Api) -> Value {
     let (node, vhosts) = (&api.node, api.broker.vhosts());
-    let listeners = node.all_listeners().into_iter().map(|Listener { protocol, address, tls, .. }| {
-        json!({"node": api.name(), "protocol": protocol, "interface": address.ip(), "port": address.port(), "tls": tls})
+    let listeners = node.all_listeners().into_iter().map(|listener @ Listener { protocol, address, tls, .. }| {
+        json!({
+            "node": api.name(),
+            "protocol": protocol,
+            "interface": address.ip(),
+            "port": address.port(),
+            "tls": tls,
+            "purpose": listener.purpose(),
+        })
     });
     let resources = api.broker.resources();
     let mut status = json!({
@@ -32,6 +45,16 @@ fn describe(api: &Api) -> Value {
         "uptime": node.started.elapsed().as_secs(),
         "product_name": env!("CARGO_PKG_NAME"),
         "product_version": env!("CARGO_PKG_VERSION"),
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "os": rustix::system::uname().sysname().to_string_lossy(),
+        "is_under_maintenance": api.is_under_maintenance(),
+        "active_plugins": plugins::enabled(api),
+        "log_files": node.log_file.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
+        "file_descriptors": {
+            "total_used": std::fs::read_dir("/dev/fd").ok().map(Iterator::count),
+            "total_limit": getrlimit(Resource::Nofile).current,
+        },
+        "certificate_expires": node.tls.as_ref().map(|tls| humantime::format_rfc3339_seconds(tls.expires()).to_string()),
         "data_directory": node.data_dir.to_string_lossy(),
         "config_files": node.config_file.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
         "alarms": alarms::describe(&resources, api.name()),

@@ -10,7 +10,7 @@ fn the_node_describes_itself() {
     assert_eq!([&overview["node"], &overview["cluster_name"], &overview["product_name"]], ["a@b", "a@b", "leveret"]);
     assert_eq!(column(&http.get("nodes"), "name"), "a@b");
     let node = http.get("nodes/a%40b");
-    for figure in ["mem_used", "mem_limit", "disk_free", "disk_free_limit", "fd_used", "fd_total"] {
+    for figure in ["mem_used", "mem_limit", "disk_free", "disk_free_limit", "fd_used", "fd_total", "proc_total"] {
         assert!(node[figure].as_u64() > Some(0), "{figure}: {node}");
     }
     assert!(http.get("nodes/a@b/memory")["memory"]["total"]["rss"].as_u64() > Some(0));

@@ -66,6 +66,6 @@ fn parameters_and_global_permissions_have_commands() {
         ("clear_parameter -p v vhost-limits limits", 69, "no vhost-limits parameter"),
         ("clear_global_parameter g", 69, "no global parameter 'g'"),
         ("list_parameters -p absent", 65, "vhost absent not found"),
-        ("set_permissions_globally absent a b c", 67, "user absent not found"),
+        ("set_permissions_globally absent a b c", 67, "User \"absent\" does not exist"),
     ]);
 }
