@@ -39,7 +39,10 @@ pub fn describe_group(group: &GroupView, out: &mut Object<'_>) {
     let names = |wanted: fn(&&ReplicaView) -> bool| {
         Value::from_iter(group.replicas.iter().filter(wanted).map(|replica| replica.node.as_str()))
     };
-    let replica = |ReplicaView { node, online, votes, lag }: &_| json!({"node": node, "online": online, "voter": votes, "lag": lag});
+    let replica = |one: &ReplicaView| {
+        let ReplicaView { node, online, votes, lag, caught_up } = one;
+        json!({"node": node, "online": online, "voter": votes, "lag": lag, "caught_up": caught_up})
+    };
     // Strict clients want a node even while there is no leader.
     out.put("node", group.leader.as_ref().or(group.replicas.first().map(|replica| &replica.node)));
     out.put("state", state(group));

@@ -75,7 +75,13 @@ impl Throttle {
                 return false;
             }
         }
-        self.forwarded_bytes <= WINDOW && self.has_room_for_confirms()
+        self.has_room_to_forward() && self.has_room_for_confirms()
+    }
+
+    /// While this is false, a large transaction may still have parts to send, which nothing must overtake.
+    #[inline]
+    pub fn has_room_to_forward(&self) -> bool {
+        self.forwarded_bytes <= WINDOW
     }
 
     #[cold]

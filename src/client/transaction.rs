@@ -72,7 +72,7 @@ impl Transaction {
             }
             batch.settle(held, settlement);
         }
-        let outcome = batch.commit();
+        let outcome = batch.commit_transaction(&client.session.broker);
         client.throttle.count_forwarded(&outcome);
         outcome
     }

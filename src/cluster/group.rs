@@ -1,7 +1,7 @@
 //! One Raft group on this node.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
@@ -18,6 +18,8 @@ pub const LOG_PREFIX: &str = "log/";
 pub const STALLED: Duration = Duration::from_secs(10);
 /// How long consumers have to finish before their queue is handed over all the same.
 const WIND_DOWN: Duration = Duration::from_secs(1);
+/// A replica has caught up if it lacks no more than this of the committed log.
+const CLOSE: u64 = 4 << 20;
 
 pub struct Group {
     pub id: GroupId,
@@ -29,6 +31,8 @@ pub struct Group {
     pub snapshots: Arc<AtomicUsize>,
     /// How long the last entry that this node proposed took to commit.
     pub commit_latency: parking_lot::Mutex<Option<Duration>>,
+    /// Whether this node has refused the last messages that the leader sent.
+    pub lacks_room: AtomicBool,
 }
 
 /// Stops deliveries, and returns once nothing is under way in these queues, or they have had their time.
@@ -45,13 +49,16 @@ pub async fn wind_down(broker: &Broker, queues: &[Arc<Queue>]) {
 
 impl Group {
     pub fn progress(&self, term: u64) -> Progress {
-        let watched = self.raft.metrics();
-        let metrics = watched.borrow_watched();
+        let metrics = self.raft.metrics().borrow_watched().clone();
         let (end, membership) =
             (metrics.last_log_index.map_or(0, |index| index + 1), metrics.membership_config.membership());
         let replicas = metrics.replication.iter().flatten().map(|(&id, matched)| {
             (id, membership.voter_ids().any(|voter| voter == id), end.saturating_sub(matched.next_index()))
         });
-        Progress { group: self.id, term, replicas: replicas.collect() }
+        let committed = metrics.last_applied.next_index();
+        let close = metrics.replication.iter().flatten().filter(|(id, matched)| {
+            **id == metrics.id || self.log.holds_within(matched.next_index()..committed, CLOSE)
+        });
+        Progress { group: self.id, term, replicas: replicas.collect(), close: close.map(|(&id, _)| id).collect() }
     }
 }

@@ -21,7 +21,7 @@ use super::proxy::{Chunk, ProposalQueue};
 use super::raft::Types;
 use super::raft_types::Proposal;
 use super::replica::Replica;
-use super::upkeep;
+use super::{followers, upkeep};
 
 /// While so many entries await their commit, records gather into the next one.
 const IN_FLIGHT: usize = 4;
@@ -63,11 +63,12 @@ impl Group {
     /// Returns when a write has failed, or else with the node that should lead instead.
     async fn lead(
         &self,
-        member: &Member,
+        member: &Arc<Member>,
         replica: Option<&Replica>,
         leader: CommittedLeaderIdOf<Types>,
     ) -> Option<NodeId> {
-        let proposal_queue = Arc::new(ProposalQueue::new(member.queue_groups.clone()));
+        let followers = followers::of_group(member, self.id);
+        let proposal_queue = Arc::new(ProposalQueue::new(member.queue_groups.clone(), followers));
         let serve = async {
             // Once this is applied, so is all that any earlier leader committed.
             proposal_queue.commit(&[]).await.ok()?;

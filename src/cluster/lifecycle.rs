@@ -15,9 +15,9 @@ use super::layout::{DEFINITIONS, Layout, Site};
 use super::member::{Identity, LAYOUT_KEY, Member, State, random};
 use super::net::{Hello, PEER_TIMEOUT};
 use super::placements::PlacementTable;
-use super::propose::MAJORITY_TIMEOUT;
 use super::raft::Log;
-use super::waits::Late;
+use super::salvage;
+use super::waits::{Drained, Late};
 use crate::broker::{Broker, Keeping, MEMBERSHIP_KEY, MetadataWrite};
 use crate::trust::{Purpose, Stream, Trust};
 
@@ -129,6 +129,7 @@ impl Cluster {
             self.broker.metadata(MEMBERSHIP_KEY)?.ok_or_else(|| refusal("this node is not in a cluster"))?;
         self.broker.enter_cluster(if identity.ram { Keeping::Nothing } else { Keeping::All }, drop);
         if identity.ram || self.broker.journal.is_damaged() {
+            salvage::sole_replicas(&self.broker).await?;
             identity = self.renew(identity)?;
         }
         let member =
@@ -214,15 +215,13 @@ impl Cluster {
     }
 
     /// A drained node leads nothing that another can lead, until it is revived or starts again.
-    /// Returns how many groups with queues it still leads.
-    pub async fn set_drained(&self, drained: bool) -> io::Result<usize> {
+    pub async fn set_drained(&self, drained: bool) -> io::Result<Drained> {
         let member = self.running()?;
         member.propose(&Command::Drain { name: member.name().into(), drained }).await.map_err(io::Error::other)?;
         if drained {
-            _ = member.await_successors(MAJORITY_TIMEOUT).await;
+            return Ok(member.await_relief().await);
         }
-        let state = member.state.lock();
-        Ok(state.epochs.keys().filter(|&&group| state.placements.load(group) > 0).count())
+        Ok(member.drained(&member.state.lock()))
     }
 
     /// A connection to another member's admin API.

@@ -16,11 +16,12 @@ use super::member::{Member, State};
 use super::net::Call;
 use super::placements::Placed;
 use super::propose::MAJORITY_TIMEOUT;
-use super::proxy::{Chunk, Cursors, Role};
+use super::proxy::{Chunk, Cursors, HUGE_BODY, Role};
 use super::raft_types::Proposal;
-use super::replica::CHUNK;
 use crate::broker::{Queue, Replicas};
 
+/// How much of a queue is copied at a time.
+const CHUNK: usize = 512 * 1024;
 const AT_ONCE: usize = 16;
 /// After this many rounds the queue is fenced even though publishers keep ahead of the copy.
 const ROUNDS: usize = 4;
@@ -149,13 +150,17 @@ impl Member {
     }
 
     pub async fn append_copy(&self, group: GroupId, proposal: Proposal) -> io::Result<()> {
-        let _claim = self.claim_room(proposal.size())?;
+        let _claim = self.broker.journal.claim(proposal.size()).ok_or(io::ErrorKind::StorageFull)?;
         let Proposal { after, bytes, bodies } = proposal;
         let chunk = Chunk { records: bytes.into(), bodies, ..Chunk::default() };
         self.broker.timeout(MAJORITY_TIMEOUT, self.await_definitions(after)).await??;
         let proposal_queue = self.state.lock().epochs.get(&group).map(|epoch| epoch.proposal_queue.clone());
-        let committed =
-            proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?.commit_copy(chunk);
+        let proposal_queue = proposal_queue.ok_or_else(|| io::Error::other("its new group's leader has changed"))?;
+        let huge = Vec::from_iter(chunk.bodies.iter().filter(|body| body.len() >= HUGE_BODY));
+        let _kept = proposal_queue.followers.send_ahead(&huge).await;
+        let committed = proposal_queue.commit_copy(chunk);
+        // Or the wait would outlast a leader that steps down.
+        drop(proposal_queue);
         self.broker.timeout(MAJORITY_TIMEOUT, committed).await?.map_err(io::Error::other)
     }
 }

@@ -13,19 +13,16 @@ use tokio::sync::Notify;
 
 use super::layout::GroupId;
 use super::member::{LeaderEpoch, Member};
-use super::net::{Call, Link};
-use super::proxy::{Chunk, Cursors, PlacementId};
+use super::placements::QueueIndex;
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
 use crate::broker::{Position, Queue};
-use crate::journal::{Claim, Id, Mark, Record};
+use crate::journal::{Id, Mark, Record};
 
 /// An entry is materialised once this many bytes have come after it. That is checked at every half of this.
 const LAG: usize = 2 << 20;
 /// What an entry counts for beyond its records.
 const OVERHEAD: usize = 1024;
-/// How much of a queue is copied at a time.
-pub const CHUNK: usize = 512 * 1024;
 /// How often a snapshot that is being installed asks again for room on the disk.
 const ROOM_POLL: Duration = Duration::from_millis(500);
 
@@ -88,86 +85,41 @@ impl Pending {
     }
 }
 
-impl Member {
+impl Proposal {
+    /// Takes the next of its records off `rest`.
+    fn next_record(&self, rest: &mut Bytes) -> Option<Record> {
+        Record::decode_with(rest, |index, _| self.bodies.get(index).cloned())
+    }
+
+    /// For a group of queues. It ends early if a record is malformed.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let mut rest = self.bytes.clone();
+        std::iter::from_fn(move || self.next_record(&mut rest))
+    }
+}
+
+impl QueueIndex {
     /// Returns the queues that the records were for. Those of a placement id that no longer exists are dropped.
-    fn apply_records(&self, proposal: &Proposal) -> io::Result<Vec<Arc<Queue>>> {
-        let (mut bytes, mut queues) = (proposal.bytes.clone(), Vec::new());
-        let next = || Record::decode_with(&mut bytes, |index, _| proposal.bodies.get(index).cloned());
-        let mut records = std::iter::from_fn(next).peekable();
+    pub fn apply(&self, proposal: &Proposal) -> io::Result<Vec<Arc<Queue>>> {
+        let (mut rest, mut queues) = (proposal.bytes.clone(), Vec::new());
+        let mut records = std::iter::from_fn(|| proposal.next_record(&mut rest)).peekable();
         while let Some(placement_id) = records.peek().map(Record::id) {
             let mut run = std::iter::from_fn(|| records.next_if(|record| record.id() == placement_id));
-            self.queues.with(placement_id, |queue| queues.push_mut(queue.clone()).apply(&mut run));
+            self.with(placement_id, |queue| queues.push_mut(queue.clone()).apply(&mut run));
             // Also those that the queue has no use for, as when it is the one being copied.
             run.for_each(drop);
         }
-        if bytes.is_empty() { Ok(queues) } else { Err(io::Error::other("a record is malformed")) }
+        if rest.is_empty() { Ok(queues) } else { Err(io::Error::other("a record is malformed")) }
     }
+}
 
-    /// For a part of a snapshot or of a move, which is tried again if the disk has no room to log it.
-    pub fn claim_room(&self, bytes: usize) -> io::Result<Claim> {
-        self.broker.journal.claim(bytes).ok_or_else(|| io::ErrorKind::StorageFull.into())
-    }
-
-    fn queues_in(&self, group: GroupId) -> Vec<(PlacementId, Arc<Queue>)> {
-        self.state
-            .lock()
-            .placements
-            .all()
-            .filter_map(|one| Some((one.placement.id_in(group)?, one.queue.clone())))
-            .collect()
-    }
-
-    /// Begins a snapshot, which only a replica that knows that it is a follower can take.
-    pub fn cursors(&self, group: GroupId) -> io::Result<BTreeMap<PlacementId, Cursors>> {
-        self.group(group)?;
-        if self.state.lock().epochs.contains_key(&group) {
-            return Err(io::Error::other("this node leads that group"));
-        }
-        Ok(self.queues_in(group).into_iter().map(|(placement_id, queue)| (placement_id, queue.cursors())).collect())
-    }
-
-    /// Takes a part of a snapshot. All that it says is committed, so it holds even if the rest never comes.
-    pub async fn merge(&self, mut proposal: Proposal) -> io::Result<()> {
-        self.await_definitions(proposal.after).await?;
-        let claim = self.claim_room(proposal.size())?;
-        proposal.bodies = proposal.bodies.into_iter().map(|body| self.broker.journal.intern(body)).collect();
-        let queues = self.apply_records(&proposal)?;
-        queues.iter().for_each(|queue| _ = queue.materialise(self.broker.journal.mark()));
-        drop(claim);
-        self.broker.journal.room().await;
-        Ok(())
-    }
-
+impl Member {
     /// Fails after damage, when a copy would pass the loss on.
     pub fn proposal(&self, records: Vec<u8>, bodies: Vec<Bytes>) -> io::Result<Proposal> {
         match self.broker.journal.is_damaged() {
             true => Err(io::Error::other("this replica is damaged")),
             false => Ok(Proposal { after: *self.definitions.borrow(), bytes: records.into(), bodies }),
         }
-    }
-
-    /// Sends what the follower at the end of `link` lacks.
-    pub async fn send_snapshot(&self, group: GroupId, link: &Link) -> io::Result<()> {
-        let (mut theirs, mut part): (BTreeMap<PlacementId, Cursors>, _) =
-            (link.call(Call::Cursors(group)).await?, Chunk::default());
-        for (placement_id, queue) in self.queues_in(group) {
-            let (mut from, until, mut more) = (theirs.remove(&placement_id).unwrap_or_default(), queue.cursors(), true);
-            while more {
-                more = queue.copy_page(placement_id, (&mut from, &until), &mut part).await;
-                if !more {
-                    queue.copy_rest(placement_id, &until, &mut part);
-                }
-                if part.size() >= CHUNK {
-                    let Chunk { records, bodies, .. } = std::mem::take(&mut part);
-                    link.call::<()>(Call::Merge(self.proposal(records, bodies)?)).await?;
-                }
-            }
-            // A queue that has left meanwhile may have been cleared, and its copy would say that all is settled.
-            if self.queues.get(placement_id).is_none() {
-                return Err(io::Error::other("a queue has moved during the snapshot"));
-            }
-        }
-        link.call(Call::Merge(self.proposal(part.records, part.bodies)?)).await
     }
 }
 
@@ -191,7 +143,7 @@ impl Replica {
             member.set_epoch(&mut member.state.lock(), self.group, None);
             *may_lead = false;
         }
-        let queues = member.apply_records(&proposal)?;
+        let queues = member.queues.apply(&proposal)?;
         drop(may_lead);
 
         let pending = &mut *self.pending.lock();
@@ -261,6 +213,7 @@ impl Content for Replica {
             loop {
                 if let Some(position) = self.materialise_everything() {
                     broker.synced_at_last(position).await;
+                    self.member.set_lacks_room(self.group, false);
                     return Ok(());
                 }
                 let paused = stop.run_until_cancelled(tokio::time::sleep(ROOM_POLL)).await;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -11,19 +10,13 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 
-use super::layout::GroupId;
 use super::lifecycle::Cluster;
 use super::member::Member;
-use super::net::{Call, HEARTBEAT, Inbound, Outbound, PEER_TIMEOUT, greet};
+use super::net::{Call, HEARTBEAT, Inbound, KeptBodies, Outbound, PEER_TIMEOUT, greet};
 use super::proxy::{ProxyServer, RecentBodies};
-use super::raft_types::{AppendRequest, AppendResponse, Entry, Proposal, Vote, VoteResponse};
+use super::raft_types::{Vote, VoteResponse};
 use crate::message::Millis;
 use crate::trust::Stream;
-
-/// From this size on, a follower makes sure that its disk has room for an entry.
-const LARGE_ENTRY: usize = 1 << 20;
-/// How long a follower holds back its refusal of such an entry, which the leader then sends again.
-const NO_ROOM_PAUSE: Duration = Duration::from_secs(1);
 
 type Reply = BoxFuture<'static, Result<Bytes, String>>;
 
@@ -53,10 +46,11 @@ impl Cluster {
         let (calls, mut called) = mpsc::unbounded_channel();
         let (status_wanted, mut wants_status) = watch::channel(false);
         let read = async {
-            let mut recent = RecentBodies::default();
+            let (mut recent, mut kept) = (RecentBodies::default(), KeptBodies::default());
             loop {
                 match (reader.next().await?, &member) {
-                    (Outbound::Call(number, call), _) => {
+                    (Outbound::Call(number, mut call, names), _) => {
+                        kept.restore(&mut call, names)?;
                         _ = calls
                             .send(self.answer(member.clone(), call).map(move |reply| Inbound::Reply(number, reply)))
                     }
@@ -64,7 +58,12 @@ impl Cluster {
                         recent.restore(&mut request, repeats, &self.broker.journal)?;
                         server.receive(request, |placement_id| member.queues.get(placement_id))
                     }
-                    (Outbound::Proxy(..), None) => {}
+                    (Outbound::KeepBody(number, body), Some(_)) => {
+                        kept.0.insert(number, self.broker.journal.intern(body));
+                        _ = replies.send(Inbound::Reply(number, Ok(Bytes::new())));
+                    }
+                    (Outbound::DropBody(number), _) => _ = kept.0.remove(&number),
+                    (Outbound::Proxy(..) | Outbound::KeepBody(..), None) => {}
                     (Outbound::Heartbeat, _) => recent.clear(),
                     (Outbound::WatchStatus, _) => _ = status_wanted.send_replace(true),
                 }
@@ -97,9 +96,8 @@ impl Cluster {
                     _ = status_changed.changed(), if is_control => status(),
                     _ = heartbeat.tick() => status(),
                 };
-                writer
-                    .send(first, || ready.try_recv().ok().or_else(|| events.try_recv().ok().map(Inbound::Proxy)))
-                    .await?;
+                let more = || ready.try_recv().ok().or_else(|| events.try_recv().ok().map(Inbound::Proxy));
+                writer.send_interleaved(first, more, Inbound::sequences).await?;
             }
         };
         let stopped = async {
@@ -131,21 +129,6 @@ fn encode<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>>(answe
 }
 
 impl Member {
-    /// Refuses an entry that the disk has no room for, since it would hold up the records that could make room.
-    async fn append(&self, group: GroupId, request: AppendRequest) -> io::Result<AppendResponse> {
-        let sizes = request.entries.iter().filter_map(Entry::proposal).map(Proposal::size);
-        let bytes: usize = sizes.filter(|&size| size >= LARGE_ENTRY).sum();
-        let claim = (bytes > 0).then(|| self.broker.journal.claim(bytes));
-        if matches!(claim, Some(None)) {
-            tracing::error!(group, bytes, "the disk has no room for an entry of a group's log");
-            drop(request);
-            tokio::time::sleep(NO_ROOM_PAUSE).await;
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        let result = self.group(group)?.raft.append_entries(request.into_openraft()?).await;
-        result.map(AppendResponse::of).map_err(io::Error::other)
-    }
-
     async fn answer(self: &Arc<Self>, call: Call) -> io::Result<Bytes> {
         match call {
             Call::Join(_) | Call::Clock => Err(io::ErrorKind::Unsupported.into()),
@@ -162,7 +145,7 @@ impl Member {
                 encode(self.group(group)?.raft.handle_transfer_leader(request.into()).await.map_err(io::Error::other)?)
             }
             Call::Cursors(group) => encode(self.cursors(group)),
-            Call::Merge(proposal) => encode(self.merge(proposal).await),
+            Call::Merge(group, proposal) => encode(self.merge(group, proposal).await),
             Call::Install(group, vote, applied, snapshot) => {
                 let (group, snapshot) = (self.group(group)?, applied.snapshot(snapshot)?);
                 encode(group.raft.install_full_snapshot(vote.into(), snapshot).await.map(|done| Vote::from(done.vote)))

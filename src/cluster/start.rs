@@ -165,7 +165,15 @@ async fn start_group(member: &Arc<Member>, id: GroupId) -> io::Result<()> {
     let (network, machine) = (Network { transport, group: id }, Machine::new(log.clone(), content));
     let config = Arc::new(raft::config().validate().map_err(io::Error::other)?);
     let raft = Raft::new(member.identity.id, config, network, log.clone(), machine).await.map_err(io::Error::other)?;
-    let group = Arc::new(Group { id, raft, log, materialised, snapshots, commit_latency: None.into() });
+    let group = Arc::new(Group {
+        id,
+        raft,
+        log,
+        materialised,
+        snapshots,
+        commit_latency: None.into(),
+        lacks_room: false.into(),
+    });
     member.state.lock().groups.insert(id, group.clone());
     member.queue_groups.fetch_add(usize::from(id != DEFINITIONS), Relaxed);
     member.changed.send_replace(());
@@ -173,7 +181,7 @@ async fn start_group(member: &Arc<Member>, id: GroupId) -> io::Result<()> {
     member.spawn(|member| elections::run(member, group.clone()));
     member.spawn(|member| upkeep::found(member, group.clone()));
     member.spawn(|member| upkeep::follow_layout(member, group.clone()));
-    member.spawn(|_| upkeep::trim_log(group, replica));
+    member.spawn(|member| upkeep::trim_log(member, group, replica));
     Ok(())
 }
 

@@ -17,8 +17,8 @@ use super::propose::Failure;
 use super::replica::Replica;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A replica that lacks no more entries than this has caught up.
-const CLOSE: u64 = 64;
+/// So many entries stay in a short log, even if no follower is known to need them.
+const SPARE_ENTRIES: u64 = 64;
 /// A leader keeps so much log for a follower that is away. Beyond that the follower gets a snapshot.
 const RETAINED_BYTES: u64 = 256 << 20;
 const RETAINED_ENTRIES: usize = 100_000;
@@ -82,12 +82,12 @@ fn next_change(member: &Member, group: &Group) -> Step {
     if !state.epochs.contains_key(&group.id) {
         return Step::Done;
     }
-    let (nodes, replicas) = (state.layout.members(group.id), group.progress(0).replicas);
+    let (nodes, progress) = (state.layout.members(group.id), group.progress(0));
     let metrics = group.raft.metrics().borrow_watched().clone();
     let membership = metrics.membership_config.membership();
     let has_caught_up = |id| {
         let has_begun = metrics.replication.as_ref().is_some_and(|all| all.get(&id).is_some_and(Option::is_some));
-        has_begun && replicas.iter().any(|&(other, _, lag)| other == id && lag <= CLOSE)
+        has_begun && state.has_caught_up(&progress, id)
     };
     let (voters, wanted) =
         (BTreeSet::from_iter(membership.voter_ids()), nodes.iter().filter(|node| !node.ram).map(|node| node.id));
@@ -117,7 +117,7 @@ fn next_change(member: &Member, group: &Group) -> Step {
 }
 
 /// Drops the entries whose effects are in the journal, and that no follower needs.
-pub async fn trim_log(group: Arc<Group>, replica: Option<Arc<Replica>>) {
+pub async fn trim_log(member: Arc<Member>, group: Arc<Group>, replica: Option<Arc<Replica>>) {
     let mut last_check = Instant::now();
     loop {
         _ = timeout(SECOND, group.materialised.notified()).await;
@@ -126,18 +126,21 @@ pub async fn trim_log(group: Arc<Group>, replica: Option<Arc<Replica>>) {
             replica.materialise_old();
         }
         let ((entries, bytes), applied) = (group.log.extent(), group.log.applied().count());
+        let full = {
+            let state = member.state.lock();
+            Vec::from_iter(state.peers.keys().copied().filter(|&id| state.lacks_room(group.id, id)))
+        };
         let (purged, slowest) = {
             let watched = group.raft.metrics();
             let metrics = watched.borrow_watched();
-            (
-                metrics.purged.next_index(),
-                metrics.replication.iter().flatten().map(|(_, matched)| matched.next_index()).min(),
-            )
+            // One whose disk is full needs a snapshot, which leaves out what has been settled.
+            let with_room = metrics.replication.iter().flatten().filter(|(id, _)| !full.contains(id));
+            (metrics.purged.next_index(), with_room.map(|(_, matched)| matched.next_index()).min())
         };
         let keeps_for_followers =
             group.snapshots.load(Relaxed) > 0 || bytes < RETAINED_BYTES && entries < RETAINED_ENTRIES;
         // A follower keeps a little too, for the others' sake if it is elected.
-        let spare = if bytes < 4 << 20 { CLOSE } else { 0 };
+        let spare = if bytes < 4 << 20 && full.is_empty() { SPARE_ENTRIES } else { 0 };
         let end = slowest
             .filter(|_| keeps_for_followers)
             .map_or(applied, |slowest| slowest.min(applied))
@@ -174,11 +177,10 @@ fn successor(member: &Member, group: &Group, began: Instant) -> (Option<NodeId>,
     }
     // So that a node that comes and goes, or a handover that fails, does not keep the queues from being served.
     let has_settled = |since: Instant| !may_stay || since.elapsed() >= SETTLED || state.recalled > Some(since);
-    let replicas = group.progress(0).replicas;
+    let progress = group.progress(0);
     let can_lead = |node: &&&Node| {
         let linked = state.peers.get(&node.id).and_then(|peer| peer.links.as_ref().and(peer.since));
-        linked.is_some_and(|since| has_settled(since.max(began)))
-            && replicas.iter().any(|&(id, votes, lag)| id == node.id && votes && lag <= CLOSE)
+        linked.is_some_and(|since| has_settled(since.max(began))) && state.can_rely_on(&progress, node.id)
     };
     (preferred.find(can_lead).map(|node| node.id), false)
 }

@@ -47,6 +47,8 @@ pub struct ReplicaView {
     pub votes: bool,
     /// How many entries of the log it lacks, if the leader has said.
     pub lag: Option<u64>,
+    /// Whether the leader has said that it needs no snapshot and lacks few bytes, and its disk has room.
+    pub caught_up: bool,
 }
 
 pub enum QueueView {
@@ -88,9 +90,9 @@ impl GroupView {
         self.has_majority_among(|_| true)
     }
 
-    /// Whether it has a majority, and would have none without that node.
+    /// Whether it has a majority, and without that node would have none that has caught up.
     pub fn depends_on(&self, node: &str) -> bool {
-        self.has_majority() && !self.has_majority_among(|replica| replica.node != node)
+        self.has_majority() && !self.has_majority_among(|replica| replica.node != node && replica.caught_up)
     }
 
     fn has_majority_among(&self, counts: impl Fn(&ReplicaView) -> bool) -> bool {
@@ -127,6 +129,7 @@ impl Member {
                 online: self.can_reach(state, node.id),
                 votes,
                 lag: known.map(|&(.., lag)| lag),
+                caught_up: progress.as_ref().is_some_and(|(_, all)| state.has_caught_up(all, node.id)),
             }
         });
         let (leader, term) =

@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::layout::{DEFINITIONS, GroupId, NodeId};
 use super::member::{Member, State};
 use super::net::{PEER_TIMEOUT, Progress};
@@ -15,6 +17,14 @@ const HANDOVER: Duration = Duration::from_secs(3);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Late(String);
+
+/// What still depends on a node that has been drained.
+#[derive(Serialize)]
+pub struct Drained {
+    pub groups_led: usize,
+    /// Those that would have no majority without it, since other replicas are catching up.
+    pub groups_behind: usize,
+}
 
 impl Member {
     /// Returns once `holds` for every group. `otherwise` says what it means if that takes too long.
@@ -45,7 +55,9 @@ impl Member {
             "this node is still catching up; stop no other until it votes",
             |state, group| {
                 state.layout.members(group).iter().all(|node| node.id != id)
-                    || self.progress(state, group).is_some_and(|(_, all)| all.votes(id) == Some(votes))
+                    || self
+                        .progress(state, group)
+                        .is_some_and(|(_, all)| all.votes(id) == Some(votes) && state.has_caught_up(&all, id))
             },
         )
         .await
@@ -53,21 +65,54 @@ impl Member {
 
     /// Fails unless each group of this running node has, without it, a majority that has caught up and is in reach.
     pub async fn await_other_majority(&self, name: &str) -> Result<(), Late> {
-        let can_spare = |state: &State, group, is_ready: fn(&Progress, NodeId) -> bool| {
-            let (own, others): (Vec<_>, Vec<_>) =
-                state.layout.members(group).into_iter().filter(|node| !node.ram).partition(|node| node.name == name);
-            let has_majority = |(_, all): (_, Progress)| {
-                let ready = others.iter().filter(|node| self.can_reach(state, node.id) && is_ready(&all, node.id));
-                2 * ready.count() > others.len()
-            };
-            let is_running = own.iter().any(|node| self.can_reach(state, node.id));
-            !is_running || others.is_empty() || self.progress(state, group).is_none_or(has_majority)
-        };
         let needed = |are| format!("'{name}' is still needed, since other replicas are {are}");
         let (down, behind) = (needed("down; start or forget those first"), needed("catching up; try again later"));
-        self.await_groups(PEER_TIMEOUT, &down, |state, group| can_spare(state, group, |_, _| true)).await?;
-        let votes = |all: &Progress, id| all.votes(id) == Some(true);
-        self.await_groups(MAJORITY_TIMEOUT, &behind, |state, group| can_spare(state, group, votes)).await
+        self.await_groups(PEER_TIMEOUT, &down, |state, group| self.can_spare(state, group, name, |_, _| true)).await?;
+        let is_ready = |state: &State, group| self.can_spare(state, group, name, |all, id| state.can_rely_on(all, id));
+        self.await_groups(MAJORITY_TIMEOUT, &behind, is_ready).await
+    }
+
+    /// Whether the group has a majority of other replicas that are in reach and ready.
+    fn can_spare(
+        &self,
+        state: &State,
+        group: GroupId,
+        name: &str,
+        is_ready: impl Fn(&Progress, NodeId) -> bool,
+    ) -> bool {
+        let (own, others): (Vec<_>, Vec<_>) =
+            state.layout.members(group).into_iter().filter(|node| !node.ram).partition(|node| node.name == name);
+        let has_majority = |(_, all): (_, Progress)| {
+            let ready = others.iter().filter(|node| self.can_reach(state, node.id) && is_ready(&all, node.id));
+            2 * ready.count() > others.len()
+        };
+        let is_running = own.iter().any(|node| self.can_reach(state, node.id));
+        !is_running || others.is_empty() || self.progress(state, group).is_none_or(has_majority)
+    }
+
+    /// For a drain: waits until this node leads nothing, and no group needs it because other replicas are catching up.
+    pub async fn await_relief(&self) -> Drained {
+        _ = self.await_successors(MAJORITY_TIMEOUT).await;
+        // Only now, since a new leader does not know at first how far its followers are.
+        let mut last = self.drained(&self.state.lock());
+        let is_decided = |state: &State| {
+            last = self.drained(state);
+            last.groups_led > 0 || last.groups_behind == 0
+        };
+        self.wait_until(MAJORITY_TIMEOUT, is_decided).await;
+        last
+    }
+
+    pub fn drained(&self, state: &State) -> Drained {
+        let with_queues = || state.layout.groups.keys().copied().filter(|&group| state.placements.load(group) > 0);
+        let is_behind = |&group: &GroupId| {
+            self.can_spare(state, group, self.name(), |_, _| true)
+                && !self.can_spare(state, group, self.name(), |all, id| state.can_rely_on(all, id))
+        };
+        Drained {
+            groups_led: with_queues().filter(|group| state.epochs.contains_key(group)).count(),
+            groups_behind: with_queues().chain([DEFINITIONS]).filter(is_behind).count(),
+        }
     }
 
     /// Returns once no group counts on a node that has been forgotten.
@@ -115,6 +160,13 @@ impl Member {
         self.leaving.store(true, Relaxed);
         self.changed.send_replace(());
         _ = self.await_successors(HANDOVER).await;
+    }
+}
+
+impl State {
+    /// Whether that replica votes, and has caught up.
+    pub fn can_rely_on(&self, progress: &Progress, node: NodeId) -> bool {
+        progress.votes(node) == Some(true) && self.has_caught_up(progress, node)
     }
 }
 

@@ -96,6 +96,9 @@ pub async fn run(context @ Context { client, output, .. }: &Context, command: Co
             if outcome["groups_led"] != 0 {
                 return Err(Exit::Unavailable
                     .because("some queues are still led here, since no other replica of theirs is ready".into()));
+            } else if outcome["groups_behind"].as_u64().is_some_and(|groups| groups > 0) {
+                return Err(Exit::Unavailable
+                    .because("some queues still need this node, since other replicas are catching up".into()));
             }
         }
         Command::Revive => {

@@ -7,6 +7,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::ids::IdSet;
 use super::segment::Reference;
+use crate::resources::bulk_work;
 
 /// At most this many stored bodies can be found again by their content.
 const MOST_CHECKSUMS: usize = 50_000;
@@ -100,7 +101,7 @@ impl Bodies {
         if self.index.lock().by_address.get(&address(&body)).is_some_and(|slot| slot.checksum.is_some()) {
             return body;
         }
-        let checksum = crc32fast::hash(&body);
+        let checksum = bulk_work(body.len(), || crc32fast::hash(&body));
         let candidate = {
             let index = &mut *self.index.lock();
             let known = index.by_checksum.get(&checksum).and_then(|known| index.by_address.get(known)?.owner.upgrade());
@@ -110,7 +111,9 @@ impl Bodies {
             }
             known
         };
-        candidate.filter(|known| known.body == body).map_or(body, |known| Bytes::from_owner(Handle(known)))
+        candidate
+            .filter(|known| bulk_work(body.len(), || known.body == body))
+            .map_or(body, |known| Bytes::from_owner(Handle(known)))
     }
 
     pub fn is_shared(&self, body: &Bytes) -> bool {

@@ -59,6 +59,18 @@ impl Lanes<'_> {
         Poll::Ready(None)
     }
 
+    /// Says which messages are gone among those that a copy with these cursors has been given.
+    pub fn copy_settlements(&mut self, theirs: &Cursors) -> Vec<Record> {
+        let (queue, mut records) = (self.queue_store.id, Vec::new());
+        for summary in self.summaries() {
+            let lane = summary.id;
+            for ids in summary.live.gaps(0..summary.next.min(theirs.of(lane))) {
+                packed::push(&mut records, Record::Settle { queue, lane, ids, bytes: Record::UNKNOWN_SIZE });
+            }
+        }
+        records
+    }
+
     /// Ends a copy that has reached `until`: says which messages are gone, and how often the others have come back.
     pub fn copy_rest(&mut self, until: &Cursors) -> Vec<Record> {
         let (queue, mut records) = (self.queue_store.id, Vec::new());

@@ -69,6 +69,8 @@ impl Health {
         // Nothing announces that disk space has been freed, so the checkpoint thread polls.
         if engine.reserve.is_spent() {
             engine.checkpoint_due.within(RETRY);
+            // A replica waits for room only until the disk turns out to be full.
+            engine.room.notify_waiters();
         }
         result.ok()
     }

@@ -192,7 +192,7 @@ impl Ready {
         }
     }
 
-    fn within(&self, lane: LaneId, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    pub fn within(&self, lane: LaneId, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         self.lanes.iter().filter(move |one| one.id == lane).flat_map(move |Lane { older, fresh, .. }| {
             let fresh = fresh.start.max(ids.start)..fresh.end.min(ids.end);
             older.within(ids.clone()).chain((!fresh.is_empty()).then_some(fresh))

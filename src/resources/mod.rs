@@ -1,7 +1,11 @@
-//! The memory and disk space that the node has, and its limits on them.
+//! The memory, disk space and threads that the node has, and its limits on them.
 
 mod alarms;
+mod bulk;
 mod memory;
+mod spare;
 
 pub use alarms::{Alarms, Resources, Watermark};
+pub use bulk::bulk_work;
 pub use memory::{resident_memory, total_memory};
+pub use spare::SpareBuffer;

@@ -82,3 +82,13 @@ fn misuse_is_refused_in_rabbitmqs_words() {
         ),
     ]);
 }
+
+#[test]
+fn a_commit_that_has_a_message_refused_requeues_what_it_acked() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("full").args(json!({"x-max-length": 0, "x-overflow": "reject-publish"})), queue("q")]);
+    client.run([put("q", "acked"), put("q", "rejected"), get("q"), get("q")]);
+    assert_refused(client.attempt([tx_select(), ack(1), reject(2), put("full", "m"), commit()]), "channel 406");
+    assert_eq!(broker.client().drain("q"), "acked* rejected*");
+}

@@ -106,7 +106,7 @@ async fn forget(api: State, Path(node): Path<String>) -> Result<Json<Value>, Err
 }
 
 async fn set_drained(api: State, drained: bool) -> Result<Json<Value>, Error> {
-    Ok(Json(json!({"groups_led": cluster(&api)?.set_drained(drained).await.map_err(Error::bad_request)?})))
+    Ok(Json(json!(cluster(&api)?.set_drained(drained).await.map_err(Error::bad_request)?)))
 }
 
 /// Which queues to rebalance. A misspelt one must not move them all.

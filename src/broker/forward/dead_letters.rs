@@ -1,4 +1,5 @@
-//! Moves a queue's pending dead letters to its dead-letter exchange, a page at a time.
+//! Moves a queue's pending dead letters to its dead-letter exchange: on a lone node a page at a time, and in a
+//! cluster in batches of pages, of which several are under way.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -8,6 +9,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+
 use super::death::Death;
 use crate::broker::batch::QueueOutcome;
 use crate::broker::queue::{InFlight, Locked, MOST_AWAITED, Mover, Queue};
@@ -16,15 +20,20 @@ use crate::broker::{Batch, Broker, Outcome, TraceKind, delay};
 use crate::journal::{Id, LaneId};
 use crate::message::Millis;
 use crate::metrics::{DropReason, Drops};
-use crate::queue::{Obstacle, Page, Settings, Settlement};
+use crate::queue::{Obstacle, Page, Settings, Settlement, Span};
 
 /// How long a dead letter that cannot leave waits before it is offered again: doubling, from the one to the other.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(5);
+/// An offer ends at this many dead letters, and in a cluster at about this size.
+const OFFER_COUNT: u64 = 4096;
+const OFFER_SIZE: usize = 1 << 20;
+/// How many offers may be under way.
+const PIPELINE: usize = 4;
 
 /// Dead letters on their way out, with their queue's settings and epoch.
 struct Offer {
-    page: Page,
+    pages: Vec<Page>,
     settings: Settings,
     epoch: u64,
 }
@@ -45,10 +54,8 @@ pub async fn run(broker: Arc<Broker>, queue: Arc<Queue>, mover: Arc<Mover>) {
         broker.outlast_pause().await;
         if !broker.is_clustered() {
             poll_fn(|context| mover.move_page(&broker, &queue, context)).await;
-        } else if let Some(offer) = poll_fn(|context| Offer::begin(&queue, context)).await {
-            let mut drops = Drops::default();
-            let result = offer.hand_over(&broker, &queue, &mut served, &mut drops).await;
-            mover.finish(&queue, &offer, result, drops);
+        } else if let Some(offer) = poll_fn(|context| mover.begin(&queue, OFFER_SIZE, context)).await {
+            mover.hand_over(&broker, &queue, offer, &mut served).await;
         }
         // A queue that expires a backlog is a publisher like any other.
         broker.journal.room().await;
@@ -71,7 +78,7 @@ impl Locked<'_> {
             queue.dead_letters.take_if(|letters| letters.size().0 == 0 && !letters.is_offering());
         }
         state.mover.take_if(|_| state.rules.dead_letters().is_none());
-        state.rules.dead_letters().map(|letters| letters.obstacle.is_some())
+        state.rules.dead_letters().map(|letters| letters.obstacle.is_some() || state.is_winding_down())
     }
 }
 
@@ -79,15 +86,99 @@ impl Mover {
     /// For a lone node. Returns false if there was nothing to offer.
     fn move_page(&self, broker: &Broker, queue: &Arc<Queue>, context: &mut Context<'_>) -> Poll<bool> {
         let _moving = self.moving.lock();
-        let Some(offer) = ready!(Offer::begin(queue, context)) else { return Poll::Ready(false) };
+        let Some(offer) = ready!(self.begin(queue, 0, context)) else { return Poll::Ready(false) };
         let mut drops = Drops::default();
         let result = offer.commit(broker, queue, &mut drops);
         self.finish(queue, &offer, result, drops);
         Poll::Ready(true)
     }
 
+    /// In a cluster the messages are settled once every target has them. Further offers follow the `first` for as long
+    /// as any is under way, and none has failed.
+    async fn hand_over(&self, broker: &Broker, queue: &Arc<Queue>, first: Offer, served: &mut Served) {
+        let (mut under_way, mut next, mut may_add) = (FuturesOrdered::new(), Some(first), true);
+        loop {
+            if let Some(offer) = next.take() {
+                let mut unrouted = Drops::default();
+                let outcomes = match offer.route(broker, queue, served, &mut unrouted) {
+                    Ok(batch) => {
+                        // Or a later offer might be taken while this one is refused.
+                        may_add &= !batch.meets_limit();
+                        Ok(batch.begin_hand_over(broker, offer.settings.at_least_once).await)
+                    }
+                    Err(obstacle) => Err(obstacle),
+                };
+                may_add &= outcomes.is_ok();
+                under_way.push_back(async move {
+                    match outcomes {
+                        Ok(outcomes) => (offer, Ok(outcomes.await), unrouted),
+                        Err(obstacle) => (offer, Err(obstacle), unrouted),
+                    }
+                });
+            } else {
+                let has_room = may_add && (1..PIPELINE).contains(&under_way.len());
+                let done = tokio::select! {
+                    biased;
+                    done = under_way.next() => Some(done),
+                    () = self.retry.notified(), if has_room => None,
+                };
+                match done {
+                    Some(Some((offer, outcomes, unrouted))) => {
+                        let mut drops = Drops::default();
+                        let result = outcomes.and_then(|outcomes| offer.conclude(queue, outcomes, served, &mut drops));
+                        if result.is_ok() {
+                            // Only now, since every attempt routes them again.
+                            drops += unrouted;
+                        }
+                        may_add &= result.is_ok();
+                        self.finish(queue, &offer, result, drops);
+                        forget_those_gone(queue, served);
+                    }
+                    Some(None) => return,
+                    None => {}
+                }
+            }
+            may_add &= self.limit.lock().is_none() && !broker.is_paused() && !broker.journal.congested();
+            if may_add
+                && under_way.len() < PIPELINE
+                && let Poll::Ready(offer) = self.begin(queue, OFFER_SIZE, &mut Context::from_waker(Waker::noop()))
+            {
+                next = offer;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Takes pages until they come to more than `size`. A queue that is about to be handed over gives none.
+    fn begin(&self, queue: &Arc<Queue>, size: usize, context: &mut Context<'_>) -> Poll<Option<Offer>> {
+        let mut room = self.limit.lock().unwrap_or(OFFER_COUNT);
+        queue.run(|Locked { state, turn, .. }| {
+            let (epoch, is_winding_down) = (state.epoch, state.is_winding_down());
+            let rules = &mut state.rules;
+            let Some(letters) = rules.dead_letters_mut().filter(|_| !is_winding_down) else { return Poll::Ready(None) };
+            let (mut pages, mut bytes) = (Vec::new(), 0);
+            while room > 0 && bytes <= size {
+                match letters.begin_offer(&mut turn.lanes, room) {
+                    Poll::Ready(Some(page)) => {
+                        (room, bytes) = (room - page.span.count(), bytes + page.entries.size());
+                        pages.push(page);
+                    }
+                    Poll::Pending if pages.is_empty() => {
+                        turn.lanes.wake_on_load(context.waker());
+                        return Poll::Pending;
+                    }
+                    Poll::Ready(None) | Poll::Pending => break,
+                }
+            }
+            Poll::Ready((!pages.is_empty()).then(|| Offer { pages, settings: rules.settings().clone(), epoch }))
+        })
+    }
+
+    /// An offer of several that fails does not show which of them is stuck. So the next has only the first, and those
+    /// after it grow again.
     fn finish(&self, queue: &Arc<Queue>, offer: &Offer, mut result: Result<(), Obstacle>, drops: Drops) {
-        let span = &offer.page.span;
+        let count: u64 = offer.spans().map(Span::count).sum();
+        let stuck_at = |result: Result<(), _>| result.err().filter(|&why| count == 1 || why == Obstacle::Unreachable);
         let is_first_cycle = queue.run(|locked| {
             let (now, is_open, is_current) = (locked.now(), locked.is_open(), locked.state.epoch == offer.epoch);
             if let Some(rules) = locked.state.rules.work_mut().filter(|_| is_current)
@@ -95,12 +186,14 @@ impl Mover {
             {
                 match result {
                     // A deleted queue settles nothing by itself.
-                    Ok(()) if !is_open => _ = letters.remove(span),
+                    Ok(()) if !is_open => offer.spans().for_each(|span| _ = letters.remove(span)),
                     // The disk had no room for the move.
-                    Ok(()) if letters.holds(span.lane, span.ids.start) => result = Err(Obstacle::TargetFull),
+                    Ok(()) if offer.spans().any(|span| letters.holds(span.lane, span.ids.start)) => {
+                        result = Err(Obstacle::TargetFull)
+                    }
                     _ => {}
                 }
-                letters.end_offer(result.err());
+                letters.end_offer(&offer.pages, stuck_at(result));
                 if !is_open {
                     rules.drop_stuck_dead_letters(now);
                 }
@@ -113,33 +206,34 @@ impl Mover {
             }
             drops[DropReason::Cycle] > 0 && !std::mem::replace(&mut locked.state.warned_of_cycle, true)
         });
-        self.progress.send_modify(|moved| *moved += if result.is_ok() { span.count() } else { MOST_AWAITED });
+        let limit = &mut *self.limit.lock();
+        *limit =
+            if result.is_ok() { limit.map(|limit| 2 * limit).filter(|&limit| limit < OFFER_COUNT) } else { Some(1) };
+        if result.is_ok() || stuck_at(result).is_some() {
+            self.progress.send_modify(|moved| *moved += if result.is_ok() { count } else { MOST_AWAITED });
+        }
         if is_first_cycle {
             tracing::warn!(queue = %queue.resource(), "dropping dead letters that would cycle with no rejection");
         }
     }
 }
 
+fn forget_those_gone(queue: &Queue, served: &mut Served) {
+    if !served.is_empty() {
+        let state = queue.state.lock();
+        served.retain(|&(lane, id, _)| state.rules.dead_letters().is_some_and(|letters| letters.holds(lane, id)));
+    }
+}
+
 impl Offer {
-    fn begin(queue: &Arc<Queue>, context: &mut Context<'_>) -> Poll<Option<Self>> {
-        queue.run(|Locked { state, turn, .. }| {
-            let (epoch, rules) = (state.epoch, &mut state.rules);
-            // One that must wait for its target should not hold copies of others back, or repeat them.
-            let most = if rules.settings().at_least_once { 1 } else { u64::MAX };
-            let Some(letters) = rules.dead_letters_mut().filter(|one| !one.is_offering()) else {
-                return Poll::Ready(None);
-            };
-            let page = letters.begin_offer(&mut turn.lanes, most);
-            if page.is_pending() {
-                turn.lanes.wake_on_load(context.waker());
-            }
-            page.map(|page| page.map(|page| Self { page, settings: rules.settings().clone(), epoch }))
-        })
+    fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.pages.iter().map(|page| &page.span)
     }
 
     fn settle(&self, queue: &Arc<Queue>, batch: &mut Batch) {
-        let (span, epoch) = (self.page.span.clone(), self.epoch);
-        batch.settle(InFlight { queue: queue.clone(), consumer: None, span, epoch }, Settlement::Moved);
+        for span in self.spans().cloned() {
+            batch.settle(InFlight { queue: queue.clone(), consumer: None, span, epoch: self.epoch }, Settlement::Moved);
+        }
     }
 
     /// On a lone node the move is one atomic record.
@@ -151,47 +245,50 @@ impl Offer {
         Ok(())
     }
 
-    /// In a cluster the messages are settled once every target has them.
-    async fn hand_over(
+    /// Settles the messages if no target is still owed any, and otherwise notes who has which.
+    fn conclude(
         &self,
-        broker: &Broker,
         queue: &Arc<Queue>,
+        outcomes: Vec<QueueOutcome>,
         served: &mut Served,
         drops: &mut Drops,
     ) -> Result<(), Obstacle> {
-        let (lane, first, insist) = (self.page.span.lane, self.page.span.ids.start, self.settings.at_least_once);
-        served.retain(|&(its_lane, id, _)| its_lane == lane && id >= first);
-        let (mut unrouted, mut result) = (Drops::default(), Ok(()));
-        let batch = self.route(broker, queue, served, &mut unrouted)?;
-        for QueueOutcome { queue: target, numbers, outcome } in batch.hand_over(broker, insist).await {
-            let (Some(target), Outcome { refused, unreachable, .. }) = (target, outcome) else { continue };
-            let is_owed = unreachable || insist && !refused.is_empty();
-            match is_owed {
-                true => result = Err(if unreachable { Obstacle::Unreachable } else { Obstacle::TargetFull }),
-                false => drops.add(Millis::now(), DropReason::TargetFull, refused.len() as u64),
+        let is_owed = |one: &Outcome| one.unreachable || self.settings.at_least_once && !one.refused.is_empty();
+        let mut result = Ok(());
+        for QueueOutcome { outcome, .. } in &outcomes {
+            match is_owed(outcome) {
+                true if outcome.unreachable => result = Err(Obstacle::Unreachable),
+                true => result = result.and(Err(Obstacle::TargetFull)),
+                false => drops.add(Millis::now(), DropReason::TargetFull, outcome.refused.len() as u64),
             }
-            let done = numbers.into_iter().filter(|number| !is_owed || refused.binary_search(number).is_err());
-            served.extend(done.map(|number| (lane, first + u64::from(number), target.id)));
         }
-        result?;
-        // Only now, since every attempt routes them again.
-        *drops += unrouted;
-        served.retain(|&(_, id, _)| id >= self.page.span.ids.end);
-        let mut batch = Batch::default();
-        self.settle(queue, &mut batch);
-        batch.commit();
-        Ok(())
+        if result.is_ok() {
+            let mut batch = Batch::default();
+            self.settle(queue, &mut batch);
+            batch.commit();
+            return result;
+        }
+        let letters = Vec::from_iter(self.spans().flat_map(|span| span.ids.clone().map(|id| (span.lane, id))));
+        for QueueOutcome { queue: target, numbers, outcome } in outcomes {
+            let Some(target) = target else { continue };
+            let is_done = |number: &u32| !is_owed(&outcome) || outcome.refused.binary_search(number).is_err();
+            let done = numbers.into_iter().filter(is_done).filter_map(|number| letters.get(number as usize));
+            served.extend(done.map(|&(lane, id)| (lane, id, target.id)));
+        }
+        result
     }
 
     /// Adds to `drops` those that have nowhere to go.
     fn route(&self, broker: &Broker, queue: &Queue, served: &Served, drops: &mut Drops) -> Result<Batch, Obstacle> {
-        let (Page { span, entries, reason }, settings, now) = (&self.page, &self.settings, Millis::now());
-        let exchange = settings.dead_letter_exchange.as_deref().ok_or(Obstacle::NoExchange)?;
+        let (settings, now) = (&self.settings, Millis::now());
+        let exchange_name = settings.dead_letter_exchange.as_deref().ok_or(Obstacle::NoExchange)?;
         let vhost = broker.vhost(&queue.vhost).map_err(|_| Obstacle::NoRoute)?;
         let routing_key = settings.dead_letter_routing_key.as_deref();
-        let death = Death { queue: &queue.spec.name, reason: *reason, time: now, exchange, routing_key };
-        let (mut batch, exchange) = (Batch::default(), vhost.exchange(exchange).ok());
-        for (id, message) in entries.iter().map(|entry| (entry.id(), entry.message())) {
+        let (mut batch, exchange) = (Batch::default(), vhost.exchange(exchange_name).ok());
+        let entries = self.pages.iter().flat_map(|page| page.entries.iter().map(move |entry| (page, entry)));
+        for (&Page { ref span, reason, .. }, entry) in entries {
+            let death = Death { queue: &queue.spec.name, reason, time: now, exchange: exchange_name, routing_key };
+            let (id, message) = (entry.id(), entry.message());
             let (letter, cycles, was_served) = (death.of(&message), Cell::new(false), Cell::new(false));
             let mut envelope = letter.envelope(&death, &message);
             // With a due time, a full queue only refuses it. A delayed exchange must work out its own.

@@ -89,6 +89,11 @@ impl State {
         self.life == Life::Open
     }
 
+    /// Whether it is about to be handed over.
+    pub fn is_winding_down(&self) -> bool {
+        self.is_open() && self.rules.common().consumers.halted
+    }
+
     pub fn is_served_here(&self) -> bool {
         matches!(self.serving, Serving::Here { .. })
     }
@@ -275,7 +280,7 @@ impl<'a> Locked<'a> {
                     services.start_dead_lettering(self.queue.clone(), self.state.mover.insert(Arc::default()).clone());
                 }
             }
-            (Some(_), Some(letters)) if letters.obstacle.is_some() => {}
+            (Some(_), Some(letters)) if letters.obstacle.is_some() || self.state.is_winding_down() => {}
             (Some(mover), _) => mover.retry.notify_waiters(),
         }
     }

@@ -18,6 +18,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 pub struct Mover {
     /// On a lone node, held from taking a page until it is settled, since a request may move pages too.
     pub moving: Mutex<()>,
+    /// After a failed offer, how many dead letters the next may have.
+    pub limit: Mutex<Option<u64>>,
     /// How many dead letters have left. A failure adds enough to end every wait.
     pub progress: watch::Sender<u64>,
     /// Ends the pause before a retry.

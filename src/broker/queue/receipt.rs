@@ -15,10 +15,20 @@ struct State {
     bytes: usize,
     refused: Vec<u32>,
     unreachable: bool,
+    ignores_pressure: bool,
     waker: Option<Waker>,
 }
 
 impl Receipt {
+    /// One that is ready as soon as the messages are safe. Others also wait while a queue's node is under pressure.
+    pub(crate) fn ignoring_pressure() -> Self {
+        Self(Mutex::new(State { ignores_pressure: true, ..State::default() }))
+    }
+
+    pub(crate) fn ignores_pressure(&self) -> bool {
+        self.0.lock().ignores_pressure
+    }
+
     pub(crate) fn expect(&self, bytes: usize) {
         let mut state = self.0.lock();
         (state.awaited, state.bytes) = (state.awaited + 1, state.bytes + bytes);

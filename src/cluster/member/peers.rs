@@ -1,6 +1,7 @@
 //! What this node knows of the others: which can be reached, who leads what, and who has an alarm.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -78,6 +79,7 @@ impl Member {
             leading: state.epochs.iter().filter_map(progress).collect(),
             definitions: *self.definitions.borrow(),
             members: state.layout.nodes.iter().map(|node| node.id).collect(),
+            lacks_room: state.groups.values().filter(|one| one.lacks_room.load(Relaxed)).map(|one| one.id).collect(),
             alarms: *self.broker.own_alarms().borrow(),
             sync_latency: self.broker.sync_latency(),
         }
@@ -97,6 +99,16 @@ impl Member {
 }
 
 impl State {
+    /// Whether another node says that it is refusing the group's messages.
+    pub fn lacks_room(&self, group: GroupId, id: NodeId) -> bool {
+        self.peers.get(&id).is_some_and(|peer| peer.status.lacks_room.contains(&group))
+    }
+
+    /// Whether the group could rely on that replica within a moment.
+    pub fn has_caught_up(&self, progress: &Progress, id: NodeId) -> bool {
+        progress.close.contains(&id) && !self.lacks_room(progress.group, id)
+    }
+
     /// The data link.
     pub fn link(&self, id: NodeId) -> Option<&Arc<Link>> {
         self.peers.get(&id)?.links.as_ref().map(|links| &links.data)

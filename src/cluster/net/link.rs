@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
+use super::bodies::{BodyAhead, SentBodies};
 use super::protocol::VERSION;
 use super::{Call, HEARTBEAT, HEARTBEAT_OVERDUE, Hello, Inbound, Outbound, Reader, Status, Traffic, Writer, frames};
 use crate::cluster::proxy::{Line, RecentBodies, Request};
@@ -30,6 +32,7 @@ pub struct Link {
     outbound: mpsc::UnboundedSender<Outbound>,
     /// `None` once the link has ended.
     calls: Mutex<Option<Calls>>,
+    bodies: Mutex<SentBodies>,
 }
 
 /// The two links to one node. They are made together, and both end when either does.
@@ -77,7 +80,8 @@ impl Link {
         is_shared: impl Fn(&Bytes) -> bool + Send + Sync,
     ) -> (Arc<Self>, impl Future<Output = io::Error> + Send) {
         let ((line, mut requests), (outbound, mut calls)) = (Line::new(), mpsc::unbounded_channel());
-        let link = Arc::new(Self { line, outbound, calls: Mutex::new(Some(Calls::default())) });
+        let link =
+            Arc::new(Self { line, outbound, calls: Mutex::new(Some(Calls::default())), bodies: Mutex::default() });
         let (ending, mut heard) = (Ending(link.clone()), reader.heard.subscribe());
         let write = async move {
             let (mut heartbeat, mut recent) = (tokio::time::interval(HEARTBEAT), RecentBodies::default());
@@ -98,7 +102,7 @@ impl Link {
                 let more = || {
                     calls.try_recv().ok().or_else(|| Some(stripped(requests.try_recv().ok()?, &mut recent, &is_shared)))
                 };
-                if let Err(error) = writer.send(first, more).await {
+                if let Err(error) = writer.send_interleaved(first, more, Outbound::sequences).await {
                     return error;
                 }
             }
@@ -131,18 +135,35 @@ impl Link {
         }
     }
 
-    /// The call is sent at once, so calls arrive in the order in which they are made.
-    pub fn call<T: DeserializeOwned>(&self, call: Call) -> impl Future<Output = io::Result<T>> + Send + use<T> {
-        let (caller, reply) = oneshot::channel();
-        if let Some(calls) = &mut *self.calls.lock() {
-            calls.last += 1;
-            calls.open.insert(calls.last, caller);
-            _ = self.outbound.send(Outbound::Call(calls.last, call));
-        }
+    /// The call is sent at once, so the calls of a group arrive in the order in which they are made.
+    pub fn call<T: DeserializeOwned>(&self, mut call: Call) -> impl Future<Output = io::Result<T>> + Send + use<T> {
+        let (names, _named) = self.bodies.lock().strip(&mut call);
+        let (_, reply) = self.send_numbered(|number| Outbound::Call(number, call, names));
         async move {
             let reply = reply.await.map_err(|_| io::Error::other("the link has broken"))?.map_err(io::Error::other)?;
             postcard::from_bytes(&reply).map_err(io::Error::other)
         }
+    }
+
+    /// Sends a body that later calls will have, unless the other end has it already.
+    pub fn send_ahead(&self, body: &Bytes) -> Arc<BodyAhead> {
+        let mut sent = self.bodies.lock();
+        sent.find(body).unwrap_or_else(|| {
+            let (number, reply) = self.send_numbered(|number| Outbound::KeepBody(number, body.clone()));
+            let arrived = reply.map(|reply| reply.is_ok()).boxed().shared();
+            let ahead = Arc::new(BodyAhead { number, body: body.clone(), arrived, outbound: self.outbound.clone() });
+            sent.add(&ahead);
+            ahead
+        })
+    }
+
+    fn send_numbered(&self, message: impl FnOnce(u64) -> Outbound) -> (u64, oneshot::Receiver<Result<Bytes, String>>) {
+        let (caller, reply) = oneshot::channel();
+        let Some(calls) = &mut *self.calls.lock() else { return (0, reply) };
+        calls.last += 1;
+        calls.open.insert(calls.last, caller);
+        _ = self.outbound.send(message(calls.last));
+        (calls.last, reply)
     }
 }
 
@@ -169,6 +190,29 @@ mod tests {
         let own = Hello { name: "own".into(), address: String::new(), membership: None };
         let refusal = greet(near, &own).await.err().unwrap().to_string();
         assert!(refusal.starts_with(&format!("it speaks version {} of the protocol", VERSION + 1)), "{refusal}");
+    }
+
+    #[tokio::test]
+    async fn a_message_overtakes_only_the_large_ones_of_other_sequences() {
+        const LARGE: usize = 3 << 20;
+        // Each message's name is its sequences, and then its number.
+        let sent = [("a1", 3 * LARGE), ("b2", LARGE), ("a3", 1), ("c4", 1), ("bd5", 1), ("d6", 1), ("e7", 1)];
+        let message = |(name, size): (&str, usize)| (name.to_owned(), Bytes::from(name.repeat(size)));
+        let (near, far) = connection().await;
+        let ((_open, mut writer), (mut reader, _also_open)) = (frames::split(near), frames::split(far));
+        let mut rest = sent[1..].iter().copied().map(message);
+        let sequences = |(name, _): &(String, Bytes)| name.chars().filter(char::is_ascii_lowercase).collect();
+        let read = async {
+            let mut names = Vec::new();
+            for _ in sent {
+                let (name, body): (String, Bytes) = reader.next().await?;
+                assert!(sent.iter().any(|&one| one.0 == name && message(one).1 == body), "{name}");
+                names.push(name);
+            }
+            Ok(names.join(" "))
+        };
+        let write = writer.send_interleaved(message(sent[0]), || rest.next(), sequences);
+        assert_eq!(tokio::try_join!(write, read).unwrap().1, "c4 e7 b2 bd5 d6 a1 a3");
     }
 
     #[tokio::test]

@@ -1,9 +1,12 @@
 //! The links between nodes. Each node dials each other one twice, and a call is answered on the link that it came by.
 
+mod bodies;
 mod frames;
 mod link;
+mod order;
 mod protocol;
 
+pub use bodies::KeptBodies;
 pub use frames::{Reader, Writer};
 pub use link::{Link, Links, greet};
 pub use protocol::{Call, Hello, Inbound, Outbound, Progress, Status, Traffic};

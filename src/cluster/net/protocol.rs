@@ -39,8 +39,14 @@ pub enum Outbound {
     /// Asks for the other end's status in place of its heartbeats. It opens a control link.
     WatchStatus,
     Proxy(Request, Repeats),
-    Call(u64, Call),
+    Call(u64, Call, BodyNames),
+    /// A call that sends a body ahead. Later calls name it by this number.
+    KeepBody(u64, Bytes),
+    DropBody(u64),
 }
+
+/// Each body that a call is sent without: its place among the call's bodies, and the number under which it went ahead.
+pub type BodyNames = Vec<(usize, u64)>;
 
 #[derive(Serialize, Deserialize)]
 pub enum Inbound {
@@ -65,7 +71,7 @@ pub enum Call {
 
     /// A snapshot: the leader asks where the follower's queues end, sends what they lack, and says what that comes to.
     Cursors(GroupId),
-    Merge(Proposal),
+    Merge(GroupId, Proposal),
     Install(GroupId, Vote, Applied, Bytes),
 
     /// To the leader of the definitions. Returns the entry's index, and why it changed nothing if it was refused.
@@ -94,6 +100,8 @@ pub struct Status {
     /// Its own, and not those that it has heard of.
     pub alarms: Alarms,
     pub sync_latency: Duration,
+    /// The groups whose messages it is refusing, since its disk has no room for them.
+    pub lacks_room: Vec<GroupId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,4 +110,6 @@ pub struct Progress {
     pub term: u64,
     /// Each replica, whether it votes, and how many entries it lacks.
     pub replicas: Vec<(NodeId, bool, u64)>,
+    /// Those that need no snapshot, and lack few bytes of the committed log.
+    pub close: Vec<NodeId>,
 }

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::consumers::ProxiedConsumer;
-use super::{ConsumerKey, EventKind, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, RequestKind};
+use super::{ConsumerKey, EventKind, HUGE_BODY, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, RequestKind};
 use crate::broker::{Consumer, InFlight, Query, Queue, QueueProxy, Receipt, Reply, Response, Serving};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
@@ -22,6 +22,8 @@ use crate::queue::Settlement;
 const RETRY: Duration = Duration::from_millis(50);
 /// A settlement on more spans than this is sent packed.
 const MANY_SPANS: usize = 256;
+/// A huge body is given a second more for so many of its bytes, to reach the leader and then the followers.
+const SLOWEST_TRANSFER: usize = 1 << 20;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Location {
@@ -123,6 +125,13 @@ impl Proxy {
         self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query)));
     }
 
+    /// How much longer than usual requests may wait, since huge bodies are on their way.
+    fn transfer_time(&self) -> Duration {
+        let parts = self.outbox.iter().filter(|_| self.session.is_some()).flat_map(|parcel| &parcel.entries);
+        let sizes = parts.filter_map(Entries::large_body).map(|body| body.len()).filter(|&size| size >= HUGE_BODY);
+        Duration::from_secs((sizes.sum::<usize>() / SLOWEST_TRANSFER) as u64)
+    }
+
     fn answered(&mut self, serial: u64, session: ProxySessionId, mut answer: Result<Response, Exception>) {
         if let Ok(Response::Got(Some((delivery, _)))) = &mut answer {
             delivery.epoch = session;
@@ -133,6 +142,15 @@ impl Proxy {
         };
         if let Some(Ok(Response::Got(Some((delivery, _))))) = unwanted {
             self.send(RequestKind::Settle(vec![(None, delivery.span, Settlement::Unseen)]));
+        }
+    }
+
+    fn withhold(&mut self, refused: Vec<u32>) {
+        match self.outbox.pop_front() {
+            Some(parcel) if parcel.receipt.ignores_pressure() => parcel.answer(&refused),
+            // The memory of its messages may be the cause of the pressure.
+            Some(parcel) => self.withheld.push((Parcel { entries: Vec::new(), ..parcel }, refused)),
+            None => {}
         }
     }
 
@@ -188,7 +206,7 @@ impl Proxy {
                 let mut state = queue.state.lock();
                 let Some(proxy) = Proxy::of(&mut state.serving) else { return };
                 proxy.is_watched = false;
-                if let Some(long_ago) = Instant::now().checked_sub(queue.leader_timeout()) {
+                if let Some(long_ago) = Instant::now().checked_sub(queue.leader_timeout() + proxy.transfer_time()) {
                     proxy.give_up(long_ago, || queue.leaderless());
                 }
                 proxy.send_or_expire(&queue);
@@ -218,7 +236,7 @@ impl QueueProxy for Proxy {
                     let [lane, start, count, bytes] = span.to_row();
                     [key.map_or(0, |key| key + 1), lane, start, count, bytes]
                 });
-                self.send(RequestKind::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes()));
+                self.send(RequestKind::SettlePacked(settlement, rows.collect::<Rows<5>>().into_bytes().into()));
             }
             _ => self.send(RequestKind::Settle(settlements)),
         }
@@ -306,7 +324,7 @@ impl Queue {
         let Some(proxy) = Proxy::of(&mut state.serving).filter(is_current) else { return };
         match event {
             EventKind::Published(refused) => proxy.outbox.pop_front().into_iter().for_each(|one| one.answer(&refused)),
-            EventKind::Withheld(refused) => proxy.withheld.extend(proxy.outbox.pop_front().map(|one| (one, refused))),
+            EventKind::Withheld(refused) => proxy.withhold(refused),
             EventKind::Released => proxy.release(),
             EventKind::Admitted(key, admission) => proxy.admitted(key, admission),
             EventKind::Active(active) => {

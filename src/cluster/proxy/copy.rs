@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use super::{Chunk, PlacementId};
 use crate::broker::Queue;
 pub use crate::journal::Cursors;
+use crate::journal::Record;
 
 impl Queue {
     /// Where this node's copy ends.
@@ -19,8 +20,19 @@ impl Queue {
         (from, until): (&mut Cursors, &Cursors),
         out: &mut Chunk,
     ) -> bool {
-        let record = poll_fn(|context| self.store.lock().copy_page(from, until, context)).await;
+        let record = self.next_page(from, until).await;
         record.inspect(|record| out.add(placement_id, record, |body| self.store.is_shared(body))).is_some()
+    }
+
+    /// The next page of the live messages between `from` and `until`.
+    pub async fn next_page(&self, from: &mut Cursors, until: &Cursors) -> Option<Record> {
+        poll_fn(|context| self.store.lock().copy_page(from, until, context)).await
+    }
+
+    /// Adds the settlements of the messages that a copy which ends at `theirs` may still have.
+    pub fn copy_settlements(&self, placement_id: PlacementId, theirs: &Cursors, out: &mut Chunk) {
+        let records = self.store.lock().copy_settlements(theirs);
+        records.iter().for_each(|record| record.encode_as(placement_id, &mut out.records));
     }
 
     /// Ends a copy that has reached `until`.

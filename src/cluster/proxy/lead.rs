@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
@@ -23,6 +24,15 @@ use crate::queue::{Admission, DeathMark, IdCache, Reason};
 const CHUNK: usize = 256 * 1024;
 /// From this many bytes of log on, a publish makes sure that the disk has room for it.
 const LARGE_PUBLISH: usize = 64 * 1024;
+/// A body of this size is sent to the followers before its entry, which would otherwise hold up the group's log.
+pub const HUGE_BODY: usize = 4 << 20;
+
+/// The other replicas of a group.
+pub trait Followers: Send + Sync {
+    /// Starts at once, and resolves when enough of them for a commit have the bodies. They keep those for as long as
+    /// the result lives.
+    fn send_ahead(&self, bodies: &[&Bytes]) -> BoxFuture<'static, Box<dyn Send>>;
+}
 
 /// The records that the leaders of some queues offer, in order.
 pub struct ProposalQueue {
@@ -30,13 +40,14 @@ pub struct ProposalQueue {
     due: Notify,
     /// How many groups of queues run on this node. Each of them may have to log a shared body.
     groups: Arc<AtomicUsize>,
+    pub followers: Box<dyn Followers>,
 }
 
 /// What becomes one entry of a group's log.
 #[derive(Default)]
 pub struct Chunk {
     pub records: Vec<u8>,
-    /// The bodies that several queues share. Records name them by their index.
+    /// The bodies that are huge, or that several queues share. Records name them by their index.
     pub bodies: Vec<Bytes>,
     /// Room on the disk, to be held until the entry is in the log.
     pub claims: Vec<Claim>,
@@ -53,13 +64,17 @@ impl Chunk {
         self.bodies.iter().position(|own| std::ptr::eq(&**own, &**body))
     }
 
-    /// Once its bodies have filled it, it still takes records that bring no others.
-    fn has_room_for(&self, shared: &[&Bytes]) -> bool {
-        self.records.len() < CHUNK && (shared.iter().all(|body| self.index_of(body).is_some()) || self.size() < CHUNK)
+    pub fn has_body(&self, body: &Bytes) -> bool {
+        self.index_of(body).is_some()
     }
 
-    pub(super) fn add(&mut self, placement_id: PlacementId, record: &Record, is_shared: impl Fn(&Bytes) -> bool) {
-        let Some(body) = record.large_body().filter(|body| is_shared(body)) else {
+    /// Once its bodies have filled it, it still takes records that bring no others.
+    fn has_room_for(&self, shared: &[&Bytes]) -> bool {
+        self.records.len() < CHUNK && (shared.iter().all(|body| self.has_body(body)) || self.size() < CHUNK)
+    }
+
+    pub fn add(&mut self, placement_id: PlacementId, record: &Record, is_shared: impl Fn(&Bytes) -> bool) {
+        let Some(body) = record.large_body().filter(|body| body.len() >= HUGE_BODY || is_shared(body)) else {
             return record.encode_as(placement_id, &mut self.records);
         };
         let index = self.index_of(body).unwrap_or_else(|| {
@@ -71,8 +86,8 @@ impl Chunk {
 }
 
 impl ProposalQueue {
-    pub fn new(groups: Arc<AtomicUsize>) -> Self {
-        Self { chunks: Mutex::default(), due: Notify::new(), groups }
+    pub fn new(groups: Arc<AtomicUsize>, followers: Box<dyn Followers>) -> Self {
+        Self { chunks: Mutex::default(), due: Notify::new(), groups, followers }
     }
 
     /// `shared` are the shared bodies of the records that `write` adds.
@@ -112,7 +127,7 @@ impl ProposalQueue {
         if !shared.is_empty() {
             let (chunks, groups) = (self.chunks.lock(), self.groups.load(Relaxed));
             for body in shared {
-                let is_claimed = chunks.back().is_some_and(|last| last.index_of(body).is_some());
+                let is_claimed = chunks.back().is_some_and(|last| last.has_body(body));
                 bytes = bytes.saturating_sub(body.len()) + if is_claimed { 0 } else { groups * body.len() };
             }
         }

@@ -15,6 +15,7 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -26,7 +27,7 @@ use crate::queue::{Delivery, Settlement, Span};
 
 pub use client::{Location, new_proxy};
 pub use copy::Cursors;
-pub use lead::{Chunk, ProposalQueue};
+pub use lead::{Chunk, Followers, HUGE_BODY, ProposalQueue};
 pub use repeats::{RecentBodies, Repeats};
 pub use role::Role;
 pub use server::ProxyServer;
@@ -56,7 +57,7 @@ enum RequestKind {
     Credit(ConsumerKey, u64),
     Settle(Vec<(Option<ConsumerKey>, Span, Settlement)>),
     /// One settlement on many spans, as packed rows: one more than the consumer's key or else 0, and then the span.
-    SettlePacked(Settlement, Box<[u8]>),
+    SettlePacked(Settlement, Bytes),
     Query(u64, Query),
     Leave,
     /// A direct reply, which is part of no session.
@@ -99,7 +100,24 @@ enum EventKind {
     Ended,
 }
 
-/// An ordered way to one node. Windows and receipts bound what waits in it.
+impl Request {
+    pub fn session(&self) -> ProxySessionId {
+        self.0
+    }
+
+    /// Whether it opens or ends its session.
+    pub fn changes_session(&self) -> bool {
+        matches!(self.1, RequestKind::Open(_) | RequestKind::Leave)
+    }
+}
+
+impl SessionEvent {
+    pub fn session(&self) -> ProxySessionId {
+        self.0
+    }
+}
+
+/// A way to one node, on which each session keeps its order. Windows and receipts bound what waits in it.
 #[derive(Clone)]
 pub struct Line {
     requests: mpsc::UnboundedSender<Request>,

@@ -6,11 +6,12 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::client::serial;
-use super::lead::QueueLeader;
+use super::lead::{HUGE_BODY, QueueLeader};
 use super::{ConsumerKey, EventKind, PlacementId, ProxySessionId, Request, RequestKind, SessionEvent, Subscription};
 use crate::broker::{
     Broker, Condition, Consumer, ConsumerSpec, Credit, Locked, Position, Query, Queue, QueueServer, Response, Serving,
@@ -136,8 +137,45 @@ impl Serving {
 pub struct ProxyServer {
     broker: Arc<Broker>,
     caller: Caller,
-    /// Each session's queue, and its number there.
-    sessions: foldhash::HashMap<ProxySessionId, (Arc<Queue>, u64)>,
+    sessions: foldhash::HashMap<ProxySessionId, OpenSession>,
+}
+
+struct OpenSession {
+    queue: Arc<Queue>,
+    /// The session's number in the queue.
+    number: u64,
+    /// Cancelled once the last request that had to wait has been carried out.
+    waiting: Option<CancellationToken>,
+}
+
+impl OpenSession {
+    /// A publish with a huge body waits until the followers have that, and later publishes and queries wait behind it.
+    fn serve(&mut self, request: RequestKind) {
+        let ahead = match &request {
+            RequestKind::Publish(parcel) => self.queue.send_ahead(parcel),
+            RequestKind::Query(..) => None,
+            _ => return self.queue.serve(self.number, request),
+        };
+        let earlier = self.waiting.take().filter(|earlier| !earlier.is_cancelled());
+        if ahead.is_none() && earlier.is_none() {
+            return self.queue.serve(self.number, request);
+        }
+        let (queue, number) = (self.queue.clone(), self.number);
+        let served = self.waiting.insert(CancellationToken::new()).clone().drop_guard();
+        tokio::spawn(async move {
+            OptionFuture::from(earlier.map(CancellationToken::cancelled_owned)).await;
+            let kept = OptionFuture::from(ahead).await;
+            queue.serve(number, request);
+            drop(served);
+            if kept.is_some() {
+                _ = queue.stored().await;
+            }
+        });
+    }
+
+    fn end(self) {
+        self.queue.end_session(self.number);
+    }
 }
 
 impl ProxyServer {
@@ -154,11 +192,9 @@ impl ProxyServer {
     ) {
         match request {
             RequestKind::Open(placement_id) => self.open(session, find(placement_id)),
-            RequestKind::Leave => {
-                self.sessions.remove(&session).into_iter().for_each(|(queue, number)| queue.end_session(number))
-            }
+            RequestKind::Leave => self.sessions.remove(&session).into_iter().for_each(OpenSession::end),
             RequestKind::Reply { vhost, entries, .. } => self.broker.publish_replies(&vhost, &entries),
-            request => _ = self.sessions.get(&session).inspect(|(queue, number)| queue.serve(*number, request)),
+            request => _ = self.sessions.get_mut(&session).map(|open| open.serve(request)),
         }
     }
 
@@ -178,14 +214,14 @@ impl ProxyServer {
                 return new.end();
             };
             server.sessions.insert(number, new);
-            self.sessions.insert(session, (queue.clone(), number));
+            self.sessions.insert(session, OpenSession { queue: queue.clone(), number, waiting: None });
         });
     }
 }
 
 impl Drop for ProxyServer {
     fn drop(&mut self) {
-        self.sessions.drain().for_each(|(_, (queue, number))| queue.end_session(number));
+        self.sessions.drain().for_each(|(_, open)| open.end());
     }
 }
 
@@ -225,6 +261,16 @@ async fn pass_on_when_safe(
 }
 
 impl Queue {
+    /// `None` unless the parcel has huge bodies, and the queue is replicated.
+    fn send_ahead(&self, parcel: &[Entries]) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        let huge = Vec::from_iter(parcel.iter().filter_map(Entries::large_body).filter(|body| body.len() >= HUGE_BODY));
+        if huge.is_empty() {
+            return None;
+        }
+        let proposal_queue = self.state.lock().serving.lead()?.proposal_queue.clone();
+        Some(proposal_queue.followers.send_ahead(&huge))
+    }
+
     fn serve(self: &Arc<Self>, number: u64, request: RequestKind) {
         match request {
             RequestKind::Cancel(key) => {

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -29,6 +29,8 @@ use crate::message::{Body, Entries, Entry, Message, Millis};
 
 /// How much is sent to a follower at once.
 const BATCH: u64 = 1 << 20;
+/// What an entry counts for beyond its size, in the time that a follower needs for it.
+const OVERHEAD: u64 = 1024;
 
 #[derive(Clone)]
 pub struct Log(Arc<Shared>);
@@ -96,6 +98,26 @@ fn first_message(page: &Entries) -> Message<'_> {
 impl Log {
     /// A RAM node's log is not `stored`.
     pub async fn open(broker: &Arc<Broker>, name: String, stored: bool) -> io::Result<Self> {
+        match Self::open_readable(broker, name, stored).await? {
+            (log, 0) => Ok(log),
+            _ => Err(io::Error::other("an entry has been lost to damage")),
+        }
+    }
+
+    /// Shows `take` each proposal that can still be read of a log that is not open, in order.
+    pub async fn salvage(broker: &Arc<Broker>, name: String, mut take: impl FnMut(Proposal)) -> io::Result<()> {
+        let (log, _) = Self::open_readable(broker, name, true).await?;
+        let slots = Vec::from_iter(log.0.state.lock().within(..));
+        for slot in slots {
+            if let Some(EntryPayload::Normal(proposal)) = log.read(slot.id).await?.map(|entry| entry.payload) {
+                take(proposal);
+            }
+        }
+        Ok(())
+    }
+
+    /// Also returns how many messages of its lane have turned out to be damaged.
+    async fn open_readable(broker: &Arc<Broker>, name: String, stored: bool) -> io::Result<(Self, usize)> {
         let markers: Markers = broker.metadata(&name)?.unwrap_or_default();
         broker.write_metadata([MetadataWrite::new(&name, &markers).stored(stored)]);
         let store = broker.store_of_metadata(&name).ok_or(io::ErrorKind::NotFound)?;
@@ -106,8 +128,12 @@ impl Log {
         let log = Self(Arc::new(Shared { broker: broker.clone(), name, store, lane, state, flushes }));
 
         let ids: Vec<_> = log.0.store.lock().summary(lane).live.ranges().collect();
+        let mut lost = 0;
         for id in ids.into_iter().flatten() {
-            let page = log.page(id).await.ok_or_else(|| io::Error::other("an entry has been lost to damage"))?;
+            let Some(page) = log.page(id).await else {
+                lost += 1;
+                continue;
+            };
             let Message { properties, body, .. } = first_message(&page);
             if !properties.is_empty() {
                 let entry = postcard::from_bytes(properties).map_err(io::Error::other)?;
@@ -116,7 +142,7 @@ impl Log {
         }
         // A crash may have come between the marker and the purge.
         log.drop_purged(&mut log.0.state.lock());
-        Ok(log)
+        Ok((log, lost))
     }
 
     /// Removes a log that is not open.
@@ -149,6 +175,14 @@ impl Log {
     pub fn extent(&self) -> (usize, u64) {
         let state = self.0.state.lock();
         (state.slots.len(), state.bytes)
+    }
+
+    /// Whether it still has the entries with these indexes, and they come to no more than `bytes`.
+    pub fn holds_within(&self, indexes: Range<u64>, bytes: u64) -> bool {
+        let state = self.0.state.lock();
+        let is_purged = !indexes.is_empty() && state.markers.purged.is_some_and(|last| last.index >= indexes.start);
+        !is_purged
+            && state.within(indexes).try_fold(bytes, |left, slot| left.checked_sub(slot.size + OVERHEAD)).is_some()
     }
 
     /// The page that starts with this message, unless it has been removed.
@@ -189,7 +223,6 @@ impl Log {
     fn add_bodies(&self, state: &mut State, lanes: &mut Lanes<'_>, bodies: Vec<Bytes>) -> Vec<(u64, u64)> {
         let earlier = std::mem::take(&mut state.recent_bodies);
         for body in bodies {
-            let body = self.0.broker.journal.intern(body);
             let known = earlier.iter().find(|(known, _)| std::ptr::eq(&**known, &*body)).map(|&(_, id)| id);
             let id = known.unwrap_or_else(|| {
                 let mut head = Vec::new();
@@ -237,6 +270,10 @@ impl State {
     }
 
     fn push(&mut self, slot: Slot) {
+        // Entries that were truncated come back if damage has cost the record of that.
+        while let Some(replaced) = self.slots.pop_back_if(|last| last.log_id.index >= slot.log_id.index) {
+            self.bytes -= replaced.size;
+        }
         self.bytes += slot.size;
         self.slots.push_back(slot);
     }
@@ -334,12 +371,18 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = EntryOf<Types>, IntoIter: Send> + Send,
     {
+        // Before the locks, since it takes a checksum of each new body.
+        let intern = |proposal: Proposal| {
+            let bodies = proposal.bodies.into_iter().map(|body| self.0.broker.journal.intern(body)).collect();
+            Proposal { bodies, ..proposal }
+        };
+        let entries = Vec::from_iter(entries.into_iter().map(|entry| own::Entry::of(entry).map(intern)));
         let (mut state, mut encoded) = (self.0.state.lock(), Vec::new());
         let mut lanes = self.0.store.lock();
         for entry in entries {
             // As the message's body, a large proposal is shared instead of being copied.
             let (index, mut body) = (entry.log_id.index, Bytes::new());
-            let entry = own::Entry::of(entry).map(|Proposal { after, bytes, bodies }| {
+            let entry = entry.map(|Proposal { after, bytes, bodies }| {
                 body = bytes;
                 if bodies.is_empty() {
                     return StoredProposal { after, bodies: Vec::new() };

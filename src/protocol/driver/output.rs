@@ -1,18 +1,14 @@
 //! Bytes on their way to the socket. Small parts are copied into one buffer; large bodies are only pointed at.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::ops::RangeInclusive;
 
 use bytes::{Buf, Bytes};
 
-/// The sizes of buffer that a thread keeps for its next connection. Smaller ones are cheap to allocate.
-const REUSED: RangeInclusive<usize> = 4 << 10..=768 << 10;
+use crate::resources::SpareBuffer;
 
 thread_local! {
-    /// An idle connection holds no buffer, and a busy one should not allocate one for every write.
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static SPARE: SpareBuffer = const { SpareBuffer::new(768 << 10) };
 }
 
 #[derive(Default)]
@@ -36,10 +32,7 @@ impl Output {
     }
 
     pub fn reserve(&mut self, bytes: usize) {
-        if self.buffer.capacity() == 0 && REUSED.contains(&bytes) {
-            self.buffer = SPARE.take();
-        }
-        self.buffer.reserve(bytes);
+        SPARE.with(|spare| spare.reserve(&mut self.buffer, bytes));
     }
 
     /// Only to append to.
@@ -99,11 +92,7 @@ impl Output {
     }
 
     pub fn clear(&mut self) {
-        let mut buffer = std::mem::take(self).buffer;
-        if REUSED.contains(&buffer.capacity()) {
-            buffer.clear();
-            SPARE.set(buffer);
-        }
+        SPARE.with(|spare| spare.give_back(std::mem::take(self).buffer));
     }
 }
 

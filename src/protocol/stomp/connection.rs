@@ -110,7 +110,7 @@ impl Connection {
                 return Some(Pause::Output);
             }
             match self.held.take().map(Ok).or_else(|| self.decoder.take_frame().transpose())? {
-                Ok(frame) if frame.command == "SEND" && !self.client.throttle.admits_publish() => {
+                Ok(frame) if self.must_hold(&frame) => {
                     self.held = Some(frame);
                     return Some(Pause::Broker);
                 }
@@ -119,6 +119,14 @@ impl Connection {
             }
         }
         None
+    }
+
+    fn must_hold(&mut self, frame: &Frame) -> bool {
+        match &frame.command[..] {
+            b"SEND" => !self.client.throttle.admits_publish(),
+            b"COMMIT" => !self.client.throttle.has_room_to_forward(),
+            _ => false,
+        }
     }
 
     fn take(&mut self, frame: Frame) {

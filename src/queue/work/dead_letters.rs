@@ -3,13 +3,14 @@
 //! Each is marked as dead where its lane keeps delivery counts. So the mark is logged, replicated and backed up as they
 //! are, and after a restart or a change of leader a dead letter is still one.
 
-use std::collections::VecDeque;
-use std::task::Poll;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::task::{Poll, ready};
 
 use serde::{Deserialize, Serialize};
 
 use super::WorkQueue;
-use crate::journal::{LaneId, Lanes, Read, Returns};
+use crate::journal::{IdSet, LaneId, Lanes, Read, Returns};
 use crate::message::{Entries, Millis, Stamp};
 use crate::metrics::DropReason;
 use crate::queue::consumers::Consumer;
@@ -59,6 +60,29 @@ pub struct Page {
     pub reason: Reason,
 }
 
+/// Those that are being offered to other queues. They are still pending.
+#[derive(Default)]
+struct Offered {
+    /// Each lane that has any, with the id after the highest.
+    lanes: BTreeMap<LaneId, (IdSet, u64)>,
+    /// So many runs at the front of the order of death have no others.
+    runs: usize,
+}
+
+impl Offered {
+    /// The first run among `ids` that is not being offered.
+    fn first_gap(&self, lane: LaneId, ids: Range<u64>) -> Option<Range<u64>> {
+        match self.lanes.get(&lane) {
+            Some((offered, _)) => offered.gaps(ids).next(),
+            None => Some(ids),
+        }
+    }
+
+    fn contains(&self, lane: LaneId, id: u64) -> bool {
+        self.lanes.get(&lane).is_some_and(|(offered, _)| offered.contains(id))
+    }
+}
+
 #[derive(Default)]
 pub struct DeadLetters {
     pub(super) pending: Ready,
@@ -66,8 +90,7 @@ pub struct DeadLetters {
     order: VecDeque<Span>,
     /// Whether some are missing from `order`. No later ones may then be added to it.
     unordered: bool,
-    /// Those that are being offered to other queues. They are still pending.
-    offered: Option<Span>,
+    offered: Offered,
     /// What the last offer met.
     pub obstacle: Option<Obstacle>,
     /// Whether any offer has failed since there were last none pending.
@@ -99,7 +122,7 @@ impl DeadLetters {
     }
 
     pub fn is_offering(&self) -> bool {
-        self.offered.is_some()
+        !self.offered.lanes.is_empty()
     }
 
     pub(super) fn add(&mut self, lanes: &mut Lanes<'_>, span: Span, reason: Reason) {
@@ -107,7 +130,10 @@ impl DeadLetters {
         self.unordered |= self.order.len() >= MAX_ORDERED;
         match self.order.back_mut() {
             _ if self.unordered => {}
-            Some(last) if last.is_followed_by(&span) => last.absorb(&span),
+            Some(last) if last.is_followed_by(&span) => {
+                last.absorb(&span);
+                self.offered.runs = self.offered.runs.min(self.order.len() - 1);
+            }
             _ => self.order.push_back(span.clone()),
         }
         self.pending.put_back(span);
@@ -139,33 +165,43 @@ impl DeadLetters {
 
     fn reset_if_empty(&mut self) {
         if self.pending.len == 0 {
-            *self = Self { offered: self.offered.take(), ..Self::default() };
+            let offered = Offered { runs: 0, ..std::mem::take(&mut self.offered) };
+            *self = Self { offered, ..Self::default() };
         }
     }
 
     pub(super) fn is_offered(&self, span: &Span) -> bool {
-        self.offered.as_ref().is_some_and(|offered| offered.lane == span.lane && offered.ids.contains(&span.ids.start))
+        self.offered.contains(span.lane, span.ids.start)
     }
 
-    /// Up to `most` of the next. [`DeadLetters::end_offer`] must follow. Pending while they are fetched from disk.
+    /// Up to `most` of the next that are not being offered yet. [`DeadLetters::end_offer`] must follow. Pending while
+    /// they are fetched from disk.
     pub fn begin_offer(&mut self, lanes: &mut Lanes<'_>, most: u64) -> Poll<Option<Page>> {
-        let page = self.front(lanes, |count, _| count < most);
-        if page.is_none() && self.pending.len > 0 {
-            return Poll::Pending;
+        let page = ready!(self.front(lanes, |count, _| count < most));
+        if let Some(Page { span, .. }) = &page {
+            let (offered, end) = self.offered.lanes.entry(span.lane).or_default();
+            offered.insert(span.ids.clone());
+            *end = span.ids.end.max(*end);
         }
-        self.offered = page.as_ref().map(|page| page.span.clone());
         Poll::Ready(page)
     }
 
-    pub fn end_offer(&mut self, obstacle: Option<Obstacle>) {
-        (self.offered, self.obstacle) = (None, obstacle.filter(|_| self.pending.len > 0));
+    pub fn end_offer(&mut self, pages: &[Page], obstacle: Option<Obstacle>) {
+        for Page { span, .. } in pages {
+            self.offered.lanes.entry(span.lane).and_modify(|(offered, _)| _ = offered.remove(span.ids.clone()));
+        }
+        self.offered.lanes.retain(|_, (offered, _)| !offered.is_empty());
+        self.offered.runs = 0;
+        self.obstacle = obstacle.filter(|_| self.pending.len > 0);
         self.backed_up |= self.obstacle.is_some();
     }
 
     /// The first one, and those behind it in its page for as long as `more` holds of the count and size so far.
-    fn front(&mut self, lanes: &mut Lanes<'_>, more: impl Fn(u64, u64) -> bool) -> Option<Page> {
+    fn front(&mut self, lanes: &mut Lanes<'_>, more: impl Fn(u64, u64) -> bool) -> Poll<Option<Page>> {
         loop {
-            let Head { lane, entries, ids, until, .. } = self.head(lanes)?;
+            let Some(Head { lane, entries, ids, until, .. }) = ready!(self.head(lanes)) else {
+                return Poll::Ready(None);
+            };
             let marked = lanes.summary(lane).returns.overlapping(&ids).next().filter(|(run, _)| run.start <= ids.start);
             let (end, reason) = marked
                 .and_then(|(marked, returns)| Some((marked.end.min(ids.end), DeathMark::decode(returns.count)?.0)))
@@ -180,30 +216,72 @@ impl DeadLetters {
                 size += entry.span();
             }
             if size > 0 {
-                return Some(Page { span, entries: entries.slice(0..size), reason });
+                return Poll::Ready(Some(Page { span, entries: entries.slice(0..size), reason }));
             }
             // The journal has reported it as lost to damage.
             self.remove(&Span::estimated(lane, ids.start..ids.start + 1, 0));
         }
     }
 
-    /// `None` if there is none, or it is being fetched from disk.
-    fn head(&mut self, lanes: &mut Lanes<'_>) -> Option<Head> {
-        while let Some(Span { lane, ids, .. }) = self.order.front().cloned() {
-            let Some(first) = self.pending.first_within(lane, ids.clone()) else {
+    /// The first run among `ids` that is pending, and is not being offered.
+    fn first_free(&self, lane: LaneId, ids: Range<u64>) -> Option<Range<u64>> {
+        self.pending.within(lane, ids).find_map(|run| self.offered.first_gap(lane, run))
+    }
+
+    /// `None` if they turn out to have been lost to damage.
+    fn read(&mut self, lanes: &mut Lanes<'_>, lane: LaneId, ids: Range<u64>) -> Poll<Option<Head>> {
+        match lanes.read(lane, ids.start) {
+            Read::Loading => Poll::Pending,
+            Read::GoneUntil(next) => {
+                self.remove(&Span::estimated(lane, ids.start..next.max(ids.start + 1), 0));
+                Poll::Ready(None)
+            }
+            Read::Page(entries) => {
+                self.pending.measure_page(lane, &entries);
+                Poll::Ready(Some(Head { lane, entries, ids, until: Stamp::MAX, unseen: false }))
+            }
+        }
+    }
+
+    /// The first that are not being offered.
+    fn head(&mut self, lanes: &mut Lanes<'_>) -> Poll<Option<Head>> {
+        while let Some(Span { lane, ids, .. }) = self.order.get(self.offered.runs).cloned() {
+            if let Some(ids) = self.first_free(lane, ids.clone()) {
+                if let Some(head) = ready!(self.read(lanes, lane, ids)) {
+                    return Poll::Ready(Some(head));
+                }
+            } else if self.offered.runs == 0 && self.pending.first_within(lane, ids).is_none() {
                 self.order.pop_front();
-                continue;
-            };
-            match lanes.read(lane, first) {
-                Read::Loading => return None,
-                Read::GoneUntil(next) => _ = self.remove(&Span::estimated(lane, first..next.max(first + 1), 0)),
-                Read::Page(entries) => {
-                    self.pending.measure_page(lane, &entries);
-                    return Some(Head { lane, entries, ids: first..ids.end, until: Stamp::MAX, unseen: false });
+            } else {
+                self.offered.runs += 1;
+            }
+        }
+        if self.is_offering() {
+            return self.next_by_arrival(lanes);
+        }
+        match self.pending.head(lanes, Order::Arrival) {
+            None if self.pending.len > 0 => Poll::Pending,
+            head => Poll::Ready(head),
+        }
+    }
+
+    /// Like [`Ready::head`], but past those that are being offered.
+    fn next_by_arrival(&mut self, lanes: &mut Lanes<'_>) -> Poll<Option<Head>> {
+        let mut heads = Vec::new();
+        for (lane, first) in Vec::from_iter(self.pending.firsts()) {
+            let offered = self.offered.lanes.get(&lane).filter(|(offered, _)| offered.contains(first));
+            let from = offered.map_or(first, |&(_, end)| end);
+            while let Some(ids) = self.first_free(lane, from..u64::MAX) {
+                if let Some(head) = ready!(self.read(lanes, lane, ids)) {
+                    heads.push(head);
+                    break;
                 }
             }
         }
-        self.pending.head(lanes, Order::Arrival)
+        let stamp = |head: &Head| head.entries.iter().next().map_or(Stamp::MAX, |first| first.stamp());
+        heads.sort_by_key(stamp);
+        let until = heads.get(1).map_or(Stamp::MAX, stamp);
+        Poll::Ready(heads.into_iter().next().map(|head| Head { until, ..head }))
     }
 }
 
@@ -237,18 +315,19 @@ impl<C: Consumer> WorkQueue<C> {
     #[cold]
     pub(super) fn trim_dead_letters(&mut self, turn: &mut Turn<'_, C>) {
         let Some(mut letters) = self.dead_letters.take() else { return };
+        // The oldest go, even if they are being offered.
+        let offered = std::mem::take(&mut letters.offered).lanes;
         while letters.obstacle.is_some() && self.may_drop_dead_letters() {
             let (length, size) = (letters.pending.len, letters.pending.sure_bytes());
             let is_over = |count: u64, bytes: u64| self.must_drop(length - count, size.saturating_sub(bytes));
-            let Some(Page { span, .. }) = is_over(0, 0).then(|| letters.front(&mut turn.lanes, is_over)).flatten()
-            else {
-                break;
-            };
+            let oldest = is_over(0, 0).then(|| letters.front(&mut turn.lanes, is_over));
+            let Some(Poll::Ready(Some(Page { span, .. }))) = oldest else { break };
             letters.remove(&span);
             turn.note_drop(&span, DropReason::PendingLimit.name());
             self.common.count_drops(turn.now, DropReason::PendingLimit, span.count());
             span.settle(&mut turn.lanes);
         }
+        letters.offered = Offered { lanes: offered, runs: 0 };
         self.dead_letters = Some(letters);
     }
 }

@@ -1,6 +1,8 @@
 //! Several real processes as one broker.
 
 mod alarms;
+mod bulk;
+mod catching_up;
 mod clock;
 mod control;
 mod faults;
@@ -9,7 +11,9 @@ mod forming;
 mod in_transit;
 mod remote;
 mod replicated;
+mod sole_replica;
 mod traffic;
+mod transactions;
 
 use crate::support::*;
 

@@ -230,6 +230,46 @@ fn a_follower_refuses_an_entry_that_its_disk_cannot_hold_and_keeps_serving() {
 }
 
 #[test]
+fn a_follower_whose_disk_fills_as_it_catches_up_recovers_once_there_is_room_or_the_queue_is_drained() {
+    const SIZE: usize = 200_000;
+    let Some(disks) = [600, 600, 64].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let mut cluster = cluster_on(&disks);
+    let local = json!({"x-queue-type": "quorum", "x-queue-leader-locator": "client-local"});
+    let mut publisher = cluster[0].client();
+    publisher.run([queue("orders").args(local), confirm_select()]);
+    let is_critical = |node: &Broker| node.http().send("GET health/checks/node-is-quorum-critical", "").status == 503;
+    let filler = disks[2].path().join("filler");
+
+    for (numbers, is_drained) in [(0..100, false), (100..400, true)] {
+        eventually(false, || is_critical(&cluster[1]));
+        cluster[2].terminate();
+        for number in numbers {
+            publisher.send(&put("orders", body(number, SIZE)));
+            assert_eq!(publisher.confirms(number + 1).last(), Some(&true));
+        }
+        if !is_drained {
+            fs::write(&filler, vec![1; disks[2].free() - 10 * MIB]).unwrap();
+        }
+        cluster.resume(2);
+        await_log(&cluster[2], "no room for an entry");
+        assert!(is_critical(&cluster[1]));
+        match is_drained {
+            true => assert_eq!(work_off(&mut cluster[1].client(), 390, SIZE), Vec::from_iter(0..390)),
+            false => fs::remove_file(&filler).unwrap(),
+        }
+    }
+    eventually(false, || is_critical(&cluster[1]));
+    cluster[1].kill();
+    publisher.send(&put("orders", body(400, SIZE)));
+    assert_eq!(publisher.confirms(401).last(), Some(&true));
+    cluster[0].ctl(&["drain"]);
+    assert_eq!(cluster[2].http().get("queues/%2F/orders")["leader"], "n2");
+    // The last acks may have gone with their connection.
+    let left = cluster[2].client().fetch_all("orders");
+    assert!(left.iter().rev().take(11).map(Delivery::text).eq((390..=400).rev().map(|number| body(number, SIZE))));
+}
+
+#[test]
 fn dead_letters_that_the_disk_has_no_room_for_wait_and_hold_nothing_up() {
     let Some(disk) = SmallDisk::mount(64) else { return };
     let broker = disk.broker("");

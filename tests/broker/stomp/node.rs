@@ -102,3 +102,31 @@ fn clients_of_different_nodes_share_queues_and_topics() {
     third.call(&format!("SEND|destination:{reply_to}"), "answer");
     first.messages("answer");
 }
+
+#[test]
+fn in_a_cluster_transactions_keep_their_order_and_one_that_is_refused_acks_nothing() {
+    let cluster = Cluster::empty().grown(2, LISTEN);
+    let mut amqp = cluster[0].client();
+    let full = queue("full").args(json!({"x-max-length": 0, "x-overflow": "reject-publish"}));
+    amqp.run([full, queue("in"), queue("out"), put("in", "job")]);
+    let mut client = Stomp::connect(&cluster[1]);
+    client.send("SUBSCRIBE|id:1|destination:/amq/queue/in|ack:client", "");
+    let ack = format!("ACK|id:{}|transaction:t", client.messages("job")[0]);
+    for head in ["BEGIN|transaction:t", &ack, "SEND|destination:/amq/queue/full|transaction:t"] {
+        client.send(head, "");
+    }
+    client.send("COMMIT|transaction:t|receipt:t", "");
+    let answers = [client.next().unwrap(), client.next().unwrap()];
+    assert!(answers.iter().any(|frame| frame.head.starts_with("ERROR|message:Message refused|")), "{answers:?}");
+    assert!(answers.iter().any(|frame| frame.text() == "job"), "{answers:?}");
+
+    for (name, count) in [("large", 10), ("small", 1)] {
+        client.call(&format!("BEGIN|transaction:{name}"), "");
+        let (head, body) = (format!("SEND|destination:/amq/queue/out|transaction:{name}"), "x".repeat(count * 100_000));
+        (0..count).for_each(|_| client.send(&head, &body));
+    }
+    client.send("COMMIT|transaction:large", "");
+    client.call("COMMIT|transaction:small", "");
+    let sizes = Vec::from_iter(amqp.fetch_all("out").iter().map(|delivery| delivery.body.len() / 100_000));
+    assert_eq!(sizes, [[10; 10].as_slice(), &[1]].concat());
+}

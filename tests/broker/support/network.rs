@@ -1,6 +1,6 @@
 //! A proxy before each node of a cluster, so that the links between them can fail.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
@@ -32,6 +32,7 @@ struct Faults {
     stalled: BTreeSet<Way>,
     /// Of every byte, each way.
     delay: Duration,
+    pauses: BTreeMap<Way, Duration>,
     closed: bool,
 }
 
@@ -58,6 +59,11 @@ impl Network {
     /// Holds back every byte from `from` to `to`, whichever of them has dialled, and tells neither.
     pub fn stall(&self, from: usize, to: usize) {
         self.shared.faults.lock().unwrap().stalled.insert((from, to));
+    }
+
+    /// Pauses before each piece of up to 64 KiB from `from` to `to`, which limits each connection's bandwidth.
+    pub fn slow_down(&self, from: usize, to: usize, pause: Duration) {
+        self.shared.faults.lock().unwrap().pauses.insert((from, to), pause);
     }
 
     /// Stalls both ways between each of `these` and each of `those`.
@@ -112,6 +118,8 @@ impl Shared {
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let size = source.read(&mut buffer).unwrap_or(0);
+            let pause = self.faults.lock().unwrap().pauses.get(&way).copied();
+            pause.into_iter().for_each(thread::sleep);
             let faults = self.healed.wait_while(self.faults.lock().unwrap(), |faults| faults.stalled.contains(&way));
             let (is_cut, delay) = faults.map(|faults| (faults.cut.contains(&dialled), faults.delay)).unwrap();
             if is_cut || size == 0 || sink.send((Instant::now() + delay, buffer[..size].to_vec())).is_err() {

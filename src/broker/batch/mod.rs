@@ -1,9 +1,10 @@
 //! Publishes and settlements gathered by queue, so that each queue is locked once for all of them.
 //! A connection's read, a transaction and a move to a dead-letter queue are each one batch.
 
-use std::cell::Cell;
+mod transaction;
+
 use std::future::poll_fn;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,6 +22,7 @@ use crate::journal::{Claim, Id, Position};
 use crate::message::{Entries, Entry, LARGE_BODY, Message, Millis};
 use crate::metrics::Stat;
 use crate::queue::{QueueType, Settlement};
+use crate::resources::SpareBuffer;
 
 /// A body under [`LARGE_BODY`] is shared too if it has this size, and its copies would come to [`LARGE_BATCH`].
 const SHARABLE_BODY: usize = 4 << 10;
@@ -29,12 +31,8 @@ const LARGE_BATCH: usize = 1 << 20;
 /// How often a move between queues asks again for that room.
 const ROOM_POLL: Duration = Duration::from_millis(500);
 
-/// The sizes of buffer that a thread keeps for its next batch. Smaller ones are cheap to allocate.
-const REUSED: RangeInclusive<usize> = 4 << 10..=256 << 10;
-
 thread_local! {
-    /// An idle connection holds no buffer, and a busy one should not allocate one for every read.
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static SPARE: SpareBuffer = const { SpareBuffer::new(256 << 10) };
 }
 
 #[derive(Default)]
@@ -180,10 +178,7 @@ impl Batch {
     /// Makes room for messages of about this many bytes.
     pub fn reserve(&mut self, bytes: usize) {
         if self.encoded.is_empty() {
-            if REUSED.contains(&bytes) && self.encoded.capacity() == 0 {
-                self.encoded = SPARE.take();
-            }
-            self.encoded.reserve(bytes);
+            SPARE.with(|spare| spare.reserve(&mut self.encoded, bytes));
         }
     }
 
@@ -381,10 +376,7 @@ impl Batch {
         }
         self.count_hops(now);
         self.replies.drain(..).for_each(|reply| reply.send(&mut outcome));
-        if REUSED.contains(&self.encoded.capacity()) {
-            self.encoded.clear();
-            SPARE.set(std::mem::take(&mut self.encoded));
-        }
+        SPARE.with(|spare| spare.give_back(std::mem::take(&mut self.encoded)));
         // A worker's every ack is a batch, so it keeps the room for one. An idle connection keeps no more.
         *self = Self { parcels: if parcels.capacity() <= 4 { parcels } else { Vec::new() }, ..Self::default() };
         outcome.sorted()
@@ -403,17 +395,35 @@ impl Batch {
 
     /// Gives each queue its messages, and resolves once all are safe or refused. Those that a plugin failed to route
     /// come first. With `unless_refused`, a queue that is known to lack room for some is given none.
-    pub(super) async fn hand_over(mut self, broker: &Broker, unless_refused: bool) -> Vec<QueueOutcome> {
+    pub(super) async fn hand_over(self, broker: &Broker, unless_refused: bool) -> Vec<QueueOutcome> {
+        self.begin_hand_over(broker, unless_refused).await.await
+    }
+
+    /// The first half of that: it resolves once a later batch can no longer overtake this one.
+    pub(super) async fn begin_hand_over(
+        mut self,
+        broker: &Broker,
+        unless_refused: bool,
+    ) -> impl Future<Output = Vec<QueueOutcome>> {
         while !self.claim_room() {
             tokio::time::sleep(ROOM_POLL).await;
         }
         let mut outcomes = self.flush_apart(unless_refused);
-        for QueueOutcome { outcome, .. } in &mut outcomes {
-            // The queue has them even if the disk fails, so offering them again would double them.
-            broker.synced_at_last(outcome.position).await;
-            poll_fn(|context| outcome.poll_receipt(context)).await;
+        async move {
+            for QueueOutcome { outcome, .. } in &mut outcomes {
+                outcome.stored_at_last(broker).await;
+            }
+            outcomes
         }
-        outcomes
+    }
+
+    /// Whether one of its queues has a limit, at which it might refuse these messages and take later ones.
+    pub(super) fn meets_limit(&self) -> bool {
+        self.parcels.iter().any(|parcel| {
+            let state = parcel.queue.state.lock();
+            let settings = state.rules.settings();
+            settings.max_length.is_some() || settings.max_bytes.is_some()
+        })
     }
 
     fn flush_apart(mut self, unless_refused: bool) -> Vec<QueueOutcome> {
@@ -442,23 +452,9 @@ impl Batch {
     }
 
     /// Applies the batch to all of its queues at once: a crash keeps all of it or none.
-    ///
-    /// If the disk has no room for it, a move between queues does nothing. A transaction has its messages refused,
-    /// and the deliveries that it settles are requeued.
-    pub fn commit(mut self) -> Outcome {
-        if self.claim_room() {
-            return self.commit_whole(false).unwrap_or_default();
-        }
-        for (_, settlement) in self.parcels.iter_mut().flat_map(|parcel| &mut parcel.settlements) {
-            if std::mem::replace(settlement, Settlement::Requeue) == Settlement::Moved {
-                return Outcome::default();
-            }
-        }
-        let mut outcome = self.first_outcome();
-        self.refuse_for_lack_of_room(&mut outcome);
-        self.parcels.iter_mut().for_each(|parcel| parcel.messages.clear());
-        self.replies.clear();
-        Outcome { position: self.flush().position, ..outcome }
+    /// If the disk has no room for it, nothing is done.
+    pub(super) fn commit(mut self) -> Outcome {
+        self.claim_room().then(|| self.commit_whole(false)).flatten().unwrap_or_default()
     }
 
     /// Like [`Batch::commit`], but does nothing if one of the messages would be refused.
@@ -475,7 +471,6 @@ impl Batch {
                 return None;
             }
             for (queue, parcel) in locked.iter_mut().zip(&mut parcels) {
-                // Publishes first, as in RabbitMQ: a transaction's requeues do not crowd out its own messages.
                 self.enqueue(queue, (&parcel.messages, parcel.bytes), &mut outcome);
                 queue.settle(parcel.settlements.drain(..));
             }
@@ -529,6 +524,13 @@ impl Outcome {
         broker.synced(self.position).await?;
         poll_fn(|context| self.poll_receipt(context)).await;
         Ok(self)
+    }
+
+    /// The same, however long the disk fails first. The queues have the messages all that time, so offering them again
+    /// would double them.
+    async fn stored_at_last(&mut self, broker: &Broker) {
+        broker.synced_at_last(self.position).await;
+        poll_fn(|context| self.poll_receipt(context)).await;
     }
 
     fn sorted(mut self) -> Self {
