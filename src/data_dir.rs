@@ -16,6 +16,8 @@ pub const DEFAULT_NODE_NAME: &str = "leveret";
 pub const SOCKET: &str = "admin.sock";
 const PACKAGED_CTL: &str = "/usr/bin/leveretctl";
 const SERVICE_DIR: &str = "/var/lib/leveret";
+/// Those of the nodes that run as `rabbitmq-server` are in here.
+const RABBITMQ_DIRS: &str = "/var/lib/rabbitmq/mnesia";
 
 /// Checks a node's name. It names the default directory, so it must be one harmless path component.
 pub fn node_name(name: &str) -> Result<String, String> {
@@ -46,11 +48,28 @@ pub fn find(node_name: &str) -> Result<PathBuf, String> {
     Ok(running.pop_first().unwrap_or(default))
 }
 
-/// `own`, unless no node runs there and this is the Debian package's `leveretctl`: then the service's directory. No other
-/// copy of the program, such as one under test, reaches the service unasked.
+/// `own`, unless no node runs there and this is the `leveretctl` of the Debian package or the image: then the service's
+/// directory. No other copy of the program, such as one under test, reaches the service unasked.
 pub fn or_service(own: PathBuf) -> PathBuf {
     let is_packaged = std::env::current_exe().is_ok_and(|program| program == Path::new(PACKAGED_CTL));
-    if is_packaged && !answers(&own) && Path::new(SERVICE_DIR).is_dir() { SERVICE_DIR.into() } else { own }
+    if !is_packaged || answers(&own) {
+        return own;
+    }
+    let as_rabbitmq = fs::read_dir(RABBITMQ_DIRS).into_iter().flatten().flatten().map(|entry| entry.path());
+    match <[_; 1]>::try_from(Vec::from_iter(as_rabbitmq.filter(|place| answers(place)))) {
+        Ok([only]) if !answers(Path::new(SERVICE_DIR)) => only,
+        _ if Path::new(SERVICE_DIR).is_dir() => SERVICE_DIR.into(),
+        _ => own,
+    }
+}
+
+/// Whether this is the directory of a RabbitMQ node, or one such as `/var/lib/rabbitmq` that has those below it.
+pub fn holds_rabbitmq_data(directory: &Path) -> bool {
+    const MARKS: [&str; 5] = ["schema.DAT", "msg_stores", "coordination", "quorum", "cluster_nodes.config"];
+    let is_node = |place: &Path| MARKS.iter().any(|mark| place.join(mark).exists());
+    let below = [directory.to_owned(), directory.join("mnesia")].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut nodes = below.filter(|entry| entry.file_name().as_bytes().contains(&b'@'));
+    is_node(directory) || nodes.any(|entry| is_node(&entry.path()))
 }
 
 /// A link to a running node's data directory, by which [`find`] knows of it. It lasts until this is dropped.

@@ -25,6 +25,7 @@ mod nodes;
 mod overview;
 mod pages;
 mod parameters;
+mod paths;
 mod permissions;
 mod phash;
 mod placement;
@@ -42,6 +43,7 @@ mod users;
 mod vhosts;
 
 pub use http::Api;
+pub use paths::Paths;
 pub use process::{CommandError, Listener, ListenerPlugin, Node, NodeCommand};
 pub use server::{Settings, listen, listen_for_owner, serve_operators};
 pub use site::Site;

@@ -118,7 +118,7 @@ fn describe(api: &Api, out: &mut Object<'_>) {
         "os_pid": std::process::id().to_string(),
         "processors": std::thread::available_parallelism().ok(),
         "db_dir": node.data_dir.to_string_lossy(),
-        "config_files": Vec::from_iter(node.config_file.iter().map(|file| file.to_string_lossy())),
+        "config_files": Vec::from_iter(node.config_files.iter().map(|file| file.to_string_lossy())),
         "mem_calculation_strategy": "rss",
         "mem_used": resources.memory_used,
         "mem_limit": resources.memory_limit,

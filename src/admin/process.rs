@@ -19,7 +19,7 @@ use crate::transport::SharedIntake;
 pub struct Node {
     pub started: Instant,
     pub data_dir: PathBuf,
-    pub config_file: Option<PathBuf>,
+    pub config_files: Vec<PathBuf>,
     /// These serve even while the app is stopped.
     pub own_listeners: watch::Receiver<Vec<Listener>>,
     /// The app's, and `None` while it is stopped.

@@ -20,8 +20,9 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::TimeoutBody;
 
 use super::http::{Api, Peer, Remote};
+use super::paths::Paths;
 use super::site::Site;
-use crate::tls::Acceptor;
+use crate::tls::{Acceptor, Audience};
 use crate::transport::accept;
 use crate::trust;
 
@@ -34,6 +35,7 @@ const MAX_HEAD: usize = 64 << 10;
 #[derive(Clone)]
 pub struct Settings {
     pub tls: Option<Arc<Acceptor>>,
+    pub paths: Paths,
     /// For a TLS handshake, for a request's headers, and for any pause in a body or in reading a reply.
     pub timeout: Duration,
     /// One too many waits to be accepted.
@@ -69,7 +71,7 @@ pub async fn serve_operators(mut streams: mpsc::Receiver<trust::Stream>, api: Ar
 
 /// Serves the network until `stop`.
 pub async fn listen(listener: TcpListener, site: Site, api: Arc<Api>, settings: Settings, stop: CancellationToken) {
-    let (router, connections) = (site.routes().into_router(&api), TaskTracker::new());
+    let (router, connections) = (settings.paths.clone().around(site.routes().into_router(&api)), TaskTracker::new());
     let permits = Arc::new(Semaphore::new(settings.connection_max.min(Semaphore::MAX_PERMITS)));
     let accepting = async {
         let mut warned = None;
@@ -98,7 +100,7 @@ async fn serve(socket: TcpStream, address: SocketAddr, router: Router, settings:
         rustix::net::sockopt::set_tcp_user_timeout(&socket, settings.timeout.as_millis().min(i32::MAX as u128) as u32);
     let remote = Peer::Remote(Remote { address, local_port: local.port(), tls: settings.tls.is_some() });
     let Some(acceptor) = &settings.tls else { return serve_http(socket, remote, router, settings.timeout, stop).await };
-    match stop.run_until_cancelled(timeout(settings.timeout, acceptor.accept(socket))).await {
+    match stop.run_until_cancelled(timeout(settings.timeout, acceptor.accept(socket, Audience::Web))).await {
         Some(Ok(Ok((stream, _)))) => serve_http(stream, remote, router, settings.timeout, stop).await,
         Some(Ok(Err(error))) => tracing::info!(peer = %address, %error, "an HTTPS handshake failed"),
         Some(Err(_)) | None => {}

@@ -54,8 +54,8 @@ async fn put(
     let broker = api.broker.clone();
     let applied = change::durably(&api, async move {
         let tracing = new.tracing;
-        let applied =
-            broker.update(&Key::Vhost(name.clone()), |current| new.clone().onto(name.clone(), current)).await?;
+        let change = |current| new.clone().onto(broker.new_vhost(name.clone()), current);
+        let applied = broker.update(&Key::Vhost(name.clone()), change).await?;
         if let Some(on) = tracing {
             broker.vhost(&name)?.set_tracing(on);
         }

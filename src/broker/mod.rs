@@ -65,7 +65,7 @@ pub use recovery::OpenError;
 pub use rehearsal::Rehearsal;
 pub use request::{Applied, Change};
 pub use retained::{Content, RetainedMessage};
-pub use state::Broker;
+pub use state::{Broker, Defaults};
 pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceEventRef, TraceFilter, Watch};
 pub use unacked::{Taken, Unacked};
 pub use vhost::{REPLY_TO, Vhost, VhostSpec};

@@ -54,6 +54,7 @@ impl Broker {
             users: vhost::Registry::default(),
             plugins: vhost::Registry::default(),
             loopback_users: RwLock::new(vec!["guest".into()]),
+            defaults: RwLock::default(),
             delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),
             retained_weight: Arc::default(),
@@ -87,19 +88,28 @@ impl Broker {
 
     /// Gives a node that has never had them its first vhost and its first administrator.
     pub fn seed(self: &Arc<Self>, vhost: &str, user: &str, password: &str) -> Result<(), Exception> {
+        let [configure, write, read] = [".*"; 3].map(String::from);
+        let rights = PermissionSpec { user: user.into(), configure, write, read };
+        self.seed_with(vhost, rights, password, vec!["administrator".into()])
+    }
+
+    /// The same for a user with these rights and tags.
+    pub(crate) fn seed_with(
+        self: &Arc<Self>,
+        vhost: &str,
+        rights: PermissionSpec,
+        password: &str,
+        tags: Vec<String>,
+    ) -> Result<(), Exception> {
         if self.definition(&Key::Seeded).is_some() {
             return Ok(());
         }
-        let (password, tags) = (Password::new(password, Hashing::default())?, vec!["administrator".into()]);
-        let [configure, write, read] = [".*"; 3].map(String::from);
+        let password = Password::new(password, Hashing::default())?;
         let description = "Default virtual host".into();
         let definitions = [
-            Definition::Vhost(VhostSpec { name: vhost.into(), description, ..VhostSpec::default() }),
-            Definition::User(UserSpec { name: user.into(), password, tags, ..UserSpec::default() }),
-            Definition::Permission {
-                vhost: vhost.into(),
-                spec: PermissionSpec { user: user.into(), configure, write, read },
-            },
+            Definition::Vhost(VhostSpec { description, ..self.new_vhost(vhost.into()) }),
+            Definition::User(UserSpec { name: rights.user.clone(), password, tags, ..UserSpec::default() }),
+            Definition::Permission { vhost: vhost.into(), spec: rights },
             Definition::Seeded,
         ];
         definitions.into_iter().try_for_each(|definition| self.apply_alone(Change::Declare(definition)).map(drop))?;

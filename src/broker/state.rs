@@ -18,14 +18,22 @@ use super::monitor::Monitor;
 use super::observers::{AppliedEvent, Observers};
 use super::peers::Peers;
 use super::queue::{NewProxy, Services, synced_at_last};
-use super::vhost::{self, Vhost};
+use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
 use crate::auth::UserSpec;
 use crate::exception::Exception;
 use crate::journal::{Id, Journal, Position, Store, SyncTimes, Synced};
 use crate::metrics::{Churn, ClientTraffic, Drops};
-use crate::queue::{QueueSpec, Settings};
+use crate::queue::{QueueSpec, QueueType, Settings};
 use crate::routing::{Destination, Plugin};
+
+/// What the node's settings give where no definition says otherwise.
+#[derive(Default)]
+pub struct Defaults {
+    pub cluster_name: Option<String>,
+    /// For new vhosts.
+    pub queue_type: QueueType,
+}
 
 pub struct Broker {
     pub node_name: String,
@@ -45,6 +53,7 @@ pub struct Broker {
     pub(super) plugins: vhost::Registry<Plugin>,
     /// Those who may log in from this machine only.
     pub loopback_users: RwLock<Vec<String>>,
+    pub defaults: RwLock<Defaults>,
     /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
     pub delayed_traffic: Mutex<Option<ClientTraffic>>,
     pub(super) definitions: Mutex<Definitions>,
@@ -101,8 +110,13 @@ impl Broker {
     pub fn cluster_name(&self) -> String {
         match self.definition(&Key::GlobalParameter(CLUSTER_NAME.into())) {
             Some(Definition::GlobalParameter { value: serde_json::Value::String(name), .. }) => name,
-            _ => self.node_name.clone(),
+            _ => self.defaults.read().cluster_name.clone().unwrap_or_else(|| self.node_name.clone()),
         }
+    }
+
+    /// What a vhost is until it is given settings of its own.
+    pub fn new_vhost(&self, name: String) -> VhostSpec {
+        VhostSpec { name, default_queue_type: self.defaults.read().queue_type, ..VhostSpec::default() }
     }
 
     pub fn vhost(&self, name: &str) -> Result<Arc<Vhost>, Exception> {

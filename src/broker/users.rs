@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Broker, vhost};
 use crate::auth::UserSpec;
+use crate::flavor::Flavor;
 
 impl Broker {
     /// `peer` is `None` where the login does not come over the network. The error is for the log, not the client.
@@ -23,11 +24,23 @@ impl Broker {
 
     /// The rest of a login, for a user who has proved who they are.
     pub fn admit(&self, user: &str, peer: Option<IpAddr>) -> Result<Arc<UserSpec>, &'static str> {
-        let remote = peer.is_some_and(|peer| !peer.to_canonical().is_loopback());
-        if remote && self.loopback_users.read().iter().any(|name| name == user) {
+        if self.is_kept_out(user, peer) {
             return Err("this user can only connect from loopback");
         }
         self.user(user).ok_or("no such user")
+    }
+
+    fn is_kept_out(&self, user: &str, peer: Option<IpAddr>) -> bool {
+        let remote = peer.is_some_and(|peer| !peer.to_canonical().is_loopback());
+        remote && self.loopback_users.read().iter().any(|name| name == user)
+    }
+
+    /// For `guest` from outside, whom RabbitMQ's image admits. It holds for any password, so a client
+    /// may see it.
+    pub fn login_remedy(&self, user: &str, peer: Option<IpAddr>) -> Option<&'static str> {
+        let applies = user == "guest" && self.is_kept_out(user, peer) && Flavor::current() == Flavor::RabbitMq;
+        applies
+            .then_some("To admit guest from outside, set RABBITMQ_DEFAULT_USER=guest, or loopback_users.guest = false")
     }
 
     /// The administrators who have the default password, and are not kept to loopback.

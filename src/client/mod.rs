@@ -18,7 +18,7 @@ mod transaction;
 pub use channel::{OpenChannel, Source};
 pub use confirms::{Confirms, Decided};
 pub use connection::{Limits, OpenConnection};
-pub use login::{Login, Proof};
+pub use login::{Anonymous, Login, Proof};
 pub use one_off::OneOff;
 pub use quota::Reservation;
 pub use registry::{

@@ -182,6 +182,8 @@ impl Connection {
 
 pub struct Connections {
     pub broker: Arc<Broker>,
+    /// The topic exchange of MQTT's clients, if it is not `amq.topic`.
+    pub mqtt_exchange: OnceLock<String>,
     registry: Mutex<Registry>,
     /// By protocol. Held while a channel's traffic moves here, so that no total ever misses it or has it twice.
     past_traffic: Mutex<BTreeMap<&'static str, ClientTraffic>>,
@@ -224,7 +226,12 @@ impl Counts {
 
 impl Connections {
     pub fn new(broker: Arc<Broker>) -> Arc<Self> {
-        let connections = Arc::new(Self { broker, registry: Mutex::default(), past_traffic: Mutex::default() });
+        let connections = Arc::new(Self {
+            broker,
+            mqtt_exchange: OnceLock::new(),
+            registry: Mutex::default(),
+            past_traffic: Mutex::default(),
+        });
         let weak = Arc::downgrade(&connections);
         connections.broker.observe(move |event| _ = weak.upgrade().inspect(|connections| connections.close_for(event)));
         connections

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::channel::{OpenChannel, Source};
 use super::connection::OpenConnection;
-use crate::broker::{Batch, Consumer, ConsumerSpec, Credit, Delivery, Settlement, Taken, Unacked};
+use crate::broker::{Batch, Consumer, ConsumerSpec, Credit, Delivery, InFlight, Settlement, Taken, Unacked};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table};
 use crate::metrics::Stat;
@@ -22,12 +22,16 @@ pub struct Subscriber {
     /// The client's limit on unacked deliveries, for all of these consumers together.
     limit: Option<u64>,
     times_out: bool,
+    /// Not after the earliest deadline for a settlement.
+    next_deadline: Option<Millis>,
 }
 
 #[derive(Default)]
 pub struct ConsumeRequest {
     pub tag: String,
     pub no_ack: bool,
+    /// Whether it waits for the subscriber's credit even though it takes none, as under AMQP's global prefetch.
+    pub no_ack_waits: bool,
     pub exclusive: bool,
     /// The consumer's own limit on unacked deliveries; 0 for none.
     pub prefetch: u16,
@@ -43,6 +47,7 @@ impl Default for Subscriber {
             credit: Arc::new(Credit::new(Credit::NO_LIMIT)),
             limit: None,
             times_out: true,
+            next_deadline: None,
         }
     }
 }
@@ -135,7 +140,7 @@ impl Subscriber {
         &mut self,
         client: &OpenConnection,
         channel: &mut OpenChannel,
-        ConsumeRequest { tag, no_ack, exclusive, prefetch, arguments }: ConsumeRequest,
+        ConsumeRequest { tag, no_ack, no_ack_waits, exclusive, prefetch, arguments }: ConsumeRequest,
         start: impl FnOnce(ConsumerSpec) -> Result<Arc<Consumer>, Exception>,
     ) -> Result<Arc<Consumer>, Exception> {
         let Err(index) = self.position(&tag) else {
@@ -151,7 +156,11 @@ impl Subscriber {
             prefetch,
             arguments,
             inbox: client.inbox.clone(),
-            channel_credit: self.credit.clone(),
+            channel_credit: if no_ack && !no_ack_waits {
+                Arc::new(Credit::new(Credit::NO_LIMIT))
+            } else {
+                self.credit.clone()
+            },
             global_prefetch: self.limit.is_some(),
         })?;
         self.consumers.insert(index, consumer.clone());
@@ -220,14 +229,16 @@ impl Subscriber {
         if source.no_ack {
             return first_tag;
         }
-        let (mut tag, deadline) = (first_tag, self.timeout(client, source).map(|timeout| Millis::now().plus(timeout)));
+        // Without a timeout the time is not kept, so that deliveries stay one run however slowly they come.
+        let timed = self.timeout(client, source).map(|timeout| (Millis::now(), timeout));
+        let mut tag = first_tag;
         for run in delivery.in_flight(source.queue, source.consumer, self.unacked.averages_sizes()) {
             let count = run.count();
-            self.unacked.push(tag, run, deadline);
+            self.unacked.push(tag, run, timed.map(|(now, _)| now));
             tag += count;
         }
         channel.unacked += delivery.count();
-        self.renew_deadline(client);
+        self.check_by(client, timed.map(|(now, timeout)| now.plus(timeout)));
         if self.is_full() {
             self.resume();
         }
@@ -291,8 +302,8 @@ impl Subscriber {
     /// Makes deliveries unacked again, which a transaction had settled before it was rolled back.
     pub fn restore(&mut self, client: &mut OpenConnection, channel: &mut OpenChannel, taken: Taken) {
         channel.unacked += taken.held.count();
+        self.check_by(client, self.deadline(client, &taken.held, taken.since));
         self.unacked.restore(taken);
-        self.renew_deadline(client);
     }
 
     /// In milliseconds: what the consumer or its queue says, or else the node.
@@ -304,20 +315,37 @@ impl Subscriber {
         own.or(client.limits.consumer_timeout.map(|timeout| timeout.as_millis() as u64))
     }
 
-    fn renew_deadline(&self, client: &mut OpenConnection) {
-        client.ack_deadline = client.ack_deadline.into_iter().chain(self.unacked.next_deadline()).min();
+    /// By the timeout as it is now. A delivery that was made without one counts from when its queue got one.
+    fn deadline(&self, client: &OpenConnection, held: &InFlight, since: Option<Millis>) -> Option<Millis> {
+        let timeout =
+            self.timeout(client, Source { queue: &held.queue, consumer: held.consumer.as_ref(), no_ack: false })?;
+        Some(since.unwrap_or_else(|| held.queue.consumer_timeout_since()).plus(timeout))
+    }
+
+    /// Has [`Self::check_timeout`] called no later than that.
+    fn check_by(&mut self, client: &mut OpenConnection, deadline: Option<Millis>) {
+        self.next_deadline = self.next_deadline.into_iter().chain(deadline).min();
+        client.ack_deadline = client.ack_deadline.into_iter().chain(self.next_deadline).min();
+    }
+
+    /// A queue has another timeout, which holds for what it has delivered already.
+    pub fn timeout_changed(&mut self, client: &mut OpenConnection) {
+        self.check_by(client, Some(Millis::now()));
     }
 
     /// Fails if a delivery has waited too long for its settlement.
     pub fn check_timeout(&mut self, client: &mut OpenConnection, channel: &OpenChannel) -> Result<(), Exception> {
         let now = Millis::now();
-        let is_due = self.unacked.next_deadline().is_some_and(|deadline| deadline <= now);
-        let overdue = if is_due { self.unacked.overdue(now) } else { None };
-        let Some((queue, consumer)) = overdue.map(|run| (run.queue.clone(), run.consumer.clone())) else {
-            self.renew_deadline(client);
+        let earliest = match self.next_deadline.take_if(|deadline| *deadline <= now) {
+            Some(_) => self.unacked.earliest(|held, since| self.deadline(client, held, since)),
+            None => None,
+        };
+        let Some((_, InFlight { queue, consumer, .. })) = earliest.filter(|&(deadline, _)| deadline <= now) else {
+            let next = earliest.map(|(deadline, _)| deadline);
+            self.check_by(client, next);
             return Ok(());
         };
-        let source = Source { queue: &queue, consumer: consumer.as_ref(), no_ack: false };
+        let source = Source { queue, consumer: consumer.as_ref(), no_ack: false };
         let (number, timeout) = (channel.number(), self.timeout(client, source).unwrap_or_default());
         Err(ReplyCode::PreconditionFailed.because(format_args!(
             "delivery acknowledgement on channel {number} timed out. Timeout value used: {timeout} ms. \
@@ -328,7 +356,7 @@ impl Subscriber {
     /// Frees what an idle connection does not need.
     pub fn shrink(&mut self) {
         if self.unacked.count() == 0 {
-            self.unacked = Unacked::default();
+            (self.unacked, self.next_deadline) = (Unacked::default(), None);
         }
     }
 }

@@ -5,22 +5,33 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::values;
+use super::values::{self, Secret};
+
+const WS_PATH: &str = "/ws";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [mqtt] section")]
 pub struct Mqtt {
-    #[serde(deserialize_with = "values::listen")]
-    pub listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub tls_listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub ws_listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub wss_listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub ws_listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub wss_listen: Vec<SocketAddr>,
+    pub proxy_protocol: bool,
+    pub ws_proxy_protocol: bool,
+    #[serde(deserialize_with = "values::url_path")]
+    pub ws_path: String,
     #[serde(deserialize_with = "values::name")]
     pub vhost: String,
+    #[serde(deserialize_with = "values::name")]
+    pub exchange: String,
     pub allow_anonymous: bool,
+    #[serde(deserialize_with = "values::name")]
+    pub anonymous_user: String,
+    pub anonymous_pass: Secret,
     #[serde(deserialize_with = "values::optional_timeout")]
     pub max_session_expiry: Option<Duration>,
     #[serde(deserialize_with = "values::max_inflight")]
@@ -32,12 +43,18 @@ pub struct Mqtt {
 impl Default for Mqtt {
     fn default() -> Self {
         Self {
-            listen: None,
-            tls_listen: None,
-            ws_listen: None,
-            wss_listen: None,
+            listen: Vec::new(),
+            tls_listen: Vec::new(),
+            ws_listen: Vec::new(),
+            wss_listen: Vec::new(),
+            proxy_protocol: false,
+            ws_proxy_protocol: false,
+            ws_path: WS_PATH.into(),
             vhost: "/".into(),
+            exchange: "amq.topic".into(),
             allow_anonymous: true,
+            anonymous_user: "guest".into(),
+            anonymous_pass: Secret("guest".into()),
             max_session_expiry: Some(Duration::from_secs(24 * 60 * 60)),
             max_inflight: 128,
             max_retained_size: 256 << 20,
@@ -50,17 +67,43 @@ impl Mqtt {
     pub const WS_PORT: u16 = 15675;
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [stomp] section")]
 pub struct Stomp {
-    #[serde(deserialize_with = "values::listen")]
-    pub listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub tls_listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub ws_listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub wss_listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub ws_listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub wss_listen: Vec<SocketAddr>,
+    pub proxy_protocol: bool,
+    pub ws_proxy_protocol: bool,
+    #[serde(deserialize_with = "values::url_path")]
+    pub ws_path: String,
+    #[serde(deserialize_with = "values::name")]
+    pub vhost: String,
+    #[serde(deserialize_with = "values::name")]
+    pub anonymous_user: String,
+    pub anonymous_pass: Secret,
+}
+
+impl Default for Stomp {
+    fn default() -> Self {
+        Self {
+            listen: Vec::new(),
+            tls_listen: Vec::new(),
+            ws_listen: Vec::new(),
+            wss_listen: Vec::new(),
+            proxy_protocol: false,
+            ws_proxy_protocol: false,
+            ws_path: WS_PATH.into(),
+            vhost: "/".into(),
+            anonymous_user: "guest".into(),
+            anonymous_pass: Secret("guest".into()),
+        }
+    }
 }
 
 impl Stomp {

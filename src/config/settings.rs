@@ -9,30 +9,59 @@ use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
 use super::error::Error;
+use super::note::Note;
 use super::protocols::{Mqtt, Stomp};
-use super::values::{self, ClientCertificate, Secret};
+use super::tls::Tls;
+use super::values::{self, Secret};
+use crate::broker::QueueType;
 use crate::data_dir::DEFAULT_NODE_NAME;
+use crate::flavor::{CookieSource, Flavor};
+use crate::logging;
+use crate::protocol::amqp::{CertificateLogin, Mechanism};
 use crate::resources::Watermark;
-use crate::{logging, tls};
+use crate::trust::Cookie;
+
+/// Those that have listeners.
+pub const PLUGINS: [&str; 6] = ["management", "prometheus", "mqtt", "web_mqtt", "stomp", "web_stomp"];
 
 /// Every setting, checked. `config/leveret.toml` explains each.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The file that was read, if any.
     #[serde(skip)]
-    pub file: Option<PathBuf>,
+    pub flavor: Flavor,
+    /// The files that were read.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
+    #[serde(skip)]
+    pub notes: Vec<Note>,
     /// Absolute once loaded. Its default depends on the node's name, so it is empty until then.
     #[serde(deserialize_with = "values::path")]
     pub data_dir: PathBuf,
     #[serde(deserialize_with = "values::node_name")]
     pub node_name: String,
-    /// These three are given to a node that is new or has been reset.
+    #[serde(deserialize_with = "values::optional_name")]
+    pub cluster_name: Option<String>,
+    #[serde(deserialize_with = "values::optional_path")]
+    pub pid_file: Option<PathBuf>,
+    /// Those that are on at a start. Without a list, those that have an address are.
+    #[serde(deserialize_with = "plugins")]
+    pub plugins: Option<Vec<String>>,
+    /// Where `rabbitmq-server` keeps that list, in place of switches in the data directory.
+    #[serde(skip)]
+    pub enabled_plugins_file: Option<PathBuf>,
+    /// For new vhosts.
+    #[serde(deserialize_with = "values::queue_type")]
+    pub default_queue_type: QueueType,
+    /// These five are given to a node that is new or has been reset.
     #[serde(deserialize_with = "values::name")]
     pub default_vhost: String,
     #[serde(deserialize_with = "values::name")]
     pub default_user: String,
     pub default_pass: Secret,
+    #[serde(deserialize_with = "values::names")]
+    pub default_user_tags: Vec<String>,
+    pub default_permissions: Permissions,
     /// Whether `default_pass` was given.
     #[serde(skip)]
     pub default_pass_is_chosen: bool,
@@ -41,6 +70,7 @@ pub struct Config {
     /// Imported at every start, in place of the default vhost and user.
     #[serde(deserialize_with = "values::optional_path")]
     pub load_definitions: Option<PathBuf>,
+    pub skip_unchanged_definitions: bool,
     pub log: Log,
     pub amqp: Amqp,
     pub mqtt: Mqtt,
@@ -49,8 +79,26 @@ pub struct Config {
     pub metrics: Metrics,
     pub cluster: Cluster,
     pub tls: Tls,
+    /// In place of `tls` for all that speaks HTTP, if it has a certificate.
+    pub https: Tls,
     pub storage: Storage,
     pub alarms: Alarms,
+}
+
+fn plugins<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    values::choices(from, &PLUGINS.map(|name| (name, name.to_owned()))).map(Some)
+}
+
+/// The first user's, in the first vhost.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [default_permissions] section")]
+pub struct Permissions {
+    #[serde(deserialize_with = "values::permission")]
+    pub configure: String,
+    #[serde(deserialize_with = "values::permission")]
+    pub write: String,
+    #[serde(deserialize_with = "values::permission")]
+    pub read: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -62,6 +110,8 @@ pub struct Log {
     pub format: logging::Format,
     #[serde(deserialize_with = "values::optional_path")]
     pub file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::console")]
+    pub console: logging::Console,
     #[serde(deserialize_with = "values::size::<_, _, 4096, { bytesize::TIB }>")]
     pub max_size: u64,
     #[serde(deserialize_with = "values::max_files")]
@@ -70,19 +120,27 @@ pub struct Log {
 
 impl Log {
     pub fn settings(&self) -> logging::Settings {
-        let Self { level, format, file, max_size, max_files } = self.clone();
-        logging::Settings { level, format, file, max_size, max_files }
+        let Self { level, format, file, console, max_size, max_files } = self.clone();
+        logging::Settings { level, format, file, console, max_size, max_files }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [amqp] section")]
 pub struct Amqp {
-    /// `None` is `off`.
-    #[serde(deserialize_with = "values::listen")]
-    pub listen: Option<SocketAddr>,
-    #[serde(deserialize_with = "values::listen")]
-    pub tls_listen: Option<SocketAddr>,
+    /// Empty is `off`.
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    pub proxy_protocol: bool,
+    #[serde(deserialize_with = "values::mechanisms")]
+    pub mechanisms: Vec<Mechanism>,
+    #[serde(deserialize_with = "values::certificate_login")]
+    pub certificate_login: CertificateLogin,
+    #[serde(deserialize_with = "values::name")]
+    pub anonymous_user: String,
+    pub anonymous_pass: Secret,
     pub identify_as_rabbitmq: bool,
     /// Whole seconds that fit a `u16`; zero proposes no heartbeats.
     #[serde(deserialize_with = "values::heartbeat")]
@@ -111,13 +169,15 @@ pub struct Amqp {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [http] section")]
 pub struct Http {
-    #[serde(deserialize_with = "values::listen")]
-    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
     /// Whether `listen` was given. If not, the node can do without it.
     #[serde(skip)]
     pub listen_is_chosen: bool,
-    #[serde(deserialize_with = "values::listen")]
-    pub tls_listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::url_prefix")]
+    pub path_prefix: String,
     /// These two hold for the metrics listeners too.
     #[serde(deserialize_with = "values::timeout")]
     pub timeout: Duration,
@@ -128,12 +188,13 @@ pub struct Http {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [metrics] section")]
 pub struct Metrics {
-    #[serde(deserialize_with = "values::listen")]
-    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
     #[serde(skip)]
     pub listen_is_chosen: bool,
-    #[serde(deserialize_with = "values::listen")]
-    pub tls_listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    pub per_object: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -150,32 +211,10 @@ pub struct Cluster {
     #[serde(deserialize_with = "values::optional_count")]
     pub target_size: Option<usize>,
     pub ram: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [tls] section")]
-pub struct Tls {
+    /// It beats the file.
+    pub cookie: Option<Secret>,
     #[serde(deserialize_with = "values::optional_path")]
-    pub certificate: Option<PathBuf>,
-    #[serde(deserialize_with = "values::optional_path")]
-    pub key: Option<PathBuf>,
-    #[serde(deserialize_with = "values::optional_path")]
-    pub client_ca: Option<PathBuf>,
-    /// With `client_ca`, `None` means required.
-    #[serde(deserialize_with = "values::client_certificate")]
-    pub client_certificate: Option<ClientCertificate>,
-}
-
-impl Tls {
-    /// `None` if the node has no certificate.
-    pub fn files(&self) -> Option<tls::Files<'_>> {
-        Some(tls::Files {
-            certificate: self.certificate.as_deref()?,
-            key: self.key.as_deref()?,
-            client_ca: self.client_ca.as_deref(),
-            client_certificate_optional: self.client_certificate == Some(ClientCertificate::Optional),
-        })
-    }
+    pub cookie_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -204,14 +243,14 @@ impl Config {
         {
             return Ok(());
         }
-        Err(Error::NoPassword { user: self.default_user.clone() })
+        let variable = if self.flavor == Flavor::RabbitMq { "RABBITMQ_DEFAULT_PASS" } else { "LEVERET_DEFAULT_PASS" };
+        Err(Error::NoPassword { user: self.default_user.clone(), variable })
     }
 
     /// Finds a key that is set without another that it needs.
     pub(super) fn check(&self) -> Result<(), Error> {
-        let Tls { certificate, key, client_ca, client_certificate } = &self.tls;
-        let (certificate, key) = (("tls.certificate", certificate.is_some()), ("tls.key", key.is_some()));
-        let client_ca = ("tls.client_ca", client_ca.is_some());
+        let certificate = ("tls.certificate", self.tls.certificate.is_some());
+        let web_certificate = (certificate.0, certificate.1 || self.https.certificate.is_some());
         let (cluster, peers) =
             (("cluster.listen", self.cluster.listen.is_some()), ("cluster.peers", !self.cluster.peers.is_empty()));
         let dns = ("cluster.dns", self.cluster.dns.is_some());
@@ -221,47 +260,62 @@ impl Config {
             (dns, cluster),
             (dns, ("cluster.target_size", self.cluster.target_size.is_some())),
             (("cluster.ram", self.cluster.ram && self.cluster.dns.is_none()), peers),
-            (("amqp.tls_listen", self.amqp.tls_listen.is_some()), certificate),
-            (("mqtt.tls_listen", self.mqtt.tls_listen.is_some()), certificate),
-            (("mqtt.wss_listen", self.mqtt.wss_listen.is_some()), certificate),
-            (("stomp.tls_listen", self.stomp.tls_listen.is_some()), certificate),
-            (("stomp.wss_listen", self.stomp.wss_listen.is_some()), certificate),
-            (("http.tls_listen", self.http.tls_listen.is_some()), certificate),
-            (("metrics.tls_listen", self.metrics.tls_listen.is_some()), certificate),
-            (certificate, key),
-            (key, certificate),
-            (client_ca, certificate),
-            (("tls.client_certificate", client_certificate.is_some()), client_ca),
+            (("amqp.tls_listen", !self.amqp.tls_listen.is_empty()), certificate),
+            (("mqtt.tls_listen", !self.mqtt.tls_listen.is_empty()), certificate),
+            (("mqtt.wss_listen", !self.mqtt.wss_listen.is_empty()), web_certificate),
+            (("stomp.tls_listen", !self.stomp.tls_listen.is_empty()), certificate),
+            (("stomp.wss_listen", !self.stomp.wss_listen.is_empty()), web_certificate),
+            (("http.tls_listen", !self.http.tls_listen.is_empty()), web_certificate),
+            (("metrics.tls_listen", !self.metrics.tls_listen.is_empty()), web_certificate),
         ];
-        let unmet = needs.into_iter().find(|&((_, set), (_, present))| set && !present);
-        unmet.map_or(Ok(()), |((key, _), (needed, _))| Err(Error::Incomplete { key, needed }))
+        if let Some(((key, _), (needed, _))) = needs.into_iter().find(|&((_, set), (_, present))| set && !present) {
+            return Err(Error::Incomplete { key: key.into(), needed: needed.into() });
+        }
+        for (section, tls) in [("tls", &self.tls), ("https", &self.https)] {
+            if let Some([key, needed]) = tls.unmet_need().map(|keys| keys.map(|key| format!("{section}.{key}"))) {
+                return Err(Error::Incomplete { key, needed });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn cookie(&self) -> CookieSource {
+        match (&self.cluster.cookie, &self.cluster.cookie_file) {
+            (Some(cookie), _) => CookieSource::Text(cookie.reveal().into()),
+            (None, file) => CookieSource::File(file.clone().unwrap_or_else(|| self.data_dir.join(Cookie::FILE))),
+        }
     }
 
     /// The files that keys name.
     pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
-        [
-            &mut self.load_definitions,
-            &mut self.log.file,
-            &mut self.tls.certificate,
-            &mut self.tls.key,
-            &mut self.tls.client_ca,
-        ]
-        .into_iter()
+        let others =
+            [&mut self.load_definitions, &mut self.pid_file, &mut self.log.file, &mut self.cluster.cookie_file];
+        others.into_iter().chain(self.tls.paths()).chain(self.https.paths())
     }
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            file: None,
+            flavor: Flavor::Leveret,
+            files: Vec::new(),
+            notes: Vec::new(),
             data_dir: PathBuf::new(),
             node_name: DEFAULT_NODE_NAME.into(),
+            cluster_name: None,
+            pid_file: None,
+            plugins: None,
+            enabled_plugins_file: None,
+            default_queue_type: QueueType::Classic,
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_pass: Secret("guest".into()),
+            default_user_tags: vec!["administrator".into()],
+            default_permissions: Permissions::default(),
             default_pass_is_chosen: false,
             loopback_users: vec!["guest".into()],
             load_definitions: None,
+            skip_unchanged_definitions: false,
             log: Log::default(),
             amqp: Amqp::default(),
             mqtt: Mqtt::default(),
@@ -270,23 +324,46 @@ impl Default for Config {
             metrics: Metrics::default(),
             cluster: Cluster::default(),
             tls: Tls::default(),
+            https: Tls::default(),
             storage: Storage::default(),
             alarms: Alarms::default(),
         }
     }
 }
 
+impl Default for Permissions {
+    fn default() -> Self {
+        Self { configure: ".*".into(), write: ".*".into(), read: ".*".into() }
+    }
+}
+
 impl Default for Log {
     fn default() -> Self {
-        Self { level: LevelFilter::INFO, format: logging::Format::Text, file: None, max_size: 10 << 20, max_files: 5 }
+        Self {
+            level: logging::DEFAULT_LEVEL,
+            format: logging::Format::Text,
+            file: None,
+            console: logging::Console::Auto,
+            max_size: 10 << 20,
+            max_files: 5,
+        }
     }
+}
+
+impl Amqp {
+    pub const PORT: u16 = 5672;
 }
 
 impl Default for Amqp {
     fn default() -> Self {
         Self {
-            listen: Some((Ipv4Addr::LOCALHOST, 5672).into()),
-            tls_listen: None,
+            listen: vec![(Ipv4Addr::LOCALHOST, Self::PORT).into()],
+            tls_listen: Vec::new(),
+            proxy_protocol: false,
+            mechanisms: Mechanism::ALL.into(),
+            certificate_login: CertificateLogin::CommonName,
+            anonymous_user: "guest".into(),
+            anonymous_pass: Secret("guest".into()),
             identify_as_rabbitmq: true,
             heartbeat: Duration::from_secs(60),
             handshake_timeout: Duration::from_secs(10),
@@ -309,9 +386,10 @@ impl Http {
 impl Default for Http {
     fn default() -> Self {
         Self {
-            listen: Some((Ipv4Addr::LOCALHOST, Self::PORT).into()),
+            listen: vec![(Ipv4Addr::LOCALHOST, Self::PORT).into()],
             listen_is_chosen: false,
-            tls_listen: None,
+            tls_listen: Vec::new(),
+            path_prefix: String::new(),
             timeout: Duration::from_secs(30),
             connection_max: Some(256),
         }
@@ -324,7 +402,12 @@ impl Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self { listen: Some((Ipv4Addr::LOCALHOST, Self::PORT).into()), listen_is_chosen: false, tls_listen: None }
+        Self {
+            listen: vec![(Ipv4Addr::LOCALHOST, Self::PORT).into()],
+            listen_is_chosen: false,
+            tls_listen: Vec::new(),
+            per_object: false,
+        }
     }
 }
 

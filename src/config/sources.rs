@@ -1,31 +1,32 @@
 //! Lays the file, the variables and the flags over one another.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
+use std::ffi::{OsStr, OsString};
 use std::net::Ipv4Addr;
 use std::path::{self, Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::rabbitmq::{self, Translation};
 use super::values::Listen;
 use super::{Config, Error, Mqtt, Stomp};
 use crate::data_dir;
+use crate::flavor::{self, Environment, Flavor, read_text};
+use crate::logging::Console;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these.
-const SECTIONS: [&str; 10] = ["log", "amqp", "mqtt", "stomp", "http", "metrics", "cluster", "tls", "storage", "alarms"];
+const SECTIONS: &str = "default_permissions log amqp mqtt stomp http metrics cluster tls https storage alarms";
 /// `LEVERET_KEY` sets one of these.
-const TOP_KEYS: [&str; 5] = ["load_definitions", "default_vhost", "default_user", "default_pass", "loopback_users"];
+const TOP_KEYS: &str = "cluster_name pid_file plugins default_queue_type default_vhost default_user default_pass \
+    default_user_tags loopback_users load_definitions skip_unchanged_definitions";
 /// In the data directory, for a detached node that names no other.
 const LOG_FILE: &str = "leveret.log";
-const MAX_FILE_SIZE: u64 = bytesize::MIB;
 
 /// An AMQP 0-9-1 message broker that stands in for RabbitMQ.
 #[derive(Clone, Debug, Default, clap::Parser)]
 #[command(name = "leveret", version, after_help = "LEVERET_SECTION_KEY sets any other key: LEVERET_LOG_LEVEL=debug.")]
 pub struct Flags {
-    /// Read settings from this TOML file
+    /// Read settings from this file: TOML, or RabbitMQ's .conf or .config
     #[arg(long, value_name = "FILE", env = "LEVERET_CONFIG")]
     config: Option<PathBuf>,
     /// Keep data here [default: ~/.local/share/leveret/NAME]
@@ -60,6 +61,8 @@ pub struct Flags {
     check_config: bool,
     #[arg(long, hide = true, requires = "detached")]
     in_background: bool,
+    #[arg(skip)]
+    pub(super) flavor: Flavor,
 }
 
 /// What the process is to do.
@@ -75,6 +78,14 @@ pub enum Run {
 impl Flags {
     /// What a process that detaches adds to its command line for the one that it starts.
     pub const IN_BACKGROUND: &str = "--in-background";
+
+    /// The process's. It exits if they are wrong.
+    pub fn of_process() -> Self {
+        let flavor = Flavor::current();
+        let long =
+            |word: OsString| if flavor == Flavor::RabbitMq && word == "-detached" { "--detached".into() } else { word };
+        Self { flavor, ..clap::Parser::parse_from(std::env::args_os().map(long)) }
+    }
 
     pub fn mode(&self) -> Run {
         match self {
@@ -114,19 +125,37 @@ impl Config {
         flags: Flags,
         variables: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<(Self, Keys), Error> {
-        let (mut config, mut keys) = flags.config.as_deref().map(read_file).transpose()?.unwrap_or_default();
+        let variables: Vec<_> = variables.collect();
+        let environment =
+            (flags.flavor == Flavor::RabbitMq).then(|| Environment::new(variables.clone())).transpose()?;
+        let toml_file = flags.config.as_deref().filter(|file| !rabbitmq::is_rabbitmq_file(file));
+        let main = flags.config.as_deref().filter(|_| toml_file.is_none());
+        let Translation { table: mut keys, mut notes, mut files } = match (&environment, main) {
+            (Some(environment), main) => Translation::of_server(environment, main)?,
+            (None, Some(main)) => Translation::of_file(main, &|name| {
+                variables.iter().find(|(other, _)| other == name).and_then(|(_, value)| value.to_str()).map(Into::into)
+            })?,
+            (None, None) => Translation::default(),
+        };
+        if let Some(file) = toml_file {
+            overlay(&mut keys, read_file(file)?);
+            files.push(file.into());
+        }
+        let mut config: Self = keys.clone().try_into().map_err(|error| Error::Wrong(error.message().into()))?;
         let mut in_file = config.clone();
-        for (name, value) in variables {
+        for (name, value) in &variables {
             let name = name.to_string_lossy();
-            if let Some((section, key)) = key_of_variable(&name) {
-                let wrong = |reason: &str| Error::Variable { name: name.to_string(), reason: reason.into() };
+            notes.extend(rabbitmq::warn_if_unused(&name).filter(|_| environment.is_none() && !value.is_empty()));
+            if let Some((section, key)) = key_of_variable(&name).filter(|_| !describes_service(&name, value)) {
+                let wrong = |reason: &str| Error::Wrong(format!("{name}: {reason}"));
                 let text = value.to_str().ok_or_else(|| wrong("the value is not UTF-8"))?;
-                config = set(&mut keys, section, key, text).map_err(|error| wrong(error.message()))?;
+                config = set(&mut keys, section, &key, text).map_err(|error| wrong(error.message()))?;
             }
         }
         // A path in the file starts at the file's folder, and one in a variable where the process was started.
         for (path, written) in config.paths().zip(in_file.paths()).filter(|(path, written)| path == written) {
-            *path = flags.config.as_ref().zip(written.take()).map(|(file, path)| file.with_file_name("").join(path));
+            *path =
+                written.take().map(|path| toml_file.map_or(path.clone(), |file| file.with_file_name("").join(path)));
         }
 
         if let Some(name) = flags.node_name {
@@ -138,13 +167,13 @@ impl Config {
             // A section that names no listener asks for the usual one.
             let section = keys.get(name).and_then(Value::as_table);
             if section.is_some_and(|section| !section.keys().any(|key| key.ends_with("listen"))) {
-                *address = Some((Ipv4Addr::LOCALHOST, port).into());
+                *address = vec![(Ipv4Addr::LOCALHOST, port).into()];
             }
         }
         let keys = Keys::new(keys);
         config.default_pass_is_chosen = keys.0.contains_key("default_pass");
-        let listen = |key, flag: Option<Listen>, address: &mut Option<_>| {
-            *address = flag.map_or(*address, |Listen(given)| given);
+        let listen = |key, flag: Option<Listen>, addresses: &mut Vec<_>| {
+            flag.inspect(|Listen(given)| *addresses = Vec::from_iter(*given));
             flag.is_some() || keys.0.contains_key(key)
         };
         listen("amqp.listen", flags.amqp_listen, &mut config.amqp.listen);
@@ -152,67 +181,87 @@ impl Config {
         listen("stomp.listen", flags.stomp_listen, &mut config.stomp.listen);
         config.http.listen_is_chosen = listen("http.listen", flags.http_listen, &mut config.http.listen);
         config.metrics.listen_is_chosen = listen("metrics.listen", flags.metrics_listen, &mut config.metrics.listen);
-        listen("cluster.listen", flags.cluster_listen, &mut config.cluster.listen);
+        config.cluster.listen = flags.cluster_listen.map_or(config.cluster.listen, |Listen(given)| given);
         config.check()?;
-        let dir = match (flags.data_dir, &flags.config) {
+        let dir = match (flags.data_dir, toml_file) {
             (Some(dir), _) => dir,
-            (None, Some(file)) if config.data_dir != Path::new("") => file.with_file_name("").join(&config.data_dir),
-            (None, _) => data_dir::default_for(&config.node_name).map_err(Error::DataDir)?,
+            _ if config.data_dir == Path::new("") => {
+                data_dir::default_for(&config.node_name).map_err(Error::DataDir)?
+            }
+            (None, Some(file)) => file.with_file_name("").join(&config.data_dir),
+            (None, None) => config.data_dir,
         };
         config.data_dir = path::absolute(dir).map_err(|error| Error::DataDir(error.to_string()))?;
-        config.file = flags.config.map(|file| path::absolute(&file).unwrap_or(file));
+        config.files = files.into_iter().map(|file| path::absolute(&file).unwrap_or(file)).collect();
+        (config.flavor, config.notes) = (flags.flavor, notes);
+        config.enabled_plugins_file = environment.as_ref().map(Environment::enabled_plugins_file);
         if flags.detached {
-            config.log.file.get_or_insert_with(|| config.data_dir.join(LOG_FILE));
+            let usual = environment.map(|environment| environment.log_dir().join(format!("{}.log", config.node_name)));
+            config.log.file.get_or_insert_with(|| usual.unwrap_or_else(|| config.data_dir.join(LOG_FILE)));
+            // Both streams lead to the process that waits for the start.
+            config.log.console = Console::Auto;
         }
         Ok((config, keys))
     }
 }
 
-/// The file's settings, and its bare keys for variables to be laid over.
-fn read_file(file: &Path) -> Result<(Config, Table), Error> {
-    let text = read_text(file).map_err(|cause| Error::Unreadable { file: file.into(), cause })?;
+/// The file's keys, which have been checked.
+fn read_file(file: &Path) -> Result<Table, flavor::Error> {
+    let text = read_text(file)?;
     let locate = |error: &toml::de::Error, reason| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Error::File { file: file.into(), line, reason }
+        flavor::Error::File { file: file.into(), line, reason }
     };
     let syntax = |error: toml::de::Error| {
         // Only the line's key is quoted, since anything else may be a secret.
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
-        let key = line.split_once('=').map(|(key, _)| key.trim_start_matches('\u{feff}').trim());
+        let key = line.split_once('=').map(|(key, _)| key.trim());
         let key = key.filter(|key| !key.is_empty() && key.chars().all(|c| c.is_ascii_lowercase() || "_.".contains(c)));
         locate(&error, key.map_or_else(|| error.message().into(), |key| format!("{key}: {}", error.message())))
     };
-    let config = serde_path_to_error::deserialize(toml::Deserializer::parse(&text).map_err(syntax)?)
+    serde_path_to_error::deserialize::<_, Config>(toml::Deserializer::parse(&text).map_err(syntax)?)
         .map_err(|error| locate(error.inner(), format!("{}: {}", error.path(), error.inner().message())))?;
     // Only now, since its error about a value would quote the value.
-    Ok((config, text.parse().map_err(syntax)?))
+    text.parse().map_err(syntax)
 }
 
-fn read_text(file: &Path) -> io::Result<String> {
-    let mut reader = File::open(file)?.take(MAX_FILE_SIZE + 1);
-    let text = io::read_to_string(&mut reader)?;
-    if reader.limit() == 0 { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(text) }
+fn overlay(keys: &mut Table, over: Table) {
+    for (name, value) in over {
+        match (keys.get_mut(&name), value) {
+            (Some(Value::Table(section)), Value::Table(over)) => section.extend(over),
+            (_, value) => _ = keys.insert(name, value),
+        }
+    }
 }
 
 /// The section, if any, and the key.
 fn key_of_variable(name: &str) -> Option<(Option<&'static str>, String)> {
     let name = name.strip_prefix("LEVERET_")?.to_ascii_lowercase();
-    if TOP_KEYS.contains(&name.as_str()) {
+    if TOP_KEYS.split(' ').any(|key| key == name) {
         return Some((None, name));
     }
-    let (section, key) = name.split_once('_')?;
-    Some((Some(SECTIONS.into_iter().find(|&known| known == section)?), key.into()))
+    SECTIONS.split(' ').find_map(|section| Some((Some(section), name.strip_prefix(section)?.strip_prefix('_')?.into())))
+}
+
+/// Kubernetes tells each pod of each service, such as `leveret-amqp`, by variables that start with the service's name.
+fn describes_service(name: &str, value: &OsStr) -> bool {
+    let is_url = value.to_str().is_some_and(|value| value.contains("://"));
+    let names_port = name.split("_PORT_").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    name.ends_with("_SERVICE_HOST") || name.contains("_SERVICE_PORT") || name.ends_with("_PORT") && is_url || names_port
 }
 
 /// Sets one key, and returns the settings as they then stand.
-fn set(keys: &mut Table, section: Option<&str>, key: String, text: &str) -> Result<Config, toml::de::Error> {
-    match section.map(|section| keys.entry(section).or_insert(Table::new().into())) {
-        Some(Value::Table(section)) => {
-            section.insert(key, text.to_ascii_lowercase().parse().map_or_else(|_| text.into(), Value::Boolean))
-        }
-        _ => keys.insert(key, text.into()),
+fn set(keys: &mut Table, section: Option<&str>, key: &str, text: &str) -> Result<Config, toml::de::Error> {
+    let mut attempt = |value: Value| {
+        let entry = Table::from_iter([(key.to_owned(), value)]);
+        overlay(keys, section.map_or(entry.clone(), |section| Table::from_iter([(section.to_owned(), entry.into())])));
+        keys.clone().try_into()
     };
-    keys.clone().try_into()
+    // A password may be `true` as well.
+    match (attempt(text.into()), text.to_ascii_lowercase().parse()) {
+        (Err(_), Ok(flag)) => attempt(Value::Boolean(flag)),
+        (outcome, _) => outcome,
+    }
 }

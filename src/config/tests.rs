@@ -15,7 +15,7 @@ fn load(file: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str]) -> R
     let flags = Flags::parse_from([&["leveret", "--config", path.to_str().unwrap()], flags].concat());
     let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
     Config::layer(flags, variables)
-        .map(|(config, _)| Config { file: None, ..config })
+        .map(|(config, _)| Config { files: Vec::new(), ..config })
         .map_err(|error| error.to_string())
 }
 
@@ -34,7 +34,8 @@ fn the_sample_shows_the_defaults() {
     let shown: Config = toml::from_str(&uncommented_sample()).unwrap();
     // Paths, and what goes with them, are examples.
     let (data_dir, tls, log) = (PathBuf::new(), Tls::default(), Log { file: None, ..shown.log.clone() });
-    let cluster = Cluster { listen: None, advertise: None, ..shown.cluster.clone() };
+    let cluster = Cluster { listen: None, advertise: None, cookie: None, cookie_file: None, ..shown.cluster.clone() };
+    let shown = Config { https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }
 
@@ -110,7 +111,7 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
         (&variable, &["--amqp-listen", "off"], None),
     ] {
         let amqp = load(file, variables, flags).unwrap().amqp;
-        assert_eq!((amqp.listen.map(|address| address.port()), amqp.channel_max), (port, 7));
+        assert_eq!((amqp.listen.first().map(|address| address.port()), amqp.channel_max), (port, 7));
     }
 }
 
@@ -123,7 +124,7 @@ fn a_section_without_a_listener_asks_for_the_usual_one() {
         ("[mqtt]", &["--mqtt-listen", "off", "--stomp-listen", "127.0.0.1:2"], [None, Some(2)]),
     ] {
         let Config { mqtt, stomp, .. } = load(file, &[], flags).unwrap();
-        assert_eq!([mqtt.listen, stomp.listen].map(|address| address.map(|at| at.port())), ports, "{file}");
+        assert_eq!([mqtt.listen, stomp.listen].map(|address| address.first().map(|at| at.port())), ports, "{file}");
     }
 }
 
@@ -142,6 +143,19 @@ fn a_variable_means_what_its_key_does() {
     for name in ["LEVERET_AMQP_FRAME_MAX", "LEVERET_AMQP_FRAMEMAX"] {
         assert!(load("", &[(name, "12")], &[]).unwrap_err().starts_with(name));
     }
+}
+
+#[test]
+fn the_variables_of_a_kubernetes_service_are_not_settings() {
+    let variables = [
+        ("LEVERET_AMQP_PORT", "tcp://10.0.0.1:5672"),
+        ("LEVERET_AMQP_PORT_5672_TCP_PORT", "5672"),
+        ("LEVERET_AMQP_SERVICE_HOST", "10.0.0.1"),
+        ("LEVERET_METRICS_SERVICE_PORT_HTTP", "15692"),
+        ("LEVERET_MQTT_EDGE_SERVICE_PORT", "1883"),
+    ];
+    assert_eq!(load("", &variables, &[]).unwrap(), load("", &[], &[]).unwrap());
+    assert!(load("", &[("LEVERET_AMQP_PORT", "5673")], &[]).unwrap_err().starts_with("LEVERET_AMQP_PORT: "));
 }
 
 #[test]
@@ -231,4 +245,24 @@ fn no_mistake_shows_the_password() {
         assert!(!error.contains("hunter") && !error.contains("20242024"), "{error}");
     }
     assert!(!format!("{:?}", load("default_pass = 'hunter2'", &[], &[]).unwrap()).contains("hunter"));
+}
+
+#[test]
+fn a_file_of_rabbitmqs_changes_only_what_it_says() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a.conf");
+    std::fs::write(
+        &file,
+        "heartbeat = $(BEAT)\nanonymous_login_user = none\nlisteners.tcp.a = 0.0.0.0:1\nlisteners.tcp.b = :::1",
+    )
+    .unwrap();
+    let flags = Flags::parse_from(["leveret", "--config", file.to_str().unwrap()]);
+    let variables = [("BEAT", "7"), ("RABBITMQ_DEFAULT_USER", "a"), ("RABBITMQ_HOST", "b")];
+    let (config, _) =
+        Config::layer(flags, variables.into_iter().map(|(name, value)| (name.into(), value.into()))).unwrap();
+    assert_eq!((config.amqp.heartbeat.as_secs(), config.amqp.listen), (7, vec!["[::]:1".parse().unwrap()]));
+    assert_eq!((config.http.listen, config.mqtt.listen), (Config::default().http.listen, vec![]));
+    assert_eq!((&*config.default_user, config.cluster.listen), ("guest", None));
+    let notes = Vec::from_iter(config.notes.into_iter().map(|note| note.text));
+    assert_eq!(notes, ["RABBITMQ_DEFAULT_USER is set, but is read only under the name rabbitmq-server"]);
 }

@@ -11,12 +11,16 @@ use serde::de::{Deserialize, Deserializer, Error};
 use toml::Value;
 use tracing::level_filters::LevelFilter;
 
+use crate::auth::PermissionSpec;
+use crate::broker::{Definition, QueueType};
 use crate::data_dir;
-use crate::logging::{self, Format};
+use crate::logging::{self, Console, Format};
+use crate::protocol::amqp::{CertificateLogin, Mechanism};
 use crate::resources::Watermark;
+use crate::tls::Version;
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// `HOST:PORT` or `off`.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +102,29 @@ pub fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, 
     parsed(from, |text| Ok(text.parse::<Listen>()?.0))
 }
 
+/// Any number of places to listen on.
+pub fn addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<SocketAddr>, D::Error> {
+    let items = match Value::deserialize(from)? {
+        Value::Array(items) => items,
+        Value::String(text) => text.split(',').map(|item| item.trim().into()).collect(),
+        other => vec![other],
+    };
+    let each = items.into_iter().filter_map(|item| listen(item).transpose());
+    let given: Vec<_> = each.collect::<Result<_, _>>().map_err(|error| D::Error::custom(error.message()))?;
+    // `[::]` takes every address of its port, those of IPv4 too. Each port 0 is another port.
+    let is_everywhere = |address: &SocketAddr| address.is_ipv6() && address.ip().is_unspecified();
+    let is_covered = |index: usize, address: &SocketAddr| {
+        let covers = |other: &SocketAddr| other != address && other.port() == address.port() && is_everywhere(other);
+        address.port() != 0 && (given[..index].contains(address) || given.iter().any(covers))
+    };
+    Ok(given
+        .iter()
+        .enumerate()
+        .filter(|&(index, address)| !is_covered(index, address))
+        .map(|(_, &kept)| kept)
+        .collect())
+}
+
 /// `NAME`, `NAME:PORT` or `off`.
 pub fn host<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     parsed(from, |text| {
@@ -114,6 +141,31 @@ pub fn host<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Err
 /// Of a user or a vhost.
 pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     parsed(from, |text| (1..=255).contains(&text.len()).then(|| text.into()).ok_or("must have 1 to 255 bytes".into()))
+}
+
+pub fn optional_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    name(from).map(Some)
+}
+
+pub fn permission<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    parsed(from, |text| {
+        let spec =
+            PermissionSpec { user: String::new(), configure: text.into(), write: String::new(), read: String::new() };
+        let checked = Definition::Permission { vhost: String::new(), spec }.check_patterns();
+        checked.map(|()| text.into()).map_err(|_| "expected a regular expression".into())
+    })
+}
+
+/// With a slash before it and none after it, so the root is empty.
+pub fn url_prefix<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    parsed(from, |text| match text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c)) {
+        true => Ok(text.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()),
+        false => Err("expected a path of letters, digits and `/-_.~`".into()),
+    })
+}
+
+pub fn url_path<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    url_prefix(from).map(|path| if path.is_empty() { "/".into() } else { path })
 }
 
 /// A list, or what a variable can hold: names between commas, or `none`.
@@ -138,18 +190,47 @@ pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<LevelFilter, D::Error
 }
 
 pub fn log_format<'de, D: Deserializer<'de>>(from: D) -> Result<Format, D::Error> {
-    either(from, [("text", Format::Text), ("json", Format::Json)])
+    one_of(from, &[("text", Format::Text), ("json", Format::Json)])
 }
 
 pub fn client_certificate<'de, D: Deserializer<'de>>(from: D) -> Result<Option<ClientCertificate>, D::Error> {
-    either(from, [("required", ClientCertificate::Required), ("optional", ClientCertificate::Optional)]).map(Some)
+    one_of(from, &[("required", ClientCertificate::Required), ("optional", ClientCertificate::Optional)]).map(Some)
 }
 
-fn either<'de, D: Deserializer<'de>, T: Copy>(from: D, choices: [(&str, T); 2]) -> Result<T, D::Error> {
-    parsed(from, |text| {
-        let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-        chosen.map(|&(_, value)| value).ok_or_else(|| format!("expected {} or {}", choices[0].0, choices[1].0))
-    })
+pub fn console<'de, D: Deserializer<'de>>(from: D) -> Result<Console, D::Error> {
+    one_of(from, &[("auto", Console::Auto), ("stdout", Console::Stdout), ("stderr", Console::Stderr)])
+}
+
+pub fn tls_version<'de, D: Deserializer<'de>>(from: D) -> Result<Version, D::Error> {
+    one_of(from, &[("1.2", Version::Tls12), ("1.3", Version::Tls13)])
+}
+
+pub fn queue_type<'de, D: Deserializer<'de>>(from: D) -> Result<QueueType, D::Error> {
+    one_of(from, &[QueueType::Classic, QueueType::Quorum, QueueType::Stream].map(|kind| (kind.name(), kind)))
+}
+
+pub fn certificate_login<'de, D: Deserializer<'de>>(from: D) -> Result<CertificateLogin, D::Error> {
+    use CertificateLogin::{CommonName, DistinguishedName};
+    one_of(from, &[("common_name", CommonName), ("distinguished_name", DistinguishedName)])
+}
+
+pub fn mechanisms<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Mechanism>, D::Error> {
+    let chosen = choices(from, &Mechanism::ALL.map(|mechanism| (mechanism.name(), mechanism)))?;
+    if chosen.is_empty() { Err(D::Error::custom("no client could log in")) } else { Ok(chosen) }
+}
+
+fn one_of<'de, D: Deserializer<'de>, T: Clone>(from: D, known: &[(&str, T)]) -> Result<T, D::Error> {
+    parsed(from, |text| choose(text, known))
+}
+
+pub fn choices<'de, D: Deserializer<'de>, T: Clone>(from: D, known: &[(&str, T)]) -> Result<Vec<T>, D::Error> {
+    names(from)?.iter().map(|name| choose(name, known)).collect::<Result<_, _>>().map_err(D::Error::custom)
+}
+
+fn choose<T: Clone>(text: &str, known: &[(&str, T)]) -> Result<T, String> {
+    let chosen = known.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    let words = || Vec::from_iter(known.iter().map(|&(word, _)| word)).join(" or ");
+    chosen.map(|(_, value)| value.clone()).ok_or_else(|| format!("expected {}", words()))
 }
 
 pub fn max_files<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
@@ -202,7 +283,11 @@ pub fn memory_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark,
 pub fn disk_watermark<'de, D: Deserializer<'de>>(from: D) -> Result<Watermark, D::Error> {
     parsed(from, |text| match text.eq_ignore_ascii_case("auto") {
         true => Ok(Watermark::WorkingSpace),
-        false => parse_size(text, 0, bytesize::PIB).map(Watermark::Absolute),
+        false => match text.strip_suffix("x memory").map(str::parse) {
+            Some(Ok(factor @ 0.0..=1000.0)) => Ok(Watermark::Relative(factor)),
+            Some(_) => Err("expected a factor from 0 to 1000".into()),
+            None => parse_size(text, 0, bytesize::PIB).map(Watermark::Absolute),
+        },
     })
 }
 

@@ -59,6 +59,8 @@ pub enum Command {
     AwaitStartup,
     /// Verify a stopped node's data directory, without changing it
     CheckData,
+    /// Print RabbitMQ's settings as leveret's TOML
+    ConvertConfig(super::convert::Options),
     #[command(flatten)]
     List(list::Command),
     #[command(flatten)]

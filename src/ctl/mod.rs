@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod connections;
 mod context;
+mod convert;
 mod data;
 mod definitions;
 mod diagnostics;
@@ -102,6 +103,9 @@ fn run(tool: Tool, mut args: Args, check_data: CheckData) -> Result<(), Failure>
     if let Command::Bench(options) = &args.command {
         return bench::main(&args.global, options);
     }
+    if let Command::ConvertConfig(options) = &args.command {
+        return convert::run(options);
+    }
     if tool == Tool::Leveretctl {
         args.global.refuse_rabbitmq_options()?;
     } else {
@@ -166,6 +170,7 @@ async fn execute(
         Command::Migrate(options) => return Ok(Some(migrate::run(context, options, args.vhost).boxed_local())),
         Command::Backup(command) => return Ok(Some(backup::run(context, command, args.vhost).boxed_local())),
         Command::Bench(_) => unreachable!("it has a runtime of its own"),
+        Command::ConvertConfig(_) => unreachable!("it needs no node"),
         Command::TraceOn => trace::set_firehose(&context, true).await,
         Command::TraceOff => trace::set_firehose(&context, false).await,
         Command::Doctor => doctor::run(&context, args.vhost.as_deref()).await,

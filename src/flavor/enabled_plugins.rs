@@ -6,8 +6,28 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use super::catalog::with_dependencies;
 use super::file::{Error, read_optional};
 use super::terms::{self, Term, Value};
+
+/// Whether this name in the file enables `plugin`, which is named without `rabbitmq_`.
+pub fn brings(listed: &str, plugin: &str) -> bool {
+    with_dependencies(&BTreeSet::from([listed.into()])).contains(&format!("rabbitmq_{plugin}"))
+}
+
+/// Enables plugins, or disables them and all that would bring them back. A file that says so already is not written.
+pub fn switch(file: &Path, plugins: &[&str], on: bool) -> Result<(), Error> {
+    let before = read(file)?;
+    let mut names = before.clone();
+    for plugin in plugins {
+        if !on {
+            names.retain(|name| !brings(name, plugin));
+        } else if !names.iter().any(|name| brings(name, plugin)) {
+            names.insert(format!("rabbitmq_{plugin}"));
+        }
+    }
+    if names == before { Ok(()) } else { write(file, &names) }
+}
 
 /// A file that is missing or blank enables none.
 pub fn read(file: &Path) -> Result<BTreeSet<String>, Error> {

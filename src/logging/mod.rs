@@ -1,9 +1,9 @@
-//! The log: one line per event, as text or JSON, on standard error or in a file.
+//! The log: one line per event, as text or JSON, on the console, in a file, or both.
 
 mod file;
 mod writer;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -18,11 +18,13 @@ use crate::text::Printable;
 use file::{LogFile, Reopener};
 use writer::Writer;
 
+pub const DEFAULT_LEVEL: LevelFilter = LevelFilter::INFO;
+
 pub struct Settings {
     pub level: LevelFilter,
     pub format: Format,
-    /// `None` is standard error.
     pub file: Option<PathBuf>,
+    pub console: Console,
     pub max_size: u64,
     pub max_files: usize,
 }
@@ -33,11 +35,19 @@ pub enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Console {
+    /// Standard error, unless there is a file.
+    Auto,
+    Stdout,
+    Stderr,
+}
+
 /// Reads a level's name, or RabbitMQ's name for the nearest one.
 pub fn level(name: &str) -> Result<LevelFilter, String> {
     match name.to_ascii_lowercase().as_str() {
         "off" | "none" => Ok(LevelFilter::OFF),
-        "error" | "critical" => Ok(LevelFilter::ERROR),
+        "error" | "critical" | "alert" | "emergency" => Ok(LevelFilter::ERROR),
         "warn" | "warning" => Ok(LevelFilter::WARN),
         "info" | "notice" => Ok(LevelFilter::INFO),
         "debug" => Ok(LevelFilter::DEBUG),
@@ -62,10 +72,13 @@ impl Log {
         };
         let file = settings.file.as_ref().map(open).transpose()?;
         let (to_file, reopener) = (file.is_some(), file.as_ref().map(|file| file.reopener.clone()));
-        let writer = Writer::start(match file {
-            Some(file) => Box::new(file),
-            None => Box::new(io::stderr()),
-        });
+        let (console, is_terminal): (Option<Box<dyn Write + Send>>, _) = match settings.console {
+            Console::Auto if to_file => (None, false),
+            Console::Auto | Console::Stderr => (Some(Box::new(io::stderr())), io::stderr().is_terminal()),
+            Console::Stdout => (Some(Box::new(io::stdout())), io::stdout().is_terminal()),
+        };
+        let file = file.map(|file| Box::new(file) as Box<dyn Write + Send>);
+        let writer = Writer::start(file.into_iter().chain(console).collect());
         let (for_layer, for_panics) = (writer.clone(), writer.clone());
         let mut lines = fmt::layer()
             .with_writer(move || for_layer.clone())
@@ -73,7 +86,7 @@ impl Log {
             // An error would be reported with `eprintln!`, which panics once standard error is gone.
             .log_internal_errors(false);
         // Left alone, the layer uses colour unless `NO_COLOR` is set.
-        if to_file || !io::stderr().is_terminal() {
+        if to_file || !is_terminal {
             lines.set_ansi(false);
         }
         let lines = match settings.format {

@@ -36,9 +36,9 @@ impl Counts {
 
 impl Writer {
     /// The thread lasts as long as the process.
-    pub fn start(output: Box<dyn Write + Send>) -> Self {
+    pub fn start(outputs: Vec<Box<dyn Write + Send>>) -> Self {
         let counts = Arc::new(Counts::default());
-        let sink = Sink { output, counts: counts.clone(), reported: 0 };
+        let sink = Sink { outputs, counts: counts.clone(), reported: 0 };
         let (queue, guard) =
             NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).thread_name("logging").finish(sink);
         // The guard flushes only once, by ending the thread, and a panic need not be the end of the process.
@@ -70,7 +70,7 @@ impl Write for Writer {
 
 /// The thread's side.
 struct Sink {
-    output: Box<dyn Write + Send>,
+    outputs: Vec<Box<dyn Write + Send>>,
     counts: Arc<Counts>,
     /// How many dropped lines the log has told of.
     reported: usize,
@@ -79,7 +79,7 @@ struct Sink {
 impl Write for Sink {
     /// There is nowhere to report a failure.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        _ = self.output.write_all(line);
+        self.outputs.iter_mut().for_each(|output| _ = output.write_all(line));
         *self.counts.written.lock() += 1;
         self.counts.has_written.notify_all();
         Ok(line.len())

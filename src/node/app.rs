@@ -1,7 +1,5 @@
 //! The app, in RabbitMQ's word: the part of a node that serves clients, and can stop while the process goes on.
 
-use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,20 +7,19 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::plugins;
 use super::protocols::{Protocols, amqp_settings};
 use super::servers::Servers;
 use super::socket::{Protocol, Socket};
+use super::{first_definitions, plugins};
 use crate::admin::{self, ListenerPlugin};
 use crate::broker::{Broker, Change, Key};
 use crate::client::Connections;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::journal;
-use crate::ops::definitions;
 use crate::ops::shovel::Shovels;
 use crate::tls::Acceptor;
-use crate::transport::{self, WebSocket};
+use crate::transport::{self, Dialect, WebSocket};
 
 /// File descriptors that clients cannot take, so that the journal and `leveretctl` work however many come.
 const OWN_DESCRIPTORS: u64 = 64;
@@ -30,7 +27,7 @@ const OWN_DESCRIPTORS: u64 = 64;
 const FRAMING: usize = 1 << 20;
 
 pub struct App {
-    /// As it was when the process started.
+    /// As it was when the process started, but for the list of plugins.
     pub config: Config,
     pub broker: Arc<Broker>,
     pub connections: Arc<Connections>,
@@ -52,6 +49,7 @@ pub struct App {
 impl App {
     pub fn new(config: Config, broker: Arc<Broker>, tls: Option<Arc<Acceptor>>) -> Self {
         let connections = Connections::new(broker.clone());
+        connections.mqtt_exchange.get_or_init(|| config.mqtt.exchange.clone());
         connections.set_limit(config.amqp.connection_max);
         Self {
             shovels: Shovels::new(connections.clone(), amqp_settings(&config)),
@@ -82,19 +80,16 @@ impl App {
         if !self.broker.is_clustered() && self.broker.definition(&Key::Seeded).is_none() {
             self.config.check_first_user()?;
         }
-        let wanted = [(Protocol::Amqp, self.config.amqp.listen), (Protocol::Amqps, self.config.amqp.tls_listen)];
-        let sockets = wanted.into_iter().filter_map(|(protocol, address)| Some(Socket::bind(protocol, address?)));
+        let wanted = [(Protocol::Amqp, &self.config.amqp.listen), (Protocol::Amqps, &self.config.amqp.tls_listen)];
+        let sockets =
+            wanted.into_iter().flat_map(|(protocol, all)| all.iter().map(move |&one| Socket::bind(protocol, one)));
         let mut sockets = sockets.collect::<anyhow::Result<Vec<_>>>()?;
         sockets.extend(plugins::bind(&plugins::OF_APP, &self.config, &self.broker)?);
         if let Some(cluster) = &self.cluster {
             cluster.start().await.context("cannot take part in the cluster")?;
             self.forming = Some(super::cluster::form(cluster, &self.config.cluster).await);
         }
-        match &self.config.load_definitions {
-            Some(path) => self.import(path).await.with_context(|| format!("cannot import {}", path.display()))?,
-            None if self.broker.is_clustered() => {}
-            None => self.seed()?,
-        }
+        first_definitions::declare(&self.config, &self.broker).await?;
         for user in self.broker.exposed_users() {
             tracing::warn!("user '{user}' has the password 'guest', and may log in from other machines");
         }
@@ -113,9 +108,19 @@ impl App {
     fn spawn(&mut self, socket: Socket) -> Option<admin::Listener> {
         let (protocols, announced, stop) = (self.protocols.clone()?, socket.announce(), CancellationToken::new());
         let max_message_size = self.config.amqp.max_message_size + FRAMING;
+        let Config { amqp, mqtt, stomp, .. } = &self.config;
+        let websocket = |dialect, path: &String| Some(WebSocket { path: path.clone(), dialect, max_message_size });
+        let (proxy_protocol, websocket) = match socket.protocol.plugin() {
+            Some(ListenerPlugin::Mqtt) => (mqtt.proxy_protocol, None),
+            Some(ListenerPlugin::WebMqtt) => (mqtt.ws_proxy_protocol, websocket(Dialect::Mqtt, &mqtt.ws_path)),
+            Some(ListenerPlugin::Stomp) => (stomp.proxy_protocol, None),
+            Some(ListenerPlugin::WebStomp) => (stomp.ws_proxy_protocol, websocket(Dialect::Stomp, &stomp.ws_path)),
+            _ => (amqp.proxy_protocol, None),
+        };
         let settings = transport::Settings {
+            proxy_protocol,
             tls: self.tls.clone().filter(|_| socket.protocol.is_tls()),
-            websocket: socket.protocol.dialect().map(|dialect| WebSocket { dialect, max_message_size }),
+            websocket,
             handshake_timeout: self.config.amqp.handshake_timeout,
             sockets: self.sockets.clone(),
             intake: self.intake.clone(),
@@ -186,38 +191,6 @@ impl App {
                 .context("cannot store the reset")?,
         }
         tracing::warn!("the node has been reset: every definition and message is gone");
-        Ok(())
-    }
-
-    async fn import(&self, path: &Path) -> anyhow::Result<()> {
-        let Config { default_vhost, default_user, default_pass, .. } = Config::default();
-        let own = &self.config;
-        if own.default_vhost != default_vhost || own.default_user != default_user || own.default_pass != default_pass {
-            tracing::warn!("default_vhost, default_user and default_pass have no effect beside load_definitions");
-        }
-        let file = definitions::read_file(File::open(path)?)?;
-        Ok(definitions::import_at_start(&self.broker, file).await?)
-    }
-
-    /// Gives a node that is new, or has been reset, its first vhost and user.
-    fn seed(&self) -> anyhow::Result<()> {
-        let Config { default_vhost: vhost, default_user: user, default_pass: password, .. } = &self.config;
-        if self.broker.definition(&Key::Seeded).is_none() {
-            return self.broker.seed(vhost, user, password.reveal()).context("cannot create the first vhost and user");
-        }
-        let usual = Config::default();
-        let unmet = [
-            ("default_vhost", *vhost != usual.default_vhost && self.broker.vhost(vhost).is_err()),
-            ("default_user", *user != usual.default_user && self.broker.user(user).is_none()),
-            (
-                "default_pass",
-                *password != usual.default_pass
-                    && self.broker.user(user).is_some_and(|user| !user.password.admits(password.reveal().as_bytes())),
-            ),
-        ];
-        for (key, _) in unmet.into_iter().filter(|&(_, unmet)| unmet) {
-            tracing::info!("{key} has no effect, since this node is not new");
-        }
         Ok(())
     }
 }

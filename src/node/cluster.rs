@@ -11,6 +11,7 @@ use super::socket::{Protocol, Socket};
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::config::{self, Config};
+use crate::flavor::CookieSource;
 use crate::trust::{Cookie, Trust, address_of};
 
 /// How long a new node waits for its peers before it serves clients all the same.
@@ -24,8 +25,11 @@ pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc
         }
         return Ok(None);
     };
-    let unusable = || format!("cannot use {} as the cluster's cookie", config.data_dir.join(Cookie::FILE).display());
-    let cookie = Cookie::read_or_make(&config.data_dir).with_context(unusable)?;
+    let cookie = match config.cookie() {
+        CookieSource::File(file) => Cookie::read_or_make_file(&file)
+            .with_context(|| format!("cannot use {} as the cluster's cookie", file.display()))?,
+        given => Cookie::of(&given).context("cannot use the cluster's cookie")?,
+    };
     if cookie.is_guessable() {
         tracing::warn!("the cookie is short enough to be guessed; use 20 random characters or more");
     }

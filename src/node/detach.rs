@@ -3,6 +3,7 @@
 //! The node says that it serves with one byte on its standard output, and why it failed on its standard error.
 
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
@@ -12,6 +13,8 @@ use crate::config::Flags;
 pub fn spawn() -> anyhow::Result<()> {
     let start = || {
         Command::new(std::env::current_exe()?)
+            // The name decides which settings it reads.
+            .arg0(crate::flavor::program_name())
             .arg(Flags::IN_BACKGROUND)
             .args(std::env::args_os().skip(1))
             .stdin(Stdio::null())

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::app::App;
 use super::servers::Servers;
 use super::socket::Socket;
-use crate::admin::{self, Api, Listener, ListenerPlugin, Site};
+use crate::admin::{self, Api, Listener, ListenerPlugin, Paths, Site};
 
 pub struct Web {
     pub api: Arc<Api>,
@@ -28,7 +28,12 @@ impl Web {
     pub fn serve(&mut self, Socket { listener, protocol, .. }: Socket, app: &App) {
         let (http, plugin, stop) = (&app.config.http, protocol.plugin(), self.stop.child_token());
         let site = if plugin == Some(ListenerPlugin::Management) { Site::Management } else { Site::Metrics };
+        let paths = match site {
+            Site::Management => Paths { prefix: http.path_prefix.clone(), ..Paths::default() },
+            Site::Metrics => Paths { per_object: app.config.metrics.per_object, ..Paths::default() },
+        };
         let settings = admin::Settings {
+            paths,
             tls: app.tls.clone().filter(|_| protocol.is_tls()),
             timeout: http.timeout,
             connection_max: http.connection_max.unwrap_or(usize::MAX),

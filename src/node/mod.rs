@@ -3,9 +3,11 @@
 mod app;
 mod cluster;
 mod detach;
+mod first_definitions;
 #[cfg(target_env = "gnu")]
 mod heap;
 mod http;
+mod pid_file;
 mod plugins;
 mod protocols;
 mod reload;
@@ -19,7 +21,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::runtime;
@@ -31,14 +33,16 @@ use tokio_util::sync::CancellationToken;
 pub use protocols::amqp_settings;
 
 use crate::admin::{self, CommandError, NodeCommand};
-use crate::broker::Broker;
+use crate::broker::{Broker, Defaults};
 use crate::config::{Config, Flags, Run};
-use crate::data_dir::{DataDir, Registration, SOCKET};
-use crate::logging::Log;
+use crate::data_dir::{DataDir, Registration, SOCKET, holds_rabbitmq_data};
+use crate::flavor::Flavor;
+use crate::logging::{Format, Log};
 use crate::text::Printable;
 use crate::tls::{Acceptor, Certificates};
 use app::App;
 use http::Web;
+use pid_file::PidFile;
 use setup::{Setup, certificates};
 use socket::Socket;
 
@@ -48,6 +52,13 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
         return detach::spawn();
     }
     let (config, keys) = Config::load(flags.clone())?;
+    if holds_rabbitmq_data(&config.data_dir) {
+        bail!(
+            "{} holds RabbitMQ's data, which leveret cannot open. Start leveret on an empty directory, and move the \
+             definitions and messages over from a running RabbitMQ with `leveretctl migrate`",
+            config.data_dir.display()
+        );
+    }
     let certificates = certificates(&config)?;
     let unexpired = certificates.iter().try_for_each(Certificates::check_expiry);
     match flags.mode() {
@@ -62,6 +73,12 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
     #[cfg(target_env = "gnu")]
     runtime.on_thread_unpark(heap::manage()?);
     let log = Log::start(&config.log.settings())?;
+    for note in &config.notes {
+        match note.is_warning {
+            true => tracing::warn!("{}", note.text),
+            false => tracing::info!("{}", note.text),
+        }
+    }
     if let Err(error) = unexpired {
         tracing::error!("{error}; clients will refuse TLS until it is replaced and the node gets SIGHUP");
     }
@@ -78,6 +95,7 @@ fn check_config(config: &Config) -> anyhow::Result<()> {
     if !config.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         config.check_first_user()?;
     }
+    config.notes.iter().try_for_each(|note| writeln!(io::stdout(), "{}", Printable(&note.text)))?;
     let place = Printable(config.data_dir.display());
     Ok(writeln!(io::stdout(), "The settings are valid: node {}, data in {place}", config.node_name)?)
 }
@@ -120,6 +138,8 @@ fn run(
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    *broker.defaults.write() =
+        Defaults { cluster_name: config.cluster_name.clone(), queue_type: config.default_queue_type };
     let watcher = broker.clone();
     runtime.spawn(async move { watcher.watch_wall_clock().await });
     let resources = reload::apply(&config, &broker);
@@ -136,6 +156,7 @@ fn run(
 }
 
 async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Result<()> {
+    let _pid_file = app.config.pid_file.as_deref().map(PidFile::write).transpose()?;
     // Everything is bound before anything is served or announced, so that a start either works or says why not.
     let http_sockets = plugins::bind(&plugins::OF_PROCESS, &app.config, &app.broker)?;
     let (stop, (operators, operator_streams)) = (CancellationToken::new(), mpsc::channel(16));
@@ -157,7 +178,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         }
         Err(error) => return Err(error),
     };
-    let Config { data_dir, node_name, file, .. } = app.config.clone();
+    let Config { data_dir, node_name, files, .. } = app.config.clone();
     let no_socket = || format!("cannot listen on {}", data_dir.join(SOCKET).display());
     let dir = DataDir::open(&data_dir).with_context(no_socket)?;
     let admin_listener = dir.listen().with_context(no_socket)?;
@@ -180,7 +201,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     let node = admin::Node {
         started: Instant::now(),
         data_dir,
-        config_file: file,
+        config_files: files,
         own_listeners,
         cluster: app.cluster.clone(),
         shovels: app.shovels.clone(),
@@ -201,6 +222,9 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     servers.spawn(admin::listen_for_owner(admin_listener, api.clone()));
     servers.spawn(admin::serve_operators(operator_streams, api));
     supervisor::ready();
+    if app.config.flavor == Flavor::RabbitMq && app.is_running() {
+        announce_as_rabbitmq(&app.config, setup.flags.mode());
+    }
     if setup.flags.mode() == Run::Detached {
         detach::release_parent();
     }
@@ -231,6 +255,15 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         tracing::warn!(%error, "cannot remove the admin socket");
     }
     Ok(())
+}
+
+/// Scripts and Testcontainers wait for these words.
+fn announce_as_rabbitmq(config: &Config, mode: Run) {
+    let plugins = config.plugins.as_ref().map_or(0, Vec::len);
+    tracing::info!("Server startup complete; {plugins} plugins started.");
+    if mode == Run::Foreground && config.log.format == Format::Text {
+        _ = writeln!(io::stdout(), "  Starting broker... completed with {plugins} plugins.");
+    }
 }
 
 async fn execute(command: NodeCommand, setup: &Setup, app: &mut App, web: &mut Web) -> Result<(), CommandError> {

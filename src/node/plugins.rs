@@ -1,5 +1,6 @@
 //! The plugins that have listeners. The settings say where each listens. Whether it does is up to the operator's last
-//! `leveretctl plugins enable` or `disable`, and without one, to whether the settings give it an address.
+//! `leveretctl plugins enable` or `disable`, and without one, to the settings' list of plugins or else to whether they
+//! give it an address. `rabbitmq-server` keeps the operator's word in `enabled_plugins`, which that list comes from.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,27 +18,27 @@ pub const OF_APP: [ListenerPlugin; 4] =
 pub const OF_PROCESS: [ListenerPlugin; 2] = [ListenerPlugin::Management, ListenerPlugin::Prometheus];
 
 /// Where the settings put a plugin.
-pub struct Addresses {
-    plain: (Protocol, Option<SocketAddr>),
-    tls: (Protocol, Option<SocketAddr>),
+pub struct Addresses<'a> {
+    plain: (Protocol, &'a [SocketAddr]),
+    tls: (Protocol, &'a [SocketAddr]),
     usual_port: u16,
     /// The flag for the plain address, if that is only a default.
     unset_flag: Option<&'static str>,
 }
 
-impl Addresses {
-    pub fn of(plugin: ListenerPlugin, Config { mqtt, stomp, http, metrics, .. }: &Config) -> Self {
+impl<'a> Addresses<'a> {
+    pub fn of(plugin: ListenerPlugin, Config { mqtt, stomp, http, metrics, .. }: &'a Config) -> Self {
         use Protocol as P;
         let (plain, tls, usual_port) = match plugin {
-            ListenerPlugin::Management => ((P::Http, http.listen), (P::Https, http.tls_listen), Http::PORT),
+            ListenerPlugin::Management => ((P::Http, &http.listen), (P::Https, &http.tls_listen), Http::PORT),
             ListenerPlugin::Prometheus => {
-                ((P::Metrics, metrics.listen), (P::MetricsTls, metrics.tls_listen), Metrics::PORT)
+                ((P::Metrics, &metrics.listen), (P::MetricsTls, &metrics.tls_listen), Metrics::PORT)
             }
-            ListenerPlugin::Mqtt => ((P::Mqtt, mqtt.listen), (P::Mqtts, mqtt.tls_listen), Mqtt::PORT),
-            ListenerPlugin::WebMqtt => ((P::WebMqtt, mqtt.ws_listen), (P::WebMqtts, mqtt.wss_listen), Mqtt::WS_PORT),
-            ListenerPlugin::Stomp => ((P::Stomp, stomp.listen), (P::Stomps, stomp.tls_listen), Stomp::PORT),
+            ListenerPlugin::Mqtt => ((P::Mqtt, &mqtt.listen), (P::Mqtts, &mqtt.tls_listen), Mqtt::PORT),
+            ListenerPlugin::WebMqtt => ((P::WebMqtt, &mqtt.ws_listen), (P::WebMqtts, &mqtt.wss_listen), Mqtt::WS_PORT),
+            ListenerPlugin::Stomp => ((P::Stomp, &stomp.listen), (P::Stomps, &stomp.tls_listen), Stomp::PORT),
             ListenerPlugin::WebStomp => {
-                ((P::WebStomp, stomp.ws_listen), (P::WebStomps, stomp.wss_listen), Stomp::WS_PORT)
+                ((P::WebStomp, &stomp.ws_listen), (P::WebStomps, &stomp.wss_listen), Stomp::WS_PORT)
             }
         };
         let unset_flag = match plugin {
@@ -45,18 +46,19 @@ impl Addresses {
             ListenerPlugin::Prometheus if !metrics.listen_is_chosen => Some("--metrics-listen"),
             _ => None,
         };
-        Self { plain, tls, usual_port, unset_flag }
+        Self { plain: (plain.0, plain.1), tls: (tls.0, tls.1), usual_port, unset_flag }
     }
 
     fn is_given(&self) -> bool {
-        self.plain.1.or(self.tls.1).is_some()
+        !self.plain.1.is_empty() || !self.tls.1.is_empty()
     }
 
     /// For a plugin that is on.
     pub fn bind(&self) -> impl Iterator<Item = (Protocol, anyhow::Result<Socket>)> {
-        let usual = (!self.is_given()).then_some((Ipv4Addr::LOCALHOST, self.usual_port).into());
-        let wanted = [(self.plain.0, self.plain.1.or(usual)), self.tls].into_iter();
-        wanted.filter_map(|(protocol, address)| Some((protocol, Socket::bind(protocol, address?))))
+        let usual = (!self.is_given()).then_some((self.plain.0, (Ipv4Addr::LOCALHOST, self.usual_port).into()));
+        let given =
+            [self.plain, self.tls].into_iter().flat_map(|(protocol, all)| all.iter().map(move |&one| (protocol, one)));
+        given.chain(usual).map(|(protocol, address)| (protocol, Socket::bind(protocol, address)))
     }
 }
 
@@ -70,8 +72,10 @@ pub fn bind(plugins: &[ListenerPlugin], config: &Config, broker: &Broker) -> any
     let (switches, mut sockets) = (switches(broker)?, Vec::new());
     for &plugin in plugins {
         let (addresses, name) = (Addresses::of(plugin, config), plugin.name());
-        let on = switches.get(&plugin).copied().unwrap_or(addresses.is_given());
-        if on != addresses.is_given() {
+        let is_set =
+            config.plugins.as_ref().map_or(addresses.is_given(), |listed| listed.iter().any(|one| one == name));
+        let on = switches.get(&plugin).copied().filter(|_| config.enabled_plugins_file.is_none()).unwrap_or(is_set);
+        if on != is_set {
             let (state, verb) = if on { ("on", "enable") } else { ("off", "disable") };
             tracing::warn!("{name} is {state}, since `leveretctl plugins {verb}` wins over flags and settings");
         }

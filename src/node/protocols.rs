@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::socket::Protocol;
-use crate::client::{Connections, Limits};
-use crate::config::Config;
+use crate::client::{Anonymous, Connections, Limits};
+use crate::config::{Config, Secret};
 use crate::protocol::{amqp, mqtt, stomp};
 use crate::transport::{self, Accepted};
 
@@ -74,6 +74,8 @@ fn stomp_settings(config: &Config) -> stomp::Settings {
             true => format!("RabbitMQ/{}", amqp::RABBITMQ_VERSION),
             false => concat!("leveret/", env!("CARGO_PKG_VERSION")).into(),
         },
+        vhost: config.stomp.vhost.clone(),
+        anonymous: anonymous(&config.stomp.anonymous_user, &config.stomp.anonymous_pass),
         handshake_timeout: amqp.handshake_timeout,
         max_message_size: amqp.max_message_size,
         // A connection's open transactions count as one.
@@ -84,7 +86,7 @@ fn stomp_settings(config: &Config) -> stomp::Settings {
 fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
     mqtt::Settings {
         vhost: mqtt.vhost.clone(),
-        allow_anonymous: mqtt.allow_anonymous,
+        anonymous: mqtt.allow_anonymous.then(|| anonymous(&mqtt.anonymous_user, &mqtt.anonymous_pass)),
         max_session_expiry: mqtt.max_session_expiry.map_or(u32::MAX, |longest| longest.as_secs_f64().ceil() as u32),
         max_inflight: mqtt.max_inflight,
         max_retained_size: mqtt.max_retained_size,
@@ -93,10 +95,19 @@ fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
     }
 }
 
+fn anonymous(user: &str, password: &Secret) -> Anonymous {
+    Anonymous { user: user.into(), password: password.reveal().into() }
+}
+
 pub fn amqp_settings(config: &Config) -> amqp::Settings {
     let amqp = &config.amqp;
     amqp::Settings {
         identify_as_rabbitmq: amqp.identify_as_rabbitmq,
+        logins: amqp::Logins {
+            mechanisms: amqp.mechanisms.clone(),
+            certificate: amqp.certificate_login,
+            anonymous: anonymous(&amqp.anonymous_user, &amqp.anonymous_pass),
+        },
         heartbeat: amqp.heartbeat,
         handshake_timeout: amqp.handshake_timeout,
         consumer_timeout: amqp.consumer_timeout,

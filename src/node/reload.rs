@@ -9,7 +9,7 @@ use crate::resources::Resources;
 use crate::tls::Certificates;
 
 /// Keys, and the starts of keys, that a reload takes up.
-const RELOADABLE: [&str; 4] = ["log.level", "alarms.", "tls.", "loopback_users"];
+const RELOADABLE: [&str; 5] = ["log.level", "alarms.", "tls.", "https.", "loopback_users"];
 
 pub fn run(setup: &Setup, app: &App) {
     supervisor::reloading();
@@ -30,8 +30,10 @@ fn reload(setup: &Setup, app: &App) -> anyhow::Result<()> {
 
     // TLS can be switched on or off only by a restart.
     let tls_switched = app.tls.is_some() != certificates.is_some();
-    let reloadable =
-        |key: &str| RELOADABLE.iter().any(|start| key.starts_with(start)) && !(tls_switched && key.starts_with("tls."));
+    let reloadable = |key: &str| {
+        RELOADABLE.iter().any(|start| key.starts_with(start))
+            && !(tls_switched && (key.starts_with("tls.") || key.starts_with("https.")))
+    };
     for key in setup.keys.differences(&keys).filter(|key| !reloadable(key)) {
         tracing::warn!("the change of {key} needs a restart");
     }

@@ -11,5 +11,5 @@ pub struct Setup {
 }
 
 pub fn certificates(config: &Config) -> Result<Option<Certificates>, tls::Error> {
-    config.tls.files().as_ref().map(Certificates::load).transpose()
+    Certificates::load(config.tls.files(), config.https.files())
 }

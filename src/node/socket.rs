@@ -1,12 +1,12 @@
 //! A listener that is bound, and not yet served.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::admin::{self, ListenerPlugin};
-use crate::transport::Dialect;
 
 /// Connections that the kernel holds until they are accepted: enough for a fleet that reconnects at once.
 const BACKLOG: u32 = 4096;
@@ -82,26 +82,29 @@ impl Protocol {
             Self::Metrics | Self::MetricsTls => Some(ListenerPlugin::Prometheus),
         }
     }
-
-    /// What it speaks inside a WebSocket, if it has one.
-    pub fn dialect(self) -> Option<Dialect> {
-        match self {
-            Self::WebMqtt | Self::WebMqtts => Some(Dialect::Mqtt),
-            Self::WebStomp | Self::WebStomps => Some(Dialect::Stomp),
-            _ => None,
-        }
-    }
 }
 
 impl Socket {
     pub fn bind(protocol: Protocol, address: SocketAddr) -> anyhow::Result<Self> {
-        let listen = || {
+        let is_everywhere = address.ip() == Ipv6Addr::UNSPECIFIED;
+        let listen = |address: SocketAddr| {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            if address.ip() == Ipv6Addr::UNSPECIFIED {
+                // Whatever the system's default is.
+                rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+            }
             socket.bind(address)?;
-            std::io::Result::Ok(Self { address: socket.local_addr()?, listener: socket.listen(BACKLOG)?, protocol })
+            io::Result::Ok(Self { address: socket.local_addr()?, listener: socket.listen(BACKLOG)?, protocol })
         };
-        listen().with_context(|| format!("cannot listen for {} on {address}", protocol.names().0))
+        let bound = listen(address).or_else(|error| match error.raw_os_error() {
+            // The system has no IPv6.
+            Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL) if is_everywhere => {
+                listen((Ipv4Addr::UNSPECIFIED, address.port()).into())
+            }
+            _ => Err(error),
+        });
+        bound.with_context(|| format!("cannot listen for {} on {address}", protocol.names().0))
     }
 
     pub fn announce(&self) -> admin::Listener {

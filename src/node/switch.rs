@@ -1,12 +1,16 @@
 //! Enables and disables plugins while the node runs.
 
+use std::path::Path;
+
 use anyhow::Context;
 
 use super::app::App;
 use super::http::Web;
 use super::plugins::{Addresses, OF_PROCESS, switches};
 use crate::admin::ListenerPlugin;
-use crate::broker::{MetadataWrite, SWITCHES_KEY};
+use crate::broker::{Broker, MetadataWrite, SWITCHES_KEY};
+use crate::config::Config;
+use crate::flavor::enabled_plugins;
 
 /// Changes nothing unless it can open every listener. The app is running.
 pub async fn run(plugins: &[ListenerPlugin], on: bool, app: &mut App, web: &mut Web) -> anyhow::Result<()> {
@@ -14,14 +18,9 @@ pub async fn run(plugins: &[ListenerPlugin], on: bool, app: &mut App, web: &mut 
     let bound = starting.flat_map(|&plugin| Vec::from_iter(Addresses::of(plugin, &app.config).bind()));
     let sockets = bound.map(|(_, socket)| socket).collect::<anyhow::Result<Vec<_>>>()?;
 
-    let mut switches = switches(&app.broker)?;
-    switches.extend(plugins.iter().map(|&plugin| (plugin, on)));
-    let position = app.broker.write_metadata([MetadataWrite::new(SWITCHES_KEY, &switches)]);
-    app.broker.synced(position).await.context("cannot store which plugins are enabled")?;
-
-    for plugin in plugins {
-        let state = if on { "enabled" } else { "disabled" };
-        tracing::info!("{} is {state}, and stays so whatever flags and settings say", plugin.name());
+    match app.config.enabled_plugins_file.clone() {
+        Some(file) => list_in(&file, plugins, on, &mut app.config),
+        None => store(plugins, on, &app.broker).await?,
     }
     for socket in sockets {
         match socket.protocol.plugin() {
@@ -34,4 +33,33 @@ pub async fn run(plugins: &[ListenerPlugin], on: bool, app: &mut App, web: &mut 
         app.close(plugins).await;
     }
     Ok(())
+}
+
+async fn store(plugins: &[ListenerPlugin], on: bool, broker: &Broker) -> anyhow::Result<()> {
+    let mut switches = switches(broker)?;
+    switches.extend(plugins.iter().map(|&plugin| (plugin, on)));
+    let position = broker.write_metadata([MetadataWrite::new(SWITCHES_KEY, &switches)]);
+    broker.synced(position).await.context("cannot store which plugins are enabled")?;
+    for plugin in plugins {
+        tracing::info!("{} is {}, and stays so whatever flags and settings say", plugin.name(), state(on));
+    }
+    Ok(())
+}
+
+/// The file may be root's, and is then written by `rabbitmq-plugins` alone.
+fn list_in(file: &Path, plugins: &[ListenerPlugin], on: bool, config: &mut Config) {
+    let listed = config.plugins.get_or_insert_default();
+    for plugin in plugins {
+        listed.retain(|name| name != plugin.name());
+        listed.extend(on.then(|| plugin.name().into()));
+        tracing::info!("{} is {}", plugin.name(), state(on));
+    }
+    let names: Vec<_> = plugins.iter().map(|plugin| plugin.name()).collect();
+    if let Err(error) = enabled_plugins::switch(file, &names, on) {
+        tracing::warn!("{error}; unless rabbitmq-plugins writes it, this lasts only until the next start");
+    }
+}
+
+fn state(on: bool) -> &'static str {
+    if on { "enabled" } else { "disabled" }
 }

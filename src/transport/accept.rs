@@ -9,6 +9,12 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// A listener on `[::]` sees an IPv4 address as `::ffff:a.b.c.d`.
+pub fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
 /// Without a free descriptor, clients wait in the backlog. `warned` is when the log last said so.
 pub async fn accept(
     listener: &TcpListener,
@@ -26,7 +32,7 @@ pub async fn accept(
             warn(&"the limit on open files (ulimit -n) is reached");
         }
         let descriptor = sockets.clone().acquire_owned().await.map_err(io::Error::other);
-        match listener.accept().await.and_then(|(socket, peer)| Ok((socket, peer, descriptor?))) {
+        match listener.accept().await.and_then(|(socket, peer)| Ok((socket, canonical(peer), descriptor?))) {
             Ok(accepted) => return accepted,
             Err(error) => warn(&error),
         }

@@ -54,12 +54,19 @@ impl Accepted {
     }
 }
 
+/// A health check hangs up, or with HAProxy resets the connection.
+pub(super) fn has_left(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
+}
+
 /// Why a transport did not become ready.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     /// Health checks do this all day.
     #[error("the client left without a word")]
     Probe,
+    #[error("the PROXY protocol's header is wrong: {0}")]
+    Proxy(String),
     #[error("TLS failed: {0}")]
     Tls(io::Error),
     #[error("the WebSocket handshake failed: {0}")]

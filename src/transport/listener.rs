@@ -1,6 +1,5 @@
-//! A listener's task: it accepts clients, and takes each through its TLS and WebSocket handshakes.
+//! A listener's task: it accepts clients, and takes each through its PROXY header and its TLS and WebSocket handshakes.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +8,19 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::accept::accept;
-use super::accepted::{Accepted, Ends, Failure};
+use super::accept::{accept, canonical};
+use super::accepted::{Accepted, Ends, Failure, has_left};
 use super::intake::{Intake, SharedIntake};
 use super::websocket::WebSocket;
-use crate::tls::Acceptor;
+use crate::tls::{Acceptor, Audience};
 
 /// What a listener puts between the socket and the protocol.
 pub struct Settings {
+    /// Whether each connection starts with a header of the PROXY protocol.
+    pub proxy_protocol: bool,
     pub tls: Option<Arc<Acceptor>>,
     pub websocket: Option<WebSocket>,
-    /// For those two handshakes together.
+    /// For those three together.
     pub handshake_timeout: Duration,
     /// The file descriptors that clients of any protocol may take. One too many waits to be accepted.
     pub sockets: Arc<Semaphore>,
@@ -39,7 +40,7 @@ pub async fn listen<F: Future<Output = ()> + Send + 'static>(
         if *shared.0.intake.lock() != Intake::Open {
             continue;
         }
-        let Ok(local) = socket.local_addr() else { continue };
+        let Ok(local) = socket.local_addr().map(canonical) else { continue };
         // Writes are batched already, and a lone message must not wait. This fails only if the peer has gone.
         _ = socket.set_nodelay(true);
         let (shared, stop) = (shared.clone(), stop.child_token());
@@ -72,14 +73,18 @@ impl Accepted {
     }
 
     async fn shake_hands(mut self, settings: &Settings) -> Result<Self, Failure> {
+        if settings.proxy_protocol {
+            self.read_proxy_header().await?;
+        }
         if let Some(acceptor) = &settings.tls {
+            let audience = if settings.websocket.is_some() { Audience::Web } else { Audience::Messaging };
             // Boxed, so that a plain connection does not pay for the room that this takes.
-            let (stream, encryption) = Box::pin(acceptor.accept(self.transport)).await.map_err(|error| {
-                if error.kind() == io::ErrorKind::UnexpectedEof { Failure::Probe } else { Failure::Tls(error) }
-            })?;
+            let (stream, encryption) = Box::pin(acceptor.accept(self.transport, audience))
+                .await
+                .map_err(|error| if has_left(&error) { Failure::Probe } else { Failure::Tls(error) })?;
             (self.transport, self.tls) = (Box::new(stream), Some(encryption.into()));
         }
-        if let Some(websocket) = settings.websocket {
+        if let Some(websocket) = &settings.websocket {
             (self.transport, self.via) = Box::pin(websocket.accept(self.transport)).await?;
         }
         Ok(self)

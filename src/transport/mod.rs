@@ -5,6 +5,7 @@ mod accepted;
 mod intake;
 mod listener;
 mod proxy;
+mod proxy_protocol;
 mod websocket;
 
 pub(crate) use accept::accept;

@@ -16,17 +16,16 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use super::accepted::{Failure, Transport, Via};
+use super::accepted::{Failure, Transport, Via, has_left};
 use super::proxy::is_proxied;
 
-const PATH: &str = "/ws";
 /// Every connection holds one, idle or not.
 const READ_BUFFER: usize = 4 << 10;
 /// How much is read from a client that has had no answer yet: room for the largest CONNECT.
 const MAX_BEFORE_LOGIN: usize = 512 << 10;
 
-#[derive(Clone, Copy)]
 pub struct WebSocket {
+    pub path: String,
     pub dialect: Dialect,
     /// For one WebSocket message from the client, which is held whole.
     pub max_message_size: usize,
@@ -57,6 +56,7 @@ fn is_on_loopback(origin: &HeaderValue) -> bool {
 
 /// Answers the client's request, and notes whose it is.
 struct Upgrade<'a> {
+    path: &'a str,
     dialect: Dialect,
     via: &'a mut Via,
 }
@@ -68,8 +68,8 @@ impl Callback for Upgrade<'_> {
             *refusal.status_mut() = status;
             refusal
         };
-        if request.uri().path() != PATH {
-            return Err(refuse(StatusCode::NOT_FOUND, format!("the path must be {PATH}")));
+        if request.uri().path() != self.path {
+            return Err(refuse(StatusCode::NOT_FOUND, format!("the path must be {}", self.path)));
         }
         if is_proxied(request.headers()) {
             *self.via = Via::Proxy;
@@ -93,16 +93,19 @@ impl Callback for Upgrade<'_> {
 }
 
 impl WebSocket {
-    pub(super) async fn accept(self, transport: Box<dyn Transport>) -> Result<(Box<dyn Transport>, Via), Failure> {
+    pub(super) async fn accept(&self, transport: Box<dyn Transport>) -> Result<(Box<dyn Transport>, Via), Failure> {
         let most = Some(self.max_message_size);
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).write_buffer_size(0);
         let config = config.max_message_size(most).max_frame_size(most);
         let (dialect, mut via) = (self.dialect, Via::WebSocket);
         let transport = Limited { transport, left: MAX_BEFORE_LOGIN };
-        let accepted = accept_hdr_async_with_config(transport, Upgrade { dialect, via: &mut via }, Some(config)).await;
+        let accepted =
+            accept_hdr_async_with_config(transport, Upgrade { path: &self.path, dialect, via: &mut via }, Some(config))
+                .await;
         match accepted {
             Ok(messages) => Ok((Box::new(Stream { messages, unread: Bytes::new(), dialect, owes_pong: false }), via)),
             Err(Error::Protocol(ProtocolError::HandshakeIncomplete)) => Err(Failure::Probe),
+            Err(Error::Io(error)) if has_left(&error) => Err(Failure::Probe),
             Err(Error::Http(refusal)) => {
                 Err(Failure::WebSocket(String::from_utf8_lossy(&refusal.into_body().unwrap_or_default()).into()))
             }
@@ -230,7 +233,8 @@ mod tests {
             ("more pings", true, &ping, 2000, false),
         ] {
             let (near, far) = tokio::io::duplex(64 << 10);
-            let accept = WebSocket { dialect: Dialect::Mqtt, max_message_size: 16 << 20 }.accept(Box::new(far));
+            let websocket = WebSocket { path: "/ws".into(), dialect: Dialect::Mqtt, max_message_size: 16 << 20 };
+            let accept = websocket.accept(Box::new(far));
             let (client, server) = tokio::join!(tokio_tungstenite::client_async("ws://broker/ws", near), accept);
             let (mut client, mut server) = (client.unwrap().0, server.unwrap().0);
             if answered {

@@ -210,3 +210,20 @@ fn an_acknowledgement_timeout_closes_the_channel_and_requeues() {
         assert_eq!(summary(&[broker.client().fetch("q")]), "m*");
     }
 }
+
+#[test]
+fn a_new_timeout_holds_for_what_a_consumer_has_already() {
+    let broker = Broker::start();
+    for (name, arguments, command) in [
+        ("a", json!({}), r#"set_policy p ^a$ {"consumer-timeout":200}"#),
+        ("b", json!({}), "alter_queue b x-consumer-timeout=200"),
+        ("c", json!({"x-consumer-timeout": 3_600_000}), "alter_queue c x-consumer-timeout=200"),
+    ] {
+        let mut client = broker.client();
+        client.run([queue(name).args(arguments), put(name, "m"), consume(name, "c")]);
+        client.expect("m");
+        broker.script(command);
+        let refusal = client.reply().unwrap_err();
+        assert!(refusal.contains("timed out. Timeout value used: 200 ms"), "{refusal}");
+    }
+}

@@ -66,3 +66,16 @@ fn recover_async_requeues_without_a_reply() {
     client.send(&Request::new(60, 100).bytes(&[1]));
     assert_eq!(client.ready("q"), 1);
 }
+
+#[test]
+fn a_no_ack_consumer_waits_for_a_global_prefetch_but_takes_none_of_it() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("one"), queue("two"), qos(1).with(Global), consume("one", "a"), consume("two", "b").with(NoAck)]);
+    client.fill("one", "a");
+    client.expect("a");
+    client.fill("two", "b c");
+    client.await_ready("two", 2);
+    client.run([ack(1)]);
+    client.expect("b c");
+}

@@ -276,3 +276,50 @@ fn bench_measures_over_tls_and_verifies_the_broker() {
     assert!(trusting("ca.pem").json()["received"]["messages"].as_u64() > Some(0));
     trusting("other.pem").assert_fails(69, "UnknownIssuer");
 }
+
+#[test]
+fn a_chain_is_completed_and_a_key_may_have_a_passphrase() {
+    let (root, folder) = (Authority::new("root"), tempdir().unwrap());
+    let mut params = named("intermediate");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let intermediate = Authority(CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &root.0).unwrap());
+    let path = folder.path().display();
+    let config =
+        intermediate.equip(&folder).replace("server.key", "locked.key") + &format!("tls.ca = '{path}/ca.pem'\n");
+    fs::write(folder.path().join("ca.pem"), root.0.pem() + &intermediate.0.pem()).unwrap();
+    for form in ["pkey -aes256", "pkey -des3", "ec -aes128", "ec -des3"] {
+        let words = format!("{form} -in server.key -out locked.key -passout pass:secret");
+        assert_eq!(Ended::run(confined("openssl", folder.path()).args(words.split(' '))).code, Some(0));
+        let broker = Broker::with_config(&format!("{config}tls.key_password = 'secret'\ntls.min_version = '1.3'"));
+        root.connect(&broker, &TLS13, None, "PLAIN").unwrap();
+        assert!(root.connect(&broker, &TLS12, None, "PLAIN").is_err());
+        assert!(
+            broker.reload(&format!("{config}tls.key_password = 'other'")).contains("the passphrase is wrong"),
+            "{form}"
+        );
+    }
+}
+
+#[test]
+fn https_can_have_a_certificate_of_its_own_and_ask_for_none() {
+    let (authority, web, folders) = (Authority::new("ca"), Authority::new("web"), [(); 2].map(|()| tempdir().unwrap()));
+    let https = web.equip(&folders[1]).replace("amqp.", "http.").replace("tls.", "https.");
+    let logins = "amqp.certificate_login = 'distinguished_name'\namqp.mechanisms = ['EXTERNAL']";
+    let broker =
+        Broker::with_config(&[authority.equip(&folders[0]), client_ca(&folders[0]), https, logins.into()].concat());
+    broker.script("add_user CN=a b");
+    broker.script("set_permissions CN=a .* .* .*");
+    let identity = authority.issue(named("a"));
+    authority.connect(&broker, &TLS13, Some(&identity), "EXTERNAL").unwrap();
+    assert!(authority.connect(&broker, &TLS13, Some(&identity), "PLAIN").is_err());
+
+    let mut roots = RootCertStore::empty();
+    roots.add(web.0.der().clone()).unwrap();
+    #[expect(deprecated, reason = "ring is what the broker is built with")]
+    let config = ClientConfig::builder_with_protocol_versions(&[&TLS13]).with_root_certificates(roots);
+    let tls = ClientConnection::new(Arc::new(config.with_no_client_auth()), "localhost".try_into().unwrap()).unwrap();
+    let mut browser =
+        Client::connect_through(broker.listener("https").unwrap(), |socket| StreamOwned::new(tls, socket));
+    browser.write(b"GET / HTTP/1.0\r\n\r\n");
+    assert_eq!(browser.read(12).unwrap(), b"HTTP/1.0 200");
+}

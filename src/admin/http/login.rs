@@ -100,7 +100,8 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
         let user: String = user.chars().take(255).collect();
         tracing::warn!(peer = %remote.address, user, reason, "refused an HTTP login");
         tokio::time::sleep(REFUSAL_DELAY).await;
-        return Err(Error::unauthorized("login failed"));
+        let remedy = api.broker.login_remedy(&user, from).map(|remedy| format!(". {remedy}")).unwrap_or_default();
+        return Err(Error::unauthorized(format!("login failed{remedy}")));
     }
     let token = token(parts, remote).ok_or_else(|| Error::unauthorized("log in with a user and a password"))?;
     let user = api

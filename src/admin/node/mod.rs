@@ -56,7 +56,7 @@ fn describe(api: &Api) -> Value {
         },
         "certificate_expires": node.tls.as_ref().map(|tls| humantime::format_rfc3339_seconds(tls.expires()).to_string()),
         "data_directory": node.data_dir.to_string_lossy(),
-        "config_files": node.config_file.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
+        "config_files": node.config_files.iter().map(|file| file.to_string_lossy()).collect::<Value>(),
         "alarms": alarms::describe(&resources, api.name()),
         "memory": {"total": {"rss": resources.memory_used}},
         "vm_memory_high_watermark_limit": resources.memory_limit,

@@ -106,8 +106,9 @@ impl crate::queue::Consumer for Consumer {
     #[inline]
     fn take_credit(self: &Arc<Self>, weight: u64) -> bool {
         let spec = &self.spec;
-        // A no-ack consumer is outside the channel's limit.
-        let admitted = spec.inbox.window.admits(self) && (spec.no_ack || spec.channel_credit.admits_one(self));
+        // As in RabbitMQ, a no-ack consumer takes none of the channel's credit, but waits while there is none.
+        let admits = if spec.no_ack { Credit::admits } else { Credit::admits_one };
+        let admitted = spec.inbox.window.admits(self) && admits(&spec.channel_credit, self);
         if admitted {
             spec.inbox.window.charge(weight);
         }

@@ -19,13 +19,18 @@ pub enum Event {
     Deliver(Arc<Consumer>, Delivery),
     /// The consumer's queue is gone.
     Cancelled(Arc<Consumer>),
+    /// The consumer's queue has another timeout for settlements.
+    TimeoutChanged(Arc<Consumer>),
     /// Whether the queue's node has taken a [remote](Consumer::is_remote) consumer. It comes before any delivery.
     Admitted(Arc<Consumer>, Result<(), Exception>),
 }
 
 impl Event {
     pub fn consumer(&self) -> &Arc<Consumer> {
-        let (Self::Deliver(consumer, _) | Self::Cancelled(consumer) | Self::Admitted(consumer, _)) = self;
+        let (Self::Deliver(consumer, _)
+        | Self::Cancelled(consumer)
+        | Self::TimeoutChanged(consumer)
+        | Self::Admitted(consumer, _)) = self;
         consumer
     }
 }

@@ -16,7 +16,7 @@ mod role;
 mod services;
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake};
 
@@ -56,6 +56,8 @@ pub struct Queue {
     pub(crate) store: Store,
     /// The setting, or 0 for none, where a delivery can read it without the lock.
     consumer_timeout: AtomicU64,
+    /// When that last ceased to be 0.
+    consumer_timeout_since: AtomicU64,
     pub(crate) state: Mutex<State>,
     pub(crate) traffic: Traffic,
     pub(super) tracer: Arc<Tracer>,
@@ -123,6 +125,7 @@ impl Queue {
             services,
             store,
             consumer_timeout,
+            consumer_timeout_since: 0.into(),
             state: Mutex::new(state),
             traffic,
             tracer: tracer.clone(),
@@ -169,7 +172,7 @@ impl Queue {
         let arguments = policy.as_ref().map(|policy| policy.merged(&own, self.kind)).unwrap_or(own);
         match Settings::new(&self.spec.with(arguments, Vec::new()), self.resource()) {
             Ok(settings) => {
-                self.consumer_timeout.store(settings.consumer_timeout.unwrap_or(0), Relaxed);
+                self.set_consumer_timeout(settings.consumer_timeout);
                 self.run(|Locked { state, turn, .. }| {
                     // As in RabbitMQ. Otherwise a new expiry would delete an idle queue at once, with its messages.
                     if settings.expires != state.rules.settings().expires {
@@ -206,7 +209,24 @@ impl Queue {
 
     /// How many milliseconds a delivery may await its settlement, if the queue says.
     pub fn consumer_timeout(&self) -> Option<u64> {
-        Some(self.consumer_timeout.load(Relaxed)).filter(|&timeout| timeout > 0)
+        Some(self.consumer_timeout.load(SeqCst)).filter(|&timeout| timeout > 0)
+    }
+
+    pub fn consumer_timeout_since(&self) -> Millis {
+        Millis(self.consumer_timeout_since.load(SeqCst))
+    }
+
+    fn set_consumer_timeout(&self, timeout: Option<u64>) {
+        let before = self.consumer_timeout();
+        if timeout == before {
+            return;
+        } else if before.is_none() {
+            self.consumer_timeout_since.store(Millis::now().0, SeqCst);
+        }
+        self.consumer_timeout.store(timeout.unwrap_or(0), SeqCst);
+        for (consumer, _) in self.consumers() {
+            consumer.spec.inbox.clone().push(Event::TimeoutChanged(consumer));
+        }
     }
 
     pub(super) fn touch_here(self: &Arc<Self>) {

@@ -64,8 +64,8 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
             assert_eq!(unacked.count(), naive.len() as u64, "seed {seed}");
             assert!(unacked.tags().zip(naive.keys()).all(|(tag, &oldest)| tag == oldest), "seed {seed}");
             if let Some(deadline) = naive.keys().next().map(|tag| deadlines[tag]) {
-                assert!(unacked.overdue(Millis(deadline.0 - 1)).is_none(), "seed {seed}");
-                assert!(unacked.overdue(deadline.plus(100)).is_some(), "seed {seed}");
+                let (earliest, _) = unacked.earliest(|_, since| since).unwrap();
+                assert!((deadline..=deadline.plus(100)).contains(&earliest), "seed {seed}");
             }
         }
     }

@@ -20,14 +20,15 @@ const LOOSE_BESIDE_PACKED: usize = if cfg!(test) { 4 } else { 1 << 12 };
 const RUNS_PER_BATCH: usize = 4096;
 /// Deliveries pause at this many runs: a channel's worst case, when none of its messages are neighbours.
 const MAX_RUNS: usize = 1 << 20;
-/// Deliveries this close in time may share a deadline.
-const DEADLINE_SLACK: u64 = 100;
+/// Deliveries this close in time may share a run.
+const TIME_SLACK: u64 = 100;
 
 /// Deliveries with consecutive tags, which are also neighbours in their queue.
 pub struct Taken {
     first_tag: u64,
     pub held: InFlight,
-    deadline: Option<Millis>,
+    /// Not before their delivery, if a timeout held for them then.
+    pub since: Option<Millis>,
 }
 
 impl Taken {
@@ -37,7 +38,7 @@ impl Taken {
 
     fn split_front(&mut self, count: u64) -> Self {
         self.first_tag += count;
-        Self { first_tag: self.first_tag - count, held: self.held.split_front(count), deadline: self.deadline }
+        Self { first_tag: self.first_tag - count, held: self.held.split_front(count), since: self.since }
     }
 }
 
@@ -48,8 +49,6 @@ pub struct Unacked {
     /// These are older than `runs`, but for any that a rollback has put back.
     packed: Option<Box<Packed>>,
     count: u64,
-    /// Not after the earliest deadline.
-    next_deadline: Option<Millis>,
 }
 
 impl Unacked {
@@ -82,18 +81,19 @@ impl Unacked {
     }
 
     /// Adds deliveries whose tags, from `first_tag` on, are higher than any before.
-    pub fn push(&mut self, first_tag: u64, held: InFlight, deadline: Option<Millis>) {
+    pub fn push(&mut self, first_tag: u64, held: InFlight, since: Option<Millis>) {
         let averages = self.averages_sizes();
         if let Some(last) = self.runs.values_mut().next_back()
             && last.end_tag() == first_tag
             && last.held.is_followed_by(&held)
             && (averages || last.held.span.mean_size() == held.span.mean_size())
-            && deadline <= last.deadline
+            && since <= last.since
+            && since.is_some() == last.since.is_some()
         {
             self.count += held.span.count();
             return last.held.span.absorb(&held.span);
         }
-        self.restore(Taken { first_tag, held, deadline: deadline.map(|deadline| deadline.plus(DEADLINE_SLACK)) });
+        self.restore(Taken { first_tag, held, since: since.map(|since| since.plus(TIME_SLACK)) });
         self.pack_if_many();
     }
 
@@ -122,7 +122,6 @@ impl Unacked {
             self.runs.insert(later.first_tag, later);
         }
         self.count += taken.held.span.count();
-        self.next_deadline = self.next_deadline.into_iter().chain(taken.deadline).min();
         self.runs.insert(taken.first_tag, taken);
     }
 
@@ -224,17 +223,13 @@ impl Unacked {
         is_packed
     }
 
-    /// When to call [`Unacked::overdue`].
-    pub fn next_deadline(&self) -> Option<Millis> {
-        self.next_deadline
-    }
-
-    /// The source of a delivery that has waited too long for its settlement.
-    pub fn overdue(&mut self, now: Millis) -> Option<&InFlight> {
-        let loose = self.runs.values().filter_map(|run| Some((run.deadline?, &run.held)));
-        let packed = self.packed.as_ref().and_then(|packed| packed.earliest());
-        let earliest = loose.chain(packed).min_by_key(|&(deadline, _)| deadline);
-        self.next_deadline = earliest.map(|(deadline, _)| deadline);
-        earliest.filter(|&(deadline, _)| deadline <= now).map(|(_, held)| held)
+    /// The earliest of the deadlines that `deadline` gives for a run and its [time](Taken::since), and that run.
+    pub fn earliest(
+        &self,
+        deadline: impl Fn(&InFlight, Option<Millis>) -> Option<Millis>,
+    ) -> Option<(Millis, &InFlight)> {
+        let loose = self.runs.values().map(|run| (&run.held, run.since));
+        let all = loose.chain(self.packed.iter().flat_map(|packed| packed.times()));
+        all.filter_map(|(held, since)| Some((deadline(held, since)?, held))).min_by_key(|&(deadline, _)| deadline)
     }
 }

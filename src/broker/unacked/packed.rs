@@ -37,18 +37,18 @@ struct Run<'a> {
     source: &'a InFlight,
     first_id: u64,
     bytes: u64,
-    deadline: Option<Millis>,
+    since: Option<Millis>,
 }
 
 impl Block {
-    fn push(&mut self, Taken { first_tag, held, deadline }: Taken) {
+    fn push(&mut self, Taken { first_tag, held, since }: Taken) {
         let (first_id, count, bytes) = (held.span.ids.start, held.count(), held.span.bytes);
         let is_same = |source: &InFlight| source.has_same_source(&held) && source.span.sizing == held.span.sizing;
         let source = self.sources.iter().position(is_same).unwrap_or_else(|| {
             self.sources.push(held);
             self.sources.len() - 1
         });
-        self.rows.push([first_tag, count, source as u64, first_id, bytes, deadline.map_or(0, |deadline| deadline.0)]);
+        self.rows.push([first_tag, count, source as u64, first_id, bytes, since.map_or(0, |since| since.0)]);
         self.runs += 1;
         if self.runs == BLOCK_RUNS {
             self.rows.shrink_to_fit();
@@ -57,12 +57,12 @@ impl Block {
     }
 
     fn runs(&self) -> impl Iterator<Item = Run<'_>> {
-        self.rows.iter().map(|[first_tag, count, source, first_id, bytes, deadline]| Run {
+        self.rows.iter().map(|[first_tag, count, source, first_id, bytes, since]| Run {
             tags: first_tag..first_tag + count,
             source: &self.sources[source as usize],
             first_id,
             bytes,
-            deadline: (deadline > 0).then_some(Millis(deadline)),
+            since: (since > 0).then_some(Millis(since)),
         })
     }
 }
@@ -72,7 +72,7 @@ impl Run<'_> {
         let id = |tag| self.first_id + (tag - self.tags.start);
         let whole = Span { ids: self.first_id..id(self.tags.end), bytes: self.bytes, ..self.source.span };
         let held = self.source.with_span(whole.part(id(tags.start)..id(tags.end)));
-        Taken { first_tag: tags.start, held, deadline: self.deadline }
+        Taken { first_tag: tags.start, held, since: self.since }
     }
 }
 
@@ -116,17 +116,9 @@ impl Packed {
         }
     }
 
-    /// The earliest deadline, and the source of a delivery that has it.
-    pub fn earliest(&self) -> Option<(Millis, &InFlight)> {
-        let mut earliest: Option<(Millis, &InFlight)> = None;
-        for Run { tags, source, deadline, .. } in self.blocks.values().flat_map(Block::runs) {
-            if let Some(deadline) = deadline
-                && earliest.is_none_or(|(known, _)| deadline < known)
-                && self.tags.overlaps(tags)
-            {
-                earliest = Some((deadline, source));
-            }
-        }
-        earliest
+    /// The source and the time of each run that still has a delivery.
+    pub fn times(&self) -> impl Iterator<Item = (&InFlight, Option<Millis>)> {
+        let runs = self.blocks.values().flat_map(Block::runs);
+        runs.filter(|run| self.tags.overlaps(run.tags.clone())).map(|run| (run.source, run.since))
     }
 }

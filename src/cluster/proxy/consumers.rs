@@ -90,7 +90,13 @@ impl ProxiedConsumer {
         let (consumer, spec) = (&self.consumer, &self.consumer.spec);
         let first = self.waiting.front_mut().filter(|_| !self.paused && !self.lacks_credit)?;
         let count = match spec.inbox.window.admits(consumer) {
-            true if spec.no_ack => first.count(),
+            true if spec.no_ack => {
+                if spec.channel_credit.admits(consumer) {
+                    first.count()
+                } else {
+                    0
+                }
+            }
             true => (0..first.count()).take_while(|_| spec.channel_credit.admits_one(consumer)).count() as u64,
             false => 0,
         };

@@ -42,10 +42,10 @@ fn flag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<bool>, D::Er
 }
 
 impl VhostSettings {
-    pub fn onto(self, name: String, current: Option<Definition>) -> Result<Definition, Exception> {
+    pub fn onto(self, new: VhostSpec, current: Option<Definition>) -> Result<Definition, Exception> {
         let old = match current {
             Some(Definition::Vhost(spec)) => spec,
-            _ => VhostSpec { name, ..VhostSpec::default() },
+            _ => new,
         };
         let unknown = |kind| {
             ReplyCode::PreconditionFailed

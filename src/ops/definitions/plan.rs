@@ -30,7 +30,7 @@ type Named<T> = BTreeMap<(String, String), T>;
 
 /// The node as it will be, and the changes that take it there. Whatever a definition refers to is added before it.
 pub struct Plan<'a> {
-    broker: &'a Arc<Broker>,
+    pub(super) broker: &'a Arc<Broker>,
     pub findings: Findings,
     pub tally: Tally,
     /// Whether a queue that names no type is classic, as in the journal, and not of its vhost's default type.

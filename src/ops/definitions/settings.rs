@@ -28,7 +28,10 @@ pub fn vhost(entry: &mut Entry<'_, '_>) -> Outcome {
         entry.warn(format_args!("'tracing' of vhost '{name}' is not supported, and is left out"));
     }
     let stored = entry.plan.stored(&Key::Vhost(name.clone()));
-    let vhost = entry.parse::<forms::VhostSettings>()?.onto(name, stored).map_err(|fault| fault.text)?;
+    let vhost = entry
+        .parse::<forms::VhostSettings>()?
+        .onto(entry.plan.broker.new_vhost(name), stored)
+        .map_err(|fault| fault.text)?;
     entry.add(with_limits(vhost, entry.fields.get("limits"))?)
 }
 

@@ -31,7 +31,16 @@ impl Channel {
         link: &Link,
     ) -> Result<Arc<Consumer>, Exception> {
         let tag = if tag.is_empty() { generated_name("amq.ctag-")? } else { tag.into() };
-        let request = ConsumeRequest { tag, no_ack, exclusive, prefetch: self.prefetch, arguments: arguments.decode() };
+        // A reply that waited for credit might be the one that the client needs before it acks.
+        let no_ack_waits = queue != REPLY_TO;
+        let request = ConsumeRequest {
+            tag,
+            no_ack,
+            no_ack_waits,
+            exclusive,
+            prefetch: self.prefetch,
+            arguments: arguments.decode(),
+        };
         if queue == REPLY_TO {
             return self.subscriber.consume_replies(&link.client, &mut self.open, request);
         }

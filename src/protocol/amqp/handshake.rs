@@ -10,9 +10,9 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::link::Link;
 use crate::broker::Broker;
-use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Proof, Session};
+use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Session};
 use crate::exception::ReplyCode;
-use crate::message::{RawTable, Table, Value};
+use crate::message::{Table, Value};
 use crate::protocol::driver::{Driver, LINGER, Pipe};
 use crate::transport::{Accepted, Ends};
 use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, PROTOCOL_HEADER};
@@ -107,12 +107,16 @@ impl Handshake {
             heartbeat: 0,
             tls: self.tls.take(),
         };
-        let (user, proof) = credentials(&client, response.0)?;
+        let certificate = client.tls.as_ref().and_then(|tls| tls.certificate.as_ref());
+        let (user, proof) =
+            settings.logins.credentials(mechanism, response.0, certificate).map_err(Failure::Refused)?;
         let login = Login { user: &user, proof, peer, is_relayed: client.can(Client::NEVER_LOCAL) };
         if !login.check(broker).await {
             if client.can("authentication_failure_close") {
                 let text = format!(
-                    "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+                    "Login was refused using authentication mechanism {mechanism}{}. \
+                     For details see the broker logfile.",
+                    login.remedy(broker)
                 );
                 self.close(&ReplyCode::AccessRefused.because(text).into()).await;
             }
@@ -161,7 +165,7 @@ impl Handshake {
             return Err(Failure::Refused(format!("\"{}\" is not the header of AMQP 0-9-1", header.escape_ascii())));
         }
         let certified = self.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
-        let mechanisms = if certified { "PLAIN AMQPLAIN ANONYMOUS EXTERNAL" } else { "PLAIN AMQPLAIN ANONYMOUS" };
+        let mechanisms = settings.logins.offer(certified);
         let (mechanisms, locales, mut buffer) = (Long(mechanisms.as_bytes()), Long(b"en_US"), Vec::new());
         let properties = server_properties(broker, settings).to_raw(&mut buffer);
         Ok(self.send(Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales }).await?)
@@ -219,28 +223,6 @@ fn check_tuning(name: &str, chosen: u32, least: u32, most: u32) -> Result<(), Fa
         return Ok(());
     }
     Err(Failure::Refused(format!("the client chose {name} {chosen}, but it must be from {least} to {most}")))
-}
-
-fn credentials<'a>(client: &Client, response: &'a [u8]) -> Result<(String, Proof<'a>), Failure> {
-    let mechanism = client.mechanism.as_str();
-    let pair = match mechanism {
-        // As in RabbitMQ, the response counts for nothing.
-        "EXTERNAL" => {
-            let name = client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()?.common_name.clone());
-            let nameless = || Failure::Refused("EXTERNAL needs a client certificate with one common name".into());
-            return Ok((name.ok_or_else(nameless)?, Proof::Certificate));
-        }
-        "PLAIN" => {
-            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-            parts.next().zip(parts.next())
-        }
-        "AMQPLAIN" => RawTable::new(response)
-            .and_then(|table| table.get(b"LOGIN")?.as_string().zip(table.get(b"PASSWORD")?.as_string())),
-        "ANONYMOUS" => Some((&b"guest"[..], &b"guest"[..])),
-        _ => return Err(Failure::Refused(format!("unknown authentication mechanism '{mechanism}'"))),
-    };
-    let (user, password) = pair.ok_or_else(|| Failure::Refused(format!("a malformed {mechanism} response")))?;
-    Ok((String::from_utf8_lossy(user).into(), Proof::Password(password)))
 }
 
 fn server_properties(broker: &Broker, settings: &Settings) -> Table {

@@ -9,6 +9,7 @@ mod fault;
 mod handshake;
 mod input;
 mod link;
+mod mechanism;
 mod output;
 mod publish;
 mod transaction;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use handshake::RABBITMQ_VERSION;
+pub use mechanism::{CertificateLogin, Logins, Mechanism};
 
 use super::driver::Pipe;
 use crate::client::{Client, Connections, Limits, OpenConnection, Session};
@@ -31,6 +33,7 @@ use crate::transport::{Accepted, Transport};
 pub struct Settings {
     /// Whether `product` and `version` say RabbitMQ, since clients choose their behaviour by them.
     pub identify_as_rabbitmq: bool,
+    pub logins: Logins,
     pub heartbeat: Duration,
     pub handshake_timeout: Duration,
     pub consumer_timeout: Option<Duration>,

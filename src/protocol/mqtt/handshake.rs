@@ -13,7 +13,7 @@ use super::fault::{Fault, Reason};
 use super::message;
 use super::state::{Ownership, State, Will};
 use super::subscriptions::MAX_CLIENT_ID;
-use super::{EXCHANGE, Settings, Shared, takeover, topic};
+use super::{Settings, Shared, takeover, topic};
 use crate::broker::{BackPressure, Content, generated_name};
 use crate::client::{Client, Connections, Limits, Login, OpenChannel, OpenConnection, Proof, Session};
 use crate::exception::Exception;
@@ -113,22 +113,23 @@ async fn log_in(
             )));
         }
     };
-    let (name, password) = match (&connect.username, &connect.password) {
-        (Some(name), password) => (&**name, password.as_deref().unwrap_or_default()),
-        (None, None) if settings.allow_anonymous => ("guest", &b"guest"[..]),
-        (None, _) => return Err(Reason::BadLogin.because("a user name is needed")),
+    let (name, password) = match (&connect.username, &connect.password, &settings.anonymous) {
+        (Some(name), password, _) => (&**name, password.as_deref().unwrap_or_default()),
+        (None, None, Some(anonymous)) => (&*anonymous.user, anonymous.password.as_bytes()),
+        (None, ..) => return Err(Reason::BadLogin.because("a user name is needed")),
     };
     let (vhost, user) = name.rsplit_once(':').unwrap_or((&settings.vhost, name));
     let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
     if !login.check(&connections.broker).await {
-        return Err(Reason::BadLogin.because("the login was refused; the broker's log says why"));
+        let remedy = login.remedy(&connections.broker);
+        return Err(Reason::BadLogin.because(format_args!("the login was refused; the broker's log says why{remedy}")));
     }
     Ok(Session::open(connections, user.into(), vhost)?.with_client_id(client_id))
 }
 
 fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<Will>, Fault> {
     topic::check_name(&will.topic)?;
-    session.check_publish(EXCHANGE, &topic::key(&will.topic))?;
+    session.check_publish(topic::exchange(session), &topic::key(&will.topic))?;
     let given = PublishProperties {
         correlation_data: will.correlation_data.clone(),
         message_expiry_interval: will.message_expiry_interval,

@@ -6,7 +6,7 @@ use rmqtt_codec::v5::PublishProperties;
 
 use super::codec::{property, put_binary};
 use super::fault::{Fault, Reason};
-use super::{EXCHANGE, topic};
+use super::topic;
 use crate::broker::Envelope;
 use crate::exception::Exception;
 use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
@@ -94,6 +94,7 @@ fn check(given: &PublishProperties) -> Result<(), Fault> {
 /// Hands the message to `publish`, which returns how many queues it reaches. The topic has been checked.
 #[inline]
 pub fn route(
+    exchange: &str,
     topic: &str,
     properties: &[u8],
     payload: &[u8],
@@ -102,7 +103,7 @@ pub fn route(
     let (mut key, mut rewritten) = ([0; 255], Vec::new());
     let length = key.iter_mut().zip(topic.bytes()).map(|(place, byte)| *place = topic::swap(byte)).count();
     let (address, decoded) =
-        ((EXCHANGE.as_bytes(), &key[..length]), Properties::decode(properties).unwrap_or_default());
+        ((exchange.as_bytes(), &key[..length]), Properties::decode(properties).unwrap_or_default());
     publish(&mut Envelope::new(address, (properties, &decoded), Body::Borrowed(payload), &mut rewritten)?)
 }
 

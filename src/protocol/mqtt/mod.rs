@@ -22,14 +22,12 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Connections;
 use crate::transport::Accepted;
 
-const EXCHANGE: &str = "amq.topic";
-
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// For a user name that names none.
     pub vhost: String,
-    /// Whether a client without a user name is taken for `guest`.
-    pub allow_anonymous: bool,
+    /// `None` if a client must give a user name.
+    pub anonymous: Option<crate::client::Anonymous>,
     /// In seconds. It is also how long a persistent session of MQTT 3 lasts.
     pub max_session_expiry: u32,
     pub max_inflight: u16,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::fault::{Fault, Reason};
-use super::{EXCHANGE, topic};
+use super::topic;
 use crate::broker::{Change, Content, Position, RetainedMessage, Vhost};
 use crate::client::Session;
 use crate::message::{Entry, Millis, StoredTime};
@@ -17,7 +17,7 @@ const IN_ORDER_OF_TOPIC: usize = 64;
 /// Replaces the topic's retained message, or with an empty payload removes it. It comes before the message is routed,
 /// so whoever subscribes meanwhile gets the one or the other.
 pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit: usize) -> Result<Position, Fault> {
-    session.check_publish(EXCHANGE, &topic::key(topic))?;
+    session.check_publish(topic::exchange(session), &topic::key(topic))?;
     let (broker, vhost) = (&session.broker, &session.vhost);
     let message = (!content.payload.is_empty()).then(|| RetainedMessage { at: StoredTime(Millis::now()), content });
     let weight = message.as_ref().map_or(0, |message| message.content.weight(topic));

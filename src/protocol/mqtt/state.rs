@@ -172,9 +172,13 @@ impl Ownership {
                 Some(limit) => retained::store(&session, &topic, content.clone(), limit).await,
                 None => Ok(Position::default()),
             };
-            message::route(&topic, &content.properties, &content.payload, |message| {
-                session.publish(&mut batch, message)
-            })?;
+            message::route(
+                super::topic::exchange(&session),
+                &topic,
+                &content.properties,
+                &content.payload,
+                |message| session.publish(&mut batch, message),
+            )?;
             let mut outcome = batch.flush();
             outcome.position = outcome.position.max(retaining?);
             Ok::<_, Fault>(outcome.stored(broker).await?)
@@ -188,7 +192,9 @@ impl Ownership {
 /// The queue goes with its last member.
 pub async fn leave_share(operator: &Session, client_id: &str, filter: &str) -> Result<Position, Exception> {
     let name = subscriptions::queue(client_id, filter, 0);
-    let unbound = operator.unbind(subscriptions::binding(client_id, filter, Options::default())).await?;
+    let unbound = operator
+        .unbind(subscriptions::binding(super::topic::exchange(operator), client_id, filter, Options::default()))
+        .await?;
     let members = operator.broker.bindings_to(&operator.vhost, &Destination::Queue(name.clone()));
     if members.is_ok_and(|all| all.is_empty()) {
         return Ok(operator.delete_queue(&name, false, false).await?.position);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{EXCHANGE, topic};
+use super::topic;
 use crate::broker::BindingSpec;
 use crate::message::{Table, Value};
 use crate::routing::Destination;
@@ -39,7 +39,7 @@ pub fn queue(client_id: &str, filter: &str, qos: u8) -> String {
 }
 
 /// Each member binds a shared queue for itself, so that the last one to leave can tell.
-pub fn binding(client_id: &str, filter: &str, options: Options) -> BindingSpec {
+pub fn binding(exchange: &str, client_id: &str, filter: &str, options: Options) -> BindingSpec {
     let arguments = match topic::shared(filter) {
         Some(_) => Table::from_iter([(MEMBER, client_id.into())]),
         None => {
@@ -54,7 +54,7 @@ pub fn binding(client_id: &str, filter: &str, options: Options) -> BindingSpec {
         }
     };
     BindingSpec {
-        source: EXCHANGE.into(),
+        source: exchange.into(),
         destination: Destination::Queue(queue(client_id, filter, options.qos)),
         routing_key: topic::key(topic::shared(filter).unwrap_or(filter)),
         arguments,
@@ -62,7 +62,7 @@ pub fn binding(client_id: &str, filter: &str, options: Options) -> BindingSpec {
 }
 
 /// The subscription that a binding to one of a client's own queues stands for.
-pub fn of_binding(spec: &BindingSpec) -> Option<(String, Options)> {
+pub fn of_binding(exchange: &str, spec: &BindingSpec) -> Option<(String, Options)> {
     let (arguments, number) = (&spec.arguments, |name| spec.arguments.get(name).and_then(Value::as_integer));
     let filter = match arguments.get(FILTER) {
         Some(filter) => filter.as_str()?.to_owned(),
@@ -76,7 +76,7 @@ pub fn of_binding(spec: &BindingSpec) -> Option<(String, Options)> {
         retain_as_published: arguments.get(RETAIN_AS_PUBLISHED).is_some(),
         id: number(ID).filter(|id| (1..1 << 28).contains(id)).map(|id| id as u32),
     };
-    let is_own = spec.source == EXCHANGE && topic::check_filter(&filter).is_ok() && topic::shared(&filter).is_none();
+    let is_own = spec.source == exchange && topic::check_filter(&filter).is_ok() && topic::shared(&filter).is_none();
     is_own.then_some((filter, options))
 }
 

@@ -31,7 +31,10 @@ pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> R
     // Topic permissions are checked when a subscription is made, so these have been for somebody else.
     let Some(inherited) = anothers.filter(|state| !clean_start && state.expiry > 0) else { return Ok(()) };
     let bound = own.map(|name| session.broker.bindings_to(&session.vhost, &Destination::Queue(name)));
-    let joined = inherited.shares.iter().map(|(filter, &options)| subscriptions::binding(client_id, filter, options));
+    let joined = inherited
+        .shares
+        .iter()
+        .map(|(filter, &options)| subscriptions::binding(super::topic::exchange(session), client_id, filter, options));
     bound.into_iter().flatten().flatten().chain(joined).try_for_each(|binding| session.check_binding(&binding))
 }
 

@@ -1,6 +1,7 @@
 //! Topics and filters, and the routing keys that stand for them.
 
 use super::fault::{Fault, Reason};
+use crate::client::Session;
 
 /// That of a routing key.
 const MAX_LENGTH: usize = 255;
@@ -83,4 +84,10 @@ pub fn matches(filter: &str, topic: &str) -> bool {
         }
     }
     levels.next().is_none()
+}
+
+/// The exchange that all topics go through.
+#[inline]
+pub fn exchange(session: &Session) -> &str {
+    session.connections.mqtt_exchange.get().map_or("amq.topic", String::as_str)
 }

@@ -73,11 +73,15 @@ async fn open(
         return Err(Refusal::closing("Illegal command", "You must log in using CONNECT first"));
     }
     let (version, (receive, send), peer) = (version(frame)?, heartbeats(frame)?, ends.peer);
-    let (user, vhost) = (frame.text("login")?.unwrap_or("guest"), frame.text("host")?.unwrap_or("/"));
-    let password = frame.get("passcode").map_or(&b"guest"[..], |password| password);
+    let user = frame.text("login")?.unwrap_or(&settings.anonymous.user);
+    let vhost = frame.text("host")?.unwrap_or(&settings.vhost);
+    // That password must open no other account.
+    let implied = if user == settings.anonymous.user { settings.anonymous.password.as_bytes() } else { b"" };
+    let password = frame.get("passcode").map_or(implied, |password| password);
     let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
     if !login.check(&connections.broker).await {
-        return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'")));
+        let remedy = login.remedy(&connections.broker);
+        return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'{remedy}")));
     }
     let session = Session::open(connections, user.into(), vhost)
         .map_err(|_| Refusal::closing("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied")))?;

@@ -46,6 +46,10 @@ impl Connection {
             match event {
                 Event::Deliver(consumer, delivery) => self.write_messages(consumer, delivery),
                 Event::Admitted(_, admission) => admissions.push(admission.clone()),
+                Event::TimeoutChanged(consumer) => {
+                    let own = self.subscriptions.get_mut(&consumer.spec.tag);
+                    own.into_iter().for_each(|own| own.subscriber.timeout_changed(&mut self.client));
+                }
                 Event::Cancelled(consumer) => self.cancelled(consumer),
             }
         }

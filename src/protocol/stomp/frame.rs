@@ -73,7 +73,9 @@ impl Decoder {
         if self.head.is_none() {
             let Some(head) = self.take_head()? else { return Ok(None) };
             let frame = parse_head(head, self.escapes)?;
-            let length = frame.get("content-length").map(|digits| length(digits)).transpose()?;
+            // In other frames it announces no body: an ACK may repeat the headers of its message.
+            let has_body = ["SEND", "MESSAGE", "ERROR", "CONNECT"].iter().any(|&command| frame.command == command);
+            let length = frame.get("content-length").filter(|_| has_body).map(|digits| length(digits)).transpose()?;
             self.head = Some((frame, length));
         }
         let announced = self.head.as_ref().and_then(|&(_, length)| length);

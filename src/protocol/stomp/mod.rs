@@ -20,13 +20,16 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Connections, Limits};
+use crate::client::{Anonymous, Connections, Limits};
 use crate::transport::Accepted;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// What `CONNECTED` calls the broker.
     pub server: String,
+    /// These two are for a client that names none.
+    pub vhost: String,
+    pub anonymous: Anonymous,
     pub handshake_timeout: Duration,
     pub max_message_size: usize,
     pub limits: Limits,

@@ -148,8 +148,13 @@ impl Connection {
 
     fn consume(&mut self, queue: &str, request: Request) -> Result<(), Refusal> {
         let Request { tag, id, ack, prefetch, arguments, owns_queue } = request;
-        let request =
-            ConsumeRequest { tag: tag.clone(), no_ack: ack == Ack::Auto, exclusive: false, prefetch, arguments };
+        let request = ConsumeRequest {
+            tag: tag.clone(),
+            no_ack: ack == Ack::Auto,
+            prefetch,
+            arguments,
+            ..ConsumeRequest::default()
+        };
         let mut subscriber = Subscriber::default();
         let consumer = subscriber.consume(&self.client, &mut self.channel, queue, request)?;
         self.admitting += usize::from(consumer.is_remote());

@@ -119,3 +119,15 @@ fn a_delivery_that_is_never_acknowledged_goes_back() {
     assert!(client.expect("ERROR|message:precondition_failed|").text().contains("timed out"));
     assert_eq!(broker.client().drain("q"), "a*");
 }
+
+#[test]
+fn an_ack_may_repeat_the_length_of_its_message() {
+    let broker = broker();
+    let (mut client, mut amqp) = (Stomp::connect(&broker), broker.client());
+    amqp.run([queue("q"), put("q", "hello")]);
+    client.call("SUBSCRIBE|id:1|destination:/amq/queue/q|ack:client", "");
+    let ids = client.messages("hello");
+    client.call(&format!("ACK|id:{}|content-length:5", ids[0]), "");
+    client.disconnect();
+    assert_eq!(amqp.drain("q"), "");
+}

@@ -30,12 +30,15 @@ impl Broker {
     pub fn anonymous(&self, title: &str) -> Http {
         let log = self.log();
         let (_, rest) = log.split_once(&format!("listening for {title} address=")).unwrap();
-        let address: SocketAddr = rest.split_whitespace().next().unwrap().parse().unwrap();
-        Http { address, headers: Vec::new() }.with("Host", &address.to_string())
+        Http::at(rest.split_whitespace().next().unwrap().parse().unwrap())
     }
 }
 
 impl Http {
+    pub fn at(address: SocketAddr) -> Self {
+        Self { address, headers: Vec::new() }.with("Host", &address.to_string())
+    }
+
     pub fn with(&self, name: &str, value: &str) -> Self {
         let others = self.headers.iter().filter(|(other, _)| other != name).cloned();
         Self { address: self.address, headers: others.chain([(name.into(), value.into())]).collect() }

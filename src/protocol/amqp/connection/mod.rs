@@ -106,6 +106,7 @@ impl Connection {
                     self.link.client.count_unwritten(delivery.weight(), self.link.output.bytes.len() - before);
                 }
                 Event::Admitted(_, admission) => channel.admitted(consumer, admission, &mut self.link),
+                Event::TimeoutChanged(_) => channel.subscriber.timeout_changed(&mut self.link.client),
                 Event::Cancelled(_) => channel.cancelled(consumer, &mut self.link),
             }
             if events.get(index + 1).is_none_or(|next| next.consumer().spec.channel != consumer.spec.channel) {

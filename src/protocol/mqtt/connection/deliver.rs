@@ -14,7 +14,7 @@ use crate::protocol::mqtt::identity::Identity;
 use crate::protocol::mqtt::message::Reading;
 use crate::protocol::mqtt::retained::{Progress, Search};
 use crate::protocol::mqtt::subscriptions::Options;
-use crate::protocol::mqtt::{EXCHANGE, topic};
+use crate::protocol::mqtt::topic;
 
 /// No more is made into packets while the socket has this much to take.
 const HIGH_WATER: usize = 128 * 1024;
@@ -91,7 +91,7 @@ impl Connection {
                     self.waiting.push_back(Waiting::Delivery(Run { consumer, delivery, offset: 0, tag }));
                 }
                 _ if !self.subscriber.has(event.consumer()) || is_ending(event.consumer()) => {}
-                Event::Admitted(_, Ok(())) => {}
+                Event::Admitted(_, Ok(())) | Event::TimeoutChanged(_) => {}
                 Event::Admitted(_, Err(refusal)) => collected = Err(refusal.into()),
                 Event::Cancelled(consumer) => {
                     collected =
@@ -154,7 +154,8 @@ impl Connection {
             return;
         }
         // The exchange knows nothing of topics with `$`, and takes a `*` in a filter for a wildcard.
-        let (tag, no_ack, by_filter) = (&consumer.spec.tag, consumer.spec.no_ack, exchange == EXCHANGE.as_bytes());
+        let (tag, no_ack, by_filter) =
+            (&consumer.spec.tag, consumer.spec.no_ack, exchange == topic::exchange(&self.client.session).as_bytes());
         if let Some(filter) = topic::shared(tag) {
             subscriptions.extend(self.state.shares.get(tag).filter(|_| !by_filter || topic::matches(filter, topic)));
             return;

@@ -84,7 +84,7 @@ impl Connection {
     #[inline]
     fn route(&mut self, publish: &Publish<'_>, topic: &str, properties: &[u8]) -> Result<(), Fault> {
         let (&Publish { qos, id, payload, .. }, number) = (publish, Some(self.client.batch.published()));
-        let reached = message::route(topic, properties, payload, |envelope| {
+        let reached = message::route(topic::exchange(&self.client.session), topic, properties, payload, |envelope| {
             self.channel.publish(&self.client.session, &mut self.client.batch, envelope, false)
         })?;
         if qos > 0 {

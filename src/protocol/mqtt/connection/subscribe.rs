@@ -28,7 +28,9 @@ impl Connection {
         for qos in [0, 1] {
             let name = subscriptions::own_queue(session.client_id(), qos);
             if let Ok(bindings) = session.broker.bindings_to(&session.vhost, &Destination::Queue(name.clone())) {
-                for (filter, options) in bindings.iter().filter_map(subscriptions::of_binding) {
+                for (filter, options) in
+                    bindings.iter().filter_map(|spec| subscriptions::of_binding(topic::exchange(&session), spec))
+                {
                     self.subscriptions.insert(&filter, options);
                 }
                 self.consume(&name, &name, qos == 0)?;
@@ -107,7 +109,7 @@ impl Connection {
     /// Makes the queue if it is missing, and binds it. The binding of `replaced` goes only after that.
     async fn bind(&mut self, filter: &str, options: Options, replaced: Option<Options>) -> Result<Position, Exception> {
         let (session, durable) = (&self.client.session, self.state.lasting || topic::shared(filter).is_some());
-        let binding = |options| subscriptions::binding(session.client_id(), filter, options);
+        let binding = |options| subscriptions::binding(topic::exchange(session), session.client_id(), filter, options);
         let name = subscriptions::queue(session.client_id(), filter, options.qos);
         session.check_queue(Access::Read, &name)?;
         session.broker.catch_up().await;
@@ -204,12 +206,12 @@ impl Connection {
     /// Giving something up needs no permission.
     async fn remove_subscription(&mut self, filter: &str, options: Options) -> Result<Position, Exception> {
         let Ownership { client_id, operator, .. } = Ownership::of(&self.client.session)?;
-        let own = subscriptions::binding(&client_id, filter, options);
+        let own = subscriptions::binding(topic::exchange(&operator), &client_id, filter, options);
         let Applied { changed, mut position, .. } = operator.unbind(own.clone()).await?;
         if !changed {
             // One that an operator or RabbitMQ has made has other arguments.
             for spec in operator.broker.bindings_to(&operator.vhost, &own.destination).unwrap_or_default() {
-                if subscriptions::of_binding(&spec).is_some_and(|(its, _)| its == filter) {
+                if subscriptions::of_binding(&own.source, &spec).is_some_and(|(its, _)| its == filter) {
                     position = position.max(operator.unbind(spec).await?.position);
                 }
             }

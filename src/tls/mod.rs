@@ -1,5 +1,7 @@
 //! TLS for any listener: the node's certificate, the check of a client's, and what is then known of the client.
 
+mod encrypted_key;
+
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,6 +16,7 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::version::TLS13;
 use tokio_rustls::rustls::{self, ClientConfig, ProtocolVersion, RootCertStore, ServerConfig, ServerConnection};
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -23,6 +26,7 @@ use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::time::Time;
 
 use crate::client::{Encryption, PeerCertificate};
+use encrypted_key::EncryptedKey;
 
 /// Several times the bundle of every public authority.
 const MAX_FILE_SIZE: u64 = bytesize::MIB;
@@ -32,9 +36,28 @@ pub struct Files<'a> {
     /// The node's certificate, then any intermediates.
     pub certificate: &'a Path,
     pub key: &'a Path,
+    pub key_password: Option<&'a str>,
+    /// Intermediates that `certificate` lacks are taken from here, and from `client_ca`.
+    pub ca: Option<&'a Path>,
     /// The authorities that sign clients' certificates. Without them no client is asked for one.
     pub client_ca: Option<&'a Path>,
     pub client_certificate_optional: bool,
+    pub min_version: Version,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Version {
+    #[default]
+    Tls12,
+    Tls13,
+}
+
+/// Browsers and messaging clients may be shown different certificates, and be asked for their own or not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Messaging,
+    /// All that speaks HTTP, WebSockets too.
+    Web,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,28 +71,59 @@ pub struct Error {
 /// Certificates that have been read and checked.
 #[derive(Debug)]
 pub struct Certificates {
+    messaging: Identity,
+    web: Identity,
+}
+
+#[derive(Clone, Debug)]
+struct Identity {
     config: Arc<ServerConfig>,
     file: PathBuf,
     expires: Time,
 }
 
 impl Certificates {
-    /// Takes an expired certificate too, since a node that has run with one must be able to start again.
-    pub fn load(files: &Files<'_>) -> Result<Self, Error> {
+    /// Either stands in for the other. It takes an expired certificate too, since a node that has run with one must be
+    /// able to start again.
+    pub fn load(messaging: Option<Files<'_>>, web: Option<Files<'_>>) -> Result<Option<Self>, Error> {
+        let (messaging, web) = (messaging.map(Identity::load).transpose()?, web.map(Identity::load).transpose()?);
+        let both = messaging.clone().or(web.clone()).zip(web.or(messaging));
+        Ok(both.map(|(messaging, web)| Self { messaging, web }))
+    }
+
+    pub fn check_expiry(&self) -> Result<(), Error> {
+        let Identity { file, expires, .. } = self.first_to_expire();
+        check_expiry(*expires).map_err(|reason| Error { role: "certificate", file: file.clone(), reason })
+    }
+
+    fn first_to_expire(&self) -> &Identity {
+        std::cmp::min_by_key(&self.messaging, &self.web, |identity| identity.expires.to_system_time())
+    }
+}
+
+impl Identity {
+    fn load(files: Files<'_>) -> Result<Self, Error> {
         let blame = |role, file: &Path, reason: String| Error { role, file: file.into(), reason };
         let bad_certificate = |reason| blame("certificate", files.certificate, reason);
         let bad_key = |reason| blame("key", files.key, reason);
 
         let provider = provider();
-        let (chain, expires) = read_chain(files.certificate).map_err(bad_certificate)?;
-        let key = read_key(files.key).map_err(bad_key)?;
+        let (mut chain, expires) = read_chain(files.certificate).map_err(bad_certificate)?;
+        let key = read_key(files.key, files.key_password).map_err(bad_key)?;
         let clients = match files.client_ca {
             Some(file) => verifier(file, files.client_certificate_optional, provider.clone())
                 .map_err(|reason| blame("client authority", file, reason))?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
+        let mut authorities = Vec::new();
+        for file in files.ca.into_iter().chain(files.client_ca) {
+            authorities.extend(read_certificates(file).map_err(|reason| blame("authority", file, reason))?);
+        }
+        complete(&mut chain, authorities);
+        let only_newest = [&TLS13];
+        let versions = if files.min_version == Version::Tls13 { &only_newest[..] } else { rustls::DEFAULT_VERSIONS };
         let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key));
         let file = files.certificate.into();
         config.map(|config| Self { config: Arc::new(config), file, expires }).map_err(|error| match error {
@@ -79,10 +133,6 @@ impl Certificates {
             rustls::Error::InvalidCertificate(cause) => bad_certificate(format!("it is not valid X.509 v3: {cause}")),
             _ => bad_key("it is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519".into()),
         })
-    }
-
-    pub fn check_expiry(&self) -> Result<(), Error> {
-        check_expiry(self.expires).map_err(|reason| Error { role: "certificate", file: self.file.clone(), reason })
     }
 }
 
@@ -100,14 +150,21 @@ impl Acceptor {
         *self.0.write() = certificates;
     }
 
-    /// When the node's own certificate does.
+    /// When the first of the node's own certificates does.
     pub fn expires(&self) -> SystemTime {
-        self.0.read().expires.to_system_time()
+        self.0.read().first_to_expire().expires.to_system_time()
     }
 
     /// Runs the handshake. The caller bounds how long it may take.
-    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, socket: S) -> io::Result<(TlsStream<S>, Encryption)> {
-        let acceptor = TlsAcceptor::from(self.0.read().config.clone());
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+        audience: Audience,
+    ) -> io::Result<(TlsStream<S>, Encryption)> {
+        let acceptor = TlsAcceptor::from(match audience {
+            Audience::Messaging => self.0.read().messaging.config.clone(),
+            Audience::Web => self.0.read().web.config.clone(),
+        });
         let stream = acceptor.accept(socket).await?;
         let encryption = describe(stream.get_ref().1).map_err(io::Error::other)?;
         Ok((stream, encryption))
@@ -136,7 +193,7 @@ pub fn connector_with_key(authorities: &Path, identity: Option<[&Path; 2]>) -> R
     let identify = || {
         let (chain, expires) = read_chain(file)?;
         check_expiry(expires)?;
-        builder.with_client_auth_cert(chain, read_key(key)?).map_err(|error| error.to_string())
+        builder.with_client_auth_cert(chain, read_key(key, None)?).map_err(|error| error.to_string())
     };
     let config = identify().map_err(|reason| Error { role: "client certificate", file: file.into(), reason })?;
     Ok(Arc::new(config).into())
@@ -183,6 +240,25 @@ fn read_chain(file: &Path) -> Result<(Vec<CertificateDer<'static>>, Time), Strin
     Ok((chain, expires))
 }
 
+/// Adds the intermediates that lead from the chain to its root. A client has the root itself.
+fn complete(chain: &mut Vec<CertificateDer<'static>>, mut authorities: Vec<CertificateDer<'static>>) {
+    let mut index = 0;
+    while let Some(signed) = chain.get(index).and_then(|der| Certificate::from_der(der).ok()) {
+        let is_issuer = |der: &mut CertificateDer<'_>| {
+            Certificate::from_der(der).is_ok_and(|candidate| {
+                let fields = candidate.tbs_certificate();
+                fields.subject() == signed.tbs_certificate().issuer() && fields.subject() != fields.issuer()
+            })
+        };
+        for issuer in authorities.extract_if(.., is_issuer) {
+            if !chain.contains(&issuer) {
+                chain.push(issuer);
+            }
+        }
+        index += 1;
+    }
+}
+
 fn check_expiry(expires: Time) -> Result<(), String> {
     if expires.to_system_time() < SystemTime::now() { Err(format!("it expired at {expires}")) } else { Ok(()) }
 }
@@ -193,11 +269,14 @@ fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String
     if all.is_empty() { Err("it holds no certificate in PEM form".into()) } else { Ok(all) }
 }
 
-fn read_key(file: &Path) -> Result<PrivateKeyDer<'static>, String> {
+fn read_key(file: &Path, passphrase: Option<&str>) -> Result<PrivateKeyDer<'static>, String> {
     let text = read(file)?;
+    if let Some((key, passphrase)) = EncryptedKey::find(&String::from_utf8_lossy(&text)).zip(passphrase) {
+        return Ok(key.decrypt(passphrase)?);
+    }
     PrivateKeyDer::from_pem_slice(&text).map_err(|error| match error {
         _ if memchr::memmem::find(&text, b"ENCRYPTED").is_some() => {
-            "it has a passphrase; remove that with `openssl pkey`".into()
+            "it has a passphrase; give that in key_password, or remove it with `openssl pkey`".into()
         }
         pem::Error::NoItemsFound => "it holds no private key in PEM form".into(),
         other => bad_pem(other),
