@@ -1,24 +1,34 @@
 # From the top of the source: docker build -f config/docker/Dockerfile -t leveret .
+# The user, paths, ports and entry point are those of RabbitMQ's image with the management plugin.
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo install --locked --path . --root /built
 
 FROM debian:bookworm-slim
-RUN groupadd --gid 999 leveret \
- && useradd --system --uid 999 --gid 999 --home-dir /var/lib/leveret leveret \
- && install -d -o leveret -g leveret -m 700 /var/lib/leveret
-COPY --from=build /built/bin/ /usr/local/bin/
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ca-certificates gosu \
+ && rm -rf /var/lib/apt/lists/*
+# Open to all, so that the container can run as any user.
+RUN groupadd --system --gid 999 rabbitmq \
+ && useradd --system --uid 999 --gid 999 --home-dir /var/lib/rabbitmq rabbitmq \
+ && install -d -o rabbitmq -g rabbitmq -m 1777 /etc/rabbitmq /etc/rabbitmq/conf.d /var/lib/rabbitmq /var/log/rabbitmq \
+ && echo 'log.console = true' >/etc/rabbitmq/conf.d/10-defaults.conf \
+ && echo '[rabbitmq_management,rabbitmq_prometheus].' >/etc/rabbitmq/enabled_plugins \
+ && chown -R rabbitmq:rabbitmq /etc/rabbitmq
+COPY --from=build /built/bin/ /usr/bin/
+COPY config/docker/docker-entrypoint.sh /usr/local/bin/
+RUN mkdir -p /opt/rabbitmq/sbin \
+ && ln -s /usr/bin/leveret /opt/rabbitmq/sbin/rabbitmq-server \
+ && for tool in ctl -diagnostics -plugins -queues -streams -upgrade; do \
+      ln -s /usr/bin/leveretctl "/opt/rabbitmq/sbin/rabbitmq$tool"; \
+    done
 
-# leveretctl reads the first of these too. The last keeps the node's link to its data directory out of that directory.
-ENV LEVERET_DATA_DIR=/var/lib/leveret \
-    LEVERET_AMQP_LISTEN=0.0.0.0:5672 \
-    LEVERET_HTTP_LISTEN=0.0.0.0:15672 \
-    LEVERET_METRICS_LISTEN=0.0.0.0:15692 \
-    XDG_STATE_HOME=/tmp
-USER 999:999
-VOLUME /var/lib/leveret
-EXPOSE 5672 15672 15692
-HEALTHCHECK --interval=10s --start-period=1m CMD ["leveretctl", "--timeout", "5", "await_startup"]
-CMD ["leveret"]
+ENV PATH=/opt/rabbitmq/sbin:$PATH \
+    HOME=/var/lib/rabbitmq \
+    LANG=C.UTF-8
+VOLUME /var/lib/rabbitmq
+EXPOSE 5671 5672 15671 15672 15691 15692 25672
+HEALTHCHECK --interval=10s --start-period=1m CMD ["rabbitmqctl", "--timeout", "5", "await_startup"]
+ENTRYPOINT ["docker-entrypoint.sh"]
+CMD ["rabbitmq-server"]
