@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::body::maybe_quoted;
 use super::{Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, fields, sorted, traffic};
-use crate::broker::{Exchange, ExchangeSpec, Vhost};
+use crate::broker::{Exchange, ExchangeSpec, Freshness, Vhost};
 use crate::exception::Resource;
 use crate::message::Millis;
 use crate::metrics::{Reading, Stat};
@@ -116,7 +116,8 @@ fn describe(vhost: &Vhost, exchange: &Exchange, out: &mut Object<'_>) {
     out.put_with("policy", || exchange.policy().policy);
     if let Some(Ok(queue)) = exchange.spec.delay_queue_name().map(|name| vhost.queue(&name)) {
         out.put("delay_queue", &queue.spec.name);
-        out.put("messages_delayed", queue.counts().delayed);
+        out.put("messages_delayed", (queue.freshness() != Freshness::Unknown).then(|| queue.counts().delayed));
+        out.put("stale", queue.freshness() != Freshness::Current);
     }
     if out.has_stats() {
         out.nest("message_stats", |out| {

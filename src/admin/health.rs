@@ -119,7 +119,12 @@ fn is_full(api: &Api) -> Option<&'static str> {
 }
 
 fn is_stopped(api: &Api) -> Option<&'static str> {
-    (!api.node.is_running()).then_some("the app is stopped")
+    is_waiting(api).or((!api.node.is_running()).then_some("the app is stopped"))
+}
+
+/// Without the reason, which names other nodes.
+fn is_waiting(api: &Api) -> Option<&'static str> {
+    api.waiting().map(|_| "the node is waiting for its peers")
 }
 
 async fn in_service(api: State) -> Health {
@@ -133,7 +138,11 @@ async fn below_limit(api: State) -> Health {
 async fn ready(api: State) -> Health {
     let listens = api.node.listeners.borrow().as_ref().is_some_and(|all| !all.is_empty());
     health(
-        if listens { is_full(&api).or_else(|| is_drained(&api)) } else { Some("no listener for clients") },
+        if listens {
+            is_full(&api).or_else(|| is_drained(&api))
+        } else {
+            is_waiting(&api).or(Some("no listener for clients"))
+        },
         json!({}),
     )
 }

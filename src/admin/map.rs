@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Error, Others, Routes, State, Who};
-use crate::broker::{Broker, Counts, Exchange, Queue, Vhost};
+use crate::broker::{Broker, Counts, Exchange, Freshness, Queue, Vhost};
 use crate::client::Connections;
 use crate::message::Millis;
 use crate::metrics::{Reading, Readings, Stat};
@@ -241,12 +241,14 @@ fn consumers_of(connections: &Connections, queue: &Queue, now: Millis) -> Vec<Va
 
 fn describe_queue(Candidate { object: queue, traffic, .. }: &Candidate<Queue>) -> Value {
     let counts @ Counts { unacked, consumers, .. } = queue.counts();
+    let is_known = queue.freshness() != Freshness::Unknown;
     json!({
         "name": queue.spec.name,
         "type": queue.kind.name(),
-        "messages": counts.messages(),
-        "messages_unacknowledged": unacked,
-        "consumers": consumers,
+        "stale": queue.freshness() != Freshness::Current,
+        "messages": is_known.then(|| counts.messages()),
+        "messages_unacknowledged": is_known.then_some(unacked),
+        "consumers": is_known.then_some(consumers),
         "rate_in": traffic[Stat::Publish].rate,
         "rate_out": traffic.deliver_get().rate,
     })

@@ -98,6 +98,8 @@ fn describe_member(cluster: &cluster::View, node: &NodeView, out: &mut Object<'_
         "running": running,
         "being_drained": drained,
         "cluster_address": address,
+        "protocol_version": cluster.version,
+        "offered_protocol_version": cluster.offered_versions.get(name),
         "leaders": led.map(|group| group.queues).sum::<usize>(),
         "replicas": held.map(|group| group.queues).sum::<usize>(),
         "lag": cluster.lag_of(name),

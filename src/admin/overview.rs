@@ -4,7 +4,7 @@ use axum::Json;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::{Api, Error, Listener, Object, Others, Routes, Scope, State, View, Who, connections, traffic};
+use super::{Api, Error, Listener, Object, Others, Routes, Scope, State, View, Who, connections, placement, traffic};
 use crate::message::Millis;
 use crate::metrics::Readings;
 use crate::protocol::amqp::RABBITMQ_VERSION;
@@ -79,7 +79,10 @@ fn totals(api: &Api, scope: &Scope, out: &mut Object<'_>) {
     if !out.has_stats() {
         return;
     }
-    out.nest("queue_totals", |out| traffic::depths(&queues.iter().map(|queue| queue.traffic(now)).sum(), out));
+    out.nest("queue_totals", |out| {
+        traffic::depths(&queues.iter().map(|queue| queue.traffic(now)).sum(), out);
+        placement::qualify_totals(api.cluster().and_then(|cluster| cluster.view()).as_ref(), &queues, out);
+    });
     out.nest("message_stats", |out| {
         let readings: Readings = match scope.caller.is(Who::Monitoring) {
             true => traffic::within(&api.connections, None),

@@ -1,9 +1,11 @@
 //! Where a queue is served, and how its replicas are doing.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Api, Object};
-use crate::broker::{Queue, QueueType};
+use crate::broker::{Freshness, Queue, QueueType};
 use crate::cluster::{GroupView, QueueView, ReplicaView, View};
 
 pub const RUNNING: &str = "running";
@@ -14,6 +16,23 @@ pub fn describe(api: &Api, cluster: Option<&View>, queue: &Queue, out: &mut Obje
         Some((_, QueueView::Replicated(group))) => describe_group(group, out),
         Some((cluster, QueueView::Home(node))) => describe_home(queue, node, cluster.is_running(node), out),
         None => describe_home(queue, api.name(), true, out),
+    }
+}
+
+/// A leader that has lost its majority knows its own figures, but another may have taken over.
+pub fn freshness(cluster: Option<&View>, queue: &Queue) -> Freshness {
+    match (queue.freshness(), cluster.and_then(|cluster| cluster.of(queue))) {
+        (Freshness::Current, Some(QueueView::Replicated(group))) if !group.has_majority() => Freshness::Stale,
+        (freshness, _) => freshness,
+    }
+}
+
+/// Says so if a sum over these queues has figures that are stale, or lacks some that are unknown.
+pub fn qualify_totals(cluster: Option<&View>, queues: &[Arc<Queue>], out: &mut Object<'_>) {
+    let count = |wanted| queues.iter().filter(|queue| freshness(cluster, queue) == wanted).count();
+    let Some((stale, unknown)) = cluster.map(|_| (count(Freshness::Stale), count(Freshness::Unknown))) else { return };
+    if stale + unknown > 0 {
+        out.extend(json!({"stale": true, "queues_stale": stale, "queues_unknown": unknown}));
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
     placement, sorted, traffic,
 };
-use crate::broker::{Alteration, Counts, Queue, QueueSpec, QueueType, SessionId};
+use crate::broker::{Alteration, Counts, Freshness, Queue, QueueSpec, QueueType, SessionId};
 use crate::cluster;
 use crate::exception::Resource;
 use crate::message::Millis;
@@ -155,7 +155,12 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
     if queue.kind == QueueType::Quorum || queue.delivery_limit().is_some() {
         out.put_with("delivery_limit", || queue.delivery_limit().map_or(json!("unlimited"), Value::from));
     }
+    let freshness = placement::freshness(cluster, queue);
+    if out.figures != Figures::None {
+        out.put("stale", freshness != Freshness::Current);
+    }
     match out.figures {
+        _ if freshness == Freshness::Unknown => {}
         Figures::None => {}
         Figures::QueueTotals => {
             let counts @ Counts { ready, unacked, .. } = queue.counts();
@@ -163,8 +168,20 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
             out.put("messages_ready", ready);
             out.put("messages_unacknowledged", unacked);
         }
+        Figures::All if queue.freshness() == Freshness::Stale => describe_last_known(queue.counts(), out),
         Figures::All => describe_figures(queue, out),
     }
+}
+
+fn describe_last_known(counts: Counts, out: &mut Object<'_>) {
+    let at_rest = |count: u64| Reading { total: count as i64, rate: 0.0 };
+    out.meter("messages", at_rest(counts.messages()));
+    out.meter("messages_ready", at_rest(counts.ready));
+    out.meter("messages_unacknowledged", at_rest(counts.unacked));
+    out.put("messages_delayed", counts.delayed);
+    out.put("messages_dlx", counts.dead_letters);
+    out.put("message_bytes", counts.bytes);
+    out.put("consumers", counts.consumers);
 }
 
 /// If it is a connection to this node.

@@ -5,12 +5,12 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::json;
 
-use super::change;
 use super::traffic::{self, Elsewhere};
 use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
+use super::{change, placement};
 use crate::auth::PermissionSpec;
 use crate::broker::{Applied, Change, Definition, Key, Vhost, VhostSpec};
-use crate::cluster::NodeView;
+use crate::cluster::{self, NodeView};
 use crate::message::Millis;
 use crate::ops::definitions::describe;
 use crate::ops::definitions::forms::VhostSettings;
@@ -28,15 +28,20 @@ pub fn routes() -> Routes {
 
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
-    let all = move || scope.observed_vhosts();
-    view.list(all, |vhost| vhost.name.clone(), move |vhost, out| describe(&api, vhost, &elsewhere, out)).await
+    let (all, cluster) = (move || scope.observed_vhosts(), api.cluster().and_then(|cluster| cluster.view()));
+    view.list(
+        all,
+        |vhost| vhost.name.clone(),
+        move |vhost, out| describe(&api, cluster.as_ref(), vhost, &elsewhere, out),
+    )
+    .await
 }
 
 async fn show(api: State, Path(name): Path<String>, others: Others, view: View) -> Result<Response, Error> {
     let vhost = api.broker.vhost(&name)?;
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
     view.show(move |out| {
-        describe(&api, &vhost, &elsewhere, out);
+        describe(&api, api.cluster().and_then(|cluster| cluster.view()).as_ref(), &vhost, &elsewhere, out);
         if out.has_stats() {
             out.put_with("retained_messages", || vhost.retained.count());
         }
@@ -85,7 +90,7 @@ async fn protect(api: State, Path(name): Path<String>, protected_from_deletion: 
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_>) {
+fn describe(api: &Api, cluster: Option<&cluster::View>, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_>) {
     out.extend(describe::vhost(&vhost.spec()));
     out.put("tracing", vhost.is_tracing());
     out.put("protected_from_deletion", vhost.spec().protected_from_deletion);
@@ -97,6 +102,7 @@ fn describe(api: &Api, vhost: &Vhost, elsewhere: &Elsewhere, out: &mut Object<'_
     if out.has_stats() {
         let now = Millis::now();
         traffic::depths(&vhost.queues().iter().map(|queue| queue.traffic(now)).sum(), out);
+        placement::qualify_totals(cluster, &vhost.queues(), out);
         out.nest("message_stats", |out| traffic::of_clients(&traffic::within(&api.connections, Some(vhost)), out));
         let (received, sent) = api.connections.bytes_in(vhost, now);
         out.meter("recv_oct", received);

@@ -55,8 +55,8 @@ pub use observers::AppliedEvent;
 pub use peers::{MEMBERSHIP_KEY, Peers, ReplyLine};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec};
 pub use queue::{
-    Condition, Consumer, ConsumerSpec, Counts, Credit, Event, Filter, Found, Got, InFlight, Inbox, Losses, NewLimits,
-    Queue, Walk,
+    Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, Got, InFlight, Inbox,
+    Losses, NewLimits, Queue, Walk,
 };
 pub(crate) use queue::{Locked, Unsent};
 pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Reply, Report, Response, Serving, WINDOW};

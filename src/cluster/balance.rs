@@ -141,7 +141,8 @@ mod tests {
             let groups: BTreeMap<_, _> = (1..).zip(queues.split(' ').map(group)).collect();
             let queues =
                 Vec::from_iter(groups.keys().map(|&group| Led { placement_id: Some(group), group, bound_for: None }));
-            let layout = Layout { cluster: 1, nodes: Vec::new(), groups, last_number: 0 };
+            let layout =
+                Layout { cluster: 1, nodes: Vec::new(), groups, last_number: 0, version: 0, superseded: Vec::new() };
             let leaders = spread(&layout, fit.split(' ').map(|name| (name, 0)).collect(), &queues);
             assert_eq!(String::from_iter(leaders.into_iter().map(|(_, name)| name)), expected, "{case}");
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Node, Origin};
+use super::layout::{Node, NodeId, Origin};
 use super::once::ProposalId;
 use super::proxy::PlacementId;
 use crate::broker::{Change, Replicas};
@@ -18,7 +18,14 @@ pub enum Command {
         #[serde(rename = "born")]
         creation_id: Option<PlacementId>,
     },
+    /// Only in logs of format 1.
     Join(Node),
+    /// `replaces` is the first id of the member that had its name, so that a request that was given up and is committed
+    /// late cannot displace the node that has joined since.
+    Admit {
+        node: Node,
+        replaces: Option<NodeId>,
+    },
     /// A member has started, perhaps with another id or address. Its transient queues of earlier incarnations are deleted.
     Return {
         node: Node,
@@ -28,6 +35,8 @@ pub enum Command {
     /// A member has been out of reach for a while, and its transient queues are given up.
     Lose(String),
     Forget(String),
+    /// To the newest that all members offer.
+    RaiseVersion,
     Drain {
         name: String,
         drained: bool,

@@ -76,10 +76,14 @@ impl Definitions {
         let mut writes: Vec<_> = writes.into_iter().map(|write| write.stored(!member.identity.ram)).collect();
         // A RAM node stores only enough to find the others again.
         let reshaped = (&state.layout.nodes, &state.layout.groups) != (&before.nodes, &before.groups);
-        if reshaped || state.layout != before && !member.identity.ram {
+        if reshaped || state.layout.version != before.version || state.layout != before && !member.identity.ram {
             writes.push(MetadataWrite::new(LAYOUT_KEY, &state.layout));
         }
         let position = self.log.keep_applied(applied, writes);
+        if state.layout.version > before.version {
+            tracing::info!(version = state.layout.version, "the cluster uses a newer version of the protocol");
+            member.require_version(state.layout.version);
+        }
         if reshaped {
             member.layout_changed(state);
         }
@@ -162,7 +166,10 @@ impl Applier<'_> {
                 let change = Change::DeleteQueue { vhost, name, condition };
                 self.change(change, prepared, &origin, Some(placement.creation_id)).map_err(|refusal| refusal.text)?;
             }
-            Command::Join(node) => {
+            Command::Admit { node, replaces } if layout.node(&node.name).map(|known| known.first_id) != replaces => {
+                return Err(format!("another '{}' has joined or left meanwhile; try again", node.name));
+            }
+            Command::Join(node) | Command::Admit { node, .. } => {
                 layout.join(node.clone())?;
                 tracing::info!(node = node.name, address = node.address, "a node has joined the cluster");
             }
@@ -182,6 +189,7 @@ impl Applier<'_> {
                 self.delete(|one| one.placement.site == Site::Node(name.clone()) && !one.queue.spec.is_stored())
             }
             Command::Forget(name) => self.forget(name)?,
+            Command::RaiseVersion => layout.version = layout.version.max(layout.common_version()),
             Command::Drain { name, drained } => {
                 layout.nodes.iter_mut().find(|node| node.name == name).ok_or_else(|| not_a_member(&name))?.drained =
                     drained

@@ -76,6 +76,7 @@ impl Member {
     async fn dial(&self, id: NodeId, address: &str) -> io::Result<(Reader, Writer)> {
         let stream = tokio::time::timeout(PEER_TIMEOUT, self.trust.dial(address, self.name(), Purpose::Peer)).await??;
         let (hello, reader, writer) = greet(stream, &self.hello()).await?;
+        self.meet(&hello)?;
         if hello.membership != Some((self.identity.cluster, id)) {
             return Err(io::Error::other(format!("'{}' is there, but is stopped or is not that member", hello.name)));
         }

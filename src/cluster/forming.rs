@@ -1,10 +1,10 @@
 //! Founding a cluster, joining one, leaving it, and coming back under a new id.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::command::Command;
 use super::group::LOG_PREFIX;
@@ -25,9 +25,8 @@ impl Cluster {
     /// Makes this node, with all that it has, the first member of a cluster.
     fn found(&self, incarnation: u64) {
         let id = random();
-        let identity = Identity { cluster: random(), id, first_id: id, ram: false };
-        let nodes = vec![identity.node(&self.broker.node_name, &self.address)];
-        let mut layout = Layout { cluster: identity.cluster, nodes, groups: BTreeMap::new(), last_number: 0 };
+        let identity = Identity { cluster: random(), id, first_id: id, ram: false, version: self.settings.version };
+        let mut layout = Layout::new(identity.cluster, identity.node(&self.broker.node_name, &self.address));
         // Or each member would call the cluster by its own name.
         let (name, value) = (CLUSTER_NAME.into(), self.broker.cluster_name().into());
         _ = self.broker.apply_alone(Change::Declare(Definition::GlobalParameter { name, value }));
@@ -44,14 +43,30 @@ impl Cluster {
         tracing::info!("founded a cluster");
     }
 
+    /// Founds the cluster that [the peers have agreed on](Self::find_peers), with the definitions that `seed` gives.
+    pub async fn found_for_peers<E: From<io::Error>>(
+        self: &Arc<Self>,
+        seed: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        let incarnation = self.incarnation.lock().await;
+        if let Some(incarnation) = incarnation.filter(|_| !self.broker.is_clustered()) {
+            seed.await?;
+            self.found(incarnation);
+            self.start_member(incarnation).await?;
+        }
+        Ok(())
+    }
+
     /// Answers a node that asks to join.
     pub(super) async fn admit(self: &Arc<Self>, node: Node) -> io::Result<Layout> {
         let member = {
             let incarnation = self.broker.timeout(MAJORITY_TIMEOUT, self.incarnation.lock()).await?;
             let incarnation = incarnation.ok_or_else(|| refusal("it is stopped; run start_app there"))?;
             if !self.broker.is_clustered() {
-                if self.ram {
+                if self.settings.ram {
                     return Err(refusal("it is to be a RAM node, and the first member must be a disc node"));
+                } else if self.needs_peers() {
+                    return Err(refusal("it is waiting for its peers"));
                 }
                 // A cluster is never given a first vhost and user, so it must start with them.
                 self.broker.definition(&Key::Seeded).ok_or_else(|| refusal("it is still starting"))?;
@@ -64,7 +79,8 @@ impl Cluster {
         if !member.wait_until(PEER_TIMEOUT, is_gone).await {
             return Err(refusal(format!("a member named '{}' is running", node.name)));
         }
-        let count = member.commit(&Command::Join(node)).await.map_err(io::Error::other)?;
+        let replaces = member.state.lock().layout.node(&node.name).map(|known| known.first_id);
+        let count = member.commit(&Command::Admit { node, replaces }).await.map_err(io::Error::other)?;
         self.broker.timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await??;
         Ok(member.state.lock().layout.clone())
     }
@@ -80,16 +96,27 @@ impl Cluster {
         })
     }
 
-    async fn dial(&self, address: &str) -> io::Result<(Hello, Reader, Writer)> {
+    pub(super) async fn dial(&self, address: &str) -> io::Result<(Hello, Reader, Writer)> {
         let stream = timeout(PEER_TIMEOUT, self.trust.dial(address, &self.broker.node_name, Purpose::Peer)).await??;
-        greet(stream, &self.hello(None)).await
+        greet(stream, &self.hello(self.member().as_deref())).await
     }
 
     /// Joins the cluster of the node at `address`. Returns false if this node is in that cluster already, and
     /// whether it has yet to catch up.
     pub async fn join(self: &Arc<Self>, address: &str, ram: bool) -> io::Result<(bool, Option<Late>)> {
-        let incarnation = self.incarnation.lock().await;
-        let (hello, reader, writer) = self.dial(address).await?;
+        self.join_until(address, ram, &CancellationToken::new()).await
+    }
+
+    /// `stop` ends any wait for other nodes, but no step that changes this one.
+    pub(super) async fn join_until(
+        self: &Arc<Self>,
+        address: &str,
+        ram: bool,
+        stop: &CancellationToken,
+    ) -> io::Result<(bool, Option<Late>)> {
+        let stopped = || refusal("this node is stopping");
+        let incarnation = stop.run_until_cancelled(self.incarnation.lock()).await.ok_or_else(stopped)?;
+        let (hello, reader, writer) = stop.run_until_cancelled(self.dial(address)).await.ok_or_else(stopped)??;
         match self.broker.metadata::<Identity>(MEMBERSHIP_KEY)? {
             Some(own) if hello.membership.is_some_and(|(cluster, _)| cluster == own.cluster) => {
                 let Some(member) = self.member() else { return Ok((false, None)) };
@@ -106,7 +133,7 @@ impl Cluster {
             None => {}
         }
         let (id, (link, carry)) = (random(), Link::new((reader, writer), drop, |_| false));
-        let mut identity = Identity { cluster: 0, id, first_id: id, ram };
+        let mut identity = Identity { cluster: 0, id, first_id: id, ram, version: self.settings.version };
         let ask = async {
             let asked = Instant::now();
             self.broker.adopt_clock(link.call(Call::Clock).await?, asked);
@@ -115,6 +142,7 @@ impl Cluster {
         let layout: Layout = tokio::select! {
             layout = ask => layout?,
             broken = carry => return Err(broken),
+            () = stop.cancelled() => return Err(stopped()),
         };
 
         self.broker.leave_cluster().map_err(io::Error::other)?;
@@ -123,38 +151,19 @@ impl Cluster {
         let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
         self.broker.synced(self.broker.write_metadata(writes)).await.map_err(io::Error::other)?;
         let member = self.start_member(incarnation.unwrap_or_else(random)).await?;
-        if self.broker.timeout(2 * MAJORITY_TIMEOUT, member.returned.cancelled()).await.is_err() {
-            return Err(refusal("this node has joined, but has not caught up yet; can the others reach its address?"));
-        }
-        Ok((true, member.await_votes().await.err()))
-    }
-
-    /// One attempt to form a cluster of `peers`: this node joins any that is a member, or else the first of the list.
-    /// Returns false if it has to be tried again.
-    pub async fn join_peers(self: &Arc<Self>, peers: &[String]) -> io::Result<bool> {
-        if self.broker.is_clustered() {
-            return Ok(true);
-        }
-        let hellos = futures_util::future::join_all(peers.iter().map(|address| self.dial(address))).await;
-        let hellos: Vec<_> = hellos.into_iter().map(|dialled| dialled.map(|(hello, ..)| hello)).collect();
-        let member = hellos.iter().position(|hello| hello.as_ref().is_ok_and(|hello| hello.membership.is_some()));
-        let index = member.unwrap_or(0);
-        match hellos.into_iter().nth(index) {
-            None => Ok(true),
-            Some(Ok(hello)) if hello.name == self.broker.node_name => Ok(false),
-            Some(hello) => hello.and(self.join(&peers[index], self.ram).await).map(|_| true),
-        }
+        stop.run_until_cancelled(member.catch_up_after_join()).await.ok_or_else(stopped)?.map(|late| (true, late))
     }
 
     /// Has the others forget this node if they can be reached, and then removes every definition and message.
     pub async fn reset(self: &Arc<Self>) -> io::Result<()> {
         let _incarnation = self.incarnation.lock().await;
-        if self.broker.is_clustered() {
+        if self.broker.is_clustered() && !self.is_superseded()? {
             let member = self.start_member(random()).await?;
             let left = member.leave().await;
             self.stop_member().await;
             left?;
         }
+        self.stop_member().await;
         self.broker.leave_cluster().map_err(io::Error::other)?;
         self.broker.metadata_keys(LOG_PREFIX).iter().for_each(|name| Log::delete(&self.broker, name));
         let writes = self.broker.metadata_keys("").into_iter().filter(|name| name != SWITCHES_KEY && name != CLOCK_KEY);
@@ -164,6 +173,13 @@ impl Cluster {
 }
 
 impl Member {
+    async fn catch_up_after_join(&self) -> io::Result<Option<Late>> {
+        if self.broker.timeout(2 * MAJORITY_TIMEOUT, self.returned.cancelled()).await.is_err() {
+            return Err(refusal("this node has joined, but has not caught up yet; can the others reach its address?"));
+        }
+        Ok(self.await_votes().await.err())
+    }
+
     /// A node that cannot reach a majority leaves all the same, and must then be forgotten there.
     async fn leave(&self) -> io::Result<()> {
         let is_last = |layout: &Layout| layout.disc_nodes().all(|node| node.name == self.name());

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::proxy::PlacementId;
+use super::version;
 use crate::broker::Replicas;
 
 /// Random. A node that has lost what it promised to keep takes a new one.
@@ -24,6 +25,9 @@ pub struct Node {
     pub address: String,
     pub ram: bool,
     pub drained: bool,
+    /// The newest version of the protocol that it offered at its last start.
+    #[serde(default = "version::unrecorded")]
+    pub version: u32,
 }
 
 /// The queues that want the same replicas and the same leader share a group.
@@ -47,6 +51,12 @@ pub struct Layout {
     pub groups: BTreeMap<GroupId, Group>,
     /// The last number that was given to a group or a placement.
     pub last_number: u64,
+    /// Of the protocol between nodes. It never falls.
+    #[serde(default = "version::unrecorded")]
+    pub version: u32,
+    /// The clusters that this one has replaced by force.
+    #[serde(default)]
+    pub superseded: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +119,22 @@ pub struct Origin {
 }
 
 impl Layout {
+    pub fn new(cluster: u64, first: Node) -> Self {
+        let (version, groups, superseded) = (first.version, BTreeMap::new(), Vec::new());
+        Self { cluster, nodes: vec![first], groups, last_number: 0, version, superseded }
+    }
+
+    /// Makes this the layout of another cluster, in which `survivor` is the only member of every group.
+    pub fn replace_with(&mut self, cluster: u64, survivor: Node) {
+        self.superseded.push(std::mem::replace(&mut self.cluster, cluster));
+        for group in self.groups.values_mut() {
+            group.members = vec![survivor.name.clone()];
+            group.founders = vec![survivor.clone()];
+            group.has_lost_member = false;
+        }
+        self.nodes = vec![survivor];
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
     }
@@ -135,6 +161,7 @@ impl Layout {
 
     /// A node with a known name takes that node's place.
     pub fn join(&mut self, node: Node) -> Result<(), String> {
+        version::check(&node.name, node.version, self.version)?;
         match self.nodes.iter_mut().find(|known| known.name == node.name) {
             Some(known) if known.ram != node.ram => {
                 return Err(format!("'{}' is a member of the other kind; forget it first", node.name));
@@ -159,6 +186,11 @@ impl Layout {
         let gone = self.groups.extract_if(.., |_, group| group.members.is_empty()).map(|(id, _)| id).collect();
         self.fill_groups();
         Ok(gone)
+    }
+
+    /// The newest that all members offer.
+    pub fn common_version(&self) -> u32 {
+        self.nodes.iter().map(|node| node.version).min().unwrap_or(self.version)
     }
 
     fn fill_groups(&mut self) {
@@ -226,11 +258,19 @@ mod tests {
 
     fn node(name: char) -> Node {
         let id = name as u64;
-        Node { name: name.into(), id, first_id: id, address: String::new(), ram: name.is_uppercase(), drained: false }
+        Node {
+            name: name.into(),
+            id,
+            first_id: id,
+            address: String::new(),
+            ram: name.is_uppercase(),
+            drained: false,
+            version: 5,
+        }
     }
 
     fn layout(names: &str) -> Layout {
-        Layout { cluster: 1, nodes: names.chars().map(node).collect(), groups: BTreeMap::new(), last_number: 0 }
+        Layout { nodes: names.chars().map(node).collect(), ..Layout::new(1, node('a')) }
     }
 
     fn from(name: &str, unreachable: &str) -> Origin {
@@ -279,6 +319,18 @@ mod tests {
             *loads.entry(group).or_default() += 1;
         }
         assert_eq!(Vec::from_iter(loads.into_values()), [100; 3]);
+    }
+
+    #[test]
+    fn a_member_may_go_back_to_any_version_that_the_cluster_has_not_left() {
+        let mut layout = layout("abC");
+        for (name, version) in [('a', 7), ('b', 6), ('b', 5), ('b', 6)] {
+            layout.join(Node { version, ..node(name) }).unwrap();
+            assert_eq!(layout.common_version(), 5);
+        }
+        layout.forget("C").unwrap();
+        layout.version = layout.common_version();
+        assert!(layout.join(node('b')).unwrap_err().contains("'b' offers at most 5"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A node's part in its cluster: it starts and stops with the broker, and starts again after a failure.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::command::Command;
+use super::discovery::Discovery;
+use super::dismissal::{SUPERSEDED, SUPERSEDED_KEY};
 use super::group::{Group, LOG_PREFIX};
 use super::layout::{DEFINITIONS, Layout, Site};
 use super::member::{Identity, LAYOUT_KEY, Member, State, random};
@@ -17,6 +20,7 @@ use super::net::{Hello, PEER_TIMEOUT};
 use super::placements::PlacementTable;
 use super::raft::Log;
 use super::salvage;
+use super::version::{self, NEWEST_VERSION};
 use super::waits::{Drained, Late};
 use crate::broker::{Broker, Keeping, MEMBERSHIP_KEY, MetadataWrite};
 use crate::trust::{Purpose, Stream, Trust};
@@ -24,13 +28,32 @@ use crate::trust::{Purpose, Stream, Trust};
 /// How long a node that starts waits to catch up before it serves clients all the same.
 const CATCH_UP: Duration = Duration::from_secs(3);
 
+pub struct Settings {
+    /// Whether the node joins its peers as a RAM node.
+    pub ram: bool,
+    /// The newest version of the protocol that it offers.
+    pub version: u32,
+    pub discovery: Discovery,
+}
+
+/// How far a node has come in looking for its peers.
+pub struct Search {
+    /// Why it still waits.
+    pub reason: String,
+    /// The process that it wants to found the cluster.
+    pub founder: Option<u64>,
+}
+
 pub struct Cluster {
     pub(super) broker: Arc<Broker>,
     pub(super) trust: Trust,
     /// Where the others reach this node.
     pub(super) address: String,
-    /// Whether the config wants it to be a RAM node.
-    pub(super) ram: bool,
+    pub(super) settings: Settings,
+    /// Random, so that the node knows itself under any address.
+    pub(super) process: u64,
+    /// `None` unless it waits for its peers.
+    pub(super) search: Mutex<Option<Search>>,
     /// `None` while the node is alone or stopped.
     member: Mutex<Option<Arc<Member>>>,
     /// Held to start, stop, found, join or leave. It has the current incarnation, unless the broker is stopped.
@@ -39,8 +62,8 @@ pub struct Cluster {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the cluster has forgotten this node; reset it")]
-struct Expelled;
+#[error("{0}")]
+struct Expelled(String);
 
 pub fn is_expulsion(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|inner| inner.is::<Expelled>())
@@ -51,12 +74,20 @@ pub fn refusal(text: impl Into<String>) -> io::Error {
 }
 
 impl Cluster {
+    /// For a node without peers, which joins and is joined on command.
     pub fn new(broker: Arc<Broker>, trust: Trust, address: String, ram: bool) -> Arc<Self> {
+        let settings = Settings { ram, version: NEWEST_VERSION, discovery: Discovery::default() };
+        Self::with_settings(broker, trust, address, settings)
+    }
+
+    pub fn with_settings(broker: Arc<Broker>, trust: Trust, address: String, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             broker,
             trust,
             address,
-            ram,
+            settings,
+            process: random(),
+            search: Mutex::default(),
             member: Mutex::default(),
             incarnation: Default::default(),
             expelled: Notify::new(),
@@ -77,8 +108,17 @@ impl Cluster {
     }
 
     pub(super) fn hello(&self, member: Option<&Member>) -> Hello {
-        let alone = || Hello { name: self.broker.node_name.clone(), address: self.address.clone(), membership: None };
-        member.map_or_else(alone, Member::hello)
+        member.map(Member::hello).unwrap_or_else(|| {
+            let layout = self.broker.metadata::<Layout>(LAYOUT_KEY).ok().flatten();
+            let own = self.broker.metadata::<u64>(SUPERSEDED_KEY).ok().flatten();
+            Hello {
+                name: self.broker.node_name.clone(),
+                address: self.address.clone(),
+                version: self.settings.version,
+                superseded: layout.into_iter().flat_map(|layout| layout.superseded).chain(own).collect(),
+                ..Hello::default()
+            }
+        })
     }
 
     /// Called before the node serves clients. A member rejoins its cluster, and has a moment to catch up.
@@ -97,7 +137,8 @@ impl Cluster {
                 })
                 .await;
             if member.expelled.is_cancelled() {
-                return Err(io::Error::other(Expelled));
+                let reason = member.dismissal.get().map_or("the cluster has forgotten this node; reset it", |why| why);
+                return Err(io::Error::other(Expelled(reason.into())));
             }
         }
         Ok(())
@@ -107,6 +148,7 @@ impl Cluster {
     pub async fn stop(&self) {
         let mut incarnation = self.incarnation.lock().await;
         *incarnation = None;
+        self.end_search();
         if let Some(member) = self.member() {
             member.hand_over().await;
         }
@@ -117,6 +159,7 @@ impl Cluster {
         let member = self.member.lock().take();
         if let Some(member) = member {
             member.shut_down().await;
+            member.save_depths();
         }
     }
 
@@ -127,7 +170,16 @@ impl Cluster {
         }
         let mut identity: Identity =
             self.broker.metadata(MEMBERSHIP_KEY)?.ok_or_else(|| refusal("this node is not in a cluster"))?;
+        identity.version = self.settings.version;
+        let layout: Layout = self.broker.metadata(LAYOUT_KEY)?.ok_or_else(|| refusal("the layout is missing"))?;
         self.broker.enter_cluster(if identity.ram { Keeping::Nothing } else { Keeping::All }, drop);
+        if self.is_superseded()? {
+            return Err(io::Error::other(Expelled(SUPERSEDED.into())));
+        }
+        version::check(&self.broker.node_name, identity.version, layout.version).map_err(refusal)?;
+        if identity.cluster != layout.cluster {
+            self.finish_force(identity, incarnation).await?;
+        }
         if identity.ram || self.broker.journal.is_damaged() {
             salvage::sole_replicas(&self.broker).await?;
             identity = self.renew(identity)?;
@@ -136,7 +188,12 @@ impl Cluster {
             Member::start(&self.broker, self.trust.clone(), identity, self.address.clone(), incarnation).await?;
         *self.member.lock() = Some(member.clone());
         tokio::spawn(member.stop.clone().run_until_cancelled_owned(self.clone().supervise(member.clone())));
+        member.spawn(|member| self.clone().watch_for_split(member));
         Ok(member)
+    }
+
+    pub(super) fn is_superseded(&self) -> io::Result<bool> {
+        Ok(self.broker.metadata::<u64>(SUPERSEDED_KEY)?.is_some())
     }
 
     /// For a node that no longer has what it promised to keep. Under a new id it has promised nothing, and catches up
@@ -170,6 +227,9 @@ impl Cluster {
         let has_failed = |group: &Arc<Group>| group.raft.metrics().borrow_watched().running_state.clone().err();
         loop {
             if timeout(Duration::from_secs(1), member.expelled.cancelled()).await.is_ok() {
+                if member.dismissal.get().is_some() {
+                    return drop(tokio::spawn(self.withdraw(member)));
+                }
                 _ = member.await_release().await;
                 return self.expelled.notify_one();
             }
@@ -192,10 +252,23 @@ impl Cluster {
             if let Some(incarnation) = *incarnation
                 && let Err(error) = self.start_member(incarnation).await
             {
-                tracing::error!(%error, "cannot take part in the cluster");
-                self.expelled.notify_one();
+                self.give_up(&error);
             }
         })
+    }
+
+    /// Stops a member that has been turned away. It must not wait for its groups, which may still have a majority.
+    async fn withdraw(self: Arc<Self>, member: Arc<Member>) {
+        let _incarnation = self.incarnation.lock().await;
+        if self.member().is_some_and(|current| Arc::ptr_eq(&current, &member)) {
+            self.stop_member().await;
+            member.dismissal.get().inspect(|reason| self.give_up(reason));
+        }
+    }
+
+    pub(super) fn give_up(&self, error: &impl Display) {
+        tracing::error!(%error, "cannot take part in the cluster");
+        self.expelled.notify_one();
     }
 
     /// Resolves when the node can no longer take part, and should stop serving clients.

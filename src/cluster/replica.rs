@@ -179,7 +179,7 @@ impl Replica {
     }
 
     /// Returns where every entry that has been applied is durable, unless the disk has no room for them.
-    fn materialise_everything(&self) -> Option<Position> {
+    pub fn materialise_everything(&self) -> Option<Position> {
         let pending = &mut *self.pending.lock();
         match pending.entries.len() {
             0 => Some(self.member.broker.journal.end()),

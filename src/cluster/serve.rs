@@ -31,6 +31,7 @@ impl Cluster {
 
     async fn serve_link(self: Arc<Self>, member: Option<Arc<Member>>, stream: Stream) -> io::Result<()> {
         let (hello, mut reader, mut writer) = greet(stream, &self.hello(member.as_deref())).await?;
+        member.iter().try_for_each(|member| member.meet(&hello))?;
         // A node of no cluster, or of another, can only ask to join.
         let member =
             member.filter(|member| hello.membership.is_some_and(|(cluster, _)| cluster == member.identity.cluster));
@@ -116,6 +117,7 @@ impl Cluster {
                 // On a task of its own, so that a newcomer that gives up leaves no half-founded cluster.
                 (Call::Join(node), _) => encode(tokio::spawn(async move { cluster.admit(node).await }).await?),
                 (Call::Clock, _) => encode(io::Result::Ok(cluster.broker.read_clock())),
+                (Call::Introduce, _) => encode(cluster.introduction()),
                 (call, Some(member)) => member.answer(call).await,
                 (_, None) => Err(io::Error::other("not a member of this cluster")),
             }
@@ -131,7 +133,7 @@ fn encode<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>>(answe
 impl Member {
     async fn answer(self: &Arc<Self>, call: Call) -> io::Result<Bytes> {
         match call {
-            Call::Join(_) | Call::Clock => Err(io::ErrorKind::Unsupported.into()),
+            Call::Join(_) | Call::Clock | Call::Introduce => Err(io::ErrorKind::Unsupported.into()),
             Call::Append(group, request) => encode(self.append(group, request).await),
             Call::Vote(group, request) => {
                 // A new group's first node may have the layout before this one, and a refusal costs an election timeout.
@@ -159,6 +161,7 @@ impl Member {
             }
             Call::AppendCopy(group, proposal) => encode(self.append_copy(group, proposal).await),
             Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
+            Call::Depths(definitions, depths) => encode(self.learn_depths(definitions, depths).await),
             Call::Recall => {
                 self.recall();
                 Ok(Bytes::new())

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use super::definitions::Definitions;
 use super::group::{Group, LOG_PREFIX};
+use super::last_known::LastKnown;
 use super::layout::{DEFINITIONS, GroupId, Layout, NodeId};
 use super::member::{Identity, LAYOUT_KEY, Member, State, random};
 use super::net::{Link, Links};
@@ -30,7 +31,8 @@ use crate::resources::Alarms;
 use crate::trust::Trust;
 
 impl Member {
-    pub async fn start(
+    /// One that dials nobody and runs no group yet.
+    pub fn new(
         broker: &Arc<Broker>,
         trust: Trust,
         identity: Identity,
@@ -51,6 +53,8 @@ impl Member {
             recalled: None,
             deletions: BTreeMap::new(),
             outcomes: broker.metadata(once::KEY)?.unwrap_or_default(),
+            last_known: LastKnown::restore(broker),
+            apart: Vec::new(),
         };
         let member = Arc::new(Self {
             broker: broker.clone(),
@@ -72,6 +76,7 @@ impl Member {
             loopbacks,
             returned: CancellationToken::new(),
             expelled: CancellationToken::new(),
+            dismissal: OnceLock::new(),
             leaving: false.into(),
             disk_fails: watch::Sender::new(false),
             stop: CancellationToken::new(),
@@ -88,6 +93,18 @@ impl Member {
                 }
             });
         }
+        member.spawn(|member| member.propose_deferred(soon));
+        Ok(member)
+    }
+
+    pub async fn start(
+        broker: &Arc<Broker>,
+        trust: Trust,
+        identity: Identity,
+        address: String,
+        incarnation: u64,
+    ) -> io::Result<Arc<Self>> {
+        let member = Self::new(broker, trust, identity, address, incarnation)?;
         member.spawn(dial::run);
         member.layout_changed(&mut member.state.lock());
         if let Err(error) = start_group(&member, DEFINITIONS).await {
@@ -101,7 +118,8 @@ impl Member {
         member.spawn(deletion::remove_foreign_marks);
         member.spawn(disk_watch::run);
         member.spawn(Self::announce_alarms);
-        member.spawn(|member| member.propose_deferred(soon));
+        member.spawn(Self::share_depths);
+        member.spawn(Self::raise_version);
         broker.set_peers(Some(Arc::new(member.clone())));
         Ok(member)
     }

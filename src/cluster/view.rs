@@ -1,25 +1,22 @@
 //! What operators are shown of the cluster, as this node sees it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::layout::{DEFINITIONS, GroupId, Site};
 use super::lifecycle::Cluster;
 use super::member::{Member, State};
-use super::net::Call;
-use super::proxy::PlacementId;
-use crate::broker::{Queue, Report};
-
-/// How long a listing waits for another node's counts.
-const REPORTS: Duration = Duration::from_secs(2);
+use crate::broker::Queue;
 
 pub struct View {
     pub nodes: Vec<NodeView>,
     pub definitions: Arc<GroupView>,
     pub groups: Vec<Arc<GroupView>>,
+    /// Of the protocol between nodes: the one that the cluster uses, and the newest that each member offers.
+    pub version: u32,
+    pub offered_versions: BTreeMap<String, u32>,
+    /// The names and addresses of the peers that serve clients apart from this cluster.
+    pub apart: Vec<(String, String)>,
     /// By the queue's id.
     queues: foldhash::HashMap<u64, QueueView>,
 }
@@ -114,6 +111,9 @@ impl Member {
             nodes: nodes.collect(),
             definitions: self.group_view(state, DEFINITIONS),
             groups: state.layout.groups.keys().map(|&id| self.group_view(state, id)).collect(),
+            version: state.layout.version,
+            offered_versions: state.layout.nodes.iter().map(|node| (node.name.clone(), node.version)).collect(),
+            apart: state.apart.clone(),
             queues: Default::default(),
         }
     }
@@ -166,20 +166,5 @@ impl Cluster {
         let Some(member) = self.member() else { return Vec::new() };
         let state = member.state.lock();
         state.layout.nodes.iter().filter(|node| state.link(node.id).is_some()).map(|node| node.name.clone()).collect()
-    }
-
-    /// Brings the counts of the queues that other nodes serve up to date. Those that nobody answers for show none.
-    pub async fn refresh_counts(&self) {
-        let Some(member) = self.member() else { return };
-        let links = member.state.lock().links();
-        let answers =
-            join_all(links.iter().map(|link| timeout(REPORTS, link.call::<Vec<(PlacementId, Report)>>(Call::Reports))))
-                .await;
-        let mut reports: foldhash::HashMap<_, _> = answers.into_iter().flatten().flatten().flatten().collect();
-        for placed in member.state.lock().placements.all() {
-            placed
-                .queue
-                .set_report(reports.remove(&placed.placement.placement_id).filter(|_| !placed.queue.is_served_here()));
-        }
     }
 }

@@ -210,6 +210,8 @@ pub struct Cluster {
     pub dns: Option<String>,
     #[serde(deserialize_with = "values::optional_count")]
     pub target_size: Option<usize>,
+    #[serde(deserialize_with = "values::protocol_version")]
+    pub max_protocol_version: Option<u32>,
     pub ram: bool,
     /// It beats the file.
     pub cookie: Option<Secret>,
@@ -258,6 +260,7 @@ impl Config {
             (("cluster.advertise", self.cluster.advertise.is_some()), cluster),
             (peers, cluster),
             (dns, cluster),
+            (("cluster.max_protocol_version", self.cluster.max_protocol_version.is_some()), cluster),
             (dns, ("cluster.target_size", self.cluster.target_size.is_some())),
             (("cluster.ram", self.cluster.ram && self.cluster.dns.is_none()), peers),
             (("amqp.tls_listen", !self.amqp.tls_listen.is_empty()), certificate),

@@ -249,6 +249,15 @@ pub fn max_inflight<'de, D: Deserializer<'de>>(from: D) -> Result<u16, D::Error>
     })
 }
 
+pub fn protocol_version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u32>, D::Error> {
+    use crate::cluster::OLDEST_VERSION;
+    parsed(from, |text| match text.parse() {
+        Ok(version @ OLDEST_VERSION..) => Ok(Some(version)),
+        _ if is_off(text) => Ok(None),
+        _ => Err(format!("expected {OLDEST_VERSION} or more, since this release speaks no older version, or off")),
+    })
+}
+
 pub fn optional_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
     parsed(from, |text| match text.parse() {
         Ok(count @ 1..) => Ok(Some(count)),

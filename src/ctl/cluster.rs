@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::failure::{Exit, Failure};
 use super::member::Named;
 use super::output::{Cell, items};
-use super::{Context, node};
+use super::{Context, force, node};
 use crate::flavor::Flavor;
 use crate::text::Printable;
 
@@ -37,6 +37,12 @@ pub enum Command {
         member: String,
         #[arg(long, hide = true)]
         offline: bool,
+    },
+    /// Make this node, whose majority is gone for good, a cluster of one. Without --yes, only show what that comes to
+    ForceNewCluster {
+        /// Do it. The other members are turned away until they are reset
+        #[arg(long)]
+        yes: bool,
     },
     /// Hand over the queues that this node leads, until `revive` or its next start
     Drain,
@@ -83,6 +89,7 @@ pub async fn run(context @ Context { client, output, .. }: &Context, command: Co
             let reply = client.send(Method::DELETE, &["node", "cluster", "members", &member]).await?;
             warn(&serde_json::from_slice(&reply).unwrap_or_default());
         }
+        Command::ForceNewCluster { yes } => return force::run(context, node, yes).await,
         Command::Drain => {
             output.banner(format_args!("Will put node {node} into maintenance mode ..."))?;
             // RabbitMQ's also sends the clients away, and works on a lone node.
@@ -192,12 +199,16 @@ fn describe(status: &Value) -> String {
     };
     let version = |of: &Value| format!("{} {}", Cell(&of["product_name"]), Cell(&of["product_version"]));
     let others = |names: &Value| Cell(names).to_string().trim_matches(['[', ']']).to_owned();
+    let offers = by_node("offered_protocol_versions", &|node, offers| format!("{node} offers: {offers}\n"));
+    let protocol =
+        status["protocol_version"].as_u64().map_or(String::new(), |used| format!("In use: {used}\n{offers}"));
     let sections: [(_, String); _] = [
         ("Basics", format!("Cluster name: {}\n", Cell(&status["cluster_name"]))),
         ("Disk Nodes", names("disk_nodes")),
         ("RAM Nodes", names("ram_nodes")),
         ("Running Nodes", names("running_nodes")),
         ("Versions", by_node("versions", &|node, of| format!("{node}: {}\n", version(of)))),
+        ("Protocol between nodes", protocol),
         (
             "Maintenance status",
             by_node("maintenance_status", &|node, is| format!("Node: {node}, status: {}\n", Cell(is))),
@@ -210,7 +221,7 @@ fn describe(status: &Value) -> String {
         ("Listeners", by_node("listeners", &|_, all| each(all, &listener))),
     ];
     let section = |(title, lines): (&str, String)| match lines.is_empty() {
-        true => (title != "RAM Nodes").then(|| format!("{title}\n\n(none)\n")),
+        true => (!matches!(title, "RAM Nodes" | "Protocol between nodes")).then(|| format!("{title}\n\n(none)\n")),
         false => Some(format!("{title}\n\n{lines}")),
     };
     Vec::from_iter(sections.into_iter().filter_map(section)).join("\n")

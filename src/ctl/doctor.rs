@@ -6,7 +6,7 @@ use super::Context;
 use super::failure::{Exit, Failure};
 use super::output::{Cell, Format, print};
 
-const COLUMNS: [&str; 8] = ["severity", "kind", "node", "vhost", "queue", "exchange", "summary", "remedy"];
+const COLUMNS: [&str; 9] = ["severity", "kind", "node", "vhost", "queue", "exchange", "summary", "remedy", "cause"];
 
 /// For all vhosts, unless one is given.
 pub async fn run(Context { client, output, .. }: &Context, vhost: Option<&str>) -> Result<(), Failure> {
@@ -18,7 +18,7 @@ pub async fn run(Context { client, output, .. }: &Context, vhost: Option<&str>) 
     } else if findings.is_empty() {
         output.banner("Nothing needs attention.")?;
     } else {
-        print(|out| findings.iter().try_for_each(|finding| writeln!(out, "{}", prose(finding))))?;
+        print(|out| out.write_all(prose(&findings).as_bytes()))?;
     }
     let has = |severity: &str| findings.iter().any(|finding| finding["severity"] == severity);
     match (has("critical"), has("warning")) {
@@ -28,13 +28,29 @@ pub async fn run(Context { client, output, .. }: &Context, vhost: Option<&str>) 
     }
 }
 
-fn prose(finding: &Value) -> String {
+/// Effects stand under their causes, and go without a remedy of their own.
+fn prose(findings: &[Value]) -> String {
+    let mut text = String::new();
+    for run in findings.chunk_by(|a, b| a["cause"] == b["cause"]) {
+        if run[0]["cause"].is_null() {
+            text.extend(
+                run.iter()
+                    .map(|one| format!("{}: {}\n  {}\n", Cell(&one["severity"]), summary(one), Cell(&one["remedy"]))),
+            );
+        } else {
+            text += "  As a result:\n";
+            text.extend(run.iter().map(|one| format!("  - {}\n", summary(one))));
+        }
+    }
+    text
+}
+
+fn summary(finding: &Value) -> String {
     let subject = |kind: &str| match finding[kind].as_str()? {
         "" => Some(format!("{kind} 'amq.default'")),
         _ => Some(format!("{kind} '{}'", Cell(&finding[kind]))),
     };
     let subjects = Vec::from_iter(["queue", "exchange", "vhost", "node"].into_iter().filter_map(subject));
     let place = if subjects.is_empty() { String::new() } else { format!(" ({})", subjects.join(", ")) };
-    let [severity, summary, remedy] = ["severity", "summary", "remedy"].map(|field| Cell(&finding[field]));
-    format!("{severity}: {summary}{place}\n  {remedy}")
+    format!("{}{place}", Cell(&finding["summary"]))
 }

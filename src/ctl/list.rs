@@ -15,7 +15,7 @@ const QUEUES: &str = "name messages messages_ready messages_unacknowledged consu
     pid messages_persistent message_bytes_persistent head_message_timestamp consumer_utilisation consumer_capacity \
     delivery_limit exclusive_consumer_pid exclusive_consumer_tag single_active_consumer_pid single_active_consumer_tag \
     messages_delayed messages_overdue messages_parked deduplication_ids duplicates_dropped \
-    message_bytes_ready message_bytes_unacknowledged node leader members online";
+    message_bytes_ready message_bytes_unacknowledged node leader members online stale";
 const EXCHANGES: &str = "name type durable auto_delete internal arguments policy";
 const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";
 const CONNECTIONS: &str = "pid name node user vhost host port peer_host peer_port state channels protocol auth_mechanism \
@@ -118,13 +118,19 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
 }
 
 async fn queues(context: &Context, columns: &[String], running: Option<bool>, local: bool) -> Result<(), Failure> {
-    let (client, query) = (&context.client, format!("columns=name,node,state,{}", columns.join(",")));
+    let (client, query) = (&context.client, format!("columns=name,node,state,stale,{}", columns.join(",")));
     let (mut queues, own): (Vec<Value>, _) =
         (client.query(&["queues", &context.vhost], &query).await?, node::name(client).await?);
     queues.retain(|queue| running.is_none_or(|wanted| wanted == (queue["state"] == "running")));
     queues.retain(|queue| !local || queue["node"] == own);
     if columns.iter().any(|column| column.contains("_consumer_")) {
         name_sole_consumers(context, &mut queues).await?;
+    }
+    let stale = queues.iter().filter(|queue| queue["stale"] == true).count();
+    if stale > 0 && columns.iter().any(|column| column.starts_with("message") || column == "consumers") {
+        context.output.banner(format_args!(
+            "Queues with stale figures, the last known or else empty: {stale}. The column `stale` says which."
+        ))?;
     }
     rows(context, &queues, columns, |queue, column| match column {
         // Scripts read a queue's node from it.

@@ -17,6 +17,7 @@ mod doctor;
 mod explain;
 mod failure;
 mod features;
+mod force;
 mod global;
 mod input;
 mod lifecycle;

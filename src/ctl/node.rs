@@ -122,6 +122,7 @@ fn describe(status: &Value, unit: Unit, flavor: Flavor) -> String {
         field("Product name", &status["product_name"]),
         field("Product version", &status["product_version"]),
         field("Node name", &status["name"]),
+        status.get("waiting_for_peers").map(|reason| field("Waiting for its peers", reason)).unwrap_or_default(),
     ];
     let size = |label, bytes: &Value| format!("{label}: {}\n", unit.show(bytes));
     let memory = [

@@ -150,6 +150,13 @@ impl Traffic {
 pub struct Readings([Reading; STATS]);
 
 impl Readings {
+    /// These totals, and no rate.
+    pub fn at_rest(totals: impl IntoIterator<Item = (Stat, u64)>) -> Self {
+        let mut readings = Self::default();
+        totals.into_iter().for_each(|(stat, total)| readings.0[stat as usize].total = total as i64);
+        readings
+    }
+
     /// Every message that was handed out, in any way.
     pub fn deliver_get(&self) -> Reading {
         [Stat::Deliver, Stat::DeliverNoAck, Stat::Get, Stat::GetNoAck].map(|stat| self[stat]).into_iter().sum()

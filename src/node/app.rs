@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, watch};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
+use super::cluster::Forming;
 use super::protocols::{Protocols, amqp_settings};
 use super::servers::Servers;
 use super::socket::{Protocol, Socket};
@@ -34,8 +35,8 @@ pub struct App {
     pub tls: Option<Arc<Acceptor>>,
     /// `None` without a listener for other nodes.
     pub cluster: Option<Arc<Cluster>>,
-    /// The search for `cluster.peers`, which ends with the app.
-    forming: Option<DropGuard>,
+    /// Set while the app has been started, but waits for the node's peers.
+    forming: Option<Forming>,
     pub shovels: Arc<Shovels>,
     /// The file descriptors that clients of any protocol may take.
     pub sockets: Arc<Semaphore>,
@@ -75,8 +76,17 @@ impl App {
         self.listeners.borrow().is_some()
     }
 
-    /// The part of a start that can fail.
-    pub async fn prepare(&mut self) -> anyhow::Result<Vec<Socket>> {
+    /// Whether it will run once it [has found its peers](Self::peers_found).
+    pub fn is_waiting(&self) -> bool {
+        self.forming.is_some()
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.is_running() || self.is_waiting()
+    }
+
+    /// The part of a start that can fail. Returns `None` if the node has to wait for its peers.
+    pub async fn prepare(&mut self) -> anyhow::Result<Option<Vec<Socket>>> {
         if !self.broker.is_clustered() && self.broker.definition(&Key::Seeded).is_none() {
             self.config.check_first_user()?;
         }
@@ -87,13 +97,43 @@ impl App {
         sockets.extend(plugins::bind(&plugins::OF_APP, &self.config, &self.broker)?);
         if let Some(cluster) = &self.cluster {
             cluster.start().await.context("cannot take part in the cluster")?;
-            self.forming = Some(super::cluster::form(cluster, &self.config.cluster).await);
+            // The sockets close again, or a load balancer's check of the port would pass.
+            if cluster.needs_peers() {
+                self.broker.suspend();
+                self.forming = Some(Forming::start(cluster));
+                return Ok(None);
+            }
         }
         first_definitions::declare(&self.config, &self.broker).await?;
         for user in self.broker.exposed_users() {
             tracing::warn!("user '{user}' has the password 'guest', and may log in from other machines");
         }
-        Ok(sockets)
+        Ok(Some(sockets))
+    }
+
+    /// Resolves when the app that waits for its peers can [go on](Self::finish_start).
+    pub async fn peers_found(&self) {
+        match &self.forming {
+            Some(forming) => forming.done.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Resolves when whoever has started the app should wait no longer for it to serve.
+    pub async fn start_is_overdue(&self) {
+        if let Some(forming) = &self.forming {
+            tokio::time::sleep_until(forming.deadline).await;
+        }
+    }
+
+    pub async fn finish_start(&mut self) -> anyhow::Result<()> {
+        let Some(cluster) = self.forming.take().and(self.cluster.clone()) else { return Ok(()) };
+        let started = match cluster.found_for_peers(first_definitions::declare(&self.config, &self.broker)).await {
+            Ok(()) => self.begin().await,
+            failed => failed,
+        };
+        cluster.end_search();
+        started
     }
 
     pub fn serve(&mut self, sockets: Vec<Socket>) {
@@ -155,8 +195,21 @@ impl App {
     }
 
     pub async fn start(&mut self) -> anyhow::Result<()> {
-        if !self.is_running() {
-            let sockets = self.prepare().await?;
+        if !self.is_started() {
+            self.begin().await?;
+        }
+        tokio::select! { biased; () = self.peers_found() => {}, () = self.start_is_overdue() => {} }
+        if self.forming.as_ref().is_some_and(|forming| forming.done.is_cancelled()) {
+            return self.finish_start().await;
+        }
+        match self.cluster.as_ref().and_then(|cluster| cluster.waiting()) {
+            Some(reason) => anyhow::bail!("the app will start by itself, but is waiting for its peers: {reason}"),
+            None => Ok(()),
+        }
+    }
+
+    async fn begin(&mut self) -> anyhow::Result<()> {
+        if let Some(sockets) = self.prepare().await? {
             self.broker.resume();
             self.serve(sockets);
             tracing::info!("the app has started");
@@ -165,7 +218,7 @@ impl App {
     }
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
-        if self.is_running() {
+        if self.is_started() {
             self.disconnect_clients().await;
             self.broker.drop_transient()?;
             tracing::info!("the app has stopped");

@@ -1,22 +1,23 @@
-//! The cluster's listener, and forming a cluster from the config's list of peers.
+//! The cluster's listener, and forming a cluster with the config's peers.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures_util::FutureExt;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::socket::{Protocol, Socket};
 use crate::broker::Broker;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Discovery, Dns, NEWEST_VERSION, Settings};
 use crate::config::{self, Config};
 use crate::flavor::CookieSource;
 use crate::trust::{Cookie, Trust, address_of};
 
-/// How long a new node waits for its peers before it serves clients all the same.
+/// How long `--detached` and `start_app` wait for a node's peers. Whoever runs them may have those yet to start.
 const FORMING: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(250);
 
 pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc<Cluster>, Socket)>> {
     let Some(listen) = config.cluster.listen else {
@@ -35,7 +36,16 @@ pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc
     }
     let socket = Socket::bind(Protocol::Cluster, listen)?;
     let address = advertised(config, socket.listener.local_addr()?);
-    Ok(Some((Cluster::new(broker.clone(), Trust::new(&cookie)?, address, config.cluster.ram), socket)))
+    Ok(Some((Cluster::with_settings(broker.clone(), Trust::new(&cookie)?, address, settings(&config.cluster)), socket)))
+}
+
+fn settings(config::Cluster { peers, dns, target_size, max_protocol_version, ram, .. }: &config::Cluster) -> Settings {
+    let dns = dns.as_ref().zip(*target_size).map(|(name, target_size)| Dns { name: address_of(name), target_size });
+    Settings {
+        ram: *ram,
+        version: max_protocol_version.map_or(NEWEST_VERSION, |cap| cap.min(NEWEST_VERSION)),
+        discovery: Discovery { peers: peers.iter().map(|peer| address_of(peer)).collect(), dns },
+    }
 }
 
 /// A listener on every interface is reached by the host in the node's name, or else by the machine's.
@@ -48,30 +58,20 @@ fn advertised(config: &Config, bound: SocketAddr) -> String {
     }
 }
 
-/// Returns once this node is in its peers' cluster or is the one that they join. If that takes long, it goes on trying
-/// until what it returns is dropped.
-pub async fn form(cluster: &Arc<Cluster>, config::Cluster { peers, .. }: &config::Cluster) -> DropGuard {
-    let (cluster, peers) = (cluster.clone(), Vec::from_iter(peers.iter().map(|peer| address_of(peer))));
-    let (ready, is_ready) = tokio::sync::oneshot::channel::<()>();
-    let stop = CancellationToken::new();
-    let trying = stop.clone().drop_guard();
-    tokio::spawn(async move {
-        let (mut ready, mut last_error) = (Some(ready), String::new());
-        // Only between tries, since a join must not be cut short.
-        while !stop.is_cancelled() {
-            match cluster.join_peers(&peers).await {
-                Ok(true) => return,
-                // It is the first of the list. If the others have a cluster after all, it will find them later.
-                Ok(false) => ready = None,
-                Err(error) if error.to_string() == last_error => {}
-                Err(error) => {
-                    last_error = error.to_string();
-                    tracing::warn!(reason = last_error, "cannot join the peers yet");
-                }
-            }
-            tokio::time::sleep(if ready.is_some() { RETRY } else { 8 * RETRY }).await;
-        }
-    });
-    _ = tokio::time::timeout(FORMING, is_ready).await;
-    trying
+/// The search for the peers' cluster. Dropping it ends the search.
+pub struct Forming {
+    /// Cancelled once the node has joined, or is to found the cluster.
+    pub done: CancellationToken,
+    /// Until when whoever has started the node waits for it to serve.
+    pub deadline: Instant,
+    _stop: DropGuard,
+}
+
+impl Forming {
+    pub fn start(cluster: &Arc<Cluster>) -> Self {
+        let (done, stop) = (CancellationToken::new(), CancellationToken::new());
+        let (search, ending) = (cluster.find_peers(stop.clone()), done.clone());
+        tokio::spawn(search.map(move |()| ending.cancel()));
+        Self { done, deadline: Instant::now() + FORMING, _stop: stop.drop_guard() }
+    }
 }

@@ -169,7 +169,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     }
     let _links = links.drop_guard();
     let sockets = match app.prepare().await {
-        Ok(sockets) => Some(sockets),
+        Ok(sockets) => sockets,
         // So that it can be reset.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(crate::cluster::is_expulsion) => {
             tracing::error!("{error:#}");
@@ -190,7 +190,10 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     }
     let _registration = Registration::new(&node_name, &data_dir)
         .inspect_err(|error| tracing::warn!(%error, "leveretctl will need --data-dir to find this node"));
-    if app.tls.is_some() && !sockets.iter().flatten().chain(&http_sockets).any(|socket| socket.protocol.is_tls()) {
+    if app.tls.is_some()
+        && sockets.is_some()
+        && !sockets.iter().flatten().chain(&http_sockets).any(|socket| socket.protocol.is_tls())
+    {
         tracing::warn!("no listener uses the TLS certificate: set amqp.tls_listen or http.tls_listen");
     }
     own_listeners.extend(http_sockets.iter().map(Socket::announce));
@@ -221,17 +224,28 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     let mut servers = JoinSet::new();
     servers.spawn(admin::listen_for_owner(admin_listener, api.clone()));
     servers.spawn(admin::serve_operators(operator_streams, api));
-    supervisor::ready();
-    if app.config.flavor == Flavor::RabbitMq && app.is_running() {
-        announce_as_rabbitmq(&app.config, setup.flags.mode());
-    }
-    if setup.flags.mode() == Run::Detached {
-        detach::release_parent();
-    }
+    let (mut is_ready, mut holds_parent, mut outcome) = (false, setup.flags.mode() == Run::Detached, Ok(()));
 
     // One thing at a time, and on the main thread, where waiting for a disk holds up no client.
     loop {
+        if !is_ready && !app.is_waiting() {
+            is_ready = true;
+            supervisor::ready();
+            if app.config.flavor == Flavor::RabbitMq && app.is_running() {
+                announce_as_rabbitmq(&app.config, setup.flags.mode());
+            }
+        }
         tokio::select! {
+            () = app.start_is_overdue(), if holds_parent => {
+                holds_parent = false;
+                detach::release_parent();
+            }
+            () = app.peers_found() => {
+                outcome = app.finish_start().await;
+                if outcome.is_err() {
+                    break;
+                }
+            }
             _ = signals.terminate.recv() => break,
             _ = signals.interrupt.recv() => break,
             () = stop.cancelled() => break,
@@ -254,7 +268,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     if let Err(error) = dir.remove_socket() {
         tracing::warn!(%error, "cannot remove the admin socket");
     }
-    Ok(())
+    outcome
 }
 
 /// Scripts and Testcontainers wait for these words.
@@ -270,7 +284,7 @@ async fn execute(command: NodeCommand, setup: &Setup, app: &mut App, web: &mut W
     let done = match command {
         NodeCommand::StopApp => app.stop().await,
         NodeCommand::StartApp => app.start().await,
-        NodeCommand::Reset if app.is_running() => return Err(CommandError::AppIsRunning),
+        NodeCommand::Reset if app.is_started() => return Err(CommandError::AppIsRunning),
         NodeCommand::Reset => app.reset().await,
         NodeCommand::Switch { .. } if !app.is_running() => Err(anyhow::anyhow!("the app has stopped")),
         NodeCommand::Switch { plugins, on } => switch::run(&plugins, on, app, web).await,

@@ -37,9 +37,13 @@ test('one node shows the leaders and replicas of all three, and the loss of one'
   await expect(ui.row('cedar')).not.toContainText('NaN');
   await ui.open('queues');
   await expect(ui.row('scratch')).toContainText('down');
+  await expect(ui.row('scratch')).toContainText('stale figures');
   await expect(ui.row('orders')).toContainText(/(ash|birch)2 of 3/);
   await ui.open('queues/%2F/orders');
   await expect(ui.row('cedar', replicas)).toContainText(/followerdown[1-9]/);
   await ui.open();
   await expect(ui.panel('Needs attention')).toContainText('Node cedar is out of reach');
+  await expect(ui.panel('Needs attention')).not.toContainText('Its only node');
+  await page.getByRole('button', { name: /Show all/ }).click();
+  await expect(ui.panel('Needs attention')).toContainText('Its only node');
 });

@@ -67,7 +67,15 @@ impl Api {
         intake == Intake::Maintenance || is_drained() == Some(true)
     }
 
+    /// Why the app has yet to start, while it waits for the node's peers.
+    pub fn waiting(&self) -> Option<String> {
+        self.node.cluster.as_ref()?.waiting().filter(|_| !self.node.is_running())
+    }
+
     pub fn require_running(&self) -> Result<(), Error> {
+        if let Some(reason) = self.waiting() {
+            return Err(Error::wrong_state(format!("the node is waiting for its peers: {reason}")));
+        }
         let stopped = "this command needs the app to be running; start it with `leveretctl start_app`";
         if self.node.is_running() { Ok(()) } else { Err(Error::wrong_state(stopped)) }
     }

@@ -6,6 +6,7 @@ mod objects;
 mod page;
 mod scrape;
 mod shovels;
+mod stale;
 
 use std::fmt;
 use std::sync::Arc;

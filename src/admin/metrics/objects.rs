@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::page::{Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::{QueueFigures, Scrape};
+use super::stale::with_last_known;
 use crate::broker::Exchange;
 use crate::client::{ChannelReport, Connection};
 use crate::metrics::{DropReason, Readings, Stat};
@@ -24,7 +25,7 @@ pub fn queue_depths(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     ];
     const OLDEST: Metric<u64> =
         age("queue_oldest_message_age_seconds", "How long the oldest message has been in its queue", |age| *age);
-    scrape.gauges(page, METRICS, scrape.queues())?;
+    with_last_known(scrape, page, METRICS)?;
     scrape.gauges(page, &[OLDEST], &scrape.oldest_messages())?;
     queue_drops(scrape, page)?;
     queue_info(scrape, page)
@@ -49,7 +50,7 @@ fn queue_drops(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
 
 pub fn queue_consumers(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     const CONSUMERS: Metric<QueueFigures> = gauge("queue_consumers", "Consumers", |q| q.counts.consumers as u64);
-    scrape.gauges(page, &[CONSUMERS], scrape.queues())?;
+    with_last_known(scrape, page, &[CONSUMERS])?;
     queue_info(scrape, page)
 }
 

@@ -33,6 +33,7 @@ pub struct Scrape<'a> {
     connections: OnceCell<Vec<Object<Arc<Connection>>>>,
 }
 
+#[derive(Clone)]
 pub struct QueueFigures {
     pub queue: Arc<Queue>,
     pub counts: Counts,
@@ -86,13 +87,21 @@ impl<'a> Scrape<'a> {
 
     /// Those that are served here, so that a sum over the nodes counts each once.
     pub fn queues(&self) -> &[Object<QueueFigures>] {
-        self.queues.get_or_init(|| {
-            let measure = |queue: Arc<Queue>| {
-                let labels = self.labels(|| vec![("vhost", queue.vhost.clone()), ("queue", queue.spec.name.clone())]);
-                (labels, QueueFigures { counts: queue.counts(), queue })
-            };
-            self.chosen_queues().filter(|queue| queue.is_served_here()).map(measure).collect()
-        })
+        self.queues.get_or_init(|| self.measure(Queue::is_served_here))
+    }
+
+    /// Those that nobody serves with a majority, and that this node speaks for. `None` on a lone node.
+    pub fn stale_queues(&self) -> Option<Vec<Object<QueueFigures>>> {
+        let stale = self.api.cluster()?.stale_queues();
+        Some(self.measure(|queue| stale.contains(&queue.id)))
+    }
+
+    fn measure(&self, wanted: impl Fn(&Queue) -> bool) -> Vec<Object<QueueFigures>> {
+        let measure = |queue: Arc<Queue>| {
+            let labels = self.labels(|| vec![("vhost", queue.vhost.clone()), ("queue", queue.spec.name.clone())]);
+            (labels, QueueFigures { counts: queue.counts(), queue })
+        };
+        self.chosen_queues().filter(|queue| wanted(queue)).map(measure).collect()
     }
 
     /// In milliseconds. A stream keeps what has been read, so its age would hide every other in a summed scrape.

@@ -1,4 +1,4 @@
-//! The cluster's status, joining, forgetting, draining and rebalancing. RabbitMQ's API has a route only for the last.
+//! The cluster's status, and the commands that change it. RabbitMQ's API has a route only for rebalancing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::admin::{Api, Body, Error, Others, Routes, State, View, Who, features, nodes, placement};
 use crate::broker::{Broker, QueueType};
-use crate::cluster::{Cluster, NodeView};
+use crate::cluster::{Cluster, NodeView, Preview};
 use crate::pattern::{Budget, Pattern};
 use crate::protocol::amqp::RABBITMQ_VERSION;
 use crate::trust::address_of;
@@ -23,6 +23,8 @@ pub fn routes() -> Routes {
         .get("/api/node/cluster/definitions", Who::Administrator, definitions)
         .post("/api/node/cluster/join", Who::Administrator, join)
         .delete("/api/node/cluster/members/{node}", Who::Administrator, forget)
+        .get("/api/node/cluster/force-new", Who::Administrator, preview_force)
+        .post("/api/node/cluster/force-new", Who::Administrator, force)
         .post("/api/node/cluster/drain", Who::Administrator, async |api| set_drained(api, true).await)
         .post("/api/node/cluster/revive", Who::Administrator, async |api| set_drained(api, false).await)
         .post("/api/rebalance/queues", Who::Administrator, rebalance)
@@ -67,6 +69,8 @@ async fn status(api: State, others: Others) -> Result<Json<Value>, Error> {
         "ram_nodes": names(|node| node.ram),
         "running_nodes": names(|node| node.running),
         "versions": each(&version),
+        "protocol_version": cluster.as_ref().map(|cluster| cluster.version),
+        "offered_protocol_versions": cluster.as_ref().map(|cluster| &cluster.offered_versions),
         "maintenance_status": Value::from_iter(maintenance),
         "alarms": Vec::from_iter(answered.clone().filter_map(|(_, status)| status["alarms"].as_array()).flatten()),
         "feature_flags": features::all(),
@@ -103,6 +107,17 @@ async fn join(api: State, Body(Joining { node, ram }): Body<Joining>) -> Result<
 async fn forget(api: State, Path(node): Path<String>) -> Result<Json<Value>, Error> {
     let late = cluster(&api)?.forget(&node).await.map_err(Error::bad_request)?;
     Ok(Json(json!({"warning": late.map(|late| late.to_string())})))
+}
+
+async fn preview_force(api: State) -> Result<Json<Preview>, Error> {
+    cluster(&api)?.preview_force().await.map(Json).map_err(Error::bad_request)
+}
+
+async fn force(api: State) -> Result<Json<Preview>, Error> {
+    let cluster = cluster(&api)?;
+    // On a task of its own, so that a caller who gives up leaves no node without its member.
+    let forced = tokio::spawn(async move { cluster.force().await }).await.map_err(Error::internal)?;
+    forced.map(Json).map_err(Error::bad_request)
 }
 
 async fn set_drained(api: State, drained: bool) -> Result<Json<Value>, Error> {

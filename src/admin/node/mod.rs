@@ -69,6 +69,9 @@ fn describe(api: &Api) -> Value {
         },
         "listeners": listeners.collect::<Value>(),
     });
+    if let Some(reason) = api.waiting() {
+        status["waiting_for_peers"] = reason.into();
+    }
     if let Some(cluster) = api.cluster().and_then(|cluster| cluster.outline()) {
         status["unreachable_nodes"] = super::nodes::out_of_reach(&cluster);
     }

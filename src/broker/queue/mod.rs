@@ -3,6 +3,7 @@
 mod browse;
 mod consumer;
 mod delivery;
+mod depths;
 mod excess;
 mod forecast;
 mod inbox;
@@ -35,6 +36,7 @@ use locked::{Life, State};
 pub use browse::{Filter, Found, Walk};
 pub use consumer::{Consumer, ConsumerSpec};
 pub use delivery::InFlight;
+pub use depths::{Depths, Freshness};
 pub use forecast::{Losses, NewLimits};
 pub use inbox::{Credit, Event, Inbox, WINDOW};
 pub(crate) use locked::Locked;

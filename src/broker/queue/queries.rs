@@ -32,13 +32,16 @@ pub enum Response {
 pub type Reply = oneshot::Receiver<Result<Response, Exception>>;
 
 /// What listings say of a queue, from the node that serves it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub(super) counts: Counts,
     pub(super) traffic: Option<Box<Readings>>,
     pub(super) drops: Option<Box<Drops>>,
     pub(super) oldest: Option<Millis>,
     pub(super) head_timestamp: Option<u64>,
+    /// Whether it was made up here, from the last depths that are known.
+    #[serde(skip)]
+    pub(super) is_stale: bool,
 }
 
 fn unanswered() -> Exception {
@@ -155,6 +158,7 @@ impl Queue {
             drops,
             oldest: self.oldest(),
             head_timestamp: self.head_timestamp(),
+            is_stale: false,
         })
     }
 

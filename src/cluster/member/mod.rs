@@ -5,8 +5,8 @@ mod roles;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::group::Group;
+use super::last_known::LastKnown;
 use super::layout::{GroupId, Layout, Node, NodeId, Origin};
 use super::net::Hello;
 use super::once::Outcomes;
@@ -37,12 +38,15 @@ pub struct Identity {
     pub id: NodeId,
     pub first_id: NodeId,
     pub ram: bool,
+    /// The newest version of the protocol that it offers, which its settings say at each start.
+    #[serde(skip)]
+    pub version: u32,
 }
 
 impl Identity {
     pub fn node(self, name: &str, address: &str) -> Node {
-        let Self { id, first_id, ram, .. } = self;
-        Node { name: name.into(), id, first_id, address: address.into(), ram, drained: false }
+        let Self { id, first_id, ram, version, .. } = self;
+        Node { name: name.into(), id, first_id, address: address.into(), ram, drained: false, version }
     }
 }
 
@@ -77,6 +81,8 @@ pub struct Member {
     pub returned: CancellationToken,
     /// Cancelled once the node knows that it has been forgotten.
     pub expelled: CancellationToken,
+    /// Why, if it has been turned away instead, and so must stop at once.
+    pub dismissal: OnceLock<String>,
     /// Whether the node is about to stop, and so would rather not lead.
     pub leaving: AtomicBool,
     pub disk_fails: watch::Sender<bool>,
@@ -97,6 +103,9 @@ pub struct State {
     /// The conditional deletions that this node runs, by queue.
     pub deletions: BTreeMap<Id, Deletion>,
     pub outcomes: Outcomes,
+    pub last_known: LastKnown,
+    /// The names and addresses of the peers that serve clients apart from this cluster.
+    pub apart: Vec<(String, String)>,
 }
 
 /// A time for which this node leads a group.
@@ -127,8 +136,15 @@ impl Member {
     }
 
     pub fn hello(&self) -> Hello {
-        let membership = Some((self.identity.cluster, self.identity.id));
-        Hello { name: self.name().into(), address: self.address.clone(), membership }
+        let layout = &self.state.lock().layout;
+        Hello {
+            name: self.name().into(),
+            address: self.address.clone(),
+            membership: Some((self.identity.cluster, self.identity.id)),
+            version: self.identity.version,
+            cluster_version: layout.version,
+            superseded: layout.superseded.clone(),
+        }
     }
 
     pub fn origin(&self) -> Origin {

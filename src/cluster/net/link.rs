@@ -10,18 +10,25 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
 use super::bodies::{BodyAhead, SentBodies};
-use super::protocol::VERSION;
 use super::{Call, HEARTBEAT, HEARTBEAT_OVERDUE, Hello, Inbound, Outbound, Reader, Status, Traffic, Writer, frames};
 use crate::cluster::proxy::{Line, RecentBodies, Request};
+use crate::cluster::version::OLDEST_VERSION;
 use crate::trust::Stream;
 
-/// Both ends begin with this.
+fn describe(oldest: u32, newest: u32) -> String {
+    if oldest >= newest { format!("version {newest}") } else { format!("versions {oldest} to {newest}") }
+}
+
+/// Both ends begin with this: the newest version that each offers and its oldest, in frames of their own, and its hello.
 pub async fn greet(stream: Stream, own: &Hello) -> io::Result<(Hello, Reader, Writer)> {
-    let (mut reader, mut writer) = frames::split(stream);
-    writer.send(VERSION, || None).await?;
-    let version: u32 = reader.next().await?;
-    if version != VERSION {
-        return Err(io::Error::other(format!("it speaks version {version} of the protocol, and this node {VERSION}")));
+    let ((mut reader, mut writer), mut second) = (frames::split(stream), Some(OLDEST_VERSION));
+    writer.send(own.version, || second.take()).await?;
+    let newest: u32 = reader.next().await?;
+    // Releases from before there were ranges send one number.
+    let oldest = if newest < OLDEST_VERSION { newest } else { reader.next().await? };
+    if newest < OLDEST_VERSION || oldest > own.version {
+        let (theirs, own) = (describe(oldest, newest), describe(OLDEST_VERSION, own.version));
+        return Err(io::Error::other(format!("it speaks {theirs} of the protocol, and this node {own}")));
     }
     writer.send(own, || None).await?;
     Ok((reader.next().await?, reader, writer))
@@ -170,6 +177,7 @@ impl Link {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::version::NEWEST_VERSION;
     use crate::trust::{Cookie, Purpose, Trust};
 
     /// The end that has dialled, and the other.
@@ -184,12 +192,22 @@ mod tests {
 
     #[tokio::test]
     async fn another_version_of_the_protocol_is_refused_by_number() {
-        let (near, far) = connection().await;
-        let (_open, mut writer) = frames::split(far);
-        writer.send(VERSION + 1, || None).await.unwrap();
-        let own = Hello { name: "own".into(), address: String::new(), membership: None };
-        let refusal = greet(near, &own).await.err().unwrap().to_string();
-        assert!(refusal.starts_with(&format!("it speaks version {} of the protocol", VERSION + 1)), "{refusal}");
+        let (newer, older) = (NEWEST_VERSION + 1, OLDEST_VERSION - 1);
+        for (sent, refusal) in [
+            (&[newer, newer][..], Some(format!("it speaks version {newer} of the protocol"))),
+            (&[older], Some(format!("it speaks version {older} of the protocol"))),
+            (&[newer, NEWEST_VERSION], None),
+            (&[OLDEST_VERSION, older], None),
+        ] {
+            let ((near, far), own) = (connection().await, Hello { version: NEWEST_VERSION, ..Hello::default() });
+            let (_open, mut writer) = frames::split(far);
+            for version in sent {
+                writer.send(version, || None).await.unwrap();
+            }
+            writer.send(&own, || None).await.unwrap();
+            let error = greet(near, &own).await.err().map(|error| error.to_string());
+            assert_eq!(error.as_deref().and_then(|text| text.split(',').next()), refusal.as_deref());
+        }
     }
 
     #[tokio::test]

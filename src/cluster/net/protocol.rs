@@ -1,26 +1,30 @@
-//! What nodes say to each other. A change to any type that is sent needs a new [`VERSION`].
+//! What nodes say to each other. [`version`](crate::cluster::version) says how that may change.
+
+use std::collections::BTreeMap;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::broker::Condition;
+use crate::broker::{Condition, Depths};
 use crate::cluster::layout::{GroupId, Node, NodeId};
 use crate::cluster::proxy::{PlacementId, Repeats, Request, SessionEvent};
 use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
 use crate::resources::Alarms;
 
-/// Each end sends it first, in a frame of its own.
-pub const VERSION: u32 = 4;
-
-/// Each end sends this next.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Each end sends this, once they have a version in common.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hello {
     pub name: String,
     pub address: String,
     /// Its cluster and its id there, unless it is alone or stopped.
     pub membership: Option<(u64, NodeId)>,
+    /// The newest version of the protocol that it offers, and the one that its cluster uses.
+    pub version: u32,
+    pub cluster_version: u32,
+    /// The clusters that it knows to have been replaced by force.
+    pub superseded: Vec<u64>,
 }
 
 /// What a link carries. A node has one link of each kind to every other, so that messages cannot delay an election.
@@ -59,10 +63,12 @@ pub enum Inbound {
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
-    /// A node that is no member may make this call and the next. Returns the layout.
+    /// A node that is no member may make this call and the next two. Returns the layout.
     Join(Node),
     /// Returns a reading of the broker clock.
     Clock,
+    /// Returns the node's introduction.
+    Introduce,
 
     Append(GroupId, AppendRequest),
     Vote(GroupId, VoteRequest),
@@ -88,6 +94,9 @@ pub enum Call {
     AwaitPolicies(String),
     /// To the node that serves the queue. Returns its decision.
     Delete(PlacementId, Condition),
+
+    /// From version 6. The depths of queues that the caller serves, after so many entries of the definitions' log.
+    Depths(u64, BTreeMap<PlacementId, Depths>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod convert;
 mod log;
 mod machine;
 mod network;
+mod replay;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use super::raft_types::Proposal;
 pub use log::Log;
 pub use machine::{Content, Machine};
 pub use network::{Network, Transport};
+pub use replay::Replay;
 
 openraft::declare_raft_types!(
     /// An entry's response says why it changed nothing, if it was refused.

@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Kind, Severity, counted};
 use crate::broker::Queue;
-use crate::cluster::{NodeView, QueueView, View};
+use crate::cluster::{GroupView, NodeView, QueueView, View};
 
 /// A replica that lacks more entries than this is behind. One that keeps up lacks a few.
 const LAG: u64 = 256;
@@ -10,9 +10,34 @@ const LAG: u64 = 256;
 pub fn nodes(view: &View) -> impl Iterator<Item = Finding> {
     let stuck = (!view.definitions.has_majority()).then(|| {
         let summary = "This node reaches no majority of the disc nodes, so nothing can be declared or deleted here";
-        Finding::new(Kind::NoMajority, Severity::Critical, summary.into(), RESTORE)
+        let cause = lost_nodes(&view.definitions);
+        Finding { cause, size: u64::MAX, ..Finding::new(Kind::NoMajority, Severity::Critical, summary.into(), RESTORE) }
     });
-    stuck.into_iter().chain(view.nodes.iter().filter_map(|one| node(view, one)))
+    stuck.into_iter().chain(view.nodes.iter().filter_map(|one| node(view, one))).chain(view.apart.iter().map(split))
+}
+
+fn split((name, address): &(String, String)) -> Finding {
+    let summary = format!("The cluster is split: {name} at {address} serves clients apart from it");
+    let remedy = "Move its messages here with migrate, then reset it and have it join. If it is meant to be apart, take it \
+                  out of this cluster's peers and members.";
+    Finding { node: Some(name.clone()), ..Finding::new(Kind::Split, Severity::Critical, summary, remedy) }
+}
+
+fn lost_nodes(group: &GroupView) -> Option<Kind> {
+    group.replicas.iter().any(|replica| !replica.online).then_some(Kind::NodeDown)
+}
+
+/// A lost node is as grave as what follows from it. `all` are the findings so far.
+pub fn weigh_lost_nodes(view: &View, all: &mut [Finding]) {
+    let effects = all.iter().filter(|finding| finding.cause == Some(Kind::NodeDown));
+    let Some(severity) = effects.map(|finding| finding.severity).min() else { return };
+    for finding in all.iter_mut().filter(|finding| finding.kind == Kind::NodeDown) {
+        finding.severity = severity;
+        if !view.definitions.has_majority() {
+            finding.remedy =
+                "Start it, or mend the network. If a majority is gone for good, see force_new_cluster.".into();
+        }
+    }
 }
 
 const RESTORE: &str = "Start the nodes that are down, or mend the network between them.";
@@ -51,7 +76,8 @@ pub fn unserved(view: &View, queue: &Queue) -> Option<Finding> {
         QueueView::Home(node) => {
             let summary = format!("Its only node, {node}, is out of reach, so it refuses publishes");
             let remedy = "Start that node. A quorum queue, or one with an ha-mode policy, would have carried on.";
-            Finding::new(Kind::NoHome, Severity::Critical, summary, remedy)
+            let cause = view.node(node).map(|_| Kind::NodeDown);
+            Finding { cause, ..Finding::new(Kind::NoHome, Severity::Critical, summary, remedy) }
         }
         QueueView::Replicated(group) if group.has_majority() => {
             let remedy = "An election takes about two seconds. If this lasts, read the nodes' logs.";
@@ -60,10 +86,10 @@ pub fn unserved(view: &View, queue: &Queue) -> Option<Finding> {
         QueueView::Replicated(group) => {
             let (online, all) = (group.replicas.iter().filter(|replica| replica.online).count(), group.replicas.len());
             let summary = format!("No majority, with {online} of {} in reach", counted(all as u64, "replica"));
-            Finding::new(Kind::NoMajority, Severity::Critical, summary, RESTORE)
+            Finding { cause: lost_nodes(group), ..Finding::new(Kind::NoMajority, Severity::Critical, summary, RESTORE) }
         }
     };
-    Some(Finding { queue: Some(queue.spec.name.clone()), ..finding })
+    Some(Finding { queue: Some(queue.spec.name.clone()), size: queue.counts().messages(), ..finding })
 }
 
 #[cfg(test)]

@@ -6,6 +6,8 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 const MOST_OF_A_KIND: usize = 20;
+/// Of those that follow from another finding, which is the one to act on.
+const MOST_EFFECTS_OF_A_KIND: usize = 5;
 
 /// For how many milliseconds an unroutable or dropped message is mentioned.
 pub const REPORTED_FOR: u64 = 10 * 60 * 1000;
@@ -21,6 +23,7 @@ pub enum Severity {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    Split,
     Alarm,
     NoMajority,
     NoHome,
@@ -53,6 +56,9 @@ impl Kind {
 pub struct Finding {
     pub(super) kind: Kind,
     pub(super) severity: Severity,
+    /// The kind of the findings that this one follows from, and that it is listed after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cause: Option<Kind>,
     /// Only in a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) node: Option<String>,
@@ -71,6 +77,7 @@ impl Finding {
         Self {
             kind,
             severity,
+            cause: None,
             node: None,
             vhost: None,
             queue: None,
@@ -82,23 +89,24 @@ impl Finding {
     }
 
     fn rank(&self) -> impl Ord {
-        (self.kind, self.severity, Reverse(self.size), &self.vhost, &self.queue, &self.exchange)
+        (self.kind, self.cause, self.severity, Reverse(self.size), &self.vhost, &self.queue, &self.exchange)
     }
 }
 
-/// The worst come first, and of each kind only a few.
+/// Lost nodes come first, then what follows from them, and then the worst of the rest. Of each kind there are only a few.
 pub fn worst(mut all: Vec<Finding>) -> Vec<Finding> {
     all.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
     let mut kept = Vec::new();
     let mut all = all.into_iter().peekable();
-    while let Some(kind) = all.peek().map(|finding| finding.kind) {
-        let mut same = std::iter::from_fn(|| all.next_if(|finding| finding.kind == kind));
-        kept.extend(same.by_ref().take(MOST_OF_A_KIND));
+    while let Some((kind, cause)) = all.peek().map(|finding| (finding.kind, finding.cause)) {
+        let mut same = std::iter::from_fn(|| all.next_if(|finding| (finding.kind, finding.cause) == (kind, cause)));
+        kept.extend(same.by_ref().take(if cause.is_some() { MOST_EFFECTS_OF_A_KIND } else { MOST_OF_A_KIND }));
         if let Some(next) = same.next() {
-            kept.push(Finding::new(kind, next.severity, more(kind, 1 + same.count() as u64), next.remedy));
+            let summary = more(kind, 1 + same.count() as u64);
+            kept.push(Finding { cause, ..Finding::new(kind, next.severity, summary, next.remedy) });
         }
     }
-    kept.sort_by_key(|finding| finding.severity);
+    kept.sort_by_key(|finding| (finding.kind != Kind::NodeDown, finding.cause.is_none(), finding.severity));
     kept
 }
 
@@ -115,7 +123,9 @@ fn more(kind: Kind, count: u64) -> String {
         Kind::Tracing => ("more vhost", " with the firehose on"),
         Kind::NoMajority => ("more queue", " without a leader"),
         Kind::NoHome => ("more queue", " on a node that is out of reach"),
-        Kind::Alarm | Kind::Blocked | Kind::NodeDown | Kind::Lagging | Kind::Drained => ("more finding", ""),
+        Kind::Split | Kind::Alarm | Kind::Blocked | Kind::NodeDown | Kind::Lagging | Kind::Drained => {
+            ("more finding", "")
+        }
     };
     format!("{}{state}", counted(count, things))
 }

@@ -42,6 +42,7 @@ pub fn examine(broker: &Broker, view: Option<&View>, visible: &Visible, theirs: 
     if let Some(view) = view {
         all.iter_mut().filter(|one| one.kind.is_local()).for_each(|one| one.node = Some(broker.node_name.clone()));
         all.extend(cluster::nodes(view));
+        cluster::weigh_lost_nodes(view, &mut all);
     }
     all.extend(theirs.into_iter().filter(|finding| finding.kind.is_local()));
     finding::worst(all)

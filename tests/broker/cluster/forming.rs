@@ -82,7 +82,9 @@ fn a_ram_node_keeps_nothing_and_has_no_vote() {
     let mut cluster = Cluster::start(1);
     let (ram, port) = (cluster.add(""), Port::claim());
     let address = port.address();
-    let _first = Broker::with_cookie(&format!("[cluster]\nlisten = '{address}'\npeers = ['{address}']\nram = true"));
+    let config = format!("[cluster]\nlisten = '{address}'\npeers = ['{address}']\nram = true");
+    let first = Broker::launched_with_cookie(&config, &[]);
+    await_log(&first, "waiting for the peers");
     cluster[ram].assert_ctl_fails(&[(&format!("join_cluster {address}"), 69, "first member must be a disc node")]);
     cluster[ram].ctl(&["join_cluster", "--ram", &cluster.address(0)]);
     cluster[ram].client().run([queue("classic"), quorum("quorum")]);

@@ -1,19 +1,23 @@
 //! Several real processes as one broker.
 
 mod alarms;
+mod boot;
 mod bulk;
 mod catching_up;
 mod clock;
 mod control;
 mod faults;
 mod features;
+mod force;
 mod forming;
 mod in_transit;
 mod remote;
 mod replicated;
 mod sole_replica;
+mod stale;
 mod traffic;
 mod transactions;
+mod versions;
 
 use crate::support::*;
 

@@ -30,12 +30,23 @@ impl Broker {
 
     /// Starts the broker, this once, through a command that ends by executing its arguments.
     pub fn wrapped(config: &str, wrapper: &[&str]) -> Self {
+        let mut broker = Self::launched(config, wrapper);
+        broker.await_listener();
+        broker
+    }
+
+    /// The same, for a broker that may never listen.
+    pub fn launched(config: &str, wrapper: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("leveret.toml"), config).unwrap();
         let process = spawn(wrapper, &folder, "log");
-        let mut broker = Self { process, folder, address: ([127, 0, 0, 1], 0).into() };
-        broker.await_listener();
-        broker
+        Self { process, folder, address: ([127, 0, 0, 1], 0).into() }
+    }
+
+    /// For its next start.
+    pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {
+        let path = self.folder.path().join("leveret.toml");
+        fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
     }
 
     /// Stops the broker with SIGTERM and starts it again on the same data.
@@ -183,7 +194,7 @@ impl Broker {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
-    fn await_listener(&mut self) {
+    pub fn await_listener(&mut self) {
         let mut address = None;
         eventually(true, || {
             assert_eq!(self.process.try_wait().unwrap(), None, "the broker did not start");

@@ -44,8 +44,15 @@ impl Port {
 impl Broker {
     /// A node that has the tests' cookie.
     pub fn with_cookie(config: &str) -> Self {
-        let script = format!(r#"(umask 077 && mkdir data && echo {COOKIE} > data/cookie) && exec "$@""#);
-        Self::wrapped(config, &["sh", "-c", &script, "sh"])
+        let mut broker = Self::launched_with_cookie(config, &[]);
+        broker.await_listener();
+        broker
+    }
+
+    /// The same, for a node that may never listen. The `wrapper` may leave data for it.
+    pub fn launched_with_cookie(config: &str, wrapper: &[&str]) -> Self {
+        let script = format!(r#"(umask 077 && mkdir -p data && echo {COOKIE} > data/cookie) && exec "$@""#);
+        Self::launched(config, &[wrapper, &["sh", "-c", &script, "sh"]].concat())
     }
 
     /// The same, with its data in `folder`.

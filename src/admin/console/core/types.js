@@ -3,7 +3,7 @@
 /** @typedef {Record<string, unknown>} Table */
 /** @typedef {{[details: `${string}_details`]: {rate: number} | undefined}} Stats */
 /** @typedef {{message_stats?: Stats}} Metered */
-/** @typedef {{messages: number, messages_ready: number, messages_unacknowledged: number}} Depths */
+/** @typedef {{messages: number, messages_ready: number, messages_unacknowledged: number, stale?: boolean}} Depths */
 /** @typedef {{vhost: string, name: string}} Named */
 /** @typedef {{name: string, tags: string[]}} Caller */
 
@@ -23,7 +23,7 @@
 /**
  * @typedef {{
  *   kind: string, severity: 'critical' | 'warning' | 'notice', summary: string, remedy: string,
- *   node?: string, vhost: string | null, queue: string | null, exchange: string | null,
+ *   cause?: string, node?: string, vhost: string | null, queue: string | null, exchange: string | null,
  * }} Concern
  */
 
@@ -34,7 +34,8 @@
  *   disk_free: number, disk_free_limit: number, disk_free_alarm: boolean, db_dir?: string, config_files?: string[],
  *   type: 'disc' | 'ram', being_drained: boolean, partitions: string[],
  *   cluster_address?: string, leaders?: number, replicas?: number, lag?: number | null,
- * }} BrokerNode The last row is there in a cluster. A node that is down has no figures of its own.
+ *   protocol_version?: number, offered_protocol_version?: number,
+ * }} BrokerNode The last two rows are there in a cluster. A node that is down has no figures of its own.
  */
 
 /** @typedef {{node: string, online: boolean, voter: boolean, lag: number | null}} Replica */
@@ -50,7 +51,7 @@
  *   messages_overdue: number, messages_dlx: number, messages_dropped: number, messages_dropped_by_reason: Table,
  *   consumer_details?: Consumer[], incoming?: Flow[],
  *   leader?: string | null, term?: number | null, replicas?: Replica[],
- * }} Queue
+ * }} Queue While it is `stale`, it lacks the figures that are unknown.
  */
 
 /**
@@ -126,7 +127,10 @@
 /**
  * @typedef {{
  *   exchanges: {name: string, type: string, rate_in: number, rate_out: number}[],
- *   queues: {name: string, type: string, messages: number, consumers: number, rate_in: number, rate_out: number}[],
+ *   queues: {
+ *     name: string, type: string, stale: boolean, messages: number | null, consumers: number | null,
+ *     rate_in: number, rate_out: number,
+ *   }[],
  *   bindings: {
  *     source: string, destination: string, destination_type: 'queue' | 'exchange',
  *     routing_keys: string[], count: number, rate: number,

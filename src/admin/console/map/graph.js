@@ -54,12 +54,15 @@ export function graphOf(vhost, { exchanges, queues, bindings, consumers }) {
         stuck: rate_in > 0 && rate_out === 0,
       }),
     ),
-    ...queues.map(({ name, messages, consumers: count }) =>
+    ...queues.map(({ name, stale, messages, consumers: count }) =>
       box('queue', name, {
         name,
-        note: `${format.compact(messages)} ${count ? 'queued' : '· no consumer'}`,
+        note:
+          messages === null
+            ? 'unknown'
+            : `${format.compact(messages)} ${stale ? '· stale' : count ? 'queued' : '· no consumer'}`,
         link: href('queues', vhost, name),
-        stuck: messages > 0 && count === 0,
+        stuck: stale || (Boolean(messages) && count === 0),
       }),
     ),
     ...[...connections].map(([connection, name]) =>

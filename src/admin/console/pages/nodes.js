@@ -141,6 +141,7 @@ function membership({ cluster_address, leaders = 0, replicas = 0, partitions, ..
     Replicas: count(replicas),
     'Entries behind': lag(node.lag),
     'Cluster address': code(cluster_address),
+    Protocol: `version ${node.protocol_version}, and it offers ${node.offered_protocol_version}`,
     'Cannot reach': partitions.length > 0 && partitions.map(nodeLink),
   });
   return panel('Cluster', rows);

@@ -42,11 +42,12 @@ export function overviewPage(view) {
 /** @param {Overview} overview */
 function totals(overview) {
   const { connections, channels, consumers, queues, exchanges } = overview.object_totals;
+  const { messages, stale } = overview.queue_totals;
   const byDepth = withQuery(href('queues'), { sort: '-messages_ready' });
   return tiles([
     { label: 'Published', value: format.rate(rateOf(overview, 'publish')) },
     { label: 'Delivered', value: format.rate(rateOf(overview, 'deliver_get')) },
-    { label: 'Queued', value: format.count(overview.queue_totals.messages), href: byDepth },
+    { label: stale ? 'Queued (stale)' : 'Queued', value: format.count(messages), href: byDepth },
     ...Object.entries({
       Queues: queues,
       Exchanges: exchanges,
@@ -65,6 +66,12 @@ function nodes(feed) {
   );
 }
 
+/**
+ * The first few, without those that only follow from others.
+ * @param {Concern[]} concerns
+ */
+const folded = (concerns) => concerns.filter(({ cause }) => !cause).slice(0, FIRST_CONCERNS);
+
 /** @param {Feed<Concern[]>} feed */
 function attention(feed) {
   let expanded = false;
@@ -77,25 +84,26 @@ function attention(feed) {
       const text = 'No alarms, growing queues, waiting messages without a consumer or unroutable messages.';
       return h('p', { class: 'concern good' }, icon('good'), text);
     }
-    return h('ul', {}, (expanded ? concerns : concerns.slice(0, FIRST_CONCERNS)).map(concern));
+    return h('ul', {}, (expanded ? concerns : folded(concerns)).map(concern));
   });
   const more = feed.show(
-    ({ length }) => length > FIRST_CONCERNS && button(expanded ? 'Show fewer' : `Show all ${length}`, expand, 'small'),
+    (all) =>
+      all.length > folded(all).length && button(expanded ? 'Show fewer' : `Show all ${all.length}`, expand, 'small'),
   );
   return panel('Needs attention', list, more);
 }
 
 /** @param {Concern} concern */
-function concern({ kind, severity, node, vhost, queue, exchange, summary, remedy }) {
+function concern({ kind, severity, cause, node, vhost, queue, exchange, summary, remedy }) {
   const subject =
     vhost !== null && (queue !== null ? queueLink(vhost, queue) : exchange !== null && exchangeLink(vhost, exchange));
   const tone = severity === 'notice' ? 'info' : severity;
   const key = JSON.stringify([kind, node, vhost, queue, exchange]);
   return h(
     'li',
-    { class: `concern ${tone}`, 'data-key': key },
+    { class: `concern ${tone}${cause ? ' effect' : ''}`, 'data-key': key },
     icon(tone),
-    h('p', {}, h('strong', {}, subject, ' ', summary), ' ', faint(remedy)),
+    h('p', {}, h('strong', {}, subject, ' ', summary), ' ', !cause && faint(remedy)),
     node && nodeLink(node),
     vhost !== null && faint(`vhost ${vhost}`),
     badge(kind.replaceAll('_', ' '), tone),

@@ -3,7 +3,7 @@
 /** @import {Message, Queue} from '../core/types.js' */
 /** @import {Feed, View} from '../core/view.js' */
 /** @import {Screen} from '../parts/panel.js' */
-/** @import {Layout} from '../parts/table.js' */
+/** @import {Column, Layout} from '../parts/table.js' */
 import { href } from '../core/address.js';
 import { path, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
@@ -20,8 +20,8 @@ import { addButton, button, linkButton } from '../parts/controls.js';
 import { inVhost, listing } from '../parts/listing.js';
 import { columns, facts, panel, tiles } from '../parts/panel.js';
 import { plot } from '../parts/plot.js';
-import { countColumn, minor, onSeveralNodes, rateColumn, textColumn } from '../parts/table.js';
-import { badge, faint, flags, link, nodeLink, pairs, queueLink, state } from '../parts/values.js';
+import { minor, onSeveralNodes, rateColumn, textColumn } from '../parts/table.js';
+import { badge, faint, figure, flags, link, nodeLink, pairs, queueLink, state } from '../parts/values.js';
 import { consumersPanel } from './consumers.js';
 
 /** @param {Queue} queue */
@@ -32,6 +32,24 @@ function features(queue) {
 /** @param {Queue} queue */
 function age({ oldest_message_age }) {
   return oldest_message_age == null ? '–' : format.duration(oldest_message_age);
+}
+
+/**
+ * A figure that a queue lacks while nobody answers for it.
+ * @param {number | undefined} value
+ * @param {(value: number) => string} [write]
+ */
+const known = (value, write = format.count) => (value === undefined ? 'unknown' : write(value));
+
+/**
+ * @param {string} title
+ * @param {'messages_ready' | 'messages_unacknowledged' | 'messages_delayed' | 'messages_dlx' | 'consumers'} field
+ * @returns {Column<Queue>}
+ */
+function knownColumn(title, field) {
+  /** @param {Queue} queue */
+  const cell = (queue) => (queue.stale ? faint(known(queue[field])) : figure(queue[field]));
+  return { title, sort: field, numeric: true, cell };
 }
 
 /** @param {Queue[]} queues */
@@ -47,11 +65,11 @@ const QUEUES = {
     minor(textColumn('Type', 'type')),
     minor({ title: 'Features', cell: (queue) => [...features(queue), queue.policy && badge(queue.policy, 'accent')] }),
     { title: 'Node', sort: 'node', when: areSpread, cell: place },
-    countColumn('Ready', 'messages_ready'),
-    countColumn('Unacked', 'messages_unacknowledged'),
-    { ...countColumn('Delayed', 'messages_delayed'), when: (all) => all.some((queue) => queue.messages_delayed) },
-    { ...countColumn('Dead letters', 'messages_dlx'), when: (all) => all.some((queue) => queue.messages_dlx) },
-    countColumn('Consumers', 'consumers'),
+    knownColumn('Ready', 'messages_ready'),
+    knownColumn('Unacked', 'messages_unacknowledged'),
+    { ...knownColumn('Delayed', 'messages_delayed'), when: (all) => all.some((queue) => queue.messages_delayed) },
+    { ...knownColumn('Dead letters', 'messages_dlx'), when: (all) => all.some((queue) => queue.messages_dlx) },
+    knownColumn('Consumers', 'consumers'),
     minor({ title: 'Oldest', sort: 'oldest_message_age', numeric: true, cell: (queue) => faint(age(queue)) }),
     minor(rateColumn('In', 'publish')),
     minor(rateColumn('Out', 'deliver_get')),
@@ -98,6 +116,7 @@ export function queuePage(view, vhost, name) {
       badge(queue.type, 'accent'),
       ...features(queue),
       queue.state !== 'running' && state(queue.state),
+      queue.stale && badge('stale figures', 'warning'),
     ]),
     actions: [
       linkButton('Trace', withQuery(href('trace'), { vhost, queue: name })),
@@ -137,14 +156,14 @@ export function queuePage(view, vhost, name) {
 /** @param {Queue} queue */
 function figures(queue) {
   return tiles([
-    { label: 'Ready', value: format.count(queue.messages_ready) },
-    { label: 'Unacked', value: format.count(queue.messages_unacknowledged) },
+    { label: 'Ready', value: known(queue.messages_ready) },
+    { label: 'Unacked', value: known(queue.messages_unacknowledged) },
     ...(queue.messages_delayed ? [{ label: 'Delayed', value: format.count(queue.messages_delayed) }] : []),
     ...(queue.messages_dlx ? [{ label: 'Pending dead letters', value: format.count(queue.messages_dlx) }] : []),
-    { label: 'Consumers', value: format.count(queue.consumers) },
+    { label: 'Consumers', value: known(queue.consumers) },
     { label: 'Oldest message', value: age(queue) },
-    { label: 'Size of bodies', value: format.bytes(queue.message_bytes) },
-    { label: 'Memory', value: format.bytes(queue.memory) },
+    { label: 'Size of bodies', value: known(queue.message_bytes, format.bytes) },
+    { label: 'Memory', value: known(queue.memory, format.bytes) },
   ]);
 }
 

@@ -19,7 +19,11 @@ import { countColumn, minor, rateColumn, textColumn } from '../parts/table.js';
 import { badge, link } from '../parts/values.js';
 
 /** @param {Vhost} vhost */
-const badges = ({ tags, tracing }) => [...tags.map((tag) => badge(tag)), tracing && badge('firehose', 'warning')];
+const badges = ({ tags, tracing, stale }) => [
+  ...tags.map((tag) => badge(tag)),
+  tracing && badge('firehose', 'warning'),
+  stale && badge('stale figures', 'warning'),
+];
 
 /** @type {Layout<Vhost>} */
 const VHOSTS = {

@@ -14,13 +14,14 @@ export const lag = (entries) => (entries == null ? faint('–') : figure(entries
  * For a list: the node that serves it, and how many of its replicas are in reach.
  * @param {Queue} queue
  */
-export function place({ node, state: condition, replicas }) {
+export function place({ node, state: condition, replicas, stale }) {
   const [all, online] = [replicas ?? [], replicas?.filter((replica) => replica.online) ?? []];
   const behind = Math.max(0, ...online.map((replica) => replica.lag ?? 0));
   const tone = condition !== 'running' ? 'critical' : online.length < all.length ? 'warning' : '';
   return [
     condition === 'running' ? nodeLink(node) : state(condition),
     replicas && badge(`${online.length} of ${all.length}`, tone),
+    stale && badge('stale figures', 'warning'),
     behind >= NOTABLE_LAG && badge(`lag ${count(behind)}`, 'warning'),
   ];
 }
