@@ -106,6 +106,14 @@ fn links(node_name: &str) -> impl Iterator<Item = PathBuf> {
     links_folder(node_name).and_then(fs::read_dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// Whether a node has kept its data here, and none listens here now.
+pub fn is_stopped(data_dir: &Path) -> bool {
+    let connected = DataDir::open(data_dir).and_then(|dir| net::UnixStream::connect(dir.socket_address()));
+    let is_absent =
+        |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused);
+    connected.is_err_and(is_absent) && data_dir.join("format").is_file()
+}
+
 fn answers(data_dir: &Path) -> bool {
     DataDir::open(data_dir).and_then(|dir| net::UnixStream::connect(dir.socket_address())).is_ok()
 }

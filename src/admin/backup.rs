@@ -48,7 +48,7 @@ async fn whole(api: State) -> Result<Response, Error> {
 
 /// Confirms are held back until the request's body ends.
 async fn part(api: State, request: Request<Body>) -> Result<Response, Error> {
-    // It does not wait for a permit, since the other nodes' publishers would wait too.
+    // It does not wait for a permit, since the other nodes' confirms would wait too.
     let permit = api.backups.clone().try_acquire_owned().map_err(|_| Error::unavailable(BUSY))?;
     Ok(reply(backup::part(&api.broker, body::read(request, body::MAX_SIZE).map(drop), permit).await?))
 }
@@ -68,7 +68,7 @@ async fn restore(api: State, Query(query): Query<Vec<(String, String)>>, body: B
     let received = spawn_blocking(move || {
         let chunks = std::iter::from_fn(|| Handle::current().block_on(api.stop.run_until_cancelled(body.next()))?);
         let chunks = chunks.map(|chunk| chunk.map_err(io::Error::other));
-        let received = Restore::receive(&api.broker, &api.node.data_dir, &options, chunks);
+        let received = Restore::receive(&api.broker, api.cluster().cloned(), &api.node.data_dir, &options, chunks);
         // A client that is cut off while it sends would not hear why.
         tokio::spawn(async move { while let Some(Ok(_)) = body.next().await {} });
         received.map(|restore| (restore, api.stop.clone()))

@@ -6,7 +6,7 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::format::{
-    BODY, CONTENTS, END, FAILURE, HEADER, MAGIC, MAX_PAYLOAD, OLDEST_VERSION, RECORDS, SHARING, VERSION,
+    BODY, CONTENTS, END, FAILURE, HEADER, MAGIC, MAX_PAYLOAD, OLDEST_VERSION, RECORDS, RETAINED, SHARING, VERSION,
 };
 use super::format::{Contents, Frame, Sharing, chained_checksum};
 use crate::journal::{LaneId, Record};
@@ -148,6 +148,7 @@ impl Decoder {
                 self.messages += 1;
                 Ok(Frame::Sharing(queue, Sharing { body, lane, entry: payload }))
             }
+            (RETAINED, Some(_)) => Ok(Frame::Retained(payload)),
             (END, Some(_)) if self.messages < self.total => Err("a queue has fewer messages than are listed"),
             (END, Some(_)) => {
                 self.ended = true;

@@ -2,7 +2,9 @@
 
 use bytes::{BufMut, Bytes};
 
-use super::format::{BODY, CONTENTS, END, FAILURE, Frame, MAGIC, RECORDS, SHARING, Sharing, VERSION, chained_checksum};
+use super::format::{
+    BODY, CONTENTS, END, FAILURE, Frame, MAGIC, RECORDS, RETAINED, SHARING, Sharing, VERSION, chained_checksum,
+};
 
 #[derive(Default)]
 pub struct Encoder {
@@ -21,6 +23,7 @@ impl Encoder {
             Frame::Sharing(queue, Sharing { body, lane, entry }) => {
                 (SHARING, queue, [&body.to_le_bytes()[..], &lane.to_bits().to_le_bytes(), &entry].concat().into())
             }
+            Frame::Retained(messages) => (RETAINED, 0, messages),
             Frame::End => (END, 0, Bytes::new()),
             Frame::Failure(cause) => (FAILURE, 0, cause.into()),
         };

@@ -1,15 +1,18 @@
 //! The frames of a backup, and the numbers that stand for them in the file.
 
+use std::fmt;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::exception::Resource;
 use crate::journal::LaneId;
 
 pub const MAGIC: &[u8; 16] = b"\xF0leveret backup\n";
 /// It changes with the form of a record, an entry or a definition.
 pub const VERSION: u32 = 2;
-/// Format 1 differs only in having no shared bodies.
+/// Format 1 differs only in having no shared bodies, and in having the retained messages among its definitions.
 pub const OLDEST_VERSION: u32 = 1;
 pub const HEADER: usize = 20;
 /// Twice the largest message that a node can be set to take.
@@ -20,6 +23,7 @@ pub const END: u32 = 3;
 pub const FAILURE: u32 = 4;
 pub const BODY: u32 = 5;
 pub const SHARING: u32 = 6;
+pub const RETAINED: u32 = 7;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
@@ -29,6 +33,22 @@ pub struct Contents {
     /// A list, each as the journal stores it.
     pub definitions: Box<RawValue>,
     pub queues: Vec<Listed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<Missing>,
+}
+
+/// A queue that is among the definitions, but whose messages the stopped node had no copy of.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Missing {
+    pub vhost: String,
+    pub name: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the backup lacks the messages of {}: {}", Resource::queue(&self.vhost, &self.name), self.reason)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,6 +72,8 @@ pub enum Frame {
     Body(u32, Bytes),
     /// A message with such a body, for the queue with this index.
     Sharing(u32, Sharing),
+    /// Some of MQTT's retained messages, as a JSON list of key-value entries.
+    Retained(Bytes),
     End,
     /// In place of the end: why the backup could not be finished.
     Failure(String),

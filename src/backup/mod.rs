@@ -16,4 +16,4 @@ mod format;
 pub use decode::{Decoder, Fault};
 pub use encode::Encoder;
 pub use file::{Reader, chunks};
-pub use format::{Contents, Frame, Listed, Sharing};
+pub use format::{Contents, Frame, Listed, Missing, Sharing};

@@ -7,7 +7,7 @@ use super::queue::{Locked, Queue};
 use super::{Broker, Definition, MetadataWrite, Position};
 use crate::journal::{Id, Pinned, Record};
 use crate::message::Millis;
-use crate::queue::{Excess, Turn};
+use crate::queue::{Excess, Size};
 use crate::routing::Destination;
 
 /// The ids of the queues that are being filled. A start that finds it empties them.
@@ -45,6 +45,11 @@ impl Broker {
         lasting(self.all_definitions())
     }
 
+    /// The ids of the queues that a lone node's restore is filling, or was filling when the node was killed.
+    pub fn half_restored(&self) -> BTreeSet<Id> {
+        self.metadata(KEY).ok().flatten().unwrap_or_default()
+    }
+
     /// For a start, before any queue runs.
     pub(in crate::broker) fn undo_broken_restore(self: &Arc<Self>) {
         if let Ok(Some(ids)) = self.metadata::<BTreeSet<Id>>(KEY) {
@@ -79,21 +84,42 @@ impl Queue {
         self.store.lock().summaries().any(|lane| lane.next > 0)
     }
 
-    /// Takes records, and returns how many of their messages are past their deadline. `None` unless it is
-    /// still [being filled](QueueRestore).
-    pub fn fill(self: &Arc<Self>, records: impl IntoIterator<Item = Record>) -> Option<u64> {
+    /// Any message of a backup may have been delivered since that was made.
+    pub fn mark_all_delivered(self: &Arc<Self>) {
+        self.run(|locked| locked.turn.mark_all_delivered());
+    }
+
+    /// Takes records, whose times are on the broker clock. `None` unless it is still [being filled](QueueRestore).
+    pub fn fill(self: &Arc<Self>, records: Vec<Record>) -> Option<()> {
         self.run(|locked| {
             let services = self.services.upgrade().filter(|_| locked.is_held())?;
-            let Locked { state, turn: Turn { now, lanes, .. }, .. } = &mut *locked;
-            let (settings, mut expired) = (state.rules.settings(), 0);
-            for record in records {
-                lanes.apply(record.on_broker_clock(), |lane, entry| {
-                    expired += u64::from(lane.holds_messages() && !settings.delays && settings.deadline(entry) <= *now);
-                });
-            }
-            lanes.materialise(services.journal().mark());
-            Some(expired)
+            records.into_iter().for_each(|record| locked.turn.lanes.apply(record, |_, _| {}));
+            locked.turn.lanes.materialise(services.journal().mark());
+            Some(())
         })
+    }
+}
+
+/// The messages that a restore has given one queue.
+#[derive(Clone, Default)]
+pub struct Restored {
+    pub size: Size,
+    /// How many are past their deadline.
+    pub expired: u64,
+}
+
+impl Restored {
+    pub fn add(&mut self, queue: &Queue, records: &[Record]) {
+        let (state, now) = (queue.state.lock(), Millis::now());
+        let settings = state.rules.settings();
+        for record in records {
+            let Record::Enqueue { lane, entries, .. } = record else { continue };
+            for entry in entries.iter().filter(|_| lane.holds_messages()) {
+                self.size.length += 1;
+                self.size.bytes += u64::from(entry.body_size());
+                self.expired += u64::from(!settings.delays && settings.deadline(&entry) <= now);
+            }
+        }
     }
 }
 

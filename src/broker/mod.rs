@@ -6,6 +6,7 @@ mod batch;
 mod binding;
 mod change;
 mod clock;
+mod confirm_hold;
 mod definition;
 mod envelope;
 mod exchange;
@@ -38,7 +39,7 @@ mod users;
 mod vhost;
 
 pub use alarms::BackPressure;
-pub use backup::{QueueRestore, Snapshot};
+pub use backup::{QueueRestore, Restored, Snapshot};
 pub use batch::{Batch, Outcome};
 pub use binding::BindingSpec;
 pub use change::Prepared;
@@ -59,12 +60,12 @@ pub use queue::{
     Losses, NewLimits, Queue, Walk,
 };
 pub(crate) use queue::{Locked, Unsent};
-pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Reply, Report, Response, Serving, WINDOW};
+pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Refusal, Reply, Report, Response, Serving, WINDOW};
 pub use record::{Amendment, KeyValue, SESSION_PREFIX, TAKEN_OVER};
-pub use recovery::OpenError;
+pub use recovery::{OpenError, Stored};
 pub use rehearsal::Rehearsal;
 pub use request::{Applied, Change};
-pub use retained::{Content, RetainedMessage};
+pub use retained::{Content, PinnedRetained, RetainedMessage};
 pub use state::{Broker, Defaults};
 pub use trace::{Excerpt, TRACE_EXCHANGE, TraceEvent, TraceEventRef, TraceFilter, Watch};
 pub use unacked::{Taken, Unacked};
@@ -73,4 +74,5 @@ pub use vhost::{REPLY_TO, Vhost, VhostSpec};
 pub use crate::journal::{Position, SyncTimes, Synced};
 pub use crate::queue::{
     Alteration, Delivery, Excess, Obstacle, QueueSpec, QueueType, Replicas, SessionId, Settlement, TraceKind, delay,
+    mqtt,
 };

@@ -21,6 +21,8 @@ pub trait Peers: Send + Sync {
     /// Resolves once the changes that nobody waits for have been applied.
     fn catch_up(&self) -> BoxFuture<'static, ()>;
 
+    fn has_member(&self, node: &str) -> bool;
+
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
 }

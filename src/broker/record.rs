@@ -16,6 +16,23 @@ pub const SESSION_PREFIX: &str = "mqtt-session/";
 /// A retained message has this form only in a backup and in a cluster's snapshot, and in data format 1.
 pub(super) const RETAINED_PREFIX: &str = "mqtt-retained/";
 
+/// What an entry is, which its name says. Each kind is kept in a place of its own.
+pub(super) enum Kind<'a> {
+    Retained { topic: &'a str },
+    Session,
+    Definition,
+}
+
+impl<'a> Kind<'a> {
+    pub fn of(name: &'a str) -> Self {
+        match name.strip_prefix(RETAINED_PREFIX) {
+            Some(topic) => Self::Retained { topic },
+            None if name.starts_with(SESSION_PREFIX) => Self::Session,
+            None => Self::Definition,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyValue {
     pub vhost: String,
@@ -41,6 +58,12 @@ pub enum Amendment {
     },
     /// Removes an entry that is a definition, if it still has this value.
     Discard(Arc<str>),
+    /// Changes the holder and the value, and is refused unless it names the present one.
+    Adopt {
+        from: SessionId,
+        to: SessionId,
+        value: Arc<str>,
+    },
 }
 
 impl KeyValue {

@@ -1,10 +1,13 @@
 //! A broker's start from its journal, and its stop.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::definition::Definition;
@@ -27,6 +30,25 @@ pub enum OpenError {
     Definition(journal::Id, String),
 }
 
+/// A journal that has been opened, and what it holds beside messages.
+pub struct Stored {
+    journal: Journal,
+    metadata: Metadata,
+    definitions: BTreeMap<journal::Id, Bytes>,
+}
+
+impl Stored {
+    pub fn new((journal, mut definitions): (Journal, BTreeMap<journal::Id, Bytes>)) -> Self {
+        let mut metadata = Metadata::default();
+        definitions.retain(|&id, value| !metadata.restore(id, value));
+        Self { journal, metadata, definitions }
+    }
+
+    pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
+        self.metadata.get(name)
+    }
+}
+
 impl Broker {
     /// Recovers what `directory` holds. A new one holds nothing until it is [seeded](Self::seed).
     pub fn recover(
@@ -36,9 +58,32 @@ impl Broker {
         runtime: Handle,
         new_proxy: NewProxy,
     ) -> Result<Arc<Self>, OpenError> {
-        let (journal, mut stored) = Journal::open(directory, page_memory)?;
-        let mut metadata = Metadata::default();
-        stored.retain(|&id, value| !metadata.restore(id, value));
+        let stored = Stored::new(Journal::open(directory, page_memory)?);
+        let is_member = stored.metadata.has(MEMBERSHIP_KEY);
+        let broker = Self::load(node_name, stored, runtime, new_proxy, is_member)?;
+        broker.undo_broken_restore();
+        broker.start_monitor();
+        broker.resume();
+        Ok(broker)
+    }
+
+    /// A broker that is only to be read. Its queues are idle, as a member's are at first, so none drops a message.
+    pub fn inspect(
+        node_name: String,
+        stored: Stored,
+        runtime: Handle,
+        new_proxy: NewProxy,
+    ) -> Result<Arc<Self>, OpenError> {
+        Self::load(node_name, stored, runtime, new_proxy, true)
+    }
+
+    fn load(
+        node_name: String,
+        Stored { journal, metadata, definitions: stored }: Stored,
+        runtime: Handle,
+        new_proxy: NewProxy,
+        clustered: bool,
+    ) -> Result<Arc<Self>, OpenError> {
         let broker = Arc::new_cyclic(|broker: &Weak<Self>| Self {
             services: broker.clone(),
             new_proxy,
@@ -47,7 +92,7 @@ impl Broker {
             drops: Mutex::default(),
             clock: Mutex::new(clock::recover(&journal, &metadata)),
             journal,
-            clustered: metadata.has(MEMBERSHIP_KEY).into(),
+            clustered: clustered.into(),
             metadata: Mutex::new(metadata),
             peers: RwLock::default(),
             vhosts: vhost::Registry::default(),
@@ -60,11 +105,13 @@ impl Broker {
             retained_weight: Arc::default(),
             observers: Default::default(),
             policies_applied: tokio::sync::Notify::new(),
+            sessions_orphaned: tokio::sync::Notify::new(),
             runtime,
             serving: false.into(),
             closed: false.into(),
             monitor: Monitor::default(),
             latency_of_others: Mutex::default(),
+            confirm_hold: Arc::default(),
         });
         broker.save_clock();
         for (id, value) in stored {
@@ -80,9 +127,6 @@ impl Broker {
             vhost.report_bad_patterns();
             broker.apply_policies(&vhost);
         }
-        broker.undo_broken_restore();
-        broker.start_monitor();
-        broker.resume();
         Ok(broker)
     }
 

@@ -30,6 +30,11 @@ pub enum Change {
         name: String,
         condition: Condition,
     },
+    /// Deletes a queue unless it has a binding.
+    DeleteUnboundQueue {
+        vhost: String,
+        name: String,
+    },
     AlterQueue {
         vhost: String,
         name: String,

@@ -16,7 +16,8 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::envelope::Envelope;
-use crate::journal::{Journal, LaneId, Lanes, Position, Read, Record, Store};
+use super::record::{KeyValue, RETAINED_PREFIX};
+use crate::journal::{Journal, LaneId, Lanes, Pinned, Position, Read, Record, Store};
 use crate::message::{Body, Entries, Entry, Message, Millis, Properties, StoredTime};
 
 /// What a message counts for beyond its topic, properties and payload. It is more than its place in the index takes.
@@ -42,10 +43,14 @@ pub struct Content {
     pub payload: Vec<u8>,
 }
 
+fn weight(topic: &[u8], properties: &[u8], payload_size: usize) -> usize {
+    OVERHEAD + topic.len() + properties.len() + payload_size
+}
+
 impl Content {
     /// What it adds to the size of the node's retained messages.
     pub fn weight(&self, topic: &str) -> usize {
-        OVERHEAD + topic.len() + self.properties.len() + self.payload.len()
+        weight(topic.as_bytes(), &self.properties, self.payload.len())
     }
 
     fn message(&self) -> Option<Message<'_>> {
@@ -113,7 +118,7 @@ impl Index {
     fn insert(&mut self, entry: &Entry<'_>, id: u64, stored_at: Millis) -> Option<Slot> {
         let Message { routing_key: topic, properties, ttl, .. } = entry.message();
         let (deadline, body_size) = (ttl.map_or(NEVER, |ttl| stored_at.plus(ttl)), entry.body_size());
-        let weight = OVERHEAD + topic.len() + properties.len() + body_size as usize;
+        let weight = weight(topic, properties, body_size as usize);
         self.node_weight.fetch_add(weight, Relaxed);
         self.next_deadline = self.next_deadline.min(deadline);
         self.slots
@@ -254,16 +259,27 @@ impl Retained {
         }
     }
 
-    /// Shows `each` every message with its topic. It blocks on the disk, and holds no lock meanwhile.
-    pub(super) fn read_all(&self, journal: &Journal, mut each: impl FnMut(&str, RetainedMessage)) -> io::Result<()> {
-        let pinned = journal.pin(&mut self.store.lock());
-        pinned.read(|record| {
-            if let Record::Enqueue { entries, .. } = record {
-                for entry in entries.iter() {
-                    each(&String::from_utf8_lossy(entry.message().routing_key), RetainedMessage::of(&entry));
-                }
-            }
-            Ok(())
+    pub(super) fn pin(&self, journal: &Journal, vhost: &str) -> PinnedRetained {
+        PinnedRetained { vhost: vhost.into(), pinned: journal.pin(&mut self.store.lock()) }
+    }
+}
+
+/// A vhost's retained messages as they were at one moment.
+pub struct PinnedRetained {
+    vhost: String,
+    pinned: Pinned,
+}
+
+impl PinnedRetained {
+    /// Hands `each` every message, as a backup or a snapshot has it. It blocks on the disk, and holds no lock.
+    pub fn read(&self, mut each: impl FnMut(KeyValue) -> io::Result<()>) -> io::Result<()> {
+        self.pinned.read(|record| {
+            let Record::Enqueue { entries, .. } = record else { return Ok(()) };
+            entries.iter().try_for_each(|entry| {
+                let name = format!("{RETAINED_PREFIX}{}", String::from_utf8_lossy(entry.message().routing_key));
+                let value = serde_json::to_string(&RetainedMessage::of(&entry))?.into();
+                each(KeyValue { vhost: self.vhost.clone(), name, holder: None, durable: true, value })
+            })
         })
     }
 }

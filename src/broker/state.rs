@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::binding::BindingSpec;
+use super::confirm_hold::ConfirmHold;
 use super::definition::{CLUSTER_NAME, Definition, Definitions};
 use super::exchange::Exchange;
 use super::metadata::{Metadata, MetadataWrite};
@@ -62,6 +63,8 @@ pub struct Broker {
     pub(super) observers: Observers,
     /// For the one task that moves queues to the replicas that policies ask for.
     pub policies_applied: tokio::sync::Notify,
+    /// For the one task that takes up the MQTT sessions whose time no node keeps.
+    pub sessions_orphaned: tokio::sync::Notify,
     /// Runs the queues' timers and dead-lettering, which the journal's threads may start too.
     pub(super) runtime: Handle,
     /// Whether clients are being served. Otherwise nothing expires, and no queue takes their absence as disuse.
@@ -71,6 +74,7 @@ pub struct Broker {
     pub(super) monitor: Monitor,
     /// The slowest sync and the longest round trip of the other nodes.
     pub(super) latency_of_others: Mutex<(Duration, Duration)>,
+    pub(crate) confirm_hold: Arc<ConfirmHold>,
 }
 
 impl Broker {
@@ -188,9 +192,15 @@ impl Broker {
         name == self.node_name || !self.is_clustered()
     }
 
+    /// Whether this node takes part in a cluster that has no member of that name.
+    pub fn is_outside_cluster(&self, name: &str) -> bool {
+        self.peers().is_some_and(|peers| !peers.has_member(name))
+    }
+
     /// With `None`, a member refuses every change.
     pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
         *self.peers.write() = peers;
+        self.sessions_orphaned.notify_one();
     }
 
     /// Resolves once the auto-deletions that this node has set off are made, so that a client's next request sees them.

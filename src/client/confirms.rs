@@ -50,7 +50,8 @@ impl<T> Confirms<T> {
     }
 
     /// `size` is the memory that `replies` takes. The connection's publishes pause while too much waits here.
-    pub fn push(&mut self, session: &Session, replies: T, size: usize, outcome: Outcome) {
+    pub fn push(&mut self, session: &Session, replies: T, size: usize, mut outcome: Outcome) {
+        session.broker.confirm_hold.apply_to(&mut outcome.receipt);
         let synced = (outcome.position != Position::default()).then(|| session.broker.synced(outcome.position));
         let size = size + BATCH_OVERHEAD;
         self.has_new_position |= synced.is_some();

@@ -326,6 +326,24 @@ impl Session {
     /// Routes a message into `batch`, and returns how many queues it reaches.
     #[inline]
     pub fn publish(&self, batch: &mut Batch, envelope: &Envelope<'_>) -> Result<usize, Exception> {
+        self.route(batch, envelope, |_| true)
+    }
+
+    /// The same for a repeat, which goes only to those of its queues that have these names.
+    pub fn repeat(&self, batch: &mut Batch, envelope: &Envelope<'_>, names: &[String]) -> Result<usize, Exception> {
+        batch.forget_route();
+        let reached = self.route(batch, envelope, |queue| names.contains(&queue.spec.name));
+        batch.forget_route();
+        reached
+    }
+
+    #[inline]
+    fn route(
+        &self,
+        batch: &mut Batch,
+        envelope: &Envelope<'_>,
+        wanted: impl Fn(&Queue) -> bool,
+    ) -> Result<usize, Exception> {
         let name = envelope.message.exchange;
         if !batch.route.starts_at(name) {
             let exchange = self.writable_exchange(&String::from_utf8_lossy(name))?;
@@ -338,7 +356,7 @@ impl Session {
         if let Some(claimed) = envelope.user_id {
             self.check_user_id(claimed)?;
         }
-        let mut reached = batch.publish(&self.vhost, envelope, |_| true);
+        let mut reached = batch.publish(&self.vhost, envelope, wanted);
         if reached == 0 && name.is_empty() {
             reached = self.broker.relay_reply(&self.vhost, batch, &envelope.message).into();
         }

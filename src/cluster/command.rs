@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::layout::{Node, NodeId, Origin};
 use super::once::ProposalId;
 use super::proxy::PlacementId;
+use super::restore_steps::RestoreStep;
 use crate::broker::{Change, Replicas};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,4 +70,6 @@ pub enum Command {
     },
     /// A command that applies only the first time that the log has it.
     Once(ProposalId, Box<Command>),
+    /// A step of the restore with this id.
+    Restore(u64, RestoreStep),
 }

@@ -9,13 +9,14 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::command::Command;
-use super::layout::{DEFINITIONS, Layout, Move, Origin, Placement, Site};
+use super::layout::{DEFINITIONS, Layout, Move, Origin, Placement, RestoreMark, Site};
 use super::member::{LAYOUT_KEY, Member, State};
 use super::once::{self, Outcomes};
 use super::placements::Placed;
-use super::proxy::PlacementId;
+use super::proxy::{PlacementId, Role};
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
+use super::restore_steps::RestoreStep;
 use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
 use crate::exception::Exception;
 
@@ -26,6 +27,9 @@ struct Snapshot {
     /// With each queue's vhost and name.
     placements: Vec<(String, String, Placement)>,
     outcomes: Outcomes,
+    /// Whether the cluster has only what its first node's first start gave it.
+    #[serde(default)]
+    is_new: bool,
 }
 
 pub struct Definitions {
@@ -40,6 +44,15 @@ struct Applier<'a> {
     writes: Vec<MetadataWrite>,
     /// Whoever waits for it, and what they are to be told.
     outcome: Option<(u64, Result<broker::Applied, Exception>)>,
+    /// Whether the entry is of data format 1, which has no [`Command::Once`]. Other nodes may have applied it before
+    /// their upgrade, and this one must place its queue as they did.
+    is_of_format_1: bool,
+    /// For a queue that the command makes.
+    restore_mark: Option<RestoreMark>,
+}
+
+fn marked_by(state: &State, chosen: impl Fn(&Placement) -> bool) -> Vec<Placed> {
+    state.placements.all().filter(|one| one.placement.restore.is_some() && chosen(&one.placement)).cloned().collect()
 }
 
 impl Definitions {
@@ -52,6 +65,11 @@ impl Definitions {
             // The queue's policy has a say in its new group, which every node must choose alike.
             Command::Move { placement_id, .. } => {
                 self.member.queues.get(*placement_id).inspect(|queue| broker.apply_policies_to(queue));
+            }
+            Command::Restore(_, RestoreStep::Declare { change, .. }) => return broker.prepare_agreed(change),
+            Command::Restore(id, RestoreStep::Empty { .. }) => {
+                let marked = marked_by(&self.member.state.lock(), |placement| placement.is_marked_by(*id));
+                marked.iter().for_each(|placed| broker.apply_policies_to(&placed.queue));
             }
             _ => {}
         }
@@ -70,7 +88,8 @@ impl Definitions {
             return Err(io::Error::other("the node is stopping"));
         }
         let before = state.layout.clone();
-        let mut applier = Applier { member, state, writes: Vec::new(), outcome: None };
+        let mut applier =
+            Applier { member, state, writes: Vec::new(), outcome: None, is_of_format_1: true, restore_mark: None };
         let result = work(&mut applier)?;
         let Applier { writes, outcome, .. } = applier;
         let mut writes: Vec<_> = writes.into_iter().map(|write| write.stored(!member.identity.ram)).collect();
@@ -120,7 +139,8 @@ impl Content for Definitions {
         drop(state);
         let mut definitions = self.member.broker.all_definitions();
         definitions.extend(self.member.broker.retained_messages()?);
-        Ok(serde_json::to_vec(&Snapshot { layout, definitions, placements, outcomes })?.into())
+        let is_new = self.member.broker.is_new();
+        Ok(serde_json::to_vec(&Snapshot { layout, definitions, placements, outcomes, is_new })?.into())
     }
 
     fn install(&self, applied: Applied, snapshot: Bytes) -> BoxFuture<'_, io::Result<()>> {
@@ -151,6 +171,7 @@ impl Applier<'_> {
                 if let Some(earlier) = self.state.outcomes.of(&id) {
                     return earlier;
                 }
+                self.is_of_format_1 = false;
                 let outcome = self.apply(*command, prepared);
                 self.state.outcomes.insert(id, outcome.clone());
                 self.writes.push(MetadataWrite::new(once::KEY, &self.state.outcomes));
@@ -178,14 +199,18 @@ impl Applier<'_> {
                 if layout.node(&node.name).ok_or_else(|| not_a_member(&node.name))?.first_id != node.first_id {
                     return Err(format!("another node has taken the place of '{}'", node.name));
                 }
+                let name = node.name.clone();
                 layout.join(node)?;
+                self.abort_restores_of(&name);
                 self.delete(|one| {
                     one.placement.site == site
                         && !one.queue.spec.is_stored()
                         && one.placement.incarnation != incarnation
                 });
             }
+            Command::Restore(id, step) => self.restore(id, step, prepared)?,
             Command::Lose(name) => {
+                self.abort_restores(|placement| placement.waits_for_restore_by(&name));
                 self.delete(|one| one.placement.site == Site::Node(name.clone()) && !one.queue.spec.is_stored())
             }
             Command::Forget(name) => self.forget(name)?,
@@ -195,8 +220,8 @@ impl Applier<'_> {
                     drained
             }
             Command::Move { placement_id, replicas, by, origin } => {
-                let Placed { queue, placement, .. } =
-                    self.placed(|placement| placement.placement_id == placement_id, placement_id)?;
+                let Placed { queue, placement, .. } = self
+                    .placed(|placement| placement.placement_id == placement_id && placement.may_move(), placement_id)?;
                 let group = match placement.bound_for.clone() {
                     // With no loads to go by, the origin is chosen if it can lead.
                     Some(name) => self.state.layout.choose_group(replicas, &Origin { name, ..origin }, |_| 0),
@@ -226,6 +251,61 @@ impl Applier<'_> {
             }
         }
         Ok(())
+    }
+
+    fn restore(&mut self, id: u64, step: RestoreStep, prepared: Prepared) -> Result<(), String> {
+        let is_own = |placement: &Placement| placement.is_marked_by(id);
+        match step {
+            RestoreStep::Declare { change, origin } => {
+                self.restore_mark = Some(RestoreMark { id, node: origin.name.clone(), is_filling: true });
+                self.change(*change, prepared, &origin, None).map_err(|refusal| refusal.text)?;
+            }
+            RestoreStep::Hold { node, queues } => {
+                let held = self.state.placements.all().filter(|one| queues.contains(&one.placement.creation_id));
+                for Placed { queue, placement, .. } in Vec::from_iter(held.cloned()) {
+                    self.place(queue, placement.held(id, &node));
+                }
+            }
+            RestoreStep::Empty { origin } => {
+                for Placed { queue, mut placement, .. } in marked_by(self.state, is_own) {
+                    if !placement.suits(&queue, &self.state.layout, &origin) {
+                        (placement.site, placement.incarnation) =
+                            (self.choose_site(&queue, &origin), origin.incarnation);
+                    }
+                    let placement = placement.emptied(&mut self.state.layout);
+                    self.place(queue, placement);
+                }
+            }
+            RestoreStep::Complete { queues } => {
+                let marked = marked_by(self.state, is_own);
+                if marked.len() != queues {
+                    return Err("a queue has been deleted, or is no longer held for this restore".into());
+                }
+                for Placed { queue, placement, .. } in marked {
+                    queue.mark_all_delivered();
+                    self.place(queue, Placement { restore: None, ..placement });
+                }
+                self.member.misplaced.notify_one();
+            }
+            RestoreStep::Abort => self.abort_restores(is_own),
+        }
+        Ok(())
+    }
+
+    fn abort_restores(&mut self, chosen: impl Fn(&Placement) -> bool) {
+        for Placed { queue, placement, .. } in marked_by(self.state, chosen) {
+            tracing::warn!(queue = %queue.resource(), "a restore was cut short, and has left the queue as it was");
+            let placement = placement.aborted(&mut self.state.layout);
+            self.place(queue, placement);
+            self.member.misplaced.notify_one();
+        }
+    }
+
+    /// Also those through nodes that are members no more.
+    fn abort_restores_of(&mut self, node: &str) {
+        let others =
+            Vec::from_iter(self.state.layout.nodes.iter().map(|one| one.name.clone()).filter(|name| name != node));
+        self.abort_restores(|placement| placement.restore.as_ref().is_some_and(|mark| !others.contains(&mark.node)));
     }
 
     fn set_deletion_mark(&mut self, id: PlacementId, expected: Option<u64>, new: Option<u64>) -> Result<(), String> {
@@ -261,18 +341,22 @@ impl Applier<'_> {
             self.member.broker.apply_agreed(change, prepared, origin.incarnation == self.member.incarnation)?;
         self.writes.extend(applied.deleted.iter().map(|queue| self.state.placements.remove(queue)));
         if let Some(queue) = applied.queue.clone().filter(|queue| self.state.placements.of(queue).is_none()) {
-            let on_ram = self.state.layout.node(&origin.name).is_some_and(|node| node.ram);
-            let site = match queue.replicas() {
-                Some(replicas) => Site::Group(self.choose_group(&queue, replicas, origin)),
-                None if on_ram && queue.spec.is_stored() => {
-                    Site::Node(self.state.layout.choose_node(origin, None, |_| 0))
-                }
-                None => Site::Node(origin.name.clone()),
-            };
-            let placement_id = self.state.layout.new_number();
-            self.place(queue, Placement::new(placement_id, site, origin.incarnation));
+            let site = self.choose_site(&queue, origin);
+            let placement = Placement::new(self.state.layout.new_number(), site, origin.incarnation);
+            let restore = self.restore_mark.take();
+            self.place(queue, Placement { restore, ..placement });
         }
         Ok(applied)
+    }
+
+    fn choose_site(&mut self, queue: &Queue, origin: &Origin) -> Site {
+        let on_ram = self.state.layout.node(&origin.name).is_some_and(|node| node.ram);
+        let replicas = if self.is_of_format_1 { queue.declared_replicas() } else { queue.replicas() };
+        match replicas {
+            Some(replicas) => Site::Group(self.choose_group(queue, replicas, origin)),
+            None if on_ram && queue.spec.is_stored() => Site::Node(self.state.layout.choose_node(origin, None, |_| 0)),
+            None => Site::Node(origin.name.clone()),
+        }
     }
 
     fn choose_group(&mut self, queue: &Queue, replicas: Replicas, origin: &Origin) -> u64 {
@@ -289,8 +373,13 @@ impl Applier<'_> {
             }
             _ => false,
         });
+        let is_emptied =
+            self.state.placements.of(&queue).is_some_and(|old| old.placement.generation != placement.generation);
         self.writes.push(self.state.placements.place(queue.clone(), placement));
-        if is_restarted {
+        if is_emptied {
+            queue.assume(Role::Idle);
+        }
+        if is_restarted || is_emptied {
             queue.keep_copy(false);
         }
         if let Some(placed) = self.state.placements.of(&queue) {
@@ -326,15 +415,22 @@ impl Applier<'_> {
             Site::Node(home) => *home == name,
             Site::Group(group) => gone.contains(group),
         });
+        self.abort_restores_of(&name);
         Ok(())
     }
 
-    fn adopt(&mut self, Snapshot { layout, definitions, placements, outcomes }: Snapshot) -> Result<(), Exception> {
+    fn adopt(
+        &mut self,
+        Snapshot { layout, definitions, placements, outcomes, is_new }: Snapshot,
+    ) -> Result<(), Exception> {
         let (broker, own) = (&self.member.broker, &self.state.placements);
         let created = foldhash::HashSet::from_iter(placements.iter().map(|(_, _, placement)| placement.creation_id));
         let is_same = |queue: &Queue| own.of(queue).is_some_and(|own| created.contains(&own.placement.creation_id));
         let gone: Vec<_> = own.all().map(|one| one.queue.clone()).filter(|queue| !is_same(queue)).collect();
         broker.adopt(definitions, is_same)?;
+        if is_new {
+            broker.mark_as_new();
+        }
         self.writes.extend(gone.iter().map(|queue| self.state.placements.remove(queue)));
         self.writes.push(MetadataWrite::new(once::KEY, &outcomes));
         (self.state.layout, self.state.outcomes) = (layout, outcomes);

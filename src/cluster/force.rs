@@ -145,7 +145,7 @@ impl Member {
 
     /// Applies every entry that this node has logged. A leader confirms an entry as soon as a majority has logged it,
     /// and this node may have been part of that majority without hearing of it.
-    async fn apply_logs(self: &Arc<Self>) -> io::Result<()> {
+    pub(super) async fn apply_logs(self: &Arc<Self>) -> io::Result<()> {
         self.layout_changed(&mut self.state.lock());
         let (mut definitions, mut replicas) = (None, Vec::new());
         for name in self.broker.metadata_keys(LOG_PREFIX) {

@@ -59,7 +59,7 @@ pub struct Layout {
     pub superseded: Vec<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Site {
     Node(String),
@@ -83,6 +83,21 @@ pub struct Placement {
     /// Set while a [conditional deletion](super::deletion) is being decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_mark: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreMark>,
+    /// Counts the times that a restore has had every node drop its copy.
+    #[serde(default)]
+    pub generation: u64,
+}
+
+/// Keeps a queue from being served while a [restore](super::restore) holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreMark {
+    pub id: u64,
+    /// The node that the restore goes through.
+    pub node: String,
+    /// Whether the queue is known to hold nothing from a client.
+    pub is_filling: bool,
 }
 
 impl Placement {
@@ -95,6 +110,8 @@ impl Placement {
             moving: None,
             bound_for: None,
             deletion_mark: None,
+            restore: None,
+            generation: 0,
         }
     }
 }

@@ -57,7 +57,7 @@ pub async fn run(member: Arc<Member>) {
 impl Member {
     /// If this node is to move the queue: under which incarnation or leader epoch, and to what replicas.
     fn destination(&self, state: &State, Placed { queue, placement, .. }: &Placed) -> Option<(u64, Replicas)> {
-        let (by, _) = self.authority(state, placement)?;
+        let (by, _) = self.authority(state, placement).filter(|_| placement.may_move())?;
         // A queue that has been replicated stays in a group, if only of one.
         let current = match placement.site {
             Site::Node(_) => None,

@@ -156,6 +156,10 @@ impl Peers for Arc<Member> {
         async move { _ = broker.timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
+    fn has_member(&self, node: &str) -> bool {
+        self.state.lock().layout.node(node).is_some()
+    }
+
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {
         let state = self.state.lock();
         state.link(state.layout.node(node)?.id).map(|link| Box::new(link.line.clone()) as _)

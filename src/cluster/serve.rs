@@ -162,6 +162,8 @@ impl Member {
             Call::AppendCopy(group, proposal) => encode(self.append_copy(group, proposal).await),
             Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
             Call::Depths(definitions, depths) => encode(self.learn_depths(definitions, depths).await),
+            Call::Fill(site, proposal) => encode(self.fill(&site, proposal).await),
+            Call::FindUsed(site, after, ids) => encode(self.used_here(&site, after, ids).await),
             Call::Recall => {
                 self.recall();
                 Ok(Bytes::new())

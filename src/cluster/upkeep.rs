@@ -223,7 +223,9 @@ fn lost_with_queues(state: &State) -> Option<(String, Instant)> {
     state.layout.nodes.iter().find_map(|node| {
         let (since, site) =
             (state.peers.get(&node.id).filter(|peer| peer.links.is_none())?.since?, Site::Node(node.name.clone()));
-        let has_queues = state.placements.all().any(|one| one.placement.site == site && !one.queue.spec.is_stored());
+        let has_queues = state.placements.all().any(|one| {
+            one.placement.site == site && !one.queue.spec.is_stored() || one.placement.waits_for_restore_by(&node.name)
+        });
         has_queues.then(|| (node.name.clone(), since))
     })
 }

@@ -9,30 +9,54 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
+use bytes::Bytes;
 use bytesize::ByteSize;
+use futures_util::StreamExt;
 use hyper::Method;
 use hyper::body::Incoming;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use super::client::Client;
 use super::definitions::list_faults;
 use super::failure::{Exit, Failure};
+use super::global::Global;
 use super::progress::Progress;
 use super::{Context, node, streaming};
-use crate::backup::{Decoder, Fault, Reader, chunks};
+use crate::backup::{Decoder, Fault, Frame, Reader, chunks};
+use crate::data_dir;
+use crate::ops::backup::{ByteStream, Stopped, of_stopped_node};
+use crate::text::Printable;
 
+/// Of the unfinished file, and of the scratch directory for a stopped node.
+const TEMPORARY_PREFIX: &str = ".leveret-backup-";
 const REDRAW: Duration = Duration::from_millis(200);
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub enum Command {
-    /// Write all definitions and messages to a file, as they are at this moment
+    /// Write all definitions and messages to a file, from a running node or a stopped one's data directory
     Backup { file: PathBuf },
     /// Check a backup, then bring its definitions and messages back
     Restore(Restore),
+}
+
+impl Command {
+    /// Whether it works on a stopped node's files. A node that is named with its host may be running there.
+    pub fn reads_files(&self, args: &Global, client: &Client) -> bool {
+        let has_host = args.node.as_ref().is_some_and(|node| node.address.is_some());
+        matches!(self, Self::Backup { .. }) && !has_host && stopped_directory(client).is_some()
+    }
+}
+
+fn stopped_directory(client: &Client) -> Option<&Path> {
+    match client {
+        Client::Local(directory) if data_dir::is_stopped(directory) => Some(directory),
+        _ => None,
+    }
 }
 
 #[derive(clap::Args)]
@@ -92,16 +116,31 @@ async fn back_up(Context { client, output, timeout: limit, .. }: &Context, path:
     output.banner(format_args!("Backing up definitions and messages to \"{}\" ...", path.display()))?;
     let target = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(unwritable)?;
     let folder = target.parent().unwrap_or(&target);
-    let mut file = NamedTempFile::with_prefix_in(".leveret-backup-", folder).map_err(unwritable)?;
-    let mut reply = timeout(*limit, client.stream(&["backup"], "")).await.map_err(|_| streaming::silent(*limit))??;
+    let mut file = NamedTempFile::with_prefix_in(TEMPORARY_PREFIX, folder).map_err(unwritable)?;
+    let (mut source, mut warnings) = match stopped_directory(client) {
+        Some(directory) => {
+            output.banner(format_args!("No node is running, so its data is read from {}", directory.display()))?;
+            Source::of_files(directory, TempDir::with_prefix_in(TEMPORARY_PREFIX, folder).map_err(unwritable)?).await?
+        }
+        None => {
+            let reply =
+                timeout(*limit, client.stream(&["backup"], "")).await.map_err(|_| streaming::silent(*limit))??;
+            (Source::Node(reply), Vec::new())
+        }
+    };
 
     let failed = |fault: Fault| Exit::Unavailable.because(format!("no backup was written: {fault}"));
     let (mut decoder, mut progress, mut size) = (Decoder::default(), Progress::new("Copying"), 0);
-    while let Some(bytes) = streaming::next_chunk(&mut reply, *limit).await? {
+    let mut missing = Vec::new();
+    while let Some(bytes) = source.next_chunk(*limit).await? {
         file.write_all(&bytes).map_err(unwritable)?;
         size += bytes.len() as u64;
         decoder.push(&bytes);
-        while decoder.frame().map_err(failed)?.is_some() {}
+        while let Some(frame) = decoder.frame().map_err(failed)? {
+            if let Frame::Contents(contents) = frame {
+                missing = contents.missing;
+            }
+        }
         progress.show(decoder.messages, decoder.total);
     }
     decoder.finish().map_err(failed)?;
@@ -109,11 +148,44 @@ async fn back_up(Context { client, output, timeout: limit, .. }: &Context, path:
     file.persist(&target).map_err(|error| unwritable(error.into()))?;
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
     drop(progress);
+    warnings.extend(missing.iter().map(ToString::to_string));
+    warnings.iter().for_each(|warning| _ = writeln!(io::stderr(), "Warning: {}", Printable(warning)));
     let messages = decoder.messages;
-    output.report(
-        &json!({"messages": messages, "bytes": size}),
-        &format!("Messages: {messages}, in {}\n", ByteSize(size)),
-    )
+    let mut report = json!({"messages": messages, "bytes": size});
+    if let Source::Files { .. } = source {
+        report["missing"] = json!(missing);
+    }
+    output.report(&report, &format!("Messages: {messages}, in {}\n", ByteSize(size)))
+}
+
+/// Where a backup's bytes come from.
+enum Source {
+    Node(Incoming),
+    Files { file: ByteStream, _scratch: TempDir },
+}
+
+impl Source {
+    /// Also returns what the operator should know of such a backup.
+    async fn of_files(directory: &Path, scratch: TempDir) -> Result<(Self, Vec<String>), Failure> {
+        let stopped = of_stopped_node(directory.into(), scratch.path().join("data")).await;
+        let failed =
+            |cause| Exit::Unavailable.because(format!("no backup was written from {}: {cause}", directory.display()));
+        let Stopped { file, member, is_damaged } = stopped.map_err(failed)?;
+        let stale = member.map(|name| {
+            format!("this is the copy of member '{name}', so it lacks what the cluster has confirmed without that node")
+        });
+        let damaged =
+            is_damaged.then(|| "the data is damaged, and the backup has what is readable; see check_data".into());
+        Ok((Self::Files { file, _scratch: scratch }, stale.into_iter().chain(damaged).collect()))
+    }
+
+    /// `None` at the end, whether or not that is the file's proper one.
+    async fn next_chunk(&mut self, limit: Duration) -> Result<Option<Bytes>, Failure> {
+        match self {
+            Self::Node(reply) => streaming::next_chunk(reply, limit).await,
+            Self::Files { file, .. } => Ok(file.next().await.and_then(Result::ok)),
+        }
+    }
 }
 
 async fn restore(context: &Context, options: &Restore, vhost: Option<&str>) -> Result<(), Failure> {

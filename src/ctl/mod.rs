@@ -157,6 +157,7 @@ async fn execute(
                 .map(|()| None);
         }
         Command::CheckData | Command::Version | Command::HashPassword { .. } => client,
+        Command::Backup(ref command) if command.reads_files(&args, &client) => client,
         _ => global::choose(&args, client, matches!(command, Command::AwaitStartup)).await?,
     };
     let context = Context {

@@ -40,13 +40,21 @@ impl Journal {
             let sizes = Sizes::new(page_memory, disk.space()?.total);
             startup::prepare(&disk, &sizes)?;
             let manifest = manifest::Sled::open(&directory.join(Folder::Manifest.name()))?;
-            let (engine, mut definitions) = recovery::recover(Box::new(disk), Box::new(manifest), sizes)?;
-            if definitions.remove(&DAMAGE).is_some() || engine.damaged.load(Relaxed) {
-                engine.remember_damage();
-            }
-            Ok((Self { threads: Threads::start(&engine)?, engine }, definitions))
+            Self::start(Box::new(disk), Box::new(manifest), sizes)
         };
         open().map_err(|error: Error| error.in_directory(directory))
+    }
+
+    pub(super) fn start(
+        disk: Box<dyn Disk>,
+        manifest: Box<dyn manifest::Manifest>,
+        sizes: Sizes,
+    ) -> Result<(Self, BTreeMap<Id, Bytes>), Error> {
+        let (engine, mut definitions) = recovery::recover(disk, manifest, sizes)?;
+        if definitions.remove(&DAMAGE).is_some() || engine.damaged.load(Relaxed) {
+            engine.remember_damage();
+        }
+        Ok((Self { threads: Threads::start(&engine)?, engine }, definitions))
     }
 
     /// An id that no stored definition has ever had.

@@ -24,6 +24,7 @@ mod log;
 mod log_block;
 mod log_files;
 mod manifest;
+mod overlay;
 mod packed;
 mod pager;
 mod pages;

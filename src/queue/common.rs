@@ -125,7 +125,7 @@ impl<C> Common<C> {
     pub(super) fn lacks_room_for_id(&self, entry: &Entry<'_>, coming: u64) -> bool {
         self.id_cache.as_deref().is_some_and(|cache| match cache.screen(entry) {
             Novelty::Full => true,
-            Novelty::New(Some(_)) => cache.len() + coming >= cache.settings.max_ids,
+            Novelty::New(Some(_)) => cache.refuses_at(cache.len() + coming),
             Novelty::New(None) | Novelty::Duplicate => false,
         })
     }

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use sha2::{Digest, Sha256};
 
-use super::spec::arguments::Deduplication;
+use super::spec::arguments::{Deduplication, IdSource};
+use super::spec::mqtt::PUBLISH_ID;
 use crate::journal::{LaneId, Lanes};
 use crate::message::{Body, Entry, LARGE_BODY, Message, Millis, Properties};
 
@@ -43,6 +44,22 @@ pub struct IdCache {
     pub duplicates: u64,
 }
 
+fn by_message_id(message: &Message<'_>) -> Option<Fingerprint> {
+    let id = Properties::decode(message.properties)?.message_id.filter(|id| !id.is_empty() && !message.moved)?;
+    Sha256::digest(id).first_chunk().copied()
+}
+
+/// An AMQP client may pass the header on with another message, so the key and the body count too.
+#[inline]
+fn by_publish_id(message: &Message<'_>) -> Option<Fingerprint> {
+    if message.properties.len() < PUBLISH_ID.len() || message.moved {
+        return None;
+    }
+    let id = message.header(PUBLISH_ID)?.as_string()?;
+    let body = crc32fast::hash(message.body.bytes()).to_le_bytes();
+    Sha256::new_with_prefix(id).chain_update(body).chain_update(message.routing_key).finalize().first_chunk().copied()
+}
+
 impl IdCache {
     pub const LANE: LaneId = LaneId::MESSAGE_IDS;
 
@@ -57,15 +74,23 @@ impl IdCache {
         self.known.len() as u64
     }
 
+    #[inline]
     pub fn screen(&self, entry: &Entry<'_>) -> Novelty {
-        let message = entry.message();
-        let id = Properties::decode(message.properties).and_then(|properties| properties.message_id);
-        let Some(id) = id.filter(|id| !id.is_empty() && !message.moved) else { return Novelty::New(None) };
-        match Sha256::digest(id).first_chunk() {
-            Some(id) if self.known.contains(id) => Novelty::Duplicate,
-            _ if self.len() >= self.settings.max_ids => Novelty::Full,
-            id => Novelty::New(id.copied()),
+        let id = match self.settings.source {
+            IdSource::MessageId => by_message_id(&entry.message()),
+            IdSource::PublishId if entry.persistent() => by_publish_id(&entry.message()),
+            IdSource::PublishId => None,
+        };
+        match id {
+            Some(id) if self.known.contains(&id) => Novelty::Duplicate,
+            Some(_) if self.refuses_at(self.len()) => Novelty::Full,
+            id => Novelty::New(id),
         }
+    }
+
+    /// Whether a new id is refused when there are so many.
+    pub fn refuses_at(&self, count: u64) -> bool {
+        self.settings.source == IdSource::MessageId && count >= self.settings.max_ids
     }
 
     /// An id must not outlast a restart that its message does not: the publisher's repeat would be dropped.
@@ -99,7 +124,11 @@ impl IdCache {
 
     pub fn forget_old(&mut self, lanes: &mut Lanes<'_>, now: Millis) {
         let mut end = None;
-        while let Some(old) = self.cohorts.pop_front_if(|first| first.time.plus(self.settings.window) < now) {
+        let Deduplication { window, max_ids, source } = self.settings;
+        let is_crowded = |ids: usize| source == IdSource::PublishId && ids as u64 > max_ids;
+        while let Some(old) =
+            self.cohorts.pop_front_if(|first| first.time.plus(window) < now || is_crowded(self.order.len()))
+        {
             self.order.drain(..old.count).for_each(|id| _ = self.known.remove(&id));
             end = Some(old.end);
         }

@@ -28,7 +28,7 @@ pub use spec::equivalence::{same_argument, same_flag};
 pub use spec::excess::{Excess, Size};
 pub use spec::replicas::Replicas;
 pub use spec::session_id::SessionId;
-pub use spec::{Alteration, QueueSpec, QueueType, arguments, delay};
+pub use spec::{Alteration, QueueSpec, QueueType, arguments, delay, mqtt};
 pub use stream::Offset;
 pub use turn::{Reason, Trace, TraceKind, Turn};
 pub use wheel::Leaver;

@@ -138,8 +138,12 @@ fn assert_holds(now: &Value, then: &Value, path: &str) {
 }
 
 fn assert_whole(broker: &Broker) {
-    let mut client = broker.login("keeper", "secret", "/").unwrap();
     assert_eq!(broker.listener("http/prometheus"), None);
+    assert_messages_whole(broker);
+}
+
+pub fn assert_messages_whole(broker: &Broker) {
+    let mut client = broker.login("keeper", "secret", "/").unwrap();
     for (name, bodies) in [("amq.delayed.later", "delayed"), ("stream", "old new"), ("retries", "old new")] {
         assert_eq!(peeked(broker, name), bodies, "{name}");
     }

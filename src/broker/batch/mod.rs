@@ -15,7 +15,7 @@ use super::exchange::Exchange;
 use super::peers::ReplyLine;
 use super::queue::{InFlight, Locked, Queue};
 use super::vhost::Hop;
-use super::{Broker, Envelope, Receipt, Vhost};
+use super::{Broker, Envelope, Receipt, Refusal, Vhost};
 use crate::auth::Grant;
 use crate::exception::Exception;
 use crate::journal::{Claim, Id, Position};
@@ -144,6 +144,8 @@ pub struct Outcome {
     pub position: Position,
     /// The numbers, rising, of the messages that a full queue refused, or that a plugin failed to route.
     pub refused: Vec<u32>,
+    /// Which queue has refused which of them.
+    pub refusals: Vec<Refusal>,
     /// Whether any of those was refused because its queue could not be reached.
     pub unreachable: bool,
     /// Whether a plugin failed for any of those.
@@ -334,10 +336,12 @@ impl Batch {
     fn refuse_for_lack_of_room(&mut self, outcome: &mut Outcome) {
         for index in 0..self.parcels.len() {
             if self.is_logged(&self.parcels[index]) {
+                let before = outcome.refused.len();
                 for (message, _) in std::mem::take(&mut self.parcels[index].messages) {
                     outcome.refused.push(self.messages[message as usize].number);
                     self.parcels[index].queue.tell_refusal(&self.entry(message));
                 }
+                outcome.refusals.extend(Refusal::new(&self.parcels[index].queue.spec.name, &outcome.refused[before..]));
             }
         }
         *outcome = std::mem::take(outcome).sorted();
@@ -490,6 +494,7 @@ impl Batch {
     fn enqueue(&self, queue: &mut Locked<'_>, (messages, bytes): (&[(u32, u32)], usize), outcome: &mut Outcome) {
         let (entries, own) = (messages.iter().map(|&(index, _)| self.entry(index)), queue.queue);
         let number = |&(index, _): &(u32, u32)| self.messages[index as usize].number;
+        let before = outcome.refused.len();
         match queue.proxy().filter(|_| !messages.is_empty()) {
             Some(proxy) => {
                 let receipt = outcome.receipt.get_or_insert_default().clone();
@@ -500,6 +505,7 @@ impl Batch {
                 own.tell_refusal(&self.entry(messages[nth].0));
             }),
         }
+        outcome.refusals.extend(Refusal::new(&own.spec.name, &outcome.refused[before..]));
         for run in messages.chunk_by(|one, next| one.1 == next.1) {
             let (Some(hop), count) = (self.hops.get(run[0].1 as usize), run.len() as u64) else { continue };
             queue.count_incoming(&hop.exchange.sender, count);
@@ -513,14 +519,16 @@ impl Outcome {
     /// Ready once `refused` is complete.
     pub fn poll_receipt(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let Some(receipt) = &self.receipt else { return Poll::Ready(()) };
-        let (refused, unreachable) = std::task::ready!(receipt.poll(context));
-        self.refused.extend(refused);
+        let (refusals, unreachable) = std::task::ready!(receipt.poll(context));
+        self.refused.extend(refusals.iter().flat_map(|refusal| &refusal.numbers));
+        self.refusals.extend(refusals);
         *self = Self { receipt: None, unreachable, ..std::mem::take(self) }.sorted();
         Poll::Ready(())
     }
 
     /// Resolves once every message is either safe or among the refused.
     pub async fn stored(mut self, broker: &Broker) -> Result<Self, Exception> {
+        broker.confirm_hold.apply_to(&mut self.receipt);
         broker.synced(self.position).await?;
         poll_fn(|context| self.poll_receipt(context)).await;
         Ok(self)
@@ -529,6 +537,7 @@ impl Outcome {
     /// The same, however long the disk fails first. The queues have the messages all that time, so offering them again
     /// would double them.
     async fn stored_at_last(&mut self, broker: &Broker) {
+        broker.confirm_hold.apply_to(&mut self.receipt);
         broker.synced_at_last(self.position).await;
         poll_fn(|context| self.poll_receipt(context)).await;
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{Batch, Outcome, Parcel, lock_order};
 use crate::broker::queue::{Locked, Queue};
-use crate::broker::{Broker, Receipt};
+use crate::broker::{Broker, Receipt, Refusal};
 use crate::message::Millis;
 use crate::queue::Settlement;
 use crate::resources::bulk_work;
@@ -101,7 +101,8 @@ impl Batch {
             parcels.iter_mut().for_each(Parcel::requeue_instead);
         }
         settle(&broker, parcels).await;
-        if unreachable { receipt.give_up(refused) } else { receipt.answer(refused.into_iter()) }
+        let refusal = Refusal::new("", &refused);
+        if unreachable { receipt.give_up(refusal) } else { receipt.answer(refusal) }
     }
 
     /// Divides the messages that are still in the parcels, by their indexes.

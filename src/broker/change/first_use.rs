@@ -1,7 +1,7 @@
 //! Whether a node has only what its first start gave it. The definitions cannot tell: one whose users and queues have
 //! been deleted again looks the same.
 
-use crate::broker::{Broker, Change, Definition, MetadataWrite};
+use crate::broker::{Broker, CLUSTER_NAME, Change, Definition, MetadataWrite};
 
 /// Kept from the first start until the first change.
 const KEY: &str = "new";
@@ -18,14 +18,22 @@ impl Broker {
         !self.shared_queues().is_empty() || self.metadata.lock().has(QUEUES_KEY)
     }
 
-    pub(in crate::broker) fn mark_as_new(&self) {
+    pub fn mark_as_new(&self) {
         self.write_metadata([MetadataWrite::new(KEY, &true)]);
     }
 
     /// Comes before the change is logged, so that no crash leaves a changed node marked as new.
     pub(super) fn note_use(&self, change: &Change) {
-        // Every connection that closes is disowned.
-        if !matches!(change, Change::Disown { .. }) && self.is_new() {
+        let is_use = match change {
+            // Every connection that closes is disowned.
+            Change::Disown { .. } => false,
+            // A node that founds a cluster gives it the name that it has had all along.
+            Change::Declare(Definition::GlobalParameter { name, value }) => {
+                name != CLUSTER_NAME || *value != self.node_name
+            }
+            _ => true,
+        };
+        if is_use && self.is_new() {
             self.write_metadata([MetadataWrite::removal(KEY)]);
         }
         let is_queue = matches!(change, Change::Declare(Definition::Queue { spec, .. }) if spec.owner.is_none());

@@ -227,7 +227,7 @@ impl<'a> Edit<'a> {
             }
             Change::Declare(all @ Definition::Binding { vhost, spec }) => edit.bind(all, &*broker.vhost(vhost)?, spec),
             Change::SetPolicies { vhost, specs } => edit.set_policies(&*broker.vhost(vhost)?, specs),
-            Change::Declare(Definition::Record(record)) => edit.put_record(record),
+            Change::Declare(Definition::Record(record)) => edit.declare_record(record),
             Change::Amend { vhost, name, amendment } => edit.amend(&*broker.vhost(vhost)?, name, amendment),
             Change::Retain { vhost, topic, message } => {
                 broker.vhost(vhost).map(|vhost| edit.retain(&vhost, topic, message.as_ref()))
@@ -241,6 +241,7 @@ impl<'a> Edit<'a> {
             Change::DeleteQueue { vhost, name, condition } => {
                 edit.delete_queue(&*broker.vhost(vhost)?, name, *condition)
             }
+            Change::DeleteUnboundQueue { vhost, name } => edit.delete_unbound_queue(&*broker.vhost(vhost)?, name),
             Change::AlterQueue { vhost, name, alteration } => {
                 edit.alter_queue(&*broker.vhost(vhost)?, name, alteration)
             }

@@ -6,8 +6,9 @@ use std::ops::Bound;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Edit;
-use crate::broker::record::{Amendment, KeyValue, RETAINED_PREFIX, SESSION_PREFIX, TAKEN_OVER};
-use crate::broker::retained::RetainedMessage;
+use crate::broker::definition::Definitions;
+use crate::broker::record::{Amendment, KeyValue, Kind, RETAINED_PREFIX, TAKEN_OVER};
+use crate::broker::retained::{PinnedRetained, RetainedMessage};
 use crate::broker::{AppliedEvent, Broker, Definition, Excess, Key, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
 
@@ -17,6 +18,12 @@ fn key(vhost: &str, name: &str) -> Key {
 
 fn as_record(definition: &Definition) -> Option<&KeyValue> {
     if let Definition::Record(record) = definition { Some(record) } else { None }
+}
+
+impl Definitions {
+    fn find_record(&self, vhost: &str, name: &str) -> Option<&KeyValue> {
+        self.keyed.get(&key(vhost, name)).and_then(|(_, found)| as_record(found))
+    }
 }
 
 impl Edit<'_> {
@@ -37,9 +44,13 @@ impl Edit<'_> {
             }
             Amendment::Put { holder, durable, value } => self.put_record(&record(*holder, *durable, value.clone()))?,
             Amendment::Remove { .. } => self.remove_record(&vhost.name, name),
+            Amendment::Adopt { from, to, value } => {
+                let current = current.filter(|_| held_by == Some(*from));
+                let current = current.ok_or_else(|| ReplyCode::ResourceLocked.because(TAKEN_OVER))?;
+                self.put_record(&KeyValue { holder: Some(*to), value: value.clone(), ..current })?;
+            }
             Amendment::Discard(value) => {
-                let found = self.definitions.keyed.get(&key(&vhost.name, name)).and_then(|(_, found)| as_record(found));
-                if found.is_some_and(|found| found.value == *value) {
+                if self.definitions.find_record(&vhost.name, name).is_some_and(|found| found.value == *value) {
                     self.remove_record(&vhost.name, name);
                 }
             }
@@ -52,47 +63,70 @@ impl Edit<'_> {
         self.definitions.position = self.definitions.position.max(vhost.retained.put(topic, message));
     }
 
+    /// For one that comes whole: from a backup, a snapshot or the journal.
+    pub(super) fn declare_record(&mut self, record: &KeyValue) -> Result<(), Exception> {
+        if matches!(Kind::of(&record.name), Kind::Session) {
+            self.broker.sessions_orphaned.notify_one();
+        }
+        self.put_record(record)
+    }
+
     pub(super) fn put_record(&mut self, record: &KeyValue) -> Result<(), Exception> {
         let vhost = self.broker.vhost(&record.vhost)?;
-        if let Some(topic) = record.name.strip_prefix(RETAINED_PREFIX) {
-            let message = serde_json::from_str(&record.value).inspect_err(|error| {
-                tracing::error!(vhost = vhost.name, topic, %error, "skipping a retained message that cannot be read")
-            });
-            self.retain(&vhost, topic, message.ok().as_ref());
-            // Data format 1 has it as a definition, which goes now that the lane has it.
-            self.removed.extend(self.restoring);
-            return Ok(());
-        } else if !self.keeps(record.durable) {
+        match Kind::of(&record.name) {
+            Kind::Retained { topic } => {
+                let message = serde_json::from_str(&record.value).inspect_err(|error| {
+                    tracing::error!(vhost = vhost.name, topic, %error, "skipping a retained message that cannot be read")
+                });
+                self.retain(&vhost, topic, message.ok().as_ref());
+                // Data format 1 has it as a definition, which goes now that the lane has it.
+                self.removed.extend(self.restoring);
+            }
+            Kind::Session => {
+                let definition = self.prepare_record(record);
+                let mut sessions = vhost.sessions.0.lock();
+                let id = self.record(&definition, sessions.get(&record.name).map(|&(id, _)| id))?;
+                sessions.insert(record.name.clone(), (id, record.clone()));
+            }
+            Kind::Definition => {
+                let definition = self.prepare_record(record);
+                let id = self.record(&definition, self.definitions.keyed.get(&record.key()).map(|&(id, _)| id))?;
+                self.definitions.keyed.insert(record.key(), (id, definition));
+                Excess::queue_of(record)
+                    .and_then(|name| vhost.queue(name).ok())
+                    .inspect(|queue| queue.keep_excess(record));
+            }
+        }
+        Ok(())
+    }
+
+    /// An entry that is not to be stored must not leave a stored one behind.
+    fn prepare_record(&mut self, record: &KeyValue) -> Definition {
+        if !self.keeps(record.durable) {
             self.remove_record(&record.vhost, &record.name);
         }
         self.durable = record.durable;
-        let definition = Definition::Record(record.clone());
-        if record.name.starts_with(SESSION_PREFIX) {
-            let mut sessions = vhost.sessions.0.lock();
-            let id = self.record(&definition, sessions.get(&record.name).map(|&(id, _)| id))?;
-            sessions.insert(record.name.clone(), (id, record.clone()));
-            return Ok(());
-        }
-        let id = self.record(&definition, self.definitions.keyed.get(&record.key()).map(|&(id, _)| id))?;
-        self.definitions.keyed.insert(record.key(), (id, definition));
-        Excess::queue_of(record).and_then(|name| vhost.queue(name).ok()).inspect(|queue| queue.keep_excess(record));
-        Ok(())
+        Definition::Record(record.clone())
     }
 
     /// In a snapshot, and so on the disk of a node that has joined a cluster, the entry comes before its queue.
     pub(super) fn recover_excess(&self, queue: &Queue) {
-        let found = self.definitions.keyed.get(&key(&queue.vhost, &Excess::record_name(&queue.spec.name)));
-        found.and_then(|(_, definition)| as_record(definition)).inspect(|record| queue.keep_excess(record));
+        let found = self.definitions.find_record(&queue.vhost, &Excess::record_name(&queue.spec.name));
+        found.inspect(|record| queue.keep_excess(record));
     }
 
     pub(super) fn remove_record(&mut self, vhost: &str, name: &str) {
         let Ok(host) = self.broker.vhost(vhost) else { return };
-        if let Some(topic) = name.strip_prefix(RETAINED_PREFIX) {
-            self.retain(&host, topic, None);
-        } else if let Some((id, session)) = host.sessions.0.lock().remove(name) {
-            self.forget(id, session.durable);
-        } else if let Some((id, Definition::Record(record))) = self.definitions.keyed.remove(&key(vhost, name)) {
-            self.forget(id, record.durable);
+        let removed = match Kind::of(name) {
+            Kind::Retained { topic } => return self.retain(&host, topic, None),
+            Kind::Session => host.sessions.0.lock().remove(name).map(|(id, session)| (id, session.durable)),
+            Kind::Definition => {
+                let removed = self.definitions.keyed.remove(&key(vhost, name));
+                removed.and_then(|(id, definition)| Some((id, as_record(&definition)?.durable)))
+            }
+        };
+        if let Some((id, durable)) = removed {
+            self.forget(id, durable);
         }
     }
 
@@ -105,7 +139,7 @@ impl Edit<'_> {
 impl Broker {
     /// One of those that are definitions.
     pub fn record(&self, vhost: &str, name: &str) -> Option<KeyValue> {
-        self.definitions.lock().keyed.get(&key(vhost, name)).and_then(|(_, found)| as_record(found)).cloned()
+        self.definitions.lock().find_record(vhost, name).cloned()
     }
 
     /// Those of them whose names start with `prefix`, in order of name.
@@ -118,9 +152,10 @@ impl Broker {
 
     /// Whether there is a definition, a session or a retained message under this name.
     pub fn has_record(&self, vhost: &str, name: &str) -> bool {
-        self.vhost(vhost).is_ok_and(|host| match name.strip_prefix(RETAINED_PREFIX) {
-            Some(topic) => host.retained.weight(topic).is_some(),
-            None => host.sessions.get(name).is_some() || self.record(vhost, name).is_some(),
+        self.vhost(vhost).is_ok_and(|host| match Kind::of(name) {
+            Kind::Retained { topic } => host.retained.weight(topic).is_some(),
+            Kind::Session => host.sessions.get(name).is_some(),
+            Kind::Definition => self.record(vhost, name).is_some(),
         })
     }
 
@@ -133,21 +168,17 @@ impl Broker {
         }
     }
 
-    /// Every retained message, as a backup or a snapshot has it. It blocks on the disk.
+    pub fn pin_retained(&self) -> Vec<PinnedRetained> {
+        self.vhosts().iter().map(|vhost| vhost.retained.pin(&self.journal, &vhost.name)).collect()
+    }
+
+    /// Every retained message, for a cluster's snapshot. It blocks on the disk.
     pub fn retained_messages(&self) -> io::Result<Vec<Definition>> {
         let mut all = Vec::new();
-        for vhost in self.vhosts() {
-            vhost.retained.read_all(&self.journal, |topic, message| {
-                let name = format!("{RETAINED_PREFIX}{topic}");
-                // Plain data always has a JSON form.
-                let value = serde_json::to_string(&message).unwrap_or_default().into();
-                all.push(Definition::Record(KeyValue {
-                    vhost: vhost.name.clone(),
-                    name,
-                    holder: None,
-                    durable: true,
-                    value,
-                }));
+        for pinned in self.pin_retained() {
+            pinned.read(|record| {
+                all.push(Definition::Record(record));
+                Ok(())
             })?;
         }
         Ok(all)

@@ -199,6 +199,12 @@ impl Edit<'_> {
         Ok(())
     }
 
+    pub(super) fn delete_unbound_queue(&mut self, vhost: &Vhost, name: &str) -> Result<(), Exception> {
+        let is_bound =
+            find(&vhost.queues, name).is_some_and(|queue| self.definitions.bindings.to(queue.id).next().is_some());
+        if is_bound { Ok(()) } else { self.delete_queue(vhost, name, Condition::ALWAYS) }
+    }
+
     /// Deletes all of a vhost's queues, exchanges and bindings.
     pub(super) fn empty(&mut self, vhost: &Vhost) -> Result<(), Exception> {
         vhost.queues().iter().try_for_each(|queue| self.delete_queue(vhost, &queue.spec.name, Condition::ALWAYS))?;

@@ -27,10 +27,9 @@ impl Excess {
 }
 
 impl Queue {
-    /// For a queue that has been filled: the record that lets it keep all its messages, if it needs one.
-    pub fn excess(&self) -> Option<KeyValue> {
-        let (state, mut lanes) = (self.state.lock(), self.store.lock());
-        let (stored, limits) = (Size::stored(&mut lanes), state.rules.settings().drop_head_limits());
+    /// For a queue that has been filled with so much: the record that lets it keep all of that, if it needs one.
+    pub fn excess(&self, stored: Size) -> Option<KeyValue> {
+        let limits = self.state.lock().rules.settings().drop_head_limits();
         Excess::new(stored, limits).map(|excess| excess.record(self))
     }
 

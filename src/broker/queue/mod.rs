@@ -43,8 +43,8 @@ pub(crate) use locked::Locked;
 pub(super) use mover::{MOST_AWAITED, Mover};
 pub use observe::Counts;
 pub use queries::{Query, Reply, Report, Response};
-pub use receipt::Receipt;
 pub(crate) use receipt::Unsent;
+pub use receipt::{Receipt, Refusal};
 pub use role::{NewProxy, QueueProxy, QueueServer, Serving};
 pub(super) use services::{Services, synced_at_last};
 

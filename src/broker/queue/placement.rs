@@ -2,13 +2,20 @@
 
 use super::Queue;
 use crate::message::Value;
-use crate::queue::{QueueType, Replicas};
+use crate::queue::{QueueType, Replicas, mqtt};
 
 const USUAL_REPLICAS: u64 = 3;
 
 impl Queue {
     /// `None` for a queue that lives on one node.
     pub fn replicas(&self) -> Option<Replicas> {
+        // An MQTT client may resume its session through any node, and its publishers cannot route around it.
+        let is_session = self.spec.is_stored() && mqtt::is_subscription(&self.spec.name);
+        self.declared_replicas().or(is_session.then_some(Replicas::Count(USUAL_REPLICAS)))
+    }
+
+    /// Those that its type, its arguments and its policy ask for.
+    pub fn declared_replicas(&self) -> Option<Replicas> {
         let policy = self.policy().definition;
         let count = |argument: &str, key: &str| {
             let own = self.argument(argument).as_ref().and_then(Value::as_integer).map(i64::unsigned_abs);

@@ -5,6 +5,23 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+/// Messages of a batch that one queue has not taken.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// Empty for a transaction, which answers for all of its queues at once.
+    pub queue: String,
+    /// Rising, if they are one queue's.
+    pub numbers: Vec<u32>,
+}
+
+impl Refusal {
+    /// `None` if there are no `numbers`.
+    #[inline]
+    pub fn new(queue: &str, numbers: &[u32]) -> Option<Self> {
+        (!numbers.is_empty()).then(|| Self { queue: queue.into(), numbers: numbers.into() })
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Receipt(Mutex<State>);
 
@@ -13,7 +30,7 @@ struct State {
     /// How many parcels have no answer yet.
     awaited: usize,
     bytes: usize,
-    refused: Vec<u32>,
+    refusals: Vec<Refusal>,
     unreachable: bool,
     ignores_pressure: bool,
     waker: Option<Waker>,
@@ -34,14 +51,14 @@ impl Receipt {
         (state.awaited, state.bytes) = (state.awaited + 1, state.bytes + bytes);
     }
 
-    pub(crate) fn give_up(&self, numbers: Vec<u32>) {
+    pub(crate) fn give_up(&self, refusal: Option<Refusal>) {
         self.0.lock().unreachable = true;
-        self.answer(numbers.into_iter());
+        self.answer(refusal);
     }
 
-    pub(crate) fn answer(&self, refused: impl Iterator<Item = u32>) {
+    pub(crate) fn answer(&self, refusal: Option<Refusal>) {
         let mut state = self.0.lock();
-        state.refused.extend(refused);
+        state.refusals.extend(refusal);
         state.awaited -= 1;
         let waker = if state.awaited == 0 { state.waker.take() } else { None };
         drop(state);
@@ -53,12 +70,12 @@ impl Receipt {
         self.0.lock().bytes
     }
 
-    /// Ready with the numbers of the messages that were not stored, and whether a queue was out of reach.
+    /// Ready with the messages that were not stored, and whether a queue was out of reach.
     /// Only one task may wait.
-    pub fn poll(&self, context: &mut Context<'_>) -> Poll<(Vec<u32>, bool)> {
+    pub fn poll(&self, context: &mut Context<'_>) -> Poll<(Vec<Refusal>, bool)> {
         let mut state = self.0.lock();
         if state.awaited == 0 {
-            return Poll::Ready((state.refused.clone(), state.unreachable));
+            return Poll::Ready((state.refusals.clone(), state.unreachable));
         }
         state.waker = Some(context.waker().clone());
         Poll::Pending
@@ -78,6 +95,6 @@ impl Unsent {
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.0.answer(std::iter::empty());
+        self.0.answer(None);
     }
 }

@@ -83,8 +83,10 @@ impl Run {
             delivery_limit: random.bool().then(|| random.u32(..3)),
             dead_letter_exchange: (random.u8(..4) > 0).then(String::new),
             backoff: (random.u8(..3) == 0).then(|| backoff(&mut random)),
-            deduplication: (random.u8(..3) == 0)
-                .then(|| Deduplication { window: random.u64(1..20) * 10, max_ids: random.u64(1..20) }.into()),
+            deduplication: (random.u8(..3) == 0).then(|| {
+                Deduplication { window: random.u64(1..20) * 10, max_ids: random.u64(1..20), ..Default::default() }
+                    .into()
+            }),
             group_header: (random.u8(..3) == 0).then(|| "group".into()),
             ..Settings::default()
         };

@@ -1,6 +1,7 @@
 //! What follows for this node from each queue's placement: the queue's role here, and where its proxy goes.
 
 use super::{LeaderEpoch, Member, State};
+use crate::broker::mqtt;
 use crate::cluster::layout::{GroupId, NodeId, Placement, Site};
 use crate::cluster::placements::{Deletion, Placed};
 use crate::cluster::proxy::{Location, Role};
@@ -25,6 +26,7 @@ impl Member {
             self.add_peer(state, node.id, &node.address);
         }
         state.placements.all().for_each(|placed| self.keep_or_clear(state, placed));
+        self.broker.sessions_orphaned.notify_one();
         self.assign_all(state);
     }
 
@@ -50,11 +52,15 @@ impl Member {
     pub fn assign(&self, state: &State, placed @ Placed { queue, placement, fenced_by }: &Placed) {
         let may_serve = |&(token, _): &(u64, Role)| {
             *fenced_by != Some(token)
+                && placement.restore.is_none()
                 && placement.moving.is_none_or(|moving| moving.by == token)
                 && !state.has_foreign_mark(placed, token)
         };
         queue.assume(self.authority(state, placement).filter(may_serve).map_or(Role::Idle, |(_, role)| role));
-        queue.redirect(self.location(state, placement));
+        let location = self.location(state, placement);
+        // MQTT's publishers would repeat a refused message to every subscriber, though a clean session's queue is
+        // deleted soon after its node is lost.
+        queue.redirect(if mqtt::is_subscription(&queue.spec.name) { location.without_refusals() } else { location });
     }
 
     /// The node that serves the queues at this site.

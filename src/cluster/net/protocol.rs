@@ -1,14 +1,13 @@
 //! What nodes say to each other. [`version`](crate::cluster::version) says how that may change.
 
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::{Condition, Depths};
-use crate::cluster::layout::{GroupId, Node, NodeId};
+use crate::cluster::layout::{GroupId, Node, NodeId, Site};
 use crate::cluster::proxy::{PlacementId, Repeats, Request, SessionEvent};
 use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
 use crate::resources::Alarms;
@@ -94,6 +93,10 @@ pub enum Call {
     AwaitPolicies(String),
     /// To the node that serves the queue. Returns its decision.
     Delete(PlacementId, Condition),
+    /// From a restore, to the node that serves the site. Returns once the records are safe.
+    Fill(Site, Proposal),
+    /// Likewise. Returns whether each queue has had a message, once so many definitions have been applied.
+    FindUsed(Site, u64, BTreeSet<PlacementId>),
 
     /// From version 6. The depths of queues that the caller serves, after so many entries of the definitions' log.
     Depths(u64, BTreeMap<PlacementId, Depths>),

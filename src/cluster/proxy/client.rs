@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::consumers::ProxiedConsumer;
 use super::{ConsumerKey, EventKind, HUGE_BODY, LEADER_TIMEOUT, Line, PlacementId, ProxySessionId, RequestKind};
-use crate::broker::{Consumer, InFlight, Query, Queue, QueueProxy, Receipt, Reply, Response, Serving};
+use crate::broker::{Consumer, InFlight, Query, Queue, QueueProxy, Receipt, Refusal, Reply, Response, Serving};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
 use crate::message::Entries;
@@ -36,7 +36,18 @@ pub enum Location {
     Down(String),
 }
 
+impl Location {
+    /// The same, but what cannot get there waits and is sent again, as for a replicated queue.
+    pub fn without_refusals(self) -> Self {
+        match self {
+            Self::At { line, placement_id, .. } => Self::At { line, placement_id, replicated: true },
+            Self::Unknown | Self::Down(_) => Self::Unknown,
+        }
+    }
+}
+
 struct Parcel {
+    queue: Arc<Queue>,
     entries: Vec<Entries>,
     /// Of the messages in their batch.
     numbers: Vec<u32>,
@@ -46,7 +57,12 @@ struct Parcel {
 
 impl Parcel {
     fn answer(self, refused: &[u32]) {
-        self.receipt.answer(refused.iter().filter_map(|&index| self.numbers.get(index as usize).copied()));
+        let numbers = Vec::from_iter(refused.iter().filter_map(|&index| self.numbers.get(index as usize).copied()));
+        self.receipt.answer(Refusal::new(&self.queue.spec.name, &numbers));
+    }
+
+    fn refusal(&self) -> Option<Refusal> {
+        Refusal::new(&self.queue.spec.name, &self.numbers)
     }
 }
 
@@ -173,10 +189,10 @@ impl Proxy {
             // Answers are matched by their order, so the session ends. The later parcels may have arrived all the same,
             // and so are not sent again.
             self.end_session();
-            self.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
+            self.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.refusal()));
         }
         while let Some(parcel) = self.outbox.pop_front_if(|parcel| parcel.since <= time) {
-            parcel.receipt.give_up(parcel.numbers);
+            parcel.receipt.give_up(parcel.refusal());
         }
         self.queries.extract_if(.., |_, open| open.since <= time).for_each(|(_, open)| _ = open.reply.send(Err(why())));
         for (_, proxied) in self.consumers.extract_if(.., |_, one| one.asked.is_some_and(|since| since <= time)) {
@@ -219,7 +235,7 @@ impl QueueProxy for Proxy {
     fn publish(&mut self, queue: &Arc<Queue>, entries: Vec<Entries>, numbers: Vec<u32>, receipt: Arc<Receipt>) {
         receipt.expect(entries.iter().map(Entries::size).sum());
         self.send(RequestKind::Publish(entries.clone()));
-        self.outbox.push_back(Parcel { entries, numbers, receipt, since: Instant::now() });
+        self.outbox.push_back(Parcel { queue: queue.clone(), entries, numbers, receipt, since: Instant::now() });
         self.send_or_expire(queue);
     }
 
@@ -245,7 +261,7 @@ impl QueueProxy for Proxy {
     fn close(&mut self, queue: &Queue, if_empty: bool) {
         self.end_session();
         self.location = Location::Unknown;
-        self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(parcel.numbers.into_iter().filter(|_| if_empty)));
+        self.outbox.drain(..).for_each(|parcel| parcel.receipt.answer(parcel.refusal().filter(|_| if_empty)));
         self.give_up(Instant::now(), || queue.resource().not_found());
         std::mem::take(&mut self.consumers).into_values().for_each(ProxiedConsumer::cancel);
     }
@@ -339,7 +355,7 @@ impl Queue {
                 let broken = proxy.session.as_ref().is_some_and(|(line, _)| line.requests.is_closed());
                 proxy.end_session();
                 if broken && matches!(proxy.location, Location::At { replicated: false, .. }) {
-                    proxy.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.numbers));
+                    proxy.outbox.drain(..).for_each(|parcel| parcel.receipt.give_up(parcel.refusal()));
                 }
                 // Not at once: the queue has just said that it is not there.
                 proxy.watch(self);

@@ -249,6 +249,8 @@ async fn pass_on_when_safe(
         };
         let Some((position, SessionEvent(session, event))) = next else { return };
         broker.synced_at_last(position).await;
+        // Not as `Withheld`, which a proxy takes for a confirm once its session ends.
+        broker.confirm_hold.ended().await;
         let event = match event {
             EventKind::Published(refused) if broker.pressure().is_some() => {
                 withheld.insert(session);

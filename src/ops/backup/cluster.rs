@@ -1,9 +1,9 @@
 //! A cluster's backup: each node copies the queues that it serves, and the one that was asked joins these parts.
 //!
 //! The nodes take their snapshots at different moments. A message that left a late one for an early one in between
-//! would be in neither part. But it leaves its queue only when the next has confirmed it, so each node holds its
-//! confirms back from its own snapshot until all have theirs. A transaction's acks wait for no confirm, so what one
-//! moves between nodes can still be missed.
+//! would be in neither part. But it leaves its queue only when the next has confirmed it, whether a transaction, a
+//! shovel, a client or the broker moves it. So each node holds back the confirms of its queues, from before its own
+//! snapshot until all have theirs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,14 +13,15 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::frames::MAX_SHARED_BODIES;
-use super::take::{self, ByteStream, LocalQueues, Sink};
+use super::take::{self, ByteStream, Local, Sink};
 use crate::backup::{Decoder, Frame, Listed, Sharing};
 use crate::broker::{Broker, Definition, Queue};
 use crate::cluster::{Cluster, QueueView, View};
+use crate::exception::Resource;
 use crate::ops::Error;
 
 /// For all nodes to take their snapshots. Each holds its confirms back for twice as long at most.
@@ -40,9 +41,9 @@ pub async fn part(
     release: impl Future<Output = ()> + Send + 'static,
     permit: OwnedSemaphorePermit,
 ) -> Result<ByteStream, Error> {
-    let pause = broker.pause_publishers();
-    tokio::spawn(timeout(2 * SNAPSHOT_TIMEOUT, release).map(move |_| drop(pause)));
-    take::of_queues(broker, permit, &[], take::snapshot(broker).await?.queues)
+    let hold = broker.confirm_hold.begin();
+    tokio::spawn(timeout(2 * SNAPSHOT_TIMEOUT, release).map(move |_| drop(hold)));
+    take::of_queues(broker, permit, &[], take::snapshot(broker).await?.queues, Vec::new())
 }
 
 pub async fn of_cluster(
@@ -68,19 +69,30 @@ async fn attempt(
     broker: &Arc<Broker>,
     cluster: &Arc<Cluster>,
     open: OpenPart,
-) -> Result<(LocalQueues, Sink, ByteStream), Error> {
+) -> Result<(Local, Sink, ByteStream), Error> {
     let (older, nodes, release) = (broker.shared_queues(), cluster.others_in_reach(), CancellationToken::new());
-    let pauses = (broker.pause_publishers(), release.clone().drop_guard());
+    let (began, holds) = (Instant::now(), (broker.confirm_hold.begin(), release.clone().drop_guard()));
     let others = try_join_all(nodes.iter().map(async |node| {
         let part = Part::open(open(cluster.clone(), node.clone(), release.clone())).await;
         part.map_err(|cause| Error::Unavailable(format!("node '{node}' has not begun its part: {cause:#}")))
     }));
     let snapshots = timeout(SNAPSHOT_TIMEOUT, async { tokio::try_join!(take::snapshot(broker), others) }).await;
-    let (own, others) = snapshots.map_err(|_| Error::Unavailable("a node has not begun its part in time".into()))??;
+    let late = || Error::Unavailable("a node has not begun its part in time".into());
+    let (own, others) = snapshots.map_err(|_| late())??;
     // After the snapshots, so that it has any queue that a message had moved to by then.
-    let mut definitions = broker.lasting_definitions();
-    drop(pauses);
-    definitions.extend(take::retained_messages(broker).await?);
+    let (definitions, retained) = (broker.lasting_definitions(), broker.pin_retained());
+    drop(holds);
+    // This node may have stood still for so long that the others have stopped holding.
+    if began.elapsed() >= 2 * SNAPSHOT_TIMEOUT {
+        return Err(late());
+    }
+    // Neither of two nodes that have served a queue in turn need have all that it has confirmed.
+    let mut served = BTreeSet::from_iter(own.queues.iter().map(|(queue, _)| (&queue.vhost, &queue.spec.name)));
+    if let Some(twice) =
+        others.iter().flat_map(|(listed, _)| listed).find(|one| !served.insert((&one.vhost, &one.name)))
+    {
+        return Err(Error::Unavailable(format!("{} is changing nodes", Resource::queue(&twice.vhost, &twice.name))));
+    }
 
     let view = cluster.view().filter(|view| view.definitions.has_majority());
     let view = view.ok_or_else(|| Error::Unavailable("this node does not reach a majority of the cluster".into()))?;
@@ -96,7 +108,7 @@ async fn attempt(
         return Err(Error::Unavailable(format!("{} is down, or has no leader", queue.resource())));
     }
 
-    let (sink, file) = take::encode(broker, &definitions, index.listed, 1 + others.len())?;
+    let (sink, file) = take::encode(take::contents(broker, &definitions, index.listed)?, 1 + others.len());
     for (((indexes, part), node), nth) in others.into_iter().zip(nodes).zip(1..) {
         let sink = sink.clone();
         tokio::spawn(async move {
@@ -105,7 +117,7 @@ async fn attempt(
             _ = sink.send(outcome.map_or_else(failure, |()| Frame::End)).await;
         });
     }
-    Ok((own, sink, file))
+    Ok((Local { queues: own, retained }, sink, file))
 }
 
 /// Numbers the queues of all parts.

@@ -6,6 +6,7 @@ use std::io;
 use bytes::Bytes;
 
 use crate::backup::{Frame, Sharing};
+use crate::broker::PinnedRetained;
 use crate::journal::{Journal, Pinned, Record};
 
 /// A frame of records is closed at this size.
@@ -33,6 +34,22 @@ impl<'a, S: FnMut(Frame) -> io::Result<()>> Framer<'a, S> {
     pub fn copy(&mut self, index: u32, queue: &Pinned) -> io::Result<()> {
         queue.read(|record| self.add(index, record.on_wall_clock()))?;
         self.flush(index)
+    }
+
+    /// Sends all of a vhost's retained messages. It blocks.
+    pub fn copy_retained(&mut self, retained: &PinnedRetained) -> io::Result<()> {
+        let (mut messages, mut size) = (Vec::new(), 0);
+        let mut send = |messages: Vec<_>| (self.send)(Frame::Retained(serde_json::to_vec(&messages)?.into()));
+        retained.read(|message| {
+            size += message.name.len() + message.value.len();
+            messages.push(message);
+            if size < FRAME_SIZE {
+                return Ok(());
+            }
+            size = 0;
+            send(std::mem::take(&mut messages))
+        })?;
+        if messages.is_empty() { Ok(()) } else { send(messages) }
     }
 
     fn add(&mut self, index: u32, record: Record) -> io::Result<()> {

@@ -12,6 +12,12 @@ pub struct Options {
     pub only: Option<NamedQueues>,
 }
 
+impl Options {
+    pub fn wants(&self, vhost: &str, queue: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| only.has(vhost, queue))
+    }
+}
+
 pub struct NamedQueues {
     pub vhost: String,
     pub names: BTreeSet<String>,

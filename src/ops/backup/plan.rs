@@ -5,13 +5,17 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 
 use super::options::Options;
 use super::selection;
 use crate::backup::{Contents, Listed};
 use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
+use crate::cluster::Cluster;
 use crate::exception::Resource;
+use crate::journal::Id;
 use crate::ops::{Error, definitions};
+use crate::text::Printable;
 
 pub struct Plan {
     pub definitions: Vec<Definition>,
@@ -19,6 +23,8 @@ pub struct Plan {
     pub late: Vec<Definition>,
     /// Each queue of the backup.
     pub queues: Vec<(Listed, Action)>,
+    /// Whether no queues have been named.
+    pub is_whole: bool,
     report: definitions::Report,
     /// The access in the backup that differs from the node's, and is not restored.
     left_out: Vec<String>,
@@ -37,26 +43,51 @@ pub fn refused(cause: impl Display) -> Error {
     Error::Invalid(format!("nothing was restored: {cause}"))
 }
 
+pub fn undone(cause: impl Display) -> String {
+    format!("the definitions were restored, but no message: {cause}")
+}
+
 pub fn find(broker: &Broker, vhost: &str, name: &str) -> Option<Arc<Queue>> {
     broker.vhost(vhost).ok()?.queue(name).ok()
 }
 
 /// Why this queue of the backup cannot be restored. `delayed` has the vhosts and names of its delayed exchanges.
-fn obstacle(broker: &Broker, vhost: &str, spec: &QueueSpec, delayed: &BTreeSet<(&str, &str)>) -> Option<String> {
-    let queue = find(broker, vhost, &spec.name);
+fn obstacle(
+    broker: &Broker,
+    vhost: &str,
+    spec: &QueueSpec,
+    delayed: &BTreeSet<(&str, &str)>,
+    used: &Used,
+) -> Option<String> {
+    let (queue, here) =
+        (find(broker, vhost, &spec.name), if broker.is_clustered() { "in this cluster" } else { "on this node" });
     if let Some(name) = delay::exchange_of(&spec.name) {
         let (of, own) = (Resource::exchange(vhost, name), broker.vhost(vhost).and_then(|host| host.exchange(name)));
         if !own.map_or(delayed.contains(&(vhost, name)), |own| own.spec.kind == delay::KIND) {
             return Some(format!("{of} is not of type '{}'", delay::KIND));
-        } else if queue.as_ref()?.is_used() {
-            return Some(format!("{of} has had delayed messages on this node"));
+        } else if used.get(&queue.as_ref()?.id) == Some(&true) {
+            return Some(format!("{of} has had delayed messages {here}"));
         }
     }
     let queue = queue?;
-    if queue.is_used() {
-        return Some(format!("{} has had messages on this node", queue.resource()));
+    match used.get(&queue.id) {
+        Some(false) => Some(spec.check_equivalent(&queue.declared(), queue.resource()).err()?.text),
+        Some(true) => Some(format!("{} has had messages {here}", queue.resource())),
+        None => Some(format!("{} is down, or has no leader", queue.resource())),
     }
-    Some(spec.check_equivalent(&queue.declared(), queue.resource()).err()?.text)
+}
+
+/// Whether each queue has ever had a message, by its id. It lacks those for which that is not known.
+type Used = BTreeMap<Id, bool>;
+
+/// Of the queues that both the node and the backup have. It blocks.
+fn find_used(broker: &Broker, cluster: Option<&Cluster>, listed: &[Listed], options: &Options) -> Result<Used, Error> {
+    let wanted = listed.iter().filter(|one| options.wants(&one.vhost, &one.name));
+    let queues = Vec::from_iter(wanted.filter_map(|one| find(broker, &one.vhost, &one.name)));
+    match cluster {
+        Some(cluster) => Handle::current().block_on(cluster.find_used(&queues)).map_err(refused),
+        None => Ok(queues.iter().map(|queue| (queue.id, queue.is_used())).collect()),
+    }
 }
 
 /// A vhost can have been given a limit below the queues that it had. Returns those, as they are to be in the end.
@@ -76,7 +107,12 @@ fn lift_queue_limits(definitions: &mut [Definition]) -> Vec<Definition> {
 }
 
 impl Plan {
-    pub fn new(broker: &Arc<Broker>, contents: Contents, options: &Options) -> Result<Self, Error> {
+    pub fn new(
+        broker: &Arc<Broker>,
+        cluster: Option<&Cluster>,
+        contents: Contents,
+        options: &Options,
+    ) -> Result<Self, Error> {
         definitions::check_room(broker, contents.definitions.get()).map_err(refused)?;
         let mut definitions: Vec<Definition> = serde_json::from_str(contents.definitions.get()).map_err(refused)?;
         let (mut warnings, mut left_out) = (Vec::new(), Vec::new());
@@ -92,9 +128,12 @@ impl Plan {
             Definition::Exchange { vhost, spec } if spec.kind == delay::KIND => Some((&**vhost, &*spec.name)),
             _ => None,
         }));
+        let missing = contents.missing.iter().filter(|one| options.wants(&one.vhost, &one.name));
+        warnings.extend(missing.map(|one| Printable(one).to_string()));
+        let used = find_used(broker, cluster, &contents.queues, options)?;
         let obstacles = BTreeMap::from_iter(definitions.iter().filter_map(|definition| {
             let Definition::Queue { vhost, spec } = definition else { return None };
-            Some(((vhost.clone(), spec.name.clone()), obstacle(broker, vhost, spec, &delayed)?))
+            Some(((vhost.clone(), spec.name.clone()), obstacle(broker, vhost, spec, &delayed, &used)?))
         }));
         let mut late = lift_queue_limits(&mut definitions);
         definitions.retain(|definition| match definition {
@@ -111,7 +150,7 @@ impl Plan {
 
         let mut faults = Vec::new();
         let queues = Vec::from_iter(contents.queues.into_iter().map(|listed| {
-            if options.only.as_ref().is_some_and(|only| !only.has(&listed.vhost, &listed.name)) {
+            if !options.wants(&listed.vhost, &listed.name) {
                 return (listed, Action::Ignore);
             }
             let obstacle = obstacles.get(&(listed.vhost.clone(), listed.name.clone()));
@@ -124,7 +163,7 @@ impl Plan {
                 faults.join("\n")
             )));
         }
-        Ok(Self { definitions, late, queues, report, left_out })
+        Ok(Self { definitions, late, queues, is_whole: options.only.is_none(), report, left_out })
     }
 
     pub fn result(mut self, warnings: Vec<String>) -> Value {

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::frames::Framer;
 use crate::backup::{Contents, Encoder, Frame, Listed};
-use crate::broker::{Broker, Definition, Queue, Snapshot};
+use crate::broker::{Broker, Definition, PinnedRetained, Queue, Snapshot};
 use crate::journal::Pinned;
 use crate::message::Millis;
 use crate::ops::Error;
@@ -24,27 +24,26 @@ const READER_TIMEOUT: Duration = Duration::from_secs(300);
 pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 /// Where one node's frames go. They end with [`Frame::End`] or [`Frame::Failure`].
 pub type Sink = mpsc::Sender<Frame>;
-/// The queues that this node copies, each with its index in the contents.
-pub type LocalQueues = Vec<(u32, (Arc<Queue>, Pinned))>;
+
+/// What this node copies.
+pub struct Local {
+    /// Each with its index in the contents.
+    pub queues: Vec<(u32, (Arc<Queue>, Pinned))>,
+    pub retained: Vec<PinnedRetained>,
+}
 
 /// `permit` is held until the last queue has been read.
 pub async fn of_lone_node(broker: &Arc<Broker>, permit: OwnedSemaphorePermit) -> Result<ByteStream, Error> {
-    let Snapshot { mut definitions, queues } = snapshot(broker).await?;
+    let Snapshot { definitions, queues } = snapshot(broker).await?;
     if definitions.iter().filter(|one| matches!(one, Definition::Queue { .. })).count() > queues.len() {
         return Err(Error::Unavailable("a restore is under way".into()));
     }
-    definitions.extend(retained_messages(broker).await?);
-    of_queues(broker, permit, &definitions, queues)
+    of_queues(broker, permit, &definitions, queues, broker.pin_retained())
 }
 
 pub async fn snapshot(broker: &Arc<Broker>) -> Result<Snapshot, Error> {
     let broker = broker.clone();
     spawn_blocking(move || broker.snapshot()).await.map_err(Error::internal)
-}
-
-pub async fn retained_messages(broker: &Arc<Broker>) -> Result<Vec<Definition>, Error> {
-    let broker = broker.clone();
-    spawn_blocking(move || broker.retained_messages()).await.map_err(Error::internal)?.map_err(Error::internal)
 }
 
 pub fn list((queue, pinned): &(Arc<Queue>, Pinned)) -> Listed {
@@ -56,14 +55,15 @@ pub fn of_queues(
     permit: OwnedSemaphorePermit,
     definitions: &[Definition],
     queues: Vec<(Arc<Queue>, Pinned)>,
+    retained: Vec<PinnedRetained>,
 ) -> Result<ByteStream, Error> {
-    let (sink, file) = encode(broker, definitions, queues.iter().map(list).collect(), 1)?;
-    copy(broker.clone(), permit, (0..).zip(queues).collect(), sink);
+    let (sink, file) = encode(contents(broker, definitions, queues.iter().map(list).collect())?, 1);
+    copy(broker.clone(), permit, Local { queues: (0..).zip(queues).collect(), retained }, sink);
     Ok(file)
 }
 
-/// Starts to send these queues' records.
-pub fn copy(broker: Arc<Broker>, permit: OwnedSemaphorePermit, queues: LocalQueues, sink: Sink) {
+/// Starts to send these frames, and holds `permit` until the last.
+pub fn copy(broker: Arc<Broker>, permit: impl Send + 'static, Local { queues, retained }: Local, sink: Sink) {
     spawn_blocking(move || {
         let send = |frame| {
             Handle::current()
@@ -75,20 +75,23 @@ pub fn copy(broker: Arc<Broker>, permit: OwnedSemaphorePermit, queues: LocalQueu
         let copied = queues.into_iter().try_for_each(|(index, (queue, pinned))| {
             framer.copy(index, &pinned).map_err(|cause| format!("{}: {cause}", queue.resource()))
         });
+        let copied = copied.and_then(|()| {
+            let copied = retained.into_iter().try_for_each(|one| framer.copy_retained(&one));
+            copied.map_err(|cause| format!("the retained messages: {cause}"))
+        });
         _ = send(copied.map_or_else(Frame::Failure, |()| Frame::End));
         drop(permit);
     });
 }
 
-/// A file that is whole once so many `nodes` have ended their frames.
-pub fn encode(
-    broker: &Broker,
-    definitions: &[Definition],
-    queues: Vec<Listed>,
-    nodes: usize,
-) -> Result<(Sink, ByteStream), Error> {
+pub fn contents(broker: &Broker, definitions: &[Definition], queues: Vec<Listed>) -> Result<Contents, Error> {
     let definitions = serde_json::value::to_raw_value(definitions).map_err(Error::internal)?;
-    let contents = Contents { taken: Millis::now().unix_millis(), node: broker.node_name.clone(), definitions, queues };
+    let (taken, node) = (Millis::now().unix_millis(), broker.node_name.clone());
+    Ok(Contents { taken, node, definitions, queues, missing: Vec::new() })
+}
+
+/// A file that is whole once so many `nodes` have ended their frames.
+pub fn encode(contents: Contents, nodes: usize) -> (Sink, ByteStream) {
     let (sink, frames) = mpsc::channel(2);
     let rest = stream::unfold((frames, nodes), async |(mut frames, mut nodes)| {
         while nodes > 0 {
@@ -111,5 +114,5 @@ pub fn encode(
         });
         stream::iter(encoder.encode(frame).map(Ok)).chain(broken)
     });
-    Ok((sink, bytes.boxed()))
+    (sink, bytes.boxed())
 }

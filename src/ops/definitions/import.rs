@@ -87,7 +87,7 @@ pub async fn import(broker: Arc<Broker>, file: Bytes, options: Options) -> Resul
     checked.await.map_err(Error::internal)?.map_err(Error::Invalid)?.carry_out(&broker, dry_run).await
 }
 
-/// Imports a backup's definitions into a lone node. It blocks until they are synced.
+/// Imports a backup's definitions. It blocks until they are synced.
 pub fn import_stored(broker: &Arc<Broker>, definitions: Vec<Definition>, dry_run: bool) -> Result<Report, String> {
     let mut plan = Plan::new(broker);
     plan.as_stored = true;

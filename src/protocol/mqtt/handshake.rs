@@ -139,7 +139,9 @@ fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<W
         response_topic: will.response_topic.clone(),
         ..PublishProperties::default()
     };
-    let properties = message::encode_properties((will.qos.value(), will.retain), Some(&given), None)?.into();
+    let publish_id = (will.qos.value() == 2).then(|| format!("{:x}-will", session.id.0));
+    let properties =
+        message::encode_properties((will.qos.value(), will.retain), Some(&given), None, publish_id)?.into();
     Ok(Box::new(Will {
         user: session.user().into(),
         topic: will.topic.to_string(),
@@ -171,7 +173,8 @@ async fn open(
     let old = takeover::run(&owner, &shared.offline, connect.clean_start).await?;
     let (present, node, user) = (old.is_some(), session.broker.node_name.clone(), session.user().into());
     let lasting = present || expiry > 0;
-    let state = State { node, user, expiry, lasting, left_at: None, will, ..old.unwrap_or_default() };
+    let mut state = State { node, user, expiry, lasting, left_at: None, will, ..old.unwrap_or_default() };
+    state.publisher.get_or_insert(session.id);
 
     let mut greeting = Output::new(output.version);
     greeting.max_packet = output.max_packet;

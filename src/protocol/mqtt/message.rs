@@ -8,6 +8,7 @@ use super::codec::{property, put_binary};
 use super::fault::{Fault, Reason};
 use super::topic;
 use crate::broker::Envelope;
+use crate::broker::mqtt::PUBLISH_ID;
 use crate::exception::Exception;
 use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
 
@@ -32,12 +33,13 @@ fn is_reserved(name: &[u8]) -> bool {
     name.starts_with(OWN.as_bytes()) || ["CC", "BCC", REPLY_TO_TOPIC, CORRELATION].map(str::as_bytes).contains(&name)
 }
 
-/// `publisher` is the id of a client that must know its own messages when they come back.
+/// `publisher` is the id of a client that must know its own messages when they come back. `publish_id` is for QoS 2.
 #[inline]
 pub fn encode_properties(
     (qos, retain): (u8, bool),
     given: Option<&PublishProperties>,
     publisher: Option<&str>,
+    publish_id: Option<String>,
 ) -> Result<Cow<'static, [u8]>, Fault> {
     if qos < 2 && !retain && given.is_none() && publisher.is_none() {
         return Ok(PLAIN[usize::from(qos)].into());
@@ -57,6 +59,7 @@ pub fn encode_properties(
         (CORRELATION, correlation.filter(|_| correlation_id.is_none()).map(|data| Value::String(data.into()))),
         (REPLY_TO_TOPIC, given.response_topic.as_ref().map(|name| topic::key(name).as_str().into())),
         (QOS, (qos == 2).then_some(Value::I8(2))),
+        (PUBLISH_ID, publish_id.as_deref().map(Value::from)),
         (RETAIN, retain.then_some(Value::Bool(true))),
         (UTF8_PAYLOAD, given.is_utf8_payload.then_some(Value::Bool(true))),
         (PUBLISHER, publisher.map(Value::from)),

@@ -2,6 +2,7 @@
 //! queues; the vhost keeps the rest of a session, and the retained messages.
 
 mod codec;
+mod completed;
 mod connection;
 mod fault;
 mod handshake;
@@ -13,6 +14,7 @@ mod state;
 mod subscriptions;
 mod takeover;
 mod topic;
+mod unfinished;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -19,7 +19,11 @@ const LONGEST_SLEEP: u64 = 600_000;
 /// After a change that the cluster could not make.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// Between two looks for sessions that have no timer, each of which goes through them all.
+const SCAN_PAUSE: Duration = Duration::from_secs(1);
+
 /// A timer for each, under the connection that last held it.
+#[derive(Clone)]
 pub struct OfflineSessions {
     timers: Arc<Mutex<BTreeMap<SessionId, AbortHandle>>>,
     stop: CancellationToken,
@@ -28,20 +32,53 @@ pub struct OfflineSessions {
 impl OfflineSessions {
     /// A client that was connected when this node died has left just now.
     pub fn recover(connections: &Arc<Connections>, stop: CancellationToken) -> Self {
-        let broker = &connections.broker;
-        let offline = Self { timers: Arc::default(), stop };
+        let offline = Self { timers: Arc::default(), stop: stop.clone() };
+        let orphans = offline.take_up_own(connections, true);
+        tokio::spawn(stop.run_until_cancelled_owned(offline.clone().adopt_orphans(connections.clone(), orphans)));
+        offline
+    }
+
+    /// Starts the timers that this node's sessions lack. Returns the sessions whose node is no member of the cluster.
+    fn take_up_own(&self, connections: &Arc<Connections>, is_starting: bool) -> Vec<(Ownership, State)> {
+        let (broker, mut orphans) = (&connections.broker, Vec::new());
+        let is_attended =
+            |holder: SessionId| connections.get(holder).is_some() || self.timers.lock().contains_key(&holder);
         for record in broker.vhosts().iter().flat_map(|vhost| vhost.sessions.all()) {
-            if let Some(holder) = record.holder.filter(|&holder| connections.get(holder).is_none())
-                && let Some(mut state) = State::of(&record).filter(|one| broker.is_this_node(&one.node))
-                && let Ok(owner) =
-                    Ownership::new(connections, &record.vhost, &record.name[SESSION_PREFIX.len()..], holder)
+            if let Some(holder) = record.holder.filter(|&holder| !is_attended(holder))
+                && let Ok(owner) = Ownership::new(connections, &record.vhost, &record.name[SESSION_PREFIX.len()..], holder)
+                // Read again, since its connection may have saved it just before it closed.
+                && let Some(mut state) = owner.record().filter(|now| now.holder == Some(holder)).as_ref().and_then(State::of)
             {
                 let saved = state.left_at.is_some();
                 state.left_at.get_or_insert(StoredTime(Millis::now()));
-                offline.watch(owner, state, saved);
+                // Otherwise a connection has claimed it and has yet to save it, or this node has died in between.
+                let is_current = state.saved_by.is_none_or(|saver| saver == holder);
+                if broker.is_this_node(&state.node) && (is_current || is_starting) {
+                    self.watch(owner, state, saved);
+                } else if is_current && broker.is_outside_cluster(&state.node) {
+                    orphans.push((owner, state));
+                }
             }
         }
-        offline
+        orphans
+    }
+
+    /// A restored session has no timer, and nor has one whose node has been forgotten. The first node to ask gets it.
+    async fn adopt_orphans(self, connections: Arc<Connections>, mut orphans: Vec<(Ownership, State)>) {
+        let broker = &connections.broker;
+        loop {
+            for (owner, state) in orphans {
+                let state = State { node: broker.node_name.clone(), ..state };
+                match owner.adopt(&state).await {
+                    Ok(owner) => self.watch(owner, state, true),
+                    Err(error) if is_final(&error) => {}
+                    Err(_) => broker.sessions_orphaned.notify_one(),
+                }
+            }
+            broker.sessions_orphaned.notified().await;
+            tokio::time::sleep(SCAN_PAUSE).await;
+            orphans = self.take_up_own(&connections, false);
+        }
     }
 
     /// The client has gone. What is due at once is done before this returns, if it can be.

@@ -6,22 +6,25 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::completed::Completed;
 use super::fault::Fault;
 use super::identity::Identity;
 use super::message;
 use super::retained;
 use super::subscriptions::{self, Options};
+use super::unfinished::UnfinishedPublishes;
 use crate::broker::{Amendment, Applied, Batch, Change, Content, KeyValue, Position, SESSION_PREFIX, SessionId};
 use crate::client::{Connections, Session};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, StoredTime};
-use crate::routing::Destination;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
     /// Where the client is or last was. That node keeps the session's time.
     pub node: String,
+    /// The holder that has written this.
+    pub saved_by: Option<SessionId>,
     /// Who the client has last logged in as.
     pub user: Box<str>,
     /// For how many seconds the session outlasts its connection.
@@ -37,6 +40,12 @@ pub struct State {
     /// The client's publishes at QoS 2 that await its PUBREL.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub received: BTreeSet<u16>,
+    /// These two make the id of its next publish at QoS 2: the session's first connection, and how many came before.
+    /// They are saved with `received`, and a client repeats its publishes in order, so a repeat gets the same id.
+    pub publisher: Option<SessionId>,
+    pub published: u32,
+    #[serde(skip_serializing_if = "UnfinishedPublishes::is_empty")]
+    pub unfinished: UnfinishedPublishes,
     /// The deliveries that await its PUBREC, each with its message if that is in the session's own queue.
     /// The client may hold such a packet id, and would then take another message with it for a repeat.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -44,6 +53,8 @@ pub struct State {
     /// Likewise, those that await its PUBCOMP.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub released: BTreeMap<u16, Option<Identity>>,
+    #[serde(skip_serializing_if = "Completed::is_empty")]
+    pub completed: Completed,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -126,8 +137,20 @@ impl Ownership {
         self.amend(Amendment::Claim(self.holder)).await
     }
 
+    /// Takes the session under a new holder, unless its client or another node has done so.
+    pub async fn adopt(self, state: &State) -> Result<Self, Exception> {
+        let (from, new) = (self.holder, Self { holder: SessionId::unique(), ..self });
+        new.amend(Amendment::Adopt { from, to: new.holder, value: new.encode(state)? }).await?;
+        Ok(new)
+    }
+
+    fn encode(&self, state: &State) -> Result<Arc<str>, Exception> {
+        let state = State { saved_by: Some(self.holder), ..state.clone() };
+        Ok(serde_json::to_string(&state).map_err(|error| ReplyCode::InternalError.because(error))?.into())
+    }
+
     pub async fn save(&self, state: &State) -> Result<Position, Exception> {
-        let value = serde_json::to_string(state).map_err(|error| ReplyCode::InternalError.because(error))?.into();
+        let value = self.encode(state)?;
         // A shared queue is durable, so someone has to remember its members, even those with clean sessions.
         let durable = state.lasting || !state.shares.is_empty();
         self.amend(Amendment::Put { holder: Some(self.holder), durable, value }).await
@@ -164,7 +187,6 @@ impl Ownership {
     /// With the permissions that its user has by now.
     pub async fn publish_will(&self, will: Will) {
         let Will { user, topic, content, retain_within, .. } = will;
-        let broker = &self.operator.broker;
         let publishing = async {
             let session = Session::open(&self.operator.connections, user, &self.operator.vhost.name)?;
             let (session, mut batch) = (Arc::new(session.with_client_id(self.client_id.clone())), Batch::default());
@@ -181,7 +203,7 @@ impl Ownership {
             )?;
             let mut outcome = batch.flush();
             outcome.position = outcome.position.max(retaining?);
-            Ok::<_, Fault>(outcome.stored(broker).await?)
+            Ok::<_, Fault>(session.stored(outcome).await?)
         };
         if let Err(fault) = publishing.await {
             tracing::warn!(client_id = self.client_id, reason = fault.text, "cannot publish or retain an MQTT will");
@@ -195,9 +217,8 @@ pub async fn leave_share(operator: &Session, client_id: &str, filter: &str) -> R
     let unbound = operator
         .unbind(subscriptions::binding(super::topic::exchange(operator), client_id, filter, Options::default()))
         .await?;
-    let members = operator.broker.bindings_to(&operator.vhost, &Destination::Queue(name.clone()));
-    if members.is_ok_and(|all| all.is_empty()) {
-        return Ok(operator.delete_queue(&name, false, false).await?.position);
-    }
-    Ok(unbound.position)
+    // The condition is decided with the change, since another client may be joining.
+    let deleted =
+        operator.broker.apply(Change::DeleteUnboundQueue { vhost: operator.vhost.name.clone(), name }).await?;
+    Ok(unbound.position.max(deleted.position))
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::topic;
 use crate::broker::BindingSpec;
+use crate::broker::mqtt::QUEUE_PREFIX;
 use crate::message::{Table, Value};
 use crate::routing::Destination;
 
-const QUEUE_PREFIX: &str = "mqtt-subscription-";
 /// What leaves room for the rest of a queue's name.
 pub const MAX_CLIENT_ID: usize = 255 - QUEUE_PREFIX.len() - "qos0".len();
 pub const MAX_SHARED_FILTER: usize = 255 - QUEUE_PREFIX.len();

@@ -3,8 +3,8 @@
 use super::QueueSpec;
 use super::QueueType::{self, Classic, Quorum, Stream};
 use super::backoff::{Backoff, RetryType};
-use super::delay;
 use super::excess::Excess;
+use super::{delay, mqtt};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Entry, Millis, Value};
 use crate::routing::text_argument;
@@ -56,11 +56,26 @@ pub struct Deduplication {
     /// In milliseconds. With 0 there is none.
     pub window: u64,
     pub max_ids: u64,
+    pub source: IdSource,
+}
+
+/// What a message is known by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IdSource {
+    MessageId,
+    /// The id that MQTT gives a publish at QoS 2. Nobody has asked for such a window, so when it is full it forgets its
+    /// oldest ids, and refuses no message.
+    PublishId,
+}
+
+impl Deduplication {
+    /// For MQTT's queues. The window outlasts a failover or a restart, and the publisher's return after it.
+    const OF_SUBSCRIPTIONS: Self = Self { window: 120_000, max_ids: 16_384, source: IdSource::PublishId };
 }
 
 impl Default for Deduplication {
     fn default() -> Self {
-        Self { window: 0, max_ids: 1_000_000 }
+        Self { window: 0, max_ids: 1_000_000, source: IdSource::MessageId }
     }
 }
 
@@ -234,6 +249,9 @@ impl Settings {
         }
         settings.backoff.take_if(|backoff| backoff.kind == RetryType::Disabled);
         settings.deduplication.take_if(|deduplication| deduplication.window == 0);
+        if mqtt::is_subscription(&spec.name) {
+            settings.deduplication.get_or_insert_with(|| Deduplication::OF_SUBSCRIPTIONS.into());
+        }
         let flags = [
             ("auto-delete", spec.auto_delete),
             ("exclusive-owner", spec.owner.is_some()),

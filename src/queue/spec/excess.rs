@@ -37,7 +37,7 @@ impl Excess {
 }
 
 /// A number of messages, and the size of their bodies.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Size {
     pub length: u64,
     pub bytes: u64,

@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod delay;
 pub mod equivalence;
 pub mod excess;
+pub mod mqtt;
 pub mod replicas;
 pub mod session_id;
 

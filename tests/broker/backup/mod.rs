@@ -1,10 +1,13 @@
 //! Messages leaving one node for another: in a backup, or by a migration.
 
+mod in_transit;
 mod in_use;
+mod into_cluster;
 mod limits;
 mod migrate;
 mod restore;
 mod shared_bodies;
+mod stopped;
 mod traffic;
 
 use std::path::{Path, PathBuf};

@@ -50,7 +50,7 @@ fn a_backup_has_what_was_there_when_it_began_however_slowly_it_is_read() {
 }
 
 /// Takes backups while `step` is repeated, and restores each to a new node.
-fn while_repeating(source: &Broker, mut step: impl FnMut() + Send, check: impl Fn(&Broker)) {
+pub fn while_repeating(source: &Broker, mut step: impl FnMut() + Send, check: impl Fn(&Broker)) {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {
@@ -123,7 +123,7 @@ fn a_clusters_backup_has_every_nodes_queues_and_starts_a_new_cluster() {
         assert!(numbers(&read_stream(target, "stream")).into_iter().eq(0..50));
     });
     let file = cluster[0].data().with_file_name("backup");
-    restore(&cluster[1], &file, &[]).assert_fails(69, "restore to a lone node");
+    restore(&cluster[1], &file, &[]).assert_fails(70, "has had messages in this cluster");
 
     cluster[2].kill();
     let mut new = Cluster::start(1);

@@ -7,6 +7,7 @@ mod crossings;
 mod messages;
 mod mosquitto;
 mod operating;
+mod repeats;
 mod retained;
 mod sessions;
 mod unsent;

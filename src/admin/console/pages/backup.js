@@ -93,7 +93,7 @@ function restorer(start) {
   const vhost = textField('Their vhost', { placeholder: '/' });
   const words = {
     action: 'Restore',
-    text: 'Brings a backup back to a lone node. The whole file is checked before anything changes.',
+    text: 'Brings a backup back to this node or cluster. The whole file is checked before anything changes.',
     warning: RESTORES,
     fields: [picker, skip, access, queues, vhost],
   };

@@ -76,6 +76,7 @@ pub struct Packet<'a> {
 pub struct Publish<'a> {
     pub qos: u8,
     pub retain: bool,
+    pub dup: bool,
     /// Empty if an alias stands for it.
     pub topic: &'a str,
     /// 0 at QoS 0.
@@ -216,7 +217,7 @@ impl<'a> Packet<'a> {
             [0, payload @ ..] => (None, payload),
             _ => self.properties(rest)?,
         };
-        Ok(Publish { qos, retain, topic, id, properties, payload })
+        Ok(Publish { qos, retain, dup: self.kind & DUP != 0, topic, id, properties, payload })
     }
 
     /// The library reads them from a copy of the packet without its payload.

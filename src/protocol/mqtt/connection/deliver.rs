@@ -221,7 +221,12 @@ impl Connection {
         }
         let identity = entry.filter(|_| reading.qos == 2 && origin.message.is_some() && self.state.lasting);
         let identity = identity.map(Identity::of);
-        let was_received = identity.is_some_and(|message| self.in_flight.was_received(message, redelivered));
+        let was_received = identity.is_some_and(|message| self.was_received(message, redelivered));
+        if let Some(entry) =
+            entry.filter(|_| !redelivered && origin.message.is_some() && !self.state.completed.is_empty())
+        {
+            self.state.completed.forget_before(entry.stamp().time());
+        }
         if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
             let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
             let Some(id) = id else { return false };

@@ -12,6 +12,9 @@ use crate::protocol::mqtt::subscriptions::own_queue;
 /// again, after whatever restart or crash, has the packet id that it had before.
 const DERIVED_IDS: u16 = 1 << 15;
 
+/// For how many full windows of deliveries the acks may be lost with their queue's leader.
+const COMPLETED_WINDOWS: usize = 3;
+
 /// Where a delivery comes from.
 #[derive(Clone, Copy, Default)]
 pub struct Origin {
@@ -32,23 +35,17 @@ pub struct InFlight {
     by_id: foldhash::HashMap<u16, Sent>,
     /// The last packet id that was not derived.
     last_id: u16,
-    /// The messages that the client had received at QoS 2 before this connection. The queue may bring them again.
-    received_before: Vec<Identity>,
 }
 
 impl InFlight {
     pub fn new(window: u16) -> Self {
-        Self { window, by_id: Default::default(), last_id: u16::MAX, received_before: Vec::new() }
+        Self { window, by_id: Default::default(), last_id: u16::MAX }
     }
 
     pub fn shrink(&mut self) {
         if self.by_id.is_empty() {
             self.by_id.shrink_to_fit();
         }
-    }
-
-    pub fn was_received(&self, message: Identity, redelivered: bool) -> bool {
-        self.received_before.iter().any(|earlier| earlier.names(message, redelivered))
     }
 
     /// The next id that is not derived and not in flight. One that is `reserved` is taken only if no other is left.
@@ -77,7 +74,7 @@ impl Connection {
     /// Sends again the PUBRELs that had no answer. What is not from the session's own queue will not come again under
     /// its packet id, so that is released too.
     pub(super) fn resume_in_flight(&mut self) {
-        let State { unanswered, released, .. } = &mut self.state;
+        let State { unanswered, released, completed, .. } = &mut self.state;
         if !self
             .client
             .session
@@ -90,10 +87,14 @@ impl Connection {
             }
         }
         released.extend(unanswered.extract_if(.., |_, message| message.is_none()));
-        for (id, message) in released.clone() {
-            self.in_flight.received_before.extend(message);
-            self.release_earlier(id);
-        }
+        completed.forget_bare_ids();
+        released.clone().into_keys().for_each(|id| self.release_earlier(id));
+    }
+
+    /// Whether the client has this message already, which its queue has brought at QoS 2.
+    pub(super) fn was_received(&mut self, message: Identity, redelivered: bool) -> bool {
+        self.state.released.values().flatten().any(|earlier| earlier.names(message, redelivered))
+            || self.state.completed.renew(message, redelivered)
     }
 
     /// Has the client let go of a packet id from an earlier connection. It is free again after the PUBCOMP.
@@ -168,7 +169,15 @@ impl Connection {
             (came, awaited) if came == awaited => {
                 self.in_flight.by_id.remove(&id);
                 // This can wait for the next save: at worst a PUBREL is sent again.
-                self.state.released.remove(&id);
+                let received = self.state.released.remove(&id).flatten();
+                // A lone node logs this connection's own ack before that save.
+                if let Some(message) =
+                    received.filter(|_| origin.tag.is_none() || self.client.session.broker.is_clustered())
+                {
+                    self.state
+                        .completed
+                        .push(message, COMPLETED_WINDOWS * usize::from(self.shared.settings.max_inflight));
+                }
                 if came == kind::PUBREC {
                     self.state.unanswered.remove(&id);
                 }

@@ -47,7 +47,7 @@ pub struct Connection {
     channel: OpenChannel,
     shared: Arc<Shared>,
     pub state: State,
-    /// Whether a step of QoS 2 has changed the state. Nothing is written to the client until it has been saved.
+    /// Whether a step of QoS 2, or a repeat, has changed the state. Nothing is written to the client until it has been saved.
     unsaved: bool,
     output: Output,
     phase: Phase,
@@ -184,7 +184,9 @@ impl Connection {
 
     fn try_poll(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         self.flush();
-        let replied = self.replies.poll(&mut self.state, &mut self.output, &mut self.channel.tally, context)?;
+        let replied = self.replies.poll(&mut self.state, &mut self.output, &mut self.channel.tally, context);
+        self.unsaved |= std::mem::take(&mut self.replies.has_finished_repeat);
+        let replied = replied?;
         let delivered = self.deliver(context)?;
         self.flush();
         self.report();
@@ -216,6 +218,8 @@ impl Connection {
 
     /// A packet id is saved after its message, so that a crash between the two repeats the message and cannot lose it.
     async fn save(&mut self) -> Result<(), Fault> {
+        // The acks too come first, since the state no longer names their messages.
+        self.flush();
         let session = &self.client.session;
         self.replies.await_outcomes(session, &mut self.state).await;
         session.synced(Ownership::of(session)?.save(&self.state).await?).await?;

@@ -9,6 +9,7 @@ use crate::metrics::Stat;
 use crate::protocol::mqtt::codec::{Packet, Publish, Version, kind};
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::message;
+use crate::protocol::mqtt::unfinished::{self, Attempt};
 use crate::protocol::mqtt::{retained, topic};
 
 pub const MAX_ALIAS: u16 = 256;
@@ -19,7 +20,8 @@ impl Connection {
         let publish = packet.publish(self.output.version)?;
         let topic = self.topic_of(&publish)?;
         if !self.answer_repeat(&publish) {
-            self.route(&publish, &topic, &self.properties_of(&publish)?)?;
+            let (attempt, lacking) = self.attempt(&publish, &topic);
+            self.route(&publish, &topic, &self.properties_of(&publish, attempt)?, attempt, lacking)?;
         }
         Ok(())
     }
@@ -30,17 +32,22 @@ impl Connection {
         if self.answer_repeat(&publish) {
             return Ok(());
         }
-        let properties = self.properties_of(&publish)?;
+        let (attempt, lacking) = self.attempt(&publish, &topic);
+        let properties = self.properties_of(&publish, attempt)?;
+        if lacking.is_some() {
+            // It was retained before it was routed, and a later message may have taken its place.
+            return self.route(&publish, &topic, &properties, attempt, lacking);
+        }
         let content = Content { properties: properties.to_vec(), payload: publish.payload.into() };
         match retained::store(&self.client.session, &topic, content, self.shared.settings.max_retained_size).await {
             Ok(position) => {
                 self.replies.wait_for(position);
-                self.route(&publish, &topic, &properties)
+                self.route(&publish, &topic, &properties, attempt, None)
             }
             Err(Fault { reason: reason @ Reason::QuotaExceeded, .. })
                 if publish.qos > 0 && self.output.version == Version::V5 =>
             {
-                self.replies.push(Reply { id: publish.id, qos: publish.qos, reason, number: None });
+                self.replies.push(Reply { id: publish.id, qos: publish.qos, reason, number: None, attempt });
                 Ok(())
             }
             Err(fault) => Err(fault),
@@ -65,10 +72,27 @@ impl Connection {
         }
     }
 
+    /// For a repeat of an unfinished publish, this also returns the queues that lack it, if those are known.
     #[inline]
-    fn properties_of(&self, publish: &Publish<'_>) -> Result<Cow<'static, [u8]>, Fault> {
+    fn attempt(&mut self, publish: &Publish<'_>, topic: &str) -> (Attempt, Option<Vec<String>>) {
+        let is_remembered = publish.qos > 0 && self.state.lasting;
+        let checksum = if is_remembered { unfinished::checksum(topic, publish.payload) } else { 0 };
+        // In MQTT 5 the refusal has freed the packet id, unless the client says that it never had that answer.
+        let may_be_repeat = is_remembered && (publish.dup || self.output.version < Version::V5);
+        if let Some(earlier) = self.state.unfinished.find(publish.id, checksum).filter(|_| may_be_repeat) {
+            return (earlier.attempt, earlier.lacking.clone());
+        }
+        let sequence = self.state.published;
+        self.state.published = sequence.wrapping_add((publish.qos == 2).into());
+        (Attempt { checksum, sequence }, None)
+    }
+
+    #[inline]
+    fn properties_of(&self, publish: &Publish<'_>, attempt: Attempt) -> Result<Cow<'static, [u8]>, Fault> {
         let publisher = self.subscriptions.any_no_local().then(|| self.client.session.client_id());
-        message::encode_properties((publish.qos, publish.retain), publish.properties.as_deref(), publisher)
+        let publish_id = self.state.publisher.filter(|_| publish.qos == 2);
+        let publish_id = publish_id.map(|session| format!("{:x}-{}-{}", session.0, attempt.sequence, publish.id));
+        message::encode_properties((publish.qos, publish.retain), publish.properties.as_deref(), publisher, publish_id)
     }
 
     /// Returns whether this is a message at QoS 2 that the broker has already.
@@ -76,20 +100,35 @@ impl Connection {
     fn answer_repeat(&mut self, publish: &Publish<'_>) -> bool {
         let is_repeat = publish.qos == 2 && self.state.received.contains(&publish.id);
         if is_repeat {
-            self.replies.push(Reply { id: publish.id, qos: 2, reason: Reason::Success, number: None });
+            self.replies.push(Reply {
+                id: publish.id,
+                qos: 2,
+                reason: Reason::Success,
+                number: None,
+                attempt: Attempt::default(),
+            });
         }
         is_repeat
     }
 
     #[inline]
-    fn route(&mut self, publish: &Publish<'_>, topic: &str, properties: &[u8]) -> Result<(), Fault> {
+    fn route(
+        &mut self,
+        publish: &Publish<'_>,
+        topic: &str,
+        properties: &[u8],
+        attempt: Attempt,
+        lacking: Option<Vec<String>>,
+    ) -> Result<(), Fault> {
         let (&Publish { qos, id, payload, .. }, number) = (publish, Some(self.client.batch.published()));
-        let reached = message::route(topic::exchange(&self.client.session), topic, properties, payload, |envelope| {
-            self.channel.publish(&self.client.session, &mut self.client.batch, envelope, false)
+        let exchange = topic::exchange(&self.client.session);
+        let reached = message::route(exchange, topic, properties, payload, |envelope| match &lacking {
+            None => self.channel.publish(&self.client.session, &mut self.client.batch, envelope, false),
+            Some(names) => self.client.session.repeat(&mut self.client.batch, envelope, names),
         })?;
         if qos > 0 {
-            let reason = if reached == 0 { Reason::NoSubscribers } else { Reason::Success };
-            self.replies.push(Reply { id, qos, reason, number });
+            let reason = if reached == 0 && lacking.is_none() { Reason::NoSubscribers } else { Reason::Success };
+            self.replies.push(Reply { id, qos, reason, number, attempt });
             self.channel.tally.add(Stat::PublishConfirming, 1);
         }
         if qos == 2 {

@@ -10,7 +10,7 @@ use super::deliver::Waiting;
 use crate::auth::Access;
 use crate::broker::{Applied, Position, QueueSpec};
 use crate::client::ConsumeRequest;
-use crate::exception::Exception;
+use crate::exception::{Exception, ReplyCode};
 use crate::protocol::mqtt::codec::Subscribe;
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::retained::Search;
@@ -21,6 +21,8 @@ use crate::routing::Destination;
 
 const MAX_SUBSCRIPTIONS: usize = 10_000;
 const MAX_SHARES: usize = 256;
+/// How often a shared queue is declared again if its last member takes it away before it is bound.
+const MAX_REDECLARES: usize = 10;
 
 impl Connection {
     pub(super) fn resume_subscriptions(&mut self) -> Result<(), Fault> {
@@ -113,11 +115,20 @@ impl Connection {
         let name = subscriptions::queue(session.client_id(), filter, options.qos);
         session.check_queue(Access::Read, &name)?;
         session.broker.catch_up().await;
-        if session.find_queue(&name).is_err() {
-            let owner = (!durable).then_some(session.id);
-            session.declare_queue(QueueSpec { name, durable, owner, ..QueueSpec::default() }).await?;
-        }
-        let bound = session.bind(binding(options)).await?.position;
+        let declare_and_bind = || async {
+            if session.find_queue(&name).is_err() {
+                let (name, owner) = (name.clone(), (!durable).then_some(session.id));
+                session.declare_queue(QueueSpec { name, durable, owner, ..QueueSpec::default() }).await?;
+            }
+            session.bind(binding(options)).await
+        };
+        let mut redeclares = 0;
+        let bound = loop {
+            match declare_and_bind().await {
+                Err(gone) if gone.code == ReplyCode::NotFound && redeclares < MAX_REDECLARES => redeclares += 1,
+                bound => break bound?.position,
+            }
+        };
         match replaced.filter(|old| *old != options) {
             Some(old) => Ok(bound.max(session.unbind(binding(old)).await?.position)),
             None => Ok(bound),
