@@ -120,3 +120,24 @@ fn publishing_is_nacked_while_the_home_node_is_down() {
         assert_eq!(contents(&cluster[0], "q"), "kept after");
     }
 }
+
+#[test]
+fn a_global_prefetch_and_a_new_timeout_reach_consumers_on_another_node() {
+    let cluster = Cluster::start(2);
+    cluster[0].client().run([queue("q"), queue("r")]);
+    let mut client = cluster[1].client();
+    client.run([qos(1).with(Global), consume("q", "c"), consume("r", "d").with(NoAck)]);
+    store(&cluster[0], "q", "a");
+    client.expect("a");
+    store(&cluster[0], "r", "b");
+    client.await_ready("r", 0);
+    client.run([queue("round trip")]);
+    assert!(client.deliveries.is_empty());
+    client.run([ack(1)]);
+    client.expect("b");
+
+    store(&cluster[0], "q", "c");
+    client.expect("c");
+    cluster[0].script("alter_queue q x-consumer-timeout=200");
+    assert!(client.reply().unwrap_err().contains("timed out"));
+}
