@@ -178,7 +178,9 @@ impl Mover {
     /// after it grow again.
     fn finish(&self, queue: &Arc<Queue>, offer: &Offer, mut result: Result<(), Obstacle>, drops: Drops) {
         let count: u64 = offer.spans().map(Span::count).sum();
-        let stuck_at = |result: Result<(), _>| result.err().filter(|&why| count == 1 || why == Obstacle::Unreachable);
+        // These two are costly to meet, so the next offer waits even then.
+        let is_costly = |why| matches!(why, Obstacle::Unreachable | Obstacle::PluginFailed);
+        let stuck_at = |result: Result<(), Obstacle>| result.err().filter(|&why| count == 1 || is_costly(why));
         let is_first_cycle = queue.run(|locked| {
             let (now, is_open, is_current) = (locked.now(), locked.is_open(), locked.state.epoch == offer.epoch);
             if let Some(rules) = locked.state.rules.work_mut().filter(|_| is_current)
