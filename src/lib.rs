@@ -9,12 +9,15 @@ mod backup;
 mod data_dir;
 mod endpoint;
 mod exception;
+mod host;
 mod logging;
 mod metrics;
 mod ops;
 mod pattern;
 mod queue;
 mod resources;
+#[cfg(all(test, target_os = "linux"))]
+mod simulation;
 mod tls;
 mod trust;
 

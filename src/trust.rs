@@ -11,6 +11,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::client::AlwaysResolvesClientRawPublicKeys;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -23,7 +25,7 @@ use tokio_rustls::rustls::version::TLS13;
 use tokio_rustls::rustls::{
     self, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::flavor::CookieSource;
 
@@ -34,7 +36,17 @@ const STRETCH: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 /// What PKCS #8 puts before an Ed25519 seed (RFC 8410).
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2E, 2, 1, 0, 0x30, 5, 6, 3, 0x2B, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-pub type Stream = TlsStream<TcpStream>;
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
+
+/// A connection to a cluster's port whose other end has the cookie.
+pub type Stream = Box<dyn Duplex>;
+
+/// How a node reaches the others.
+pub trait Dial: Send + Sync {
+    fn dial<'a>(&'a self, address: &'a str, caller: &'a str, purpose: Purpose) -> BoxFuture<'a, io::Result<Stream>>;
+}
 
 /// `HOST:PORT`, from that or from `NAME@HOST`, `NAME@HOST:PORT` or `HOST`.
 pub fn address_of(node: &str) -> String {
@@ -157,7 +169,7 @@ impl Trust {
         socket.set_nodelay(true)?;
         let stream = self.acceptor.accept(socket).await?;
         let is_peer = stream.get_ref().1.alpn_protocol() == Some(&Purpose::Peer.protocol());
-        Ok((stream.into(), if is_peer { Purpose::Peer } else { Purpose::Operator }))
+        Ok((Box::new(stream), if is_peer { Purpose::Peer } else { Purpose::Operator }))
     }
 
     /// `caller` goes in the clear as the server's name, so that a proxy or a capture can tell who is dialling.
@@ -173,7 +185,13 @@ impl Trust {
                 _ => error,
             }
         })?;
-        Ok(stream.into())
+        Ok(Box::new(stream))
+    }
+}
+
+impl Dial for Trust {
+    fn dial<'a>(&'a self, address: &'a str, caller: &'a str, purpose: Purpose) -> BoxFuture<'a, io::Result<Stream>> {
+        Box::pin(Trust::dial(self, address, caller, purpose))
     }
 }
 

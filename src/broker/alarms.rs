@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Broker;
 use super::monitor::Watermarks;
+use crate::host;
 use crate::resources::{Alarms, Resources, Watermark, resident_memory, total_memory};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -126,7 +127,10 @@ impl Broker {
     fn sample(&self, change: impl FnOnce(&mut Watermarks)) -> Resources {
         let mut watermarks = self.monitor.watermarks.lock();
         change(&mut watermarks);
-        let (memory_used, memory_total) = (resident_memory(), total_memory(Path::new("/")));
+        let (memory_used, memory_total) = match host::simulated_time() {
+            None => (resident_memory(), total_memory(Path::new("/"))),
+            Some(_) => (None, None),
+        };
         let working_space = self.journal.working_space();
         let (memory_limit, disk_free_limit) =
             (watermarks.memory.bytes(memory_total, working_space), watermarks.disk.bytes(memory_total, working_space));
@@ -171,7 +175,7 @@ async fn keep_sampling(broker: Weak<Broker>, due: Arc<Notify>) {
         let Some(broker) = broker.upgrade() else { return };
         broker.monitor.wanted.store(false, Relaxed);
         // Asking a network file system for its free space can take long.
-        _ = tokio::task::spawn_blocking(move || broker.resources()).await;
+        _ = host::spawn_blocking(&broker.runtime.clone(), move || broker.resources()).await;
         tokio::time::sleep(SAMPLE_EVERY).await;
     }
 }

@@ -58,7 +58,15 @@ impl Broker {
         runtime: Handle,
         new_proxy: NewProxy,
     ) -> Result<Arc<Self>, OpenError> {
-        let stored = Stored::new(Journal::open(directory, page_memory)?);
+        Self::recover_from(node_name, Stored::new(Journal::open(directory, page_memory)?), runtime, new_proxy)
+    }
+
+    pub(crate) fn recover_from(
+        node_name: String,
+        stored: Stored,
+        runtime: Handle,
+        new_proxy: NewProxy,
+    ) -> Result<Arc<Self>, OpenError> {
         let is_member = stored.metadata.has(MEMBERSHIP_KEY);
         let broker = Self::load(node_name, stored, runtime, new_proxy, is_member)?;
         broker.undo_broken_restore();

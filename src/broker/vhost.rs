@@ -200,8 +200,11 @@ impl Vhost {
         all(&self.exchanges)
     }
 
+    /// In the order of their creation.
     pub fn queues(&self) -> Vec<Arc<Queue>> {
-        all(&self.queues)
+        let mut queues = all(&self.queues);
+        queues.sort_unstable_by_key(|queue| queue.id);
+        queues
     }
 
     /// Visits every queue that the message reaches from `hops[first]`, some perhaps twice, with the hop that led there.

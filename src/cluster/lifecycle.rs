@@ -23,7 +23,7 @@ use super::salvage;
 use super::version::{self, NEWEST_VERSION};
 use super::waits::{Drained, Late};
 use crate::broker::{Broker, Keeping, MEMBERSHIP_KEY, MetadataWrite};
-use crate::trust::{Purpose, Stream, Trust};
+use crate::trust::{Dial, Purpose, Stream};
 
 /// How long a node that starts waits to catch up before it serves clients all the same.
 const CATCH_UP: Duration = Duration::from_secs(3);
@@ -46,7 +46,7 @@ pub struct Search {
 
 pub struct Cluster {
     pub(super) broker: Arc<Broker>,
-    pub(super) trust: Trust,
+    pub(super) trust: Arc<dyn Dial>,
     /// Where the others reach this node.
     pub(super) address: String,
     pub(super) settings: Settings,
@@ -75,12 +75,12 @@ pub fn refusal(text: impl Into<String>) -> io::Error {
 
 impl Cluster {
     /// For a node without peers, which joins and is joined on command.
-    pub fn new(broker: Arc<Broker>, trust: Trust, address: String, ram: bool) -> Arc<Self> {
+    pub fn new(broker: Arc<Broker>, trust: Arc<dyn Dial>, address: String, ram: bool) -> Arc<Self> {
         let settings = Settings { ram, version: NEWEST_VERSION, discovery: Discovery::default() };
         Self::with_settings(broker, trust, address, settings)
     }
 
-    pub fn with_settings(broker: Arc<Broker>, trust: Trust, address: String, settings: Settings) -> Arc<Self> {
+    pub fn with_settings(broker: Arc<Broker>, trust: Arc<dyn Dial>, address: String, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             broker,
             trust,

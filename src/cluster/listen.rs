@@ -5,13 +5,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::lifecycle::Cluster;
 use super::net::PEER_TIMEOUT;
-use crate::trust::{Purpose, Stream};
+use crate::trust::{Purpose, Stream, Trust};
 
 /// How many connections may be in their handshake at once.
 const HANDSHAKES: usize = 64;
@@ -23,6 +23,7 @@ impl Cluster {
     pub async fn listen(
         self: Arc<Self>,
         listener: TcpListener,
+        trust: Trust,
         operator: impl Fn(Stream) + Clone + Send + 'static,
         stop: CancellationToken,
     ) {
@@ -42,9 +43,11 @@ impl Cluster {
                     oldest.cancel();
                 }
                 let (cluster, operator, token) = (self.clone(), operator.clone(), CancellationToken::new());
+                let trust = trust.clone();
                 handshakes.push_back((Instant::now(), token.clone()));
                 tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-                    let Some(admitted) = token.run_until_cancelled(cluster.handshake(socket)).await else { return };
+                    let handshake = async { timeout(PEER_TIMEOUT, trust.accept(socket)).await? };
+                    let Some(admitted) = token.run_until_cancelled(handshake).await else { return };
                     token.cancel();
                     match admitted {
                         Ok((stream, Purpose::Operator)) => operator(stream),
@@ -61,9 +64,5 @@ impl Cluster {
             }
         };
         stop.run_until_cancelled(accept).await;
-    }
-
-    async fn handshake(&self, socket: TcpStream) -> io::Result<(Stream, Purpose)> {
-        timeout(PEER_TIMEOUT, self.trust.accept(socket)).await?
     }
 }

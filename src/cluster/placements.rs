@@ -77,8 +77,7 @@ impl Placement {
 impl PlacementTable {
     /// A crash may have come between a queue's definition and its placement. The command is then applied again.
     pub fn restore(broker: &Broker) -> io::Result<Self> {
-        let (mut placements, mut orphans) =
-            (Self::default(), foldhash::HashSet::from_iter(broker.metadata_keys(KEY_PREFIX)));
+        let (mut placements, mut orphans) = (Self::default(), BTreeSet::from_iter(broker.metadata_keys(KEY_PREFIX)));
         for queue in broker.vhosts().iter().flat_map(|vhost| vhost.queues()) {
             if let Some(placement) = broker.metadata(&metadata_key(&queue))? {
                 orphans.remove(&metadata_key(&queue));

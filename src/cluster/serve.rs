@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
 use super::lifecycle::Cluster;
@@ -15,6 +16,7 @@ use super::member::Member;
 use super::net::{Call, HEARTBEAT, Inbound, KeptBodies, Outbound, PEER_TIMEOUT, greet};
 use super::proxy::{ProxyServer, RecentBodies};
 use super::raft_types::{Vote, VoteResponse};
+use crate::host;
 use crate::message::Millis;
 use crate::trust::Stream;
 
@@ -22,7 +24,7 @@ type Reply = BoxFuture<'static, Result<Bytes, String>>;
 
 impl Cluster {
     /// Returns why the connection has ended.
-    pub(super) async fn serve_peer(self: Arc<Self>, stream: Stream) -> io::Result<()> {
+    pub(crate) async fn serve_peer(self: Arc<Self>, stream: Stream) -> io::Result<()> {
         match self.member() {
             Some(member) => member.while_disk_works(self.serve_link(Some(member.clone()), stream)).await,
             None => self.serve_link(None, stream).await,
@@ -183,7 +185,7 @@ impl Member {
                             .filter_map(|(placement_id, queue)| Some((*placement_id, queue.report(Millis::now())?))),
                     )
                 };
-                encode(tokio::task::spawn_blocking(report).await)
+                encode(host::spawn_blocking(&Handle::current(), report).await)
             }
         }
     }

@@ -28,13 +28,13 @@ use super::replica::Replica;
 use super::{deletion, dial, disk_watch, elections, moves, once, upkeep};
 use crate::broker::Broker;
 use crate::resources::Alarms;
-use crate::trust::Trust;
+use crate::trust::Dial;
 
 impl Member {
     /// One that dials nobody and runs no group yet.
     pub fn new(
         broker: &Arc<Broker>,
-        trust: Trust,
+        trust: Arc<dyn Dial>,
         identity: Identity,
         address: String,
         incarnation: u64,
@@ -99,7 +99,7 @@ impl Member {
 
     pub async fn start(
         broker: &Arc<Broker>,
-        trust: Trust,
+        trust: Arc<dyn Dial>,
         identity: Identity,
         address: String,
         incarnation: u64,

@@ -122,6 +122,14 @@ impl Engine {
         }
     }
 
+    /// Recovery may have left pages over their budget, a long log or a full disk.
+    pub fn wake_after_recovery(&self) {
+        self.pager_due.now();
+        if self.congested() {
+            self.checkpoint_due.now();
+        }
+    }
+
     pub fn new_id(&self) -> Id {
         self.next_id.fetch_add(1, Relaxed)
     }

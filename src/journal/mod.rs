@@ -63,6 +63,8 @@ pub use pin::Pinned;
 pub use queue_store::Mark;
 pub use record::Record;
 pub use segment::Reference;
+#[cfg(test)]
+pub use sim::TimedDisk;
 #[cfg(fuzzing)]
 pub use sim::recover_from_edits;
 pub use sizes::segment_descriptors;

@@ -52,6 +52,12 @@ impl Signal {
         false
     }
 
+    /// For a simulation, which cannot wait.
+    #[cfg(test)]
+    pub fn take_due(&self) -> bool {
+        self.state.lock().due.take_if(|due| *due <= Instant::now()).is_some()
+    }
+
     /// Lets `pause` pass whatever is asked meanwhile, and then has work due.
     pub fn retry_after(&self, pause: Duration) {
         let mut state = self.state.lock();

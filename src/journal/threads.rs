@@ -3,16 +3,17 @@
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::engine::Engine;
 use super::error::Failure;
 use super::{checkpoint, pager};
 
 /// How long a thread leaves a failing disk alone.
-const RETRY: Duration = Duration::from_millis(500);
+pub const RETRY: Duration = Duration::from_millis(500);
 /// How long the pager waits for readers to take pages that it would like to drop.
 const READER_PAUSE: Duration = Duration::from_millis(1);
 /// `EX_IOERR` of sysexits.h.
@@ -23,11 +24,7 @@ pub struct Threads(Mutex<Vec<JoinHandle<()>>>);
 
 impl Threads {
     pub fn start(engine: &Arc<Engine>) -> io::Result<Self> {
-        // Recovery may have left pages over their budget, a long log or a full disk.
-        engine.pager_due.now();
-        if engine.congested() {
-            engine.checkpoint_due.now();
-        }
+        engine.wake_after_recovery();
         let threads = Self::default();
         for (name, job) in [("log", commit as fn(&Engine)), ("pager", page), ("checkpoint", checkpoint)] {
             let shared = engine.clone();
@@ -45,17 +42,17 @@ impl Threads {
 }
 
 /// How one kind of work has been going, so that a lasting failure is logged once.
-struct Health {
+pub struct Health {
     job: &'static str,
     retry_at: Option<Instant>,
 }
 
 impl Health {
-    fn new(job: &'static str) -> Self {
+    pub fn new(job: &'static str) -> Self {
         Self { job, retry_at: None }
     }
 
-    fn record<T>(&mut self, engine: &Engine, result: io::Result<T>) -> Option<T> {
+    pub fn record<T>(&mut self, engine: &Engine, result: io::Result<T>) -> Option<T> {
         match &result {
             Ok(_) if self.retry_at.take().is_some() => tracing::info!(job = self.job, "the disk works again"),
             Ok(_) => {}
@@ -76,7 +73,7 @@ impl Health {
     }
 
     /// How long the last failure is still to be left alone.
-    fn rest(&self) -> Option<Duration> {
+    pub fn rest(&self) -> Option<Duration> {
         self.retry_at?.checked_duration_since(Instant::now())
     }
 }

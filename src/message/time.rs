@@ -8,11 +8,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::host::simulated_time;
+
 /// This clock goes on while the machine is suspended.
 #[cfg(target_os = "linux")]
 const SINCE_BOOT: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
 const SINCE_BOOT: ClockId = ClockId::Monotonic;
+/// In Unix time.
+const SIMULATED_BOOT: Duration = Duration::from_secs(1_800_000_000);
 /// The end of the year 9999, and of RFC 3339.
 const LAST: u64 = 253_402_300_799_999;
 
@@ -23,12 +27,16 @@ static FIRST_START: AtomicU64 = AtomicU64::new(u64::MAX);
 
 #[inline]
 fn micros_since_boot() -> i64 {
+    if let Some(time) = simulated_time() {
+        return time.as_micros() as i64;
+    }
     let time = clock_gettime(SINCE_BOOT);
     time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
 fn wall_micros() -> i64 {
-    SystemTime::now()
+    simulated_time()
+        .map_or_else(SystemTime::now, |time| UNIX_EPOCH + SIMULATED_BOOT + time)
         .duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_micros().min(u128::from(LAST) * 1000) as i64)
 }

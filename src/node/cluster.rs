@@ -19,7 +19,7 @@ use crate::trust::{Cookie, Trust, address_of};
 /// How long `--detached` and `start_app` wait for a node's peers. Whoever runs them may have those yet to start.
 const FORMING: Duration = Duration::from_secs(10);
 
-pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc<Cluster>, Socket)>> {
+pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc<Cluster>, Socket, Trust)>> {
     let Some(listen) = config.cluster.listen else {
         if broker.is_clustered() {
             bail!("this node is a member of a cluster, so it needs --cluster-listen");
@@ -36,7 +36,8 @@ pub fn bind(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<Option<(Arc
     }
     let socket = Socket::bind(Protocol::Cluster, listen)?;
     let address = advertised(config, socket.listener.local_addr()?);
-    Ok(Some((Cluster::with_settings(broker.clone(), Trust::new(&cookie)?, address, settings(&config.cluster)), socket)))
+    let trust = Trust::new(&cookie)?;
+    Ok(Some((Cluster::new(broker.clone(), Arc::new(trust.clone()), address, settings(&config.cluster)), socket, trust)))
 }
 
 fn settings(config::Cluster { peers, dns, target_size, max_protocol_version, ram, .. }: &config::Cluster) -> Settings {

@@ -162,10 +162,10 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     let (stop, (operators, operator_streams)) = (CancellationToken::new(), mpsc::channel(16));
     let (links, mut own_listeners) = (CancellationToken::new(), Vec::new());
     // Only the cluster's port is served at once: the others have to reach a node that is catching up, and one that is handing over.
-    if let Some((cluster, socket)) = cluster::bind(&app.config, &app.broker)? {
+    if let Some((cluster, socket, trust)) = cluster::bind(&app.config, &app.broker)? {
         own_listeners.push(socket.announce());
         let operator = move |stream| _ = operators.try_send(stream);
-        tokio::spawn(app.cluster.insert(cluster).clone().listen(socket.listener, operator, links.clone()));
+        tokio::spawn(app.cluster.insert(cluster).clone().listen(socket.listener, trust, operator, links.clone()));
     }
     let _links = links.drop_guard();
     let sockets = match app.prepare().await {

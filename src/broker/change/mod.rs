@@ -18,6 +18,7 @@ use super::definition::Definitions;
 use super::request::{Applied, Change};
 use super::{Broker, Definition, Keeping, Key, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
+use crate::host;
 use crate::journal::{Id, Position};
 
 pub use prepare::Prepared;
@@ -78,7 +79,7 @@ impl Broker {
             self.apply_unless_clustered(change)
         } else {
             let broker = self.clone();
-            let attempt = self.runtime.spawn_blocking(move || broker.apply_unless_clustered(change));
+            let attempt = host::spawn_blocking(&self.runtime, move || broker.apply_unless_clustered(change));
             attempt.await.map_err(|error| ReplyCode::InternalError.because(error))?
         };
         let applied = match attempt? {

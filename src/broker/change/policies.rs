@@ -23,7 +23,7 @@ impl Broker {
             return;
         }
         let broker = self.clone();
-        self.runtime.spawn_blocking(move || {
+        crate::host::spawn_blocking(&self.runtime, move || {
             drop(vhost.policy_progress.matching.lock());
             vhost.policy_progress.is_queued.store(false, SeqCst);
             broker.apply_policies(&vhost);

@@ -26,7 +26,7 @@ use super::proposals::Proposals;
 use super::proxy::{Line, ProposalQueue};
 use crate::broker::Broker;
 use crate::journal::Id;
-use crate::trust::Trust;
+use crate::trust::Dial;
 use peers::Peer;
 
 pub const LAYOUT_KEY: &str = "layout";
@@ -52,7 +52,7 @@ impl Identity {
 
 pub struct Member {
     pub broker: Arc<Broker>,
-    pub trust: Trust,
+    pub trust: Arc<dyn Dial>,
     pub identity: Identity,
     pub address: String,
     /// Random, and new at each `start_app`.

@@ -1,5 +1,6 @@
 //! The dialling end of a connection to another node.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -61,7 +62,7 @@ impl Links {
 #[derive(Default)]
 struct Calls {
     last: u64,
-    open: foldhash::HashMap<u64, oneshot::Sender<Result<Bytes, String>>>,
+    open: BTreeMap<u64, oneshot::Sender<Result<Bytes, String>>>,
 }
 
 /// However the link ends, its calls fail and its proxy sessions end.

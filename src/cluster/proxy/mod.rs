@@ -12,6 +12,7 @@ mod repeats;
 mod role;
 mod server;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -121,7 +122,7 @@ impl SessionEvent {
 #[derive(Clone)]
 pub struct Line {
     requests: mpsc::UnboundedSender<Request>,
-    sessions: Arc<Mutex<foldhash::HashMap<ProxySessionId, Arc<Queue>>>>,
+    sessions: Arc<Mutex<BTreeMap<ProxySessionId, Arc<Queue>>>>,
 }
 
 impl Line {

@@ -137,7 +137,7 @@ impl Serving {
 pub struct ProxyServer {
     broker: Arc<Broker>,
     caller: Caller,
-    sessions: foldhash::HashMap<ProxySessionId, OpenSession>,
+    sessions: BTreeMap<ProxySessionId, OpenSession>,
 }
 
 struct OpenSession {
@@ -221,7 +221,7 @@ impl ProxyServer {
 
 impl Drop for ProxyServer {
     fn drop(&mut self) {
-        self.sessions.drain().for_each(|(_, open)| open.end());
+        std::mem::take(&mut self.sessions).into_values().for_each(OpenSession::end);
     }
 }
 

@@ -12,6 +12,8 @@ mod real;
 #[cfg(test)]
 mod replicas;
 mod run;
+#[cfg(test)]
+mod timed;
 
 use std::collections::BTreeMap;
 
@@ -24,6 +26,8 @@ use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, page
 pub use edits::recover_from_edits;
 use machine::Machine;
 use model::Letter;
+#[cfg(test)]
+pub use timed::TimedDisk;
 
 /// For unit tests of what stands on the journal. Nothing happens unless the test takes a step.
 impl Journal {
