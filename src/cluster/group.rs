@@ -35,15 +35,18 @@ pub struct Group {
     pub lacks_room: AtomicBool,
 }
 
-/// Stops deliveries, and returns once nothing is under way in these queues, or they have had their time.
+/// Stops deliveries and publishes, and returns once nothing is under way in these queues, or they have had their time.
 pub async fn wind_down(broker: &Broker, queues: &[Arc<Queue>]) {
-    let quiet = async {
-        while queues.iter().filter(|queue| !queue.wind_down()).count() > 0 {
-            tokio::time::sleep(Duration::from_millis(5)).await;
+    // Publishes last, since a consumer or a dead letter may need one of them to be confirmed before it is settled.
+    for (halt, limit) in [(Queue::halt_deliveries as fn(&_) -> _, WIND_DOWN), (Queue::halt_publishes, STALLED)] {
+        let quiet = async {
+            while queues.iter().filter(|queue| !halt(queue)).count() > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        if broker.timeout(limit, quiet).await.is_err() {
+            tracing::warn!("handing queues over with messages under way, which may be repeated");
         }
-    };
-    if broker.timeout(WIND_DOWN, quiet).await.is_err() {
-        tracing::warn!("handing queues over with messages under way, which may be repeated");
     }
 }
 

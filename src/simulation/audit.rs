@@ -1,5 +1,6 @@
 //! What has to hold once the faults of a run have ended.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,10 +11,12 @@ use super::topology::{self, Route, UNCONSUMED};
 use super::world::World;
 use crate::broker::Queue;
 use crate::cluster::QueueView;
-use crate::journal::Read;
+use crate::journal::{LaneId, Read};
 
 /// For each queue, the messages that consumers got or that it still has, in order.
 pub type Arrivals = BTreeMap<&'static str, Vec<MessageId>>;
+/// The messages that a node has of a queue, by lane and id.
+type Contents = BTreeMap<(LaneId, u64), MessageId>;
 
 /// Checks that work resumes, that no confirmed message is lost, order, deduplication, and that the nodes agree.
 pub fn run(world: &mut World) -> Arrivals {
@@ -21,8 +24,12 @@ pub fn run(world: &mut World) -> Arrivals {
         Vec::from_iter(Route::ALL.into_iter().filter(|&route| route != Route::Classic || !world.is_classic_lost));
     world.await_flow(&world.members.clone(), &routes);
     world.clients.is_busy.store(false, Relaxed);
+    let mut read = BTreeMap::new();
     let arrivals = world.run_until(|world| {
-        let arrivals = arrivals(world)?;
+        let arrivals = arrivals(world, &mut read)?;
+        if world.clients.ledger.lock().streamed != arrivals["stream"] {
+            return Err("the stream's reader has got something else than the stream holds".into());
+        }
         check_nothing_is_lost(&world.clients.ledger.lock(), &routes, &arrivals)?;
         check_definitions(world).map(|()| arrivals)
     });
@@ -42,7 +49,7 @@ pub fn repeats(ids: &[MessageId]) -> Vec<MessageId> {
 }
 
 /// Fails until the replicas of each queue hold the same, and those that have consumers hold nothing.
-fn arrivals(world: &World) -> Result<Arrivals, String> {
+fn arrivals(world: &World, read: &mut BTreeMap<(usize, &'static str), Contents>) -> Result<Arrivals, String> {
     let mut arrivals = world.clients.ledger.lock().delivered.clone();
     for (name, _) in topology::queues().into_iter().filter(|(name, _)| *name != "classic" || !world.is_classic_lost) {
         let mut copies = BTreeMap::new();
@@ -54,7 +61,11 @@ fn arrivals(world: &World) -> Result<Arrivals, String> {
                 QueueView::Replicated(group) => group.replica(&node::name(node)).is_some(),
             };
             let _entered = process.runtime.enter();
-            let held = stored(&queue).ok_or(format!("node {node} cannot read {name}"))?;
+            let contents = read.entry((node, name)).or_default();
+            if !read_on(&queue, contents) {
+                return Err(format!("node {node} cannot read {name}"));
+            }
+            let held = Vec::from_iter(contents.values().copied());
             if !held.is_empty() && !(has_copy && UNCONSUMED.contains(&name)) {
                 return Err(format!("node {node} still holds {held:?} in {name}"));
             }
@@ -69,17 +80,19 @@ fn arrivals(world: &World) -> Result<Arrivals, String> {
     Ok(arrivals)
 }
 
-/// `None` while a page is being loaded.
-fn stored(queue: &Queue) -> Option<Vec<MessageId>> {
-    let (mut lanes, mut found) = (queue.store.lock(), Vec::new());
+/// Reads on from where `found` ends. Returns false while a page is being loaded.
+fn read_on(queue: &Queue, found: &mut Contents) -> bool {
+    let mut lanes = queue.store.lock();
     let live = lanes.summaries().filter(|lane| lane.id.holds_messages());
-    for (lane, ids) in Vec::from_iter(live.map(|lane| (lane.id, Vec::from_iter(lane.live.ranges().flatten())))) {
-        for id in ids {
-            let Read::Page(page) = lanes.read(lane, id) else { return None };
-            found.push(ledger::id_of(page.iter().next()?.message().body.bytes()));
+    let live = BTreeSet::from_iter(live.flat_map(|lane| lane.live.ranges().flatten().map(|id| (lane.id, id))));
+    found.retain(|place, _| live.contains(place));
+    for place @ (lane, id) in live {
+        if let Entry::Vacant(unread) = found.entry(place) {
+            let Read::Page(page) = lanes.read(lane, id) else { return false };
+            unread.insert(ledger::id_of(page.iter().next().unwrap().message().body.bytes()));
         }
     }
-    Some(found)
+    true
 }
 
 fn check_nothing_is_lost(ledger: &Ledger, routes: &[Route], arrivals: &Arrivals) -> Result<(), String> {

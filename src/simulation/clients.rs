@@ -17,7 +17,7 @@ use super::topology::{self, BINDINGS, GROUP_HEADER, Route};
 use crate::client::{self, Session};
 use crate::config::Config;
 use crate::message::{Properties, Table, Value};
-use crate::ops::shovel::{Assembly, Client};
+use crate::ops::shovel::{Assembly, Client, STREAM_OFFSET};
 use crate::protocol::amqp;
 use crate::wire::{FrameKind, Method};
 
@@ -44,9 +44,12 @@ pub enum Action {
     Reject,
     /// Publishes it to this queue and acks it, in one transaction.
     Move(&'static str),
+    /// Reads a stream from where it last stopped.
+    Read,
 }
 
-pub const CONSUMERS: [(&str, Action); 9] = [
+pub const CONSUMERS: [(&str, Action); 10] = [
+    ("stream", Action::Read),
     ("grouped", Action::Ack),
     ("grouped", Action::Ack),
     ("work", Action::Reject),
@@ -203,12 +206,16 @@ impl Clients {
     fn send(&self, client: &mut Client, id: MessageId) {
         let sent = &self.ledger.lock().sent[id];
         let header = match sent.route {
-            Route::Delayed => ("x-delay", Value::I64(1 + self.roll(3000) as i64)),
+            Route::Delayed => ("x-delay", Value::I64(ledger::delay(id).as_millis() as i64)),
             _ => (GROUP_HEADER, Value::I64(sent.connection as i64)),
         };
         let message_id = id.to_string();
-        let properties =
-            Properties { delivery_mode: Some(2), message_id: Some(message_id.as_bytes()), ..Default::default() };
+        let properties = Properties {
+            delivery_mode: Some(2),
+            priority: (sent.route == Route::FannedOut).then_some(id as u8 % 3),
+            message_id: Some(message_id.as_bytes()),
+            ..Default::default()
+        };
         let properties = properties.encode_with_headers(|headers| headers.insert(header.0, header.1));
         publish(client, sent.route.start(), &properties, &ledger::body(id));
     }
@@ -225,7 +232,10 @@ impl Clients {
         if let Action::Move(_) = action {
             client.call(Method::TxSelect {}).await?;
         }
-        let ([no_local, no_ack, exclusive, no_wait], arguments) = ([false; 4], Table::default().to_raw(&mut buffer));
+        let offset = (action == Action::Read).then(|| Value::I64(self.ledger.lock().streamed.len() as i64));
+        let arguments = Table::from_iter(offset.map(|offset| (STREAM_OFFSET, offset))).to_raw(&mut buffer);
+        let [no_local, no_ack, exclusive, no_wait] = [false; 4];
+        let (mut is_committing, mut has_work) = (false, false);
         client
             .call(Method::BasicConsume {
                 ticket: 0,
@@ -241,20 +251,36 @@ impl Clients {
         loop {
             while let Some((kind, payload)) = client.take_frame()? {
                 if kind == FrameKind::Method && Method::decode(&payload)? == (Method::TxCommitOk {}) {
+                    is_committing = false;
                     continue;
                 }
                 let Some(message) = assembly.take(kind, &payload, usize::MAX)? else { continue };
-                self.ledger.lock().delivered.entry(queue).or_default().push(ledger::id_of(&message.body));
+                let (ledger, id) = (&mut *self.ledger.lock(), ledger::id_of(&message.body));
+                if action == Action::Read {
+                    assert_eq!(
+                        message.stream_offset(),
+                        Some(ledger.streamed.len() as u64),
+                        "a reader has skipped or gone back"
+                    );
+                    ledger.streamed.push(id);
+                } else {
+                    ledger.deliver(queue, id);
+                }
                 let (delivery_tag, requeue) = (message.tag, self.is_unruly.load(Relaxed) && self.roll(10) == 0);
                 match action {
                     Action::Ack if !requeue => client.send(Method::BasicAck { delivery_tag, multiple: false }),
+                    Action::Read => client.send(Method::BasicAck { delivery_tag, multiple: false }),
                     Action::Ack | Action::Reject => client.send(Method::BasicReject { delivery_tag, requeue }),
                     Action::Move(target) => {
                         publish(&mut client, ("", target), &message.properties, &message.body);
                         client.send(Method::BasicAck { delivery_tag, multiple: false });
-                        client.send(Method::TxCommit {});
+                        has_work = true;
                     }
                 }
+            }
+            if has_work && !is_committing {
+                client.send(Method::TxCommit {});
+                (is_committing, has_work) = (true, false);
             }
             client.transfer(true).await?;
         }

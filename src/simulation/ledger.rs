@@ -9,11 +9,16 @@ use crate::host::simulated_time;
 /// A message's index among those that were sent.
 pub type MessageId = usize;
 
+/// Nodes set their clocks by each other's, to within a round trip.
+const CLOCK_ERROR: Duration = Duration::from_millis(500);
+
 #[derive(Default)]
 pub struct Ledger {
     pub sent: Vec<Sent>,
     /// By queue, in the order in which consumers got them.
     pub delivered: BTreeMap<&'static str, Vec<MessageId>>,
+    /// What the stream's reader has got, by offset.
+    pub streamed: Vec<MessageId>,
     /// The queues that come and go. Each has whether it must exist, or `None` if no answer has said.
     pub passing: Vec<Option<bool>>,
     pub nacks: usize,
@@ -45,6 +50,10 @@ pub fn body(id: MessageId) -> Vec<u8> {
     id.to_le_bytes().repeat(size / size_of::<MessageId>())
 }
 
+pub fn delay(id: MessageId) -> Duration {
+    Duration::from_millis(1 + id as u64 * 997 % 3000)
+}
+
 /// Fails if the body has been altered.
 pub fn id_of(found: &[u8]) -> MessageId {
     let id = found.first_chunk().map(|&bytes| MessageId::from_le_bytes(bytes)).filter(|&id| body(id) == found);
@@ -55,6 +64,12 @@ impl Ledger {
     pub fn send(&mut self, route: Route, node: usize, connection: usize) -> MessageId {
         self.sent.push(Sent { route, node, connection, at: now(), confirmed: None });
         self.sent.len() - 1
+    }
+
+    pub fn deliver(&mut self, queue: &'static str, id: MessageId) {
+        let Sent { route, at, .. } = self.sent[id];
+        assert!(route != Route::Delayed || now() + CLOCK_ERROR >= at + delay(id), "message {id} has come early");
+        self.delivered.entry(queue).or_default().push(id);
     }
 
     pub fn confirmed(&self) -> impl Iterator<Item = (MessageId, &Sent)> {

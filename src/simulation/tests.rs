@@ -50,6 +50,10 @@ fn slow_links_and_disks_cost_no_leader_and_no_publish() {
         world.nodes[1].cut_power();
         world.await_flow(&[0, 2], &Route::ALL);
         world.start(1);
+        world.await_flow(&[1], &Route::ALL);
+        // Or consumers that wait for a commit of each message would take long over the backlog.
+        world.network.lock().delay = Duration::ZERO;
+        world.nodes.iter_mut().for_each(|node| node.disk.sync_time = Duration::ZERO);
         audit::run(&mut world);
         assert_eq!(world.clients.ledger.lock().nacks, 0, "publishes have been refused");
     });

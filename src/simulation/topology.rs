@@ -16,6 +16,8 @@ pub enum Route {
     FannedOut,
     /// Rejected, and dead-lettered at least once.
     Rejected,
+    /// Dead-lettered at least once when its time is up.
+    Expired,
     Delayed,
     /// Moved to another queue by a transaction.
     Transacted,
@@ -28,11 +30,12 @@ pub const GROUP_HEADER: &str = "group";
 pub const UNCONSUMED: [&str; 2] = ["unique", "stream"];
 
 impl Route {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Grouped,
         Self::Deduplicated,
         Self::FannedOut,
         Self::Rejected,
+        Self::Expired,
         Self::Delayed,
         Self::Transacted,
         Self::Classic,
@@ -45,6 +48,7 @@ impl Route {
             Self::Deduplicated => ("", "unique"),
             Self::FannedOut => ("amq.fanout", ""),
             Self::Rejected => ("", "work"),
+            Self::Expired => ("", "brief"),
             Self::Delayed => ("later", ""),
             Self::Transacted => ("", "inbox"),
             Self::Classic => ("", "classic"),
@@ -57,7 +61,7 @@ impl Route {
             Self::Grouped => &["grouped"],
             Self::Deduplicated => &["unique"],
             Self::FannedOut => &["stream", "mirrored"],
-            Self::Rejected => &["dead"],
+            Self::Rejected | Self::Expired => &["dead"],
             Self::Delayed => &["due"],
             Self::Transacted => &["outbox"],
             Self::Classic => &["classic"],
@@ -66,7 +70,7 @@ impl Route {
 }
 
 /// With more returns than a run can cause.
-pub fn quorum<const N: usize>(arguments: [(&str, Value); N]) -> Table {
+pub fn quorum<'a>(arguments: impl IntoIterator<Item = (&'a str, Value)>) -> Table {
     let common = [("x-queue-type", "quorum".into()), ("x-delivery-limit", Value::I64(100_000))];
     common.into_iter().chain(arguments).collect()
 }
@@ -83,12 +87,13 @@ pub fn queues() -> Vec<(&'static str, Table)> {
         ("grouped", quorum([("x-group-header", GROUP_HEADER.into())])),
         ("unique", quorum([("x-deduplication-window", Value::I64(86_400_000))])),
         ("stream", Table::from_iter([("x-queue-type", Value::from("stream"))])),
-        ("work", quorum(dead_letters)),
+        ("work", quorum(dead_letters.clone())),
+        ("brief", quorum(dead_letters.into_iter().chain([("x-message-ttl", Value::I64(400))]))),
         ("dead", quorum([])),
         ("inbox", quorum([])),
         ("outbox", quorum([])),
-        ("due", quorum([])),
-        ("mirrored", Table::default()),
+        ("due", quorum([("x-delayed-retry-min", Value::I64(200))])),
+        ("mirrored", Table::from_iter([("x-max-priority", Value::I64(2))])),
         ("classic", Table::default()),
     ]
 }

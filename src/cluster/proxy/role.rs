@@ -44,24 +44,33 @@ impl Queue {
                     // Nobody knows what the last leader delivered.
                     queue.turn.mark_all_delivered();
                     let stamp = queue.turn.lanes.summaries().map(|lane| lane.last_stamp).max().unwrap_or_default();
-                    queue.serve_with(Some(QueueLeader::new(proposal_queue, placement_id, stamp)));
+                    let (lead, lanes) = (QueueLeader::new(proposal_queue, placement_id, stamp), &mut queue.turn.lanes);
+                    // If this replica has led before, it may have settlements that were never committed. The others
+                    // would keep those messages for good, and deliver them again after some later failover.
+                    let ends = lanes.cursors();
+                    lead.offer(&lanes.copy_rest(&ends));
+                    queue.serve_with(Some(lead));
                 }
             }
         });
     }
 
-    /// Stops delivering, and leading, new messages, so that the queue can be given up with little to repeat.
-    /// Returns whether nothing is under way any more.
-    pub fn wind_down(self: &Arc<Self>) -> bool {
+    /// The first step of giving the queue up with nothing to repeat. Returns whether all that has left it is settled.
+    pub fn halt_deliveries(self: &Arc<Self>) -> bool {
+        self.run(|Locked { state, .. }| {
+            state.rules.common_mut().consumers.halted = true;
+            let is_offering = state.rules.dead_letters().is_some_and(|letters| letters.is_offering());
+            state.rules.common().unacked == 0 && !is_offering
+        })
+    }
+
+    /// The second step, after which proxies keep their publishes for the next leader. Returns whether all are answered.
+    pub fn halt_publishes(self: &Arc<Self>) -> bool {
         self.run(|Locked { state, .. }| {
             if let Some(server) = Server::of(&mut state.serving) {
                 server.winding_down = true;
             }
-            state.rules.common_mut().consumers.halted = true;
-            let is_offering = state.rules.dead_letters().is_some_and(|letters| letters.is_offering());
-            state.rules.common().unacked == 0
-                && !is_offering
-                && state.serving.lead().is_none_or(QueueLeader::all_answered)
+            state.serving.lead().is_none_or(QueueLeader::all_answered)
         })
     }
 
