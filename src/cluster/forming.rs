@@ -149,8 +149,10 @@ impl Cluster {
         self.broker.journal.forget_damage();
         identity.cluster = layout.cluster;
         let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
-        self.broker.synced(self.broker.write_metadata(writes)).await.map_err(io::Error::other)?;
+        let written = self.broker.write_metadata(writes);
+        // Even if the disk fails, since the node is a member by now and the write is tried until it succeeds.
         let member = self.start_member(incarnation.unwrap_or_else(random)).await?;
+        self.broker.synced(written).await.map_err(io::Error::other)?;
         stop.run_until_cancelled(member.catch_up_after_join()).await.ok_or_else(stopped)?.map(|late| (true, late))
     }
 

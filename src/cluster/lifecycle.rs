@@ -20,7 +20,7 @@ use super::net::{Hello, PEER_TIMEOUT};
 use super::placements::PlacementTable;
 use super::raft::Log;
 use super::salvage;
-use super::version::{self, NEWEST_VERSION};
+use super::version;
 use super::waits::{Drained, Late};
 use crate::broker::{Broker, Keeping, MEMBERSHIP_KEY, MetadataWrite};
 use crate::trust::{Dial, Purpose, Stream};
@@ -74,13 +74,7 @@ pub fn refusal(text: impl Into<String>) -> io::Error {
 }
 
 impl Cluster {
-    /// For a node without peers, which joins and is joined on command.
-    pub fn new(broker: Arc<Broker>, trust: Arc<dyn Dial>, address: String, ram: bool) -> Arc<Self> {
-        let settings = Settings { ram, version: NEWEST_VERSION, discovery: Discovery::default() };
-        Self::with_settings(broker, trust, address, settings)
-    }
-
-    pub fn with_settings(broker: Arc<Broker>, trust: Arc<dyn Dial>, address: String, settings: Settings) -> Arc<Self> {
+    pub fn new(broker: Arc<Broker>, trust: Arc<dyn Dial>, address: String, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             broker,
             trust,

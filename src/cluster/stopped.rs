@@ -31,7 +31,7 @@ pub async fn catch_up_alone(broker: &Arc<Broker>) -> io::Result<BTreeMap<Id, Str
     let identity = broker.metadata(MEMBERSHIP_KEY)?.ok_or_else(|| refusal("this node is not in a cluster"))?;
     // It dials nobody, so any cookie does.
     let cookie = Cookie::of(&CookieSource::Text(random().to_string()))?;
-    let trust = Trust::new(&cookie).map_err(io::Error::other)?;
+    let trust = Arc::new(Trust::new(&cookie).map_err(io::Error::other)?);
     let member = Member::new(broker, trust, identity, String::new(), random())?;
     {
         // A queue that is served runs its rules, which would drop the unacknowledged messages beyond its limit.

@@ -1,6 +1,7 @@
 //! One simulated machine, and the process that may run on it. Each process has a tokio runtime with a paused clock.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::network::{self, Dialler, Network};
-use crate::broker::Broker;
+use crate::broker::{Broker, Stored};
 use crate::client::Connections;
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, Discovery, NEWEST_VERSION, Settings};
 use crate::journal::TimedDisk;
 use crate::message::{Clock, Millis};
 use crate::trust::Stream;
@@ -77,15 +78,17 @@ impl Node {
         Self { number, disk, process: None, network, listeners, random, span }
     }
 
-    /// A node that is in no cluster joins one of `peers`, if there are any, before it serves clients.
-    pub fn start(&mut self, peers: Vec<usize>) {
+    pub fn start(&mut self, peers: &[usize]) {
         let (number, runtime, _span) = (self.number, new_runtime(), self.span.clone().entered());
         let entered = runtime.enter();
         self.disk.mend();
         let journal = self.disk.open().expect("a node cannot start");
-        let broker = Broker::recover_from(name(number), journal, Handle::current(), cluster::new_proxy).unwrap();
+        let broker =
+            Broker::recover_from(name(number), Stored::new(journal), Handle::current(), cluster::new_proxy).unwrap();
+        let discovery = Discovery { peers: peers.iter().copied().map(network::address).collect(), dns: None };
+        let settings = Settings { ram: false, version: NEWEST_VERSION, discovery };
         let dialler = Arc::new(Dialler { network: self.network.clone(), node: number });
-        let cluster = Cluster::new(broker.clone(), dialler, network::address(number), false);
+        let cluster = Cluster::new(broker.clone(), dialler, network::address(number), settings);
 
         let (served, handle) = (cluster.clone(), Handle::current());
         let accept = move |stream: Stream| drop(handle.spawn(served.clone().serve_peer(stream)));
@@ -94,7 +97,7 @@ impl Node {
         network.listeners.insert(number, Box::new(accept));
 
         let (stop, listeners) = (CancellationToken::new(), self.listeners.clone());
-        let main = tokio::spawn(run(number, broker.clone(), cluster.clone(), peers, listeners, stop.clone()));
+        let main = tokio::spawn(run(number, broker.clone(), cluster.clone(), listeners, stop.clone()));
         drop(entered);
         let (missed, clock) = (Duration::ZERO, (Clock::at_boot(), Clock::first_start()));
         self.process = Some(Process { broker, cluster, runtime, is_frozen: false, stop, main, missed, clock });
@@ -146,25 +149,20 @@ impl Node {
 }
 
 /// What the daemon does between its start and its exit.
-async fn run(
-    number: usize,
-    broker: Arc<Broker>,
-    cluster: Arc<Cluster>,
-    peers: Vec<usize>,
-    listeners: Listeners,
-    stop: CancellationToken,
-) {
+async fn run(number: usize, broker: Arc<Broker>, cluster: Arc<Cluster>, listeners: Listeners, stop: CancellationToken) {
     if let Err(error) = cluster.start().await {
         return tracing::error!(%error, "cannot take part in the cluster");
     }
-    if peers.is_empty() && !broker.is_clustered() {
-        broker.seed("/", "guest", "guest").unwrap();
-    }
-    for &peer in peers.iter().cycle().take_while(|_| !broker.is_clustered()) {
-        if let Err(error) = cluster.join(&network::address(peer), false).await {
-            tracing::warn!(%error, "cannot join");
-            sleep(Duration::from_millis(250)).await;
+    if cluster.needs_peers() {
+        broker.suspend();
+        cluster.find_peers(stop.clone()).await;
+        if stop.is_cancelled() {
+            return cluster.stop().await;
         }
+        let seed = async { broker.seed("/", "guest", "guest").map_err(io::Error::other) };
+        cluster.found_for_peers(seed).await.unwrap();
+        cluster.end_search();
+        broker.resume();
     }
     let (runtime, connections) = (Handle::current(), Connections::new(broker.clone()));
     listeners.lock().insert(number, Listener { runtime, connections, stop: stop.clone() });

@@ -8,7 +8,7 @@ use Fault::*;
 use futures_util::FutureExt;
 
 use super::node;
-use super::topology;
+use super::topology::{self, Route};
 use super::world::World;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
@@ -37,6 +37,8 @@ enum Fault {
     FailingDisk,
     Wipe,
     Replace,
+    /// All nodes but one are lost, and that one is made a cluster by force.
+    Disaster,
     Grow,
     Drain,
     Rebalance,
@@ -44,7 +46,7 @@ enum Fault {
     Mend,
 }
 
-const FAULTS: [Fault; 28] = [
+const FAULTS: [Fault; 29] = [
     Kill,
     PowerCut,
     Flicker,
@@ -66,6 +68,7 @@ const FAULTS: [Fault; 28] = [
     FailingDisk,
     Wipe,
     Replace,
+    Disaster,
     Grow,
     Drain,
     Rebalance,
@@ -78,6 +81,7 @@ const MOST_NODES: usize = 5;
 
 pub fn run(world: &mut World) {
     let size = if world.random.u8(..6) == 0 { MOST_NODES } else { 3 };
+    world.boot(size);
     world.form(size, Duration::ZERO);
     world.clients.is_unruly.store(true, Relaxed);
     world.mend_faults();
@@ -100,6 +104,20 @@ pub fn run(world: &mut World) {
 impl World {
     fn time_up_to(&mut self, millis: u64) -> Duration {
         Duration::from_millis(self.random.u64(..=millis))
+    }
+
+    /// Empty nodes start in any order, and some lose their power or their links meanwhile.
+    fn boot(&mut self, size: usize) {
+        (0..size).for_each(|_| _ = self.add_node());
+        for _ in 0..self.random.usize(..3 * size) {
+            let (node, pause) = (self.random.usize(..size), self.time_up_to(400));
+            self.start(node);
+            self.run_for(pause);
+            if let Some(&fault) = [Kill, PowerCut, Isolate, Mend].get(self.random.usize(..16)) {
+                self.suffer(fault, node);
+            }
+        }
+        self.mend_faults();
     }
 
     fn suffer(&mut self, fault: Fault, node: usize) {
@@ -141,6 +159,8 @@ impl World {
             FullDisk => self.nodes[node].disk.fill(self.random.u64(..100_000)),
             FailingDisk => self.nodes[node].disk.fail(self.random.u32(1..20)),
             Wipe | Replace => self.lose_disk(node, fault == Replace),
+            Disaster if self.members.len() > 3 => {}
+            Disaster => self.lose_all_but(node, &others),
             Grow if self.members.len() == MOST_NODES => {}
             Grow => self.grow(),
             Drain => {
@@ -175,6 +195,7 @@ impl World {
 
     fn grow(&mut self) {
         let node = self.add_node();
+        self.start(node);
         self.add_publisher(node);
     }
 
@@ -190,6 +211,29 @@ impl World {
         } else {
             self.start(node);
         }
+    }
+
+    /// One after the other, so that the survivor has been part of every majority and nothing may be lost.
+    fn lose_all_but(&mut self, survivor: usize, others: &[usize]) {
+        self.recover();
+        self.is_classic_lost |= survivor != 0;
+        self.nodes[others[0]].cut_power();
+        let replicated = Vec::from_iter(Route::ALL.into_iter().filter(|&route| route != Route::Classic));
+        self.await_flow(&[survivor], &replicated);
+        self.run_for(Duration::from_secs(3));
+        self.nodes[others[1]].cut_power();
+        self.members = vec![survivor];
+        while self.view(survivor).is_none_or(|view| view.nodes.len() > 1) {
+            self.run_for(Duration::from_secs(4));
+            self.command(survivor, |_, cluster| async move { cluster.force().await.is_ok() });
+            let pause = self.time_up_to(300);
+            self.run_for(pause);
+            if self.random.u8(..3) == 0 {
+                self.nodes[survivor].cut_power();
+                self.start(survivor);
+            }
+        }
+        others.iter().for_each(|_| self.grow());
     }
 
     fn forget_lost_nodes(&mut self) {

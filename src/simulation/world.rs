@@ -51,9 +51,12 @@ impl World {
 
     /// Forms a cluster whose disks take `sync_time`, declares the topology, and starts the clients.
     pub fn form(&mut self, size: usize, sync_time: Duration) {
-        for _ in 0..size {
-            let number = self.add_node();
-            self.nodes[number].disk.sync_time = sync_time;
+        for _ in self.members.len()..size {
+            self.add_node();
+        }
+        for node in self.members.clone() {
+            self.nodes[node].disk.sync_time = sync_time;
+            self.start(node);
         }
         self.await_whole();
         let broker = self.process(0).broker.clone();
@@ -69,12 +72,11 @@ impl World {
         self.members.clone().into_iter().for_each(|node| self.add_publisher(node));
     }
 
-    /// Starts a node, which joins the others.
+    /// It is among the peers of each node that starts from now on.
     pub fn add_node(&mut self) -> usize {
         let (number, listeners) = (self.nodes.len(), self.clients.listeners.clone());
         self.nodes.push(Node::new(number, self.network.clone(), listeners, self.random.fork()));
         self.members.push(number);
-        self.start(number);
         number
     }
 
@@ -85,8 +87,7 @@ impl World {
     /// Does nothing if the node is running.
     pub fn start(&mut self, node: usize) {
         if self.nodes[node].process.is_none() {
-            let peers = self.members.iter().copied().filter(|&other| other != node).collect();
-            self.nodes[node].start(peers);
+            self.nodes[node].start(&self.members);
         }
     }
 
