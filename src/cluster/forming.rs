@@ -80,6 +80,7 @@ impl Cluster {
             return Err(refusal(format!("a member named '{}' is running", node.name)));
         }
         let replaces = member.state.lock().layout.node(&node.name).map(|known| known.first_id);
+        let node = Node { is_joining: true, ..node };
         let count = member.commit(&Command::Admit { node, replaces }).await.map_err(io::Error::other)?;
         self.broker.timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await??;
         Ok(member.state.lock().layout.clone())
@@ -149,10 +150,10 @@ impl Cluster {
         self.broker.journal.forget_damage();
         identity.cluster = layout.cluster;
         let writes = [MetadataWrite::new(LAYOUT_KEY, &layout), MetadataWrite::new(MEMBERSHIP_KEY, &identity)];
-        let written = self.broker.write_metadata(writes);
-        // Even if the disk fails, since the node is a member by now and the write is tried until it succeeds.
+        let synced = self.broker.synced(self.broker.write_metadata(writes)).await;
+        // Even if that has failed, since the node is a member by now and the write is tried until it succeeds.
         let member = self.start_member(incarnation.unwrap_or_else(random)).await?;
-        self.broker.synced(written).await.map_err(io::Error::other)?;
+        synced.map_err(io::Error::other)?;
         stop.run_until_cancelled(member.catch_up_after_join()).await.ok_or_else(stopped)?.map(|late| (true, late))
     }
 

@@ -25,6 +25,9 @@ pub struct Node {
     pub address: String,
     pub ram: bool,
     pub drained: bool,
+    /// It has been admitted, but has not announced its start. If it never hears of that, it asks again under another id.
+    #[serde(default)]
+    pub is_joining: bool,
     /// The newest version of the protocol that it offered at its last start.
     #[serde(default = "version::unrecorded")]
     pub version: u32,
@@ -239,9 +242,9 @@ impl Layout {
                 .map(|(&id, _)| load(id))
                 .sum::<usize>()
         };
-        let best = self.disc_nodes().min_by_key(|Node { name, drained, .. }| {
+        let best = self.disc_nodes().min_by_key(|Node { name, drained, is_joining, .. }| {
             let unwanted = among.is_some_and(|names| !names.contains(name));
-            (unwanted, origin.unreachable.contains(name), *drained, led(name), *name != origin.name)
+            (unwanted, *is_joining || origin.unreachable.contains(name), *drained, led(name), *name != origin.name)
         });
         best.unwrap_or(&self.nodes[0]).name.clone()
     }
@@ -263,7 +266,12 @@ impl Layout {
             return id;
         }
         let id = self.new_number();
-        group.founders = group.members.iter().filter_map(|name| self.node(name)).cloned().collect();
+        let mut nodes = Vec::from_iter(group.members.iter().filter_map(|name| self.node(name)).cloned());
+        // A group whose first voters never come to run could not elect a leader to replace them.
+        group.founders = nodes.extract_if(.., |node| !node.is_joining).collect();
+        if group.founders.is_empty() {
+            group.founders = nodes;
+        }
         self.groups.insert(id, group);
         id
     }
@@ -282,6 +290,7 @@ mod tests {
             address: String::new(),
             ram: name.is_uppercase(),
             drained: false,
+            is_joining: false,
             version: 5,
         }
     }

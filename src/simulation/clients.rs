@@ -172,7 +172,7 @@ impl Clients {
         loop {
             tokio::select! {
                 () = sleep_until(next_burst), if unanswered.len() < WINDOW && self.is_busy.load(Relaxed) => {
-                    next_burst = Instant::now() + Duration::from_millis(self.roll(600));
+                    next_burst = Instant::now() + Duration::from_millis(self.roll(if self.is_unruly.load(Relaxed) { 1000 } else { 400 }));
                     let route = routes.next().unwrap();
                     let burst = Vec::from_iter((0..=self.roll(3)).map(|_| self.ledger.lock().send(route, node, connection)));
                     repeats.extend(burst.iter().filter(|_| route == Route::Deduplicated));

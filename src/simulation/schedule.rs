@@ -92,6 +92,7 @@ pub fn run(world: &mut World) {
         let (fault, node) = (world.random.choice(FAULTS).unwrap(), *world.random.choice(&world.members).unwrap());
         tracing::warn!(?fault, node, "FAULT");
         world.suffer(fault, node);
+        world.is_supervised = false;
     }
     let longest = world.random.choice([300, 4000, 4000, 20_000]).unwrap();
     let pause = world.time_up_to(longest);
@@ -217,6 +218,7 @@ impl World {
     fn lose_all_but(&mut self, survivor: usize, others: &[usize]) {
         self.recover();
         self.is_classic_lost |= survivor != 0;
+        self.members = vec![survivor, others[1]];
         self.nodes[others[0]].cut_power();
         let replicated = Vec::from_iter(Route::ALL.into_iter().filter(|&route| route != Route::Classic));
         self.await_flow(&[survivor], &replicated);
@@ -224,6 +226,7 @@ impl World {
         self.nodes[others[1]].cut_power();
         self.members = vec![survivor];
         while self.view(survivor).is_none_or(|view| view.nodes.len() > 1) {
+            self.start(survivor);
             self.run_for(Duration::from_secs(4));
             self.command(survivor, |_, cluster| async move { cluster.force().await.is_ok() });
             let pause = self.time_up_to(300);
@@ -260,9 +263,8 @@ impl World {
     /// Mends every fault, and returns once the cluster is whole.
     fn recover(&mut self) {
         self.mend_faults();
+        self.is_supervised = true;
         self.run_until(|world| {
-            // One may have been on its way to a stop.
-            world.members.clone().into_iter().for_each(|member| world.start(member));
             let is_stopping = |&member: &usize| world.process(member).stop.is_cancelled();
             if world.members.iter().any(is_stopping) {
                 return Err("a node does not stop".into());

@@ -30,6 +30,8 @@ pub struct World {
     pub random: Rng,
     /// Whether the one node of the classic queue has lost its disk.
     pub is_classic_lost: bool,
+    /// Whether a node that exits is started again, as after a failed write of its manifest.
+    pub is_supervised: bool,
     /// The clients run on it.
     runtime: Runtime,
 }
@@ -45,6 +47,7 @@ impl World {
             clients: Arc::new(Clients::new(Listeners::default(), random.fork())),
             random,
             is_classic_lost: false,
+            is_supervised: false,
             runtime: node::new_runtime(),
         }
     }
@@ -110,6 +113,9 @@ impl World {
     pub fn run_until<T>(&mut self, mut check: impl FnMut(&mut Self) -> Result<T, String>) -> T {
         let began = now();
         loop {
+            if self.is_supervised {
+                self.members.clone().into_iter().for_each(|member| self.start(member));
+            }
             match check(self) {
                 Ok(found) => return found,
                 Err(why) => assert!(now() - began < PATIENCE, "{why}"),

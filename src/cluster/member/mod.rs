@@ -46,7 +46,16 @@ pub struct Identity {
 impl Identity {
     pub fn node(self, name: &str, address: &str) -> Node {
         let Self { id, first_id, ram, version, .. } = self;
-        Node { name: name.into(), id, first_id, address: address.into(), ram, drained: false, version }
+        Node {
+            name: name.into(),
+            id,
+            first_id,
+            address: address.into(),
+            ram,
+            drained: false,
+            is_joining: false,
+            version,
+        }
     }
 }
 
