@@ -38,7 +38,8 @@ pub enum Command {
     /// Show the node's RABBITMQ_ and LEVERET_ variables, but no secret
     OsEnv,
     /// Show the node's command line
-    CommandLineArguments,
+    #[command(name = "command_line_arguments")]
+    Arguments,
     /// Show when the node's certificate expires, and which listeners use it
     Certificates,
     /// List the versions of TLS
@@ -162,7 +163,7 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
             let lines = lines.map(|(name, value)| format!("{}={}\n", Printable(name), Cell(value)));
             output.report(&json!({"result": "ok", "node": name, "variables": all}), &String::from_iter(lines))
         }
-        Command::CommandLineArguments => {
+        Command::Arguments => {
             output.banner(format_args!("Command line arguments of node {node} ..."))?;
             output.lines(items(&environment().await?["arguments"]).filter_map(Value::as_str))
         }

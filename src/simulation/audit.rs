@@ -66,7 +66,8 @@ fn arrivals(world: &World, read: &mut BTreeMap<(usize, &'static str), Contents>)
                 return Err(format!("node {node} cannot read {name}"));
             }
             let held = Vec::from_iter(contents.values().copied());
-            if !held.is_empty() && !(has_copy && UNCONSUMED.contains(&name)) {
+            let may_hold = has_copy && UNCONSUMED.contains(&name);
+            if !may_hold && !held.is_empty() {
                 return Err(format!("node {node} still holds {held:?} in {name}"));
             }
             copies.extend(has_copy.then_some((node, held)));

@@ -43,19 +43,22 @@ pub fn weigh_lost_nodes(view: &View, all: &mut [Finding]) {
 const RESTORE: &str = "Start the nodes that are down, or mend the network between them.";
 
 fn node(view: &View, node: &NodeView) -> Option<Finding> {
-    let mut replicas =
-        view.groups.iter().filter(|group| group.queues > 0).filter_map(|group| group.replica(&node.name));
-    assess(node, view.lag_of(&node.name).unwrap_or(0), replicas.any(|replica| !replica.votes))
+    let replicas = || view.groups.iter().filter(|group| group.queues > 0).filter_map(|group| group.replica(&node.name));
+    // A few entries may hold many megabytes. Without a leader nobody knows.
+    let lacks_much = replicas().any(|replica| replica.lag.is_some() && !replica.caught_up);
+    let lag = view.lag_of(&node.name).filter(|&lag| lag > LAG || lacks_much);
+    assess(node, lag, replicas().any(|replica| !replica.votes))
 }
 
-fn assess(NodeView { name, running, drained, .. }: &NodeView, lag: u64, is_learning: bool) -> Option<Finding> {
+/// `lag` is `None` for a node that keeps up.
+fn assess(NodeView { name, running, drained, .. }: &NodeView, lag: Option<u64>, is_learning: bool) -> Option<Finding> {
     let finding = if !running {
         let remedy = "Start it, or mend the network. If it is gone for good, replace it or run forget_cluster_node.";
         Finding::new(Kind::NodeDown, Severity::Warning, format!("Node {name} is out of reach"), remedy)
-    } else if lag > LAG || is_learning {
+    } else if lag.is_some() || is_learning {
         let summary = match is_learning {
             true => format!("Node {name} is still copying its replicas, and has no vote for them yet"),
-            false => format!("Node {name} is {lag} log entries behind a leader"),
+            false => format!("Node {name} is {} log entries behind a leader", lag.unwrap_or(0)),
         };
         let remedy = "Let it catch up before you stop another node. If it does not, look at its disk and its network.";
         Finding::new(Kind::Lagging, Severity::Warning, summary, remedy)
@@ -65,7 +68,7 @@ fn assess(NodeView { name, running, drained, .. }: &NodeView, lag: u64, is_learn
     } else {
         return None;
     };
-    Some(Finding { node: Some(name.clone()), size: lag, ..finding })
+    Some(Finding { node: Some(name.clone()), size: lag.unwrap_or(0), ..finding })
 }
 
 /// `None` if a node serves the queue.
@@ -100,9 +103,9 @@ mod tests {
     fn a_node_is_found_lagging_while_it_has_no_vote_or_lacks_much() {
         let one = NodeView { name: "n".into(), address: String::new(), ram: false, drained: false, running: true };
         for (lag, is_learning, expected) in [
-            (LAG, false, None),
-            (LAG + 1, false, Some("Node n is 257 log entries behind a leader")),
-            (0, true, Some("Node n is still copying its replicas, and has no vote for them yet")),
+            (None, false, None),
+            (Some(257), false, Some("Node n is 257 log entries behind a leader")),
+            (None, true, Some("Node n is still copying its replicas, and has no vote for them yet")),
         ] {
             assert_eq!(assess(&one, lag, is_learning).map(|finding| finding.summary).as_deref(), expected);
         }

@@ -38,7 +38,7 @@
  * }} BrokerNode The last two rows are there in a cluster. A node that is down has no figures of its own.
  */
 
-/** @typedef {{node: string, online: boolean, voter: boolean, lag: number | null}} Replica */
+/** @typedef {{node: string, online: boolean, voter: boolean, caught_up: boolean, lag: number | null}} Replica */
 
 /** @typedef {{stats: Stats, exchange?: Named, queue?: Named}} Flow */
 

@@ -17,12 +17,13 @@ export const lag = (entries) => (entries == null ? faint('–') : figure(entries
 export function place({ node, state: condition, replicas, stale }) {
   const [all, online] = [replicas ?? [], replicas?.filter((replica) => replica.online) ?? []];
   const behind = Math.max(0, ...online.map((replica) => replica.lag ?? 0));
+  const lacksMuch = online.some((replica) => replica.lag != null && !replica.caught_up);
   const tone = condition !== 'running' ? 'critical' : online.length < all.length ? 'warning' : '';
   return [
     condition === 'running' ? nodeLink(node) : state(condition),
     replicas && badge(`${online.length} of ${all.length}`, tone),
     stale && badge('stale figures', 'warning'),
-    behind >= NOTABLE_LAG && badge(`lag ${count(behind)}`, 'warning'),
+    (behind >= NOTABLE_LAG || lacksMuch) && badge(`lag ${count(behind)}`, 'warning'),
   ];
 }
 
