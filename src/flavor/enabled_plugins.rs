@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use super::catalog::with_dependencies;
@@ -46,8 +47,14 @@ pub fn read(file: &Path) -> Result<BTreeSet<String>, Error> {
 /// Writes in place, since the file may be mounted into a container, or lie in a folder that is not the writer's.
 pub fn write(file: &Path, names: &BTreeSet<String>) -> Result<(), Error> {
     let atoms: Vec<_> = names.iter().map(|name| terms::atom(name)).collect();
-    let made = file.parent().map_or(Ok(()), fs::create_dir_all);
-    let written = made.and_then(|()| fs::write(file, format!("[{}].\n", atoms.join(","))));
+    let (text, made) = (format!("[{}].\n", atoms.join(",")), file.parent().map_or(Ok(()), fs::create_dir_all));
+    let written = made.and_then(|()| {
+        // An empty file enables nothing, so the old list stays until one write has covered all of it.
+        let mut open = fs::File::options().write(true).create(true).truncate(false).open(file)?;
+        let padding = (open.metadata()?.len() as usize).saturating_sub(text.len());
+        open.write_all([text.as_str(), &" ".repeat(padding)].concat().as_bytes())?;
+        open.set_len(text.len() as u64)
+    });
     written.map_err(|cause| Error::Unwritable { file: file.into(), cause })
 }
 

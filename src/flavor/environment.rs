@@ -84,8 +84,11 @@ impl Environment {
         let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         child.stdin.take().map_or(Ok(()), |mut input| input.write_all(script.as_bytes()))?;
         let ended = child.wait_with_output()?;
-        if !ended.status.success() {
-            let said = String::from_utf8_lossy(&ended.stderr);
+        let said = String::from_utf8_lossy(&ended.stderr);
+        // The shell carries on after that. Its message is left out, since it may quote a password.
+        if said.lines().any(|line| line.ends_with("not found")) {
+            return Err(io::Error::other("a line is no assignment and no command; is there a space around '='?"));
+        } else if !ended.status.success() {
             return Err(io::Error::other(format!(
                 "the shell says: {}",
                 said.lines().last().unwrap_or("it has failed")
@@ -224,7 +227,11 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named() {
-        for (script, cause) in [("NODENAME=../a", "RABBITMQ_NODENAME: a node name is"), ("A='b", "the shell says: ")] {
+        for (script, cause) in [
+            ("NODENAME=../a", "RABBITMQ_NODENAME: a node name is"),
+            ("A='b", "the shell says: "),
+            ("NODE_PORT = 1", "a space around '='"),
+        ] {
             let error = load(script, &[]).err().unwrap().to_string();
             assert!(error.contains(cause), "{error}");
         }

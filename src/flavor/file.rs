@@ -18,15 +18,19 @@ pub enum Error {
     Variable { name: String, reason: String },
 }
 
-/// Without a byte-order mark, and with LF for CRLF.
+/// Without a byte-order mark, and with LF for any end of a line.
 pub fn read_text(file: &Path) -> Result<String, Error> {
     let read = || {
-        let mut reader = File::open(file)?.take(MAX_SIZE + 1);
-        let text = io::read_to_string(&mut reader)?;
-        if reader.limit() == 0 { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(text) }
+        let mut bytes = Vec::new();
+        let size = File::open(file)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
+        if size as u64 > MAX_SIZE { Err(io::Error::other("it is larger than 1 MiB")) } else { Ok(bytes) }
     };
-    let text = read().map_err(|cause| Error::Unreadable { file: file.into(), cause })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let bytes = read().map_err(|cause| Error::Unreadable { file: file.into(), cause })?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::File { file: file.into(), line, reason: "this is not UTF-8; save the file as that".into() }
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// `None` if there is no such file.

@@ -5,6 +5,8 @@ use std::path::Path;
 use super::file::Error;
 
 const MAX_DEPTH: usize = 64;
+/// In characters, as in Erlang.
+const MAX_ATOM: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Term {
@@ -94,6 +96,9 @@ impl<'a> Parser<'a> {
         } else {
             return Err("expected an atom, a string, a number, a list or a tuple".into());
         };
+        if matches!(&value, Value::Atom(name) if name.chars().count() > MAX_ATOM) {
+            return Err(format!("an atom has more than {MAX_ATOM} characters"));
+        }
         Ok(Term { line, value })
     }
 

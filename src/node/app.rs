@@ -37,6 +37,8 @@ pub struct App {
     pub cluster: Option<Arc<Cluster>>,
     /// Set while the app has been started, but waits for the node's peers.
     forming: Option<Forming>,
+    /// What `enabled_plugins` listed at `stop_app`.
+    listed_at_stop: Option<Vec<ListenerPlugin>>,
     pub shovels: Arc<Shovels>,
     /// The file descriptors that clients of any protocol may take.
     pub sockets: Arc<Semaphore>,
@@ -60,6 +62,7 @@ impl App {
             tls,
             cluster: None,
             forming: None,
+            listed_at_stop: None,
             sockets: Arc::new(Semaphore::new(client_descriptors())),
             listeners: watch::Sender::new(None),
             intake: Default::default(),
@@ -196,6 +199,9 @@ impl App {
 
     pub async fn start(&mut self) -> anyhow::Result<()> {
         if !self.is_started() {
+            if let Some(before) = &self.listed_at_stop {
+                plugins::follow_file(&mut self.config, before)?;
+            }
             self.begin().await?;
         }
         tokio::select! { biased; () = self.peers_found() => {}, () = self.start_is_overdue() => {} }
@@ -219,6 +225,7 @@ impl App {
 
     pub async fn stop(&mut self) -> anyhow::Result<()> {
         if self.is_started() {
+            self.listed_at_stop = plugins::listed(&self.config).ok();
             self.disconnect_clients().await;
             self.broker.drop_transient()?;
             tracing::info!("the app has stopped");

@@ -11,6 +11,7 @@ use super::socket::{Protocol, Socket};
 use crate::admin::ListenerPlugin;
 use crate::broker::{Broker, SWITCHES_KEY};
 use crate::config::{Config, Http, Metrics, Mqtt, Stomp};
+use crate::flavor::enabled_plugins;
 
 /// The plugins that stop with the app, and those that outlast it.
 pub const OF_APP: [ListenerPlugin; 4] =
@@ -65,6 +66,28 @@ impl<'a> Addresses<'a> {
 /// Which plugins the operator has enabled or disabled.
 pub fn switches(broker: &Broker) -> anyhow::Result<BTreeMap<ListenerPlugin, bool>> {
     Ok(broker.metadata(SWITCHES_KEY).context("cannot read which plugins are enabled")?.unwrap_or_default())
+}
+
+/// Those of the app's plugins that `enabled_plugins` names, if the node has that file.
+pub fn listed(config: &Config) -> anyhow::Result<Vec<ListenerPlugin>> {
+    let names = config.enabled_plugins_file.as_deref().map(enabled_plugins::read).transpose()?.unwrap_or_default();
+    let is_listed = |plugin: &ListenerPlugin| names.iter().any(|name| enabled_plugins::brings(name, plugin.name()));
+    Ok(OF_APP.into_iter().filter(is_listed).collect())
+}
+
+/// For `start_app`: follows the changes that `enabled_plugins` has had since it listed the plugins `before`.
+pub fn follow_file(config: &mut Config, before: &[ListenerPlugin]) -> anyhow::Result<()> {
+    let now = listed(config)?;
+    for plugin in OF_APP.into_iter().filter(|plugin| now.contains(plugin) != before.contains(plugin)) {
+        set_listed(config, plugin, now.contains(&plugin));
+    }
+    Ok(())
+}
+
+pub fn set_listed(config: &mut Config, plugin: ListenerPlugin, on: bool) {
+    let listed = config.plugins.get_or_insert_default();
+    listed.retain(|name| name != plugin.name());
+    listed.extend(on.then(|| plugin.name().into()));
 }
 
 /// Binds those of these plugins that are on, at a start.

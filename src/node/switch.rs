@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::app::App;
 use super::http::Web;
-use super::plugins::{Addresses, OF_PROCESS, switches};
+use super::plugins::{Addresses, OF_PROCESS, set_listed, switches};
 use crate::admin::ListenerPlugin;
 use crate::broker::{Broker, MetadataWrite, SWITCHES_KEY};
 use crate::config::Config;
@@ -48,10 +48,8 @@ async fn store(plugins: &[ListenerPlugin], on: bool, broker: &Broker) -> anyhow:
 
 /// The file may be root's, and is then written by `rabbitmq-plugins` alone.
 fn list_in(file: &Path, plugins: &[ListenerPlugin], on: bool, config: &mut Config) {
-    let listed = config.plugins.get_or_insert_default();
-    for plugin in plugins {
-        listed.retain(|name| name != plugin.name());
-        listed.extend(on.then(|| plugin.name().into()));
+    for &plugin in plugins {
+        set_listed(config, plugin, on);
         tracing::info!("{} is {}", plugin.name(), state(on));
     }
     let names: Vec<_> = plugins.iter().map(|plugin| plugin.name()).collect();

@@ -155,6 +155,12 @@ fn enabled_plugins_says_what_listens_and_follows_a_switch() {
     machine.write("enabled_plugins", "[rabbitmq_stomp].");
     machine.start(&[]);
     assert_eq!(counts(&machine), [2, 0, 1, 0]);
+
+    machine.ctl(&["stop_app"]).output();
+    machine.write("enabled_plugins", "[rabbitmq_mqtt].");
+    machine.ctl(&["start_app"]).output();
+    let running = machine.ctl(&["listeners"]).output().to_owned();
+    assert!(running.contains("mqtt") && !running.contains("stomp"), "{running}");
 }
 
 #[test]

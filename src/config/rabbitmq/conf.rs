@@ -25,7 +25,9 @@ pub fn matching(pattern: &Path) -> Result<Vec<PathBuf>, String> {
     let pattern = Path::new(&folder).join(pattern.file_name().unwrap_or_default());
     let found = glob::glob(&pattern.to_string_lossy()).map_err(|error| error.to_string())?;
     let found: Vec<_> = found.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-    Ok(found.into_iter().filter(|file| file.is_file()).collect())
+    // A folder by a file's name is what Docker makes of a mistyped mount, and reading it says so.
+    let is_meant = |file: &PathBuf| !file.is_dir() || file.extension().is_some_and(|extension| extension == "conf");
+    Ok(found.into_iter().filter(is_meant).collect())
 }
 
 struct Reader<'a> {

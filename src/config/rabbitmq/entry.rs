@@ -117,6 +117,16 @@ impl Entries {
         self.0.retain(|entry| !entry.is_within(prefix));
     }
 
+    /// What is given under `other` counts for `key`, unless anything is given under that.
+    pub fn fall_back(&mut self, key: &str, other: &str) {
+        if self.0.iter().any(|entry| entry.is_within(key)) {
+            self.remove_within(other);
+        }
+        for entry in self.0.iter_mut().filter(|entry| entry.is_within(other)) {
+            entry.key.replace_range(..other.len(), key);
+        }
+    }
+
     pub fn peek(&self, key: &str) -> Option<&Entry> {
         self.0.iter().find(|entry| entry.key == key)
     }

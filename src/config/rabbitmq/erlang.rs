@@ -45,7 +45,6 @@ const RENAMED: &[(&str, &str)] = &[
     ("mqtt.tcp_listeners", "mqtt.listeners.tcp"),
     ("prometheus.ssl_config", "prometheus.ssl"),
     ("prometheus.tcp_config", "prometheus.tcp"),
-    ("ssl.versions", "ssl_options.versions"),
     ("ssl_listeners", "listeners.ssl"),
     ("stomp.default_user.login", "stomp.default_user"),
     ("stomp.default_user.passcode", "stomp.default_pass"),
@@ -176,6 +175,9 @@ impl Flat<'_> {
                 self.numbered(key, &parts[0]);
                 self.push("cluster_formation.node_type", text(&parts[1])?, &parts[1]);
             }
+            ("auth_backends" | "auth_mechanisms", Value::List(items)) if items.is_empty() => {
+                return Err(wrong(term, "at least one"));
+            }
             // A pair of back ends looks like a key and its value.
             ("auth_backends" | "http_dispatch.auth_backends", _) => self.numbered(key, term),
             (_, Value::List(items)) if items.is_empty() && key.ends_with(".tcp") => {
@@ -196,6 +198,7 @@ impl Flat<'_> {
         let Value::List(items) = &term.value else { return self.numbered(key, term) };
         for (index, item) in items.iter().enumerate() {
             match pair(item) {
+                _ if self.entries.len() > MAX_ENTRIES => return,
                 Some((name, value)) => self.nested(&renamed(format!("{key}.{name}")), value),
                 None => self.nested(&format!("{key}.{}", index + 1), item),
             }
@@ -211,7 +214,10 @@ impl Flat<'_> {
     }
 
     fn push(&mut self, key: &str, value: impl Into<String>, term: &Term) {
-        self.entries.push(Entry::new(key, value, (self.at)(term)));
+        // One too many, by which the caller refuses them all.
+        if self.entries.len() <= MAX_ENTRIES {
+            self.entries.push(Entry::new(key, value, (self.at)(term)));
+        }
     }
 }
 

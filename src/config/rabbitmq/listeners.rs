@@ -7,7 +7,7 @@ use toml::Value;
 use super::entry::{Entries, Entry};
 use super::output::Output;
 use super::{tls, variables};
-use crate::config::{Amqp, Error, Http, Metrics, Mqtt, Stomp};
+use crate::config::{Amqp, Error, Http, Metrics, Mqtt, Note, Stomp};
 use crate::flavor::Environment;
 
 /// It takes IPv4 too.
@@ -61,6 +61,11 @@ pub fn translate(
             None => (service.listed(entries, "tcp")?, service.listed(entries, "ssl")?, "ssl_options".into()),
         };
         let secure = secure.filter(|(_, addresses)| !addresses.is_empty());
+        if let Some(environment) = environment.filter(|_| service.plugin.is_none() && plain.is_some())
+            && environment.get("NODE_IP_ADDRESS").is_some()
+        {
+            out.notes.push(Note::warning("RABBITMQ_NODE_IP_ADDRESS has no effect, since listeners.tcp is set".into()));
+        }
         match (&plain, environment) {
             (Some((entry, addresses)), _) => out.set(entry, service.plain, setting(addresses))?,
             // Only this one gives up its plain port for one with TLS.
@@ -140,15 +145,16 @@ impl Service {
 /// `PREFIX.ip` and `PREFIX.port`, or `PREFIX.listener = none`.
 fn site<'a>(entries: &'a Entries, prefix: &str, usual_port: u16) -> Result<Given<'a>, Error> {
     let [ip, port, whole] = ["ip", "port", "listener"].map(|key| entries.take(&format!("{prefix}.{key}")));
+    let host = ip.map_or(EVERYWHERE, |ip| &ip.value);
     if let Some(whole) = whole {
-        let (host, port) = whole.value.rsplit_once(':').unwrap_or((EVERYWHERE, &whole.value));
+        let (host, port) = whole.value.rsplit_once(':').unwrap_or((host, &whole.value));
         return match port.parse() {
             Ok(port) => Ok(Some((whole, vec![address(host, port)]))),
             Err(_) => whole.choice(&[("none", ())]).map(|()| Some((whole, Vec::new()))),
         };
     }
     let number = port.map_or(Ok(usual_port), port_of)?;
-    Ok(ip.or(port).map(|entry| (entry, vec![address(ip.map_or(EVERYWHERE, |ip| &ip.value), number)])))
+    Ok(ip.or(port).map(|entry| (entry, vec![address(host, number)])))
 }
 
 fn usual_amqp(environment: &Environment, out: &mut Output) -> Result<(), Error> {

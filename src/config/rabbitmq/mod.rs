@@ -65,6 +65,10 @@ fn translate(
     }
     files.conf.iter().try_for_each(|file| conf::read(file, variables, &mut entries))?;
     files.erlang.iter().try_for_each(|file| erlang::read(file, &mut entries))?;
+    for file in &files.passed_over {
+        out.notes.push(Note::warning(format!("{} is not read, since a file with another ending is", file.display())));
+    }
+    entries.fall_back("ssl_options.versions", "ssl.versions");
     if let Some(encrypted) = entries.left().find(|entry| entry.value.starts_with(entry::ENCRYPTED)) {
         return Err(encrypted.error("encrypted values are not supported; use $(VARIABLE) in rabbitmq.conf"));
     }

@@ -159,6 +159,47 @@ fn later_sources_win() {
 }
 
 #[test]
+fn no_file_and_no_restriction_is_passed_over_in_silence() {
+    let tls = "listeners.ssl.a = 1\nssl_options.certfile = c\nssl_options.versions.1 = tlsv1.3";
+    let files = [("rabbitmq.conf", tls), ("advanced.config", "[{ssl, [{versions, ['tlsv1.3', 'tlsv1.2']}]}].")];
+    assert_has(&of_server(&files, &[]).unwrap().0, "tls.min_version = '1.3'");
+    let files = [("rabbitmq.conf", "# a\rprometheus.tcp.ip = 127.0.0.1\rprometheus.tcp.listener = 1")];
+    assert_has(&of_server(&files, &[]).unwrap().0, "metrics.listen = '127.0.0.1:1'");
+
+    let (none, long) = (("A", ""), format!("[{{rabbit, [{{{}, [1, 2]}}]}}].", "a".repeat(256)));
+    for (files, variable, expected) in [
+        (&[("rabbitmq.conf", ""), ("rabbitmq.config", "[].")][..], none, "rabbitmq.conf is not read"),
+        (&[("rabbitmq.conf", "listeners.tcp.a = 1")], ("RABBITMQ_NODE_IP_ADDRESS", "::1"), "has no effect"),
+        (&[], ("RABBITMQ_ADVANCED_CONFIG_FILE", "/no/such.config"), "cannot read /no/such.config"),
+        (&[("advanced.config", "[{rabbit, [{auth_mechanisms, []}]}].")], none, "expected at least one"),
+        (&[("advanced.config", &long)], none, "line 1: an atom has more than 255"),
+    ] {
+        let said = of_server(files, &[variable]).map_or_else(|error| error, |(_, notes)| notes);
+        assert!(said.contains(expected), "{expected}: {said}");
+    }
+}
+
+#[test]
+fn a_file_that_is_there_but_cannot_be_read_is_refused() {
+    type Make = fn(&Path) -> std::io::Result<()>;
+    let ways: [(Make, _); 3] = [
+        (|file| fs::create_dir(file), "Is a directory"),
+        (|file| std::os::unix::fs::symlink("nowhere", file), "No such file"),
+        (|file| fs::write(file, b"\n# \xE9"), "line 2: this is not UTF-8"),
+    ];
+    for name in ["rabbitmq.conf", "conf.d/a.conf", "advanced.config"] {
+        for (make, expected) in ways {
+            let root = tempfile::tempdir().unwrap();
+            fs::create_dir_all(root.path().join("etc/rabbitmq/conf.d")).unwrap();
+            make(&root.path().join("etc/rabbitmq").join(name)).unwrap();
+            let environment = Environment::new([("SYS_PREFIX".into(), root.path().into())]).unwrap();
+            let error = Translation::of_server(&environment, None).err().expect(name).to_string();
+            assert!(error.contains(name) && error.contains(expected), "{error}");
+        }
+    }
+}
+
+#[test]
 fn what_is_not_honoured_is_noted_once() {
     let files = [
         ("rabbitmq.conf", "hipe_compile = true\nhipe_compile = false\nauth_backends.1 = internal\nlog.syslog = true"),
