@@ -10,9 +10,9 @@ use super::Broker;
 
 /// A disk that takes longer for a commit is not slow but broken, and nothing is gained by waiting for it.
 const LONGEST_SYNC: Duration = Duration::from_secs(20);
-/// How many syncs and round trips a wait allows for. An election and the first commit after it take four, each of which
-/// may first have to wait for the sync before it.
-const STEPS: u32 = 8;
+/// How many syncs and round trips a wait allows for. An election and the first commit after it take four, and the
+/// commit that is waited for two more. Each may first have to wait for the sync before it.
+const STEPS: u32 = 12;
 /// How often a wait that has been extended looks at the latency again.
 const RECHECK: Duration = Duration::from_secs(1);
 

@@ -10,7 +10,8 @@ use crate::broker::MetadataWrite;
 /// Holds this node's cluster once it knows that to have been replaced. It then never takes part again, even if it meets
 /// only other members of the old cluster, and it tells those.
 pub const SUPERSEDED_KEY: &str = "superseded";
-pub const SUPERSEDED: &str = "force_new_cluster has replaced this node's cluster; back its data up, and reset it";
+pub const SUPERSEDED: &str =
+    "force_new_cluster has replaced this node's cluster; to keep its messages, stop it and run backup before a reset";
 
 impl Member {
     /// Fails if there is to be no link to the node that has said this.

@@ -20,6 +20,8 @@ const CANDIDACY: Duration = Duration::from_millis(500);
 const STEPS: u32 = 4;
 /// Up to so many milliseconds are added, so that two nodes seldom stand at once.
 const JITTER: u64 = 250;
+/// A drained node leaves the others this head start, since it would only have to hand the group over again.
+const HEAD_START: Duration = Duration::from_millis(300);
 /// The pause after a pre-vote, and the longest before a node looks again at a leader that has fallen silent.
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -31,7 +33,8 @@ pub async fn run(member: Arc<Member>, group: Arc<Group>) {
         let Ok((vote, heard, role)) = state.await else { return };
         let jitter = Duration::from_millis(random() % JITTER);
         let (chosen, is_candidate) = (vote.leader_id.node_id, role == ServerState::Candidate);
-        let is_only_voter = server.borrow_watched().membership_config.membership().voter_ids().eq([own]);
+        let voters = Vec::from_iter(server.borrow_watched().membership_config.membership().voter_ids());
+        let is_only_voter = voters == [own];
 
         let least = match vote.committed {
             _ if is_only_voter && !is_candidate => Duration::ZERO,
@@ -39,7 +42,10 @@ pub async fn run(member: Arc<Member>, group: Arc<Group>) {
             false => CANDIDACY + jitter,
         };
         let is_at_work = if chosen == own { is_candidate } else { member.can_reach(&member.state.lock(), chosen) };
-        let most = if is_at_work { least + STEPS * member.broker.latency() } else { least };
+        let mut most = if is_at_work { least + STEPS * member.broker.latency() } else { least };
+        if gives_way(&member, &voters) {
+            most += HEAD_START + STEPS * member.broker.latency();
+        }
         let waited = heard.map_or(Duration::MAX, |heard| heard.elapsed());
         if waited < most {
             sleep(if waited < least { least - waited } else { RETRY.min(most - waited) }).await;
@@ -49,4 +55,11 @@ pub async fn run(member: Arc<Member>, group: Arc<Group>) {
             sleep(RETRY + jitter).await;
         }
     }
+}
+
+/// Whether this node is drained, and reaches a voter that is not.
+fn gives_way(member: &Member, voters: &[u64]) -> bool {
+    let state = member.state.lock();
+    let is_drained = |id| state.layout.nodes.iter().any(|node| node.id == id && node.drained);
+    is_drained(member.identity.id) && voters.iter().any(|&id| !is_drained(id) && member.can_reach(&state, id))
 }

@@ -54,7 +54,7 @@ pub struct QueueFate {
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     Kept,
-    /// It stays with its bindings, but its messages were on other nodes only.
+    /// It stays with its bindings, but its messages were on other nodes only, or a restore had not finished with it.
     Emptied,
     /// It would not have outlasted a restart of its node.
     Deleted,
@@ -128,6 +128,7 @@ impl Member {
             Site::Group(group) => state.layout.members(*group).iter().map(|node| node.name.clone()).collect(),
         };
         let fate = match &placement.site {
+            _ if placement.is_being_filled() => Fate::Emptied,
             _ if nodes.iter().any(|name| name == self.name()) => Fate::Kept,
             Site::Node(_) if !queue.spec.is_stored() => Fate::Deleted,
             _ => Fate::Emptied,
@@ -138,7 +139,7 @@ impl Member {
             name: queue.spec.name.clone(),
             fate,
             nodes,
-            messages_kept: queue.depths_of_copy(None).messages(),
+            messages_kept: if placement.is_being_filled() { 0 } else { queue.depths_of_copy(None).messages() },
             messages_last_known: known.map(|depths| depths.messages()),
         }
     }
