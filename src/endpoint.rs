@@ -155,7 +155,7 @@ async fn connect(address: String, tls: Option<(TlsConnector, ServerName<'static>
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(match tls {
-        Some((connector, name)) => Box::new(connector.connect(name, socket).await?),
+        Some((connector, name)) => Box::new(crate::tls::connect(&connector, name, socket).await?),
         None => Box::new(socket),
     })
 }

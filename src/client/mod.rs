@@ -21,10 +21,10 @@ pub use connection::{Limits, OpenConnection};
 pub use login::{Anonymous, Login, Proof};
 pub use one_off::OneOff;
 pub use quota::Reservation;
-pub use registry::{
-    ChannelRecord, ChannelReport, Client, Connection, Connections, Encryption, PeerCertificate, Totals,
-};
+pub use registry::{ChannelRecord, ChannelReport, Client, Connection, Connections, Totals};
 pub use request::Request;
 pub use session::Session;
 pub use subscriber::{ConsumeRequest, Subscriber};
 pub use transaction::Transaction;
+
+pub use crate::tls::{Encryption, PeerCertificate};

@@ -12,6 +12,7 @@ use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::{ClientTraffic, Meter, Reading, Readings, Sizes, Stat};
+use crate::tls::Encryption;
 
 /// What a client said about itself, and what was agreed with it.
 #[derive(Clone, Debug)]
@@ -27,24 +28,6 @@ pub struct Client {
     pub heartbeat: u16,
     /// `None` without TLS.
     pub tls: Option<Box<Encryption>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Encryption {
-    /// As RabbitMQ writes it: `tlsv1.3`.
-    pub version: &'static str,
-    pub cipher: &'static str,
-    pub certificate: Option<PeerCertificate>,
-}
-
-/// A client's certificate, which has been verified.
-#[derive(Clone, Debug)]
-pub struct PeerCertificate {
-    /// `None` unless the subject has exactly one.
-    pub common_name: Option<String>,
-    pub subject: String,
-    pub issuer: String,
-    pub validity: String,
 }
 
 impl Client {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::values::{self, Secret};
+use crate::tls::CertificateName;
 
 const WS_PATH: &str = "/ws";
 
@@ -32,6 +33,10 @@ pub struct Mqtt {
     #[serde(deserialize_with = "values::name")]
     pub anonymous_user: String,
     pub anonymous_pass: Secret,
+    #[serde(deserialize_with = "values::optional_certificate_name")]
+    pub certificate_login: Option<CertificateName>,
+    #[serde(deserialize_with = "values::optional_certificate_name")]
+    pub certificate_client_id: Option<CertificateName>,
     #[serde(deserialize_with = "values::optional_timeout")]
     pub max_session_expiry: Option<Duration>,
     #[serde(deserialize_with = "values::max_inflight")]
@@ -55,6 +60,8 @@ impl Default for Mqtt {
             allow_anonymous: true,
             anonymous_user: "guest".into(),
             anonymous_pass: Secret("guest".into()),
+            certificate_login: None,
+            certificate_client_id: None,
             max_session_expiry: Some(Duration::from_secs(24 * 60 * 60)),
             max_inflight: 128,
             max_retained_size: 256 << 20,
@@ -87,6 +94,8 @@ pub struct Stomp {
     #[serde(deserialize_with = "values::name")]
     pub anonymous_user: String,
     pub anonymous_pass: Secret,
+    #[serde(deserialize_with = "values::optional_certificate_name")]
+    pub certificate_login: Option<CertificateName>,
 }
 
 impl Default for Stomp {
@@ -102,6 +111,7 @@ impl Default for Stomp {
             vhost: "/".into(),
             anonymous_user: "guest".into(),
             anonymous_pass: Secret("guest".into()),
+            certificate_login: None,
         }
     }
 }

@@ -17,8 +17,9 @@ use crate::broker::QueueType;
 use crate::data_dir::DEFAULT_NODE_NAME;
 use crate::flavor::{CookieSource, Flavor};
 use crate::logging;
-use crate::protocol::amqp::{CertificateLogin, Mechanism};
+use crate::protocol::amqp::Mechanism;
 use crate::resources::Watermark;
+use crate::tls::CertificateName;
 use crate::trust::Cookie;
 
 /// Those that have listeners.
@@ -136,8 +137,8 @@ pub struct Amqp {
     pub proxy_protocol: bool,
     #[serde(deserialize_with = "values::mechanisms")]
     pub mechanisms: Vec<Mechanism>,
-    #[serde(deserialize_with = "values::certificate_login")]
-    pub certificate_login: CertificateLogin,
+    #[serde(deserialize_with = "values::certificate_name")]
+    pub certificate_login: CertificateName,
     #[serde(deserialize_with = "values::name")]
     pub anonymous_user: String,
     pub anonymous_pass: Secret,
@@ -256,6 +257,7 @@ impl Config {
         let (cluster, peers) =
             (("cluster.listen", self.cluster.listen.is_some()), ("cluster.peers", !self.cluster.peers.is_empty()));
         let dns = ("cluster.dns", self.cluster.dns.is_some());
+        let client_ca = ("tls.client_ca", self.tls.asks_for_certificates() || self.https.asks_for_certificates());
         let needs = [
             (("cluster.advertise", self.cluster.advertise.is_some()), cluster),
             (peers, cluster),
@@ -268,6 +270,9 @@ impl Config {
             (("mqtt.wss_listen", !self.mqtt.wss_listen.is_empty()), web_certificate),
             (("stomp.tls_listen", !self.stomp.tls_listen.is_empty()), certificate),
             (("stomp.wss_listen", !self.stomp.wss_listen.is_empty()), web_certificate),
+            (("mqtt.certificate_login", self.mqtt.certificate_login.is_some()), client_ca),
+            (("mqtt.certificate_client_id", self.mqtt.certificate_client_id.is_some()), client_ca),
+            (("stomp.certificate_login", self.stomp.certificate_login.is_some()), client_ca),
             (("http.tls_listen", !self.http.tls_listen.is_empty()), web_certificate),
             (("metrics.tls_listen", !self.metrics.tls_listen.is_empty()), web_certificate),
         ];
@@ -364,7 +369,7 @@ impl Default for Amqp {
             tls_listen: Vec::new(),
             proxy_protocol: false,
             mechanisms: Mechanism::ALL.into(),
-            certificate_login: CertificateLogin::CommonName,
+            certificate_login: CertificateName::Common,
             anonymous_user: "guest".into(),
             anonymous_pass: Secret("guest".into()),
             identify_as_rabbitmq: true,

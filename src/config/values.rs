@@ -15,9 +15,9 @@ use crate::auth::PermissionSpec;
 use crate::broker::{Definition, QueueType};
 use crate::data_dir;
 use crate::logging::{self, Console, Format};
-use crate::protocol::amqp::{CertificateLogin, Mechanism};
+use crate::protocol::amqp::Mechanism;
 use crate::resources::Watermark;
-use crate::tls::Version;
+use crate::tls::{CertificateName, RevocationCheck, Version};
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
 pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -209,9 +209,20 @@ pub fn queue_type<'de, D: Deserializer<'de>>(from: D) -> Result<QueueType, D::Er
     one_of(from, &[QueueType::Classic, QueueType::Quorum, QueueType::Stream].map(|kind| (kind.name(), kind)))
 }
 
-pub fn certificate_login<'de, D: Deserializer<'de>>(from: D) -> Result<CertificateLogin, D::Error> {
-    use CertificateLogin::{CommonName, DistinguishedName};
-    one_of(from, &[("common_name", CommonName), ("distinguished_name", DistinguishedName)])
+pub fn certificate_name<'de, D: Deserializer<'de>>(from: D) -> Result<CertificateName, D::Error> {
+    parsed(from, |text| Ok(text.parse::<CertificateName>()?))
+}
+
+pub fn optional_certificate_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<CertificateName>, D::Error> {
+    parsed(from, |text| match is_off(text) {
+        true => Ok(None),
+        false => text.parse().map(Some).map_err(|expected| format!("{expected}, or off")),
+    })
+}
+
+pub fn revocation_check<'de, D: Deserializer<'de>>(from: D) -> Result<Option<RevocationCheck>, D::Error> {
+    use RevocationCheck::{BestEffort, Chain, Peer};
+    one_of(from, &[("chain", Chain), ("peer", Peer), ("best_effort", BestEffort)]).map(Some)
 }
 
 pub fn mechanisms<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Mechanism>, D::Error> {

@@ -76,6 +76,7 @@ fn stomp_settings(config: &Config) -> stomp::Settings {
         },
         vhost: config.stomp.vhost.clone(),
         anonymous: anonymous(&config.stomp.anonymous_user, &config.stomp.anonymous_pass),
+        certificate_login: config.stomp.certificate_login,
         handshake_timeout: amqp.handshake_timeout,
         max_message_size: amqp.max_message_size,
         // A connection's open transactions count as one.
@@ -87,6 +88,8 @@ fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
     mqtt::Settings {
         vhost: mqtt.vhost.clone(),
         anonymous: mqtt.allow_anonymous.then(|| anonymous(&mqtt.anonymous_user, &mqtt.anonymous_pass)),
+        certificate_login: mqtt.certificate_login,
+        certificate_client_id: mqtt.certificate_client_id,
         max_session_expiry: mqtt.max_session_expiry.map_or(u32::MAX, |longest| longest.as_secs_f64().ceil() as u32),
         max_inflight: mqtt.max_inflight,
         max_retained_size: mqtt.max_retained_size,

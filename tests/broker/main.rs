@@ -9,6 +9,7 @@ mod attention;
 mod backup;
 mod bad_frames;
 mod bench;
+mod certificates;
 mod clock;
 mod cluster;
 mod cluster_admin;

@@ -16,12 +16,7 @@ pub fn translate(entries: &Entries, out: &mut Output) -> Result<(), Error> {
         let known = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"].map(|name| (name, name));
         mechanisms = listed.iter().map(|entry| entry.choice(&known)).collect::<Result<_, _>>()?;
     }
-    let is_external = mechanisms.contains(&"EXTERNAL");
-    if is_external {
-        let names = [("common_name", "common_name"), ("distinguished_name", "distinguished_name")];
-        let from = entries.take("ssl_cert_login_from").map_or(Ok("distinguished_name"), |from| from.choice(&names))?;
-        out.put("amqp.certificate_login", from);
-    }
+    super::tls::logins(entries, mechanisms.contains(&"EXTERNAL"), out)?;
 
     let mut is_anonymous = true;
     for (key, name) in [("anonymous_login_user", "anonymous_user"), ("anonymous_login_pass", "anonymous_pass")] {

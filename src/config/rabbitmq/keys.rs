@@ -94,15 +94,19 @@ const KEYS: &[(&str, Rule)] = &[
         "credential_validator.**",
         Unless(&["rabbit_credential_validator_accept_everything"], &Refused("new passwords are not checked")),
     ),
-    ("trust_store.**", Refused("certificates are trusted by their authority only")),
-    ("mqtt|stomp.ssl_cert_login", Unless(OFF, &Refused("only over AMQP is a certificate a login"))),
+    ("trust_store.directory|refresh_interval.**", Meaningless),
+    (
+        "trust_store.**",
+        Unless(&["file", "rabbit_trust_store_file_provider"], &Refused("pinned certificates are read from a folder")),
+    ),
+    ("mqtt|stomp.ssl_cert_login mqtt.ssl_cert_client_id_from", Unless(OFF, &Meaningless)),
     ("web_stomp.use_http_auth", Unless(OFF, &Refused("the login is that of the CONNECT frame"))),
     ("prometheus.authentication.enabled", Unless(OFF, &Refused("metrics need no login"))),
     ("management.restrictions.**", Unless(OFF, &Refused("administrators cannot be restricted"))),
     // TLS. The files and versions are left only if no listener uses them.
     (
         "ssl_options.crl_check *.ssl.crl_check *.*.ssl_opts.crl_check",
-        Unless(OFF, &Refused("revocation lists are not read")),
+        Unless(OFF, &Refused("no listener with these options has verify = verify_peer")),
     ),
     (
         "ssl_options.verify_fun|sni_fun|sni_hosts.** *.ssl.verify_fun|sni_fun|sni_hosts.** *.*.ssl_opts.verify_fun.**",
@@ -150,7 +154,6 @@ const KEYS: &[(&str, Rule)] = &[
         Unless(OFF, &Missing),
     ),
     ("mqtt.durable_queue_type", Unless(&["classic"], &Refused("replicate subscriptions with an ha-mode policy"))),
-    ("mqtt.ssl_cert_client_id_from", Refused("a client id is not checked against a certificate")),
     ("web_stomp.ws_frame", Unless(&["text"], &Missing)),
     ("mqtt.max_packet_size_authenticated stomp.max_frame_size", Missing),
     (

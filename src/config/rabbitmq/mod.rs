@@ -74,7 +74,7 @@ fn translate(
     }
     environment.inspect(|environment| variables::add_overriding(environment, &mut entries));
 
-    let mut plugins = plugins(&files, environment, &mut out)?;
+    let mut plugins = plugins(&files, &entries, environment, &mut out)?;
     listeners::translate(&entries, environment, plugins.as_mut(), &mut out)?;
     plugins.into_iter().for_each(|enabled| out.put("plugins", Vec::from_iter(enabled)));
     access::translate(&entries, &mut out)?;
@@ -92,6 +92,7 @@ fn translate(
 /// `None` without a list.
 fn plugins(
     files: &Files,
+    entries: &Entries,
     environment: Option<&Environment>,
     out: &mut Output,
 ) -> Result<Option<BTreeSet<&'static str>>, Error> {
@@ -99,9 +100,11 @@ fn plugins(
         (Some("ALL"), _) => Some(PLUGINS.into()),
         (Some(names), _) => {
             let names = names.split([',', ' ']).filter(|name| !name.is_empty()).map(String::from).collect();
-            Some(plugins::enabled(&names, "RABBITMQ_ENABLED_PLUGINS", out))
+            Some(plugins::enabled(&names, "RABBITMQ_ENABLED_PLUGINS", entries, out))
         }
-        (None, Some(file)) => Some(plugins::enabled(&enabled_plugins::read(file)?, &file.to_string_lossy(), out)),
+        (None, Some(file)) => {
+            Some(plugins::enabled(&enabled_plugins::read(file)?, &file.to_string_lossy(), entries, out))
+        }
         (None, None) => None,
     })
 }

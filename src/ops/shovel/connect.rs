@@ -129,7 +129,8 @@ async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Client, SocketAddr)> {
         Some(settings) => {
             let identity = uri.identity.clone();
             let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities, identity)).await??;
-            let stream = connector.connect(settings.server_name.try_into()?, socket).await.context("TLS failed")?;
+            let stream =
+                tls::connect(&connector, settings.server_name.try_into()?, socket).await.context("TLS failed")?;
             Client::new(Box::new(stream))
         }
     };

@@ -2,6 +2,7 @@
 
 use crate::client::{Anonymous, PeerCertificate, Proof};
 use crate::message::RawTable;
+use crate::tls::CertificateName;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mechanism {
@@ -24,17 +25,10 @@ impl Mechanism {
     }
 }
 
-/// Which part of a certificate's subject is the user's name.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum CertificateLogin {
-    CommonName,
-    DistinguishedName,
-}
-
 #[derive(Clone, Debug)]
 pub struct Logins {
     pub mechanisms: Vec<Mechanism>,
-    pub certificate: CertificateLogin,
+    pub certificate: CertificateName,
     pub anonymous: Anonymous,
 }
 
@@ -54,14 +48,9 @@ impl Logins {
         let pair = match self.mechanisms.iter().find(|mechanism| mechanism.name() == name) {
             // As in RabbitMQ, the response counts for nothing.
             Some(Mechanism::External) => {
-                let user = certificate.and_then(|certificate| match self.certificate {
-                    CertificateLogin::CommonName => certificate.common_name.clone(),
-                    CertificateLogin::DistinguishedName => Some(certificate.subject.clone()),
-                });
-                return Ok((
-                    user.ok_or("EXTERNAL needs a client certificate with one common name")?,
-                    Proof::Certificate,
-                ));
+                let user = certificate.and_then(|certificate| certificate.name(self.certificate));
+                let user = user.ok_or_else(|| format!("EXTERNAL needs a client certificate with {}", self.certificate));
+                return Ok((user?.into(), Proof::Certificate));
             }
             Some(Mechanism::Plain) => {
                 let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);

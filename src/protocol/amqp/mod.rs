@@ -22,7 +22,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use handshake::RABBITMQ_VERSION;
-pub use mechanism::{CertificateLogin, Logins, Mechanism};
+pub use mechanism::{Logins, Mechanism};
 
 use super::driver::Pipe;
 use crate::client::{Client, Connections, Limits, OpenConnection, Session};

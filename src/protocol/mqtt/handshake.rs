@@ -7,6 +7,7 @@ use std::time::Duration;
 use rmqtt_codec::v5::{Connect, LastWill, PublishProperties};
 use tokio_util::sync::CancellationToken;
 
+use super::certificate::Certified;
 use super::codec::{Output, Packet, Version, kind, property, put_binary};
 use super::connection::{Connection, MAX_ALIAS};
 use super::fault::{Fault, Reason};
@@ -38,12 +39,14 @@ pub async fn run(
         let reading = stop.run_until_cancelled(tokio::time::timeout(shared.settings.handshake_timeout, reading)).await;
         let late = |_| Reason::ProtocolError.because("the handshake took too long");
         let Some(connect) = reading.transpose().map_err(late)?.transpose()?.flatten() else { return Ok(None) };
-        let session = log_in(&connections, &shared.settings, &connect, (peer, via)).await?;
+        let certified = Certified::new(&connections.broker, &shared.settings, &connect, tls.as_deref())?;
+        let session = log_in(&connections, &shared.settings, (&connect, &certified), (peer, via)).await?;
+        let unnamed = if certified.user.is_some() { "EXTERNAL" } else { "ANONYMOUS" };
         let client = Client {
             peer,
             local: ends.local,
             protocol: protocol(output.version, via.is_websocket()),
-            mechanism: if connect.username.is_some() { "PLAIN" } else { "ANONYMOUS" }.into(),
+            mechanism: if connect.username.is_some() { "PLAIN" } else { unnamed }.into(),
             properties: Table::from_iter([("client_id", Value::from(session.client_id()))]),
             channel_max: 0,
             frame_max: 0,
@@ -98,7 +101,7 @@ async fn read_connect(pipe: &mut Pipe, input: &mut Vec<u8>, output: &mut Output)
 async fn log_in(
     connections: &Arc<Connections>,
     settings: &Settings,
-    connect: &Connect,
+    (connect, certified): (&Connect, &Certified),
     (peer, via): (SocketAddr, Via),
 ) -> Result<Session, Fault> {
     if connect.auth_method.is_some() {
@@ -113,13 +116,16 @@ async fn log_in(
             )));
         }
     };
-    let (name, password) = match (&connect.username, &connect.password, &settings.anonymous) {
-        (Some(name), password, _) => (&**name, password.as_deref().unwrap_or_default()),
-        (None, None, Some(anonymous)) => (&*anonymous.user, anonymous.password.as_bytes()),
+    let (name, proof) = match (&connect.username, &connect.password, &certified.user, &settings.anonymous) {
+        (Some(name), password, ..) => (&**name, Proof::Password(password.as_deref().unwrap_or_default())),
+        (None, None, Some(name), _) => (&**name, Proof::Certificate),
+        (None, None, None, Some(anonymous)) => (&*anonymous.user, Proof::Password(anonymous.password.as_bytes())),
         (None, ..) => return Err(Reason::BadLogin.because("a user name is needed")),
     };
-    let (vhost, user) = name.rsplit_once(':').unwrap_or((&settings.vhost, name));
-    let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
+    // A colon in a certificate's name, such as a URI's, is part of that name.
+    let (vhost, user) = name.rsplit_once(':').filter(|_| certified.user.is_none()).unwrap_or((&settings.vhost, name));
+    let vhost = certified.vhost.as_deref().unwrap_or(vhost);
+    let login = Login { user, proof, peer, is_relayed: via.is_relayed() };
     if !login.check(&connections.broker).await {
         let remedy = login.remedy(&connections.broker);
         return Err(Reason::BadLogin.because(format_args!("the login was refused; the broker's log says why{remedy}")));

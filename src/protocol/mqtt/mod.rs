@@ -1,6 +1,7 @@
 //! MQTT 3.1, 3.1.1 and 5.0, as an adapter on the topic exchange. A subscription is a binding to one of the client's
 //! queues; the vhost keeps the rest of a session, and the retained messages.
 
+mod certificate;
 mod codec;
 mod completed;
 mod connection;
@@ -30,6 +31,10 @@ pub struct Settings {
     pub vhost: String,
     /// `None` if a client must give a user name.
     pub anonymous: Option<crate::client::Anonymous>,
+    /// The name in a client's certificate that is its user, if it gives none.
+    pub certificate_login: Option<crate::tls::CertificateName>,
+    /// The name in a client's certificate that its id must equal.
+    pub certificate_client_id: Option<crate::tls::CertificateName>,
     /// In seconds. It is also how long a persistent session of MQTT 3 lasts.
     pub max_session_expiry: u32,
     pub max_inflight: u16,

@@ -73,12 +73,16 @@ async fn open(
         return Err(Refusal::closing("Illegal command", "You must log in using CONNECT first"));
     }
     let (version, (receive, send), peer) = (version(frame)?, heartbeats(frame)?, ends.peer);
-    let user = frame.text("login")?.unwrap_or(&settings.anonymous.user);
+    let certificate = tls.as_ref().and_then(|tls| tls.certificate.as_ref()).filter(|_| frame.get("login").is_none());
+    let certified = certificate.zip(settings.certificate_login).and_then(|(shown, which)| shown.name(which));
+    let certified = certified.map(String::from);
+    let user = frame.text("login")?.or(certified.as_deref()).unwrap_or(&settings.anonymous.user);
     let vhost = frame.text("host")?.unwrap_or(&settings.vhost);
     // That password must open no other account.
     let implied = if user == settings.anonymous.user { settings.anonymous.password.as_bytes() } else { b"" };
     let password = frame.get("passcode").map_or(implied, |password| password);
-    let login = Login { user, proof: Proof::Password(password), peer, is_relayed: via.is_relayed() };
+    let proof = if certified.is_some() { Proof::Certificate } else { Proof::Password(password) };
+    let login = Login { user, proof, peer, is_relayed: via.is_relayed() };
     if !login.check(&connections.broker).await {
         let remedy = login.remedy(&connections.broker);
         return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'{remedy}")));
@@ -89,7 +93,7 @@ async fn open(
         peer,
         local: ends.local,
         protocol: version.protocol(via.is_websocket()),
-        mechanism: "PLAIN".into(),
+        mechanism: if certified.is_some() { "EXTERNAL" } else { "PLAIN" }.into(),
         properties: Table::from_iter([("product", Value::from("STOMP client"))]),
         channel_max: 0,
         frame_max: 0,

@@ -30,6 +30,8 @@ pub struct Settings {
     /// These two are for a client that names none.
     pub vhost: String,
     pub anonymous: Anonymous,
+    /// The name in a client's certificate that is its user, if it gives no login.
+    pub certificate_login: Option<crate::tls::CertificateName>,
     pub handshake_timeout: Duration,
     pub max_message_size: usize,
     pub limits: Limits,

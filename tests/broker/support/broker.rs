@@ -43,6 +43,17 @@ impl Broker {
         Self { process, folder, address: ([127, 0, 0, 1], 0).into() }
     }
 
+    /// With a `rabbitmq.conf` and an `advanced.config` in place of TOML.
+    pub fn with_rabbitmq_files(conf: &str, advanced: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("rabbitmq.conf"), conf).unwrap();
+        fs::write(folder.path().join("advanced.config"), advanced).unwrap();
+        let process = spawn(&[], &folder, "log");
+        let mut broker = Self { process, folder, address: ([127, 0, 0, 1], 0).into() };
+        broker.await_listener();
+        broker
+    }
+
     /// For its next start.
     pub fn edit_config(&self, edit: impl FnOnce(String) -> String) {
         let path = self.folder.path().join("leveret.toml");
@@ -228,9 +239,10 @@ fn figure(status: &str, label: &str) -> u64 {
 
 fn spawn(wrapper: &[&str], folder: &TempDir, log: &str) -> Child {
     let words = [wrapper, &[env!("CARGO_BIN_EXE_leveret")]].concat();
+    let config = if folder.path().join("rabbitmq.conf").exists() { "rabbitmq.conf" } else { "leveret.toml" };
     confined(words[0], folder.path())
         .args(&words[1..])
-        .args(["--config", "leveret.toml", "--amqp-listen", "127.0.0.1:0"])
+        .args(["--config", config, "--amqp-listen", "127.0.0.1:0"])
         .args(["--http-listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--data-dir"])
         .arg(folder.path().join("data"))
         .stderr(File::create(folder.path().join(log)).unwrap())
