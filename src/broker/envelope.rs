@@ -1,14 +1,16 @@
 //! A published message, with the properties that the broker acts on read out of it.
 
 use crate::exception::{Exception, ReplyCode};
-use crate::message::{Body, Message, Properties, RawTable, RawValue};
+use crate::message::amqp10::{self, Sections};
+use crate::message::{Body, Format, Message, Properties, RawTable, RawValue};
 use crate::queue::MAX_TTL;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     pub message: Message<'a>,
+    /// Empty for AMQP 1.0, whose headers are converted only for an exchange that reads them.
     pub headers: RawTable<'a>,
-    /// The items of the `CC` header.
+    /// The items of the `CC` header or the `x-cc` annotation.
     pub(super) cc: &'a [u8],
     pub user_id: Option<&'a [u8]>,
     /// The one that it came on, for a trace.
@@ -52,8 +54,34 @@ impl<'a> Envelope<'a> {
         Ok(envelope)
     }
 
+    #[inline]
+    pub fn amqp10((exchange, routing_key): (&'a [u8], &'a [u8]), sections: &Sections<'a>) -> Result<Self, Exception> {
+        if exchange.len().max(routing_key.len()) > 255 {
+            return Err(
+                ReplyCode::PreconditionFailed.because("an exchange's name or a routing key has at most 255 bytes")
+            );
+        }
+        let header = sections.head.header;
+        let message = Message {
+            format: Format::Amqp10,
+            exchange,
+            routing_key,
+            properties: sections.stored_head,
+            body: Body::Borrowed(sections.stored_body),
+            persistent: header.durable,
+            priority: header.priority.unwrap_or(0),
+            ttl: header.ttl.map(u64::from),
+            ..Message::default()
+        };
+        let cc = sections.head.annotations.get(amqp10::CC).map(annotated_keys).transpose()?.unwrap_or_default();
+        Ok(Self { message, headers: RawTable::default(), cc, user_id: sections.user_id, channel: 0 })
+    }
+
     /// For a message that the broker has made, or has accepted before.
     pub fn stored(message: Message<'a>) -> Self {
+        if message.format == Format::Amqp10 {
+            return Self { message, headers: RawTable::default(), cc: message.cc(), user_id: None, channel: 0 };
+        }
         let headers = Properties::decode(message.properties).and_then(|all| all.headers).unwrap_or_default();
         let cc = headers.get(b"CC").and_then(RawValue::as_array).unwrap_or_default();
         Self { message, headers, cc, user_id: None, channel: 0 }
@@ -64,10 +92,8 @@ impl<'a> Envelope<'a> {
     }
 
     pub fn routing_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let more = RawValue::items(self.cc).chain(RawValue::items(self.message.bcc));
-        [self.message.routing_key]
-            .into_iter()
-            .chain(more.filter_map(RawValue::as_string).filter(|key| key.len() <= 255))
+        let more = self.message.format.keys(self.cc).chain(Format::Amqp091.keys(self.message.bcc));
+        [self.message.routing_key].into_iter().chain(more)
     }
 }
 
@@ -77,6 +103,13 @@ fn keys<'a>(header: &str, value: RawValue<'a>) -> Result<&'a [u8], Exception> {
         ReplyCode::PreconditionFailed
             .because(format_args!("invalid message: {{unacceptable_type_in_header,\"{header}\",{kind}}}"))
     })
+}
+
+fn annotated_keys(value: amqp10::Value<'_>) -> Result<&[u8], Exception> {
+    let keys = value.as_list().filter(|list| list.iter().all(|key| matches!(key, amqp10::Value::String(_))));
+    let refusal =
+        || ReplyCode::PreconditionFailed.because("bad value for 'x-cc' message-annotation: not a list of strings");
+    Ok(keys.ok_or_else(refusal)?.content())
 }
 
 fn ttl(expiration: &[u8]) -> Result<u64, Exception> {

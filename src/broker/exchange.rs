@@ -10,7 +10,7 @@ use super::policy::{ALTERNATE, Effective};
 use super::{Envelope, Queue, TRACE_EXCHANGE, delay};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::Id;
-use crate::message::{Millis, Table, Value};
+use crate::message::{Format, Millis, Properties, Table, Value};
 use crate::metrics::{Reading, Readings, Stat, Traffic};
 use crate::queue::{QueueSpec, QueueType, same_argument, same_flag};
 use crate::routing::{self, Destination, Plugin, PluginSpec, Query, Router, text_argument};
@@ -54,12 +54,27 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    /// What to ask the router about a message: once for each key that counts.
+    /// Gives `ask` what to ask the router about a message: once for each key that counts.
     #[inline]
-    pub fn queries<'a>(&self, envelope: &Envelope<'a>) -> impl Iterator<Item = Query<'a>> + use<'a> {
-        let (headers, properties) = (envelope.headers, envelope.message.properties);
-        let keys = envelope.routing_keys().take(if self.router.reads_every_key() { usize::MAX } else { 1 });
-        keys.map(move |key| Query { key, headers, properties })
+    pub fn each_query<E>(
+        &self,
+        envelope: &Envelope<'_>,
+        mut ask: impl FnMut(&Query<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut headers, mut properties, converted) =
+            (envelope.headers, envelope.message.properties, self.converted(envelope));
+        if let Some(converted) = &converted {
+            (headers, properties) =
+                (Properties::decode(converted).and_then(|all| all.headers).unwrap_or_default(), converted);
+        }
+        let mut keys = envelope.routing_keys().take(if self.router.reads_every_key() { usize::MAX } else { 1 });
+        keys.try_for_each(|key| ask(&Query { key, headers, properties }))
+    }
+
+    /// Routers know only AMQP 0-9-1's properties, and most read none.
+    #[inline]
+    fn converted(&self, Envelope { message, .. }: &Envelope<'_>) -> Option<Vec<u8>> {
+        (message.format == Format::Amqp10 && !self.router.follows_key()).then(|| message.routing_properties())
     }
 }
 

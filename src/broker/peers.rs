@@ -23,6 +23,9 @@ pub trait Peers: Send + Sync {
 
     fn has_member(&self, node: &str) -> bool;
 
+    /// Whether every member can read a message in the format of AMQP 1.0. Once true, it stays so.
+    fn reads_amqp10(&self) -> bool;
+
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
 }

@@ -20,8 +20,8 @@ impl Vhost {
             self.visit_named(envelope, |queue| _ = found.insert((queue.id, 0), Target::Queue(queue.clone())));
         }
         let routes = exchange.routes.read();
-        let routed = routes.queries(envelope).try_for_each(|query| {
-            routes.router.rehearse(&query, &mut |(&id, target)| _ = found.insert((target.id(), id), target.clone()))
+        let routed = routes.each_query(envelope, |query| {
+            routes.router.rehearse(query, &mut |(&id, target)| _ = found.insert((target.id(), id), target.clone()))
         });
         Rehearsal { rule: routes.router.rule(), alternate: routes.alternate.clone(), matches: routed.map(|()| found) }
     }

@@ -22,7 +22,7 @@ use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
 use crate::auth::UserSpec;
-use crate::exception::Exception;
+use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, Journal, Position, Store, SyncTimes, Synced};
 use crate::metrics::{Churn, ClientTraffic, Drops};
 use crate::queue::{QueueSpec, QueueType, Settings};
@@ -208,6 +208,16 @@ impl Broker {
         if let Some(peers) = self.peers() {
             peers.catch_up().await;
         }
+    }
+
+    /// Fails while a member of the cluster cannot read a message in the format of AMQP 1.0.
+    pub fn check_amqp10(&self) -> Result<(), Exception> {
+        if self.peers().is_none_or(|peers| peers.reads_amqp10()) {
+            return Ok(());
+        }
+        Err(ReplyCode::NotImplemented.because(
+            "a member of the cluster cannot store AMQP 1.0 messages; upgrade it, or raise its cluster.max_protocol_version",
+        ))
     }
 
     pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {

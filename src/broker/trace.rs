@@ -62,11 +62,14 @@ impl<'a> TraceEventRef<'a> {
     }
 
     fn event(&self) -> TraceEvent {
-        let excerpt = |message: &Message<'_>| Excerpt {
-            exchange: String::from_utf8_lossy(message.exchange).into(),
-            routing_key: String::from_utf8_lossy(message.routing_key).into(),
-            size: message.body.bytes().len(),
-            body: message.body.bytes().iter().take(EXCERPT).copied().collect(),
+        let excerpt = |message: &Message<'_>| {
+            let payload = message.payload();
+            Excerpt {
+                exchange: String::from_utf8_lossy(message.exchange).into(),
+                routing_key: String::from_utf8_lossy(message.routing_key).into(),
+                size: payload.len(),
+                body: payload.iter().take(EXCERPT).copied().collect(),
+            }
         };
         TraceEvent {
             what: self.what,

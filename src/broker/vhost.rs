@@ -259,21 +259,21 @@ impl Vhost {
         }
         let (routes, mut matched) = (exchange.routes.read(), false);
         if let Some(name) = &routes.delay_queue
-            && envelope.headers.get(delay::HEADER.as_bytes()).and_then(delay::delay).is_some()
+            && envelope.message.header(delay::HEADER).and_then(delay::delay).is_some()
         {
             // A cluster may have lost the queue with its nodes. Declaring the exchange again brings it back.
             visit(&*self.queues.get(name).ok_or(Failed)?, hop);
             return Ok(false);
         }
-        for query in routes.queries(envelope) {
-            routes.router.route(&query, &mut |(_, target)| {
+        routes.each_query(envelope, |query| {
+            routes.router.route(query, &mut |(_, target)| {
                 matched = true;
                 match target {
                     Target::Queue(queue) => visit(queue, hop),
                     Target::Exchange(exchange) => onward.add(exchange, hop),
                 }
-            })?;
-        }
+            })
+        })?;
         if !matched && let Some(alternate) = &routes.alternate {
             find(&self.exchanges, alternate).inspect(|exchange| onward.add(exchange, hop));
         }

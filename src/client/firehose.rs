@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::broker::{Batch, Envelope, Queue, TRACE_EXCHANGE, TraceEventRef, TraceKind};
-use crate::message::{Message, Properties, RawTable, Table, Value};
+use crate::message::{Converted, Message, Properties, RawTable, Table, Value};
 
 /// What fits the usual frame size.
 const MAX_HEADERS: usize = 128 * 1024 - 64;
@@ -29,7 +29,8 @@ impl Session {
     }
 
     fn copy_to_firehose(&self, routing_key: &str, traced: &Envelope<'_>, particular: (&str, Value)) {
-        let Message { exchange, properties, body, .. } = traced.message;
+        let converted = &mut Converted::default();
+        let Message { exchange, properties, body, .. } = traced.message.to_amqp091(None, converted);
         if exchange == TRACE_EXCHANGE.as_bytes() {
             return;
         }

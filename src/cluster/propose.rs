@@ -14,6 +14,7 @@ use super::layout::DEFINITIONS;
 use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
 use super::raft_types::Proposal;
+use super::version::AMQP10;
 use crate::broker::ReplyLine;
 use crate::broker::{Applied, Change, Peers};
 use crate::exception::{Exception, ReplyCode};
@@ -158,6 +159,10 @@ impl Peers for Arc<Member> {
 
     fn has_member(&self, node: &str) -> bool {
         self.state.lock().layout.node(node).is_some()
+    }
+
+    fn reads_amqp10(&self) -> bool {
+        self.state.lock().layout.version >= AMQP10
     }
 
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {

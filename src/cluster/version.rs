@@ -10,6 +10,8 @@ pub const NEWEST_VERSION: u32 = 6;
 
 /// From this version on, nodes tell each other their queues' depths unasked.
 pub const SHARED_DEPTHS: u32 = 6;
+/// From this version on, an entry may have the format of AMQP 1.0.
+pub const AMQP10: u32 = 6;
 
 /// Of what was stored before versions were recorded.
 pub fn unrecorded() -> u32 {

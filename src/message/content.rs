@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 use bytes::Bytes;
 
 use super::format::Format;
-use super::{Properties, RawValue};
 
 /// From this size on a body is shared between queues and sockets instead of being copied.
 pub const LARGE_BODY: usize = 32 * 1024;
@@ -19,25 +18,19 @@ pub struct Message<'a> {
     pub routing_key: &'a [u8],
     /// The items of the `BCC` header, which route the message but are never delivered.
     pub bcc: &'a [u8],
-    /// In wire form, and known to be well formed.
+    /// In wire form, and known to be well formed. In AMQP 1.0 they are all that comes before `body`.
     pub properties: &'a [u8],
     pub body: Body<'a>,
     pub persistent: bool,
     pub priority: u8,
-    /// The `expiration` property, in milliseconds.
+    /// The `expiration` property or the header's `ttl`, in milliseconds.
     pub ttl: Option<u64>,
-    /// How many leading items of `x-death` date from after the client published it. Only those can show a cycle.
+    /// How many leading items of `x-death` or `x-opt-deaths` date from after the client published it. Only those can show a cycle.
     pub deaths: u32,
     /// Whether the broker has brought it from another queue, so that it is no publisher's repeat.
     pub moved: bool,
     /// For a delayed message on its way from one lane to the next.
     pub due: Option<NonZeroU64>,
-}
-
-impl<'a> Message<'a> {
-    pub fn header(&self, name: &str) -> Option<RawValue<'a>> {
-        Properties::decode(self.properties)?.headers?.get(name.as_bytes())
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -11,6 +11,8 @@
 //! | 8, if flagged | Due time |
 //! | 4 + n, if flagged | BCC keys |
 //! | the rest | Exchange, routing key, properties, body |
+//!
+//! The [`Format`] says how the properties and the body are encoded.
 
 use std::num::NonZeroU64;
 use std::ops::Range;

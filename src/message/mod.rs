@@ -1,9 +1,15 @@
-//! The message and the field table. Nothing here does I/O.
+//! The message in its two formats, and the types that those are made of. Nothing here does I/O.
 
+pub mod amqp10;
 mod content;
+mod convert;
+mod deaths;
 mod entry;
+mod fields;
 mod format;
 pub(crate) mod json;
+pub mod mqtt_headers;
+mod outgoing;
 mod properties;
 mod stamp;
 mod strings;
@@ -13,8 +19,12 @@ pub(crate) mod tests;
 mod time;
 
 pub use content::{Body, LARGE_BODY, Message};
+pub use convert::id_bytes;
+pub use deaths::DeathRecord;
 pub use entry::{Entries, Entry, MAX_COUNT};
+pub use fields::HeaderValue;
 pub use format::Format;
+pub use outgoing::Converted;
 pub use properties::Properties;
 pub use stamp::Stamp;
 pub(crate) use strings::{Parsed, long, put_long, put_short, short};

@@ -73,6 +73,10 @@ impl<'a> RawValue<'a> {
         self.content(b'A')
     }
 
+    pub fn as_table(self) -> Option<RawTable<'a>> {
+        self.content(b'F').map(RawTable)
+    }
+
     fn content(self, tag: u8) -> Option<&'a [u8]> {
         self.0.strip_prefix(&[tag])?.get(4..)
     }
@@ -312,6 +316,13 @@ impl Table {
             Some((_, old)) => *old = value,
             None => self.0.push((key.into(), value)),
         }
+    }
+
+    /// Adds the fields of `newer`, in place of those with the same names.
+    pub fn merge(&mut self, newer: Self) {
+        let names = foldhash::HashSet::from_iter(newer.iter().map(|(name, _)| name));
+        self.0.retain(|(name, _)| !names.contains(&name[..]));
+        self.0.extend(newer.0);
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Value> {

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::spec::arguments::{Deduplication, IdSource};
 use super::spec::mqtt::PUBLISH_ID;
 use crate::journal::{LaneId, Lanes};
-use crate::message::{Body, Entry, LARGE_BODY, Message, Millis, Properties};
+use crate::message::{Body, Entry, Format, LARGE_BODY, Message, Millis};
 
 /// Half of an id's SHA-256, which no other id will share by chance or by design.
 pub type Fingerprint = [u8; 16];
@@ -45,17 +45,17 @@ pub struct IdCache {
 }
 
 fn by_message_id(message: &Message<'_>) -> Option<Fingerprint> {
-    let id = Properties::decode(message.properties)?.message_id.filter(|id| !id.is_empty() && !message.moved)?;
+    let id = message.message_id().filter(|id| !id.is_empty() && !message.moved)?;
     Sha256::digest(id).first_chunk().copied()
 }
 
 /// An AMQP client may pass the header on with another message, so the key and the body count too.
 #[inline]
 fn by_publish_id(message: &Message<'_>) -> Option<Fingerprint> {
-    if message.properties.len() < PUBLISH_ID.len() || message.moved {
+    if message.properties.len() < PUBLISH_ID.len() || message.moved || message.format != Format::Amqp091 {
         return None;
     }
-    let id = message.header(PUBLISH_ID)?.as_string()?;
+    let id = message.text_header(PUBLISH_ID)?;
     let body = crc32fast::hash(message.body.bytes()).to_le_bytes();
     Sha256::new_with_prefix(id).chain_update(body).chain_update(message.routing_key).finalize().first_chunk().copied()
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::span::Span;
-use crate::message::{Entries, Entry, Properties, Value};
+use crate::message::amqp10::Facts;
+use crate::message::{Converted, Entries, Entry, Message};
 
 /// About what a delivery's frames add to a message.
 const FRAMING: u64 = 32;
@@ -29,16 +30,26 @@ pub enum Annotation {
 }
 
 impl Delivery {
-    /// The properties to send in place of the message's own, if they differ.
+    /// One of its messages for a client of AMQP 0-9-1, or of a protocol that goes by that one's properties.
     #[inline]
-    pub fn annotated(&self, entry: &Entry<'_>) -> Option<Vec<u8>> {
-        let (key, number) = match self.annotation {
-            Annotation::None => return None,
-            Annotation::DeliveryCount(count) => ("x-delivery-count", count.into()),
-            Annotation::StreamOffset => ("x-stream-offset", entry.id() as i64),
+    pub fn to_amqp091<'a>(&self, entry: &Entry<'a>, converted: &'a mut Converted) -> Message<'a> {
+        let added = match self.annotation {
+            Annotation::None => None,
+            Annotation::DeliveryCount(count) => Some(("x-delivery-count", count.into())),
+            Annotation::StreamOffset => Some(("x-stream-offset", entry.id() as i64)),
         };
-        let properties = Properties::decode(entry.message().properties)?;
-        Some(properties.encode_with_headers(|headers| headers.insert(key, Value::I64(number))))
+        entry.message().to_amqp091(added, converted)
+    }
+
+    /// What a client of AMQP 1.0 is told with one of its messages.
+    #[inline]
+    pub fn facts(&self, entry: &Entry<'_>) -> Facts<'_> {
+        Facts {
+            redelivered: self.redelivered,
+            delivery_count: if let Annotation::DeliveryCount(count) = self.annotation { count } else { 0 },
+            stream_offset: (self.annotation == Annotation::StreamOffset).then(|| entry.id()),
+            ..Facts::default()
+        }
     }
 
     pub fn count(&self) -> u64 {

@@ -13,7 +13,7 @@ use crate::admin::body::maybe_quoted;
 use crate::admin::{Body, Caller, Error, State, change};
 use crate::broker::{Got, Position, Queue, Settlement};
 use crate::client::OneOff;
-use crate::message::{Entry, Message};
+use crate::message::{Converted, Entry};
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -85,8 +85,8 @@ async fn get_all(client: &mut OneOff, queue: &Arc<Queue>, request: &Request) -> 
 }
 
 fn describe(Got { delivery, left }: &Got, entry: &Entry<'_>, request: &Request) -> Value {
-    let (message, annotated) = (entry.message(), delivery.annotated(entry));
-    let message = Message { properties: annotated.as_deref().unwrap_or(message.properties), ..message };
+    let converted = &mut Converted::default();
+    let message = delivery.to_amqp091(entry, converted);
     let mut described = shown::describe(&message, delivery.redelivered, request.encoding, request.truncate);
     described["message_count"] = (*left).into();
     described

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::properties;
 use crate::admin::Error;
-use crate::message::Message;
+use crate::message::{Converted, Message};
 
 /// A reply that has reached this size takes no further message.
 pub const MAX_REPLY: usize = 64 << 20;
@@ -48,6 +48,8 @@ impl ReplyPermit {
 
 /// With at most `truncate` bytes of its body.
 pub fn describe(message: &Message<'_>, redelivered: bool, encoding: Encoding, truncate: usize) -> Value {
+    let converted = &mut Converted::default();
+    let message = message.to_amqp091(None, converted);
     let body = message.body.bytes();
     let shown = &body[..body.len().min(truncate)];
     let text = match str::from_utf8(shown) {

@@ -1,7 +1,8 @@
-//! What dead-lettering does to a message: `x-death` and its companion headers.
+//! What dead-lettering does to a message: `x-death` or `x-opt-deaths`, and their companions.
 
 use crate::broker::Envelope;
-use crate::message::{Message, Millis, Properties, RawValue, Table, Value};
+use crate::message::amqp10::{CC, Head};
+use crate::message::{DeathRecord, Format, Message, Millis, Properties, RawValue, Table, Value};
 use crate::queue::Reason;
 
 /// Where and why messages die, and where they go.
@@ -26,8 +27,44 @@ fn field<'a>(death: &'a Value, key: &str) -> Option<&'a [u8]> {
 
 impl Death<'_> {
     pub fn of(&self, message: &Message<'_>) -> DeadLetter {
+        match message.format {
+            Format::Amqp091 => self.of_amqp091(message),
+            Format::Amqp10 => self.of_amqp10(message),
+        }
+    }
+
+    /// Only the annotations change. The entry's time to live, which a dead letter lacks, overrides the header's.
+    fn of_amqp10(&self, message: &Message<'_>) -> DeadLetter {
+        let (head, time) = (Head::stored(message.properties), self.time.unix_millis().cast_signed());
+        let (queue, reason, mut history) =
+            (self.queue.as_bytes(), self.reason.name().as_bytes(), DeathRecord::all(&head));
+        let is_first = history.is_empty() || head.annotations.get("x-first-death-queue").is_none();
+        let earlier = history.iter().position(|death| (death.queue, death.reason) == (queue, reason));
+        let deaths = own_deaths(message, earlier);
+        let first = || DeathRecord {
+            queue,
+            reason,
+            count: 0,
+            first_time: time,
+            last_time: time,
+            exchange: message.exchange,
+            routing_keys: [message.routing_key].into_iter().chain(message.format.keys(message.cc())).collect(),
+            ttl: message.ttl.and_then(|ttl| ttl.try_into().ok()),
+        };
+        let death = earlier.map_or_else(first, |index| history.remove(index));
+        history.insert(0, DeathRecord { count: death.count.saturating_add(1), last_time: time, ..death });
+
+        let own = history.iter().take(deaths).take_while(|death| death.reason != b"rejected");
+        let properties = head.annotated(self.routing_key.map(|_| CC), |map| {
+            DeathRecord::write_all(&history, map);
+            self.companions(message, is_first).for_each(|(key, text)| _ = map.symbol(key).string(text));
+        });
+        DeadLetter { properties, deaths: deaths as u32, unattended: own.map(|death| death.queue.into()).collect() }
+    }
+
+    fn of_amqp091(&self, message: &Message<'_>) -> DeadLetter {
         let original = Properties::decode(message.properties).unwrap_or_default();
-        let (mut deaths, mut unattended) = (message.deaths as usize, Vec::new());
+        let (mut deaths, mut unattended) = (0, Vec::new());
         let properties = Properties { expiration: None, ..original }.encode_with_headers(|headers| {
             let mut history =
                 if let Some(Value::Array(items)) = headers.remove("x-death") { items } else { Vec::new() };
@@ -36,7 +73,7 @@ impl Death<'_> {
                     && field(death, "reason") == Some(self.reason.name().as_bytes())
             };
             let earlier = history.iter().position(is_this);
-            deaths += usize::from(earlier.is_none_or(|index| index >= deaths));
+            deaths = own_deaths(message, earlier);
             let mut death = match earlier.map(|index| history.remove(index)) {
                 Some(Value::Table(death)) => death,
                 _ => self.first(message, &original),
@@ -49,16 +86,24 @@ impl Death<'_> {
             unattended.extend(own.filter_map(|death| field(death, "queue")).map(Vec::from));
             let is_first = history.len() == 1 && earlier.is_none() || headers.get("x-first-death-queue").is_none();
             headers.insert("x-death", Value::Array(history));
-            for which in ["first", "last"].into_iter().skip(usize::from(!is_first)) {
-                headers.insert(&format!("x-{which}-death-exchange"), Value::String(message.exchange.into()));
-                headers.insert(&format!("x-{which}-death-queue"), self.queue.into());
-                headers.insert(&format!("x-{which}-death-reason"), self.reason.name().into());
-            }
+            self.companions(message, is_first)
+                .for_each(|(name, text)| headers.insert(&name, Value::String(text.into())));
             if self.routing_key.is_some() {
                 headers.remove("CC");
             }
         });
         DeadLetter { properties, deaths: deaths as u32, unattended }
+    }
+
+    /// The names and values of `x-first-death-*` and `x-last-death-*`.
+    fn companions<'a>(&'a self, message: &Message<'a>, is_first: bool) -> impl Iterator<Item = (String, &'a [u8])> {
+        let fields = [
+            ("exchange", message.exchange),
+            ("queue", self.queue.as_bytes()),
+            ("reason", self.reason.name().as_bytes()),
+        ];
+        let named = move |which| fields.map(|(field, text)| (format!("x-{which}-death-{field}"), text));
+        is_first.then_some("first").into_iter().chain(["last"]).flat_map(named)
     }
 
     fn first(&self, message: &Message<'_>, properties: &Properties<'_>) -> Table {
@@ -77,11 +122,17 @@ impl Death<'_> {
     }
 }
 
+/// How many leading records are the broker's own, once the one at `earlier`, or else a new one, has been put first.
+fn own_deaths(message: &Message<'_>, earlier: Option<usize>) -> usize {
+    let before = message.deaths as usize;
+    before + usize::from(earlier.is_none_or(|index| index >= before))
+}
+
 fn cc<'a>(properties: &Properties<'a>) -> &'a [u8] {
     properties.headers.and_then(|headers| headers.get(b"CC")?.as_array()).unwrap_or_default()
 }
 
-/// Where a message was before it last died, as `x-death` has it.
+/// Where a message was before it last died, as its history has it.
 pub struct LastDeath {
     pub queue: Vec<u8>,
     pub exchange: Vec<u8>,
@@ -89,7 +140,13 @@ pub struct LastDeath {
 }
 
 pub fn last(message: &Message<'_>) -> Option<LastDeath> {
-    let death = RawValue::items(message.header("x-death")?.as_array()?).next()?.decode();
+    if message.format == Format::Amqp10 {
+        let death = DeathRecord::all(&Head::stored(message.properties)).into_iter().next()?;
+        let key = death.routing_keys.first().copied().unwrap_or(message.routing_key);
+        return Some(LastDeath { queue: death.queue.into(), exchange: death.exchange.into(), routing_key: key.into() });
+    }
+    let death =
+        RawValue::items(Properties::decode(message.properties)?.headers?.get(b"x-death")?.as_array()?).next()?.decode();
     let key = match death.as_table()?.get("routing-keys") {
         Some(Value::Array(keys)) => keys.first().and_then(Value::as_bytes),
         _ => None,

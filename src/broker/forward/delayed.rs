@@ -15,7 +15,7 @@ use crate::broker::batch::QueueOutcome;
 use crate::broker::queue::{InFlight, Queue};
 use crate::broker::vhost::Hop;
 use crate::broker::{Batch, Broker, Envelope, Exchange, Vhost, delay};
-use crate::message::{Entry, Message, Millis, Properties, Value};
+use crate::message::{Entry, Message, Millis};
 use crate::metrics::{ClientTraffic, DropReason, Stat, Tally};
 use crate::queue::{Leaver, Overdue, Recipient, Settlement};
 
@@ -369,8 +369,5 @@ fn as_due<'a>(message: &Message<'a>, properties: &'a [u8], due: Millis) -> Messa
 /// The properties with `x-delay` negated, which tells consumers of the delay and keeps it from being served again.
 fn spent(message: &Message<'_>) -> Vec<u8> {
     let delay = message.header(delay::HEADER).and_then(delay::delay).unwrap_or(0);
-    let delay = -i64::try_from(delay).unwrap_or(i64::MAX);
-    let value = delay.try_into().map_or(Value::I64(delay), Value::I32);
-    let properties = Properties::decode(message.properties).unwrap_or_default();
-    properties.encode_with_headers(|headers| headers.insert(delay::HEADER, value))
+    message.with_number(delay::HEADER, -i64::try_from(delay).unwrap_or(i64::MAX))
 }

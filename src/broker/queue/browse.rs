@@ -28,7 +28,7 @@ impl Filter {
         let has = |(name, text): &(String, String)| {
             message.header(name).is_some_and(|value| value.decode().to_string() == *text)
         };
-        self.headers.iter().all(has) && memchr::memmem::find(message.body.bytes(), &self.contains).is_some()
+        self.headers.iter().all(has) && memchr::memmem::find(&message.payload(), &self.contains).is_some()
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Consumer, Queue};
 use crate::broker::trace::TraceEventRef;
-use crate::message::{Entry, Millis, Properties};
+use crate::message::{Entry, Millis};
 use crate::metrics::{Drops, Reading, Readings, Stat};
 use crate::queue::{Delivery, Obstacle, Overdue, Reason, Trace, TraceKind};
 
@@ -132,7 +132,7 @@ impl Queue {
         let heads = Vec::from_iter(consumed.filter_map(|lane| Some((lane.id, lane.live.first()?.start))));
         let heads: Vec<_> = heads.into_iter().map(|(lane, id)| lanes.peek(lane, id..id + 1)).collect::<Option<_>>()?;
         let oldest = heads.iter().filter_map(|head| head.iter().next()).min_by_key(|entry| entry.stamp())?;
-        Properties::decode(oldest.message().properties)?.timestamp
+        oldest.message().timestamp()
     }
 
     /// How often a message may come back, by the queue's type, arguments and policies.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
@@ -17,7 +17,7 @@ use crate::backup::{Frame, Listed, Reader, Sharing, chunks};
 use crate::broker::{Broker, Change, Definition, KeyValue, Queue, Restored};
 use crate::exception::Resource;
 use crate::journal::Record;
-use crate::message::Entries;
+use crate::message::{Entries, Format};
 use crate::ops::Progress;
 
 const RETAINED_AT_ONCE: usize = 64;
@@ -56,6 +56,7 @@ impl Fill<'_> {
     pub fn run(&self, targets: &[Option<Arc<Queue>>], destination: &mut impl Destination) -> Result<Vec<String>> {
         (&self.file).rewind()?;
         let (mut reader, mut restored) = (Reader::new(chunks(&self.file)), vec![Restored::default(); targets.len()]);
+        let amqp10_refusal = self.broker.check_amqp10().err();
         while let Some(frame) = reader.frame()? {
             ensure!(!self.stop.is_cancelled(), "the node is stopping");
             self.progress.total.store(reader.decoder.total, Relaxed);
@@ -81,6 +82,9 @@ impl Fill<'_> {
                 _ => continue,
             };
             let records = Vec::from_iter(records.into_iter().map(Record::on_broker_clock));
+            if let Some(refusal) = amqp10_refusal.as_ref().filter(|_| records.iter().any(has_amqp10)) {
+                bail!("{}", refusal.text);
+            }
             restored[index as usize].add(queue, &records);
             destination.add(queue, records, is_shared)?;
         }
@@ -116,4 +120,8 @@ impl Fill<'_> {
         Handle::current().block_on(self.stop.run_until_cancelled(self.broker.journal.room_unless_full()));
         Ok(())
     }
+}
+
+fn has_amqp10(record: &Record) -> bool {
+    matches!(record, Record::Enqueue { entries, .. } if entries.iter().any(|one| one.message().format == Format::Amqp10))
 }

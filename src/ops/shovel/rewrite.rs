@@ -6,6 +6,7 @@ use crate::message::{Millis, Properties, Table, Value};
 use crate::wire::Method;
 
 const CC: &str = "CC";
+const BCC: &str = "BCC";
 
 pub struct Rewrite<'a> {
     settings: &'a Settings,
@@ -42,9 +43,13 @@ impl<'a> Rewrite<'a> {
     pub fn properties(&self, encoded: &[u8]) -> Option<Vec<u8>> {
         let Settings { properties: set, timestamp_header, .. } = self.settings;
         let own = Properties::decode(encoded)?;
-        let drops_cc = self.settings.destination.queue.is_some()
-            && own.headers.is_some_and(|all| all.get(CC.as_bytes()).is_some());
-        let edits_headers = self.hop.is_some() || *timestamp_header || drops_cc;
+        let header = |name: &str| own.headers?.get(name.as_bytes());
+        // The default exchange would also send the message to the queues that it names, of which the source may be one.
+        // A `BCC`, or a `CC` that is no array, is an application property of AMQP 1.0, and was never meant to route.
+        let drops_cc =
+            header(CC).is_some_and(|keys| self.settings.destination.queue.is_some() || keys.as_array().is_none());
+        let dropped = [drops_cc.then_some(CC), header(BCC).map(|_| BCC)];
+        let edits_headers = self.hop.is_some() || *timestamp_header || dropped != [None; 2];
         if set.is_none() && !edits_headers {
             return None;
         }
@@ -66,17 +71,14 @@ impl<'a> Rewrite<'a> {
             cluster_id: set.cluster_id.or(own.cluster_id),
         };
         Some(if edits_headers {
-            properties.encode_with_headers(|headers| self.edit_headers(headers))
+            properties.encode_with_headers(|headers| self.edit_headers(headers, dropped))
         } else {
             properties.encode()
         })
     }
 
-    fn edit_headers(&self, headers: &mut Table) {
-        // The default exchange would also send the message to the queues that it names, of which the source may be one.
-        if self.settings.destination.queue.is_some() {
-            while headers.remove(CC).is_some() {}
-        }
+    fn edit_headers(&self, headers: &mut Table, dropped: [Option<&str>; 2]) {
+        dropped.into_iter().flatten().for_each(|name| _ = headers.remove(name));
         if let Some(hop) = &self.hop {
             let mut hops = if let Some(Value::Array(hops)) = headers.remove("x-shovelled") { hops } else { Vec::new() };
             hops.push(Value::Table(hop.clone()));

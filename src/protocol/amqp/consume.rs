@@ -11,7 +11,7 @@ use super::wait::Wait;
 use crate::broker::{Consumer, Delivery, Got, Queue, REPLY_TO, Settlement, generated_name};
 use crate::client::{ConsumeRequest, Request, Source};
 use crate::exception::{Exception, ReplyCode};
-use crate::message::{Message, RawTable};
+use crate::message::{Converted, Message, RawTable};
 use crate::metrics::Stat;
 use crate::wire::{Method, ack_frame};
 
@@ -78,13 +78,14 @@ impl Channel {
     pub fn deliver(&mut self, consumer: &Arc<Consumer>, delivery: &Delivery, link: &mut Link) {
         let first_tag = self.subscriber.deliver(&mut link.client, &mut self.open, Source::consumer(consumer), delivery);
         let (consumer_tag, redelivered) = (&consumer.spec.tag, delivery.redelivered);
+        let mut converted = Converted::default();
         for (delivery_tag, entry) in (first_tag..).zip(delivery.entries.iter()) {
-            let Message { exchange, routing_key, properties, body, .. } = entry.message();
+            let Message { exchange, routing_key, properties, body, .. } = delivery.to_amqp091(&entry, &mut converted);
             link.output.method(
                 self.number,
                 Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
             );
-            if !link.output.content(self.number, delivery.annotated(&entry).as_deref().unwrap_or(properties), body) {
+            if !link.output.content(self.number, properties, body) {
                 link.report_trimming(Some(&consumer.queue.spec.name));
             }
         }
@@ -119,10 +120,11 @@ impl Channel {
                 let delivery_tag = self.subscriber.deliver(&mut link.client, &mut self.open, source, &delivery);
                 let (redelivered, messages) = (delivery.redelivered, left.try_into().unwrap_or(u32::MAX));
                 for entry in delivery.entries.iter() {
-                    let Message { exchange, routing_key, properties, body, .. } = entry.message();
+                    let converted = &mut Converted::default();
+                    let Message { exchange, routing_key, properties, body, .. } =
+                        delivery.to_amqp091(&entry, converted);
                     self.reply(link, Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages });
-                    let annotated = delivery.annotated(&entry);
-                    if !link.output.content(self.number, annotated.as_deref().unwrap_or(properties), body) {
+                    if !link.output.content(self.number, properties, body) {
                         link.report_trimming(Some(&queue.spec.name));
                     }
                 }

@@ -10,24 +10,18 @@ use super::topic;
 use crate::broker::Envelope;
 use crate::broker::mqtt::PUBLISH_ID;
 use crate::exception::Exception;
-use crate::message::{Body, Message, Millis, Properties, RawTable, RawValue, Table, Value};
-
-const REPLY_TO_TOPIC: &str = "x-reply-to-topic";
-/// For correlation data that is no `correlation_id`: binary, or too long.
-const CORRELATION: &str = "x-correlation-id";
-/// The headers from here on say what AMQP has no property for.
-const OWN: &str = "x-mqtt-";
-const QOS: &str = "x-mqtt-publish-qos";
-const RETAIN: &str = "x-mqtt-retain";
-const UTF8_PAYLOAD: &str = "x-mqtt-utf8-payload";
-const PUBLISHER: &str = "x-mqtt-publisher";
-/// The name and value of a user property whose name no header can have.
-const USER_PROPERTY: &str = "x-mqtt-user-property";
+use crate::message::amqp10::{self, Head, key_of_address};
+use crate::message::mqtt_headers::{
+    CORRELATION, OWN, PUBLISHER, QOS, REPLY_TO_TOPIC, RETAIN, USER_PROPERTY, UTF8_PAYLOAD,
+};
+use crate::message::{Body, Format, Message, Millis, Properties, RawTable, RawValue, Table, Value, id_bytes};
 
 /// The properties of a message that has only a delivery mode, for QoS 0 and 1.
 const PLAIN: [&[u8]; 2] = [&[0x10, 0, 1], &[0x10, 0, 2]];
 /// The longest `expiration` that the broker takes, ten years.
 const MAX_EXPIRY: u32 = 315_360_000;
+/// The content type of a payload that is AMQP 1.0's sections, still encoded.
+const ENCODED: &[u8] = b"message/vnd.rabbitmq.amqp";
 
 fn is_reserved(name: &[u8]) -> bool {
     name.starts_with(OWN.as_bytes()) || ["CC", "BCC", REPLY_TO_TOPIC, CORRELATION].map(str::as_bytes).contains(&name)
@@ -119,11 +113,14 @@ pub struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// Adds the properties of MQTT 5 to `out`, if that is given. `age` is in milliseconds.
+    /// Adds the properties of MQTT 5 to `out`, if that is given. `age` is in milliseconds, and `exchange` is MQTT's.
     #[inline]
-    pub fn of(message: &Message<'a>, age: u64, out: Option<&mut Vec<u8>>) -> Self {
+    pub fn of(message: &Message<'a>, age: u64, exchange: &str, out: Option<&mut Vec<u8>>) -> Self {
         let mut reading = Self { qos: message.persistent.into(), ..Self::default() };
-        if message.properties.len() <= PLAIN[0].len() {
+        if message.format == Format::Amqp10 {
+            out.into_iter().for_each(|out| put_amqp10(out, message, age, exchange));
+            return reading;
+        } else if message.properties.len() <= PLAIN[0].len() {
             return reading;
         }
         let properties = Properties::decode(message.properties).unwrap_or_default();
@@ -137,10 +134,7 @@ impl<'a> Reading<'a> {
             }
         }
         let Some(out) = out else { return reading };
-        if let Some(ttl) = message.ttl {
-            out.push(property::MESSAGE_EXPIRY);
-            out.extend((ttl.saturating_sub(age).div_ceil(1000).max(1) as u32).to_be_bytes());
-        }
+        put_expiry(out, message, age);
         put(out, property::CONTENT_TYPE, properties.content_type.filter(|text| is_text(text)));
         let long = || headers.get(CORRELATION.as_bytes())?.as_string().filter(|data| data.len() <= 65_535);
         put(out, property::CORRELATION_DATA, properties.correlation_id.or_else(long));
@@ -160,19 +154,63 @@ fn put(out: &mut Vec<u8>, property: u8, value: Option<&[u8]>) {
     }
 }
 
+fn put_expiry(out: &mut Vec<u8>, message: &Message<'_>, age: u64) {
+    if let Some(ttl) = message.ttl {
+        out.push(property::MESSAGE_EXPIRY);
+        out.extend((ttl.saturating_sub(age).div_ceil(1000).max(1) as u32).to_be_bytes());
+    }
+}
+
+fn put_response_topic(out: &mut Vec<u8>, key: Option<&[u8]>) {
+    let name = key.and_then(topic::from_key);
+    put(out, property::RESPONSE_TOPIC, name.as_deref().map(str::as_bytes).filter(|name| is_text(name)));
+}
+
+fn put_user_property(out: &mut Vec<u8>, (name, value): (&[u8], Cow<'_, [u8]>)) {
+    if is_text(name) && is_text(&value) {
+        put(out, property::USER, Some(name));
+        put_binary(out, &value);
+    }
+}
+
+fn put_amqp10(out: &mut Vec<u8>, message: &Message<'_>, age: u64, exchange: &str) {
+    let head = Head::stored(message.properties);
+    let own = head.properties();
+    put_expiry(out, message, age);
+    let content_type = if message.is_encoded() { Some(ENCODED) } else { own.content_type.as_text() };
+    put(out, property::CONTENT_TYPE, content_type.filter(|text| is_text(text)));
+    put(out, property::CORRELATION_DATA, id_bytes(own.correlation_id).as_deref().filter(|data| data.len() <= 65_535));
+    put_response_topic(out, own.reply_to.as_text().and_then(|to| key_of_address(to, exchange.as_bytes())).as_deref());
+    let annotations =
+        head.annotations.iter().filter(|(key, _)| key.as_text().is_some_and(|key| key.starts_with(b"x-")));
+    let fields = annotations.chain(head.application_properties.iter());
+    fields.filter_map(|(key, value)| key.as_text().zip(spelled(value))).for_each(|field| put_user_property(out, field));
+}
+
+fn spelled(value: amqp10::Value<'_>) -> Option<Cow<'_, [u8]>> {
+    let text = match value {
+        amqp10::Value::String(text) | amqp10::Value::Symbol(text) => return Some(text.into()),
+        amqp10::Value::Uuid(_) => return id_bytes(value),
+        amqp10::Value::Null => String::new(),
+        amqp10::Value::Bool(flag) => flag.to_string(),
+        amqp10::Value::Float(number) => number.to_string(),
+        amqp10::Value::Double(number) => number.to_string(),
+        amqp10::Value::Char(number) => char::from_u32(number)?.into(),
+        amqp10::Value::Timestamp(millis) => millis.div_euclid(1000).to_string(),
+        _ => value.as_integer()?.to_string(),
+    };
+    Some(text.into_bytes().into())
+}
+
 fn put_headers(out: &mut Vec<u8>, headers: RawTable<'_>) {
-    let response_topic = headers.get(REPLY_TO_TOPIC.as_bytes()).and_then(|key| topic::from_key(key.as_string()?));
-    put(out, property::RESPONSE_TOPIC, response_topic.as_deref().map(str::as_bytes).filter(|name| is_text(name)));
+    put_response_topic(out, headers.get(REPLY_TO_TOPIC.as_bytes()).and_then(RawValue::as_string));
     if headers.get(UTF8_PAYLOAD.as_bytes()).is_some() {
         out.extend([property::UTF8_PAYLOAD, 1]);
     }
-    for (name, value) in headers.iter() {
-        if let Some((name, value)) = user_property(name, value).filter(|(name, value)| is_text(name) && is_text(value))
-        {
-            put(out, property::USER, Some(name));
-            put_binary(out, &value);
-        }
-    }
+    headers
+        .iter()
+        .filter_map(|(name, value)| user_property(name, value))
+        .for_each(|field| put_user_property(out, field));
 }
 
 fn user_property<'a>(name: &'a [u8], value: RawValue<'a>) -> Option<(&'a [u8], Cow<'a, [u8]>)> {

@@ -10,7 +10,7 @@ use super::subscribe::{Ack, Subscription};
 use super::{destination, headers};
 use crate::broker::{Consumer, Delivery, Event, Settlement};
 use crate::client::{Source, Subscriber};
-use crate::message::Properties;
+use crate::message::{Converted, Properties};
 
 /// An `ACK` or a `NACK`.
 pub struct Acknowledgement {
@@ -73,9 +73,10 @@ impl Connection {
         let first_tag = subscription.subscriber.deliver(&mut self.client, &mut self.channel, source, delivery);
         self.output.bytes.reserve(delivery.weight() as usize);
         for (tag, entry) in (first_tag..).zip(delivery.entries.iter()) {
-            let (message, annotated) = (entry.message(), delivery.annotated(&entry));
+            let converted = &mut Converted::default();
+            let message = delivery.to_amqp091(&entry, converted);
             let id = format!("{}@@{}@@{tag}", consumer.spec.tag, self.name);
-            let properties = Properties::decode(annotated.as_deref().unwrap_or(message.properties)).unwrap_or_default();
+            let properties = Properties::decode(message.properties).unwrap_or_default();
             self.output.frame("MESSAGE", message.body.bytes(), |frame| {
                 if let Some(id) = &subscription.id {
                     frame.header("subscription", id);

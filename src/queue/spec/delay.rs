@@ -2,7 +2,7 @@
 
 use super::arguments::MAX_TTL;
 use crate::exception::{Exception, ReplyCode, Resource};
-use crate::message::RawValue;
+use crate::message::HeaderValue;
 
 pub const KIND: &str = crate::routing::DELAYED;
 pub const HEADER: &str = "x-delay";
@@ -11,7 +11,7 @@ pub const TYPE_ARGUMENT: &str = "x-delayed-type";
 pub const QUEUE_PREFIX: &str = "amq.delayed.";
 
 /// The milliseconds that a value of `x-delay` asks for, up to ten years. Clients send numbers of every type, and text.
-pub fn delay(value: RawValue<'_>) -> Option<u64> {
+pub fn delay(value: HeaderValue<'_>) -> Option<u64> {
     let value = value.decode();
     let number = value.as_float().or_else(|| value.as_str()?.trim().parse().ok())?;
     Some((number as u64).min(MAX_TTL as u64)).filter(|&delay| delay > 0)

@@ -61,9 +61,14 @@ impl Groups {
 
     fn key(&self, entry: &Entry<'_>) -> Option<Key> {
         let value = entry.message().header(&self.header)?;
-        Some(match value.as_integer() {
-            Some(number) => self.hasher.hash_one(number),
-            None => self.hasher.hash_one(value.bytes()),
+        if let Some(text) = value.as_string() {
+            return Some(self.hasher.hash_one(text));
+        }
+        let value = value.decode();
+        Some(match (value.as_integer(), value.as_bytes()) {
+            (Some(number), _) => self.hasher.hash_one(number),
+            (_, Some(text)) => self.hasher.hash_one(text),
+            _ => self.hasher.hash_one(format!("{value:?}")),
         })
     }
 

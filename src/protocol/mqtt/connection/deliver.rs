@@ -207,7 +207,9 @@ impl Connection {
             return true;
         }
         properties.clear();
-        let reading = Reading::of(message, age, (self.output.version == Version::V5).then_some(&mut *properties));
+        let exchange = topic::exchange(&self.client.session);
+        let reading =
+            Reading::of(message, age, exchange, (self.output.version == Version::V5).then_some(&mut *properties));
         let is_local =
             !from_retained && reading.publisher.is_some_and(|id| id == self.client.session.client_id().as_bytes());
         let (mut granted, mut retain) = (None, from_retained);
@@ -231,7 +233,7 @@ impl Connection {
             let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
             let Some(id) = id else { return false };
             let flags = u8::from(redelivered && qos > 0) << 3 | qos << 1 | u8::from(retain);
-            if !self.output.publish(flags, topic, id, properties, message.body.bytes()) {
+            if !self.output.publish(flags, topic, id, properties, &message.payload()) {
                 self.reject(outgoing, "it is larger than the client's Maximum Packet Size");
                 return true;
             } else if qos > 0 {
