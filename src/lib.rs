@@ -34,6 +34,8 @@ pub mod ctl;
 #[doc(hidden)]
 pub mod data_check;
 #[doc(hidden)]
+pub mod filter;
+#[doc(hidden)]
 pub mod flavor;
 #[doc(hidden)]
 pub mod journal;

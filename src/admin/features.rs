@@ -33,6 +33,7 @@ const ENABLED: &[&str] = &[
     "rabbitmq_4.0.0",
     "rabbitmq_4.1.0",
     "rabbitmq_4.2.0",
+    "stream_filtering",
     "stream_queue",
     "stream_update_config_command",
     "tracking_records_in_ets",
@@ -44,7 +45,6 @@ const ENABLED: &[&str] = &[
 const UNAVAILABLE: &[(&str, &str)] = &[
     ("rabbit_exchange_type_local_random", "the exchange type x-local-random"),
     ("restart_streams", "restarting a stream"),
-    ("stream_filtering", "the filtering of streams"),
     ("stream_sac_coordinator_unblock_group", "the stream protocol"),
     ("stream_single_active_consumer", "the stream protocol"),
 ];

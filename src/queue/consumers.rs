@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::delivery::Delivery;
+use super::selection::Filtering;
 use super::spec::QueueType;
 use super::spec::arguments::Settings;
 use crate::message::{Entry, Millis};
@@ -18,6 +19,9 @@ pub trait Consumer {
     fn take_credit(self: &Arc<Self>, weight: u64) -> bool;
 
     fn stop_waiting(&self);
+
+    /// Whether it wants only some of a stream's messages.
+    fn is_filtered(&self) -> bool;
 }
 
 /// What a consumer has asked for.
@@ -33,11 +37,12 @@ pub struct Terms {
 }
 
 /// Where a consumer stands in a stream.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Cursor {
     pub next: u64,
     /// Earlier messages are stepped over.
     pub since: Millis,
+    pub filtering: Filtering,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

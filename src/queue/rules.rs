@@ -225,8 +225,10 @@ impl<C: Consumer> Rules<C> {
 
     /// Returns false if an exclusive consumer is in the way, or this one cannot be one. Only a stream reads `offset`.
     pub fn add_consumer(&mut self, turn: &mut Turn<'_, C>, consumer: &Arc<C>, offset: Offset) -> bool {
-        let cursor =
-            if let Self::Stream(stream) = self { stream.cursor(&mut turn.lanes, offset) } else { Cursor::default() };
+        let cursor = match self {
+            Self::Stream(stream) => stream.cursor(&mut turn.lanes, consumer, offset),
+            Self::Work(_) | Self::Wheel(_) => Cursor::default(),
+        };
         let Common { settings, consumers, .. } = self.common_mut();
         let exclusive = consumer.terms().exclusive && settings.kind == QueueType::Classic;
         if consumers.exclusive || exclusive && (!consumers.is_empty() || settings.single_active_consumer) {

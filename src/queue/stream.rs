@@ -1,9 +1,10 @@
 //! A stream: each consumer reads the one lane from a place of its own. Only age and size remove messages.
 
 use super::common::{Admission, Common};
-use super::consumers::{Consumer, Cursor};
+use super::consumers::{Consumer, Cursor, Member};
 use super::delivery::{Annotation, Delivery, Settlement};
 use super::ready::{Order, Ready};
+use super::selection::{Candidates, Filtering, Selection};
 use super::span::Span;
 use super::spec::arguments::{Settings, interval};
 use super::spec::excess::Size;
@@ -49,13 +50,15 @@ pub struct Stream<C> {
     last_batch: u64,
     /// Consumers see only what is on disk, so a crash cannot give an offset that they saw to another message.
     pub synced: u64,
+    /// For the caller to take and filter. Each comes back through [`Stream::take_selection`].
+    pub candidates: Vec<Candidates<C>>,
 }
 
 impl<C: Consumer> Stream<C> {
     pub fn recover(common: Common<C>, lanes: &mut Lanes<'_>) -> Self {
         let end = lanes.summaries().find(|lane| lane.id == STREAM_LANE).map_or(0, |lane| lane.next);
         let (retained, last_batch) = (Ready::recover(lanes), end.saturating_sub(1));
-        Self { common, retained, head_expires: Millis(0), end, last_batch, synced: end }
+        Self { common, retained, head_expires: Millis(0), end, last_batch, synced: end, candidates: Vec::new() }
     }
 
     pub fn configure(&mut self, settings: Settings) {
@@ -157,14 +160,22 @@ impl<C: Consumer> Stream<C> {
         turn.note_settlement(span, settlement);
     }
 
-    pub fn cursor(&self, lanes: &mut Lanes<'_>, offset: Offset) -> Cursor {
+    pub fn cursor(&self, lanes: &mut Lanes<'_>, consumer: &C, offset: Offset) -> Cursor {
         let (next, since) = match offset {
             Offset::Id(id) => (id, Millis(0)),
             Offset::Last => (self.last_batch, Millis(0)),
             Offset::Next => (self.end, Millis(0)),
             Offset::Time(time) => (lanes.seek(STREAM_LANE, time), time),
         };
-        Cursor { next, since }
+        Cursor { next, since, filtering: if consumer.is_filtered() { Filtering::Due } else { Filtering::Off } }
+    }
+
+    pub fn take_selection(&mut self, consumer: u64, selection: Selection) {
+        if let Some(Member { cursor, .. }) = self.common.consumers.member(consumer)
+            && matches!(cursor.filtering, Filtering::Awaited)
+        {
+            cursor.filtering = Filtering::Selected(Box::new(selection));
+        }
     }
 
     fn serve(&mut self, turn: &mut Turn<'_, C>) {
@@ -173,24 +184,36 @@ impl<C: Consumer> Stream<C> {
             self.last_batch = std::mem::replace(&mut self.end, end);
         }
         for id in self.common.consumers.ready() {
-            while let Some(member) = self.common.consumers.member(id).filter(|member| member.cursor.next < self.synced)
-            {
-                match turn.lanes.read(STREAM_LANE, member.cursor.next) {
-                    Read::GoneUntil(next) => member.cursor.next = next,
-                    Read::Page(entries) if self.serve_page(turn, id, &entries) => {}
-                    Read::Page(_) | Read::Loading => break,
-                }
-            }
+            self.serve_consumer(turn, id);
         }
         self.common.consumers.drop_unready();
     }
 
-    /// Returns whether the consumer can take more.
-    fn serve_page(&mut self, turn: &mut Turn<'_, C>, id: u64, entries: &Entries) -> bool {
+    /// Until it is at the end, or has to wait for credit, for a page or for its filter.
+    fn serve_consumer(&mut self, turn: &mut Turn<'_, C>, id: u64) {
+        while let Some(Member { consumer, cursor, .. }) = self.common.consumers.member(id) {
+            let until = cursor.filtering.skip(&mut cursor.next).unwrap_or(self.synced);
+            if cursor.next >= self.synced || matches!(cursor.filtering, Filtering::Awaited) {
+                return;
+            }
+            match turn.lanes.read(STREAM_LANE, cursor.next) {
+                Read::GoneUntil(next) => cursor.next = next,
+                Read::Page(page) if matches!(cursor.filtering, Filtering::Due) => {
+                    cursor.filtering = Filtering::Awaited;
+                    self.candidates.push(Candidates { consumer: consumer.clone(), page, ids: cursor.next..until });
+                }
+                Read::Page(page) if self.serve_page(turn, id, &page, until) => {}
+                Read::Page(_) | Read::Loading => return,
+            }
+        }
+    }
+
+    /// Gives out the messages before `until`. Returns whether the consumer can take more.
+    fn serve_page(&mut self, turn: &mut Turn<'_, C>, id: u64, entries: &Entries, until: u64) -> bool {
         let Common { consumers, unacked, .. } = &mut self.common;
-        let Some(Cursor { next, since }) = consumers.member(id).map(|member| member.cursor) else { return false };
+        let Some(&Cursor { next, since, .. }) = consumers.member(id).map(|member| &member.cursor) else { return false };
         let (mut span, mut offsets, mut ready) = (Span::starting_at(STREAM_LANE, next), 0..0, true);
-        for entry in entries.iter().take_while(|entry| entry.id() < self.synced) {
+        for entry in entries.iter().take_while(|entry| entry.id() < until) {
             if entry.stamp().time() < since {
                 (span.ids, offsets) =
                     (entry.id() + 1..entry.id() + 1, offsets.end + entry.span()..offsets.end + entry.span());

@@ -61,6 +61,7 @@ mod scattered;
 mod shovels;
 mod sifting;
 mod stomp;
+mod stream_filters;
 mod streams;
 mod tls;
 mod tracing;

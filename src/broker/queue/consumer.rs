@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Credit, Inbox, Queue};
 use crate::broker::SessionId;
 use crate::exception::{Exception, ReplyCode};
+use crate::filter::{self, StreamFilter};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::Meter;
 use crate::queue::{Offset, QueueType, Settings, Terms, arguments};
@@ -36,6 +37,7 @@ pub struct Consumer {
     pub(super) priority: i64,
     timeout: Option<u64>,
     pub(crate) offset: Offset,
+    pub(super) filter: Option<Box<StreamFilter>>,
     pub delivered: Meter,
     pub(super) remote: bool,
     /// For another node's consumer: its proxy's session, and its id on its own node.
@@ -76,17 +78,19 @@ impl Consumer {
             QueueType::Classic | QueueType::Quorum if spec.arguments.get("x-stream-offset").is_some() => {
                 return precondition(format!("invalid arg 'x-stream-offset' for {of} of queue type {kind}"));
             }
+            QueueType::Classic | QueueType::Quorum if spec.arguments.get(filter::SQL).is_some() => {
+                return Err(of.invalid_argument(filter::SQL, "only a stream has filters"));
+            }
             _ => {}
         }
         let read = Reader(queue, &spec.arguments);
-        if kind == QueueType::Stream {
-            read.argument("x-stream-filter", |_| Err::<(), _>("streams are not filtered by this broker".into()))?;
-        }
+        let filter = if kind == QueueType::Stream { StreamFilter::new(&spec.arguments) } else { Ok(None) };
         Ok(Self {
             id: NEXT.fetch_add(1, Relaxed),
             priority: read.argument("x-priority", arguments::integer)?.unwrap_or(0),
             timeout: read.argument("x-consumer-timeout", |value| arguments::number(value, 1, i64::MAX))?,
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
+            filter: filter.map_err(|bad| of.invalid_argument(bad.key, bad.why))?.map(Box::new),
             delivered: Meter::default(),
             remote: false,
             remote_key: None,
@@ -118,6 +122,10 @@ impl crate::queue::Consumer for Consumer {
     fn stop_waiting(&self) {
         self.spec.channel_credit.forget(self);
         self.spec.inbox.window.forget(self);
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.filter.is_some()
     }
 }
 

@@ -333,6 +333,7 @@ impl<'a> Locked<'a> {
             }
             self.announce_active();
             self.move_delayed();
+            self.start_filtering();
             self.set_timer();
             if matches!(&self.state.rules, Rules::Stream(stream) if stream.synced < stream.end)
                 && !self.state.awaiting_sync

@@ -5,6 +5,7 @@ mod consumer;
 mod delivery;
 mod depths;
 mod excess;
+mod filtering;
 mod forecast;
 mod inbox;
 mod locked;

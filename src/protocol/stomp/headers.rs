@@ -3,6 +3,7 @@
 use super::destination::{PREFIXES, REPLY_QUEUE};
 use super::frame::{Frame, Writer};
 use super::refusal::Refusal;
+use crate::filter;
 use crate::message::{Properties, Table, Value};
 
 /// A `SEND`'s other headers become the message's.
@@ -115,7 +116,13 @@ pub fn queue_arguments(frame: &Frame) -> Result<Table, Refusal> {
 }
 
 pub fn consumer_arguments(frame: &Frame) -> Result<Table, Refusal> {
-    let mut table = arguments(frame, &["x-priority"], &["x-stream-offset", "x-stream-filter"])?;
+    let mut table = arguments(frame, &["x-priority"], &["x-stream-offset"])?;
+    if let Some(values) = frame.text(filter::VALUES)? {
+        table.insert(filter::VALUES, Value::Array(values.split(',').map(Value::from).collect()));
+    }
+    if let Some(wanted) = frame.parsed(filter::MATCH_UNFILTERED)? {
+        table.insert(filter::MATCH_UNFILTERED, Value::Bool(wanted));
+    }
     let number = match frame.text("x-stream-offset")?.and_then(|offset| offset.split_once('=')) {
         Some(("offset", number)) => number.parse().ok().map(Value::I64),
         Some(("timestamp", seconds)) => seconds.parse().ok().map(Value::Timestamp),

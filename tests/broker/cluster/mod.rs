@@ -8,6 +8,7 @@ mod clock;
 mod control;
 mod faults;
 mod features;
+mod filters;
 mod force;
 mod forming;
 mod in_transit;

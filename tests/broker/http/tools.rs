@@ -15,7 +15,8 @@ fn a_quorum_queue_shows_its_delivery_limit_and_streams_are_enabled() {
         &[
             ("GET feature-flags?columns=name,state", json!({}), 200, r#"{"name":"stream_queue","state":"enabled"}"#),
             ("PUT feature-flags/stream_queue/enable", json!({}), 204, ""),
-            ("PUT feature-flags/stream_filtering/enable", json!({}), 400, "lacks the filtering of streams"),
+            ("PUT feature-flags/stream_filtering/enable", json!({}), 204, ""),
+            ("PUT feature-flags/restart_streams/enable", json!({}), 400, "lacks restarting a stream"),
             ("PUT queues/%2F/classic", nothing, 201, ""),
             ("PUT queues/%2F/q", quorum(json!({"x-queue-type": "quorum"})), 201, ""),
             ("PUT queues/%2F/unlimited", quorum(unlimited), 201, ""),

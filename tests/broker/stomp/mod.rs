@@ -1,6 +1,7 @@
 //! What a STOMP client sees. Frames are written here with `|` for a line end.
 
 mod acks;
+mod filters;
 mod messages;
 mod node;
 mod refusals;
