@@ -11,11 +11,13 @@ use std::time::Duration;
 use anyhow::anyhow;
 use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::http::request::Builder;
 use hyper::http::uri::{Authority, Scheme};
-use hyper::{Request, Response, Uri, header};
+use hyper::{Request, Response, StatusCode, Uri, header};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -85,9 +87,9 @@ pub fn password<'a>(url: &'a url::Url, text: &str) -> Option<&'a str> {
 
 type Connecting = BoxFuture<'static, io::Result<Box<dyn Stream>>>;
 
-/// Opens the connections of a client that has one server.
+/// Opens a client's connections.
 #[derive(Clone)]
-struct Connector(Arc<dyn Fn() -> Connecting + Send + Sync>);
+struct Connector(Arc<dyn Fn(Uri) -> Connecting + Send + Sync>);
 
 impl tower_service::Service<Uri> for Connector {
     type Response = TokioIo<Box<dyn Stream>>;
@@ -98,13 +100,13 @@ impl tower_service::Service<Uri> for Connector {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: Uri) -> Self::Future {
-        self.0().map_ok(TokioIo::new).boxed()
+    fn call(&mut self, server: Uri) -> Self::Future {
+        self.0(server).map_ok(TokioIo::new).boxed()
     }
 }
 
 /// Its pool has no timer, so it wakes no thread. Idle connections close when it is dropped.
-fn client(connect: impl Fn() -> Connecting + Send + Sync + 'static) -> Client<Connector, Body> {
+fn client(connect: impl Fn(Uri) -> Connecting + Send + Sync + 'static) -> Client<Connector, Body> {
     Client::builder(TokioExecutor::new()).pool_idle_timeout(IDLE_TIMEOUT).build(Connector(Arc::new(connect)))
 }
 
@@ -137,7 +139,7 @@ impl Endpoint {
             address: url.address.clone(),
             base: format!("{scheme}://{address}{}", url.prefix),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
-            client: client(move || connect(address.clone(), tls.clone()).boxed()).into(),
+            client: client(move |_| connect(address.clone(), tls.clone()).boxed()).into(),
         })
     }
 
@@ -149,6 +151,46 @@ impl Endpoint {
     pub async fn send(&self, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
         send(&self.client, request).await
     }
+}
+
+/// Fetches small documents from any server that the settings name. It follows no redirect, and sets no timeout.
+#[derive(Clone)]
+pub struct Fetcher(Client<Connector, Body>);
+
+impl Fetcher {
+    const MAX_REPLY_SIZE: usize = 1 << 20;
+
+    /// Without a connector it refuses `https`.
+    pub fn new(tls: Option<TlsConnector>) -> Self {
+        Self(client(move |server| connect_to(server, tls.clone()).boxed()))
+    }
+
+    /// No error quotes the URL, whose query may hold a password.
+    pub async fn get(&self, url: &url::Url) -> Result<(StatusCode, Bytes), String> {
+        self.fetch(Request::get(url.as_str()), Body::empty()).await
+    }
+
+    pub async fn post_form(&self, url: &url::Url, form: String) -> Result<(StatusCode, Bytes), String> {
+        let head = Request::post(url.as_str()).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        self.fetch(head, form.into()).await
+    }
+
+    async fn fetch(&self, head: Builder, body: Body) -> Result<(StatusCode, Bytes), String> {
+        let request = head.body(body).map_err(|error| error.to_string())?;
+        let (head, body) = send(&self.0, request).await.map_err(|error| error.to_string())?.into_parts();
+        let body = Limited::new(body, Self::MAX_REPLY_SIZE).collect().await;
+        Ok((head.status, body.map_err(|error| format!("cannot read a reply of at most 1 MiB: {error}"))?.to_bytes()))
+    }
+}
+
+async fn connect_to(server: Uri, tls: Option<TlsConnector>) -> io::Result<Box<dyn Stream>> {
+    let host = server.host().unwrap_or_default();
+    if server.scheme() != Some(&Scheme::HTTPS) {
+        return connect(format!("{host}:{}", server.port_u16().unwrap_or(80)), None).await;
+    }
+    let connector = tls.ok_or_else(|| io::Error::other("no authority is trusted for https"))?;
+    let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
+    connect(format!("{host}:{}", server.port_u16().unwrap_or(443)), Some((connector, name))).await
 }
 
 async fn connect(address: String, tls: Option<(TlsConnector, ServerName<'static>)>) -> io::Result<Box<dyn Stream>> {
@@ -163,7 +205,7 @@ async fn connect(address: String, tls: Option<(TlsConnector, ServerName<'static>
 /// One request on a stream that is open already, such as a Unix socket. The stream ends when the reply is dropped.
 pub async fn exchange(stream: impl Stream + 'static, mut request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
     let stream: Mutex<Option<Box<dyn Stream>>> = Mutex::new(Some(Box::new(stream)));
-    let client = client(move || ready(stream.lock().take().ok_or(io::ErrorKind::NotConnected.into())).boxed());
+    let client = client(move |_| ready(stream.lock().take().ok_or(io::ErrorKind::NotConnected.into())).boxed());
     let mut target = request.uri().clone().into_parts();
     (target.scheme, target.authority) = (Some(Scheme::HTTP), Some(Authority::from_static("localhost")));
     *request.uri_mut() = Uri::from_parts(target)?;

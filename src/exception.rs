@@ -73,6 +73,12 @@ impl<'a> Resource<'a> {
         Self { kind: "exchange", name, vhost }
     }
 
+    /// The default exchange has no name, so permissions call it `amq.default`.
+    #[inline]
+    pub fn as_permissions_name_it(self) -> Self {
+        if self.name.is_empty() && self.kind == "exchange" { Self { name: "amq.default", ..self } } else { self }
+    }
+
     pub fn not_found(self) -> Exception {
         ReplyCode::NotFound.because(format_args!("no {self}"))
     }

@@ -11,12 +11,14 @@ pub fn routes() -> Routes {
 }
 
 async fn list(api: State, scope: Scope, others: Others) -> Result<Json<Vec<Finding>>, Error> {
-    let (theirs, node) = (others.ask_and_count("").await, api.clone());
+    let probes =
+        async { if scope.caller.is(Who::Monitoring) { api.broker.chain().examine().await } else { Vec::new() } };
+    let ((theirs, backends), node) = (tokio::join!(others.ask_and_count(""), probes), api.clone());
     let examine = move || {
         let theirs = theirs.into_iter().flat_map(|list| Vec::<Finding>::deserialize(list).unwrap_or_default());
         let (connections, access) = (connections::within(&node, &scope), scope.caller.is(Who::Administrator));
         let view = node.cluster().and_then(|cluster| cluster.view());
-        let visible = Visible { vhosts: scope.vhosts(), connections, access };
+        let visible = Visible { vhosts: scope.vhosts(), connections, access, backends };
         Json(doctor::examine(&node.broker, view.as_ref(), &visible, theirs.collect()))
     };
     api.offload(examine).await

@@ -184,7 +184,7 @@ async fn bind(
     Path(ends): Path<Ends>,
     Body(Declaration { routing_key, arguments }): Body<Declaration>,
 ) -> Result<impl IntoResponse, Error> {
-    let session = caller.session(&api.connections, &ends.vhost)?;
+    let session = caller.session(&api.connections, &ends.vhost).await?;
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
     let spec = BindingSpec { destination: ends.destination(), source: ends.source.0.clone(), routing_key, arguments };
     let key = properties_key(&ends.equivalent(&api.broker, &session.vhost, &spec).unwrap_or_else(|| spec.clone()));
@@ -194,7 +194,7 @@ async fn bind(
 }
 
 async fn unbind(api: State, caller: Caller, Path(ends): Path<Ends>) -> Result<StatusCode, Error> {
-    let session = caller.session(&api.connections, &ends.vhost)?;
+    let session = caller.session(&api.connections, &ends.vhost).await?;
     change::delete(&api, ends.not_found(), async move { session.unbind(ends.find(&session.broker)?).await }).await
 }
 

@@ -31,7 +31,9 @@ pub fn pid(api: &Api, SessionId(session): SessionId, channel: u16) -> String {
 /// Oldest first.
 pub fn within(api: &Api, scope: &Scope) -> Vec<Arc<Connection>> {
     let mut all = api.connections.all();
-    all.retain(|connection| scope.caller.sees_user(&connection.user) && scope.names_vhost(&connection.vhost));
+    all.retain(|connection| {
+        scope.caller.sees_user(&connection.user, connection.backend) && scope.names_vhost(&connection.vhost)
+    });
     all
 }
 
@@ -48,7 +50,7 @@ pub fn find(api: &Api, caller: &Caller, name: &str) -> Result<Arc<Connection>, E
         }
     };
     let connection = found.ok_or_else(|| Error::not_found(format_args!("no connection '{name}'")))?;
-    caller.require_unless_named(Who::Monitoring, &connection.user)?;
+    caller.require_unless_own(Who::Monitoring, &connection)?;
     Ok(connection)
 }
 
@@ -68,7 +70,8 @@ async fn list_of_user(
     view: View,
 ) -> Result<Response, Error> {
     caller.require_unless_named(Who::Monitoring, &user)?;
-    let own = api.connections.all().into_iter().filter(|connection| connection.user == user).collect();
+    let mut own = api.connections.all();
+    own.retain(|connection| connection.user == user && caller.require_unless_own(Who::Monitoring, connection).is_ok());
     reply(api, own, others, view).await
 }
 
@@ -101,7 +104,7 @@ async fn close(
         Ok(connection) => connection,
         Err(failure) => return others.fall_back(failure).await,
     };
-    caller.require_unless_named(Who::Administrator, &connection.user)?;
+    caller.require_unless_own(Who::Administrator, &connection)?;
     connection.close(&reason(&headers));
     Ok(StatusCode::NO_CONTENT.into_response())
 }
@@ -114,7 +117,8 @@ async fn close_of_user(
     headers: HeaderMap,
 ) -> Result<StatusCode, Error> {
     caller.require_unless_named(Who::Administrator, &user)?;
-    api.connections.close(|connection| connection.user == user, &reason(&headers));
+    let may_close = |connection: &Connection| caller.require_unless_own(Who::Administrator, connection).is_ok();
+    api.connections.close(|connection| connection.user == user && may_close(connection), &reason(&headers));
     others.repeat_on_all().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -26,7 +26,9 @@ async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Re
     let registry = api.connections.clone();
     let all = move || {
         let owner = |consumer: &Consumer| registry.get(consumer.spec.session);
-        within(&scope.observed_vhosts(), |one| owner(one).is_some_and(|owner| scope.caller.sees_user(&owner.user)))
+        within(&scope.observed_vhosts(), |one| {
+            owner(one).is_some_and(|owner| scope.caller.sees_user(&owner.user, owner.backend))
+        })
     };
     let tag = |(one, _): &Listed| one.spec.tag.clone();
     view.list_across((&others, "consumer_tag"), all, tag, move |one, out| out.extend(describe(&api, one))).await

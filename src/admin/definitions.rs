@@ -66,8 +66,7 @@ async fn import(
     let file = body::read_upload(request, definitions::MAX_FILE_SIZE).await?;
     let Query(Options { dry_run }) = options.map_err(|refused| Error::bad_request(refused.body_text()))?;
     let vhost = vhost.map(|Path(name)| api.broker.vhost(&name).map(|_| name)).transpose()?;
-    let options =
-        definitions::Options { vhost, importer: caller.name().map(Into::into), dry_run, ..Default::default() };
+    let options = definitions::Options { vhost, importer: caller.author(), dry_run, ..Default::default() };
     // The import goes on if the client leaves, and keeps its permit until it ends.
     let import = definitions::import(api.broker.clone(), file, options);
     let report = tokio::spawn(async move { (import.await, permit).0 }).await.map_err(Error::internal)??;

@@ -88,7 +88,7 @@ async fn declare(
     Path((vhost, Name(name))): VhostAndName,
     Body(Declaration { r#type, durable, auto_delete, internal, arguments }): Body<Declaration>,
 ) -> Result<StatusCode, Error> {
-    let session = caller.session(&api.connections, &vhost)?;
+    let session = caller.session(&api.connections, &vhost).await?;
     let arguments = fields::from_json(&arguments).map_err(Error::bad_request)?;
     let spec =
         ExchangeSpec { name, kind: r#type.unwrap_or("direct".into()), durable, auto_delete, internal, arguments };
@@ -107,7 +107,8 @@ async fn delete(
     Path((vhost, Name(name))): VhostAndName,
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
-    let (session, missing) = (caller.session(&api.connections, &vhost)?, Resource::exchange(&vhost, &name).not_found());
+    let (session, missing) =
+        (caller.session(&api.connections, &vhost).await?, Resource::exchange(&vhost, &name).not_found());
     change::delete(&api, missing, async move { session.delete_exchange(&name, only.if_unused).await }).await
 }
 

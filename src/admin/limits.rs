@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Body, Error, Routes, Scope, State, View, Who, body, change};
+use crate::auth::BackendKind;
 use crate::broker::{Definition, Key};
 use crate::ops::definitions::limits::{Changes, amend, describe};
 
@@ -46,7 +47,7 @@ async fn list_for_vhosts(scope: Scope, view: View) -> Result<Response, Error> {
 }
 
 async fn list_for_users(api: State, scope: Scope, view: View) -> Result<Response, Error> {
-    let visible = |name: &str| scope.has_user(name) && scope.caller.sees_user(name);
+    let visible = |name: &str| scope.has_user(name) && scope.caller.sees_user(name, BackendKind::Internal);
     list(view, api.broker.definitions(|key| matches!(key, Key::User(name) if visible(name)))).await
 }
 

@@ -20,7 +20,7 @@ async fn start(api: State, caller: Caller, Body(order): Body<Order>) -> Result<R
         cluster: api.cluster().cloned(),
         max_message_size: api.node.amqp.max_message_size,
     };
-    let migration = migrate::run(to, caller.name().map(Into::into), order, (progress.clone(), stop.clone()));
+    let migration = migrate::run(to, caller.author(), order, (progress.clone(), stop.clone()));
     let work = tokio::spawn(async move {
         let _permit = permit;
         migration.await.map_err(|cause| format!("{cause:#}"))

@@ -15,6 +15,7 @@ mod features;
 mod health;
 mod http;
 mod limits;
+mod logins;
 mod losses;
 mod map;
 mod messages;

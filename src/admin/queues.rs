@@ -93,7 +93,7 @@ async fn declare(
     others: Others,
     Body(declaration): Body<Declaration>,
 ) -> Result<Response, Error> {
-    let session = caller.session(&api.connections, &vhost)?;
+    let session = caller.session(&api.connections, &vhost).await?;
     if let Some(node) = declaration.node.as_ref().filter(|&node| !node.is_empty() && node != api.name()) {
         return others.forward_to(node, json!(declaration).to_string().into()).await.map_err(Error::missing_is_bad);
     }
@@ -112,11 +112,11 @@ async fn alter(
     request: LimitChange,
     Body(Changes { arguments }): Body<Changes>,
 ) -> Result<Response, Error> {
-    let (session, body) = (caller.session(&api.connections, &vhost)?, json!({"arguments": arguments}));
+    let (session, body) = (caller.session(&api.connections, &vhost).await?, json!({"arguments": arguments}));
     let (unset, set): (serde_json::Map<_, _>, _) = arguments.into_iter().partition(|(_, value)| value.is_null());
     let (set, unset) = (fields::from_json(&set).map_err(Error::bad_request)?, unset.keys().cloned().collect());
     let alteration = Alteration { set, unset };
-    let preview = session.preview_alteration(&name, &alteration).map(Vec::from_iter);
+    let preview = session.preview_alteration(&name, &alteration).await.map(Vec::from_iter);
     let change = change::durably(&api, async move { session.alter_queue(&name, alteration).await });
     request.carry_out(body, move |_| preview, async { change.await.map(|_| StatusCode::NO_CONTENT) }).await
 }
@@ -127,13 +127,14 @@ async fn delete(
     Path((vhost, queue)): VhostAndName,
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
-    let (session, missing) = (caller.session(&api.connections, &vhost)?, Resource::queue(&vhost, &queue).not_found());
+    let (session, missing) =
+        (caller.session(&api.connections, &vhost).await?, Resource::queue(&vhost, &queue).not_found());
     change::delete(&api, missing, async move { session.delete_queue(&queue, only.if_unused, only.if_empty).await })
         .await
 }
 
 async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -> Result<StatusCode, Error> {
-    let queue = caller.session(&api.connections, &vhost)?.readable_queue(&queue)?;
+    let queue = caller.session(&api.connections, &vhost).await?.ask_readable_queue(&queue).await?;
     change::durably(&api, async move { queue.purge().await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

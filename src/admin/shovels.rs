@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
 
 pub async fn put(api: &State, caller: &Caller, names: (String, String), value: Value) -> Result<StatusCode, Error> {
     let stored = api.broker.definition(&Key::Shovel { vhost: names.0.clone(), name: names.1.clone() });
-    let definition = forms::shovel(names, value, caller.name().map(Into::into), stored).map_err(Error::bad_request)?;
+    let definition = forms::shovel(names, value, caller.author(), stored).map_err(Error::bad_request)?;
     change::declare(api, definition).await
 }
 
@@ -37,7 +37,7 @@ pub fn as_parameter(caller: &Caller, mut definition: Definition) -> Option<Value
 
 /// A password in a URI may open more than this vhost, so it is only for administrators and for whoever wrote it.
 fn hide_passwords(spec: &mut ShovelSpec, caller: &Caller) {
-    if caller.is(Who::Administrator) || caller.name() == spec.user.as_deref() {
+    if caller.is(Who::Administrator) || caller.author() == spec.user {
         return;
     }
     for (_, given) in spec.value.as_object_mut().into_iter().flatten().filter(|(key, _)| key.ends_with("-uri")) {

@@ -3,8 +3,8 @@
 use super::http::{self, Routes, Who};
 use super::{
     attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, health, limits,
-    map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies, queues,
-    shovels, trace, users, vhosts,
+    logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies,
+    queues, shovels, trace, users, vhosts,
 };
 
 /// What a listener serves.
@@ -36,6 +36,7 @@ fn management_routes() -> Routes {
         .merge(plugins::routes())
         .merge(vhosts::routes())
         .merge(users::routes())
+        .merge(logins::routes())
         .merge(limits::routes())
         .merge(permissions::routes())
         .merge(policies::routes())

@@ -1,5 +1,6 @@
 //! `/api/trace`: what happens to a vhost's messages, as it happens, in one line of JSON for each event.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::exchanges::Name;
 use super::http::Standing;
 use super::{Api, Error, Routes, State, Who};
+use crate::auth::Access;
 use crate::broker::{TraceEvent, TraceFilter, Watch};
 use crate::client::Session;
 
@@ -57,8 +59,8 @@ async fn follow(
     Path(vhost): Path<String>,
     Query(filter): Query<Filter>,
 ) -> Result<impl IntoResponse, Error> {
-    let session = login.caller.session(&api.connections, &vhost)?;
-    let watch = session.watch(filter.try_into()?)?;
+    let session = login.caller.session(&api.connections, &vhost).await?;
+    let watch = session.watch(filter.try_into()?).await?;
     let rest = stream::unfold(Follower { api: api.0, login, session, watch }, async |mut follower| {
         let stop = follower.api.stop.clone();
         Some((stop.run_until_cancelled(follower.next_lines()).await??, follower))
@@ -85,12 +87,15 @@ impl Follower {
         let (mut events, mut lines) = (Vec::new(), Vec::new());
         _ = timeout(KEEP_ALIVE, self.watch.events.recv_many(&mut events, usize::MAX)).await;
         let lost = self.watch.take_lost();
-        if !self.is_allowed() {
+        if !self.is_allowed().await {
             return None;
         }
-        for event in events.iter().filter(|event| self.session.may_see(event)) {
-            serde_json::to_writer(&mut lines, &Line::of(event)).ok()?;
-            lines.push(b'\n');
+        let mut readable = Readable::default();
+        for event in &events {
+            if readable.has(&self.session, event).await {
+                serde_json::to_writer(&mut lines, &Line::of(event)).ok()?;
+                lines.push(b'\n');
+            }
         }
         if lost > 0 {
             lines.extend(format!("{{\"event\":\"lost\",\"count\":{lost}}}\n").bytes());
@@ -98,12 +103,41 @@ impl Follower {
         Some(if lines.is_empty() { WATCHING.to_vec() } else { lines })
     }
 
-    fn is_allowed(&self) -> bool {
+    async fn is_allowed(&self) -> bool {
         let Self { api, login, session, .. } = self;
-        login.holds(api, Who::Management)
-            && session.check_watch().is_ok()
+        login.holds(api, Who::Management).await
+            && session.check_watch().await.is_ok()
             && api.broker.vhost(&session.vhost.name).is_ok_and(|vhost| Arc::ptr_eq(&vhost, &session.vhost))
             && api.node.is_running()
+    }
+}
+
+/// What has been found out for one round of events, so that a back end is asked once about each name.
+#[derive(Default)]
+struct Readable<'a> {
+    queues: BTreeMap<&'a str, bool>,
+    exchanges: BTreeMap<&'a str, bool>,
+}
+
+impl<'a> Readable<'a> {
+    /// An event is for those who may read one of its queues or, if it has none, its exchange.
+    async fn has(&mut self, session: &Session, TraceEvent { queues, message, .. }: &'a TraceEvent) -> bool {
+        if let ([], Some(message)) = (&queues[..], message) {
+            let name = message.exchange.as_str();
+            if !self.exchanges.contains_key(name) {
+                self.exchanges.insert(name, session.ask_exchange(Access::Read, name).await.is_ok());
+            }
+            return self.exchanges[name];
+        }
+        for name in queues {
+            if !self.queues.contains_key(name.as_str()) {
+                self.queues.insert(name, session.ask_queue(Access::Read, name).await.is_ok());
+            }
+            if self.queues[name.as_str()] {
+                return true;
+            }
+        }
+        false
     }
 }
 

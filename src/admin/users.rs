@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::change;
 use super::{Body, Error, Routes, State, View, Who};
-use crate::auth::{Hashing, Password};
+use crate::auth::{Attempt, Credentials, Hashing, Password, Proof};
 use crate::broker::{Applied, Change, Definition, Key};
 use crate::exception::{Exception, ReplyCode};
 use crate::ops::definitions::describe;
@@ -114,6 +114,7 @@ async fn authenticate(api: State, Path(name): Path<String>, Body(login): Body<Lo
     let refused = |why| {
         Error::unauthorized(format_args!("failed to authenticate user \"{name}\": {why}")).called("wrong_password")
     };
-    api.broker.authenticate(&name, login.password.as_bytes(), None).map_err(refused)?;
+    let credentials = Credentials::new(&name, Proof::Password(login.password.as_bytes()));
+    api.broker.log_in(Attempt::new(credentials), None).await.map_err(refused)?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -64,7 +64,7 @@ async fn put(
         if let Some(on) = tracing {
             broker.vhost(&name)?.set_tracing(on);
         }
-        let Some(user) = caller.name().filter(|_| applied.changed) else { return Ok(applied) };
+        let Some(user) = caller.stored_name().filter(|_| applied.changed) else { return Ok(applied) };
         let [configure, write, read] = [".*"; 3].map(String::from);
         let spec = PermissionSpec { user: user.into(), configure, write, read };
         broker

@@ -30,7 +30,7 @@ pub struct TopicPermissionSpec {
     pub read: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
     Configure,
     Write,
@@ -38,9 +38,9 @@ pub enum Access {
 }
 
 impl Access {
-    const ALL: [Self; 3] = [Self::Configure, Self::Write, Self::Read];
+    pub const ALL: [Self; 3] = [Self::Configure, Self::Write, Self::Read];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Configure => "configure",
             Self::Write => "write",
@@ -57,6 +57,13 @@ impl Access {
         ReplyCode::AccessRefused
             .because(format_args!("{access} access to topic '{key}' in {of} refused for user '{user}'"))
     }
+}
+
+/// What decides on the routing keys of a topic exchange.
+pub enum Topics {
+    Stored(Arc<Grant>),
+    /// The user's back end.
+    Backend,
 }
 
 /// The patterns for each kind of access.
@@ -95,6 +102,10 @@ impl Grant {
 
     pub fn budget() -> Budget {
         Budget::new(STEPS_FOR_AN_OPERATION, STEPS_FOR_A_NAME)
+    }
+
+    pub fn pattern(&self, access: Access) -> &str {
+        &self.source.texts[access as usize]
     }
 
     pub fn names_client(&self) -> bool {

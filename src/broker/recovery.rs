@@ -107,6 +107,8 @@ impl Broker {
             users: vhost::Registry::default(),
             plugins: vhost::Registry::default(),
             loopback_users: RwLock::new(vec!["guest".into()]),
+            logins: Default::default(),
+            login_attempts: Default::default(),
             defaults: RwLock::default(),
             delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -21,7 +21,7 @@ use super::peers::Peers;
 use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
-use crate::auth::UserSpec;
+use crate::auth::{Attempts, Chain, LoginThrottle, UserSpec};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, Journal, Position, Store, SyncTimes, Synced};
 use crate::metrics::{Churn, ClientTraffic, Drops};
@@ -54,6 +54,8 @@ pub struct Broker {
     pub(super) plugins: vhost::Registry<Plugin>,
     /// Those who may log in from this machine only.
     pub loopback_users: RwLock<Vec<String>>,
+    pub(super) logins: OnceLock<(Chain, LoginThrottle)>,
+    pub login_attempts: Attempts,
     pub defaults: RwLock<Defaults>,
     /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
     pub delayed_traffic: Mutex<Option<ClientTraffic>>,

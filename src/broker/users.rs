@@ -1,36 +1,46 @@
-//! The node's own users.
+//! The node's own users, and logins by any back end.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::{Broker, vhost};
-use crate::auth::UserSpec;
+use crate::auth::{Attempt, BackendKind, Chain, LoginThrottle, Principal, Refusal, Refusals, UserSpec};
 use crate::flavor::Flavor;
 
 impl Broker {
-    /// `peer` is `None` where the login does not come over the network. The error is for the log, not the client.
-    pub fn authenticate(
-        &self,
-        user: &str,
-        password: &[u8],
-        peer: Option<IpAddr>,
-    ) -> Result<Arc<UserSpec>, &'static str> {
-        // An unknown user takes as long as a known one.
-        if !self.user(user).unwrap_or_default().password.admits(password) {
-            return Err("invalid credentials");
-        }
-        self.admit(user, peer)
+    /// Comes before any login. Without it, only the node's own users can log in.
+    pub fn set_up_logins(&self, chain: Chain, throttle: LoginThrottle) {
+        self.logins.get_or_init(|| (chain, throttle));
     }
 
-    /// The rest of a login, for a user who has proved who they are.
-    pub fn admit(&self, user: &str, peer: Option<IpAddr>) -> Result<Arc<UserSpec>, &'static str> {
-        if self.is_kept_out(user, peer) {
-            return Err("this user can only connect from loopback");
-        }
-        self.user(user).ok_or("no such user")
+    pub fn chain(&self) -> &Chain {
+        &self.logins.get_or_init(Default::default).0
     }
 
-    fn is_kept_out(&self, user: &str, peer: Option<IpAddr>) -> bool {
+    pub fn login_throttle(&self) -> &LoginThrottle {
+        &self.logins.get_or_init(Default::default).1
+    }
+
+    /// `origin` is what `loopback_users` goes by, and `None` counts as local. The error is for the log, not the client.
+    pub async fn log_in(&self, attempt: Attempt<'_>, origin: Option<IpAddr>) -> Result<Principal, Refusals> {
+        match self.try_backends(attempt).await {
+            (Some(principal), _) if self.is_kept_out(principal.name(), origin) => {
+                let refusal = Refusal::Denied("this user can only connect from loopback".into());
+                Err(Refusals(vec![(principal.authenticated_by, refusal)]))
+            }
+            (principal, refusals) => principal.ok_or(refusals),
+        }
+    }
+
+    pub async fn try_backends(&self, attempt: Attempt<'_>) -> (Option<Principal>, Refusals) {
+        Box::pin(self.chain().log_in(&|name| self.user(name), attempt)).await
+    }
+
+    pub async fn renew_login(&self, old: &Principal, secret: &[u8]) -> Result<Principal, Refusal> {
+        self.chain().renew(&|name| self.user(name), old, secret).await
+    }
+
+    pub fn is_kept_out(&self, user: &str, peer: Option<IpAddr>) -> bool {
         let remote = peer.is_some_and(|peer| !peer.to_canonical().is_loopback());
         remote && self.loopback_users.read().iter().any(|name| name == user)
     }
@@ -45,6 +55,9 @@ impl Broker {
 
     /// The administrators who have the default password, and are not kept to loopback.
     pub fn exposed_users(&self) -> Vec<String> {
+        if !self.chain().authenticates_by(BackendKind::Internal) {
+            return Vec::new();
+        }
         let local = self.loopback_users.read().clone();
         let users = vhost::all(&self.users).into_iter().filter(|user| user.has_tag("administrator"));
         let exposed = users.filter(|user| !local.contains(&user.name) && user.password.admits(b"guest"));

@@ -1,11 +1,13 @@
 //! The state that every protocol's connection has, from its login to its end.
 
 use std::sync::Arc;
+use std::task::Context;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::channel::OpenChannel;
+use super::expiry::Expiry;
 use super::quota::{Quota, Reservation};
 use super::registration::Registration;
 use super::registry::Client;
@@ -48,6 +50,7 @@ pub struct OpenConnection {
     pub inbox: Arc<Inbox>,
     unwritten: Unwritten,
     memory: Quota,
+    expiry: Expiry,
     /// Not after the earliest deadline for a settlement. Each subscriber renews it when its timeout is checked.
     pub ack_deadline: Option<Millis>,
 }
@@ -74,6 +77,7 @@ impl OpenConnection {
             inbox: Arc::default(),
             unwritten: Unwritten::default(),
             memory: Quota::new(limits.max_connection_memory),
+            expiry: Expiry::default(),
             ack_deadline: None,
         })
     }
@@ -85,6 +89,13 @@ impl OpenConnection {
     /// Why it has been told to close.
     pub fn close_reason(&self) -> Exception {
         self.registration.connection.close_reason()
+    }
+
+    /// The refusal, once, when the login has expired.
+    #[inline]
+    pub fn poll_expiry(&mut self, context: &mut Context<'_>) -> Option<Exception> {
+        let principal = self.session.external()?;
+        self.expiry.poll(principal.expires()?, context).then(|| principal.expired())
     }
 
     pub fn open_channel(&self, number: u16) -> Result<OpenChannel, Exception> {

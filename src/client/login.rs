@@ -2,26 +2,26 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::auth::{Attempt, Credentials, Entrance, Principal};
 use crate::broker::Broker;
 
-/// A failed login is answered only after this, which slows guessing and keeps a flood of it from other clients.
-const PENALTY: Duration = Duration::from_millis(250);
-
 pub struct Login<'a> {
-    pub user: &'a str,
-    pub proof: Proof<'a>,
+    pub credentials: Credentials<'a>,
+    /// As the metrics name it, such as `amqp091`.
+    pub protocol: &'static str,
     pub peer: SocketAddr,
     /// Whether the peer acts for somebody else, as a proxy, a web page or a shovel does. It never counts as local then.
     pub is_relayed: bool,
 }
 
-#[derive(Clone, Copy)]
-pub enum Proof<'a> {
-    Password(&'a [u8]),
-    /// TLS has verified a client certificate with the user's name.
-    Certificate,
+pub struct FailedLogin {
+    /// For the log, not the client.
+    pub cause: String,
+    /// The client is answered only after this.
+    pub delay: Duration,
 }
 
 /// Who a client is taken for if it gives no name.
@@ -38,27 +38,43 @@ impl fmt::Debug for Anonymous {
 }
 
 impl Login<'_> {
-    fn address(&self) -> Option<IpAddr> {
+    /// What `loopback_users` goes by.
+    pub fn origin(&self) -> Option<IpAddr> {
         Some(if self.is_relayed { Ipv4Addr::UNSPECIFIED.into() } else { self.peer.ip() })
     }
 
     /// What to add to a sentence that refuses this login: nothing, or a full stop and another sentence.
     pub fn remedy(&self, broker: &Broker) -> String {
-        broker.login_remedy(self.user, self.address()).map(|remedy| format!(". {remedy}")).unwrap_or_default()
+        let remedy = broker.login_remedy(self.credentials.user, self.origin());
+        remedy.map(|remedy| format!(". {remedy}")).unwrap_or_default()
     }
 
-    /// Returns whether the client is that user. If not, the log says why.
-    pub async fn check(&self, broker: &Broker) -> bool {
-        let (&Self { user, proof, peer, .. }, address) = (self, self.address());
-        let checked = match proof {
-            Proof::Password(password) => broker.authenticate(user, password, address),
-            Proof::Certificate => broker.admit(user, address),
+    /// Returns who the client is. If it is refused, the log says why.
+    pub async fn check(&self, broker: &Broker) -> Option<Arc<Principal>> {
+        let FailedLogin { cause, delay } = match self.attempt(broker, Entrance::Messaging).await {
+            Ok(principal) => return Some(principal.into()),
+            Err(failed) => failed,
         };
-        let Err(cause) = checked else { return true };
         // No user has a longer name, and a stranger must not fill the log.
-        let reason = format!("login of user '{user:.255}' failed: {cause}{}", self.remedy(broker));
-        tracing::warn!(%peer, %reason, "refused a connection");
-        tokio::time::sleep(PENALTY).await;
-        false
+        let reason = format!("login of user '{:.255}' failed: {cause}{}", self.credentials.user, self.remedy(broker));
+        tracing::warn!(peer = %self.peer, %reason, "refused a connection");
+        tokio::time::sleep(delay).await;
+        None
+    }
+
+    /// Throttles, checks and counts it.
+    pub async fn attempt(&self, broker: &Broker, entrance: Entrance) -> Result<Principal, FailedLogin> {
+        let (&Self { credentials, protocol, peer, .. }, throttle) = (self, broker.login_throttle());
+        let has_waited = throttle.take_turn(peer.ip(), credentials).await;
+        let attempt = Attempt { credentials, entrance, address: Some(peer.ip()), is_repeat: false };
+        let outcome = broker.log_in(attempt, self.origin()).await;
+        broker.login_attempts.count(protocol, |counts| {
+            *if outcome.is_ok() { &mut counts.succeeded } else { &mut counts.failed } += 1;
+            counts.throttled += u64::from(has_waited);
+        });
+        outcome.inspect(|_| throttle.succeeded(peer.ip(), credentials)).map_err(|refusals| FailedLogin {
+            cause: refusals.to_string(),
+            delay: throttle.failed(peer.ip(), credentials, refusals.any_denied()),
+        })
     }
 }

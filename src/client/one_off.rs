@@ -36,8 +36,11 @@ impl OneOff {
     }
 
     /// Returns whether the message has reached a queue, and the outcome to [confirm](Self::confirm).
-    pub fn publish(&mut self, envelope: &mut Envelope<'_>) -> Result<(bool, Outcome), Exception> {
+    pub async fn publish(&mut self, envelope: &mut Envelope<'_>) -> Result<(bool, Outcome), Exception> {
         let mut batch = Batch::default();
+        if let Some(request) = self.session.fetch_publish_rights(&batch, envelope) {
+            request.await?;
+        }
         let reached = self.channel.publish(&self.session, &mut batch, envelope, true)?;
         self.channel.tally.add(Stat::PublishConfirming, 1);
         let outcome = batch.flush();

@@ -18,7 +18,8 @@ pub struct Registration {
 
 impl Registration {
     pub fn new(session: &Session, client: Client, stop: CancellationToken) -> Result<Self, Exception> {
-        let connection = Arc::new(Connection::new(session.id, session.user(), &session.vhost.name, client, stop));
+        let user = (session.user(), session.backend());
+        let connection = Arc::new(Connection::new(session.id, user, &session.vhost.name, client, stop));
         session.connections.add(&session.vhost, &connection, || session.check_admitted())?;
         Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::auth::BackendKind;
 use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table, Value};
@@ -82,6 +83,8 @@ pub struct Totals {
 pub struct Connection {
     pub id: SessionId,
     pub user: String,
+    /// Where the user's rights come from. Two back ends may each have a user of that name.
+    pub backend: BackendKind,
     pub vhost: String,
     pub client: Arc<Client>,
     pub connected_at: Millis,
@@ -98,10 +101,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(id: SessionId, user: &str, vhost: &str, client: Client, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        id: SessionId,
+        (user, backend): (&str, BackendKind),
+        vhost: &str,
+        client: Client,
+        stop: CancellationToken,
+    ) -> Self {
         Self {
             id,
             user: user.into(),
+            backend,
             vhost: vhost.into(),
             client: Arc::new(client),
             connected_at: Millis::now(),
@@ -226,7 +236,10 @@ impl Connections {
                 _ = self.close(|one| one.vhost == *name, &format!("{key} is deleted"))
             }
             AppliedEvent::Removed(key @ Key::User(name)) => {
-                _ = self.close(|one| one.user == *name, &format!("{key} is deleted"))
+                _ = self.close(
+                    |one| one.user == *name && one.backend == BackendKind::Internal,
+                    &format!("{key} is deleted"),
+                )
             }
             AppliedEvent::TakenOver(holder) => _ = self.get(holder).inspect(|holder| holder.close(TAKEN_OVER)),
             _ => {}

@@ -42,3 +42,12 @@ impl<T: Send + 'static> Request<T> {
         self.0.poll_unpin(context)
     }
 }
+
+impl<T> IntoFuture for Request<T> {
+    type Output = Result<T, Exception>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.0
+    }
+}

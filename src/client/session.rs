@@ -5,21 +5,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::Connections;
-use crate::auth::{Access, Grant};
+use crate::auth::{Access, BackendKind, Grant, Principal, Question, Topics};
 use crate::broker::{
     ALTERNATE, Alteration, Applied, Batch, BindingSpec, Broker, Change, Condition, Counts, Definition, Envelope,
-    Exchange, ExchangeSpec, NewLimits, Outcome, Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceEvent,
-    TraceFilter, Vhost, Watch, check_not_default, delay, generated_name,
+    Exchange, ExchangeSpec, NewLimits, Outcome, Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceFilter,
+    Vhost, Watch, check_not_default, delay, generated_name,
 };
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
 use crate::routing::Destination;
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+const IMPERSONATOR: &str = "impersonator";
 /// How long a declare waits for a queue that is being deleted, and how often it looks.
 const DELETION_TIMEOUT: Duration = Duration::from_secs(15);
 const REDECLARE_PAUSE: Duration = Duration::from_millis(5);
@@ -31,6 +32,9 @@ pub struct Session {
     pub vhost: Arc<Vhost>,
     /// `None` for the node's operator, who needs no permissions and may act on any queue.
     user: Option<String>,
+    /// `None` for the node's own users too, who are looked up by name. A renewal replaces it.
+    principal: Option<RwLock<Arc<Principal>>>,
+    asks: bool,
     closed: AtomicBool,
     client: Option<Box<NamedClient>>,
 }
@@ -43,12 +47,25 @@ struct NamedClient {
 }
 
 impl Session {
-    /// `user` has been authenticated.
-    pub fn open(connections: &Arc<Connections>, user: String, vhost: &str) -> Result<Self, Exception> {
+    pub async fn open(
+        connections: &Arc<Connections>,
+        principal: Arc<Principal>,
+        vhost: &str,
+    ) -> Result<Self, Exception> {
         let vhost = connections.broker.vhost(vhost).map_err(|missing| ReplyCode::NotAllowed.because(missing.text))?;
-        let session = Self::new(connections, vhost, Some(user));
-        session.check_admitted()?;
-        Ok(session)
+        Self::admit(&principal, &vhost).await?;
+        let (session, asks) =
+            (Self::new(connections, vhost, Some(principal.name().into())), principal.authorized_by.is_asked());
+        Ok(Self { principal: (!principal.is_local()).then(|| principal.into()), asks, ..session })
+    }
+
+    /// Fails unless the user may enter the vhost.
+    pub async fn admit(principal: &Principal, vhost: &Vhost) -> Result<(), Exception> {
+        let question = principal.vhost_question(&vhost.name);
+        if !principal.has_stored_rights() {
+            return principal.fetch(question).await.and_then(|()| principal.check(question));
+        }
+        if vhost.admits(principal.name()) { principal.check_expiry() } else { Err(question.refused(principal.name())) }
     }
 
     /// For whoever has shown that they run the node.
@@ -63,6 +80,8 @@ impl Session {
             connections: connections.clone(),
             vhost,
             user,
+            principal: None,
+            asks: false,
             closed: false.into(),
             client: None,
         }
@@ -81,19 +100,70 @@ impl Session {
         self.user.as_deref().unwrap_or_default()
     }
 
+    /// Tells users of different back ends apart.
+    pub fn qualified_user(&self) -> String {
+        self.backend().qualify(self.user())
+    }
+
+    /// Whether the login cannot be made again from the user's name alone.
+    pub fn is_external(&self) -> bool {
+        self.principal.is_some()
+    }
+
+    /// Where the user's rights come from.
+    pub fn backend(&self) -> BackendKind {
+        self.external().map_or(BackendKind::Internal, |principal| principal.authorized_by)
+    }
+
+    /// The login, if another back end than the internal one has had a part in it.
+    #[inline]
+    pub(super) fn external(&self) -> Option<Arc<Principal>> {
+        self.principal.as_ref().map(|principal| principal.read().clone())
+    }
+
+    /// The same, if the rights are not those that the node stores.
+    fn of_backend(&self) -> Option<Arc<Principal>> {
+        self.external().filter(|principal| !principal.has_stored_rights())
+    }
+
+    pub(super) fn replace_principal(&self, renewed: Principal) {
+        self.principal.iter().for_each(|principal| *principal.write() = Arc::new(renewed.clone()));
+    }
+
+    /// Whether [`Self::fetch_rights`] can ever have to wait.
+    #[inline]
+    pub fn asks(&self) -> bool {
+        self.asks
+    }
+
+    pub fn is_renewable(&self) -> bool {
+        self.external().is_some_and(|principal| principal.is_renewable())
+    }
+
+    #[inline]
+    pub fn check_expiry(&self) -> Result<(), Exception> {
+        self.principal.as_ref().map_or(Ok(()), |principal| principal.read().check_expiry())
+    }
+
+    /// Stored permissions may have been cleared since the session was opened.
     pub(super) fn check_admitted(&self) -> Result<(), Exception> {
-        match (&self.user, &self.vhost.name) {
-            (Some(user), vhost) if !self.vhost.admits(user) => {
-                Err(ReplyCode::NotAllowed.because(format_args!("access to vhost '{vhost}' refused for user '{user}'")))
+        match &self.user {
+            Some(user) if self.backend() == BackendKind::Internal && !self.vhost.admits(user) => {
+                Err(Question::Vhost { vhost: &self.vhost.name, address: None }.refused(user))
             }
             _ => Ok(()),
         }
     }
 
-    /// Permissions are looked up each time, so a change holds at once.
+    /// Stored permissions are looked up each time, so a change holds at once.
     fn check(&self, access: Access, to: Resource<'_>) -> Result<(), Exception> {
         let Some(user) = &self.user else { return Ok(()) };
-        let to = if to.name.is_empty() && to.kind == "exchange" { Resource { name: "amq.default", ..to } } else { to };
+        let to = to.as_permissions_name_it();
+        match self.external() {
+            Some(principal) if principal.has_stored_rights() => principal.check_expiry()?,
+            Some(principal) => return principal.check(Question::about(access, to)),
+            None => {}
+        }
         let grant = match self.vhost.grants.get(user) {
             Some(grant) if grant.allows_at_once(access, to.name) => return Ok(()),
             // Cloned, so that the registry is not locked during the match.
@@ -101,6 +171,38 @@ impl Session {
             None => return Err(access.refused(to, user)),
         };
         grant.check(access, to.name, &mut Grant::budget(), || access.refused(to, user))
+    }
+
+    async fn fetch(&self, question: Question<'_>) -> Result<(), Exception> {
+        let Some(principal) = self.external().filter(|_| self.asks) else { return Ok(()) };
+        Box::pin(principal.fetch(question)).await
+    }
+
+    /// A check that waits for the back end if it has to.
+    async fn ask(&self, access: Access, to: Resource<'_>) -> Result<(), Exception> {
+        self.fetch(Question::about(access, to)).await?;
+        self.check(access, to)
+    }
+
+    pub async fn ask_queue(&self, access: Access, name: &str) -> Result<(), Exception> {
+        self.ask(access, Resource::queue(&self.vhost.name, name)).await
+    }
+
+    pub async fn ask_exchange(&self, access: Access, name: &str) -> Result<(), Exception> {
+        self.ask(access, Resource::exchange(&self.vhost.name, name)).await
+    }
+
+    /// Whether the user may bind to that exchange with this key, if it is a topic exchange.
+    async fn ask_binding_key(&self, exchange: &str, key: &str) -> Result<(), Exception> {
+        let topics = self.vhost.exchange(exchange).ok().and_then(|source| self.topics(Access::Read, &source));
+        let Some(topics) = topics else { return Ok(()) };
+        self.fetch(self.topic_question(Access::Read, exchange, key)).await?;
+        self.check_topic(Access::Read, &topics, exchange.as_bytes(), key)
+    }
+
+    pub(super) fn topic_question<'a>(&'a self, access: Access, exchange: &'a str, key: &'a str) -> Question<'a> {
+        let client_id = self.client.as_ref().map(|client| client.id.as_str());
+        Question::Topic { exchange: Resource::exchange(&self.vhost.name, exchange), access, key, client_id }
     }
 
     pub fn check_queue(&self, access: Access, name: &str) -> Result<(), Exception> {
@@ -112,9 +214,10 @@ impl Session {
     }
 
     /// Having something pass its messages on to an exchange is reading the one and writing the other.
-    fn check_onward(&self, of: Resource<'_>, arguments: &Table, key: &str) -> Result<(), Exception> {
+    async fn check_onward(&self, of: Resource<'_>, arguments: &Table, key: &str) -> Result<(), Exception> {
         let Some(exchange) = arguments.get(key).and_then(Value::as_str) else { return Ok(()) };
-        self.check(Access::Read, of).and_then(|()| self.check_exchange(Access::Write, exchange))
+        self.ask(Access::Read, of).await?;
+        self.ask_exchange(Access::Write, exchange).await
     }
 
     /// As in RabbitMQ, `onward` need not allow it if the declare only finds what exists.
@@ -125,9 +228,16 @@ impl Session {
         }
     }
 
-    fn topics(&self, exchange: &Exchange) -> Option<Arc<Grant>> {
-        let user = self.user.as_ref().filter(|_| exchange.spec.routes_as() == "topic")?;
-        let grant = self.vhost.topic_grant(user, &exchange.spec.name)?;
+    /// `None` if any key is allowed.
+    pub(super) fn topics(&self, access: Access, exchange: &Exchange) -> Option<Topics> {
+        let (user, name) = (self.user.as_ref().filter(|_| exchange.spec.routes_as() == "topic")?, &exchange.spec.name);
+        let Some(principal) = self.of_backend() else { return self.topic_grant(user, name).map(Topics::Stored) };
+        let is_free = access == Access::Write && principal.writes_any_topic(Resource::exchange(&self.vhost.name, name));
+        (!is_free).then_some(Topics::Backend)
+    }
+
+    fn topic_grant(&self, user: &str, exchange: &str) -> Option<Arc<Grant>> {
+        let grant = self.vhost.topic_grant(user, exchange)?;
         let Some(client) = self.client.as_ref().filter(|_| grant.names_client()) else { return Some(grant) };
         let mut last = client.topics.lock();
         last.take_if(|(source, _)| !Arc::ptr_eq(source, &grant));
@@ -136,11 +246,11 @@ impl Session {
 
     /// Whether a publish would be allowed.
     pub fn check_publish(&self, exchange: &str, key: &str) -> Result<(), Exception> {
-        let topics = self.topics(&*self.writable_exchange(exchange)?);
+        let topics = self.topics(Access::Write, &*self.writable_exchange(exchange)?);
         topics.map_or(Ok(()), |topics| self.check_topic(Access::Write, &topics, exchange.as_bytes(), key))
     }
 
-    fn check_topic(&self, access: Access, topics: &Grant, exchange: &[u8], key: &str) -> Result<(), Exception> {
+    fn check_topic(&self, access: Access, topics: &Topics, exchange: &[u8], key: &str) -> Result<(), Exception> {
         self.check_topics(access, topics, exchange, [key.as_bytes()])
     }
 
@@ -148,11 +258,19 @@ impl Session {
     fn check_topics<'k>(
         &self,
         access: Access,
-        topics: &Grant,
+        topics: &Topics,
         exchange: &[u8],
         keys: impl IntoIterator<Item = &'k [u8]>,
     ) -> Result<(), Exception> {
-        let refusal = Grant::budget().find_map(keys.into_iter().map(String::from_utf8_lossy), |key, budget| {
+        let mut keys = keys.into_iter().map(String::from_utf8_lossy);
+        let Topics::Stored(topics) = topics else {
+            let (principal, exchange) = (self.principal.as_ref().map(RwLock::read), String::from_utf8_lossy(exchange));
+            return keys.try_for_each(|key| match (&principal, self.topic_question(access, &exchange, &key)) {
+                (Some(principal), question) if principal.allows(question) => Ok(()),
+                (_, question) => Err(question.refused(self.user())),
+            });
+        };
+        let refusal = Grant::budget().find_map(keys, |key, budget| {
             let refusal = || {
                 let exchange = String::from_utf8_lossy(exchange);
                 access.refused_topic(&key, Resource::exchange(&self.vhost.name, &exchange), self.user())
@@ -180,8 +298,8 @@ impl Session {
     pub async fn declare_exchange(&self, spec: ExchangeSpec) -> Result<Applied, Exception> {
         check_not_default(&spec.name)?;
         let of = Resource::exchange(&self.vhost.name, &spec.name);
-        self.check(Access::Configure, of)?;
-        let onward = self.check_onward(of, &spec.arguments, ALTERNATE);
+        self.ask(Access::Configure, of).await?;
+        let onward = self.check_onward(of, &spec.arguments, ALTERNATE).await;
         self.declare(Definition::Exchange { vhost: self.vhost_name(), spec }, onward).await
     }
 
@@ -192,7 +310,7 @@ impl Session {
 
     pub async fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Applied, Exception> {
         check_not_default(name)?;
-        self.check_exchange(Access::Configure, name)?;
+        self.ask_exchange(Access::Configure, name).await?;
         self.apply(Change::DeleteExchange { vhost: self.vhost_name(), name: name.into(), if_unused }).await
     }
 
@@ -202,8 +320,8 @@ impl Session {
             (spec.name, spec.server_named) = (generated_name("amq.gen-")?, true);
         }
         let of = Resource::queue(&self.vhost.name, &spec.name);
-        self.check(Access::Configure, of)?;
-        let onward = self.check_onward(of, &spec.arguments, DEAD_LETTER_EXCHANGE);
+        self.ask(Access::Configure, of).await?;
+        let onward = self.check_onward(of, &spec.arguments, DEAD_LETTER_EXCHANGE).await;
         self.vhost.apply_default_type(&mut spec);
         let session = self.clone();
         let mut declaring = Box::pin(async move {
@@ -248,6 +366,12 @@ impl Session {
         Ok(queue)
     }
 
+    /// [`Self::readable_queue`], after any wait for the back end.
+    pub async fn ask_readable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        self.ask_queue(Access::Read, name).await?;
+        self.find_queue(name)
+    }
+
     /// A queue to get or consume from, or to purge.
     pub fn readable_queue(&self, name: &str) -> Result<Arc<Queue>, Exception> {
         self.check_queue(Access::Read, name)?;
@@ -267,7 +391,7 @@ impl Session {
     }
 
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
-        self.check_queue(Access::Configure, name)?;
+        self.ask_queue(Access::Configure, name).await?;
         self.check_owner_if_exists(name).and(delay::check_not_internal(Resource::queue(&self.vhost.name, name)))?;
         if let Ok(queue) = self.vhost.queue(name) {
             queue.flush_dead_letters().await;
@@ -277,49 +401,56 @@ impl Session {
     }
 
     /// The queue, and what it would be declared as.
-    fn check_alteration(&self, name: &str, alteration: &Alteration) -> Result<(Arc<Queue>, QueueSpec), Exception> {
+    async fn check_alteration(
+        &self,
+        name: &str,
+        alteration: &Alteration,
+    ) -> Result<(Arc<Queue>, QueueSpec), Exception> {
         let of = Resource::queue(&self.vhost.name, name);
-        self.check(Access::Configure, of)?;
+        self.ask(Access::Configure, of).await?;
         let queue = self.find_queue(name)?;
         let altered = queue.declared().altered(alteration, of)?;
-        self.check_onward(of, &altered.arguments, DEAD_LETTER_EXCHANGE)?;
+        self.check_onward(of, &altered.arguments, DEAD_LETTER_EXCHANGE).await?;
         Ok((queue, altered))
     }
 
     /// Refuses what [`Session::alter_queue`] would, and changes nothing. `None` if no limit would be lower.
-    pub fn preview_alteration(&self, name: &str, alteration: &Alteration) -> Result<Option<NewLimits>, Exception> {
-        let (queue, altered) = self.check_alteration(name, alteration)?;
+    pub async fn preview_alteration(
+        &self,
+        name: &str,
+        alteration: &Alteration,
+    ) -> Result<Option<NewLimits>, Exception> {
+        let (queue, altered) = self.check_alteration(name, alteration).await?;
         queue.preview(altered)
     }
 
     pub async fn alter_queue(&self, name: &str, alteration: Alteration) -> Result<Applied, Exception> {
-        self.check_alteration(name, &alteration)?;
+        self.check_alteration(name, &alteration).await?;
         self.apply(Change::AlterQueue { vhost: self.vhost_name(), name: name.into(), alteration }).await
     }
 
     pub async fn bind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
-        self.check_binding(&spec)?;
+        self.check_binding(&spec).await?;
         self.apply(Change::Declare(Definition::Binding { vhost: self.vhost_name(), spec })).await
     }
 
     pub async fn unbind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
-        self.check_binding(&spec)?;
+        self.check_binding(&spec).await?;
         self.apply(Change::Unbind { vhost: self.vhost_name(), spec }).await
     }
 
     /// Whether a bind would be allowed.
-    pub fn check_binding(&self, spec: &BindingSpec) -> Result<(), Exception> {
+    pub async fn check_binding(&self, spec: &BindingSpec) -> Result<(), Exception> {
         match &spec.destination {
-            Destination::Queue(name) => self.check_queue(Access::Write, name)?,
+            Destination::Queue(name) => self.ask_queue(Access::Write, name).await?,
             Destination::Exchange(name) => {
-                check_not_default(name).and_then(|()| self.check_exchange(Access::Write, name))?
+                check_not_default(name)?;
+                self.ask_exchange(Access::Write, name).await?
             }
         }
         check_not_default(&spec.source)?;
-        self.check_exchange(Access::Read, &spec.source)?;
-        if let Some(topics) = self.vhost.exchange(&spec.source).ok().and_then(|source| self.topics(&source)) {
-            self.check_topic(Access::Read, &topics, spec.source.as_bytes(), &spec.routing_key)?;
-        }
+        self.ask_exchange(Access::Read, &spec.source).await?;
+        self.ask_binding_key(&spec.source, &spec.routing_key).await?;
         if let Destination::Queue(name) = &spec.destination { self.check_owner_if_exists(name) } else { Ok(()) }
     }
 
@@ -347,7 +478,7 @@ impl Session {
         let name = envelope.message.exchange;
         if !batch.route.starts_at(name) {
             let exchange = self.writable_exchange(&String::from_utf8_lossy(name))?;
-            batch.route.topics = self.topics(&exchange);
+            batch.route.topics = self.topics(Access::Write, &exchange);
             batch.route.start_at(Some(exchange));
         }
         if let Some(topics) = batch.route.topics.as_ref().filter(|_| !batch.route.serves(envelope)) {
@@ -373,22 +504,13 @@ impl Session {
     }
 
     /// Events show bodies, so watching takes what it would take to bind a queue to all of the firehose.
-    pub fn check_watch(&self) -> Result<(), Exception> {
-        self.check_exchange(Access::Read, TRACE_EXCHANGE)?;
-        let topics = self.topics(&*self.vhost.exchange(TRACE_EXCHANGE)?);
-        topics.map_or(Ok(()), |topics| self.check_topic(Access::Read, &topics, TRACE_EXCHANGE.as_bytes(), "#"))
+    pub async fn check_watch(&self) -> Result<(), Exception> {
+        self.ask_exchange(Access::Read, TRACE_EXCHANGE).await?;
+        self.ask_binding_key(TRACE_EXCHANGE, "#").await
     }
 
-    /// An event is for those who may read one of its queues or, if it has none, its exchange.
-    pub fn may_see(&self, TraceEvent { queues, message, .. }: &TraceEvent) -> bool {
-        match (&queues[..], message) {
-            ([], Some(message)) => self.check_exchange(Access::Read, &message.exchange).is_ok(),
-            _ => queues.iter().any(|queue| self.check_queue(Access::Read, queue).is_ok()),
-        }
-    }
-
-    pub fn watch(&self, filter: TraceFilter) -> Result<Watch, Exception> {
-        self.check_watch()?;
+    pub async fn watch(&self, filter: TraceFilter) -> Result<Watch, Exception> {
+        self.check_watch().await?;
         self.vhost.watch(filter)
     }
 
@@ -414,7 +536,11 @@ impl Session {
 
     fn check_user_id(&self, claimed: &[u8]) -> Result<(), Exception> {
         let Some(user) = self.user.as_ref().filter(|user| user.as_bytes() != claimed) else { return Ok(()) };
-        if self.broker.user(user).is_some_and(|user| user.has_tag("impersonator")) {
+        let is_impersonator = match self.external() {
+            Some(principal) => principal.has_tag(IMPERSONATOR),
+            None => self.broker.user(user).is_some_and(|user| user.has_tag(IMPERSONATOR)),
+        };
+        if is_impersonator {
             return Ok(());
         }
         let claimed = String::from_utf8_lossy(claimed);

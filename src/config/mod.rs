@@ -1,6 +1,7 @@
 //! The daemon's settings. A flag beats a `LEVERET_*` variable, which beats the file, which beats the default.
 //! RabbitMQ's files and variables are translated into the same settings, and lie below the TOML file.
 
+mod auth;
 mod error;
 mod note;
 mod protocols;
@@ -12,6 +13,7 @@ mod tests;
 mod tls;
 mod values;
 
+pub use auth::{Auth, ServiceUrl};
 pub use error::Error;
 pub use note::Note;
 pub use protocols::{Mqtt, Stomp};

@@ -8,6 +8,7 @@ use bytesize::MIB;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
+use super::auth::Auth;
 use super::error::Error;
 use super::note::Note;
 use super::protocols::{Mqtt, Stomp};
@@ -73,6 +74,7 @@ pub struct Config {
     pub load_definitions: Option<PathBuf>,
     pub skip_unchanged_definitions: bool,
     pub log: Log,
+    pub auth: Auth,
     pub amqp: Amqp,
     pub mqtt: Mqtt,
     pub stomp: Stomp,
@@ -284,7 +286,7 @@ impl Config {
                 return Err(Error::Incomplete { key, needed });
             }
         }
-        Ok(())
+        self.auth.check()
     }
 
     pub fn cookie(&self) -> CookieSource {
@@ -298,7 +300,7 @@ impl Config {
     pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
         let others =
             [&mut self.load_definitions, &mut self.pid_file, &mut self.log.file, &mut self.cluster.cookie_file];
-        others.into_iter().chain(self.tls.paths()).chain(self.https.paths())
+        others.into_iter().chain(self.tls.paths()).chain(self.https.paths()).chain(self.auth.paths())
     }
 }
 
@@ -325,6 +327,7 @@ impl Default for Config {
             load_definitions: None,
             skip_unchanged_definitions: false,
             log: Log::default(),
+            auth: Auth::default(),
             amqp: Amqp::default(),
             mqtt: Mqtt::default(),
             stomp: Stomp::default(),

@@ -14,8 +14,9 @@ use crate::data_dir;
 use crate::flavor::{self, Environment, Flavor, read_text};
 use crate::logging::Console;
 
-/// `LEVERET_SECTION_KEY` sets a key in one of these.
-const SECTIONS: &str = "default_permissions log amqp mqtt stomp http metrics cluster tls https storage alarms";
+/// `LEVERET_SECTION_KEY` sets a key in one of these. A section comes before the one that it is in.
+const SECTIONS: &str = "default_permissions log amqp mqtt stomp http metrics cluster tls https storage alarms \
+    auth.cache auth.throttle auth.http auth.ldap auth.oauth2 auth";
 /// `LEVERET_KEY` sets one of these.
 const TOP_KEYS: &str = "cluster_name pid_file plugins default_queue_type default_vhost default_user default_pass \
     default_user_tags loopback_users load_definitions skip_unchanged_definitions";
@@ -103,7 +104,9 @@ pub struct Keys(BTreeMap<String, Value>);
 impl Keys {
     pub(super) fn new(table: Table) -> Self {
         let flat = table.into_iter().flat_map(|(name, value)| match value {
-            Value::Table(section) => section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect(),
+            Value::Table(section) => {
+                Self::new(section).0.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)).collect()
+            }
             value => vec![(name, value)],
         });
         Self(flat.collect())
@@ -170,6 +173,7 @@ impl Config {
                 *address = vec![(Ipv4Addr::LOCALHOST, port).into()];
             }
         }
+        notes.extend(config.auth.unused(keys.get("auth")));
         let keys = Keys::new(keys);
         config.default_pass_is_chosen = keys.0.contains_key("default_pass");
         let listen = |key, flag: Option<Listen>, addresses: &mut Vec<_>| {
@@ -230,7 +234,7 @@ fn read_file(file: &Path) -> Result<Table, flavor::Error> {
 fn overlay(keys: &mut Table, over: Table) {
     for (name, value) in over {
         match (keys.get_mut(&name), value) {
-            (Some(Value::Table(section)), Value::Table(over)) => section.extend(over),
+            (Some(Value::Table(section)), Value::Table(over)) => overlay(section, over),
             (_, value) => _ = keys.insert(name, value),
         }
     }
@@ -242,7 +246,8 @@ fn key_of_variable(name: &str) -> Option<(Option<&'static str>, String)> {
     if TOP_KEYS.split(' ').any(|key| key == name) {
         return Some((None, name));
     }
-    SECTIONS.split(' ').find_map(|section| Some((Some(section), name.strip_prefix(section)?.strip_prefix('_')?.into())))
+    let key_in = |section: &str| name.strip_prefix(&section.replace('.', "_"))?.strip_prefix('_').map(String::from);
+    SECTIONS.split(' ').find_map(|section| Some((Some(section), key_in(section)?)))
 }
 
 /// Kubernetes tells each pod of each service, such as `leveret-amqp`, by variables that start with the service's name.
@@ -256,7 +261,8 @@ fn describes_service(name: &str, value: &OsStr) -> bool {
 fn set(keys: &mut Table, section: Option<&str>, key: &str, text: &str) -> Result<Config, toml::de::Error> {
     let mut attempt = |value: Value| {
         let entry = Table::from_iter([(key.to_owned(), value)]);
-        overlay(keys, section.map_or(entry.clone(), |section| Table::from_iter([(section.to_owned(), entry.into())])));
+        let sections = section.into_iter().flat_map(|section| section.rsplit('.'));
+        overlay(keys, sections.fold(entry, |inner, section| Table::from_iter([(section.to_owned(), inner.into())])));
         keys.clone().try_into()
     };
     // A password may be `true` as well.

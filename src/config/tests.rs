@@ -35,7 +35,8 @@ fn the_sample_shows_the_defaults() {
     // Paths, and what goes with them, are examples.
     let (data_dir, tls, log) = (PathBuf::new(), Tls::default(), Log { file: None, ..shown.log.clone() });
     let cluster = Cluster { listen: None, advertise: None, cookie: None, cookie_file: None, ..shown.cluster.clone() };
-    let shown = Config { https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
+    let auth = Auth { api_backends: None, http: Default::default(), ..shown.auth.clone() };
+    let shown = Config { auth, https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }
 
@@ -46,12 +47,14 @@ fn known_keys(header: &str) -> Vec<String> {
     list.split('`').skip(1).step_by(2).map(Into::into).collect()
 }
 
-/// As `section.key`.
+/// As `section.key`, or `section.section.key`.
 fn every_key() -> BTreeSet<String> {
-    let within = |name: String| match known_keys(&format!("[{name}]")) {
-        keys if keys.is_empty() => vec![name],
-        keys => keys.iter().map(|key| format!("{name}.{key}")).collect(),
-    };
+    fn within(name: String) -> Vec<String> {
+        match known_keys(&format!("[{name}]")) {
+            keys if keys.is_empty() => vec![name],
+            keys => keys.iter().flat_map(|key| within(format!("{name}.{key}"))).collect(),
+        }
+    }
     known_keys("").into_iter().flat_map(within).collect()
 }
 

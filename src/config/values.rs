@@ -230,7 +230,7 @@ pub fn mechanisms<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Mechanism>, 
     if chosen.is_empty() { Err(D::Error::custom("no client could log in")) } else { Ok(chosen) }
 }
 
-fn one_of<'de, D: Deserializer<'de>, T: Clone>(from: D, known: &[(&str, T)]) -> Result<T, D::Error> {
+pub fn one_of<'de, D: Deserializer<'de>, T: Clone>(from: D, known: &[(&str, T)]) -> Result<T, D::Error> {
     parsed(from, |text| choose(text, known))
 }
 

@@ -49,6 +49,8 @@ pub enum Command {
     Doctor,
     /// Show where a message would go, and which bindings nearly match it
     ExplainRoute(super::explain::Options),
+    /// Show which back end answers for a user or a token, the rights that result, and why an operation is refused
+    ExplainAccess(super::explain_access::Options),
     /// Measure the rates and latency of any AMQP 0-9-1 broker
     Bench(super::bench::Options),
     /// Show leveretctl's version or, under RabbitMQ's names, the RabbitMQ that it follows

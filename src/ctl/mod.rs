@@ -15,6 +15,7 @@ mod definitions;
 mod diagnostics;
 mod doctor;
 mod explain;
+mod explain_access;
 mod failure;
 mod features;
 mod force;
@@ -115,6 +116,7 @@ fn run(tool: Tool, mut args: Args, check_data: CheckData) -> Result<(), Failure>
     let client = args.global.client()?;
     match &mut args.command {
         Command::Users(command) => command.read_password()?,
+        Command::ExplainAccess(options) => options.read_secret()?,
         Command::HashPassword { password } => users::read_if_missing(password)?,
         Command::AwaitStartup if tool != Tool::Leveretctl && !args.global.has_timeout => args.global.timeout = 300,
         _ => {}
@@ -177,6 +179,7 @@ async fn execute(
         Command::TraceOff => trace::set_firehose(&context, false).await,
         Command::Doctor => doctor::run(&context, args.vhost.as_deref()).await,
         Command::ExplainRoute(options) => explain::run(&context, options).await,
+        Command::ExplainAccess(options) => explain_access::run(&context, options).await,
         Command::Waits(_) | Command::PluginFile(_) => unreachable!("they find the node by themselves"),
         Command::Status(unit) => node::status(&context, unit).await,
         Command::Report => report::run(context).await,

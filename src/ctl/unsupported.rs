@@ -52,7 +52,7 @@ const UNSUPPORTED: &[Row] = &[
     (
         "disable_auth_attempt_source_tracking enable_auth_attempt_source_tracking list_node_auth_attempt_stats \
          reset_node_auth_attempt_metrics",
-        "logins are not counted; the log names each one that is refused, with its address",
+        "the counts are in the metrics and at /api/auth/attempts/NODE, and the log has each refused login's address",
     ),
     ("consume_event_stream", "there is no stream of events; the log has them, and trace follows messages"),
     ("erlang_cookie_hash", "a hash would help to guess the cookie; compare the files"),

@@ -110,7 +110,9 @@ pub fn hash(Context { output, .. }: &Context, password: &str) -> Result<(), Fail
 }
 
 pub fn takes_password(command: std::ffi::OsString) -> bool {
-    ["add_user", "change_password", "authenticate_user", "hash_password"].iter().any(|known| command == *known)
+    ["add_user", "change_password", "authenticate_user", "hash_password", "explain_access"]
+        .iter()
+        .any(|known| command == *known)
 }
 
 fn first_line() -> io::Result<String> {

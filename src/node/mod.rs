@@ -1,6 +1,7 @@
 //! Starts the parts of a node, does what signals and `leveretctl` ask of it, and stops the parts in order.
 
 mod app;
+mod auth;
 mod cluster;
 mod detach;
 mod first_definitions;
@@ -95,6 +96,7 @@ fn check_config(config: &Config) -> anyhow::Result<()> {
     if !config.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         config.check_first_user()?;
     }
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(async { auth::chain(config).map(drop) })?;
     config.notes.iter().try_for_each(|note| writeln!(io::stdout(), "{}", Printable(&note.text)))?;
     let place = Printable(config.data_dir.display());
     Ok(writeln!(io::stdout(), "The settings are valid: node {}, data in {place}", config.node_name)?)
@@ -127,6 +129,7 @@ fn run(
     };
     // Caught, a write past `ulimit -f` fails like any other instead of ending the process.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+    let chain = auth::chain(&config)?;
     let (name, directory) = (config.node_name.clone(), &config.data_dir);
     let broker = Broker::recover(
         name,
@@ -138,6 +141,7 @@ fn run(
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    broker.set_up_logins(chain, auth::throttle(&config));
     *broker.defaults.write() =
         Defaults { cluster_name: config.cluster_name.clone(), queue_type: config.default_queue_type };
     let watcher = broker.clone();

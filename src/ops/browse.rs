@@ -2,6 +2,7 @@
 //!
 //! One request works for about a second. If it has not finished by then, its report has a cursor to carry on from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Error;
+use crate::auth::Access;
 use crate::broker::{Filter, Found, Queue, Redrive, Redriven, Walk};
-use crate::client::Session;
+use crate::client::{Operation, Session};
 
 const TIME_SLICE: Duration = Duration::from_secs(1);
 
@@ -70,10 +72,19 @@ impl Browser {
     /// message could stay taken out of its queue.
     pub async fn redrive(mut self, session: Session, to: Option<String>, dry_run: bool) -> Result<Value, Error> {
         let (queue, so_far) = (self.queue.clone(), std::mem::take(&mut self.cursor.redriven));
+        if let Some(to) = &to {
+            session.await_rights(Operation::Queue(Access::Write, to)).await?;
+        }
         let find_target = |name: &str| session.writable_queue(name);
         let mut redrive = Redrive::new(&session.broker, &find_target, &queue, to.as_deref(), dry_run)?;
         redrive.report = so_far;
         while let Some(found) = self.next_matches().await? {
+            let targets: BTreeSet<_> =
+                found.iter().filter(|_| session.asks()).filter_map(|one| redrive.target_name(one)).collect();
+            for name in targets {
+                // Without an answer the queue is refused, and the report says so.
+                _ = session.await_rights(Operation::Queue(Access::Write, &name)).await;
+            }
             redrive.carry(found).await?;
         }
         queue.stored().await?;

@@ -6,6 +6,7 @@ pub mod definitions;
 pub mod doctor;
 mod error;
 pub mod explain;
+pub mod explain_access;
 pub mod json;
 pub mod losses;
 pub mod migrate;

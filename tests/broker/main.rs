@@ -37,6 +37,7 @@ mod large_json;
 mod lifecycle;
 mod limits;
 mod listings;
+mod logins;
 mod logs;
 mod losses;
 mod map;

@@ -196,7 +196,7 @@ fn a_folder_of_definitions_is_imported_when_it_has_changed() {
 
 #[test]
 fn rabbitmqs_data_or_a_wrong_key_stops_the_start() {
-    let machine = Machine::new(&[("rabbitmq.conf", "\nauth_backends.1 = ldap")]);
+    let machine = Machine::new(&[("rabbitmq.conf", "\nauth_backends.1 = dummy")]);
     Ended::run(machine.command().arg("-detached"))
         .assert_fails(1, "rabbitmq.conf, line 2: auth_backends.1: not supported");
     machine.write("rabbitmq.conf", "");

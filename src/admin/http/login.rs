@@ -1,7 +1,7 @@
-//! Logins: a password with each request or, for the console, a cookie from `/api/session`.
+//! Logins: a password or a token with each request or, for the console, a cookie from `/api/session`.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use axum::extract::FromRequestParts;
@@ -14,16 +14,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
+use super::caller::Offered;
 use super::peer::{Peer, Remote};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
-use crate::auth::{Password, UserSpec};
 use crate::broker::generated_name;
+use crate::client::{self, FailedLogin};
 use crate::transport::is_proxied;
 
 const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
-/// Slows down guessing.
-const REFUSAL_DELAY: Duration = Duration::from_millis(250);
 /// One more ends the user's oldest.
 const MAX_PER_USER: usize = 100;
 
@@ -41,8 +40,8 @@ pub struct Logins(Mutex<HashMap<String, VecDeque<Login>>>);
 
 struct Login {
     token: String,
-    /// The login ends when this changes.
-    password: Password,
+    /// As they were then. Each request checks them [again](Caller::again).
+    caller: Caller,
     since: Instant,
 }
 
@@ -53,20 +52,18 @@ impl Login {
 }
 
 impl Logins {
-    fn add(&self, user: &UserSpec, token: String) {
+    fn add(&self, user: String, caller: Caller, token: String) {
         let mut all = self.0.lock();
         all.retain(|_, own| own.back().is_some_and(|newest| newest.since.elapsed() < LIFETIME));
-        let own = all.entry(user.name.clone()).or_default();
+        let own = all.entry(user).or_default();
         if own.len() == MAX_PER_USER {
             own.pop_front();
         }
-        own.push_back(Login { token, password: user.password.clone(), since: Instant::now() });
+        own.push_back(Login { token, caller, since: Instant::now() });
     }
 
-    /// The user, and the password that they had then.
-    fn find(&self, token: &str) -> Option<(String, Password)> {
-        let all = self.0.lock();
-        all.iter().find_map(|(user, own)| Some((user.clone(), own.iter().find(|one| one.is(token))?.password.clone())))
+    fn find(&self, token: &str) -> Option<Caller> {
+        self.0.lock().values().flatten().find(|one| one.is(token)).map(|one| one.caller.clone())
     }
 
     fn remove(&self, token: &str) {
@@ -81,34 +78,45 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
             return Err(Error::unauthorized("a proxy may not use the node's socket; point it at the HTTP listener"));
         }
         Peer::Owner => {
-            let Some(name) = others::relayed_for(parts).filter(|name| !name.is_empty()) else {
-                return Ok(Caller::Owner);
-            };
-            return api.broker.user(&name).map(Caller::User).ok_or_else(|| Error::unauthorized("login failed"));
+            return others::relayed_caller(api, parts).await.ok_or_else(|| Error::unauthorized("login failed"));
         }
         Peer::Remote(remote) => remote,
     };
-    let elsewhere = IpAddr::from(Ipv4Addr::UNSPECIFIED);
-    let is_direct = !is_proxied(&parts.headers) && !browser::came_by_name(&parts.headers);
-    let from = Some(if is_direct { remote.address.ip() } else { elsewhere });
     if let Some(authorization) = parts.headers.get(header::AUTHORIZATION) {
-        let (user, password) = basic(authorization).ok_or_else(|| Error::unauthorized("use Basic authentication"))?;
-        let reason = match api.broker.authenticate(&user, &password, from) {
-            Ok(user) => return Ok(Caller::User(user)),
-            Err(reason) => reason,
-        };
-        let user: String = user.chars().take(255).collect();
-        tracing::warn!(peer = %remote.address, user, reason, "refused an HTTP login");
-        tokio::time::sleep(REFUSAL_DELAY).await;
-        let remedy = api.broker.login_remedy(&user, from).map(|remedy| format!(". {remedy}")).unwrap_or_default();
-        return Err(Error::unauthorized(format!("login failed{remedy}")));
+        let offered =
+            offered(authorization).ok_or_else(|| Error::unauthorized("use Basic authentication or a Bearer token"))?;
+        return log_in(api, remote, parts, offered).await;
     }
     let token = token(parts, remote).ok_or_else(|| Error::unauthorized("log in with a user and a password"))?;
-    let user = api
-        .logins
-        .find(token)
-        .and_then(|(name, password)| api.broker.admit(&name, from).ok().filter(|user| user.password == password));
-    user.map(Caller::User).ok_or_else(|| Error::unauthorized("the session has ended; log in again"))
+    let caller = match api.logins.find(token) {
+        Some(then) => then.again(&api.broker).await,
+        None => None,
+    };
+    unless_kept_out(api, remote, parts, caller)
+}
+
+fn is_relayed(parts: &Parts) -> bool {
+    is_proxied(&parts.headers) || browser::came_by_name(&parts.headers)
+}
+
+async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: Offered) -> Result<Caller, Error> {
+    let (credentials, peer) = (offered.credentials(), remote.address);
+    let login = client::Login { credentials, protocol: "http", peer, is_relayed: is_relayed(parts) };
+    let FailedLogin { cause, delay } = match login.attempt(&api.broker, offered.entrance()).await {
+        Ok(principal) => return Ok(Caller::new(&api.broker, principal, offered)),
+        Err(failed) => failed,
+    };
+    let user: String = credentials.user.chars().take(255).collect();
+    tracing::warn!(%peer, user, reason = cause, "refused an HTTP login");
+    tokio::time::sleep(delay).await;
+    Err(Error::unauthorized(format!("login failed{}", login.remedy(&api.broker))))
+}
+
+/// For the caller of a session, which may have moved to another address.
+fn unless_kept_out(api: &Api, remote: &Remote, parts: &Parts, caller: Option<Caller>) -> Result<Caller, Error> {
+    let origin = if is_relayed(parts) { Ipv4Addr::UNSPECIFIED.into() } else { remote.address.ip() };
+    let caller = caller.filter(|caller| !api.broker.is_kept_out(caller.name().unwrap_or_default(), Some(origin)));
+    caller.ok_or_else(|| Error::unauthorized("the session has ended; log in again"))
 }
 
 /// A request's login, for a reply that may outlast it.
@@ -132,18 +140,20 @@ impl<S: Sync> FromRequestParts<S> for Standing {
 
 impl Standing {
     /// Whether the same login would still be taken for `who`.
-    pub fn holds(&self, api: &Api, who: Who) -> bool {
-        let Caller::User(then) = &self.caller else { return true };
-        api.broker.user(&then.name).is_some_and(|now| now.password == then.password && Caller::User(now).is(who))
+    pub async fn holds(&self, api: &Api, who: Who) -> bool {
+        self.caller.again(&api.broker).await.is_some_and(|now| now.is(who))
             && self.token.as_ref().is_none_or(|token| api.logins.find(token).is_some())
     }
 }
 
-fn basic(authorization: &HeaderValue) -> Option<(String, Vec<u8>)> {
+fn offered(authorization: &HeaderValue) -> Option<Offered> {
     let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(Offered::bearer(encoded.trim()));
+    }
     let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let colon = memchr::memchr(b':', &pair)?;
-    Some((str::from_utf8(&pair[..colon]).ok()?.into(), pair[colon + 1..].into()))
+    Some(Offered { user: Some(str::from_utf8(&pair[..colon]).ok()?.into()), secret: pair[colon + 1..].into() })
 }
 
 /// A browser shares cookies between a host's ports, where other nodes may be.
@@ -167,7 +177,9 @@ fn set_cookie(remote: &Remote, token: &str, lifetime: Duration) -> [(header::Hea
 async fn whoami(caller: Caller) -> Json<Value> {
     Json(match caller {
         Caller::Owner => json!({"name": "", "tags": ["administrator"], "is_internal_user": false}),
-        Caller::User(user) => json!({"name": user.name, "tags": user.tags, "is_internal_user": true}),
+        Caller::User(user, _) => {
+            json!({"name": user.name(), "tags": user.tags(), "is_internal_user": user.has_stored_rights()})
+        }
     })
 }
 
@@ -179,11 +191,11 @@ async fn begin(
 ) -> Result<impl IntoResponse, Error> {
     // Or a cookie could renew itself for ever.
     let has_password = parts.headers.contains_key(header::AUTHORIZATION);
-    let (Caller::User(user), Peer::Remote(remote), true) = (&caller, peer, has_password) else {
+    let (Caller::User(user, _), Peer::Remote(remote), true) = (&caller, peer, has_password) else {
         return Err(Error::unauthorized("a session begins with a user and a password"));
     };
     let token = generated_name("")?;
-    api.logins.add(user, token.clone());
+    api.logins.add(user.qualified_name(), caller.clone(), token.clone());
     Ok((set_cookie(&remote, &token, LIFETIME), whoami(caller).await))
 }
 

@@ -8,6 +8,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use axum::response::IntoResponse;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http_body_util::{BodyExt, Limited};
@@ -15,7 +16,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::Caller;
+use super::caller::{Caller, Evidence, Offered};
 use super::peer::Peer;
 use crate::admin::{Api, Error};
 use crate::cluster::Cluster;
@@ -23,6 +24,8 @@ use crate::endpoint;
 
 /// Marks a relayed request. It has the user's name, or is empty for the owner.
 const RELAYED: &str = "x-leveret-relayed-for";
+/// For a user of another back end, the credentials, with which that node logs them in for itself.
+const RELAYED_LOGIN: &str = "x-leveret-relayed-login";
 pub const REASON: &str = "x-reason";
 /// A node that takes longer to answer a query is left out.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,13 +43,35 @@ struct Relay {
     method: Method,
     uri: Uri,
     user: String,
+    login: Option<String>,
     reason: Option<HeaderValue>,
 }
 
 /// Only whoever has the cookie or the node's socket can speak for a user.
-pub(super) fn relayed_for(parts: &Parts) -> Option<String> {
+fn relayed_for(parts: &Parts) -> Option<String> {
     let user = parts.headers.get(RELAYED).filter(|_| matches!(parts.extensions.get(), Some(Peer::Owner)))?;
     Some(percent_decode(user.as_bytes()).decode_utf8_lossy().into())
+}
+
+/// The caller of a request that has come through the node's socket or from another node.
+pub(super) async fn relayed_caller(api: &Api, parts: &Parts) -> Option<Caller> {
+    let Some(name) = relayed_for(parts).filter(|name| !name.is_empty()) else { return Some(Caller::Owner) };
+    let Some(login) = parts.headers.get(RELAYED_LOGIN) else {
+        return api.broker.user(&name).map(|user| Caller::local(&user));
+    };
+    let (offered, address): (Offered, _) = postcard::from_bytes(&BASE64_STANDARD.decode(login).ok()?).ok()?;
+    let caller = offered.repeat(&api.broker, address).await?;
+    (qualified_name(&caller) == name).then_some(caller)
+}
+
+fn qualified_name(caller: &Caller) -> String {
+    if let Caller::User(user, _) = caller { user.qualified_name() } else { String::new() }
+}
+
+fn relayed_login(caller: &Caller) -> Result<Option<String>, Error> {
+    let Caller::User(user, evidence) = caller else { return Ok(None) };
+    let Evidence::Offered(offered) = &**evidence else { return Ok(None) };
+    Ok(Some(BASE64_STANDARD.encode(postcard::to_stdvec(&(offered, user.address)).map_err(Error::internal)?)))
 }
 
 impl FromRequestParts<Arc<Api>> for Others {
@@ -60,7 +85,8 @@ impl FromRequestParts<Arc<Api>> for Others {
             nodes: cluster.others_in_reach(),
             method: parts.method.clone(),
             uri: parts.uri.clone(),
-            user: utf8_percent_encode(caller.name().unwrap_or_default(), NON_ALPHANUMERIC).to_string(),
+            user: utf8_percent_encode(&qualified_name(&caller), NON_ALPHANUMERIC).to_string(),
+            login: relayed_login(&caller)?,
             reason: parts.headers.get(REASON).cloned(),
         })))
     }
@@ -177,6 +203,7 @@ impl Relay {
         let method = if self.method == Method::HEAD { &Method::GET } else { &self.method };
         let head = Request::builder().method(method).uri(target).header(header::HOST, "localhost");
         let head = self.reason.iter().fold(head.header(RELAYED, &self.user), |head, text| head.header(REASON, text));
+        let head = self.login.iter().fold(head, |head, login| head.header(RELAYED_LOGIN, login));
         let (request, stream) = (head.body(body.into())?, self.cluster.dial_operator(node).await?);
         let (head, body) = endpoint::exchange(stream, request).await?.into_parts();
         Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_SIZE).collect().await?.to_bytes()))

@@ -73,8 +73,8 @@ impl<T: DeserializeOwned + Send> FromRequest<Arc<Api>> for Browsing<T> {
         let (Path((vhost, name)), caller, others) =
             <(Path<(String, String)>, Caller, Others)>::from_request_parts(&mut parts, api).await?;
         let arrive = async {
-            let session = caller.session(&api.connections, &vhost)?;
-            let queue = session.readable_queue(&name)?;
+            let session = caller.session(&api.connections, &vhost).await?;
+            let queue = session.ask_readable_queue(&name).await?;
             let json = body::read(Request::from_parts(parts, body), body::MAX_SIZE).await?;
             match queue.is_served_here() {
                 true => Self::new(session, queue, &json).map(Ok),

@@ -44,8 +44,8 @@ pub async fn get(
     Path((vhost, queue)): Path<(String, String)>,
     Body(request): Body<Request>,
 ) -> Result<Response, Error> {
-    let session = caller.session(&api.connections, &vhost)?;
-    let queue = session.readable_queue(&queue)?;
+    let session = caller.session(&api.connections, &vhost).await?;
+    let queue = session.ask_readable_queue(&queue).await?;
     let permit = ReplyPermit::take().await?;
     // This runs to its end even if the client leaves, so no message stays without a settlement.
     let getting = async move { get_and_settle(OneOff::new(session, PROTOCOL), &queue, &request).await };

@@ -13,6 +13,7 @@ use crate::admin::exchanges::{Name, VhostAndName};
 use crate::admin::{Caller, Error, State, body, change};
 use crate::broker::{Envelope, Position};
 use crate::client::OneOff;
+use crate::exception::Exception;
 use crate::message::{Body, Properties};
 use crate::protocol::amqp;
 
@@ -43,7 +44,7 @@ pub async fn publish(
     Path((vhost, Name(exchange))): VhostAndName,
     request: Request,
 ) -> Result<Json<Value>, Error> {
-    let (session, limits) = (caller.session(&api.connections, &vhost)?, api.node.amqp.clone());
+    let (session, limits) = (caller.session(&api.connections, &vhost).await?, api.node.amqp.clone());
     session.vhost.exchange(&exchange)?;
     let client = OneOff::new(session, PROTOCOL);
     wait_for_room(&client).await?;
@@ -95,9 +96,9 @@ async fn send(
     let properties = Properties::decode(&encoded).ok_or_else(|| Error::bad_request("the headers nest too deep"))?;
     let (address, mut rewritten) = ((exchange.as_bytes(), key.as_bytes()), Vec::new());
     // Here RabbitMQ answers any refusal with 400, and quotes its AMQP code.
-    let (routed, outcome) = Envelope::new(address, (&encoded, &properties), Body::Borrowed(&payload), &mut rewritten)
-        .and_then(|mut envelope| client.publish(&mut envelope))
-        .map_err(|refusal| Error::bad_request(format_args!("{} {refusal}", refusal.code as u16)))?;
+    let refused = |refusal: Exception| Error::bad_request(format_args!("{} {refusal}", refusal.code as u16));
+    let envelope = Envelope::new(address, (&encoded, &properties), Body::Borrowed(&payload), &mut rewritten);
+    let (routed, outcome) = client.publish(&mut envelope.map_err(refused)?).await.map_err(refused)?;
     let outcome = client.confirm(outcome).await?;
     if outcome.unreachable {
         return Err(Error::unavailable("a queue's node cannot be reached"));

@@ -31,6 +31,7 @@ const FAMILIES: &[Family] = &[
     ("node_coarse_metrics", node::usage),
     ("node_metrics", node::limits),
     ("node_persister_metrics", node::journal),
+    ("auth_attempt_metrics", node::logins),
     ("ra_metrics", cluster::all),
     ("queue_coarse_metrics", objects::queue_depths),
     ("queue_consumer_count", objects::queue_consumers),
@@ -56,7 +57,7 @@ const CLUSTER_FAMILIES: &[Family] = &[
 
 /// Families of RabbitMQ's that have nothing here. A scrape that names one still gets the others.
 const EMPTY_FAMILIES: &[&str] =
-    &["auth_attempt_metrics", "auth_attempt_detailed_metrics", "channel_process_metrics", "stream_consumer_metrics"];
+    &["auth_attempt_detailed_metrics", "channel_process_metrics", "stream_consumer_metrics"];
 
 pub fn routes() -> Routes {
     Routes::new()

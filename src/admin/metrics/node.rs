@@ -7,6 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use super::objects::total;
 use super::page::{Histogram, Labels, Metric, Object, Page, age, counter, gauge};
 use super::scrape::Scrape;
+use crate::auth::AttemptCounts;
 use crate::broker::{QueueType, SyncTimes};
 use crate::client::Totals;
 use crate::metrics::{Churn, SIZE_BOUNDS, Stat};
@@ -115,6 +116,18 @@ pub fn churn(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         }),
     ];
     page.one(METRICS, &scrape.api.broker.churn)
+}
+
+pub fn logins(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
+    const METRICS: &[Metric<AttemptCounts>] = &[
+        counter("auth_attempts", "Logins tried", |counts| counts.succeeded + counts.failed),
+        counter("auth_attempts_succeeded", "Logins admitted", |counts| counts.succeeded),
+        counter("auth_attempts_failed", "Logins refused", |counts| counts.failed),
+        counter("auth_attempts_throttled", "Logins that had to wait, after wrong ones", |counts| counts.throttled),
+    ];
+    let mut all = scrape.api.broker.login_attempts.read();
+    all.entry("amqp091").or_default();
+    page.each(METRICS, &Vec::from_iter(all.into_iter().map(|(name, counts)| (protocol(name), counts))))
 }
 
 pub fn usage(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {

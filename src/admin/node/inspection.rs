@@ -16,7 +16,7 @@ use crate::metrics::SIZE_BOUNDS;
 /// The most of the log that one reply holds.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 /// A variable whose name has one of these may hold a secret.
-const SECRET: [&str; 5] = ["PASS", "COOKIE", "SECRET", "TOKEN", "_ARGS"];
+const SECRET: [&str; 6] = ["PASS", "COOKIE", "SECRET", "TOKEN", "_ARGS", "_URL"];
 
 pub fn routes() -> Routes {
     Routes::new()

@@ -16,7 +16,7 @@ use super::peers::ReplyLine;
 use super::queue::{InFlight, Locked, Queue};
 use super::vhost::Hop;
 use super::{Broker, Envelope, Receipt, Refusal, Vhost};
-use crate::auth::Grant;
+use crate::auth::Topics;
 use crate::exception::Exception;
 use crate::journal::{Claim, Id, Position};
 use crate::message::{Entries, Entry, LARGE_BODY, Message, Millis};
@@ -98,7 +98,7 @@ struct Parcel {
 pub struct Route {
     pub exchange: Option<Arc<Exchange>>,
     /// The routing keys that the publisher may use there, if not all.
-    pub topics: Option<Arc<Grant>>,
+    pub topics: Option<Topics>,
     key: Vec<u8>,
     reusable: bool,
     /// Whether the messages have been counted as coming in already, before they were delayed.

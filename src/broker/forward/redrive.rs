@@ -68,16 +68,21 @@ impl<'a> Redrive<'a> {
         delay::check_not_internal(queue.resource()).map(|()| queue)
     }
 
+    /// The queue that a message is to go to.
+    pub fn target_name(&self, found: &Found) -> Option<String> {
+        let name = match &self.to {
+            Some(to) => Some(to.spec.name.clone()),
+            None if found.death.is_some() => Some(self.source.spec.name.clone()),
+            None => death::last(&found.entry().message()).and_then(|last| String::from_utf8(last.queue).ok()),
+        };
+        name.filter(|name| name.len() <= 255)
+    }
+
     /// Follow this with [`Queue::stored`] of the source. It must run to its end, or messages stay taken out.
     pub async fn carry(&mut self, found: Vec<Found>) -> Result<(), Exception> {
         let mut parcels = BTreeMap::<_, Vec<_>>::new();
         for one in found {
-            let name = match &self.to {
-                Some(to) => Some(to.spec.name.clone()),
-                None if one.death.is_some() => Some(self.source.spec.name.clone()),
-                None => death::last(&one.entry().message()).and_then(|last| String::from_utf8(last.queue).ok()),
-            };
-            parcels.entry(name.filter(|name| name.len() <= 255)).or_default().push(one);
+            parcels.entry(self.target_name(&one)).or_default().push(one);
         }
         for (name, parcel) in parcels {
             let no_origin = || Err("no x-death header names a queue".into());

@@ -179,7 +179,9 @@ impl Flat<'_> {
                 return Err(wrong(term, "at least one"));
             }
             // A pair of back ends looks like a key and its value.
-            ("auth_backends" | "http_dispatch.auth_backends", _) => self.numbered(key, term),
+            ("auth_backends" | "http_dispatch.auth_backends" | "auth_cache.cached_backend", _) => {
+                self.numbered(key, term)
+            }
             (_, Value::List(items)) if items.is_empty() && key.ends_with(".tcp") => {
                 self.push(&format!("{key}.listener"), "none", term);
             }

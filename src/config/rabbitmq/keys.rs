@@ -35,7 +35,7 @@ enum Kind {
 }
 
 const OFF: &[&str] = &["false", "none", "undefined", "infinity"];
-const NO_BACKEND: Rule = Refused("only the internal users can log in");
+const NO_BACKEND: Rule = Refused("there is no such back end");
 const NO_LIMIT: Rule = Refused("there is no such limit");
 
 const KEYS: &[(&str, Rule)] = &[
@@ -82,13 +82,36 @@ const KEYS: &[(&str, Rule)] = &[
     ("server_properties|trace_vhosts.** reverse_dns_lookups", Unless(OFF, &Missing)),
     ("prevent_startup_if_node_was_reset", Unless(OFF, &Refused("a node that has lost its data would start"))),
     // Logins
+    ("auth_cache.cache_ttl", Set("auth.cache.ttl", Millis("1ms"))),
+    ("auth_cache.cache_refusals", Unless(OFF, &Missing)),
+    ("auth_cache.cached_backend|cache_module|cache_module_args.**", Meaningless),
+    ("auth_http.http_method", Set("auth.http.method", Text)),
+    ("auth_http.user_path", Set("auth.http.user_url", Text)),
+    ("auth_http.vhost_path", Set("auth.http.vhost_url", Text)),
+    ("auth_http.resource_path", Set("auth.http.resource_url", Text)),
+    ("auth_http.topic_path", Set("auth.http.topic_url", Text)),
+    ("auth_http.request_timeout", Unless(OFF, &Set("auth.http.timeout", Millis("1ms")))),
+    ("auth_http.ssl_options.cacertfile", Set("auth.http.ca", Path)),
+    ("auth_http.ssl_options.certfile", Set("auth.http.certificate", Path)),
+    ("auth_http.ssl_options.keyfile", Set("auth.http.key", Path)),
+    ("auth_http.ssl_options.password", Set("auth.http.key_password", Text)),
+    ("auth_http.ssl_options.cacerts|cert|key.**", Refused("certificates and keys are read from files")),
     (
-        "auth_backends.** http_dispatch.auth_backends.**",
-        Unless(&["internal", "rabbit_auth_backend_internal"], &NO_BACKEND),
+        "auth_http.ssl_options.crl_check",
+        Unless(OFF, &Refused("a service's certificate is not looked up in revocation lists")),
     ),
-    ("auth_ldap|auth_oauth2|auth_http|rabbitmq_auth_backend_*.**", NO_BACKEND),
+    (
+        "auth_http.ssl_options.sni|server_name_indication auth_http.authorization_failure_disclosure",
+        Unless(OFF, &Missing),
+    ),
+    (
+        "auth_http.connection_timeout|ssl_options|ssl_hostname_verification \
+         auth_http.ssl_options.@tls|hostname_verification|customize_hostname_check.**",
+        Meaningless,
+    ),
+    ("auth_ldap|auth_oauth2|rabbitmq_auth_backend_*.**", NO_BACKEND),
     ("management.oauth_enabled|enable_uaa|disable_basic_auth|oauth_disable_basic_auth", Unless(OFF, &NO_BACKEND)),
-    ("management.oauth_*.** auth_cache.** ssl_cert_login_*", Meaningless),
+    ("management.oauth_*.** ssl_cert_login_*", Meaningless),
     ("password_hashing_module", Unless(&["rabbit_password_hashing_sha256"], &Missing)),
     (
         "credential_validator.**",

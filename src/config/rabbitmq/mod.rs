@@ -5,6 +5,7 @@
 
 mod access;
 mod alarms;
+mod backends;
 mod cluster;
 mod conf;
 mod entry;
@@ -78,6 +79,7 @@ fn translate(
     listeners::translate(&entries, environment, plugins.as_mut(), &mut out)?;
     plugins.into_iter().for_each(|enabled| out.put("plugins", Vec::from_iter(enabled)));
     access::translate(&entries, &mut out)?;
+    backends::translate(&entries, &mut out)?;
     alarms::translate(&entries, &mut out)?;
     cluster::translate(&entries, environment, &mut out)?;
     log::translate(&entries, environment, &mut out)?;

@@ -21,18 +21,21 @@ impl Output {
         Ok(())
     }
 
-    /// `key` is a name such as `amqp.listen`.
+    /// `key` is a name such as `amqp.listen` or `auth.http.method`.
     pub fn put(&mut self, key: &str, value: impl Into<Value>) {
-        let Some((section, key)) = key.split_once('.') else {
-            return drop(self.table.insert(key.into(), value.into()));
-        };
-        if let Value::Table(section) = self.table.entry(section).or_insert(Table::new().into()) {
-            section.insert(key.into(), value.into());
+        let mut words = key.split('.');
+        let last = words.next_back().unwrap_or(key);
+        let section = words
+            .try_fold(&mut self.table, |outer, word| outer.entry(word).or_insert(Table::new().into()).as_table_mut());
+        if let Some(section) = section {
+            section.insert(last.into(), value.into());
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
-        key.split_once('.').map_or_else(|| self.table.get(key), |(section, key)| self.table.get(section)?.get(key))
+        let mut words = key.split('.');
+        let first = self.table.get(words.next()?)?;
+        words.try_fold(first, |section, word| section.get(word))
     }
 
     pub fn note_meaningless(&mut self, entry: &Entry) {

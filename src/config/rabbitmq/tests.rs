@@ -232,7 +232,7 @@ fn a_mistake_or_an_unsafe_key_is_refused_with_its_place() {
         ("rabbitmq.conf", "listeners.ssl.a = 1", "line 1: listeners.ssl.a: it needs ssl_options.certfile"),
         ("rabbitmq.conf", "loopback_users.guest = maybe", "line 1: loopback_users.guest: expected true or false"),
         ("rabbitmq.conf", "include rabbitmq.conf", "line 1: more than 100 files are included"),
-        ("rabbitmq.conf", "auth_backends.1 = ldap", "line 1: auth_backends.1: not supported, and unsafe to ignore"),
+        ("rabbitmq.conf", "auth_backends.1 = dummy", "line 1: auth_backends.1: not supported, and unsafe to ignore"),
         ("rabbitmq.conf", "auth_oauth2.resource_server_id = a", "unsafe to ignore"),
         ("rabbitmq.conf", "cluster_formation.peer_discovery_backend = consul", "only classic_config, dns and k8s"),
         (
@@ -252,7 +252,7 @@ fn a_mistake_or_an_unsafe_key_is_refused_with_its_place() {
         ("advanced.config", "[{rabbit, [{default_pass, {encrypted, <<\"hunter2\">>}}]}].", "encrypted values"),
         (
             "advanced.config",
-            "[{rabbit, [{auth_backends, [{rabbit_auth_backend_ldap, internal}]}]}].",
+            "[{rabbit, [{auth_backends, [{rabbit_auth_backend_dummy, internal}]}]}].",
             "unsafe to ignore",
         ),
         ("advanced.config", "[{rabbitmq_shovel, [{shovels, [{a, [{queue, <<>>}]}]}]}].", "unsafe to ignore"),

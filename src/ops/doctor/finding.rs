@@ -25,6 +25,7 @@ pub enum Severity {
 pub enum Kind {
     Split,
     Alarm,
+    LoginBackend,
     NoMajority,
     NoHome,
     NodeDown,
@@ -47,7 +48,13 @@ impl Kind {
     pub(super) fn is_local(self) -> bool {
         matches!(
             self,
-            Self::Alarm | Self::Blocked | Self::Unroutable | Self::BadPattern | Self::DefaultPassword | Self::Tracing
+            Self::Alarm
+                | Self::LoginBackend
+                | Self::Blocked
+                | Self::Unroutable
+                | Self::BadPattern
+                | Self::DefaultPassword
+                | Self::Tracing
         )
     }
 }
@@ -123,9 +130,13 @@ fn more(kind: Kind, count: u64) -> String {
         Kind::Tracing => ("more vhost", " with the firehose on"),
         Kind::NoMajority => ("more queue", " without a leader"),
         Kind::NoHome => ("more queue", " on a node that is out of reach"),
-        Kind::Split | Kind::Alarm | Kind::Blocked | Kind::NodeDown | Kind::Lagging | Kind::Drained => {
-            ("more finding", "")
-        }
+        Kind::Split
+        | Kind::Alarm
+        | Kind::LoginBackend
+        | Kind::Blocked
+        | Kind::NodeDown
+        | Kind::Lagging
+        | Kind::Drained => ("more finding", ""),
     };
     format!("{}{state}", counted(count, things))
 }

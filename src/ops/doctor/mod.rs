@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub use finding::Finding;
 
+use crate::auth::Trouble;
 use crate::broker::{Broker, Vhost};
 use crate::client::Connection;
 use crate::cluster::View;
@@ -21,12 +22,14 @@ pub struct Visible {
     pub connections: Vec<Arc<Connection>>,
     /// Whether users and permissions are among that.
     pub access: bool,
+    pub backends: Vec<Trouble>,
 }
 
 /// The worst come first. `view` is `None` on a lone node, and `theirs` are the other nodes' findings.
 pub fn examine(broker: &Broker, view: Option<&View>, visible: &Visible, theirs: Vec<Finding>) -> Vec<Finding> {
     let now = Millis::now();
     let mut all = Vec::from_iter(node::alarms(broker.resources().alarms).chain(node::blocked(&visible.connections)));
+    all.extend(visible.backends.iter().map(node::login_backend));
     if visible.access {
         all.extend(node::default_passwords(broker));
     }

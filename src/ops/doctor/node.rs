@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::finding::{Finding, Kind, Severity, counted};
+use crate::auth::Trouble;
 use crate::broker::{Broker, Vhost};
 use crate::client::Connection;
 use crate::resources::Alarms;
@@ -16,6 +17,15 @@ pub fn alarms(alarms: Alarms) -> impl Iterator<Item = Finding> {
             Finding::new(Kind::Alarm, Severity::Critical, summary, remedy)
         },
     )
+}
+
+pub fn login_backend(Trouble { backend, cause, is_down }: &Trouble) -> Finding {
+    let (severity, state) = match is_down {
+        true => (Severity::Critical, "is down or slow, so it admits nobody"),
+        false => (Severity::Notice, "answers, but its last call has failed"),
+    };
+    let remedy = format!("Check its server, and the settings in [auth.{backend}].");
+    Finding::new(Kind::LoginBackend, severity, format!("The login back end {backend} {state}: {cause}"), remedy)
 }
 
 pub fn blocked(connections: &[Arc<Connection>]) -> Option<Finding> {

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::client::{Client, FRAME_MAX};
 use super::status::Shovel;
 use super::uri::Uri;
+use crate::auth::{Attempt, Credentials, Principal, Proof};
 use crate::broker::Broker;
 use crate::client::{self, Connections, Session};
 use crate::message::{Table, Value};
@@ -46,7 +47,7 @@ impl Connector {
                 }
                 client.log_in(uri, &properties).await.map(|()| client)?
             }
-            None => self.pipe(shovel, uri, properties, tasks)?,
+            None => self.pipe(shovel, uri, properties, tasks).await?,
         };
         client.open_channel().await.map(|()| client)
     }
@@ -68,14 +69,18 @@ impl Connector {
         Ok(())
     }
 
-    fn pipe(&self, shovel: &Shovel, uri: &Uri, properties: Table, tasks: &TaskTracker) -> Result<Client> {
-        if let Some((user, password)) = &uri.login {
-            let peer = (!self.may_be_local(shovel)).then_some(Ipv4Addr::UNSPECIFIED.into());
-            let login = self.broker.authenticate(user, password.as_bytes(), peer);
-            login.map_err(|why| anyhow!("login of user '{user}' failed: {why}"))?;
-        }
-        let session = match uri.login.as_ref().map(|(user, _)| user).or(shovel.spec.user.as_ref()) {
-            Some(user) => Session::open(&self.connections, user.clone(), &uri.vhost),
+    async fn pipe(&self, shovel: &Shovel, uri: &Uri, properties: Table, tasks: &TaskTracker) -> Result<Client> {
+        let principal = match &uri.login {
+            Some((user, password)) => {
+                let origin = (!self.may_be_local(shovel)).then_some(Ipv4Addr::UNSPECIFIED.into());
+                let attempt = Attempt::new(Credentials::new(user, Proof::Password(password.as_bytes())));
+                let login = self.broker.log_in(attempt, origin).await;
+                Some(login.map_err(|why| anyhow!("login of user '{user}' failed: {why}"))?)
+            }
+            None => shovel.spec.user.as_deref().map(Principal::named),
+        };
+        let session = match principal {
+            Some(principal) => Session::open(&self.connections, principal.into(), &uri.vhost).await,
             None => Session::of_operator(&self.connections, &uri.vhost),
         }?;
         // A connection is named after its two addresses, so each pipe gets a port of its own.

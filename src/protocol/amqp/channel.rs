@@ -5,7 +5,7 @@ use super::fault::Fault;
 use super::link::Link;
 use super::publish::Incoming;
 use super::transaction::TxMode;
-use super::wait::Wait;
+use super::wait::{Postponed, Wait};
 use crate::broker::{Outcome, Settlement};
 use crate::client::{ChannelReport, OpenChannel, Subscriber};
 use crate::exception::{Exception, ReplyCode};
@@ -143,6 +143,18 @@ impl Channel {
     }
 
     pub fn call<'a>(&mut self, method: Method<'a>, link: &mut Link) -> Result<Next<'a>, Exception> {
+        if !matches!(method, Method::ChannelClose { .. } | Method::ChannelCloseOk {}) {
+            link.client.session.check_expiry()?;
+        }
+        let Some(rights) = self.fetch_rights(&method, link) else { return self.carry_out(method, link) };
+        let mut frame = Vec::new();
+        method.encode_frame(0, &mut frame);
+        self.wait = Some(Wait::Rights(rights, Postponed::Method(frame)));
+        Ok(Next::Wait)
+    }
+
+    /// The method's rights are known by now, or it fetches them by itself.
+    pub(super) fn carry_out<'a>(&mut self, method: Method<'a>, link: &mut Link) -> Result<Next<'a>, Exception> {
         let unsupported = |text: &str| Err(ReplyCode::NotImplemented.because(text));
         match method {
             Method::ChannelOpen { .. } => return Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),

@@ -8,8 +8,9 @@ use super::declare::queue_name;
 use super::link::Link;
 use super::output::MAX_REPLIES;
 use super::wait::Wait;
+use crate::auth::Access;
 use crate::broker::{Consumer, Delivery, Got, Queue, REPLY_TO, Settlement, generated_name};
-use crate::client::{ConsumeRequest, Request, Source};
+use crate::client::{ConsumeRequest, Operation, Request, Source};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Converted, Message, RawTable};
 use crate::metrics::Stat;
@@ -20,6 +21,22 @@ impl Channel {
         (self.prefetch, self.global_prefetch) = if global { (self.prefetch, count) } else { (count, 0) };
         self.reply(link, Method::BasicQosOk {});
         self.subscriber.set_credit((self.global_prefetch > 0).then_some(self.global_prefetch.into()));
+    }
+
+    pub(super) fn fetch_rights(&self, method: &Method<'_>, link: &Link) -> Option<Request<()>> {
+        let queue = match *method {
+            Method::BasicConsume { queue: REPLY_TO, .. } => return None,
+            Method::BasicConsume { queue, .. } | Method::BasicGet { queue, .. } if link.client.session.asks() => queue,
+            _ => return None,
+        };
+        let name = queue_name(queue, self.last_queue.as_deref()).ok()?;
+        link.client.session.fetch_rights(Operation::Queue(Access::Read, &name))
+    }
+
+    /// Each consumer that needs a permission, and its queue's name.
+    pub(super) fn consumed_queues(&self) -> impl Iterator<Item = (&Arc<Consumer>, &str)> {
+        let all = self.subscriber.consumers().iter().map(|consumer| (consumer, consumer.queue.spec.name.as_str()));
+        all.filter(|&(_, queue)| Some(queue) != self.subscriber.reply_queue())
     }
 
     pub(super) fn consume(

@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::link::Link;
 use crate::broker::Broker;
-use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Session};
+use crate::client::{Client, Connections, Credentials, Encryption, Login, OpenConnection, Session};
 use crate::exception::ReplyCode;
 use crate::message::{Table, Value};
 use crate::protocol::driver::{Driver, LINGER, Pipe};
@@ -110,8 +110,9 @@ impl Handshake {
         let certificate = client.tls.as_ref().and_then(|tls| tls.certificate.as_ref());
         let (user, proof) =
             settings.logins.credentials(mechanism, response.0, certificate).map_err(Failure::Refused)?;
-        let login = Login { user: &user, proof, peer, is_relayed: client.can(Client::NEVER_LOCAL) };
-        if !login.check(broker).await {
+        let (credentials, is_relayed) = (Credentials::new(&user, proof), client.can(Client::NEVER_LOCAL));
+        let login = Login { credentials, protocol: "amqp091", peer, is_relayed };
+        let Some(principal) = login.check(broker).await else {
             if client.can("authentication_failure_close") {
                 let text = format!(
                     "Login was refused using authentication mechanism {mechanism}{}. \
@@ -121,7 +122,7 @@ impl Handshake {
                 self.close(&ReplyCode::AccessRefused.because(text).into()).await;
             }
             return Err(Failure::Login);
-        }
+        };
 
         let (channel_max, frame_max) = (settings.channel_max, settings.frame_max);
         let heartbeat = settings.heartbeat.as_secs().try_into().unwrap_or(u16::MAX);
@@ -138,7 +139,7 @@ impl Handshake {
         let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.open"));
         };
-        let link = Session::open(connections, user, vhost).and_then(|session| {
+        let link = Session::open(connections, principal, vhost).await.and_then(|session| {
             Ok(Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone())?, settings))
         });
         match link {

@@ -7,6 +7,7 @@ use super::confirms::ConfirmMode;
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
+use super::wait::{Postponed, Wait};
 use crate::broker::{Envelope, REPLY_TO};
 use crate::client::Reservation;
 use crate::exception::{Exception, ReplyCode};
@@ -17,7 +18,7 @@ use crate::wire::{ContentHeader, Frame, FrameKind, Method, MethodId};
 /// An exchange and a routing key.
 type Address<'a> = (&'a [u8], &'a [u8]);
 
-/// A message whose frames did not all come in one read.
+/// A message whose frames did not all come in one read, or that waits for a back end.
 pub struct Incoming {
     exchange: Vec<u8>,
     routing_key: Vec<u8>,
@@ -26,6 +27,13 @@ pub struct Incoming {
     header: Option<(Vec<u8>, usize)>,
     body: Vec<u8>,
     memory: Reservation,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rights {
+    Unknown,
+    /// The message has waited for a back end already.
+    Fetched,
 }
 
 fn unexpected(text: impl std::fmt::Display) -> Exception {
@@ -69,7 +77,7 @@ impl Channel {
                 link.client.batch.reserve(rest.len());
             }
             *rest = after;
-            return self.publish(address, mandatory, properties, Body::Borrowed(body), link);
+            return self.publish(address, mandatory, properties, Body::Borrowed(body), Rights::Unknown, link);
         }
         let (exchange, routing_key) = (address.0.into(), address.1.into());
         let (header, body, memory) = (None, Vec::new(), link.client.reserve_memory());
@@ -101,11 +109,20 @@ impl Channel {
             self.incoming = Some(incoming);
             return Ok(());
         }
-        let Incoming { exchange, routing_key, mandatory, header, body, memory } = *incoming;
+        self.publish_whole(*incoming, Rights::Unknown, link).map_err(fault)
+    }
+
+    pub(super) fn publish_whole(
+        &mut self,
+        message: Incoming,
+        rights: Rights,
+        link: &mut Link,
+    ) -> Result<(), Exception> {
+        let Incoming { exchange, routing_key, mandatory, header, body, memory } = message;
         // Or a transaction would count the message twice.
         drop(memory);
         let (properties, body) = (header.unwrap_or_default().0, Bytes::from(body));
-        self.publish((&exchange, &routing_key), mandatory, &properties, Body::Shared(&body), link).map_err(fault)
+        self.publish((&exchange, &routing_key), mandatory, &properties, Body::Shared(&body), rights, link)
     }
 
     #[inline]
@@ -115,6 +132,7 @@ impl Channel {
         mandatory: bool,
         encoded: &[u8],
         body: Body<'_>,
+        rights: Rights,
         link: &mut Link,
     ) -> Result<(), Exception> {
         let malformed = || {
@@ -126,10 +144,17 @@ impl Channel {
             let missing = || ReplyCode::PreconditionFailed.because("fast reply consumer does not exist");
             let reply_to = Some(self.subscriber.reply_queue().ok_or_else(missing)?.as_bytes());
             let encoded = Properties { reply_to, ..properties }.encode();
-            return self.publish(address, mandatory, &encoded, body, link);
+            return self.publish(address, mandatory, &encoded, body, rights, link);
         }
         let mut rewritten = Vec::new();
         let mut envelope = Envelope::new(address, (encoded, &properties), body, &mut rewritten)?;
+        if rights == Rights::Unknown
+            && let Some(request) = link.client.session.fetch_publish_rights(&link.client.batch, &envelope)
+        {
+            let message = Incoming::copy(address, mandatory, encoded, body.bytes(), link)?;
+            self.wait = Some(Wait::Rights(request, Postponed::Publish(message)));
+            return Ok(());
+        }
         let (number, returned_properties) = (self.number, envelope.message.properties);
         let send_back = |output: &mut Output| {
             let (exchange, routing_key) = address;
@@ -170,6 +195,21 @@ impl Channel {
 }
 
 impl Incoming {
+    #[cold]
+    fn copy(
+        address: Address<'_>,
+        mandatory: bool,
+        properties: &[u8],
+        body: &[u8],
+        link: &Link,
+    ) -> Result<Box<Self>, Exception> {
+        let (exchange, routing_key, header) =
+            (address.0.into(), address.1.into(), Some((properties.into(), body.len())));
+        let memory = link.client.reserve_memory();
+        let mut whole = Box::new(Self { exchange, routing_key, mandatory, header, body: body.into(), memory });
+        whole.check_size(link).map(|()| whole)
+    }
+
     fn check_size(&mut self, link: &Link) -> Result<(), Exception> {
         let size = self.header.as_ref().map_or(0, |(properties, _)| properties.len()) + self.body.len();
         link.client.resize(&mut self.memory, size, true)

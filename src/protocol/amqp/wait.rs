@@ -7,10 +7,11 @@ use super::channel::{Channel, Mode, Next};
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
+use super::publish::{Incoming, Rights};
 use crate::broker::{Got, Queue};
 use crate::client::Request;
 use crate::exception::Exception;
-use crate::wire::MethodId;
+use crate::wire::{FrameStart, Method, MethodId};
 
 pub enum Wait {
     /// For the disk or other nodes. What is in the output is to follow the method's reply.
@@ -25,6 +26,14 @@ pub enum Wait {
         no_wait: bool,
         refusal: Option<Exception>,
     },
+    /// For a back end to allow something.
+    Rights(Request<()>, Postponed),
+}
+
+pub enum Postponed {
+    /// As a frame.
+    Method(Vec<u8>),
+    Publish(Box<Incoming>),
 }
 
 pub struct Finished {
@@ -53,6 +62,19 @@ impl Channel {
         self.last_queue = declared_queue.or(self.last_queue.take());
     }
 
+    fn go_on(&mut self, answer: Result<(), Exception>, postponed: Postponed, link: &mut Link) -> Result<(), Fault> {
+        match postponed {
+            Postponed::Method(frame) => {
+                let method = Method::decode(&frame[FrameStart::SIZE..frame.len() - 1])?;
+                // A consume or a get leaves the connection nothing to do but poll the channel.
+                answer.and_then(|()| self.carry_out(method, link)).map(drop).map_err(|why| Fault::new(why, method.id()))
+            }
+            Postponed::Publish(message) => answer
+                .and_then(|()| self.publish_whole(*message, Rights::Fetched, link))
+                .map_err(|why| Fault::new(why, MethodId::BASIC_PUBLISH)),
+        }
+    }
+
     /// Returns whether a wait has ended, or confirms have gone out.
     pub fn poll(&mut self, link: &mut Link, context: &mut Context<'_>) -> Result<bool, Fault> {
         let confirmed = match &mut self.mode {
@@ -72,6 +94,10 @@ impl Channel {
                 return Err(Fault::new(refusal, MethodId::BASIC_CONSUME));
             }
             waiting @ Some(Wait::Consume { .. }) => self.wait = waiting,
+            Some(Wait::Rights(mut rights, postponed)) => match rights.poll(context) {
+                Poll::Ready(answer) => return self.go_on(answer, postponed, link).map(|()| true),
+                Poll::Pending => self.wait = Some(Wait::Rights(rights, postponed)),
+            },
             Some(Wait::Get { queue, no_ack, answer }) => {
                 self.poll_get((queue, no_ack, answer), link, context)
                     .map_err(|exception| Fault::new(exception, MethodId::BASIC_GET))?;

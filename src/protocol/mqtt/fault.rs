@@ -33,6 +33,8 @@ pub enum Reason {
     TooLarge = 0x95,
     QuotaExceeded = 0x97,
     Administrative = 0x98,
+    /// The token has expired.
+    MaximumConnectTime = 0xA0,
 }
 
 impl Reason {
@@ -43,7 +45,7 @@ impl Reason {
 
     /// Whether only a DISCONNECT may have this code.
     pub fn is_dismissal(self) -> bool {
-        matches!(self, Self::ShuttingDown | Self::TakenOver | Self::Administrative)
+        matches!(self, Self::ShuttingDown | Self::TakenOver | Self::Administrative | Self::MaximumConnectTime)
     }
 
     pub fn is_failure(self) -> bool {

@@ -16,7 +16,7 @@ use super::state::{Ownership, State, Will};
 use super::subscriptions::MAX_CLIENT_ID;
 use super::{Settings, Shared, takeover, topic};
 use crate::broker::{BackPressure, Content, generated_name};
-use crate::client::{Client, Connections, Limits, Login, OpenChannel, OpenConnection, Proof, Session};
+use crate::client::{Client, Connections, Credentials, Limits, Login, OpenChannel, OpenConnection, Proof, Session};
 use crate::exception::Exception;
 use crate::message::{Table, Value};
 use crate::protocol::driver::{Driver, Heartbeats, Pipe};
@@ -125,17 +125,18 @@ async fn log_in(
     // A colon in a certificate's name, such as a URI's, is part of that name.
     let (vhost, user) = name.rsplit_once(':').filter(|_| certified.user.is_none()).unwrap_or((&settings.vhost, name));
     let vhost = certified.vhost.as_deref().unwrap_or(vhost);
-    let login = Login { user, proof, peer, is_relayed: via.is_relayed() };
-    if !login.check(&connections.broker).await {
+    let credentials = Credentials { vhost: Some(vhost), client_id: Some(&client_id), ..Credentials::new(user, proof) };
+    let login = Login { credentials, protocol: "mqtt", peer, is_relayed: via.is_relayed() };
+    let Some(principal) = login.check(&connections.broker).await else {
         let remedy = login.remedy(&connections.broker);
         return Err(Reason::BadLogin.because(format_args!("the login was refused; the broker's log says why{remedy}")));
-    }
-    Ok(Session::open(connections, user.into(), vhost)?.with_client_id(client_id))
+    };
+    Ok(Session::open(connections, principal, vhost).await?.with_client_id(client_id))
 }
 
-fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<Will>, Fault> {
+async fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<Will>, Fault> {
     topic::check_name(&will.topic)?;
-    session.check_publish(topic::exchange(session), &topic::key(&will.topic))?;
+    topic::ask_publish(session, &will.topic).await?;
     let given = PublishProperties {
         correlation_data: will.correlation_data.clone(),
         message_expiry_interval: will.message_expiry_interval,
@@ -150,6 +151,7 @@ fn will(session: &Session, settings: &Settings, will: &LastWill) -> Result<Box<W
         message::encode_properties((will.qos.value(), will.retain), Some(&given), None, publish_id)?.into();
     Ok(Box::new(Will {
         user: session.user().into(),
+        is_checked: session.is_external(),
         topic: will.topic.to_string(),
         content: Content { properties, payload: will.message.to_vec() },
         retain_within: will.retain.then_some(settings.max_retained_size),
@@ -166,9 +168,12 @@ async fn open(
 ) -> Result<Connection, Fault> {
     let session = client.session.clone();
     let (settings, owner) = (&shared.settings, Ownership::of(&session)?);
-    let will = connect.last_will.as_ref().map(|given| will(&session, settings, given)).transpose()?;
+    let will = match &connect.last_will {
+        Some(given) => Some(will(&session, settings, given).await?),
+        None => None,
+    };
     let earlier = owner.state();
-    takeover::check(&session, earlier.as_ref(), connect.clean_start)?;
+    takeover::check(&session, earlier.as_ref(), connect.clean_start).await?;
     let expiry = connect.session_expiry_interval_secs.min(settings.max_session_expiry);
     if expiry > 0 && earlier.is_none() {
         session.broker.watch_resources();
@@ -177,7 +182,7 @@ async fn open(
         }
     }
     let old = takeover::run(&owner, &shared.offline, connect.clean_start).await?;
-    let (present, node, user) = (old.is_some(), session.broker.node_name.clone(), session.user().into());
+    let (present, node, user) = (old.is_some(), session.broker.node_name.clone(), session.qualified_user().into());
     let lasting = present || expiry > 0;
     let mut state = State { node, user, expiry, lasting, left_at: None, will, ..old.unwrap_or_default() };
     state.publisher.get_or_insert(session.id);

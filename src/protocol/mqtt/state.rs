@@ -13,6 +13,7 @@ use super::message;
 use super::retained;
 use super::subscriptions::{self, Options};
 use super::unfinished::UnfinishedPublishes;
+use crate::auth::Principal;
 use crate::broker::{Amendment, Applied, Batch, Change, Content, KeyValue, Position, SESSION_PREFIX, SessionId};
 use crate::client::{Connections, Session};
 use crate::exception::{Exception, ReplyCode};
@@ -60,6 +61,10 @@ pub struct State {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Will {
     pub user: String,
+    /// A user of another back end cannot log in again without the client, so their will is checked at the client's
+    /// coming and leaving, and not when it is published.
+    #[serde(default)]
+    pub is_checked: bool,
     pub topic: String,
     pub content: Content,
     /// If it is to be retained, the limit on retained messages.
@@ -186,9 +191,13 @@ impl Ownership {
 
     /// With the permissions that its user has by now.
     pub async fn publish_will(&self, will: Will) {
-        let Will { user, topic, content, retain_within, .. } = will;
+        let Will { user, is_checked, topic, content, retain_within, .. } = will;
         let publishing = async {
-            let session = Session::open(&self.operator.connections, user, &self.operator.vhost.name)?;
+            let (connections, vhost) = (&self.operator.connections, &self.operator.vhost.name);
+            let session = match is_checked {
+                true => Session::of_operator(connections, vhost)?,
+                false => Session::open(connections, Principal::named(&user).into(), vhost).await?,
+            };
             let (session, mut batch) = (Arc::new(session.with_client_id(self.client_id.clone())), Batch::default());
             let retaining = match retain_within {
                 Some(limit) => retained::store(&session, &topic, content.clone(), limit).await,

@@ -18,15 +18,16 @@ const HANDOVER: Duration = Duration::from_secs(3);
 const POLL_EVERY: Duration = Duration::from_millis(2);
 
 /// Knowing a client id is not enough to read its session, or to end it.
-pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> Result<(), Exception> {
-    let (client_id, anothers) = (session.client_id(), earlier.filter(|state| *state.user != *session.user()));
+pub async fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> Result<(), Exception> {
+    let (client_id, anothers) = (session.client_id(), earlier.filter(|state| *state.user != session.qualified_user()));
     let own = [0, 1].map(|qos| own_queue(client_id, qos));
     let shared = earlier.iter().flat_map(|state| state.shares.keys()).map(|filter| subscriptions::queue("", filter, 0));
     // A client that only publishes has no queue, and needs no access to one to come back to its own session.
-    for name in own.iter().cloned().chain(shared).filter(|name| anothers.is_some() || session.vhost.queue(name).is_ok())
-    {
-        session.check_queue(Access::Configure, &name)?;
-        session.check_queue(Access::Read, &name)?;
+    let is_needed = |name: &String| anothers.is_some() || session.vhost.queue(name).is_ok();
+    let needed = Vec::from_iter(own.iter().cloned().chain(shared).filter(is_needed));
+    for name in needed {
+        session.ask_queue(Access::Configure, &name).await?;
+        session.ask_queue(Access::Read, &name).await?;
     }
     // Topic permissions are checked when a subscription is made, so these have been for somebody else.
     let Some(inherited) = anothers.filter(|state| !clean_start && state.expiry > 0) else { return Ok(()) };
@@ -35,7 +36,11 @@ pub fn check(session: &Session, earlier: Option<&State>, clean_start: bool) -> R
         .shares
         .iter()
         .map(|(filter, &options)| subscriptions::binding(super::topic::exchange(session), client_id, filter, options));
-    bound.into_iter().flatten().flatten().chain(joined).try_for_each(|binding| session.check_binding(&binding))
+    let bindings = Vec::from_iter(bound.into_iter().flatten().flatten().chain(joined));
+    for binding in bindings {
+        session.check_binding(&binding).await?;
+    }
+    Ok(())
 }
 
 /// Returns the session to go on with, if there is one. Any other is gone by then.

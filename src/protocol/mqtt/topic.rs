@@ -1,7 +1,8 @@
 //! Topics and filters, and the routing keys that stand for them.
 
 use super::fault::{Fault, Reason};
-use crate::client::Session;
+use crate::client::{Operation, Session};
+use crate::exception::Exception;
 
 /// That of a routing key.
 const MAX_LENGTH: usize = 255;
@@ -21,6 +22,13 @@ pub fn swap(byte: u8) -> u8 {
 pub fn key(text: &str) -> String {
     let swapped = |letter: char| if letter.is_ascii() { swap(letter as u8).into() } else { letter };
     text.chars().map(|letter| if letter == '+' { '*' } else { swapped(letter) }).collect()
+}
+
+/// Whether a publish would be allowed. It may wait for a back end.
+pub async fn ask_publish(session: &Session, topic: &str) -> Result<(), Exception> {
+    let (exchange, key) = (exchange(session), &key(topic));
+    session.await_rights(Operation::Publish { exchange, key }).await?;
+    session.check_publish(exchange, key)
 }
 
 /// `None` if no topic has this key.

@@ -11,7 +11,7 @@ use super::connection::{Connection, Version};
 use super::frame::{Decoder, Frame};
 use super::output::{Output, VERSIONS};
 use super::refusal::Refusal;
-use crate::client::{Client, Connections, Encryption, Login, OpenConnection, Proof, Session};
+use crate::client::{Client, Connections, Credentials, Encryption, Login, OpenConnection, Proof, Session};
 use crate::message::{Table, Value};
 use crate::protocol::driver::{Driver, Heartbeats, Pipe};
 use crate::transport::{Accepted, Ends, Via};
@@ -82,12 +82,15 @@ async fn open(
     let implied = if user == settings.anonymous.user { settings.anonymous.password.as_bytes() } else { b"" };
     let password = frame.get("passcode").map_or(implied, |password| password);
     let proof = if certified.is_some() { Proof::Certificate } else { Proof::Password(password) };
-    let login = Login { user, proof, peer, is_relayed: via.is_relayed() };
-    if !login.check(&connections.broker).await {
+    let credentials = Credentials { vhost: Some(vhost), ..Credentials::new(user, proof) };
+    let login = Login { credentials, protocol: "stomp", peer, is_relayed: via.is_relayed() };
+    let Some(principal) = login.check(&connections.broker).await else {
         let remedy = login.remedy(&connections.broker);
         return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'{remedy}")));
-    }
-    let session = Session::open(connections, user.into(), vhost)
+    };
+    let user = principal.name();
+    let session = Session::open(connections, principal.clone(), vhost)
+        .await
         .map_err(|_| Refusal::closing("Bad CONNECT", format_args!("Virtual host '{vhost}' access denied")))?;
     let client = Client {
         peer,

@@ -184,6 +184,16 @@ impl Connection {
         }));
     }
 
+    /// Holds further frames until a back end has allowed this one, and then goes on with `continuation`.
+    pub(super) fn after_rights(
+        &mut self,
+        rights: Request<()>,
+        continuation: impl FnOnce(&mut Self) -> Result<(), Refusal> + Send + 'static,
+    ) {
+        self.declaring =
+            Some(Request::new(async move { rights.await.map(|()| Box::new(continuation) as Continuation) }));
+    }
+
     /// Hands the batch to the queues.
     pub(super) fn flush(&mut self) {
         if !self.client.batch.is_empty() || !self.batched_receipts.is_empty() {
@@ -251,6 +261,9 @@ impl Protocol for Connection {
 
     fn poll(&mut self, context: &mut Context<'_>) -> bool {
         self.flush();
+        if let Some(expired) = self.client.poll_expiry(context).filter(|_| self.phase == Phase::Open) {
+            self.fail(expired.into());
+        }
         let declared = self.poll_declaring(context);
         self.flush();
         let receipted = self.receipts.poll(&mut self.output, context).unwrap_or_else(|error| {

@@ -6,8 +6,9 @@ use super::frame::Frame;
 use super::headers;
 use super::receipts::Receipt;
 use super::refusal::Refusal;
+use super::subscribe::declare_to_read;
 use crate::broker::{Envelope, QueueSpec, generated_name};
-use crate::client::Subscriber;
+use crate::client::{Request, Subscriber};
 use crate::message::Body;
 
 /// Beyond this many, a connection forgets which queues it has declared.
@@ -34,15 +35,17 @@ impl Connection {
             let (name, owner) = (generated_name("amq.gen-")?, Some(self.client.session.id));
             let spec = QueueSpec { name, server_named: true, auto_delete: true, owner, ..QueueSpec::default() };
             self.declare(
-                async move |session| session.declare_queue(spec).await,
+                move |session| declare_to_read(session, spec),
                 move |connection, queue| {
                     connection.subscribe_to_replies(&temporary, &queue.spec.name)?;
                     connection.reply_queues.insert(temporary, queue.spec.name.clone());
                     connection.send(frame)
                 },
             );
-        } else {
-            self.publish(&frame, &destination, reply_queue.as_deref())?;
+        } else if let Some(rights) = self.publish(&frame, &destination, reply_queue.as_deref(), true)? {
+            self.after_rights(rights, move |connection| {
+                connection.publish(&frame, &destination, reply_queue.as_deref(), false).map(drop)
+            });
         }
         Ok(())
     }
@@ -71,22 +74,32 @@ impl Connection {
         self.declared.insert(queue.into());
     }
 
-    fn publish(&mut self, frame: &Frame, destination: &Destination, reply_queue: Option<&str>) -> Result<(), Refusal> {
+    /// If it `may_wait` and has to, it only returns the request for its rights.
+    fn publish(
+        &mut self,
+        frame: &Frame,
+        destination: &Destination,
+        reply_queue: Option<&str>,
+        may_wait: bool,
+    ) -> Result<Option<Request<()>>, Refusal> {
         let (mut table, mut rewritten) = (Vec::new(), Vec::new());
         let mut properties = headers::properties(frame, &mut table)?;
         properties.reply_to = reply_queue.map(str::as_bytes).or(properties.reply_to);
         let (encoded, body) = (properties.encode(), Body::Borrowed(&frame.body));
         let mut envelope = Envelope::new(destination.address(), (&encoded, &properties), body, &mut rewritten)?;
+        if may_wait && let Some(rights) = self.client.session.fetch_publish_rights(&self.client.batch, &envelope) {
+            return Ok(Some(rights));
+        }
         let receipt = |id, number| Receipt { id, messages: number..number + 1 };
         let Some(name) = frame.text("transaction")? else {
             let number = self.client.batch.published();
             self.channel.publish(&self.client.session, &mut self.client.batch, &mut envelope, false)?;
             self.batched_receipts.extend(self.receipt.take().map(|id| receipt(id, number)));
-            return Ok(());
+            return Ok(None);
         };
         let open = self.transactions.get(name)?;
         let number = open.transaction.published();
         open.transaction.publish(&self.client, &mut self.channel, &mut envelope, false)?;
-        open.add_receipt(&self.client, self.receipt.take().map(|id| receipt(id, number)))
+        open.add_receipt(&self.client, self.receipt.take().map(|id| receipt(id, number))).map(|()| None)
     }
 }

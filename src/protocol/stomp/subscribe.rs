@@ -10,8 +10,10 @@ use super::destination::Destination;
 use super::frame::Frame;
 use super::headers;
 use super::refusal::Refusal;
-use crate::broker::{BindingSpec, QueueSpec, generated_name};
-use crate::client::{ConsumeRequest, Session, Subscriber};
+use crate::auth::Access;
+use crate::broker::{BindingSpec, Position, Queue, QueueSpec, generated_name};
+use crate::client::{ConsumeRequest, Operation, Session, Subscriber};
+use crate::exception::Exception;
 use crate::message::Table;
 use crate::protocol::driver::Phase;
 use crate::routing;
@@ -78,6 +80,15 @@ fn durable_name(source: &str, id: &str) -> String {
     format!("{QUEUE_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(digest.finalize()))
 }
 
+pub(super) async fn declare_to_read(
+    session: Arc<Session>,
+    spec: QueueSpec,
+) -> Result<(Arc<Queue>, Position), Exception> {
+    let (queue, position) = session.declare_queue(spec).await?;
+    session.await_rights(Operation::Queue(Access::Read, &queue.spec.name)).await?;
+    Ok((queue, position))
+}
+
 impl Connection {
     pub(super) fn subscribe(&mut self, frame: &Frame) -> Result<(), Refusal> {
         let destination = Destination::parse(frame.required("destination")?, "SUBSCRIBE")?;
@@ -101,13 +112,18 @@ impl Connection {
         Subscriber::check_room(&self.client, &self.channel)?;
         match (self.undeclared(&destination, frame)?, destination) {
             (Some(spec), _) => self.declare(
-                async move |session| session.declare_queue(spec).await,
+                move |session| declare_to_read(session, spec),
                 move |connection, queue| {
                     connection.remember(&queue.spec.name);
                     connection.consume(&queue.spec.name, request)
                 },
             ),
-            (None, Destination::Queue(name) | Destination::ExistingQueue(name)) => self.consume(&name, request)?,
+            (None, Destination::Queue(name) | Destination::ExistingQueue(name)) => {
+                match self.client.session.fetch_rights(Operation::Queue(Access::Read, &name)) {
+                    Some(rights) => self.after_rights(rights, move |connection| connection.consume(&name, request)),
+                    None => self.consume(&name, request)?,
+                }
+            }
             (None, Destination::Exchange { name: source, key }) => {
                 let spec = self.own_queue(frame, &source, &key)?;
                 let work = async move |session: Arc<Session>| {
@@ -115,6 +131,7 @@ impl Connection {
                     let (name, declared) = (spec.name.clone(), session.declare_queue(spec).await?.1);
                     let (destination, arguments) = (routing::Destination::Queue(name.clone()), Table::default());
                     let bound = session.bind(BindingSpec { source, destination, routing_key: key, arguments }).await?;
+                    session.await_rights(Operation::Queue(Access::Read, &name)).await?;
                     Ok((name, declared.max(bound.position)))
                 };
                 self.declare(work, move |connection, name| connection.consume(&name, request));

@@ -48,7 +48,7 @@ fn needs(method: &str, path: &str) -> &'static str {
         (_, ["shovels", "vhost", ..]) => "policymaker",
         (_, ["shovels", ..]) => "monitoring",
         (_, ["policies" | "parameters", ..]) | ("GET", ["global-parameters", ..]) => "policymaker",
-        ("GET", ["nodes" | "plugins", ..]) => "monitoring",
+        ("GET", ["nodes" | "plugins", ..] | ["auth", "attempts", _]) => "monitoring",
         (_, ["plugins" | "backup" | "restore" | "migrate" | "all-configuration" | "auth" | "feature-flags", ..]) => {
             "administrator"
         }

@@ -18,10 +18,10 @@ fn broker() -> Broker {
     Broker::with_config(LISTEN)
 }
 
-struct Stomp(BufReader<TcpStream>);
+pub struct Stomp(BufReader<TcpStream>);
 
 #[derive(Debug)]
-struct Frame {
+pub struct Frame {
     /// The command and the headers, still escaped, each followed by `|`.
     head: String,
     body: Vec<u8>,
@@ -51,7 +51,7 @@ impl Stomp {
     }
 
     #[track_caller]
-    fn connect_with(broker: &Broker, headers: &str) -> (Self, Frame) {
+    pub fn connect_with(broker: &Broker, headers: &str) -> (Self, Frame) {
         let mut client = Self::dial(broker);
         client.send(&format!("CONNECT|{headers}"), "");
         let connected = client.expect("CONNECTED");
@@ -62,13 +62,13 @@ impl Stomp {
         self.0.get_mut().write_all(bytes).unwrap();
     }
 
-    fn send(&mut self, head: &str, body: &str) {
+    pub fn send(&mut self, head: &str, body: &str) {
         self.write(format!("{}\n\n{body}\0", head.replace('|', "\n")).as_bytes());
     }
 
     /// Sends a frame, and waits for its receipt, which must be the next to come.
     #[track_caller]
-    fn call(&mut self, head: &str, body: &str) {
+    pub fn call(&mut self, head: &str, body: &str) {
         self.send(&format!("{head}|receipt:r"), body);
         self.expect("RECEIPT|receipt-id:r|");
     }
@@ -85,7 +85,7 @@ impl Stomp {
     }
 
     #[track_caller]
-    fn expect(&mut self, start: &str) -> Frame {
+    pub fn expect(&mut self, start: &str) -> Frame {
         let frame = self.next().expect("the broker hung up");
         assert!(frame.head.starts_with(start), "expected {start}, got {} {}", frame.head, frame.text());
         frame
@@ -93,7 +93,7 @@ impl Stomp {
 
     /// Checks the next bodies, with a star on each that was redelivered, and returns what acknowledges them.
     #[track_caller]
-    fn messages(&mut self, expected: &str) -> Vec<String> {
+    pub fn messages(&mut self, expected: &str) -> Vec<String> {
         let frames: Vec<_> = expected.split(' ').map(|_| self.expect("MESSAGE")).collect();
         let word = |frame: &Frame| frame.text() + if frame.get("redelivered") == Some("true") { "*" } else { "" };
         assert_eq!(frames.iter().map(word).collect::<Vec<_>>().join(" "), expected);

@@ -51,6 +51,7 @@ impl Connection {
         self.deliver();
         std::mem::take(&mut self.channels).into_values().for_each(|mut channel| channel.shut(&mut self.link));
         self.link.client.close();
+        self.renewal = None;
         self.waiting.clear();
         self.held.clear();
         self.held_bytes = 0;

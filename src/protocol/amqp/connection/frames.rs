@@ -96,6 +96,8 @@ impl Connection {
         } else if frame.is_method(MethodId::BASIC_PUBLISH) && !self.link.client.throttle.admits_publish() {
             self.tell_blocked();
             Some(Pause::Broker)
+        } else if self.renewal.is_some() {
+            Some(Pause::Broker)
         } else if self.waiting.is_empty() {
             None
         } else if held {
@@ -121,7 +123,12 @@ impl Connection {
             return Ok(());
         }
         let Some(channel) = self.channels.get_mut(&frame.channel) else { return self.open_channel(frame) };
-        let Some(method) = channel.frame(frame, rest, &mut self.link)? else { return Ok(()) };
+        let Some(method) = channel.frame(frame, rest, &mut self.link)? else {
+            if channel.is_waiting() {
+                self.waiting.insert(frame.channel);
+            }
+            return Ok(());
+        };
         // Any other method sees all that came before it.
         self.flush();
         let Some(channel) = self.channels.get_mut(&frame.channel) else { return Ok(()) };
@@ -156,10 +163,7 @@ impl Connection {
             }
             (Phase::Closing, Some(Ok(Method::ConnectionCloseOk {}))) => self.phase = Phase::Ended,
             (Phase::Closing, _) => {}
-            // Passwords do not expire, so as in RabbitMQ there is nothing to renew.
-            (_, Some(Ok(Method::ConnectionUpdateSecret { .. }))) => {
-                self.link.output.method(0, Method::ConnectionUpdateSecretOk {})
-            }
+            (_, Some(Ok(Method::ConnectionUpdateSecret { secret, .. }))) => self.update_secret(secret.0.into()),
             (_, Some(method)) => {
                 let exception = ReplyCode::ChannelError.because("unexpected method in connection state running");
                 return Err(Fault::new(exception, method?.id()));

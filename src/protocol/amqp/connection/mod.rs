@@ -2,6 +2,7 @@
 
 mod closing;
 mod frames;
+mod secret;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,7 +15,7 @@ use bytes::{Buf, BytesMut};
 use super::channel::Channel;
 use super::link::Link;
 use crate::broker::Event;
-use crate::client::OpenConnection;
+use crate::client::{OpenConnection, Request};
 use crate::protocol::driver::{Cause, Driver, Heartbeats, Output, Pause, Phase, Pipe, Protocol};
 
 pub struct Connection {
@@ -31,6 +32,8 @@ pub struct Connection {
     told_blocked: bool,
     /// Why no more input comes. The frames that are held are still carried out.
     input_ended: Option<io::Error>,
+    /// A `connection.update-secret`. It gives the queues that the consumers may no longer read.
+    renewal: Option<Request<BTreeSet<String>>>,
 }
 
 impl Connection {
@@ -53,6 +56,7 @@ impl Connection {
             pause: None,
             told_blocked: false,
             input_ended: None,
+            renewal: None,
         };
         Driver::new(pipe, connection, input, heartbeats)
     }
@@ -118,6 +122,8 @@ impl Connection {
 
     fn poll_channel(&mut self, number: u16, context: &mut Context<'_>) -> bool {
         let polled = self.channels.get_mut(&number).map_or(Ok(false), |channel| channel.poll(&mut self.link, context));
+        // A publish that has waited for its rights is in the batch now.
+        self.flush();
         self.report(number);
         polled.inspect_err(|fault| self.fail(number, fault)).unwrap_or(true)
     }
@@ -153,7 +159,7 @@ impl Protocol for Connection {
     fn poll(&mut self, context: &mut Context<'_>) -> bool {
         self.flush();
         self.tell_blocked();
-        let (mut after, mut advanced) = (0, false);
+        let (mut after, mut advanced) = (0, self.poll_secret(context));
         while let Some(&number) = self.waiting.range((Bound::Excluded(after), Bound::Unbounded)).next() {
             advanced |= self.poll_channel(number, context);
             advanced |= self.take_held(number);

@@ -18,6 +18,7 @@ use super::codec::{DUP, Output, Packet, Version, kind};
 use super::fault::{Fault, Reason};
 use super::state::{Ownership, State};
 use super::subscriptions::Subscriptions;
+use super::topic;
 use crate::client::{ChannelReport, OpenChannel, OpenConnection, Subscriber};
 use crate::protocol::driver::{self, Cause, Pause, Phase, Protocol, Receiver};
 use deliver::Waiting;
@@ -52,7 +53,7 @@ pub struct Connection {
     output: Output,
     phase: Phase,
     pause: Option<Pause>,
-    /// A packet that changes definitions, and so may have to wait for the cluster.
+    /// A packet that changes definitions, and so may have to wait for the cluster, or a publish that waits for a back end.
     deferred: Option<Vec<u8>>,
     /// Why it is closing. The session has yet to be left.
     ending: Option<End>,
@@ -102,7 +103,7 @@ impl Connection {
     pub async fn begin(&mut self, resumed: bool) -> Result<(), Fault> {
         self.save().await?;
         if resumed {
-            self.resume_subscriptions()?;
+            self.resume_subscriptions().await?;
             self.resume_in_flight();
         }
         let (session, peer) = (&self.client.session, self.client.info().peer);
@@ -184,6 +185,9 @@ impl Connection {
 
     fn try_poll(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         self.flush();
+        if let Some(expired) = self.client.poll_expiry(context) {
+            return Err(Reason::MaximumConnectTime.because(expired.text));
+        }
         let replied = self.replies.poll(&mut self.state, &mut self.output, &mut self.channel.tally, context);
         self.unsaved |= std::mem::take(&mut self.replies.has_finished_repeat);
         let replied = replied?;
@@ -206,7 +210,7 @@ impl Connection {
             match packet.kind {
                 kind::SUBSCRIBE => self.subscribe(packet.subscribe(self.output.version)?, stop).await?,
                 kind::UNSUBSCRIBE => self.unsubscribe(packet.unsubscribe(self.output.version)?, stop).await?,
-                _ => self.publish_retained(packet).await?,
+                _ => self.publish_deferred(packet).await?,
             }
             self.flush();
         }
@@ -268,6 +272,12 @@ impl Connection {
         let session = self.client.session.clone();
         session.close();
         self.replies.await_outcomes(&session, &mut self.state).await;
+        if let Some(will) = self.state.will.as_ref().filter(|will| will.is_checked)
+            && let Err(refusal) = topic::ask_publish(&session, &will.topic).await
+        {
+            tracing::warn!(client_id = session.client_id(), reason = refusal.text, "cannot publish an MQTT will");
+            self.state.will = None;
+        }
         if let Ok(owner) = Ownership::of(&session) {
             self.shared.offline.begin(owner, std::mem::take(&mut self.state)).await;
         }

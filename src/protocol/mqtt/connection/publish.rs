@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::Connection;
 use super::replies::Reply;
 use crate::broker::Content;
+use crate::client::Operation;
 use crate::metrics::Stat;
 use crate::protocol::mqtt::codec::{Packet, Publish, Version, kind};
 use crate::protocol::mqtt::fault::{Fault, Reason};
@@ -19,23 +20,33 @@ impl Connection {
     pub(super) fn publish(&mut self, packet: Packet<'_>) -> Result<(), Fault> {
         let publish = packet.publish(self.output.version)?;
         let topic = self.topic_of(&publish)?;
-        if !self.answer_repeat(&publish) {
+        if self.client.session.asks() && self.lacks_rights(&topic) {
+            self.deferred = Some(packet.whole.into());
+        } else if !self.answer_repeat(&publish) {
             let (attempt, lacking) = self.attempt(&publish, &topic);
             self.route(&publish, &topic, &self.properties_of(&publish, attempt)?, attempt, lacking)?;
         }
         Ok(())
     }
 
-    pub(super) async fn publish_retained(&mut self, packet: Packet<'_>) -> Result<(), Fault> {
+    fn lacks_rights(&self, topic: &str) -> bool {
+        let (session, exchange) = (&self.client.session, topic::exchange(&self.client.session));
+        !session.publishes_freely(&self.client.batch, exchange.as_bytes())
+            && session.fetch_rights(Operation::Publish { exchange, key: &topic::key(topic) }).is_some()
+    }
+
+    /// One that is retained, or that waits for a back end.
+    pub(super) async fn publish_deferred(&mut self, packet: Packet<'_>) -> Result<(), Fault> {
         let publish = packet.publish(self.output.version)?;
         let topic = self.topic_of(&publish)?;
         if self.answer_repeat(&publish) {
             return Ok(());
         }
+        topic::ask_publish(&self.client.session, &topic).await?;
         let (attempt, lacking) = self.attempt(&publish, &topic);
         let properties = self.properties_of(&publish, attempt)?;
-        if lacking.is_some() {
-            // It was retained before it was routed, and a later message may have taken its place.
+        if !publish.retain || lacking.is_some() {
+            // A repeat was retained before it was routed, and a later message may have taken its place.
             return self.route(&publish, &topic, &properties, attempt, lacking);
         }
         let content = Content { properties: properties.to_vec(), payload: publish.payload.into() };

@@ -9,7 +9,7 @@ use super::Connection;
 use super::deliver::Waiting;
 use crate::auth::Access;
 use crate::broker::{Applied, Position, QueueSpec};
-use crate::client::ConsumeRequest;
+use crate::client::{ConsumeRequest, Operation};
 use crate::exception::{Exception, ReplyCode};
 use crate::protocol::mqtt::codec::Subscribe;
 use crate::protocol::mqtt::fault::{Fault, Reason};
@@ -25,7 +25,7 @@ const MAX_SHARES: usize = 256;
 const MAX_REDECLARES: usize = 10;
 
 impl Connection {
-    pub(super) fn resume_subscriptions(&mut self) -> Result<(), Fault> {
+    pub(super) async fn resume_subscriptions(&mut self) -> Result<(), Fault> {
         let session = self.client.session.clone();
         for qos in [0, 1] {
             let name = subscriptions::own_queue(session.client_id(), qos);
@@ -35,17 +35,21 @@ impl Connection {
                 {
                     self.subscriptions.insert(&filter, options);
                 }
-                self.consume(&name, &name, qos == 0)?;
+                self.consume(&name, &name, qos == 0).await?;
             }
         }
         let queue = |filter: &str| subscriptions::queue(session.client_id(), filter, 0);
         self.state.shares.retain(|filter, _| session.vhost.queue(&queue(filter)).is_ok());
-        Ok(self.state.shares.clone().keys().try_for_each(|filter| self.consume(&queue(filter), filter, false))?)
+        for filter in self.state.shares.clone().into_keys() {
+            self.consume(&queue(&filter), &filter, false).await?;
+        }
+        Ok(())
     }
 
     /// Unless it does so already.
-    fn consume(&mut self, queue: &str, tag: &str, no_ack: bool) -> Result<(), Exception> {
+    async fn consume(&mut self, queue: &str, tag: &str, no_ack: bool) -> Result<(), Exception> {
         if !self.subscriber.has_tag(tag) {
+            self.client.session.await_rights(Operation::Queue(Access::Read, queue)).await?;
             let prefetch = if no_ack { 0 } else { self.in_flight.window };
             let request = ConsumeRequest { tag: tag.into(), no_ack, prefetch, ..ConsumeRequest::default() };
             self.subscriber.consume(&self.client, &mut self.channel, queue, request)?;
@@ -113,7 +117,7 @@ impl Connection {
         let (session, durable) = (&self.client.session, self.state.lasting || topic::shared(filter).is_some());
         let binding = |options| subscriptions::binding(topic::exchange(session), session.client_id(), filter, options);
         let name = subscriptions::queue(session.client_id(), filter, options.qos);
-        session.check_queue(Access::Read, &name)?;
+        session.ask_queue(Access::Read, &name).await?;
         session.broker.catch_up().await;
         let declare_and_bind = || async {
             if session.find_queue(&name).is_err() {
@@ -149,7 +153,7 @@ impl Connection {
         let position = self.bind(filter, options, old).await?;
         self.subscriptions.insert(filter, options);
         let queue = subscriptions::own_queue(self.client.session.client_id(), options.qos);
-        self.consume(&queue, &queue, options.qos == 0)?;
+        self.consume(&queue, &queue, options.qos == 0).await?;
         Ok(position)
     }
 
@@ -169,7 +173,7 @@ impl Connection {
         let joined = async {
             self.save().await?;
             let position = self.bind(filter, options, None).await?;
-            self.consume(&subscriptions::queue("", filter, 0), filter, false)?;
+            self.consume(&subscriptions::queue("", filter, 0), filter, false).await?;
             Ok(position)
         };
         let joined = joined.await;
