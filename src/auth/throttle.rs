@@ -13,15 +13,18 @@ use std::time::Duration;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::backend::{Credentials, Digest};
 
 /// Of addresses, and of right credentials.
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
-/// How late a refusal comes. The longest fits the usual timeout of a handshake.
+/// How late a refusal comes.
 const MIN_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_secs(5);
+/// After this a login is checked whatever the queue, or a flood could outlast the right user's handshake. With the
+/// longest delay it fits the usual timeout of one.
+const MAX_WAIT: Duration = Duration::from_secs(3);
 /// A throttled login holds a place for this long.
 const PAUSE: Duration = Duration::from_millis(500);
 const PLACES_OF_AN_ADDRESS: usize = 32;
@@ -100,9 +103,12 @@ impl LoginThrottle {
         if self.right.lock().contains(&(source(address), credentials.digest())) {
             return false;
         }
-        let _of_user = queues.users[self.hasher.hash_one(credentials.user) as usize % USER_QUEUES].acquire().await;
-        let _of_address = queues.address.acquire().await;
-        sleep(PAUSE).await;
+        let of_user = &queues.users[self.hasher.hash_one(credentials.user) as usize % USER_QUEUES];
+        let queueing = async {
+            let _places = (of_user.acquire().await, queues.address.acquire().await);
+            sleep(PAUSE).await;
+        };
+        _ = timeout(MAX_WAIT, queueing).await;
         true
     }
 
@@ -164,10 +170,10 @@ mod tests {
         let flood = join_all((0..160).map(|_| wait(neighbour, login("ann", "guess"))));
         let right = [(here, login("ann", "right")), (here, login(other, "new")), (elsewhere, login("ann", "guess"))];
         let (flood, right) = tokio::join!(flood, join_all(right.map(|(address, login)| wait(address, login))));
-        assert_eq!(flood.into_iter().max(), Some(PAUSE * 10));
+        assert_eq!([flood[15], flood[16], flood[159]], [PAUSE, PAUSE * 2, MAX_WAIT]);
         assert_eq!(right, [Duration::ZERO, PAUSE, Duration::ZERO]);
 
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(4)).await;
         assert!(!throttle.take_turn(here, login("ann", "guess")).await);
     }
 }
