@@ -73,6 +73,6 @@ pub use vhost::{REPLY_TO, Vhost, VhostSpec};
 
 pub use crate::journal::{Position, SyncTimes, Synced};
 pub use crate::queue::{
-    Alteration, Delivery, Excess, Obstacle, QueueSpec, QueueType, Replicas, SessionId, Settlement, TraceKind, delay,
-    mqtt,
+    Alteration, Ask, Delivery, Excess, Flow, LinkCredit, Obstacle, QueueSpec, QueueType, Replicas, SessionId,
+    Settlement, TraceKind, delay, mqtt,
 };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::links::SessionRecord;
 use super::registry::{ChannelRecord, ChannelReport};
 use super::session::Session;
 use crate::broker::{Batch, Consumer, Delivery, Envelope, Queue};
@@ -44,6 +45,16 @@ impl OpenChannel {
 
     pub fn number(&self) -> u16 {
         self.number
+    }
+
+    /// The tag that the next delivery will have.
+    pub fn next_tag(&self) -> u64 {
+        self.last_tag + 1
+    }
+
+    /// Uses up a tag, for a delivery that comes from no queue.
+    pub fn skip_tag(&mut self) {
+        self.last_tag += 1;
     }
 
     /// Routes a message into `batch`, and returns how many queues it reaches.
@@ -92,5 +103,13 @@ impl OpenChannel {
         record.report =
             ChannelReport { consumers: self.consumers, unacked: self.unacked, time: Millis::now(), ..report };
         record.traffic.record(&mut self.tally);
+    }
+
+    /// Brings up to date what listings say of an AMQP 1.0 session.
+    pub fn report_session(&self, change: impl FnOnce(&mut SessionRecord)) {
+        let mut record = self.record.lock();
+        let session = record.session.get_or_insert_default();
+        session.outgoing_unsettled_deliveries = self.unacked;
+        change(session);
     }
 }

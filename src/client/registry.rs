@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::links::SessionRecord;
 use crate::auth::BackendKind;
 use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
@@ -68,6 +69,8 @@ pub struct ChannelReport {
 pub struct ChannelRecord {
     pub report: ChannelReport,
     pub traffic: ClientTraffic,
+    /// If it is a session of AMQP 1.0.
+    pub session: Option<Box<SessionRecord>>,
 }
 
 /// What the clients of one protocol have done since the node started.
@@ -132,6 +135,12 @@ impl Connection {
 
     pub fn channels(&self) -> Vec<(u16, ChannelReport)> {
         self.channels.lock().iter().map(|(number, record)| (*number, record.lock().report)).collect()
+    }
+
+    /// Those of AMQP 1.0, each with the number of its channel.
+    pub fn sessions(&self) -> Vec<(u16, SessionRecord)> {
+        let channels = self.channels.lock();
+        channels.iter().filter_map(|(number, record)| Some((*number, *record.lock().session.clone()?))).collect()
     }
 
     /// Of one channel, or of all that it has had.

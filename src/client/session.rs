@@ -524,7 +524,7 @@ impl Session {
         outcome.stored(&self.broker).await
     }
 
-    fn writable_exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {
+    pub fn writable_exchange(&self, name: &str) -> Result<Arc<Exchange>, Exception> {
         self.check_exchange(Access::Write, name)?;
         let exchange = self.vhost.exchange(name)?;
         if exchange.spec.internal {

@@ -1,13 +1,16 @@
 //! Consumers that share one credit, and their deliveries that await a settlement.
 //!
-//! An AMQP channel and an MQTT connection each have one. STOMP has one for each subscription, since its cumulative
-//! acks cover only that.
+//! An AMQP channel or session and an MQTT connection each have one. STOMP has one for each subscription, since its
+//! cumulative acks cover only that.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::channel::{OpenChannel, Source};
 use super::connection::OpenConnection;
-use crate::broker::{Batch, Consumer, ConsumerSpec, Credit, Delivery, InFlight, Settlement, Taken, Unacked};
+use crate::broker::{
+    Batch, Consumer, ConsumerSpec, Credit, Delivery, InFlight, LinkCredit, Settlement, Taken, Unacked,
+};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Millis, Table};
 use crate::metrics::Stat;
@@ -15,12 +18,14 @@ use crate::metrics::Stat;
 pub struct Subscriber {
     /// In order of tag. A tree would take a whole node for the usual single one.
     consumers: Vec<Arc<Consumer>>,
-    /// The one among them that takes direct replies.
-    replies: Option<Arc<Consumer>>,
+    /// Those among them that take direct replies.
+    replies: Vec<Arc<Consumer>>,
     unacked: Unacked,
     credit: Arc<Credit>,
     /// The client's limit on unacked deliveries, for all of these consumers together.
     limit: Option<u64>,
+    /// Whether the client takes no deliveries for now, whatever their credit.
+    is_held: bool,
     times_out: bool,
     /// Not after the earliest deadline for a settlement.
     next_deadline: Option<Millis>,
@@ -36,16 +41,26 @@ pub struct ConsumeRequest {
     /// The consumer's own limit on unacked deliveries; 0 for none.
     pub prefetch: u16,
     pub arguments: Table,
+    /// Whether it is given only as many messages as [its flows](crate::broker::Queue::set_flow) allow.
+    pub has_link_credit: bool,
+}
+
+/// A delivery has waited too long for its settlement.
+pub struct Overdue {
+    /// `None` if it was fetched with a get.
+    pub consumer: Option<Arc<Consumer>>,
+    pub exception: Exception,
 }
 
 impl Default for Subscriber {
     fn default() -> Self {
         Self {
             consumers: Vec::new(),
-            replies: None,
+            replies: Vec::new(),
             unacked: Unacked::default(),
             credit: Arc::new(Credit::new(Credit::NO_LIMIT)),
             limit: None,
+            is_held: false,
             times_out: true,
             next_deadline: None,
         }
@@ -63,9 +78,15 @@ impl Subscriber {
         self.resume();
     }
 
+    pub fn hold(&mut self, is_held: bool) {
+        if std::mem::replace(&mut self.is_held, is_held) != is_held {
+            self.resume();
+        }
+    }
+
     /// Lets waiting consumers use the credit that there is now. It follows each flush of settlements.
     pub fn resume(&self) {
-        self.credit.set_limit(if self.is_full() { 0 } else { self.limit.unwrap_or(Credit::NO_LIMIT) });
+        self.credit.set_limit(if self.is_full() || self.is_held { 0 } else { self.limit.unwrap_or(Credit::NO_LIMIT) });
         self.credit.resume();
     }
 
@@ -93,7 +114,7 @@ impl Subscriber {
 
     /// Where this client's direct replies are to be sent.
     pub fn reply_queue(&self) -> Option<&str> {
-        self.replies.as_ref().map(|consumer| consumer.queue.spec.name.as_str())
+        self.replies.first().map(|consumer| consumer.queue.spec.name.as_str())
     }
 
     /// Fails if the channel may have no more consumers.
@@ -123,7 +144,9 @@ impl Subscriber {
         channel: &mut OpenChannel,
         request: ConsumeRequest,
     ) -> Result<Arc<Consumer>, Exception> {
-        let (broker, vhost, is_second) = (&client.session.broker, &client.session.vhost, self.replies.is_some());
+        let (broker, vhost) = (&client.session.broker, &client.session.vhost);
+        // A link is told its queue's address, so it need not be the only one.
+        let is_second = !self.replies.is_empty() && !request.has_link_credit;
         let consumer = self.add(client, channel, request, |spec| {
             if is_second {
                 return Err(ReplyCode::PreconditionFailed.because("reply consumer already set"));
@@ -133,14 +156,15 @@ impl Subscriber {
             let queue = broker.open_reply_queue(vhost)?;
             queue.consume(spec).inspect_err(|_| broker.close_reply_queue(vhost, &queue))
         })?;
-        Ok(self.replies.insert(consumer).clone())
+        self.replies.push(consumer.clone());
+        Ok(consumer)
     }
 
     fn add(
         &mut self,
         client: &OpenConnection,
         channel: &mut OpenChannel,
-        ConsumeRequest { tag, no_ack, no_ack_waits, exclusive, prefetch, arguments }: ConsumeRequest,
+        ConsumeRequest { tag, no_ack, no_ack_waits, exclusive, prefetch, arguments, has_link_credit }: ConsumeRequest,
         start: impl FnOnce(ConsumerSpec) -> Result<Arc<Consumer>, Exception>,
     ) -> Result<Arc<Consumer>, Exception> {
         let Err(index) = self.position(&tag) else {
@@ -162,6 +186,7 @@ impl Subscriber {
                 self.credit.clone()
             },
             global_prefetch: self.limit.is_some(),
+            link_credit: has_link_credit.then(LinkCredit::default),
         })?;
         self.consumers.insert(index, consumer.clone());
         channel.consumers += 1;
@@ -174,7 +199,7 @@ impl Subscriber {
         let consumer = self.consumers.remove(index);
         channel.consumers -= 1;
         consumer.queue.cancel(&consumer);
-        if self.replies.take_if(|replies| Arc::ptr_eq(replies, &consumer)).is_some() {
+        if self.replies.extract_if(.., |replies| Arc::ptr_eq(replies, &consumer)).next().is_some() {
             client.session.broker.close_reply_queue(&client.session.vhost, &consumer.queue);
         }
     }
@@ -272,6 +297,38 @@ impl Subscriber {
         _ = self.settle(channel, (0, true), settlement, batch);
     }
 
+    /// Settles those of `tags` that await it. `before` sees each run of them first.
+    pub fn settle_range(
+        &mut self,
+        channel: &mut OpenChannel,
+        (tags, settlement): (Range<u64>, Settlement),
+        batch: &mut Batch,
+        before: impl FnMut(&InFlight),
+    ) {
+        let count = self.untrack(channel, |unacked| {
+            unacked.settle_range(tags, settlement, batch, before);
+            Ok(())
+        });
+        if let (Ok(count), Settlement::Ack) = (count, settlement) {
+            channel.tally.add(Stat::Ack, count);
+        }
+    }
+
+    /// Settles all that one consumer has been given, and ends it. The connection's batch must hold no publish.
+    pub fn close_one(
+        &mut self,
+        client: &mut OpenConnection,
+        channel: &mut OpenChannel,
+        consumer: &Consumer,
+        settlement: Settlement,
+    ) {
+        for tags in self.unacked.tags_of(consumer) {
+            self.settle_range(channel, (tags, settlement), &mut client.batch, |_| {});
+        }
+        client.flush();
+        self.cancel(client, channel, &consumer.spec.tag);
+    }
+
     /// Hands `sink` what [`Self::settle`] would settle.
     pub(super) fn take(
         &mut self,
@@ -335,6 +392,11 @@ impl Subscriber {
 
     /// Fails if a delivery has waited too long for its settlement.
     pub fn check_timeout(&mut self, client: &mut OpenConnection, channel: &OpenChannel) -> Result<(), Exception> {
+        self.find_overdue(client, channel).map_or(Ok(()), |overdue| Err(overdue.exception))
+    }
+
+    /// The same, for a protocol that then ends only that consumer. It calls [`Self::timeout_changed`] afterwards.
+    pub fn find_overdue(&mut self, client: &mut OpenConnection, channel: &OpenChannel) -> Option<Overdue> {
         let now = Millis::now();
         let earliest = match self.next_deadline.take_if(|deadline| *deadline <= now) {
             Some(_) => self.unacked.earliest(|held, since| self.deadline(client, held, since)),
@@ -343,14 +405,15 @@ impl Subscriber {
         let Some((_, InFlight { queue, consumer, .. })) = earliest.filter(|&(deadline, _)| deadline <= now) else {
             let next = earliest.map(|(deadline, _)| deadline);
             self.check_by(client, next);
-            return Ok(());
+            return None;
         };
         let source = Source { queue, consumer: consumer.as_ref(), no_ack: false };
         let (number, timeout) = (channel.number(), self.timeout(client, source).unwrap_or_default());
-        Err(ReplyCode::PreconditionFailed.because(format_args!(
+        let exception = ReplyCode::PreconditionFailed.because(format_args!(
             "delivery acknowledgement on channel {number} timed out. Timeout value used: {timeout} ms. \
              This timeout value can be configured, see consumers doc guide to learn more"
-        )))
+        ));
+        Some(Overdue { consumer: consumer.clone(), exception })
     }
 
     /// Frees what an idle connection does not need.

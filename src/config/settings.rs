@@ -154,6 +154,10 @@ pub struct Amqp {
     pub consumer_timeout: Option<Duration>,
     #[serde(deserialize_with = "values::channel_max")]
     pub channel_max: u16,
+    #[serde(deserialize_with = "values::channel_max")]
+    pub session_max_per_connection: u16,
+    #[serde(deserialize_with = "values::channel_max")]
+    pub link_max_per_session: u16,
     #[serde(deserialize_with = "values::size::<_, _, 4096, { 512 * MIB }>")]
     pub frame_max: u32,
     #[serde(deserialize_with = "values::size::<_, _, 1, { 512 * MIB }>")]
@@ -380,6 +384,8 @@ impl Default for Amqp {
             handshake_timeout: Duration::from_secs(10),
             consumer_timeout: None,
             channel_max: 2047,
+            session_max_per_connection: 64,
+            link_max_per_session: 256,
             frame_max: 128 << 10,
             max_message_size: 16 << 20,
             max_transaction_size: 256 << 20,

@@ -30,6 +30,8 @@ impl LaneId {
 
     /// Its entries are the ids that a queue has seen.
     pub const MESSAGE_IDS: Self = Self::numbered(0, true);
+    /// Its entries are what consumers have added to messages of other lanes.
+    pub const ANNOTATIONS: Self = Self::numbered(u16::MAX, true);
 
     /// A lane with no priority, whose entries do not simply wait for a consumer. Its number says what it is for.
     pub const fn numbered(number: u16, durable: bool) -> Self {
@@ -45,7 +47,7 @@ impl LaneId {
     }
 
     pub fn holds_messages(self) -> bool {
-        self != Self::MESSAGE_IDS
+        self != Self::MESSAGE_IDS && self != Self::ANNOTATIONS
     }
 
     #[inline]

@@ -28,7 +28,7 @@ fn pack_last(records: &mut Vec<Record>) {
 fn row(record: &Record) -> Option<[u64; 5]> {
     let (lane, ids, kind, value) = match record {
         Record::Settle { lane, ids, bytes, .. } => (lane, ids, 0, *bytes),
-        Record::Return { lane, ids, returns, .. } => (lane, ids, u64::from(returns.count) + 1, returns.due.0),
+        Record::Return { lane, ids, returns, .. } => (lane, ids, returns.counts().saturating_add(1), returns.due.0),
         _ => return None,
     };
     Some([lane.0.into(), ids.start, ids.end - ids.start, kind, value])
@@ -45,12 +45,7 @@ impl Record {
             let (lane, ids) = (LaneId(lane.try_into().ok()?), start..start.checked_add(len).filter(|_| len > 0)?);
             Some(match kind.checked_sub(1) {
                 None => Self::Settle { queue, lane, ids, bytes: value },
-                Some(count) => Self::Return {
-                    queue,
-                    lane,
-                    ids,
-                    returns: Returns { count: count.try_into().ok()?, due: Millis(value) },
-                },
+                Some(count) => Self::Return { queue, lane, ids, returns: Returns::from_counts(count, Millis(value)) },
             })
         };
         plain.into_iter().chain(Rows::read(rows).map_while(record))
@@ -68,7 +63,12 @@ mod tests {
             match id % 1500 {
                 1499 => Record::Skip { queue, lane, next: id },
                 ..700 => Record::Settle { queue, lane, ids, bytes: [id, Record::UNKNOWN_SIZE][id as usize % 2] },
-                _ => Record::Return { queue, lane, ids, returns: Returns { count: id as u32 % 3, due: Millis(id) } },
+                _ => Record::Return {
+                    queue,
+                    lane,
+                    ids,
+                    returns: Returns { count: id as u32 % 3, released: id as u32 % 2, due: Millis(id) },
+                },
             }
         };
         let (mut records, mut encoded) = (Vec::new(), Vec::new());

@@ -112,7 +112,7 @@ impl Record {
             Self::Enqueue { queue, lane, .. } => (3, queue, lane.0, [0, 0, 0, size]),
             Self::Settle { queue, lane, ids, bytes } => (4, queue, lane.0, [ids.start, ids.end, 0, *bytes]),
             Self::Return { queue, lane, ids, returns } => {
-                (5, queue, lane.0, [ids.start, ids.end, returns.due.0, returns.count.into()])
+                (5, queue, lane.0, [ids.start, ids.end, returns.due.0, returns.counts()])
             }
             Self::Skip { queue, lane, next } => (6, queue, lane.0, [*next, 0, 0, 0]),
             Self::Clear { queue } => (7, queue, 0, [0; 4]),
@@ -159,9 +159,7 @@ impl Record {
             2 => Self::Undefine { id },
             3 => Self::Enqueue { queue: id, lane, entries: Entries::from_disk(content()?)? },
             4 if !ids.is_empty() => Self::Settle { queue: id, lane, ids, bytes: last },
-            5 if !ids.is_empty() => {
-                Self::Return { queue: id, lane, ids, returns: Returns { count: last.try_into().ok()?, due } }
-            }
+            5 if !ids.is_empty() => Self::Return { queue: id, lane, ids, returns: Returns::from_counts(last, due) },
             6 if ids.start < MAX_COUNT => Self::Skip { queue: id, lane, next: ids.start },
             7 => Self::Clear { queue: id },
             BODY_APART => {

@@ -64,7 +64,7 @@ impl<'a> Message<'a> {
 
     /// Appends the start of a transfer's payload, and returns the rest of it.
     #[inline]
-    pub fn write_amqp10(&self, facts: &Facts<'_>, out: &mut Vec<u8>) -> Body<'a> {
+    pub fn write_amqp10(&self, facts: &Facts, out: &mut Vec<u8>) -> Body<'a> {
         self.head(&mut Vec::new()).write_delivery((self.exchange, self.routing_key), facts, out);
         self.body
     }

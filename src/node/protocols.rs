@@ -7,13 +7,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::socket::Protocol;
 use crate::client::{Anonymous, Connections, Limits};
 use crate::config::{Config, Secret};
-use crate::protocol::{amqp, mqtt, stomp};
+use crate::protocol::{amqp, amqp_port, amqp10, mqtt, stomp};
 use crate::transport::{self, Accepted};
 
 /// What the connections of each protocol share, made anew at each start of the app.
 pub struct Protocols {
     connections: Arc<Connections>,
-    amqp: Arc<amqp::Settings>,
+    amqp: Arc<amqp10::Settings>,
     stomp: Arc<stomp::Settings>,
     /// Started with its first listener.
     mqtt: (mqtt::Settings, OnceLock<Arc<mqtt::Shared>>),
@@ -25,7 +25,7 @@ impl Protocols {
     pub fn new(config: &Config, connections: &Arc<Connections>) -> Self {
         Self {
             connections: connections.clone(),
-            amqp: amqp_settings(config).into(),
+            amqp: amqp10_settings(config).into(),
             stomp: stomp_settings(config).into(),
             mqtt: (mqtt_settings(config), OnceLock::new()),
             running: CancellationToken::new().drop_guard(),
@@ -42,7 +42,7 @@ impl Protocols {
         match protocol {
             Protocol::Amqp | Protocol::Amqps => {
                 let serve = move |client: Accepted, stop| {
-                    amqp::serve(client, self.connections.clone(), self.amqp.clone(), stop)
+                    amqp_port::serve(client, self.connections.clone(), self.amqp.clone(), stop)
                 };
                 transport::listen(listener, settings, stop, serve).await;
             }
@@ -63,6 +63,15 @@ impl Protocols {
 
             Protocol::Http | Protocol::Https | Protocol::Metrics | Protocol::MetricsTls | Protocol::Cluster => {}
         }
+    }
+}
+
+fn amqp10_settings(config: &Config) -> amqp10::Settings {
+    amqp10::Settings {
+        common: amqp_settings(config).into(),
+        vhost: config.default_vhost.clone(),
+        max_sessions: config.amqp.session_max_per_connection,
+        max_links: config.amqp.link_max_per_session,
     }
 }
 

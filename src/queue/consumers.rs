@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::delivery::Delivery;
+use super::link_credit::{Answer, Ask, Flow, LinkCredit};
 use super::selection::Filtering;
 use super::spec::QueueType;
 use super::spec::arguments::Settings;
@@ -13,6 +14,9 @@ use crate::message::{Entry, Millis};
 /// Whoever takes a queue's messages.
 pub trait Consumer {
     fn terms(&self) -> Terms;
+
+    /// What it starts with, if it is paced by link credit.
+    fn link_credit(&self) -> Option<LinkCredit>;
 
     /// Takes credit for a delivery of this weight from the limits that it shares with other consumers. If there is
     /// none, it waits for some, and its caller [resumes](ConsumerSet::resume) it then.
@@ -49,7 +53,7 @@ pub struct Cursor {
 enum State {
     /// In the rotation.
     Ready,
-    /// At its prefetch count, or standing by for a single active consumer.
+    /// At its prefetch count, out of link credit, or standing by for a single active consumer.
     Resting,
     /// Waiting for credit from its channel or its connection.
     Waiting,
@@ -61,7 +65,25 @@ pub struct Member<C> {
     pub consumer: Arc<C>,
     state: State,
     unacked: u64,
+    /// Without a limit, unless the consumer is a link.
+    link: LinkCredit,
     pub cursor: Cursor,
+}
+
+/// A consumer whose queue has ceased to serve it.
+pub struct FormerMember<C> {
+    pub consumer: Arc<C>,
+    pub paused: bool,
+    /// Where it stood in a stream.
+    pub offset: Option<u64>,
+    pub link_credit: Option<LinkCredit>,
+}
+
+/// What a queue has for its consumers, after it has served them.
+#[derive(Clone, Copy)]
+pub enum Supply {
+    Work { ready: u64, is_loading: bool },
+    Stream { end: u64 },
 }
 
 pub struct ConsumerSet<C> {
@@ -70,6 +92,10 @@ pub struct ConsumerSet<C> {
     rotation: VecDeque<(i64, u64)>,
     /// With a single active consumer: the one that is, and the one that should be once that one has finished.
     active: Option<(u64, u64)>,
+    /// Whether that may have changed since the caller last cleared this.
+    pub has_elected: bool,
+    /// Those whose flow awaits an answer, each with where a stream ended when it asked.
+    asking: Vec<(u64, Option<u64>)>,
     pub exclusive: bool,
     /// Nobody is given anything more.
     pub halted: bool,
@@ -77,20 +103,29 @@ pub struct ConsumerSet<C> {
 
 impl<C> Default for ConsumerSet<C> {
     fn default() -> Self {
-        Self { members: Default::default(), rotation: VecDeque::new(), active: None, exclusive: false, halted: false }
+        Self {
+            members: Default::default(),
+            rotation: VecDeque::new(),
+            active: None,
+            has_elected: false,
+            asking: Vec::new(),
+            exclusive: false,
+            halted: false,
+        }
     }
 }
 
 impl<C: Consumer> Member<C> {
     fn has_credit(&self) -> bool {
         let prefetch = self.consumer.terms().prefetch;
-        prefetch == 0 || self.unacked < prefetch.into()
+        (prefetch == 0 || self.unacked < prefetch.into()) && self.link.is_left()
     }
 
     #[inline]
     fn admit(&mut self, entry: &Entry<'_>) -> bool {
         let admitted = self.consumer.take_credit(Delivery::weight_of(entry));
         self.unacked += u64::from(admitted && !self.consumer.terms().no_ack);
+        self.link.taken += u64::from(admitted);
         admitted
     }
 }
@@ -127,7 +162,10 @@ impl<C: Consumer> ConsumerSet<C> {
 
     pub fn add(&mut self, consumer: Arc<C>, cursor: Cursor, settings: &Settings) {
         let id = consumer.terms().id;
-        self.members.insert(id, Member { consumer, state: State::Resting, unacked: 0, cursor });
+        let link =
+            consumer.link_credit().unwrap_or(LinkCredit { taken: 0, flow: Flow { limit: u64::MAX, asks: None } });
+        self.asking.extend(link.flow.asks.map(|_| (id, None)));
+        self.members.insert(id, Member { consumer, state: State::Resting, unacked: 0, link, cursor });
         self.elect(settings);
         self.wake(id);
     }
@@ -143,23 +181,21 @@ impl<C: Consumer> ConsumerSet<C> {
     pub fn pause(&mut self, id: u64) {
         let Some(member) = self.members.get_mut(&id) else { return };
         match std::mem::replace(&mut member.state, State::Paused) {
-            // Consumers tend to leave in the order of their coming, or its reverse.
-            State::Ready if self.rotation.pop_back_if(|&mut (_, last)| last == id).is_some() => {}
-            State::Ready => {
-                self.rotation.iter().position(|&(_, other)| other == id).and_then(|place| self.rotation.remove(place));
-            }
+            State::Ready => leave(&mut self.rotation, id),
             State::Waiting => member.consumer.stop_waiting(),
             State::Resting | State::Paused => {}
         }
     }
 
-    /// Each consumer, whether it had been paused, and where it stood in a stream.
-    pub fn disband(&mut self, kind: QueueType) -> Vec<(Arc<C>, bool, Option<u64>)> {
-        let leave = |Member { consumer, state, cursor, .. }: &Member<C>| {
-            (consumer.clone(), *state == State::Paused, (kind == QueueType::Stream).then_some(cursor.next))
+    pub fn disband(&mut self, kind: QueueType) -> Vec<FormerMember<C>> {
+        let former = |Member { consumer, state, cursor, link, .. }: &Member<C>| FormerMember {
+            consumer: consumer.clone(),
+            paused: *state == State::Paused,
+            offset: (kind == QueueType::Stream).then_some(cursor.next),
+            link_credit: consumer.link_credit().map(|_| *link),
         };
-        let members: Vec<_> = self.members.values().map(leave).collect();
-        members.iter().for_each(|(consumer, ..)| self.pause(consumer.terms().id));
+        let members: Vec<_> = self.members.values().map(former).collect();
+        members.iter().for_each(|member| self.pause(member.consumer.terms().id));
         members
     }
 
@@ -168,6 +204,7 @@ impl<C: Consumer> ConsumerSet<C> {
         if !settings.single_active_consumer {
             return;
         }
+        self.has_elected = true;
         let current = self.active.map(|(active, _)| active).filter(|id| self.members.contains_key(id));
         let rank =
             |member: &Member<C>| if settings.kind == QueueType::Quorum { member.consumer.terms().priority } else { 0 };
@@ -191,9 +228,56 @@ impl<C: Consumer> ConsumerSet<C> {
             && *active == id
             && member.unacked == 0
         {
+            self.has_elected |= active != best;
             (*active, id) = (*best, *best);
         }
         self.wake(id);
+    }
+
+    pub fn set_flow(&mut self, id: u64, flow: Flow) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        member.link.flow = flow;
+        self.asking.extend(flow.asks.map(|_| (id, None)));
+        if member.state == State::Ready && !member.link.is_left() {
+            member.state = State::Resting;
+            leave(&mut self.rotation, id);
+        }
+        self.wake(id);
+    }
+
+    #[inline]
+    pub fn any_asking(&self) -> bool {
+        !self.asking.is_empty()
+    }
+
+    /// Answers the flows that need wait no longer.
+    pub(super) fn answer_flows(&mut self, supply: Supply) -> Vec<(Arc<C>, Answer)> {
+        let mut answers = Vec::new();
+        self.asking.retain_mut(|(id, end_then)| {
+            let Some(member) = self.members.get_mut(id) else { return false };
+            let is_served = matches!(member.state, State::Ready | State::Waiting);
+            let (available, has_more) = match supply {
+                Supply::Work { ready, is_loading } => {
+                    (ready, ready > 0 && (is_loading || member.state == State::Waiting))
+                }
+                Supply::Stream { end } => {
+                    (end.saturating_sub(member.cursor.next), member.cursor.next < *end_then.get_or_insert(end))
+                }
+            };
+            let ran_dry = member.link.flow.asks == Some(Ask::Drain) && member.link.is_left();
+            // A queue that is being handed over leaves the drain to its next leader.
+            if ran_dry && (self.halted || is_served && has_more) {
+                return true;
+            }
+            member.link.answer();
+            if member.state == State::Ready && !member.link.is_left() {
+                member.state = State::Resting;
+                leave(&mut self.rotation, *id);
+            }
+            answers.push((member.consumer.clone(), Answer { available, ran_dry }));
+            false
+        });
+        answers
     }
 
     /// Notes that a consumer no longer waits for credit.
@@ -247,6 +331,13 @@ impl<C: Consumer> ConsumerSet<C> {
 
     pub fn drop_unready(&mut self) {
         self.rotation.retain(|(_, id)| self.members.get(id).is_some_and(|member| member.state == State::Ready));
+    }
+}
+
+fn leave(rotation: &mut VecDeque<(i64, u64)>, id: u64) {
+    // Consumers tend to leave in the order of their coming, or its reverse.
+    if rotation.pop_back_if(|&mut (_, last)| last == id).is_none() {
+        rotation.iter().position(|&(_, other)| other == id).and_then(|place| rotation.remove(place));
     }
 }
 

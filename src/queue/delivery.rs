@@ -25,7 +25,11 @@ pub struct Delivery {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Annotation {
     None,
-    DeliveryCount(u32),
+    /// How often it has come back, and how many of those times without having failed.
+    DeliveryCount {
+        count: u32,
+        released: u32,
+    },
     StreamOffset,
 }
 
@@ -35,7 +39,7 @@ impl Delivery {
     pub fn to_amqp091<'a>(&self, entry: &Entry<'a>, converted: &'a mut Converted) -> Message<'a> {
         let added = match self.annotation {
             Annotation::None => None,
-            Annotation::DeliveryCount(count) => Some(("x-delivery-count", count.into())),
+            Annotation::DeliveryCount { count, .. } => Some(("x-delivery-count", count.into())),
             Annotation::StreamOffset => Some(("x-stream-offset", entry.id() as i64)),
         };
         entry.message().to_amqp091(added, converted)
@@ -43,12 +47,16 @@ impl Delivery {
 
     /// What a client of AMQP 1.0 is told with one of its messages.
     #[inline]
-    pub fn facts(&self, entry: &Entry<'_>) -> Facts<'_> {
+    pub fn facts(&self, entry: &Entry<'_>) -> Facts {
+        let (returns, released) = match self.annotation {
+            Annotation::DeliveryCount { count, released } => (count, released),
+            Annotation::None | Annotation::StreamOffset => (0, 0),
+        };
         Facts {
             redelivered: self.redelivered,
-            delivery_count: if let Annotation::DeliveryCount(count) = self.annotation { count } else { 0 },
+            delivery_count: returns.saturating_sub(released),
+            returns,
             stream_offset: (self.annotation == Annotation::StreamOffset).then(|| entry.id()),
-            ..Facts::default()
         }
     }
 

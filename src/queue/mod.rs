@@ -7,6 +7,7 @@ mod common;
 mod consumers;
 mod deduplication;
 mod delivery;
+mod link_credit;
 mod ready;
 mod recount;
 mod rules;
@@ -19,9 +20,10 @@ mod wheel;
 mod work;
 
 pub use common::Admission;
-pub use consumers::{Consumer, Terms};
+pub use consumers::{Consumer, FormerMember, Terms};
 pub use deduplication::IdCache;
 pub use delivery::{Delivery, Settlement};
+pub use link_credit::{Answer, Ask, Flow, LinkCredit};
 pub use rules::Rules;
 pub use selection::{Candidates, Selection};
 pub use span::Span;
@@ -35,6 +37,7 @@ pub use stream::Offset;
 pub use turn::{Reason, Trace, TraceKind, Turn};
 pub use wheel::Leaver;
 pub use wheel::overdue::{Overdue, Recipient};
+pub use work::annotations::Annotations;
 pub use work::dead_letters::{DeathMark, Obstacle, Page};
 
 /// For the broker's model test.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::common::{Admission, Common};
-use super::consumers::{Consumer, Cursor};
+use super::consumers::{Consumer, Cursor, Supply};
 use super::delivery::{Delivery, Settlement};
+use super::link_credit::Answer;
 use super::span::Span;
 use super::spec::QueueType;
 use super::spec::arguments::Settings;
@@ -239,6 +240,15 @@ impl<C: Consumer> Rules<C> {
         true
     }
 
+    /// Comes after [`Rules::advance`]. `is_loading` says whether that has asked for a page.
+    pub fn answer_flows(&mut self, is_loading: bool) -> Vec<(Arc<C>, Answer)> {
+        let supply = match self {
+            Self::Stream(stream) => Supply::Stream { end: stream.end },
+            Self::Work(_) | Self::Wheel(_) => Supply::Work { ready: self.ready(), is_loading },
+        };
+        self.common_mut().consumers.answer_flows(supply)
+    }
+
     /// Returns whether that was the last consumer.
     pub fn remove_consumer(&mut self, now: Millis, consumer: &C) -> bool {
         let common = self.common_mut();
@@ -260,7 +270,7 @@ impl<C: Consumer> Rules<C> {
             let common = std::mem::replace(self.common_mut(), Common::new(Settings::default(), turn.now));
             *self = Self::Work(WorkQueue::empty(common));
         }
-        consumers.into_iter().map(|(consumer, ..)| consumer).collect()
+        consumers.into_iter().map(|member| member.consumer).collect()
     }
 
     /// How many messages a consumer could have next, leaving out those that are parked behind their groups.

@@ -232,7 +232,7 @@ impl<C: Consumer> Stream<C> {
         // An id that its page lacks is stepped over.
         member.cursor.next = span.ids.end.max(next + u64::from(ready));
         if span.count() > 0 {
-            *unacked += span.count();
+            *unacked += if member.consumer.terms().no_ack { 0 } else { span.count() };
             let (entries, annotation) = (entries.slice(offsets), Annotation::StreamOffset);
             let delivery = Delivery { entries, span, redelivered: false, annotation, epoch: 0 };
             turn.deliveries.push((member.consumer.clone(), delivery));

@@ -1,5 +1,6 @@
-//! The AMQP 0-9-1 codec. Decoding borrows from the input and never allocates.
+//! The AMQP 0-9-1 codec, with that of AMQP 1.0 beside it. Decoding borrows from the input and never allocates.
 
+pub mod amqp10;
 mod frame;
 mod method;
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod support;
 
 mod alarms;
 mod altering;
+mod amqp10;
 mod amqp10_format;
 mod arguments;
 mod attention;

@@ -170,6 +170,11 @@ impl Mover {
                     Poll::Ready(None) | Poll::Pending => break,
                 }
             }
+            if let Some(annotations) = rules.work().and_then(|queue| queue.annotations.as_ref()) {
+                for Page { span, entries, .. } in &mut pages {
+                    annotations.apply(span.lane, entries).into_iter().for_each(|annotated| *entries = annotated);
+                }
+            }
             Poll::Ready((!pages.is_empty()).then(|| Offer { pages, settings: rules.settings().clone(), epoch }))
         })
     }

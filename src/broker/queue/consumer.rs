@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Credit, Inbox, Queue};
+use parking_lot::Mutex;
+
+use super::{Credit, Event, Inbox, Queue};
 use crate::broker::SessionId;
 use crate::exception::{Exception, ReplyCode};
 use crate::filter::{self, StreamFilter};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::Meter;
-use crate::queue::{Offset, QueueType, Settings, Terms, arguments};
+use crate::queue::{LinkCredit, Offset, QueueType, Settings, Terms, arguments};
 
 /// A consumer as its client asks for it.
 pub struct ConsumerSpec {
@@ -27,6 +29,8 @@ pub struct ConsumerSpec {
     pub channel_credit: Arc<Credit>,
     /// Whether the client has put a limit on that.
     pub global_prefetch: bool,
+    /// What it starts with, if it is an AMQP 1.0 link.
+    pub link_credit: Option<LinkCredit>,
 }
 
 pub struct Consumer {
@@ -39,6 +43,8 @@ pub struct Consumer {
     pub(crate) offset: Offset,
     pub(super) filter: Option<Box<StreamFilter>>,
     pub delivered: Meter,
+    /// For a link on a queue with a single active consumer: whether it was last told that it is that one.
+    told_active: Option<Mutex<Option<bool>>>,
     pub(super) remote: bool,
     /// For another node's consumer: its proxy's session, and its id on its own node.
     pub(crate) remote_key: Option<(u64, u64)>,
@@ -55,6 +61,13 @@ impl Consumer {
         self.timeout.or_else(|| self.queue.consumer_timeout())
     }
 
+    /// Sends [`Event::Active`], if the consumer wants it and it is news.
+    pub(crate) fn tell_active(self: &Arc<Self>, is_active: bool) {
+        if self.told_active.as_ref().is_some_and(|told| told.lock().replace(is_active) != Some(is_active)) {
+            self.spec.inbox.push(Event::Active(self.clone(), is_active));
+        }
+    }
+
     pub(in crate::broker) fn new(
         queue: &Arc<Queue>,
         settings: &Settings,
@@ -65,11 +78,12 @@ impl Consumer {
         let (of, kind) = (queue.resource(), settings.kind);
         let precondition = |text: String| Err(ReplyCode::PreconditionFailed.because(text));
         let unsupported = |text: String| Err(ReplyCode::NotImplemented.because(text));
+        let is_link = spec.link_credit.is_some();
         match kind {
-            QueueType::Stream if spec.no_ack => {
+            QueueType::Stream if spec.no_ack && !is_link => {
                 return unsupported(format!("automatic acknowledgement not supported by stream {of}"));
             }
-            QueueType::Stream if spec.prefetch == 0 => {
+            QueueType::Stream if spec.prefetch == 0 && !is_link => {
                 return precondition(format!("consumer prefetch count is not set for stream {of}"));
             }
             QueueType::Stream | QueueType::Quorum if spec.global_prefetch => {
@@ -92,6 +106,7 @@ impl Consumer {
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
             filter: filter.map_err(|bad| of.invalid_argument(bad.key, bad.why))?.map(Box::new),
             delivered: Meter::default(),
+            told_active: (is_link && settings.single_active_consumer).then(Mutex::default),
             remote: false,
             remote_key: None,
             queue: queue.clone(),
@@ -105,6 +120,10 @@ impl crate::queue::Consumer for Consumer {
     fn terms(&self) -> Terms {
         let ConsumerSpec { prefetch, no_ack, exclusive, .. } = self.spec;
         Terms { id: self.id, priority: self.priority, prefetch, no_ack, exclusive }
+    }
+
+    fn link_credit(&self) -> Option<LinkCredit> {
+        self.spec.link_credit
     }
 
     #[inline]

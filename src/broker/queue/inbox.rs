@@ -23,6 +23,10 @@ pub enum Event {
     TimeoutChanged(Arc<Consumer>),
     /// Whether the queue's node has taken a [remote](Consumer::is_remote) consumer. It comes before any delivery.
     Admitted(Arc<Consumer>, Result<(), Exception>),
+    /// For a link: the answer to its [flow](super::Queue::set_flow), and about how many more messages there are.
+    Answered(Arc<Consumer>, u64),
+    /// For a link: whether it is its queue's single active consumer.
+    Active(Arc<Consumer>, bool),
 }
 
 impl Event {
@@ -30,7 +34,9 @@ impl Event {
         let (Self::Deliver(consumer, _)
         | Self::Cancelled(consumer)
         | Self::TimeoutChanged(consumer)
-        | Self::Admitted(consumer, _)) = self;
+        | Self::Admitted(consumer, _)
+        | Self::Answered(consumer, _)
+        | Self::Active(consumer, _)) = self;
         consumer
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::mover::Mover;
 use super::role::{QueueProxy, Serving};
@@ -39,6 +40,8 @@ pub struct State {
     pub life: Life,
     /// The condition under which it is being deleted, or has been.
     pub fence: Option<Condition>,
+    /// Once anybody has watched for its deletion.
+    pub deleted: Option<CancellationToken>,
     timer: Option<(Millis, AbortHandle)>,
     /// While a task moves dead letters.
     pub mover: Option<Arc<Mover>>,
@@ -66,6 +69,7 @@ impl State {
             policy: None,
             life: Life::Open,
             fence: None,
+            deleted: None,
             timer: None,
             mover: None,
             drops: None,
@@ -319,6 +323,7 @@ impl<'a> Locked<'a> {
         let (lanes, traces) = (queue.store.lock(), queue.tracer.is_watched().then(Vec::new));
         let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), traces }, state };
         locked.provide_id_cache();
+        locked.provide_annotations();
         locked
     }
 
@@ -326,6 +331,7 @@ impl<'a> Locked<'a> {
     fn finish(mut self) {
         if self.is_serving() {
             self.provide_id_cache();
+            self.provide_annotations();
             self.state.rules.advance(&mut self.turn);
             self.replicate();
             if self.turn.lanes.is_loading() {
@@ -349,6 +355,9 @@ impl<'a> Locked<'a> {
             self.queue.tell(traces);
         }
         self.deliver();
+        if self.state.rules.common().consumers.any_asking() && self.is_serving() {
+            self.answer_flows();
+        }
         self.move_dead_letters();
         if self.state.life == Life::Forgotten && self.state.mover.is_none() {
             self.state.life = Life::Discarded;
@@ -357,12 +366,20 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// Lets the proxies list their consumers as active or waiting.
+    /// Tells links whether they are the single active consumer, and lets the proxies list theirs as active or waiting.
     #[inline]
     pub fn announce_active(&mut self) {
         let State { rules, serving, .. } = &mut *self.state;
-        if let Some(server) = serving.server_mut().filter(|_| rules.settings().single_active_consumer) {
-            server.announce_active(rules.common().consumers.single_active().and_then(|consumer| consumer.remote_key));
+        if !rules.settings().single_active_consumer {
+            return;
+        }
+        let consumers = &mut rules.common_mut().consumers;
+        if let Some(server) = serving.server_mut() {
+            server.announce_active(consumers.single_active().and_then(|consumer| consumer.remote_key));
+        }
+        if std::mem::take(&mut consumers.has_elected) {
+            let local = consumers.consumers().filter(|(consumer, _)| consumer.remote_key.is_none());
+            local.for_each(|(consumer, is_active)| consumer.tell_active(is_active));
         }
     }
 

@@ -1,11 +1,13 @@
 //! A queue: its rules behind a lock, and the handle through which protocols reach it.
 
+mod annotate;
 mod browse;
 mod consumer;
 mod delivery;
 mod depths;
 mod excess;
 mod filtering;
+mod flow;
 mod forecast;
 mod inbox;
 mod locked;
@@ -317,6 +319,7 @@ impl Queue {
             let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
             let Locked { state, turn, .. } = &mut *locked;
             (state.life, state.fence) = (Life::Closed, Some(condition));
+            state.deleted.take().inspect(|deleted| deleted.cancel());
             // A remote consumer's own node learns of the deletion as this one did.
             for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.remote_key.is_none()) {
                 consumer.spec.inbox.clone().push(Event::Cancelled(consumer));

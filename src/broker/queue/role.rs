@@ -4,14 +4,15 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::queries::{Query, Reply, Report};
 use super::{Consumer, InFlight, Locked, Queue, Receipt};
 use crate::exception::{Exception, ReplyCode};
-use crate::journal::Record;
-use crate::message::{Entries, Millis};
-use crate::queue::{Delivery, Rules, Settlement};
+use crate::journal::{LaneId, Record};
+use crate::message::{Entries, Entry, Millis};
+use crate::queue::{Answer, Delivery, Flow, Rules, Settlement, Turn};
 
 pub enum Serving {
     /// It runs its rules. On a lone node it has neither a server nor a proxy.
@@ -33,6 +34,8 @@ pub trait QueueProxy: Any + Send {
 
     fn settle(&mut self, settlements: Vec<(InFlight, Settlement)>);
 
+    fn annotate(&mut self, held: &InFlight, map: Bytes);
+
     fn ask(&mut self, queue: &Arc<Queue>, query: Query) -> Reply;
 
     fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>);
@@ -41,6 +44,8 @@ pub trait QueueProxy: Any + Send {
 
     /// The consumer no longer waits for credit.
     fn resume(&mut self, consumer: u64);
+
+    fn set_flow(&mut self, consumer: u64, flow: Flow);
 
     fn cancel(&mut self, consumer: u64);
 
@@ -62,11 +67,16 @@ pub trait QueueServer: Any + Send {
     /// To the remote consumer with this key.
     fn deliver(&mut self, queue: &Queue, remote_key: (u64, u64), delivery: Delivery);
 
+    fn answer_flow(&mut self, queue: &Queue, remote_key: (u64, u64), answer: Answer);
+
     /// Says which remote consumer, if any, is the single active one.
     fn announce_active(&mut self, remote_key: Option<(u64, u64)>);
 
     /// Proposes settlements and returns to the replicas.
     fn replicate(&self, records: &[Record]);
+
+    /// Proposes an entry for a lane that holds no messages, and returns its id. `None` without replicas.
+    fn propose(&mut self, turn: &mut Turn<'_, Consumer>, lane: LaneId, entry: &Entry<'_>) -> Option<u64>;
 
     /// How many messages have been proposed, and have yet to join the queue.
     fn uncommitted(&self) -> u64;

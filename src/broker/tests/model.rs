@@ -119,7 +119,7 @@ impl Run {
     }
 
     fn receive(&mut self, delivery: &Delivery, consumer: Option<&Arc<Consumer>>, no_ack: bool) {
-        let count = if let Annotation::DeliveryCount(count) = delivery.annotation { count } else { 0 };
+        let count = if let Annotation::DeliveryCount { count, .. } = delivery.annotation { count } else { 0 };
         let seen = |entry| (serial(&entry), consumer.map(|one| one.id), delivery.redelivered, count);
         self.seen.delivered.extend(delivery.entries.iter().map(seen));
         for held in delivery.in_flight(&self.queue, consumer, false) {
@@ -170,6 +170,7 @@ impl Run {
             inbox: Arc::default(),
             channel_credit: Arc::new(Credit::new(Credit::NO_LIMIT)),
             global_prefetch: false,
+            link_credit: None,
         };
         let consumer = Arc::new(Consumer::new(&self.queue, &self.reference.settings, spec, Millis(0)).unwrap());
         self.reference.readers.insert(consumer.id, Reader { priority, prefetch, no_ack, turn: 0 });

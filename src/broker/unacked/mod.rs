@@ -3,8 +3,9 @@
 mod packed;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::{Batch, InFlight, Settlement};
+use super::{Batch, Consumer, InFlight, Settlement};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::Millis;
 use packed::Packed;
@@ -39,6 +40,23 @@ impl Taken {
     fn split_front(&mut self, count: u64) -> Self {
         self.first_tag += count;
         Self { first_tag: self.first_tag - count, held: self.held.split_front(count), since: self.since }
+    }
+}
+
+/// Settlements that reach their queues some thousands at a time.
+#[derive(Default)]
+struct InParts {
+    batch: Batch,
+    runs: usize,
+}
+
+impl InParts {
+    fn settle(&mut self, held: InFlight, settlement: Settlement) {
+        self.batch.settle(held, settlement);
+        self.runs += 1;
+        if self.runs.is_multiple_of(RUNS_PER_BATCH) {
+            self.batch.flush();
+        }
     }
 }
 
@@ -148,16 +166,72 @@ impl Unacked {
 
     #[cold]
     fn settle_at_once(&mut self, tag: u64, settlement: Settlement) -> Result<(), Exception> {
-        let (mut batch, mut runs) = (Batch::default(), 0_usize);
-        self.take(tag, true, |taken| {
-            batch.settle(taken.held, settlement);
-            runs += 1;
-            if runs.is_multiple_of(RUNS_PER_BATCH) {
-                batch.flush();
-            }
-        })?;
-        batch.flush();
+        let mut parts = InParts::default();
+        self.take(tag, true, |taken| parts.settle(taken.held, settlement))?;
+        parts.batch.flush();
         Ok(())
+    }
+
+    /// Like [`Unacked::settle`], for those of `tags` that are here. `before` sees each run first.
+    pub fn settle_range(
+        &mut self,
+        tags: Range<u64>,
+        settlement: Settlement,
+        batch: &mut Batch,
+        mut before: impl FnMut(&InFlight),
+    ) {
+        let mut parts = self.packed.as_ref().filter(|_| tags.end - tags.start > 1).map(|_| Box::<InParts>::default());
+        self.take_range(tags, |Taken { held, .. }| {
+            before(&held);
+            match &mut parts {
+                Some(parts) => parts.settle(held, settlement),
+                None => batch.settle(held, settlement),
+            }
+        });
+        parts.map(|mut parts| parts.batch.flush());
+    }
+
+    fn take_range(&mut self, tags: Range<u64>, mut sink: impl FnMut(Taken)) {
+        let mut sink = |taken: Taken| {
+            self.count -= taken.held.count();
+            sink(taken);
+        };
+        if let Some(packed) = &mut self.packed {
+            packed.take(tags.clone(), &mut sink);
+            self.packed.take_if(|packed| packed.tags.is_empty());
+        }
+        let mut from = self.runs.range(..=tags.start).next_back().map_or(tags.start, |(&key, _)| key);
+        while let Some((&key, run)) = self.runs.range_mut(from..tags.end).next() {
+            from = key + 1;
+            if run.end_tag().min(tags.end) <= run.first_tag.max(tags.start) {
+                continue;
+            }
+            let before = (run.first_tag < tags.start).then(|| run.split_front(tags.start - run.first_tag));
+            let taken = (tags.end < run.end_tag()).then(|| run.split_front(tags.end - run.first_tag));
+            taken.or_else(|| self.runs.remove(&key)).into_iter().for_each(&mut sink);
+            if let Some(before) = before
+                && let Some(after) = self.runs.insert(key, before)
+            {
+                self.runs.insert(after.first_tag, after);
+            }
+        }
+        self.pack_if_many();
+    }
+
+    /// Ranges that have all of a consumer's tags, and no other's.
+    pub fn tags_of(&self, consumer: &Consumer) -> Vec<Range<u64>> {
+        let is_own = |held: &InFlight| held.consumer.as_ref().is_some_and(|other| other.id == consumer.id);
+        let loose = self.runs.values().map(|run| (run.first_tag..run.end_tag(), &run.held));
+        let (mut ranges, mut follows_own) = (Vec::<Range<u64>>::new(), false);
+        for (tags, held) in self.packed.iter().flat_map(|packed| packed.sources()).chain(loose) {
+            match ranges.last_mut() {
+                _ if !is_own(held) => {}
+                Some(last) if follows_own && last.end <= tags.start => last.end = tags.end,
+                _ => ranges.push(tags),
+            }
+            follows_own = is_own(held);
+        }
+        ranges
     }
 
     /// Takes the delivery with this tag, and with `multiple` all before it. Tag 0 with `multiple` is all of them.

@@ -116,6 +116,11 @@ impl Packed {
         }
     }
 
+    /// The tags and the source of each run, in order.
+    pub fn sources(&self) -> impl Iterator<Item = (Range<u64>, &InFlight)> {
+        self.blocks.values().flat_map(Block::runs).map(|run| (run.tags, run.source))
+    }
+
     /// The source and the time of each run that still has a delivery.
     pub fn times(&self) -> impl Iterator<Item = (&InFlight, Option<Millis>)> {
         let runs = self.blocks.values().flat_map(Block::runs);

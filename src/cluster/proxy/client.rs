@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -17,7 +18,7 @@ use crate::broker::{Consumer, InFlight, Query, Queue, QueueProxy, Receipt, Refus
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::Rows;
 use crate::message::Entries;
-use crate::queue::Settlement;
+use crate::queue::{Flow, Settlement};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// A settlement on more spans than this is sent packed.
@@ -134,9 +135,7 @@ impl Proxy {
         }
         self.session = Some((line, session));
         self.send(RequestKind::Open(placement_id));
-        for (&key, proxied) in self.consumers.iter().filter(|(_, proxied)| !proxied.paused) {
-            self.send(RequestKind::Consume(key, proxied.subscription()));
-        }
+        self.consumers.values().filter(|proxied| !proxied.paused).for_each(|proxied| self.send(proxied.subscription()));
         self.outbox.iter().for_each(|parcel| self.send(RequestKind::Publish(parcel.entries.clone())));
         self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query)));
     }
@@ -258,6 +257,12 @@ impl QueueProxy for Proxy {
         }
     }
 
+    fn annotate(&mut self, held: &InFlight, map: Bytes) {
+        if self.session.as_ref().is_some_and(|(_, session)| *session == held.epoch) {
+            self.send(RequestKind::Annotate(held.span.clone(), map));
+        }
+    }
+
     fn close(&mut self, queue: &Queue, if_empty: bool) {
         self.end_session();
         self.location = Location::Unknown;
@@ -268,7 +273,7 @@ impl QueueProxy for Proxy {
 
     fn consume(&mut self, queue: &Arc<Queue>, consumer: Arc<Consumer>) {
         let proxied = ProxiedConsumer::new(consumer, Some(Instant::now()));
-        self.send(RequestKind::Consume(proxied.consumer.id, proxied.subscription()));
+        self.send(proxied.subscription());
         self.consumers.insert(proxied.consumer.id, proxied);
         self.send_or_expire(queue);
     }
@@ -287,6 +292,13 @@ impl QueueProxy for Proxy {
             proxied.paused = true;
             proxied.stop_waiting();
             self.send(RequestKind::Pause(key));
+        }
+    }
+
+    fn set_flow(&mut self, key: ConsumerKey, flow: Flow) {
+        if let Some(credit) = self.consumers.get_mut(&key).and_then(|proxied| proxied.link_credit.as_mut()) {
+            credit.flow = flow;
+            self.send(RequestKind::Flow(key, flow));
         }
     }
 
@@ -343,8 +355,10 @@ impl Queue {
             EventKind::Withheld(refused) => proxy.withhold(refused),
             EventKind::Released => proxy.release(),
             EventKind::Admitted(key, admission) => proxy.admitted(key, admission),
-            EventKind::Active(active) => {
-                proxy.consumers.iter_mut().for_each(|(&key, one)| one.active = Some(key) == active)
+            EventKind::Active(active) => proxy.set_active(active),
+            EventKind::Answered(key, available) => {
+                proxy.consumers.entry(key).and_modify(|proxied| proxied.answer = Some(available));
+                proxy.pass_on(key);
             }
             EventKind::Deliver(key, mut delivery) => {
                 delivery.epoch = session;

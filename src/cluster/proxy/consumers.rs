@@ -1,5 +1,5 @@
-//! A proxy's consumers. The queue's node keeps to each one's prefetch count and to a window of bytes. The limits of
-//! its channel and its connection are kept here.
+//! A proxy's consumers. The queue's node keeps to each one's prefetch count or link credit, and to a window of bytes.
+//! The limits of its channel and its connection are kept here.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::{ConsumerKey, RequestKind, Subscription};
 use crate::broker::{Consumer, Event, WINDOW};
 use crate::exception::Exception;
 use crate::message::{Millis, Value};
-use crate::queue::{Delivery, QueueType, Settlement};
+use crate::queue::{Delivery, FormerMember, LinkCredit, QueueType, Settlement};
 
 pub struct ProxiedConsumer {
     pub(super) consumer: Arc<Consumer>,
@@ -27,11 +27,17 @@ pub struct ProxiedConsumer {
     credit: u64,
     /// Where it carries on in a stream.
     offset: Option<u64>,
+    /// It counts what has been passed on, so the next session starts with the credit that the client knows of.
+    pub(super) link_credit: Option<LinkCredit>,
+    /// The answer to its flow, which is behind what is waiting.
+    pub(super) answer: Option<u64>,
 }
 
 impl ProxiedConsumer {
     pub(super) fn new(consumer: Arc<Consumer>, asked: Option<Instant>) -> Self {
         Self {
+            link_credit: consumer.spec.link_credit,
+            answer: None,
             consumer,
             asked,
             paused: false,
@@ -44,12 +50,12 @@ impl ProxiedConsumer {
     }
 
     /// One that this node served directly until now.
-    pub(super) fn carrying_on(consumer: Arc<Consumer>, paused: bool, offset: Option<u64>) -> Self {
-        Self { paused, offset, ..Self::new(consumer, None) }
+    pub(super) fn carrying_on(FormerMember { consumer, paused, offset, link_credit }: FormerMember<Consumer>) -> Self {
+        Self { paused, offset, link_credit, ..Self::new(consumer, None) }
     }
 
     /// Even a no-ack consumer's messages are acked, by this node, so that none is lost on the way here.
-    pub(super) fn subscription(&self) -> Box<Subscription> {
+    pub(super) fn subscription(&self) -> RequestKind {
         let spec = &self.consumer.spec;
         let mut arguments = spec.arguments.clone();
         if let Some(offset) = self.offset {
@@ -62,11 +68,15 @@ impl ProxiedConsumer {
             own => own,
         };
         let (tag, session, channel, exclusive) = (spec.tag.clone(), spec.session, spec.channel, spec.exclusive);
-        Box::new(Subscription { tag, session, channel, exclusive, prefetch, arguments })
+        let subscription = Box::new(Subscription { tag, session, channel, exclusive, prefetch, arguments });
+        match self.link_credit {
+            Some(credit) => RequestKind::Attach(self.consumer.id, subscription, credit),
+            None => RequestKind::Consume(self.consumer.id, subscription),
+        }
     }
 
     pub(super) fn forget_session(&mut self) {
-        (self.waiting, self.credit, self.active) = (VecDeque::new(), 0, false);
+        (self.waiting, self.credit, self.active, self.answer) = (VecDeque::new(), 0, false, None);
     }
 
     pub(super) fn stop_waiting(&mut self) {
@@ -114,12 +124,21 @@ impl Proxy {
                 if proxied.asked.take().is_some() {
                     proxied.consumer.spec.inbox.push(Event::Admitted(proxied.consumer.clone(), Ok(())));
                 }
+                proxied.consumer.tell_active(proxied.active);
             }
             (Some(_), Err(why)) => match self.consumers.remove(&key) {
                 Some(proxied) if proxied.asked.is_some() => proxied.refuse(why),
                 // Another has taken its exclusive place while the queue moved.
                 other => other.into_iter().for_each(ProxiedConsumer::cancel),
             },
+        }
+    }
+
+    pub(super) fn set_active(&mut self, active: Option<ConsumerKey>) {
+        for (&key, proxied) in &mut self.consumers {
+            if std::mem::replace(&mut proxied.active, Some(key) == active) != proxied.active {
+                proxied.consumer.tell_active(proxied.active);
+            }
         }
     }
 
@@ -136,11 +155,16 @@ impl Proxy {
         while let Some(delivery) = proxied.next() {
             let consumer = &proxied.consumer;
             proxied.credit += delivery.weight();
+            proxied.link_credit.iter_mut().for_each(|credit| credit.taken += delivery.count());
             proxied.offset = (consumer.queue.kind == QueueType::Stream).then_some(delivery.span.ids.end);
             acks.extend(consumer.spec.no_ack.then(|| (Some(key), delivery.span.clone(), Settlement::Ack)));
             consumer.delivered.add(Millis::now(), delivery.count() as i64);
             consumer.spec.inbox.window.charge(delivery.weight());
             consumer.spec.inbox.push(Event::Deliver(consumer.clone(), delivery));
+        }
+        if let Some(available) = proxied.answer.take_if(|_| proxied.waiting.is_empty()) {
+            proxied.link_credit.iter_mut().for_each(LinkCredit::answer);
+            proxied.consumer.spec.inbox.push(Event::Answered(proxied.consumer.clone(), available));
         }
         if proxied.credit >= WINDOW / 4 {
             let credit = std::mem::take(&mut proxied.credit);

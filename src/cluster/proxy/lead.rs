@@ -194,6 +194,15 @@ impl QueueLeader {
         }
     }
 
+    /// Returns the entry's id.
+    pub(super) fn offer_entry(&mut self, lanes: &mut Lanes<'_>, now: Millis, lane: LaneId, entry: &Entry<'_>) -> u64 {
+        let mut proposal = Proposal { lead: self, now, records: Vec::new(), encoded: Vec::new(), runs: Vec::new() };
+        let id = proposal.add(lanes, lane, entry);
+        proposal.make_records();
+        proposal.lead.offer(&proposal.records);
+        id
+    }
+
     /// Like [`QueueLeader::offer`], but the `shared` bodies stand apart from the records.
     fn offer_publish(&self, records: &[Record], shared: &[&Bytes], claim: Option<Claim>) {
         if records.is_empty() {
@@ -334,7 +343,7 @@ impl Queue {
                                 .dead_on_arrival
                                 .iter_mut()
                                 .any(|(other, set)| *other == lane && set.remove(ids.clone()) > 0);
-                            let (count, bytes) = if dead_on_arrival || lane == IdCache::LANE {
+                            let (count, bytes) = if dead_on_arrival || !lane.holds_messages() {
                                 (0, 0)
                             } else {
                                 (1, u64::from(entry.body_size()))

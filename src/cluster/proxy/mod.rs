@@ -24,7 +24,7 @@ use tokio::sync::mpsc;
 use crate::broker::{Query, Queue, Receipt, ReplyLine, Response, SessionId, Unsent};
 use crate::exception::Exception;
 use crate::message::{Entries, Table};
-use crate::queue::{Delivery, Settlement, Span};
+use crate::queue::{Delivery, Flow, LinkCredit, Settlement, Span};
 
 pub use client::{Location, new_proxy};
 pub use copy::Cursors;
@@ -68,6 +68,11 @@ enum RequestKind {
         #[serde(skip)]
         _unsent: Option<Unsent>,
     },
+    /// Like [`RequestKind::Consume`], for an AMQP 1.0 link.
+    Attach(ConsumerKey, Box<Subscription>, LinkCredit),
+    Flow(ConsumerKey, Flow),
+    /// With an encoded map.
+    Annotate(Span, Bytes),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,6 +104,8 @@ enum EventKind {
     Response(u64, Result<Response, Exception>),
     /// What has not been answered never will be, and what was delivered is back in the queue.
     Ended,
+    /// To a link's flow, with how many more messages there are.
+    Answered(ConsumerKey, u64),
 }
 
 impl Request {

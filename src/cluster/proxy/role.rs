@@ -104,10 +104,8 @@ impl Locked<'_> {
         state.serving.server_mut().into_iter().for_each(|server| server.end_sessions());
         let mut proxy = take_proxy(&mut state.serving).unwrap_or_default();
         let mut consumers = std::mem::take(&mut state.rules.common_mut().consumers);
-        for (consumer, paused, offset) in consumers.disband(self.queue.kind) {
-            if consumer.remote_key.is_none() {
-                proxy.consumers.insert(consumer.id, ProxiedConsumer::carrying_on(consumer, paused, offset));
-            }
+        for member in consumers.disband(self.queue.kind).into_iter().filter(|one| one.consumer.remote_key.is_none()) {
+            proxy.consumers.insert(member.consumer.id, ProxiedConsumer::carrying_on(member));
         }
         state.rules = Rules::idle(state.rules.settings().clone());
         proxy.send_or_expire(self.queue);

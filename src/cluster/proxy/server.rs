@@ -18,8 +18,8 @@ use crate::broker::{
 };
 use crate::exception::Exception;
 use crate::journal::{IdSet, LaneId, Record, Rows};
-use crate::message::Entries;
-use crate::queue::{Delivery, Offset, QueueType, Settlement, Span};
+use crate::message::{Entries, Entry};
+use crate::queue::{Answer, Delivery, LinkCredit, Offset, QueueType, Settlement, Span, Turn};
 
 /// The way back to one proxy.
 #[derive(Clone)]
@@ -95,6 +95,18 @@ impl QueueServer for Server {
         }
     }
 
+    fn answer_flow(&mut self, queue: &Queue, (number, key): (u64, ConsumerKey), answer: Answer) {
+        let Some(caller) = self.sessions.get(&number).map(|session| session.caller.clone()) else { return };
+        let event = EventKind::Answered(key, answer.available);
+        let Some((lead, services)) = self.lead.as_ref().filter(|_| answer.ran_dry).zip(queue.services.upgrade()) else {
+            return caller.send(event);
+        };
+        // As for a get that finds nothing, a commit shows that no later leader has confirmed a message meanwhile.
+        // If it fails the session ends, and the proxy asks that leader.
+        let commit = lead.proposal_queue.commit(&[]);
+        services.runtime().spawn(async move { commit.await.map(|()| caller.send(event)) });
+    }
+
     fn announce_active(&mut self, remote_key: Option<(u64, ConsumerKey)>) {
         for (&number, session) in &mut self.sessions {
             let active = remote_key.filter(|&(its, _)| its == number).map(|(_, key)| key);
@@ -106,6 +118,10 @@ impl QueueServer for Server {
 
     fn replicate(&self, records: &[Record]) {
         self.lead.as_ref().inspect(|lead| lead.offer(records));
+    }
+
+    fn propose(&mut self, turn: &mut Turn<'_, Consumer>, lane: LaneId, entry: &Entry<'_>) -> Option<u64> {
+        Some(self.lead.as_mut()?.offer_entry(&mut turn.lanes, turn.now, lane, entry))
     }
 
     fn uncommitted(&self) -> u64 {
@@ -384,7 +400,15 @@ impl Locked<'_> {
         let caller = session.caller.clone();
         match request {
             RequestKind::Publish(entries) => self.take_parcel(&entries, caller),
-            RequestKind::Consume(key, subscription) => self.admit_remote((number, key), *subscription, &caller),
+            RequestKind::Consume(key, subscription) => self.admit_remote((number, key), *subscription, None, &caller),
+            RequestKind::Attach(key, subscription, credit) => {
+                self.admit_remote((number, key), *subscription, Some(credit), &caller)
+            }
+            RequestKind::Flow(key, flow) => {
+                let id = session.consumers.get(&key).map(|consumer| consumer.id);
+                id.into_iter().for_each(|id| self.state.rules.common_mut().consumers.set_flow(id, flow));
+            }
+            RequestKind::Annotate(span, map) => self.annotate_here(&span, &map),
             RequestKind::Settle(settlements) => self.take_settlements(number, settlements),
             RequestKind::SettlePacked(settlement, rows) => {
                 let unpack = |[key, span @ ..]: [u64; 5]| (key.checked_sub(1), Span::from_row(span), settlement);
@@ -430,7 +454,13 @@ impl Locked<'_> {
         caller.send_when_safe(self.log(), EventKind::Published(refused));
     }
 
-    fn admit_remote(&mut self, remote_key @ (number, key): (u64, ConsumerKey), asked: Subscription, caller: &Caller) {
+    fn admit_remote(
+        &mut self,
+        remote_key @ (number, key): (u64, ConsumerKey),
+        asked: Subscription,
+        link_credit: Option<LinkCredit>,
+        caller: &Caller,
+    ) {
         let Subscription { tag, session, channel, exclusive, prefetch, arguments } = asked;
         let (inbox, channel_credit) = (Arc::default(), Arc::new(Credit::new(Credit::NO_LIMIT)));
         let (no_ack, global_prefetch) = (false, false);
@@ -445,6 +475,7 @@ impl Locked<'_> {
             inbox,
             channel_credit,
             global_prefetch,
+            link_credit,
         };
         let admission = self.consume(spec, Some(remote_key)).map(|consumer| {
             let relative =

@@ -67,6 +67,8 @@ const KEYS: &[(&str, Rule)] = &[
     ("handshake_timeout", Set("amqp.handshake_timeout", Millis("0s"))),
     ("consumer_timeout", Set("amqp.consumer_timeout", Millis("off"))),
     ("channel_max", Set("amqp.channel_max", Count("65535"))),
+    ("session_max_per_connection", Set("amqp.session_max_per_connection", Count("65535"))),
+    ("link_max_per_session", Set("amqp.link_max_per_session", Count("65535"))),
     ("frame_max", Set("amqp.frame_max", Bytes("512MiB"))),
     ("max_message_size", Set("amqp.max_message_size", Bytes("0"))),
     ("connection_max ranch_connection_max", Set("amqp.connection_max", Count("0"))),
@@ -219,7 +221,7 @@ const KEYS: &[(&str, Rule)] = &[
          backing_queue_module classic_queue*.** quorum_*.** queue_master_locator queue_leader_locator \
          credit_flow_default_credit.** channel_operation_timeout channel_tick_interval vhost_restart_strategy \
          vhost_process_* dead_letter_worker_* stream_* tracking_execution_timeout track_auth_attempt_source \
-         initial_frame_max session_max_per_connection link_max_per_session halt_on_upgrade_failure \
+         initial_frame_max halt_on_upgrade_failure \
          deprecated_features.permit.* permit_deprecated_features.** forced_feature_flags_on_init.** \
          metadata_store.** khepri*.** raft.** product.name|version product_name product_version license_line motd_file \
          config_entry_decoder.** credentials_obfuscation*.** \

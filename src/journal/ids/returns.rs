@@ -16,7 +16,20 @@ const CHUNK_RUNS: usize = 32;
 pub struct Returns {
     /// With the top bit set, the queue's mark of a pending dead letter instead.
     pub count: u32,
+    /// How many of those times the consumer only gave it back, and its delivery did not fail.
+    pub released: u32,
     pub due: Millis,
+}
+
+impl Returns {
+    /// The two counts, as they are stored.
+    pub(in crate::journal) fn counts(self) -> u64 {
+        u64::from(self.released) << 32 | u64::from(self.count)
+    }
+
+    pub(in crate::journal) fn from_counts(counts: u64, due: Millis) -> Self {
+        Self { count: counts as u32, released: (counts >> 32) as u32, due }
+    }
 }
 
 type Run = (Range<u64>, Returns);
@@ -30,14 +43,13 @@ pub struct ReturnMap {
 }
 
 fn pack(runs: &[Run]) -> Box<[u8]> {
-    let row = |(ids, returns): &Run| [ids.start, ids.end - ids.start, returns.count.into(), returns.due.0];
+    let row = |(ids, returns): &Run| [ids.start, ids.end - ids.start, returns.counts(), returns.due.0];
     runs.iter().map(row).collect::<Rows<4>>().into_bytes()
 }
 
 fn unpack(chunk: &[u8]) -> impl Iterator<Item = Run> {
-    Rows::read(chunk).map(|[start, len, count, due]| {
-        (start..start.saturating_add(len), Returns { count: count as u32, due: Millis(due) })
-    })
+    Rows::read(chunk)
+        .map(|[start, len, count, due]| (start..start.saturating_add(len), Returns::from_counts(count, Millis(due))))
 }
 
 impl ReturnMap {
@@ -137,7 +149,7 @@ impl ReturnMap {
                 let mut number = || input.try_get_u64_le().ok();
                 runs.push((
                     number()?..number()?,
-                    Returns { count: number()?.try_into().ok()?, due: Millis(number()?) },
+                    Returns { count: number()?.try_into().ok()?, released: 0, due: Millis(number()?) },
                 ));
             } else {
                 let size = input.try_get_u16_le().ok()?;

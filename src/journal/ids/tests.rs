@@ -82,7 +82,7 @@ fn returns_agree_with_a_map_of_single_ids() {
         for step in 0..600 {
             let ids = some_ids(&mut random, space);
             if random.u8(..4) > 0 {
-                let returns = Returns { count: random.u32(1..3), due: Millis(random.u64(..2) << 40) };
+                let returns = Returns { count: random.u32(1..3), released: 0, due: Millis(random.u64(..2) << 40) };
                 map.set(ids.clone(), returns, &live);
                 naive.range_mut(ids).for_each(|(_, known)| *known = Some(returns));
             } else if live.remove(ids.clone()) > 0 {
@@ -106,7 +106,7 @@ fn scattered_returns_take_a_few_bytes_each_and_none_between_acks() {
     for (case, others_acked, most_bytes) in [("the others wait", false, 3 * 5000), ("the others are acked", true, 32)] {
         let (mut map, mut live) = (ReturnMap::default(), IdSet::from_iter(std::iter::once(0..10_000)));
         for id in (0..10_000).step_by(2) {
-            map.set(id..id + 1, Returns { count: 1, due: Millis(1 << 40) }, &live);
+            map.set(id..id + 1, Returns { count: 1, released: 0, due: Millis(1 << 40) }, &live);
             if others_acked {
                 live.remove(id + 1..id + 2);
                 map.forget(id + 1..id + 2, &live);
@@ -122,7 +122,10 @@ fn format_1_is_read() {
     let set = IdSet::decode(&mut &numbers(&[2, 3, 5, 8, 9])[..], 1, 9).unwrap();
     assert!(set.ranges().eq([3..5, 8..9]));
     let map = ReturnMap::decode(&mut &numbers(&[2, 3, 5, 1, 0, 8, 9, 2, 77])[..], 1).unwrap();
-    let expected = [(3..5, Returns { count: 1, due: Millis(0) }), (8..9, Returns { count: 2, due: Millis(77) })];
+    let expected = [
+        (3..5, Returns { count: 1, released: 0, due: Millis(0) }),
+        (8..9, Returns { count: 2, released: 0, due: Millis(77) }),
+    ];
     assert!(map.iter().eq(expected));
 }
 

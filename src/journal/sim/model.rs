@@ -50,7 +50,7 @@ impl Letter {
 
     /// Each count has a due time of its own.
     pub fn returned(count: u32) -> crate::journal::Returns {
-        crate::journal::Returns { count, due: Millis(u64::from(count) << 40) }
+        crate::journal::Returns { count, released: count / 2, due: Millis(u64::from(count) << 40) }
     }
 
     /// Reads a live message, unless it has to be loaded first. Panics if it is not exactly as it was published.

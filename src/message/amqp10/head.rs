@@ -13,6 +13,7 @@ pub const CC: &str = "x-cc";
 pub const DEATHS: &str = "x-opt-deaths";
 const EXCHANGE: &str = "x-exchange";
 const ROUTING_KEY: &str = "x-routing-key";
+const RETURNS: &str = "x-delivery-count";
 const STREAM_OFFSET: &str = "x-stream-offset";
 
 /// The sections' descriptors, in the order in which a message has them.
@@ -132,12 +133,12 @@ impl Properties<'_> {
 
 /// What one delivery adds to a message.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts<'a> {
+pub struct Facts {
     pub redelivered: bool,
+    /// How many deliveries have failed, and how often it has come back in any way.
     pub delivery_count: u32,
+    pub returns: u32,
     pub stream_offset: Option<u64>,
-    /// From `modified` outcomes. They replace the message's own.
-    pub annotations: Map<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -236,26 +237,23 @@ impl<'a> Head<'a> {
 
     /// Appends the head of a transfer. The delivery annotations were for the broker, and are left out.
     #[inline]
-    pub fn write_delivery(&self, (exchange, routing_key): (&[u8], &[u8]), facts: &Facts<'_>, out: &mut Vec<u8>) {
+    pub fn write_delivery(&self, (exchange, routing_key): (&[u8], &[u8]), facts: &Facts, out: &mut Vec<u8>) {
         let first_acquirer = self.header.first_acquirer && !facts.redelivered && facts.delivery_count == 0;
         let header = Header { first_acquirer, delivery_count: facts.delivery_count, ..self.header };
         let is_set = |key: &[u8]| {
             key == EXCHANGE.as_bytes()
                 || key == ROUTING_KEY.as_bytes()
                 || key == STREAM_OFFSET.as_bytes() && facts.stream_offset.is_some()
+                || key == RETURNS.as_bytes() && facts.returns > 0
         };
         self.write(&header, out, |map| {
-            if facts.annotations.is_empty() {
-                put_others(map, self.annotations, is_set);
-            } else {
-                let replaced = HashSet::from_iter(facts.annotations.modifications().map(|(key, _)| key));
-                put_others(map, self.annotations, |key| is_set(key) || replaced.contains(key));
-                let added = facts.annotations.modifications().filter(|(key, _)| !is_set(key));
-                added.for_each(|(key, value)| _ = map.symbol(key).put(value));
-            }
+            put_others(map, self.annotations, is_set);
             // Other protocols allow any bytes here.
             map.symbol(EXCHANGE).put(&*String::from_utf8_lossy(exchange));
             map.symbol(ROUTING_KEY).put(&*String::from_utf8_lossy(routing_key));
+            if facts.returns > 0 {
+                map.symbol(RETURNS).put(i64::from(facts.returns));
+            }
             if let Some(offset) = facts.stream_offset {
                 map.symbol(STREAM_OFFSET).put(offset.cast_signed());
             }

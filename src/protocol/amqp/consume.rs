@@ -57,6 +57,7 @@ impl Channel {
             exclusive,
             prefetch: self.prefetch,
             arguments: arguments.decode(),
+            has_link_credit: false,
         };
         if queue == REPLY_TO {
             return self.subscriber.consume_replies(&link.client, &mut self.open, request);

@@ -13,7 +13,7 @@ use crate::broker::Broker;
 use crate::client::{Client, Connections, Credentials, Encryption, Login, OpenConnection, Session};
 use crate::exception::ReplyCode;
 use crate::message::{Table, Value};
-use crate::protocol::driver::{Driver, LINGER, Pipe};
+use crate::protocol::driver::{Driver, LINGER, Pipe, Preamble};
 use crate::transport::{Accepted, Ends};
 use crate::wire::{Frame, FrameError, FrameKind, Long, MIN_FRAME_MAX, Method, MethodError, PROTOCOL_HEADER};
 
@@ -60,6 +60,7 @@ struct Handshake {
 
 /// Logs the reason if it fails.
 pub async fn run(
+    Preamble { input, deadline }: Preamble,
     Accepted { transport, ends, tls, .. }: Accepted,
     connections: &Arc<Connections>,
     settings: &Arc<Settings>,
@@ -67,11 +68,11 @@ pub async fn run(
 ) -> Option<Box<Driver<Connection>>> {
     let peer = ends.peer;
     let open = async {
-        let mut handshake = Handshake { pipe: Pipe::new(transport), tls, input: Vec::new() };
+        let mut handshake = Handshake { pipe: Pipe::new(transport), tls, input };
         let link = handshake.open(&ends, connections, settings, stop).await?;
         Ok(Connection::start(handshake.pipe, link, handshake.input))
     };
-    match tokio::time::timeout(settings.handshake_timeout, open).await {
+    match tokio::time::timeout_at(deadline, open).await {
         Ok(Ok(driver)) => return Some(driver),
         Ok(Err(Failure::Login)) => {}
         Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
@@ -226,7 +227,7 @@ fn check_tuning(name: &str, chosen: u32, least: u32, most: u32) -> Result<(), Fa
     Err(Failure::Refused(format!("the client chose {name} {chosen}, but it must be from {least} to {most}")))
 }
 
-fn server_properties(broker: &Broker, settings: &Settings) -> Table {
+pub fn server_properties(broker: &Broker, settings: &Settings) -> Table {
     let own = concat!("leveret ", env!("CARGO_PKG_VERSION"));
     let (product, version) = if settings.identify_as_rabbitmq {
         ("RabbitMQ", RABBITMQ_VERSION)

@@ -33,13 +33,13 @@ pub struct Logins {
 }
 
 impl Logins {
-    pub(super) fn offer(&self, has_certificate: bool) -> String {
+    pub(in crate::protocol) fn offer(&self, has_certificate: bool) -> String {
         let usable = self.mechanisms.iter().filter(|&&mechanism| has_certificate || mechanism != Mechanism::External);
         Vec::from_iter(usable.map(|mechanism| mechanism.name())).join(" ")
     }
 
     /// The error is for the log.
-    pub(super) fn credentials<'a>(
+    pub(in crate::protocol) fn credentials<'a>(
         &'a self,
         name: &str,
         response: &'a [u8],

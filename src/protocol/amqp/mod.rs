@@ -22,9 +22,10 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use handshake::RABBITMQ_VERSION;
+pub(super) use handshake::server_properties;
 pub use mechanism::{Logins, Mechanism};
 
-use super::driver::Pipe;
+use super::driver::{Pipe, Preamble};
 use crate::client::{Client, Connections, Limits, OpenConnection, Session};
 use crate::exception::Exception;
 use crate::transport::{Accepted, Transport};
@@ -58,8 +59,19 @@ impl Settings {
 
 /// Serves one client, from its first byte to its last frame.
 pub async fn serve(client: Accepted, connections: Arc<Connections>, settings: Arc<Settings>, stop: CancellationToken) {
+    serve_after(Preamble::new(settings.handshake_timeout), client, connections, settings, stop).await;
+}
+
+/// The same for a client whose first bytes have been read.
+pub(super) async fn serve_after(
+    preamble: Preamble,
+    client: Accepted,
+    connections: Arc<Connections>,
+    settings: Arc<Settings>,
+    stop: CancellationToken,
+) {
     // Boxed, so that the handshake's state does not stay in the task for the life of the connection.
-    let opening = Box::pin(stop.run_until_cancelled(handshake::run(client, &connections, &settings, &stop)));
+    let opening = Box::pin(stop.run_until_cancelled(handshake::run(preamble, client, &connections, &settings, &stop)));
     let Some(Some(driver)) = opening.await else { return };
     driver.run(stop).await;
 }

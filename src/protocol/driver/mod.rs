@@ -3,6 +3,7 @@
 mod input;
 mod output;
 mod pipe;
+mod preamble;
 mod protocol;
 mod socket;
 mod timers;
@@ -12,6 +13,7 @@ pub use input::Input;
 pub use input::{Pause, Receiver};
 pub use output::Output;
 pub use pipe::{LINGER, Pipe};
+pub use preamble::Preamble;
 pub use protocol::{Cause, Phase, Protocol};
 pub use socket::Driver;
 pub use timers::Heartbeats;

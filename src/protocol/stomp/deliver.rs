@@ -51,6 +51,7 @@ impl Connection {
                     own.into_iter().for_each(|own| own.subscriber.timeout_changed(&mut self.client));
                 }
                 Event::Cancelled(consumer) => self.cancelled(consumer),
+                Event::Answered(..) | Event::Active(..) => {}
             }
         }
         // Only now, since a refusal closes the connection, which must know of every delivery to give it back.

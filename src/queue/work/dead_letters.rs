@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::WorkQueue;
 use crate::journal::{IdSet, LaneId, Lanes, Read, Returns};
-use crate::message::{Entries, Millis, Stamp};
+use crate::message::{Entries, Stamp};
 use crate::metrics::DropReason;
 use crate::queue::consumers::Consumer;
 use crate::queue::ready::{Head, Order, Ready};
@@ -44,7 +44,7 @@ impl DeathMark {
 
     pub fn encode(self) -> Returns {
         let reason = Self::REASONS.iter().position(|&reason| reason == self.0).unwrap_or(0) as u32;
-        Returns { count: !Self::MAX_COUNT | reason, due: Millis(0) }
+        Returns { count: !Self::MAX_COUNT | reason, ..Returns::default() }
     }
 
     /// `None` for a live message's delivery count.

@@ -2,6 +2,7 @@
 
 use super::WorkQueue;
 use super::groups::Standing;
+use crate::journal::Returns;
 use crate::message::{Entries, Millis};
 use crate::queue::consumers::Consumer;
 use crate::queue::delivery::{Annotation, Delivery};
@@ -20,7 +21,7 @@ pub(super) enum Taker<'a> {
 /// What becomes of a message at the head. Neighbours with the same fate are dealt with as one.
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
-    Deliver { consumer: Option<u64>, redelivered: bool, returns: u32 },
+    Deliver { consumer: Option<u64>, redelivered: bool, annotation: Annotation },
     Die(Reason),
 }
 
@@ -102,6 +103,8 @@ impl<C: Consumer> WorkQueue<C> {
 
     /// Decides the fate of one message after another, until one has to stay. Returns whether any left.
     fn take_from(&mut self, turn: &mut Turn<'_, C>, head: &Head, order: Order, taker: &mut Taker<'_>) -> bool {
+        let annotated = self.annotations.as_ref().map(|annotations| annotations.apply_to_head(head));
+        let head = annotated.as_ref().unwrap_or(head);
         let (mut length, mut bytes) = (self.ready.len, self.ready.sure_bytes());
         let summary = turn.lanes.summary(head.lane);
         let (delivered, any_returns) = (if head.unseen { 0 } else { summary.delivered }, !summary.returns.is_empty());
@@ -124,7 +127,13 @@ impl<C: Consumer> WorkQueue<C> {
             let fate = match receiver {
                 Some(consumer) => {
                     let returns = if any_returns { turn.lanes.summary(head.lane).returns.get(&id) } else { None };
-                    Fate::Deliver { consumer, redelivered, returns: returns.map_or(0, |returns| returns.count) }
+                    let annotation = match returns {
+                        Some(Returns { count: count @ 1.., released, .. }) => {
+                            Annotation::DeliveryCount { count, released }
+                        }
+                        _ => Annotation::None,
+                    };
+                    Fate::Deliver { consumer, redelivered, annotation }
                 }
                 None if deadline <= turn.now => Fate::Die(Reason::Expired),
                 None if order == Order::Arrival => break,
@@ -155,9 +164,9 @@ impl<C: Consumer> WorkQueue<C> {
         taker: &mut Taker<'_>,
     ) {
         self.ready.remove(&span);
-        let (consumer, redelivered, returns) = match fate {
+        let (consumer, redelivered, annotation) = match fate {
             Fate::Die(reason) => return self.dead_letter(turn, span, reason),
-            Fate::Deliver { consumer, redelivered, returns } => (consumer, redelivered, returns),
+            Fate::Deliver { consumer, redelivered, annotation } => (consumer, redelivered, annotation),
         };
         let consumer = consumer.and_then(|id| self.common.consumers.member(id)).map(|member| member.consumer.clone());
         if consumer
@@ -171,7 +180,6 @@ impl<C: Consumer> WorkQueue<C> {
             turn.lanes.mark_delivered(span.lane, span.ids.end);
             self.common.unacked += span.count();
         }
-        let annotation = if returns > 0 { Annotation::DeliveryCount(returns) } else { Annotation::None };
         let delivery = Delivery { entries: entries(), span, redelivered, annotation, epoch: 0 };
         match (consumer, taker) {
             (Some(consumer), _) => turn.deliveries.push((consumer, delivery)),

@@ -1,6 +1,7 @@
 //! Messages that come in: whether each is taken, and into which lane.
 
 use super::WorkQueue;
+use super::annotations::Annotations;
 use super::dispatch::Taker;
 use crate::journal::{LaneId, Record};
 use crate::message::{Entry, Millis};
@@ -82,6 +83,8 @@ impl<C: Consumer> WorkQueue<C> {
         turn.lanes.apply(record, |lane, entry| match was_refused(lane, entry) {
             true => refused.push(Span::of(lane, entry)),
             false if lane == IdCache::LANE => {}
+            // So that a sweep finds it, even if its message has gone.
+            false if lane == Annotations::LANE => _ = self.annotations.get_or_insert_default(),
             false => self.push_ready(lane, entry.id(), entry),
         });
         refused.into_iter().for_each(|span| self.dead_letter(turn, span, Reason::MaxLength));

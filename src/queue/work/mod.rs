@@ -1,5 +1,6 @@
 //! A classic or quorum queue: each message goes to one consumer, and leaves once it is settled.
 
+pub mod annotations;
 pub mod dead_letters;
 mod deferred;
 mod dispatch;
@@ -18,6 +19,7 @@ use super::turn::{Reason, Turn};
 use crate::journal::{LaneId, Lanes, Returns};
 use crate::message::Millis;
 use crate::metrics::DropReason;
+use annotations::Annotations;
 use dead_letters::{DeadLetters, DeathMark};
 use dispatch::Taker;
 use groups::Groups;
@@ -27,6 +29,7 @@ pub struct WorkQueue<C> {
     pub common: Common<C>,
     pub ready: Ready,
     pub dead_letters: Option<Box<DeadLetters>>,
+    pub annotations: Option<Box<Annotations>>,
     /// Whether the caller knows that no dead letter would reach a queue.
     pub lacks_dead_letter_route: bool,
     /// A queue that does not use one of these has none.
@@ -49,7 +52,8 @@ impl<C: Consumer> WorkQueue<C> {
     pub fn recover(common: Common<C>, lanes: &mut Lanes<'_>) -> Self {
         let expiring = lanes.summaries().any(|lane| lane.expiring);
         let mut ready = Ready::recover(lanes);
-        Self { dead_letters: DeadLetters::recover(lanes, &mut ready), ready, expiring, ..Self::empty(common) }
+        let (dead_letters, annotations) = (DeadLetters::recover(lanes, &mut ready), Annotations::unread(lanes));
+        Self { dead_letters, annotations, ready, expiring, ..Self::empty(common) }
     }
 
     pub fn empty(common: Common<C>) -> Self {
@@ -57,6 +61,7 @@ impl<C: Consumer> WorkQueue<C> {
             common,
             ready: Ready::default(),
             dead_letters: None,
+            annotations: None,
             lacks_dead_letter_route: false,
             retries: None,
             groups: None,
@@ -89,6 +94,10 @@ impl<C: Consumer> WorkQueue<C> {
         self.run(turn, Order::Priority, Taker::Consumers);
         if self.dead_letters.is_some() {
             self.trim_dead_letters(turn);
+        }
+        if self.annotations.is_some() {
+            let left = self.common.unacked + self.backlog().0 + self.retrying().0 + self.pending_dead_letters().0;
+            self.sweep_annotations(&mut turn.lanes, left == 0);
         }
     }
 
@@ -151,18 +160,24 @@ impl<C: Consumer> WorkQueue<C> {
         while span.count() > 0 {
             let counted = turn.lanes.summary(span.lane).returns.overlapping(&span.ids).next();
             let (end, before) = match counted {
-                Some((ids, returns)) if ids.start <= span.ids.start => (ids.end.min(span.ids.end), returns.count),
-                Some((ids, _)) => (ids.start, 0),
-                None => (span.ids.end, 0),
+                Some((ids, returns)) if ids.start <= span.ids.start => (ids.end.min(span.ids.end), returns),
+                Some((ids, _)) => (ids.start, Returns::default()),
+                None => (span.ids.end, Returns::default()),
             };
-            let (part, count) = (span.split_front(end - span.ids.start), before.min(DeathMark::MAX_COUNT - 1) + 1);
+            let (part, count) =
+                (span.split_front(end - span.ids.start), before.count.min(DeathMark::MAX_COUNT - 1) + 1);
+            let released = before.released.min(count - 1) + u32::from(settlement == Settlement::Return);
             if self.common.settings.delivery_limit.is_some_and(|limit| count > limit) {
                 self.dead_letter(turn, part, Reason::DeliveryLimit);
                 continue;
             }
             let due =
                 self.common.settings.backoff.as_ref().and_then(|backoff| backoff.due(turn.now, settlement, count));
-            turn.lanes.set_returns(part.lane, part.ids.clone(), Returns { count, due: due.unwrap_or_default() });
+            turn.lanes.set_returns(
+                part.lane,
+                part.ids.clone(),
+                Returns { count, released, due: due.unwrap_or_default() },
+            );
             match due {
                 Some(due) => self.retries.get_or_insert_default().add(part, due),
                 None => self.ready.put_back(part),

@@ -112,6 +112,7 @@ impl Connection {
                 Event::Admitted(_, admission) => channel.admitted(consumer, admission, &mut self.link),
                 Event::TimeoutChanged(_) => channel.subscriber.timeout_changed(&mut self.link.client),
                 Event::Cancelled(_) => channel.cancelled(consumer, &mut self.link),
+                Event::Answered(..) | Event::Active(..) => {}
             }
             if events.get(index + 1).is_none_or(|next| next.consumer().spec.channel != consumer.spec.channel) {
                 self.report(consumer.spec.channel);

@@ -91,7 +91,7 @@ impl Connection {
                     self.waiting.push_back(Waiting::Delivery(Run { consumer, delivery, offset: 0, tag }));
                 }
                 _ if !self.subscriber.has(event.consumer()) || is_ending(event.consumer()) => {}
-                Event::Admitted(_, Ok(())) | Event::TimeoutChanged(_) => {}
+                Event::Admitted(_, Ok(())) | Event::TimeoutChanged(_) | Event::Answered(..) | Event::Active(..) => {}
                 Event::Admitted(_, Err(refusal)) => collected = Err(refusal.into()),
                 Event::Cancelled(consumer) => {
                     collected =

@@ -1,0 +1,455 @@
+//! A link on which the client sends: its transfers become messages, and the queues' answers become outcomes.
+
+use std::task::Context;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio_util::sync::DropGuard;
+
+use super::address::Address;
+use super::fault::{Fault, Scope};
+use super::paired::Requests;
+use super::shared::Shared;
+use super::terminus::Route;
+use super::windows::Windows;
+use crate::broker::{Envelope, Outcome};
+use crate::client::{Confirms, Decided, IncomingLinkRecord, OpenChannel, Reservation};
+use crate::exception::{Exception, ReplyCode};
+use crate::message::amqp10::{Sections, Value};
+use crate::message::{Body, LARGE_BODY};
+use crate::metrics::Stat;
+use crate::protocol::driver::Output;
+use crate::wire::amqp10::condition::*;
+use crate::wire::amqp10::{Attach, Disposition, Flow, Performative, Rejected, State, Transfer};
+
+/// RabbitMQ's grant. It doubles each time that it is topped up, so that it soon ceases to pace a busy sender.
+const FIRST_GRANT: u32 = 170;
+const LARGEST_GRANT: u32 = 8192;
+
+pub enum Sink {
+    Publish(Route),
+    Management(Requests),
+}
+
+pub struct Incoming {
+    handle: u32,
+    pub sink: Sink,
+    snd_settle_mode: u8,
+    delivery_count: u32,
+    credit: u32,
+    grant: u32,
+    pub echo: bool,
+    partial: Option<Partial>,
+    /// Transfers that wait for an alarm to clear, each after its size.
+    held: BytesMut,
+    /// Whether any of those is settled, so that the client will not send it again.
+    holds_settled: bool,
+    /// The unsettled messages in the connection's batch.
+    batched: Vec<Run>,
+    confirms: Confirms<Vec<Run>>,
+    pub unconfirmed: u64,
+    /// It is cancelled when the target's queue is deleted.
+    pub deletion: Option<DropGuard>,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    id: u32,
+    settled: bool,
+}
+
+/// A message of which more frames are to come.
+struct Partial {
+    delivery: Delivery,
+    payload: Vec<u8>,
+    memory: Reservation,
+}
+
+/// Messages with consecutive delivery ids, and consecutive numbers in their batch.
+struct Run {
+    first_id: u32,
+    first_number: u32,
+    count: u32,
+    is_routed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Accepted,
+    Released,
+    Refused,
+    NotStored,
+}
+
+impl Incoming {
+    pub fn new(attach: &Attach<'_>, sink: Sink, shared: &Shared) -> Self {
+        Self {
+            handle: attach.handle,
+            sink,
+            snd_settle_mode: attach.snd_settle_mode.unwrap_or(Attach::MIXED),
+            delivery_count: attach.initial_delivery_count.unwrap_or(0),
+            credit: 0,
+            grant: 0,
+            echo: false,
+            partial: None,
+            held: BytesMut::new(),
+            holds_settled: false,
+            batched: Vec::new(),
+            confirms: Confirms::new(&shared.client),
+            unconfirmed: 0,
+            deletion: None,
+        }
+    }
+
+    /// Whether the next transfer is the start of a message that back-pressure may hold back.
+    #[inline]
+    pub fn awaits_publish(&self) -> bool {
+        self.partial.is_none() && matches!(self.sink, Sink::Publish(_))
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub fn holds_settled(&self) -> bool {
+        self.holds_settled
+    }
+
+    /// Keeps a transfer's frame for [`Self::take_held`].
+    pub fn hold(&mut self, body: &[u8], settled: bool, shared: &mut Shared) {
+        self.held.extend_from_slice(&(body.len() as u32).to_be_bytes());
+        self.held.extend_from_slice(body);
+        self.holds_settled |= settled;
+        shared.held_bytes += size_of::<u32>() + body.len();
+    }
+
+    /// Takes as many of them as back-pressure allows. Returns whether there were any.
+    pub fn take_held(&mut self, channel: &mut OpenChannel, shared: &mut Shared) -> Result<bool, Fault> {
+        let before = self.held.len();
+        while self.is_holding() && (!self.awaits_publish() || shared.client.throttle.admits_publish()) {
+            let size = self.held.get_u32() as usize;
+            let body = self.held.split_to(size);
+            shared.held_bytes -= size_of::<u32>() + size;
+            shared.client.throttle.count(size);
+            if let (Performative::Transfer(transfer), payload) = Performative::decode(&body)? {
+                self.transfer(&transfer, payload, channel, shared)?;
+            }
+        }
+        let advanced = self.held.len() < before;
+        if advanced && !self.is_holding() {
+            self.drop_held(shared);
+        }
+        Ok(advanced)
+    }
+
+    pub fn drop_held(&mut self, shared: &mut Shared) {
+        shared.held_bytes -= std::mem::take(&mut self.held).len();
+        self.holds_settled = false;
+    }
+
+    #[inline]
+    pub fn transfer(
+        &mut self,
+        transfer: &Transfer<'_>,
+        payload: &[u8],
+        channel: &mut OpenChannel,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
+        let (delivery, earlier) = match &self.partial {
+            None => (self.begin(transfer)?, 0),
+            Some(Partial { delivery: Delivery { id, .. }, .. })
+                if transfer.delivery_id.is_some_and(|its| its != *id) =>
+            {
+                let text = format_args!("a transfer has another delivery-id while delivery {id} is unfinished");
+                return Err(Scope::Link.fault(INVALID_FIELD, text));
+            }
+            Some(Partial { delivery, payload, .. }) => {
+                (Delivery { settled: delivery.settled || transfer.settled, ..*delivery }, payload.len())
+            }
+        };
+        let (size, most) = (earlier + payload.len(), shared.max_message_size);
+        if transfer.aborted {
+            self.partial = None;
+            return Ok(());
+        } else if size > most {
+            let text = format_args!("message size ({size} bytes) > maximum message size ({most} bytes)");
+            return Err(Scope::Link.fault(MESSAGE_SIZE_EXCEEDED, text));
+        } else if self.partial.is_none() && !transfer.more {
+            return self.receive(delivery, Body::Borrowed(payload), channel, shared);
+        }
+        let mut partial = self.partial.take().unwrap_or_else(|| Partial {
+            delivery,
+            payload: Vec::new(),
+            memory: shared.client.reserve_memory(),
+        });
+        shared.client.throttle.watch_resources();
+        partial.payload.extend_from_slice(payload);
+        if transfer.more {
+            let fits = shared.client.resize(&mut partial.memory, size, true);
+            fits.map_err(|refusal| Scope::Link.fault(RESOURCE_LIMIT_EXCEEDED, refusal.text))?;
+            self.partial = Some(Partial { delivery, ..partial });
+            return Ok(());
+        }
+        let Partial { payload, memory, .. } = partial;
+        drop(memory);
+        self.receive(delivery, Body::Shared(&Bytes::from(payload.into_boxed_slice())), channel, shared)
+    }
+
+    /// Takes the first frame of a delivery.
+    #[inline]
+    fn begin(&mut self, transfer: &Transfer<'_>) -> Result<Delivery, Fault> {
+        let fault = |condition, text: &str| Err(Scope::Link.fault(condition, text));
+        let Some(id) = transfer.delivery_id else { return fault(INVALID_FIELD, "a first transfer has no delivery-id") };
+        if self.credit == 0 {
+            return fault(TRANSFER_LIMIT_EXCEEDED, "a transfer exceeds the link's credit");
+        } else if transfer.message_format.is_some_and(|format| format != 0) {
+            return fault(NOT_IMPLEMENTED, "only message-format 0 is supported");
+        } else if transfer.resume || matches!(transfer.state, Some(State::Other(_))) {
+            return fault(NOT_IMPLEMENTED, "transactions and resumed deliveries are not supported");
+        } else if transfer.rcv_settle_mode == Some(Attach::SECOND) && !transfer.settled {
+            return fault(NOT_IMPLEMENTED, "rcv-settle-mode second is not supported");
+        }
+        (self.credit, self.delivery_count) = (self.credit - 1, self.delivery_count.wrapping_add(1));
+        Ok(Delivery { id, settled: transfer.settled })
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        delivery: Delivery,
+        payload: Body<'_>,
+        channel: &mut OpenChannel,
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
+        if self.snd_settle_mode == if delivery.settled { Attach::UNSETTLED } else { Attach::SETTLED } {
+            let text = format_args!("a transfer is not as the sender's settle mode '{}' says", self.mode_name());
+            return Err(Scope::Link.fault(INVALID_FIELD, text));
+        }
+        let route = match &mut self.sink {
+            Sink::Publish(route) => &*route,
+            Sink::Management(requests) => {
+                requests.push(payload.bytes(), &shared.client)?;
+                delivery.settle(State::Accepted, channel.number(), &mut shared.output);
+                return Ok(());
+            }
+        };
+        let sections = Sections::decode(payload.bytes()).map_err(|error| Scope::Link.fault(DECODE_ERROR, error))?;
+        let number = shared.client.batch.published();
+        match publish(route, (&sections, payload), !delivery.settled, channel, shared) {
+            Ok(_) if delivery.settled => {}
+            Ok(reached) => {
+                channel.tally.add(Stat::PublishConfirming, 1);
+                self.expect_outcome(delivery.id, number, reached > 0);
+            }
+            // On the relay, one message's bad address says nothing of the next one's.
+            Err(fault) if matches!(route, Route::Relay) && fault.scope == Scope::Link && !delivery.settled => {
+                let rejected = State::Rejected(Rejected { error: Some(fault.error()) });
+                delivery.settle(rejected, channel.number(), &mut shared.output);
+            }
+            Err(fault) => {
+                if fault.condition == NOT_FOUND {
+                    delivery.settle(State::Released, channel.number(), &mut shared.output);
+                }
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn expect_outcome(&mut self, id: u32, number: u32, is_routed: bool) {
+        self.unconfirmed += 1;
+        match self.batched.last_mut() {
+            Some(run)
+                if (run.id(run.count), run.first_number + run.count, run.is_routed) == (id, number, is_routed) =>
+            {
+                run.count += 1
+            }
+            _ => self.batched.push(Run { first_id: id, first_number: number, count: 1, is_routed }),
+        }
+    }
+
+    /// The connection's batch has gone to the queues.
+    pub fn flushed(&mut self, outcome: &Outcome, shared: &Shared) {
+        if !self.batched.is_empty() {
+            let size = size_of_val(&self.batched[..]) + size_of_val(&outcome.refused[..]);
+            self.confirms.push(&shared.client.session, std::mem::take(&mut self.batched), size, outcome.clone());
+        }
+    }
+
+    /// Sends the outcomes that are known, in as few frames as can say them. Returns whether there were any.
+    pub fn poll_outcomes(&mut self, channel: &mut OpenChannel, output: &mut Output, context: &mut Context<'_>) -> bool {
+        let (before, mut outcomes) = (self.unconfirmed, Outcomes { unsent: None, channel, output });
+        while let Some(Decided { replies, outcome, synced }) = self.confirms.poll_next(context) {
+            for run in replies {
+                let usual = match synced {
+                    _ if !run.is_routed => Fate::Released,
+                    Ok(()) => Fate::Accepted,
+                    Err(_) => Fate::NotStored,
+                };
+                let refused = &outcome.refused[outcome.refused.partition_point(|&number| number < run.first_number)..];
+                let mut next = 0;
+                for index in refused.iter().map(|number| number - run.first_number).take_while(|&at| at < run.count) {
+                    outcomes.add(run.id(next), index - next, usual);
+                    outcomes.add(run.id(index), 1, Fate::Refused);
+                    next = index + 1;
+                }
+                outcomes.add(run.id(next), run.count - next, usual);
+                self.unconfirmed -= u64::from(run.count);
+            }
+        }
+        outcomes.send();
+        self.unconfirmed < before
+    }
+
+    /// A sender may use up credit without sending, by moving its count on.
+    pub fn take_flow(&mut self, flow: &Flow<'_>) {
+        self.echo |= flow.echo;
+        let unused = flow.delivery_count.map_or(0, |count| count.wrapping_sub(self.delivery_count));
+        if !self.is_holding() && self.partial.is_none() && unused <= self.credit {
+            (self.credit, self.delivery_count) = (self.credit - unused, self.delivery_count.wrapping_add(unused));
+        }
+    }
+
+    /// Tops the credit up once half of it is used.
+    pub fn grant_credit(&mut self, windows: &mut Windows, output: &mut Output) {
+        let grant = match &self.sink {
+            Sink::Publish(_) => (2 * self.grant).clamp(FIRST_GRANT, LARGEST_GRANT),
+            Sink::Management(requests) => {
+                Requests::MOST.saturating_sub(requests.count() + u32::from(self.partial.is_some()))
+            }
+        };
+        let is_due = self.credit <= self.grant / 2 && self.credit < grant && !self.is_holding();
+        if is_due {
+            (self.credit, self.grant) = (grant, grant);
+        }
+        if std::mem::take(&mut self.echo) || is_due {
+            let (handle, delivery_count) = (Some(self.handle), Some(self.delivery_count));
+            windows
+                .send_flow(Flow { handle, delivery_count, link_credit: Some(self.credit), ..Flow::default() }, output);
+        }
+    }
+
+    pub fn mode_name(&self) -> &'static str {
+        match self.snd_settle_mode {
+            Attach::UNSETTLED => "unsettled",
+            Attach::SETTLED => "settled",
+            _ => "mixed",
+        }
+    }
+
+    pub fn report(&self, record: &mut IncomingLinkRecord) {
+        (record.delivery_count, record.credit) = (self.delivery_count, self.credit);
+        record.unconfirmed_messages = self.unconfirmed;
+    }
+}
+
+/// Routes a message into the connection's batch, and returns how many queues it reaches.
+#[inline]
+fn publish(
+    route: &Route,
+    (sections, payload): (&Sections<'_>, Body<'_>),
+    mandatory: bool,
+    channel: &mut OpenChannel,
+    Shared { client, unread, .. }: &mut Shared,
+) -> Result<usize, Fault> {
+    let to;
+    let (exchange, key) = match route {
+        Route::Fixed { exchange, key } => (exchange.as_str(), key.as_deref()),
+        Route::Relay => {
+            to = address_in(sections.head.properties().to)?;
+            to.route()
+        }
+    };
+    let key = key.map_or_else(|| sections.head.properties().subject.as_text().unwrap_or_default(), str::as_bytes);
+    let invalid = |refusal: Exception| Scope::Link.fault(INVALID_FIELD, refusal.text);
+    let mut envelope = Envelope::amqp10((exchange.as_bytes(), key), sections).map_err(invalid)?;
+    let large_body;
+    if let (Body::Shared(whole), body) = (payload, envelope.message.body.bytes())
+        && body.len() >= LARGE_BODY
+    {
+        large_body = whole.slice_ref(body);
+        envelope.message.body = Body::Shared(&large_body);
+    }
+    client.batch.reserve(*unread);
+    channel.publish(&client.session, &mut client.batch, &mut envelope, mandatory).map_err(|refusal| {
+        match refusal.code {
+            // Its `user-id` is somebody else's.
+            ReplyCode::PreconditionFailed => Scope::Link.fault(UNAUTHORIZED_ACCESS, refusal.text),
+            _ => refusal.into(),
+        }
+    })
+}
+
+fn address_in(to: Value<'_>) -> Result<Address<'_>, Fault> {
+    let missing = || Scope::Link.fault(PRECONDITION_FAILED, "anonymous terminus requires 'to' address to be set");
+    let text = to.as_str().ok_or_else(missing)?;
+    let bad = || Scope::Link.fault(PRECONDITION_FAILED, format_args!("bad 'to' address string: {text:.300}"));
+    Address::parse_v2(text).ok_or_else(bad)
+}
+
+impl Delivery {
+    fn settle(self, state: State<'_>, channel: u16, output: &mut Output) {
+        if !self.settled {
+            send_disposition((self.id, self.id), state, channel, output);
+        }
+    }
+}
+
+impl Run {
+    fn id(&self, index: u32) -> u32 {
+        self.first_id.wrapping_add(index)
+    }
+}
+
+fn send_disposition((first, last): (u32, u32), state: State<'_>, channel: u16, output: &mut Output) {
+    let last = Some(last).filter(|&last| last != first);
+    let disposition = Disposition { is_receiver: true, first, last, settled: true, state: Some(state) };
+    disposition.encode_frame(channel, &[], output.buffer());
+}
+
+/// Joins neighbours that have the same fate.
+struct Outcomes<'a> {
+    /// The first id and the last.
+    unsent: Option<(u32, u32, Fate)>,
+    channel: &'a mut OpenChannel,
+    output: &'a mut Output,
+}
+
+impl Outcomes<'_> {
+    fn add(&mut self, first: u32, count: u32, fate: Fate) {
+        let Some(more) = count.checked_sub(1) else { return };
+        self.channel.tally.add(Stat::Confirm, if fate == Fate::Accepted { count.into() } else { 0 });
+        // Some clients mistake a range that wraps around for an empty one.
+        let Some(last) = first.checked_add(more) else {
+            self.extend((first, u32::MAX), fate);
+            return self.extend((0, first.wrapping_add(more)), fate);
+        };
+        self.extend((first, last), fate);
+    }
+
+    fn extend(&mut self, (first, last): (u32, u32), fate: Fate) {
+        match &mut self.unsent {
+            Some((_, end, same)) if *same == fate && end.checked_add(1) == Some(first) => *end = last,
+            _ => {
+                self.send();
+                self.unsent = Some((first, last, fate));
+            }
+        }
+    }
+
+    fn send(&mut self) {
+        let Some((first, last, fate)) = self.unsent.take() else { return };
+        let why = match fate {
+            Fate::Accepted | Fate::Released => None,
+            Fate::Refused => Some(Scope::Link.fault(RESOURCE_LIMIT_EXCEEDED, "a queue is full, or cannot be reached")),
+            Fate::NotStored => Some(Scope::Link.fault(INTERNAL_ERROR, "the message could not be written to disk")),
+        };
+        let state = match fate {
+            Fate::Accepted => State::Accepted,
+            Fate::Released => State::Released,
+            Fate::Refused | Fate::NotStored => State::Rejected(Rejected { error: why.as_ref().map(Fault::error) }),
+        };
+        send_disposition((first, last), state, self.channel.number(), self.output);
+    }
+}
