@@ -6,13 +6,16 @@ use std::io;
 use std::ops::Bound;
 use std::task::{Context, Poll};
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 
 use super::fault::{Fault, Scope};
 use super::session::AmqpSession;
 use super::shared::Shared;
+use crate::auth::Access;
 use crate::broker::Event;
 use crate::client::OpenConnection;
+use crate::exception::Resource;
 use crate::protocol::driver::{Cause, Output, Pause, Phase, Protocol, Receiver};
 use crate::wire::amqp10::condition::*;
 use crate::wire::amqp10::{Begin, Close, End, Frame, HEARTBEAT, Performative};
@@ -30,6 +33,8 @@ pub struct Connection {
     busy: BTreeSet<u16>,
     /// The last to be added to those, which most frames are for.
     last_busy: Option<u16>,
+    /// After a new token, it gives the queues that the links may no longer read.
+    recheck: Option<BoxFuture<'static, BTreeSet<String>>>,
     phase: Phase,
     pause: Option<Pause>,
     /// Why no more input comes. What the client has sent settled is still published.
@@ -45,6 +50,7 @@ impl Connection {
             ended: BTreeSet::new(),
             busy: BTreeSet::new(),
             last_busy: None,
+            recheck: None,
             phase: Phase::Open,
             pause: None,
             input_ended: None,
@@ -232,6 +238,32 @@ impl Connection {
         advanced
     }
 
+    /// Ends what the login no longer allows. Returns whether anything has happened.
+    fn poll_login(&mut self, context: &mut Context<'_>) -> bool {
+        if let Some(expired) = self.shared.client.poll_expiry(context) {
+            self.close(&Scope::Connection.fault(UNAUTHORIZED_ACCESS, expired.text));
+            return true;
+        } else if std::mem::take(&mut self.shared.may_have_renewed) {
+            let queues = self.sessions.values().flat_map(|session| session.queues()).map(String::from).collect();
+            let login = self.shared.client.session.clone();
+            self.recheck = Some(async move { login.unreadable(queues).await }.boxed());
+        }
+        let Some(Poll::Ready(unreadable)) = self.recheck.as_mut().map(|recheck| recheck.poll_unpin(context)) else {
+            return false;
+        };
+        self.recheck = None;
+        let login = &self.shared.client.session;
+        let refused = |(&channel, session): (&u16, &AmqpSession)| {
+            let queue = session.queues().find(|&queue| unreadable.contains(queue))?;
+            Some((channel, Access::Read.refused(Resource::queue(&login.vhost.name, queue), login.user())))
+        };
+        let sessions = self.sessions.iter().map(|(channel, session)| (channel, &**session));
+        for (channel, refusal) in Vec::from_iter(sessions.filter_map(refused)) {
+            self.fail(channel, &refusal.into());
+        }
+        true
+    }
+
     fn take_frames(&mut self, input: &[u8]) -> (usize, Option<Pause>) {
         let (most, mut rest) = (self.shared.client.info().frame_max, input);
         while matches!(self.phase, Phase::Open | Phase::Closing) {
@@ -296,7 +328,8 @@ impl Protocol for Connection {
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> bool {
-        let mut advanced = self.shared.held_bytes > 0 && self.visit_busy(AmqpSession::take_held);
+        let mut advanced =
+            self.shared.held_bytes > 0 && self.visit_busy(|session, shared| session.take_held(shared, context));
         self.flush();
         while let Poll::Ready(Some((channel, handle))) = self.shared.deletions.poll_next_unpin(context) {
             self.sessions.get_mut(&channel).into_iter().for_each(|session| session.touch(handle));
@@ -306,6 +339,7 @@ impl Protocol for Connection {
         advanced |= self.visit_busy(|session, shared| session.poll(shared, context));
         self.busy.retain(|channel| self.sessions.get(channel).is_some_and(|session| session.is_busy()));
         self.last_busy = None;
+        advanced |= self.poll_login(context);
         if self.input_ended.is_some()
             && !self.is_unfinished()
             && let Some(reason) = self.input_ended.take()

@@ -11,8 +11,9 @@ use super::connection::Connection;
 use super::fault::{Fault, Scope};
 use super::properties::{self, OwnMap};
 use super::shared::Shared;
+use crate::auth::Principal;
 use crate::broker::Broker;
-use crate::client::{Client, Connections, Login, OpenConnection, Session};
+use crate::client::{Client, Connections, Credentials, Login, OpenConnection, Session};
 use crate::message::Table;
 use crate::protocol::amqp::server_properties;
 use crate::protocol::driver::{Driver, Heartbeats, Output, Pipe, Preamble};
@@ -84,14 +85,14 @@ impl Handshake<'_> {
         connections: &Arc<Connections>,
         stop: &CancellationToken,
     ) -> Result<Box<Driver<Connection>>, Failure> {
-        let user = self.log_in(&mut client, &connections.broker).await?;
+        let principal = self.log_in(&mut client, &connections.broker).await?;
         self.exchange_headers(AMQP_HEADER).await?;
         let body = match self.receive(false).await {
             Err(Failure::Frame(malformed)) => return Err(self.refuse(&connections.broker, malformed.into()).await),
             body => body?,
         };
         let opened = match Performative::decode(&body) {
-            Ok((Performative::Open(open), _)) => self.open(&open, (user, client), connections, stop).await,
+            Ok((Performative::Open(open), _)) => self.open(&open, (principal, client), connections, stop).await,
             Ok(_) => Err(Scope::Connection.fault(ILLEGAL_STATE, "expected an open")),
             Err(malformed) => Err(malformed.into()),
         };
@@ -101,7 +102,7 @@ impl Handshake<'_> {
         }
     }
 
-    async fn log_in(&mut self, client: &mut Client, broker: &Broker) -> Result<String, Failure> {
+    async fn log_in(&mut self, client: &mut Client, broker: &Broker) -> Result<Arc<Principal>, Failure> {
         self.exchange_headers(SASL_HEADER).await?;
         let (logins, certificate) =
             (&self.settings.common.logins, client.tls.as_ref().and_then(|tls| tls.certificate.as_ref()));
@@ -122,25 +123,27 @@ impl Handshake<'_> {
             };
             response = answer.response;
         }
-        let user = match logins.credentials(&format!("{mechanism:.100}"), response, certificate) {
+        let principal = match logins.credentials(&format!("{mechanism:.100}"), response, certificate) {
             Ok((user, proof)) => {
-                let is_known = Login { user: &user, proof, peer: client.peer, is_relayed: false }.check(broker).await;
-                is_known.then_some(user).ok_or(Failure::Login)
+                let credentials = Credentials::new(&user, proof);
+                let login = Login { credentials, protocol: "amqp10", peer: client.peer, is_relayed: false };
+                login.check(broker).await.ok_or(Failure::Login)
             }
             Err(reason) => Err(Failure::Refused(reason)),
         };
-        self.send(Performative::SaslOutcome(if user.is_ok() { SaslOutcome::OK } else { SaslOutcome::REFUSED })).await?;
-        if user.is_err() {
+        self.send(Performative::SaslOutcome(if principal.is_ok() { SaslOutcome::OK } else { SaslOutcome::REFUSED }))
+            .await?;
+        if principal.is_err() {
             self.pipe.hang_up(&[]).await;
         }
         client.mechanism = mechanism.into();
-        user
+        principal
     }
 
     async fn open(
         &mut self,
         open: &Open<'_>,
-        (user, mut client): (String, Client),
+        (principal, mut client): (Arc<Principal>, Client),
         connections: &Arc<Connections>,
         stop: &CancellationToken,
     ) -> Result<(Connection, Heartbeats), Fault> {
@@ -160,8 +163,9 @@ impl Handshake<'_> {
         client.properties.insert("container_id", open.container_id.into());
 
         let vhost = open.hostname.and_then(|name| name.strip_prefix("vhost:")).unwrap_or(&self.settings.vhost);
-        let session =
-            Session::open(connections, user, vhost).map_err(|refusal| fault(UNAUTHORIZED_ACCESS, refusal.text))?;
+        let session = Session::open(connections, principal, vhost)
+            .await
+            .map_err(|refusal| fault(UNAUTHORIZED_ACCESS, refusal.text))?;
         let client = OpenConnection::new(session, client, common.limits(), stop.clone())
             .map_err(|refusal| fault(RESOURCE_LIMIT_EXCEEDED, refusal.text))?;
         let (peer, name, user) = (client.info().peer, client.info().provided_name(), client.session.user());
@@ -177,6 +181,7 @@ impl Handshake<'_> {
             max_message_size: common.max_message_size,
             unread: 0,
             held_bytes: 0,
+            may_have_renewed: false,
             deletions: Default::default(),
         };
         let heartbeats = Heartbeats {

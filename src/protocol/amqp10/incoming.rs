@@ -1,6 +1,6 @@
 //! A link on which the client sends: its transfers become messages, and the queues' answers become outcomes.
 
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio_util::sync::DropGuard;
@@ -12,7 +12,7 @@ use super::shared::Shared;
 use super::terminus::Route;
 use super::windows::Windows;
 use crate::broker::{Envelope, Outcome};
-use crate::client::{Confirms, Decided, IncomingLinkRecord, OpenChannel, Reservation};
+use crate::client::{Confirms, Decided, IncomingLinkRecord, OpenChannel, Request, Reservation};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::amqp10::{Sections, Value};
 use crate::message::{Body, LARGE_BODY};
@@ -39,7 +39,8 @@ pub struct Incoming {
     grant: u32,
     pub echo: bool,
     partial: Option<Partial>,
-    /// Transfers that wait for an alarm to clear, each after its size.
+    postponed: Option<Box<Postponed>>,
+    /// Transfers that wait for that or for an alarm to clear, each after its size.
     held: BytesMut,
     /// Whether any of those is settled, so that the client will not send it again.
     holds_settled: bool,
@@ -62,6 +63,19 @@ struct Partial {
     delivery: Delivery,
     payload: Vec<u8>,
     memory: Reservation,
+}
+
+/// A message that waits until a back end has said whether the client may publish it.
+struct Postponed {
+    delivery: Delivery,
+    payload: Bytes,
+    rights: Request<()>,
+}
+
+enum Published {
+    /// To so many queues.
+    Routed(usize),
+    AwaitsRights(Request<()>),
 }
 
 /// Messages with consecutive delivery ids, and consecutive numbers in their batch.
@@ -91,6 +105,7 @@ impl Incoming {
             grant: 0,
             echo: false,
             partial: None,
+            postponed: None,
             held: BytesMut::new(),
             holds_settled: false,
             batched: Vec::new(),
@@ -108,7 +123,7 @@ impl Incoming {
 
     #[inline]
     pub fn is_holding(&self) -> bool {
-        !self.held.is_empty()
+        !self.held.is_empty() || self.postponed.is_some()
     }
 
     pub fn holds_settled(&self) -> bool {
@@ -124,9 +139,25 @@ impl Incoming {
     }
 
     /// Takes as many of them as back-pressure allows. Returns whether there were any.
-    pub fn take_held(&mut self, channel: &mut OpenChannel, shared: &mut Shared) -> Result<bool, Fault> {
-        let before = self.held.len();
-        while self.is_holding() && (!self.awaits_publish() || shared.client.throttle.admits_publish()) {
+    pub fn take_held(
+        &mut self,
+        channel: &mut OpenChannel,
+        shared: &mut Shared,
+        context: &mut Context<'_>,
+    ) -> Result<bool, Fault> {
+        let mut advanced = false;
+        if let Some(Poll::Ready(rights)) = self.postponed.as_mut().map(|postponed| postponed.rights.poll(context))
+            && let Some(postponed) = self.postponed.take()
+        {
+            (advanced, shared.held_bytes) = (true, shared.held_bytes - postponed.payload.len());
+            rights?;
+            self.receive(postponed.delivery, (Body::Shared(&postponed.payload), true), channel, shared)?;
+        }
+        while !self.held.is_empty()
+            && self.postponed.is_none()
+            && (!self.awaits_publish() || shared.client.throttle.admits_publish())
+        {
+            advanced = true;
             let size = self.held.get_u32() as usize;
             let body = self.held.split_to(size);
             shared.held_bytes -= size_of::<u32>() + size;
@@ -135,7 +166,6 @@ impl Incoming {
                 self.transfer(&transfer, payload, channel, shared)?;
             }
         }
-        let advanced = self.held.len() < before;
         if advanced && !self.is_holding() {
             self.drop_held(shared);
         }
@@ -144,6 +174,7 @@ impl Incoming {
 
     pub fn drop_held(&mut self, shared: &mut Shared) {
         shared.held_bytes -= std::mem::take(&mut self.held).len();
+        shared.held_bytes -= self.postponed.take().map_or(0, |postponed| postponed.payload.len());
         self.holds_settled = false;
     }
 
@@ -175,7 +206,7 @@ impl Incoming {
             let text = format_args!("message size ({size} bytes) > maximum message size ({most} bytes)");
             return Err(Scope::Link.fault(MESSAGE_SIZE_EXCEEDED, text));
         } else if self.partial.is_none() && !transfer.more {
-            return self.receive(delivery, Body::Borrowed(payload), channel, shared);
+            return self.receive(delivery, (Body::Borrowed(payload), false), channel, shared);
         }
         let mut partial = self.partial.take().unwrap_or_else(|| Partial {
             delivery,
@@ -192,7 +223,7 @@ impl Incoming {
         }
         let Partial { payload, memory, .. } = partial;
         drop(memory);
-        self.receive(delivery, Body::Shared(&Bytes::from(payload.into_boxed_slice())), channel, shared)
+        self.receive(delivery, (Body::Shared(&Bytes::from(payload.into_boxed_slice())), false), channel, shared)
     }
 
     /// Takes the first frame of a delivery.
@@ -217,7 +248,7 @@ impl Incoming {
     fn receive(
         &mut self,
         delivery: Delivery,
-        payload: Body<'_>,
+        (payload, knows_rights): (Body<'_>, bool),
         channel: &mut OpenChannel,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
@@ -235,9 +266,14 @@ impl Incoming {
         };
         let sections = Sections::decode(payload.bytes()).map_err(|error| Scope::Link.fault(DECODE_ERROR, error))?;
         let number = shared.client.batch.published();
-        match publish(route, (&sections, payload), !delivery.settled, channel, shared) {
-            Ok(_) if delivery.settled => {}
-            Ok(reached) => {
+        match publish(route, (&sections, payload), (delivery, knows_rights), channel, shared) {
+            Ok(Published::AwaitsRights(rights)) => {
+                (shared.held_bytes, self.holds_settled) =
+                    (shared.held_bytes + payload.bytes().len(), self.holds_settled || delivery.settled);
+                self.postponed = Some(Box::new(Postponed { delivery, payload: payload.to_bytes(), rights }));
+            }
+            Ok(Published::Routed(_)) if delivery.settled => {}
+            Ok(Published::Routed(reached)) => {
                 channel.tally.add(Stat::PublishConfirming, 1);
                 self.expect_outcome(delivery.id, number, reached > 0);
             }
@@ -344,15 +380,15 @@ impl Incoming {
     }
 }
 
-/// Routes a message into the connection's batch, and returns how many queues it reaches.
+/// Routes a message into the connection's batch.
 #[inline]
 fn publish(
     route: &Route,
     (sections, payload): (&Sections<'_>, Body<'_>),
-    mandatory: bool,
+    (delivery, knows_rights): (Delivery, bool),
     channel: &mut OpenChannel,
     Shared { client, unread, .. }: &mut Shared,
-) -> Result<usize, Fault> {
+) -> Result<Published, Fault> {
     let to;
     let (exchange, key) = match route {
         Route::Fixed { exchange, key } => (exchange.as_str(), key.as_deref()),
@@ -364,6 +400,9 @@ fn publish(
     let key = key.map_or_else(|| sections.head.properties().subject.as_text().unwrap_or_default(), str::as_bytes);
     let invalid = |refusal: Exception| Scope::Link.fault(INVALID_FIELD, refusal.text);
     let mut envelope = Envelope::amqp10((exchange.as_bytes(), key), sections).map_err(invalid)?;
+    if !knows_rights && let Some(rights) = client.session.fetch_publish_rights(&client.batch, &envelope) {
+        return Ok(Published::AwaitsRights(rights));
+    }
     let large_body;
     if let (Body::Shared(whole), body) = (payload, envelope.message.body.bytes())
         && body.len() >= LARGE_BODY
@@ -372,13 +411,16 @@ fn publish(
         envelope.message.body = Body::Shared(&large_body);
     }
     client.batch.reserve(*unread);
-    channel.publish(&client.session, &mut client.batch, &mut envelope, mandatory).map_err(|refusal| {
-        match refusal.code {
-            // Its `user-id` is somebody else's.
-            ReplyCode::PreconditionFailed => Scope::Link.fault(UNAUTHORIZED_ACCESS, refusal.text),
-            _ => refusal.into(),
-        }
-    })
+    channel
+        .publish(&client.session, &mut client.batch, &mut envelope, !delivery.settled)
+        .map(Published::Routed)
+        .map_err(|refusal| {
+            match refusal.code {
+                // Its `user-id` is somebody else's.
+                ReplyCode::PreconditionFailed => Scope::Link.fault(UNAUTHORIZED_ACCESS, refusal.text),
+                _ => refusal.into(),
+            }
+        })
 }
 
 fn address_in(to: Value<'_>) -> Result<Address<'_>, Fault> {

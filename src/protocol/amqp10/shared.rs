@@ -17,6 +17,8 @@ pub struct Shared {
     pub unread: usize,
     /// The size of the transfers that all links hold back.
     pub held_bytes: usize,
+    /// Whether a management request may have given the session a new token, with fewer rights.
+    pub may_have_renewed: bool,
     /// Each resolves to a link's channel and handle, when its queue is deleted or the link has gone.
     pub deletions: FuturesUnordered<BoxFuture<'static, (u16, u32)>>,
 }

@@ -139,7 +139,7 @@ async fn named_source(session: &Arc<Session>, source: &Source<'_>) -> Resolved {
 }
 
 async fn readable(session: &Arc<Session>, name: &str) -> Result<Node, Exception> {
-    session.readable_queue(name).map(Node::Source)
+    session.ask_readable_queue(name).await.map(Node::Source)
 }
 
 async fn dynamic_target(session: &Arc<Session>, prefix: &str, target: &Target<'_>) -> Resolved {
@@ -167,6 +167,7 @@ async fn named_target(session: &Arc<Session>, target: &Target<'_>) -> Resolved {
 }
 
 async fn writable(session: &Arc<Session>, (exchange, key): (&str, Option<&str>)) -> Result<Route, Fault> {
+    session.ask_exchange(Access::Write, exchange).await?;
     if let Err(refusal) = session.writable_exchange(exchange) {
         let is_internal = session.vhost.exchange(exchange).is_ok_and(|exchange| exchange.spec.internal);
         return Err(if is_internal { Scope::Link.fault(UNAUTHORIZED_ACCESS, refusal.text) } else { refusal.into() });
@@ -178,7 +179,7 @@ async fn writable(session: &Arc<Session>, (exchange, key): (&str, Option<&str>))
 async fn find_or_declare(session: &Arc<Session>, name: &str, durability: Option<u32>) -> Result<Arc<Queue>, Fault> {
     let spec = QueueSpec { name: name.into(), durable: durability > Some(0), ..QueueSpec::default() };
     if let Ok(queue) = session.vhost.queue(name) {
-        session.check_queue(Access::Configure, name)?;
+        session.ask_queue(Access::Configure, name).await?;
         return Ok(queue);
     }
     match declare(session, spec).await {

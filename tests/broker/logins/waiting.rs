@@ -1,6 +1,7 @@
 //! A back end that is slow, that changes its mind, or that is down.
 
 use super::*;
+use crate::amqp10::raw::{Open, Raw, message, receiver, sender};
 
 #[test]
 fn a_check_holds_up_only_its_own_channel_and_keeps_its_order() {
@@ -69,4 +70,29 @@ fn a_silent_back_end_admits_nobody_and_doctor_names_it() {
     service.change(|state| state.held = None);
     broker.login("bob", PASSWORD, "/").unwrap();
     assert_eq!(broker.api("GET attention", Value::Null).1, json!([]));
+}
+
+#[test]
+fn a_check_holds_up_only_its_own_amqp10_link_and_keeps_its_order() {
+    let (service, broker) = start("auth.http.timeout = '1m'");
+    broker.client().run([queue("q"), queue("nope"), bind("q", "amq.topic", "#")]);
+    let mut ann = Raw::opened(&broker, format!("\0ann\0{PASSWORD}").as_bytes(), Open::default()).begun();
+    ann.attach(sender(0, "/exchanges/amq.topic/slow"));
+    ann.attach(sender(1, "/queues/q"));
+    service.change(|state| state.held = Some("routing_key=slow"));
+    ["2", "3"].into_iter().for_each(|body| ann.publish(0, &message(body)));
+    eventually(1, || service.count("routing_key=slow"));
+    assert_eq!(ann.store(1, "1"), ["accepted"]);
+    service.change(|state| state.held = None);
+    ann.expect("accepted 0-1");
+    ann.attach(receiver(2, "/queues/q"));
+    ann.credit(2, (0, 9), "");
+    ann.expect("0:1, 1:2, 2:3");
+    assert_eq!(ann.refusal(receiver(3, "/queues/nope")), "end unauthorized-access");
+
+    ann.channel = 1;
+    ann = ann.begun();
+    ann.attach(sender(0, "/exchanges/amq.topic/no"));
+    ann.publish(0, &message("4"));
+    ann.expect("end unauthorized-access");
 }

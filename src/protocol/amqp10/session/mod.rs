@@ -16,7 +16,7 @@ use super::link::{Link, Role};
 use super::outgoing::Grant;
 use super::shared::Shared;
 use super::windows::Windows;
-use crate::broker::Outcome;
+use crate::broker::{Outcome, REPLY_TO};
 use crate::client::{ChannelReport, OpenChannel, Subscriber};
 use crate::wire::amqp10::condition::UNATTACHED_HANDLE;
 use crate::wire::amqp10::{Begin, Flow};
@@ -61,6 +61,12 @@ impl AmqpSession {
         }
     }
 
+    /// Those that its links need a permission to read.
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        let names = self.subscriber.consumers().iter().map(|consumer| consumer.queue.spec.name.as_str());
+        names.filter(|name| !name.starts_with(REPLY_TO))
+    }
+
     /// Has the link looked at in the next [`Self::poll`].
     #[inline]
     pub fn touch(&mut self, handle: u32) {
@@ -102,12 +108,12 @@ impl AmqpSession {
     }
 
     /// The part of the work that needs no input and may publish. Returns whether anything happened.
-    pub fn take_held(&mut self, shared: &mut Shared) -> Result<bool, Fault> {
+    pub fn take_held(&mut self, shared: &mut Shared, context: &mut Context<'_>) -> Result<bool, Fault> {
         let mut advanced = false;
         for index in 0..self.busy.len() {
             let handle = self.busy[index];
             if let Some(Link { role: Role::Incoming(link), .. }) = self.links.get_mut(&handle) {
-                let taken = link.take_held(&mut self.open, shared);
+                let taken = link.take_held(&mut self.open, shared, context);
                 advanced |= taken.or_else(|fault| self.fail_link(handle, fault, shared).map(|()| true))?;
             }
         }

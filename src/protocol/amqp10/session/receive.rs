@@ -87,6 +87,7 @@ impl AmqpSession {
         let Some(Link { role: Role::Incoming(link), .. }) = self.links.get_mut(&handle) else { return Ok(false) };
         let Sink::Management(requests) = &mut link.sink else { return Ok(false) };
         let Some(reply) = requests.poll(&shared.client, may_begin, context) else { return Ok(false) };
+        shared.may_have_renewed |= shared.client.session.is_renewable();
         self.push_reply(replies, reply?);
         Ok(true)
     }
