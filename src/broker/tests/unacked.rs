@@ -43,7 +43,14 @@ fn runs_of_deliveries_agree_with_a_map_of_single_ones() {
                     unacked.push(next_tag, held, Some(deadline));
                     (next_tag, next_id) = (next_tag + count, next_id + count);
                 }
-                3..9 => {
+                3 => {
+                    let (start, mut taken) = (random.u64(..=next_tag), Vec::new());
+                    let tags = start..start + random.u64(..12);
+                    unacked.take_range(tags.clone(), |run| taken.push(run));
+                    let expected: Vec<_> = naive.extract_if(tags, |_, _| true).map(|(_, one)| one).collect();
+                    assert_eq!(messages(&taken), expected, "seed {seed}");
+                }
+                4..9 => {
                     let (tag, multiple, mut taken) = (random.u64(..=next_tag), random.u8(..5) == 0, Vec::new());
                     let all = multiple && tag == 0;
                     let known = all || naive.contains_key(&tag);

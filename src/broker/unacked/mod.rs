@@ -191,7 +191,7 @@ impl Unacked {
         parts.map(|mut parts| parts.batch.flush());
     }
 
-    fn take_range(&mut self, tags: Range<u64>, mut sink: impl FnMut(Taken)) {
+    pub(super) fn take_range(&mut self, tags: Range<u64>, mut sink: impl FnMut(Taken)) {
         let mut sink = |taken: Taken| {
             self.count -= taken.held.count();
             sink(taken);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::fault::{Fault, Scope};
 use crate::client::{OpenConnection, Request, Reservation, Session};
 use crate::exception::{Exception, ReplyCode};
-use crate::wire::amqp10::condition::RESOURCE_LIMIT_EXCEEDED;
+use crate::wire::amqp10::condition::{RESOURCE_LIMIT_EXCEEDED, UNAUTHORIZED_ACCESS};
 
 pub struct Requests {
     /// The two links of a pair have one name.
@@ -54,6 +54,10 @@ impl Requests {
         }
         let Poll::Ready(reply) = self.current.as_mut()?.poll(context) else { return None };
         self.current = None;
-        Some(reply.map_err(Fault::from))
+        Some(reply.map_err(|refusal| match refusal.code {
+            // A new token has been refused.
+            ReplyCode::NotAllowed => Scope::Connection.fault(UNAUTHORIZED_ACCESS, refusal.text),
+            _ => refusal.into(),
+        }))
     }
 }
