@@ -58,8 +58,10 @@ const UNSUPPORTED: &[Row] = &[
     ("erlang_cookie_hash", "a hash would help to guess the cookie; compare the files"),
     ("erlang_cookie_sources", "the tools use --erlang-cookie, RABBITMQ_ERLANG_COOKIE or else ~/.erlang.cookie"),
     ("federation_status restart_federation_link", "leveret has no federation; use shovels"),
-    ("list_amqp10_connections", "leveret does not speak AMQP 1.0"),
-    ("list_mqtt_connections list_stomp_connections", "list_connections has them all, with the column protocol"),
+    (
+        "list_amqp10_connections list_mqtt_connections list_stomp_connections",
+        "list_connections has them all, with the column protocol",
+    ),
     ("list_network_interfaces", "ask the system, as with `ip address`"),
     ("rotate_logs", "the log rotates by size, and SIGHUP reopens its file"),
     ("autocomplete", "the package has completions for bash, zsh and fish"),
