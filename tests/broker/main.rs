@@ -17,6 +17,7 @@ mod cluster;
 mod cluster_admin;
 mod confirms;
 mod consumers;
+mod conversions;
 mod crash;
 mod ctl;
 mod daemon;

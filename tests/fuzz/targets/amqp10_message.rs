@@ -16,9 +16,9 @@ fn value(input: &[u8]) {
     assert_eq!((once.as_slice(), rest), (twice.as_slice(), &[][..]));
 }
 
-fn transfer(message: &Message<'_>, facts: &Facts<'_>) -> Vec<u8> {
+fn transfer(message: &Message<'_>) -> Vec<u8> {
     let mut out = Vec::new();
-    let body = message.write_amqp10(facts, &mut out);
+    let body = message.write_amqp10(&Facts::default(), &mut out);
     out.extend_from_slice(body.bytes());
     // What a delivery adds may take a message past the limits for publishing one.
     let decoded = Sections::decode(&out).map(drop);
@@ -32,16 +32,18 @@ fn amqp10(input: &[u8]) {
     let Ok(envelope) = Envelope::amqp10((b"exchange", b"key"), &sections) else { return };
     let (message, annotations) = (envelope.message, sections.head.annotations);
     assert!(envelope.routing_keys().eq(Envelope::stored(message).routing_keys()));
-    assert!(transfer(&message, &Facts { annotations, ..Facts::default() }).ends_with(sections.stored_body));
+    assert!(transfer(&message).ends_with(sections.stored_body));
     let history = DeathRecord::all(&sections.head);
     let dead = sections.head.annotated(None, |map| DeathRecord::write_all(&history, map));
-    for properties in [message.properties, &dead, &message.with_number("x-delay", -1), &message.with_annotations(annotations)] {
+    for properties in
+        [message.properties, &dead, &message.with_number("x-delay", -1), &message.with_annotations(annotations)]
+    {
         let (message, mut converted) = (Message { properties, ..message }, Converted::default());
         assert_eq!(message.head(&mut Vec::new()).application_properties, sections.head.application_properties);
         assert!(Properties::decode(&message.routing_properties()).is_some());
         let other = message.to_amqp091(Some(("x-stream-offset", 1)), &mut converted);
         assert!(Properties::decode(other.properties).is_some());
-        transfer(&other, &Facts::default());
+        transfer(&other);
     }
 }
 
@@ -49,7 +51,7 @@ fn amqp091(input: &[u8]) {
     let Some((&body_size, rest)) = input.split_first() else { return };
     let Some((body, properties)) = rest.split_at_checked(body_size.into()) else { return };
     if Properties::decode(properties).is_some() {
-        amqp10(&transfer(&Message { properties, body: Body::Borrowed(body), ..Message::default() }, &Facts::default()));
+        amqp10(&transfer(&Message { properties, body: Body::Borrowed(body), ..Message::default() }));
     }
 }
 
