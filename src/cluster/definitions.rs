@@ -187,6 +187,11 @@ impl Applier<'_> {
                 let change = Change::DeleteQueue { vhost, name, condition };
                 self.change(change, prepared, &origin, Some(placement.creation_id)).map_err(|refusal| refusal.text)?;
             }
+            // A late request of a node that has joined by another.
+            Command::Admit { node, .. }
+                if layout
+                    .node(&node.name)
+                    .is_some_and(|known| known.first_id == node.first_id && !known.is_joining) => {}
             Command::Admit { node, replaces } if layout.node(&node.name).map(|known| known.first_id) != replaces => {
                 return Err(format!("another '{}' has joined or left meanwhile; try again", node.name));
             }

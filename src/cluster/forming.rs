@@ -133,7 +133,8 @@ impl Cluster {
             }
             None => {}
         }
-        let (id, (link, carry)) = (random(), Link::new((reader, writer), drop, |_| false));
+        let id = *self.joining_id.lock().get_or_insert_with(random);
+        let (link, carry) = Link::new((reader, writer), drop, |_| false);
         let mut identity = Identity { cluster: 0, id, first_id: id, ram, version: self.settings.version };
         let ask = async {
             let asked = Instant::now();
@@ -146,6 +147,7 @@ impl Cluster {
             () = stop.cancelled() => return Err(stopped()),
         };
 
+        *self.joining_id.lock() = None;
         self.broker.leave_cluster().map_err(io::Error::other)?;
         self.broker.journal.forget_damage();
         identity.cluster = layout.cluster;

@@ -25,7 +25,7 @@ pub struct Node {
     pub address: String,
     pub ram: bool,
     pub drained: bool,
-    /// It has been admitted, but has not announced its start. If it never hears of that, it asks again under another id.
+    /// It has been admitted, but has not announced its start. If it never hears of that, it asks again.
     #[serde(default)]
     pub is_joining: bool,
     /// The newest version of the protocol that it offered at its last start.
@@ -219,18 +219,18 @@ impl Layout {
         self.groups = groups;
     }
 
-    /// Adds the nodes that follow its first member, as many as it wants, and those that can be reached first.
+    /// Adds the nodes that follow its first member, as many as it wants, and those that are known to run first.
     fn fill(&self, Group { replicas, members, .. }: &mut Group, unreachable: &[String]) {
         let first = self.disc_nodes().position(|node| Some(&node.name) == members.first()).unwrap_or(0);
         let ring = self.disc_nodes().cycle().skip(first).take(self.disc_nodes().count());
-        let mut others: Vec<_> = ring.map(|node| &node.name).filter(|name| !members.contains(name)).collect();
-        others.sort_by_key(|name| unreachable.contains(name));
+        let mut others = Vec::from_iter(ring.filter(|node| !members.contains(&node.name)));
+        others.sort_by_key(|node| (unreachable.contains(&node.name), node.is_joining));
         match replicas {
             Replicas::All => {}
             Replicas::Count(count) => others.truncate((*count as usize).saturating_sub(members.len())),
-            Replicas::Nodes(names) => others.retain(|name| names.contains(name)),
+            Replicas::Nodes(names) => others.retain(|node| names.contains(&node.name)),
         }
-        members.extend(others.into_iter().cloned());
+        members.extend(others.into_iter().map(|node| node.name.clone()));
     }
 
     /// The disc node that leads the fewest queues, or else `origin`. `load` says how many a group has.
@@ -266,11 +266,12 @@ impl Layout {
             return id;
         }
         let id = self.new_number();
-        let mut nodes = Vec::from_iter(group.members.iter().filter_map(|name| self.node(name)).cloned());
-        // A group whose first voters never come to run could not elect a leader to replace them.
-        group.founders = nodes.extract_if(.., |node| !node.is_joining).collect();
-        if group.founders.is_empty() {
-            group.founders = nodes;
+        group.founders = group.members.iter().filter_map(|name| self.node(name)).cloned().collect();
+        // A group whose first voters never come to run could not elect a leader to replace them. So a node that is
+        // still joining is one of them only if the others have no majority in reach.
+        let joined = Vec::from_iter(group.founders.iter().filter(|node| !node.is_joining).cloned());
+        if 2 * joined.iter().filter(|node| !origin.unreachable.contains(&node.name)).count() > joined.len() {
+            group.founders = joined;
         }
         self.groups.insert(id, group);
         id
@@ -320,6 +321,22 @@ mod tests {
             let mut layout = layout(nodes);
             let group = layout.choose_group(replicas, &origin, |_| 0);
             assert_eq!(layout.groups[&group].members.concat(), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_new_group_is_founded_by_nodes_that_can_elect_a_leader() {
+        for (case, nodes, joining, origin, expected) in [
+            ("one that is joining comes last", "abcd", "b", from("a", ""), "acd"),
+            ("and is no founder", "abc", "b", from("a", ""), "ac"),
+            ("a dead one comes after it", "abcd", "b", from("a", "c"), "ad"),
+            ("it is needed beside a dead one", "abc", "b", from("a", "c"), "abc"),
+        ] {
+            let mut layout = layout(nodes);
+            layout.nodes.iter_mut().for_each(|node| node.is_joining = node.name == joining);
+            let group = layout.choose_group(Replicas::Count(3), &origin, |_| 0);
+            let founders = String::from_iter(layout.groups[&group].founders.iter().map(|node| &*node.name));
+            assert_eq!(founders, expected, "{case}");
         }
     }
 

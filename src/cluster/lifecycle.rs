@@ -52,6 +52,9 @@ pub struct Cluster {
     pub(super) settings: Settings,
     /// Random, so that the node knows itself under any address.
     pub(super) process: u64,
+    /// The id under which it asks to join. It stays until an answer comes, so that a request which was given up on and
+    /// arrives late cannot oust the node.
+    pub(super) joining_id: Mutex<Option<u64>>,
     /// `None` unless it waits for its peers.
     pub(super) search: Mutex<Option<Search>>,
     /// `None` while the node is alone or stopped.
@@ -81,6 +84,7 @@ impl Cluster {
             address,
             settings,
             process: random(),
+            joining_id: Mutex::default(),
             search: Mutex::default(),
             member: Mutex::default(),
             incarnation: Default::default(),

@@ -61,8 +61,9 @@ impl<C> Common<C> {
 
     /// Whether the stored ids must be read before the rules run.
     #[inline]
-    pub fn lacks_id_cache(&self) -> bool {
-        self.settings.deduplication.is_some() && self.id_cache.is_none()
+    pub fn lacks_id_cache(&self, now: Millis) -> bool {
+        self.settings.deduplication.is_some()
+            && self.id_cache.as_ref().is_none_or(|cache| cache.reread_at.is_some_and(|due| due <= now))
     }
 
     /// Has the cache read again from its lane, which has no ids of transient messages.
@@ -107,7 +108,7 @@ impl<C> Common<C> {
                 turn.note_duplicate(entry);
                 Admission::Duplicate
             }
-            Some((Novelty::Full, _)) => Admission::Refused,
+            Some((Novelty::Refused, _)) => Admission::Refused,
             Some((Novelty::New(Some(id)), cache)) if by_limits == Admission::Taken => {
                 cache.remember(id, turn.now, lane.durable());
                 Admission::Taken
@@ -124,7 +125,7 @@ impl<C> Common<C> {
     /// Whether there would be no room for the message's id, if this many others came first with ids of their own.
     pub(super) fn lacks_room_for_id(&self, entry: &Entry<'_>, coming: u64) -> bool {
         self.id_cache.as_deref().is_some_and(|cache| match cache.screen(entry) {
-            Novelty::Full => true,
+            Novelty::Refused => true,
             Novelty::New(Some(_)) => cache.refuses_at(cache.len() + coming),
             Novelty::New(None) | Novelty::Duplicate => false,
         })

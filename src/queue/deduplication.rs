@@ -4,6 +4,7 @@
 //! replicated, copied and recovered as messages are, and are settled when the window has passed.
 
 use std::collections::VecDeque;
+use std::io;
 
 use sha2::{Digest, Sha256};
 
@@ -17,13 +18,15 @@ pub type Fingerprint = [u8; 16];
 
 /// The timer comes this long after an id has run out, so that it forgets many at once.
 const SWEEP: u64 = 1000;
+/// How long a disk that has failed a read is left alone.
+const REREAD: u64 = 500;
 
 pub enum Novelty {
     /// With the id to remember, unless it has none.
     New(Option<Fingerprint>),
     Duplicate,
-    /// Its id is new, and there is no room for another.
-    Full,
+    /// Its id is new and there is no room for another, or the ids that could not be read may include it.
+    Refused,
 }
 
 /// Ids that came in one millisecond.
@@ -42,6 +45,8 @@ pub struct IdCache {
     cohorts: VecDeque<Cohort>,
     unstored: Vec<Fingerprint>,
     pub duplicates: u64,
+    /// When to read the stored ids again, if the disk has failed to give them all.
+    pub reread_at: Option<Millis>,
 }
 
 fn by_message_id(message: &Message<'_>) -> Option<Fingerprint> {
@@ -63,8 +68,14 @@ fn by_publish_id(message: &Message<'_>) -> Option<Fingerprint> {
 impl IdCache {
     pub const LANE: LaneId = LaneId::MESSAGE_IDS;
 
+    /// Reads the stored ids. It waits for the disk, and until that has given them all, no new id is accepted.
+    pub fn read(&mut self, lanes: &mut Lanes<'_>, now: Millis) -> io::Result<()> {
+        *self = Self { settings: self.settings.clone(), duplicates: self.duplicates, ..Self::default() };
+        lanes.read_all(Self::LANE, |entry| self.recover(entry)).inspect_err(|_| self.reread_at = Some(now.plus(REREAD)))
+    }
+
     /// Takes up one of the entries in [`IdCache::LANE`]. They come in order.
-    pub fn recover(&mut self, entry: &Entry<'_>) {
+    fn recover(&mut self, entry: &Entry<'_>) {
         let (ids, _) = entry.message().body.bytes().as_chunks();
         ids.iter().for_each(|&id| self.remember(id, entry.stamp().time(), false));
         self.stored_until(entry.id() + 1);
@@ -83,14 +94,14 @@ impl IdCache {
         };
         match id {
             Some(id) if self.known.contains(&id) => Novelty::Duplicate,
-            Some(_) if self.refuses_at(self.len()) => Novelty::Full,
+            Some(_) if self.refuses_at(self.len()) => Novelty::Refused,
             id => Novelty::New(id),
         }
     }
 
     /// Whether a new id is refused when there are so many.
     pub fn refuses_at(&self, count: u64) -> bool {
-        self.settings.source == IdSource::MessageId && count >= self.settings.max_ids
+        self.reread_at.is_some() || self.settings.source == IdSource::MessageId && count >= self.settings.max_ids
     }
 
     /// An id must not outlast a restart that its message does not: the publisher's repeat would be dropped.

@@ -17,7 +17,7 @@ use crate::broker::incoming::{Incoming, Sender};
 use crate::journal::{Lanes, Position};
 use crate::message::{Entry, Millis, Table};
 use crate::metrics::{Drops, Stat};
-use crate::queue::{IdCache, Rules, Settings, Settlement, Span, Turn};
+use crate::queue::{Rules, Settings, Settlement, Span, Turn};
 
 /// A timer looks again at least this often, since it does not run while the machine is suspended.
 const LONGEST_SLEEP: u64 = 600_000;
@@ -405,10 +405,12 @@ impl<'a> Locked<'a> {
     /// this waits for the disk.
     #[inline]
     fn provide_id_cache(&mut self) {
-        if self.state.rules.common().lacks_id_cache() && self.is_serving() {
-            let window = self.state.rules.common_mut().id_cache.insert(Box::default());
-            if let Err(error) = self.turn.lanes.read_all(IdCache::LANE, |entry| window.recover(entry)) {
-                tracing::error!(%error, "cannot read all of a deduplication window, so some repeats may pass");
+        if self.state.rules.common().lacks_id_cache(self.turn.now) && self.is_serving() {
+            let cache = self.state.rules.common_mut().id_cache.get_or_insert_default();
+            let has_failed_before = cache.reread_at.is_some();
+            if let Some(error) = cache.read(&mut self.turn.lanes, self.turn.now).err().filter(|_| !has_failed_before) {
+                let queue = self.queue.resource();
+                tracing::error!(%error, %queue, "cannot read the deduplication ids; new ids are refused until it works");
             }
         }
     }

@@ -99,7 +99,13 @@ impl Lanes<'_> {
             page.iter().filter(|entry| live.contains(entry.id())).for_each(|entry| each(&entry));
             Ok(())
         };
-        let read = lane.segments.iter().map(|one| read_all(self.engine, one, live, &mut show));
+        let read = lane.segments.iter().map(|one| match read_all(self.engine, one, live, &mut show)? {
+            // The log still has them. The checkpoint that finds them missing sees to a recovery.
+            missing if one.suspect && !missing.ids.is_empty() => {
+                Err(io::Error::other("a page was lost by a failed sync"))
+            }
+            missing => Ok(missing),
+        });
         let gaps = read.collect::<io::Result<Vec<_>>>()?;
         unwritten.iter().try_for_each(show)?;
         for Missing { ids, segment } in gaps {

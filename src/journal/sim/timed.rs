@@ -19,6 +19,7 @@ pub struct TimedDisk {
     pub sync_time: Duration,
     commit: Option<Commit>,
     health: Health,
+    pager_health: Health,
 }
 
 struct Commit {
@@ -42,11 +43,18 @@ impl TimedDisk {
             ..Sizes::new(random.usize(64 << 10..1 << 20), 0)
         };
         let machine = Machine::new(random.u64(..));
-        Self { machine, sizes, sync_time: Duration::ZERO, commit: None, health: Health::new("any") }
+        Self {
+            machine,
+            sizes,
+            sync_time: Duration::ZERO,
+            commit: None,
+            health: Health::new("commit"),
+            pager_health: Health::new("pages"),
+        }
     }
 
     pub fn open(&mut self) -> Result<(Journal, BTreeMap<Id, Bytes>), Error> {
-        self.health = Health::new("any");
+        (self.health, self.pager_health) = (Health::new("commit"), Health::new("pages"));
         let (journal, definitions) = Journal::on(&self.machine, self.sizes)?;
         journal.engine.wake_after_recovery();
         Ok((journal, definitions))
@@ -54,10 +62,10 @@ impl TimedDisk {
 
     /// Does what is due. Returns false if the process would exit.
     pub fn step(&mut self, Journal { engine, .. }: &Journal) -> bool {
-        if engine.pager_due.take_due() {
-            self.health.record(engine, pager::spill(engine));
+        if self.pager_health.rest().is_none() && engine.pager_due.take_due() {
+            self.pager_health.record(engine, pager::spill(engine));
             let mut stalled = Vec::new();
-            while self.health.record(engine, pager::load_next(engine, &mut stalled)) == Some(true) {}
+            while self.pager_health.record(engine, pager::load_next(engine, &mut stalled)) == Some(true) {}
             engine.loads.lock().extend(stalled);
             if engine.memory() > engine.sizes.page_memory || !engine.loads.lock().is_empty() {
                 engine.pager_due.now();
