@@ -200,6 +200,26 @@ fn a_file_that_is_there_but_cannot_be_read_is_refused() {
 }
 
 #[test]
+fn a_chain_of_back_ends_is_read_in_either_syntax() {
+    let conf = "auth_backends.10 = internal\nauth_backends.2 = cache\nauth_cache.cached_backend.authn = http\n\
+        auth_cache.cached_backend.authz = internal\nauth_backends.1.authn = internal\nauth_backends.1.authz = http\n\
+        http_dispatch.auth_backends.1 = internal\nauth_http.ssl_options.verify = verify_none";
+    let terms = "[{rabbit, [{auth_backends, [{rabbit_auth_backend_internal, [rabbit_auth_backend_http]}, \
+        rabbit_auth_backend_cache, rabbit_auth_backend_internal]}]}, \
+        {rabbitmq_auth_backend_cache, [{cached_backend, {rabbit_auth_backend_http, rabbit_auth_backend_internal}}]}, \
+        {rabbitmq_web_dispatch, [{auth_backends, [rabbit_auth_backend_internal]}]}, \
+        {rabbitmq_auth_backend_http, [{ssl_options, [{verify, verify_none}]}]}].";
+    let expected = "[auth]\napi_backends = ['internal']\ncache.ttl = '15s'\n\
+        backends = [{ authn = 'internal', authz = 'http' }, { authn = 'http', authz = 'internal', cached = true }, 'internal']";
+    let plugins = ("enabled_plugins", "[rabbitmq_auth_backend_http, rabbitmq_auth_backend_cache].");
+    for file in [("rabbitmq.conf", conf), ("advanced.config", terms)] {
+        let (settings, notes) = of_server(&[file, plugins], &[]).unwrap();
+        assert_has(&settings, expected);
+        assert_eq!((&settings["auth"]["http"]["verify"], notes.as_str()), (&false.into(), ""));
+    }
+}
+
+#[test]
 fn what_is_not_honoured_is_noted_once() {
     let files = [
         ("rabbitmq.conf", "hipe_compile = true\nhipe_compile = false\nauth_backends.1 = internal\nlog.syslog = true"),
