@@ -17,7 +17,7 @@ use super::topology::{self, BINDINGS, GROUP_HEADER, Route};
 use crate::client::{self, Session};
 use crate::config::Config;
 use crate::message::{Properties, Table, Value};
-use crate::ops::shovel::{Assembly, Client, STREAM_OFFSET};
+use crate::ops::shovel::{Assembly, Client, STREAM_OFFSET, Socket};
 use crate::protocol::amqp;
 use crate::wire::{FrameKind, Method};
 
@@ -104,7 +104,7 @@ impl Clients {
             stop.run_until_cancelled(amqp::serve_session(Box::new(far), session, listed, settings).ok()?).await
         };
         runtime.spawn(serve);
-        let mut client = Client::new(Box::new(near));
+        let mut client = Client::new(Socket::new(Box::new(near)));
         client.open_channel().await.map(|()| client)
     }
 

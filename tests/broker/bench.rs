@@ -8,6 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
+const PROTOCOLS: [&str; 2] = ["0-9-1", "1.0"];
+
 #[track_caller]
 fn measure(broker: &Broker, flags: &str) -> Value {
     let summary = serde_json::from_str(&broker.script(&format!("bench --formatter json {flags}"))).unwrap();
@@ -49,14 +51,16 @@ impl Running {
 fn its_counts_are_the_brokers() {
     let broker = Broker::start();
     let mut totals = [0; 2];
-    for (flags, has_confirms, copies) in [
+    let workloads = [
         ("--publishers 3 --consumers 2 --size 8 --confirms 5 --prefetch 3", true, 1),
         ("--size 300KiB --persistent --queue-type quorum --confirms 2", true, 1),
         ("--queue-type stream --consumers 2 --rate 500", true, 2),
         ("--confirms 0 --auto-ack --rate 500", false, 1),
         ("--consumers 0", true, 0),
-    ] {
-        let summary = measure(&broker, &format!("--duration 200ms {flags}"));
+    ];
+    for (protocol, (flags, has_confirms, copies)) in PROTOCOLS.into_iter().flat_map(|it| workloads.map(|row| (it, row)))
+    {
+        let summary = measure(&broker, &format!("--protocol {protocol} --duration 200ms {flags}"));
         let [Some(published @ 1..), confirmed, received] = messages(&summary) else { panic!("{summary}") };
         let [unconfirmed, undelivered] = ["unconfirmed", "undelivered"].map(|name| summary[name].as_u64().unwrap());
         assert_eq!(confirmed.map(|count| count + unconfirmed), has_confirms.then_some(published), "{summary}");
@@ -86,9 +90,28 @@ fn it_keeps_to_a_rate_and_times_each_message() {
 fn nacks_are_counted_apart() {
     let broker = Broker::start();
     broker.script(r#"set_policy short ^leveret-bench {"max-length":3,"overflow":"reject-publish"}"#);
-    let summary = measure(&broker, "--consumers 0 --duration 200ms");
-    let [Some(published), Some(3), None] = messages(&summary) else { panic!("{summary}") };
-    assert_eq!(summary["nacked"], published - 3);
+    for protocol in PROTOCOLS {
+        let summary = measure(&broker, &format!("--protocol {protocol} --consumers 0 --duration 200ms"));
+        let [Some(published), Some(3), None] = messages(&summary) else { panic!("{summary}") };
+        assert_eq!(summary["nacked"], published - 3);
+    }
+}
+
+#[test]
+fn over_amqp_1_0_it_finds_its_vhost_keeps_a_given_address_and_shows_an_alarm() {
+    let broker = Broker::start();
+    broker.script("add_vhost other\nset_permissions -p other guest .* .* .*");
+    broker.client_in("other").run([queue("q")]);
+    let summary = measure(&broker, "--protocol 1.0 -p other --address /queues/q --consumers 0 --duration 200ms");
+    let [Some(published @ 1..), Some(confirmed), None] = messages(&summary) else { panic!("{summary}") };
+    assert!((confirmed..=published).contains(&broker.client_in("other").ready("q").into()), "{summary}");
+
+    let running = Running::start(&broker, "--protocol 1.0 --rate 50");
+    broker.script("set_disk_free_limit 1000000GB");
+    eventually(true, || broker.script("list_connections -s state").contains("blocked"));
+    let printed = running.interrupt().output();
+    assert!(printed.contains("An alarm on the broker blocked publishers."), "{printed}");
+    assert_eq!(broker.script("list_queues -s"), "");
 }
 
 #[test]
@@ -140,6 +163,11 @@ fn a_mistake_is_named_and_no_password_is_shown() {
         (format!("amqp://{at} --size 17MiB"), 69, "larger than configured max size"),
         (format!("amqp://{at} --queue-type stream --auto-ack"), 69, "cannot consume"),
         (format!("amqp://{}", broker.http().address), 69, "does not speak AMQP"),
+        (format!("amqp://guest:hunter2@{at} --protocol 1.0"), 77, "the login was refused"),
+        (format!("amqp://{at} --protocol 1.0 --size 17MiB"), 69, "amqp:link:message-size-exceeded"),
+        (format!("amqp://{at} --protocol 1.0 --address /queues/absent"), 69, "cannot publish: amqp:not-found"),
+        (format!("amqp://{} --protocol 1.0", broker.http().address), 69, "does not speak AMQP 1.0"),
+        ("--address q".into(), 64, "needs --protocol 1.0"),
         (format!("amqp://{silent} --timeout 1"), 75, "did not answer within 1 s"),
         (format!("http://ann:hunter2@{at}"), 64, "neither amqp:// nor amqps://"),
         (format!("amqp://{at}/a -p b"), 64, "different vhosts"),

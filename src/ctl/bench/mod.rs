@@ -1,5 +1,9 @@
-//! `bench`: measures any AMQP 0-9-1 broker, through a queue of its own.
+//! `bench`: measures any AMQP broker, through a queue of its own.
 
+mod amqp091;
+mod amqp10;
+mod confirms;
+mod connection;
 mod consumer;
 mod meter;
 mod options;
@@ -23,14 +27,18 @@ pub use options::Options;
 use super::failure::{Exit, Failure};
 use super::global::Global;
 use super::output::{Format, Output};
-use crate::ops::shovel::{self, Client, Closed, Uri};
+use crate::ops::shovel::{Closed, Uri};
+use amqp10::Amqp10;
+use amqp091::Amqp091;
+use connection::Connection;
 use meter::Meter;
+use options::Protocol;
 use report::Report;
 
 /// How long the last confirms and deliveries are waited for, and how often they are looked at.
 const LAST_MESSAGES: Duration = Duration::from_secs(2);
 const GLANCE: Duration = Duration::from_millis(5);
-/// How long the broker has to answer `connection.close`.
+/// How long the broker has to answer a close.
 const GOODBYE: Duration = Duration::from_secs(1);
 /// How many connections are opened at once.
 const DIALS: usize = 16;
@@ -40,14 +48,22 @@ pub fn main(args: &Global, options: &Options) -> Result<(), Failure> {
     if output.format == Format::Csv {
         return Err(Exit::Usage.because("bench has no CSV format; use --formatter json".into()));
     }
+    if options.address.is_some() && options.protocol != Protocol::Amqp10 {
+        return Err(Exit::Usage.because("--address needs --protocol 1.0".into()));
+    }
     let cannot_start = |error| Exit::Unavailable.because(format!("cannot start: {error}"));
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let outcome = runtime.block_on(async {
         let limit = Duration::from_secs(args.timeout.into());
         let late = |_| Exit::Timeout.because(format!("the node did not answer within {} s", args.timeout));
         let uri = timeout(limit, options.broker(args)).await.map_err(late)??;
-        let bench = Bench { uri, queue: queue::name().map_err(failure)?, options: options.clone(), timeout: limit };
-        Arc::new(bench).run(&output, &mut Interrupts::new().map_err(cannot_start)?).await
+        let queue = options.address.clone().map_or_else(queue::name, Ok).map_err(failure)?;
+        let bench = Arc::new(Bench { uri, queue, options: options.clone(), timeout: limit });
+        let interrupts = &mut Interrupts::new().map_err(cannot_start)?;
+        match options.protocol {
+            Protocol::Amqp091 => bench.run::<Amqp091>(&output, interrupts).await,
+            Protocol::Amqp10 => bench.run::<Amqp10>(&output, interrupts).await,
+        }
     });
     // A name's look-up may still be going on.
     runtime.shutdown_background();
@@ -71,11 +87,14 @@ struct Crew {
 }
 
 impl Bench {
-    async fn run(self: Arc<Self>, output: &Output, interrupts: &mut Interrupts) -> Result<(), Failure> {
+    async fn run<C: Connection>(self: Arc<Self>, output: &Output, interrupts: &mut Interrupts) -> Result<(), Failure> {
         let Self { uri, queue, options, .. } = &*self;
         let duration = humantime::format_duration(options.duration);
         output.banner(format_args!("Measuring {uri} for {duration}, through the queue {queue} ..."))?;
-        let clients = self.step(self.connect(), interrupts).await?;
+        let clients = self.step(self.connect::<C>(), interrupts).await?;
+        if options.address.is_some() {
+            return self.measure(clients, output, interrupts).await;
+        }
         let declared = async { queue::declare(uri, queue, options).await.context("cannot declare a queue") };
         let outcome = match self.step(declared, interrupts).await {
             Ok(()) => self.measure(clients, output, interrupts).await,
@@ -102,19 +121,23 @@ impl Bench {
     }
 
     /// The publishers, and then the consumers.
-    async fn connect(&self) -> Result<Vec<Client>> {
+    async fn connect<C: Connection>(&self) -> Result<Vec<C>> {
         let Options { publishers, consumers, .. } = self.options;
         let roles = (0..publishers + consumers).map(|index| if index < publishers { "publisher" } else { "consumer" });
-        stream::iter(roles).map(|role| open(&self.uri, role)).buffered(DIALS).try_collect().await
+        stream::iter(roles)
+            .map(|role| open(&self.uri, role, async |uri, name| C::open(uri, name).await))
+            .buffered(DIALS)
+            .try_collect()
+            .await
     }
 
-    async fn prepare(&self, clients: &mut [Client]) -> Result<()> {
+    async fn prepare(&self, clients: &mut [impl Connection]) -> Result<()> {
         let (publishers, consumers) = clients.split_at_mut(self.options.publishers.into());
         for client in publishers {
-            publisher::prepare(client, &self.options).await.context("cannot turn confirms on")?;
+            client.start_publishing(&self.queue, &self.options).await.context("cannot publish")?;
         }
         for client in consumers {
-            consumer::prepare(client, &self.queue, &self.options).await.context("cannot consume")?;
+            client.start_consuming(&self.queue, &self.options).await.context("cannot consume")?;
         }
         Ok(())
     }
@@ -122,7 +145,7 @@ impl Bench {
     /// Sums up however it ends.
     async fn measure(
         self: &Arc<Self>,
-        mut clients: Vec<Client>,
+        mut clients: Vec<impl Connection>,
         output: &Output,
         interrupts: &mut Interrupts,
     ) -> Result<(), Failure> {
@@ -145,19 +168,19 @@ impl Bench {
         watched.unwrap_or(Ok(())).and(Result::from_iter(ends).map_err(failure))
     }
 
-    fn start(self: &Arc<Self>, clients: Vec<Client>) -> Crew {
+    fn start(self: &Arc<Self>, clients: Vec<impl Connection>) -> Crew {
         let (tasks, stop_publishing, close) = Default::default();
         let mut crew = Crew { meter: Meter::start().into(), tasks, stop_publishing, close };
         for (index, mut client) in (0..).zip(clients) {
             let (bench, meter) = (self.clone(), crew.meter.clone());
             let (stop, close) = (crew.stop_publishing.clone(), crew.close.clone());
             crew.tasks.spawn(async move {
-                let Self { queue, options, .. } = &*bench;
+                let options = &bench.options;
                 let work = async {
                     if index < options.publishers {
-                        publisher::run(&mut client, (queue, index), options, &meter, &stop).await.context("a publisher")
+                        publisher::run(&mut client, index, options, &meter, &stop).await.context("a publisher")
                     } else {
-                        consumer::run(&mut client, options, &meter).await.context("a consumer")
+                        consumer::run(&mut client, &meter).await.context("a consumer")
                     }
                 };
                 let outcome = close.run_until_cancelled(work).await;
@@ -198,9 +221,8 @@ impl Crew {
     }
 }
 
-/// With its channel open.
-async fn open(uri: &Uri, role: &str) -> Result<Client> {
-    let opened = shovel::open(uri, &format!("leveretctl bench: {role}")).await;
+async fn open<C>(uri: &Uri, role: &str, connect: impl AsyncFnOnce(&Uri, &str) -> Result<C>) -> Result<C> {
+    let opened = connect(uri, &format!("leveretctl bench: {role}")).await;
     opened.with_context(|| format!("cannot connect to {uri}"))
 }
 

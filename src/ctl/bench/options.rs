@@ -23,6 +23,13 @@ pub struct Options {
     /// The broker, as amqp[s]://[USER:PASSWORD@]HOST[:PORT][/VHOST] [default: the local node]
     #[serde(skip)]
     uri: Option<String>,
+    /// The version of AMQP that carries the messages
+    #[arg(long, value_name = "VERSION", value_enum, default_value = "0-9-1")]
+    pub protocol: Protocol,
+    /// With AMQP 1.0, use this address and declare no queue; all that it holds is consumed
+    #[arg(long, conflicts_with = "queue_type")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Connections that publish
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1000))]
     pub publishers: u16,
@@ -54,6 +61,16 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     #[serde(skip)]
     pub duration: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+pub enum Protocol {
+    #[value(name = "0-9-1")]
+    #[serde(rename = "0-9-1")]
+    Amqp091,
+    #[value(name = "1.0")]
+    #[serde(rename = "1.0")]
+    Amqp10,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]

@@ -1,4 +1,5 @@
-//! The queue that a run has to itself.
+//! The queue that a run has to itself. It is declared and deleted over AMQP 0-9-1 whatever is measured: AMQP 1.0 has no
+//! standard way, and an alarm blocks the management link.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result};
 use super::options::{Options, QueueType};
 use super::{GOODBYE, open};
 use crate::message::{Table, Value};
-use crate::ops::shovel::{Closed, Uri};
+use crate::ops::shovel::{self, Closed, Uri};
 use crate::wire::Method;
 
 /// How long after its run a queue expires, if the run has been killed.
@@ -45,7 +46,7 @@ pub async fn delete(uri: &Uri, queue: &str) -> Result<()> {
 
 /// On a connection of its own, since an alarm blocks one that has published.
 async fn ask(uri: &Uri, request: Method<'_>) -> Result<()> {
-    let mut client = open(uri, "queue").await?;
+    let mut client = open(uri, "queue", shovel::open).await?;
     let outcome = client.call(request).await;
     _ = tokio::time::timeout(GOODBYE, client.close()).await;
     outcome

@@ -1,19 +1,14 @@
 //! An AMQP 0-9-1 client with one channel: as much of one as a shovel needs.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::time::{Instant, Sleep, sleep};
+use anyhow::{Context, Result, ensure};
+use bytes::{Buf, Bytes};
 
+use super::socket::Socket;
 use super::uri::Uri;
 use crate::exception::ReplyCode;
 use crate::message::Table;
-use crate::transport::Transport;
 use crate::wire::{
     ContentHeader, FRAME_OVERHEAD, Frame, FrameError, FrameKind, FrameStart, Long, MIN_FRAME_MAX, Method,
     PROTOCOL_HEADER,
@@ -26,7 +21,6 @@ const CHANNEL: u16 = 1;
 pub const FRAME_MAX: u32 = 1 << 20;
 /// What a content header holds before its properties.
 const HEADER_START: usize = 12;
-const READ_SIZE: usize = 64 * 1024;
 
 /// The broker has closed the channel or the connection.
 #[derive(Debug, thiserror::Error)]
@@ -50,51 +44,25 @@ impl Closed {
 }
 
 pub struct Client {
-    transport: Box<dyn Transport>,
-    input: BytesMut,
+    socket: Socket,
     /// How much input is still to be discarded, of a content header that is too large.
     discard: usize,
-    output: Vec<u8>,
-    /// How much of the output has been written.
-    written: usize,
-    /// Whether the transport may still hold written bytes back, as TLS does.
-    unflushed: bool,
     frame_max: u32,
-    heartbeat: Option<Heartbeat>,
     /// Whether the broker has said that an alarm holds publishers back.
     pub blocked: bool,
     /// Whether the broker has said so in the handshake.
     pub is_leveret: bool,
 }
 
-/// Its timer fires twice in each heartbeat interval.
-struct Heartbeat {
-    period: Duration,
-    timer: Pin<Box<Sleep>>,
-    /// For how many periods nothing has been heard.
-    silent: u8,
-}
-
 impl Client {
     /// For a connection that is open already, or that [`Client::greet`] opens next.
-    pub fn new(transport: Box<dyn Transport>) -> Self {
-        Self {
-            transport,
-            input: BytesMut::new(),
-            discard: 0,
-            output: Vec::new(),
-            written: 0,
-            unflushed: false,
-            frame_max: FRAME_MAX,
-            heartbeat: None,
-            blocked: false,
-            is_leveret: false,
-        }
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, discard: 0, frame_max: FRAME_MAX, blocked: false, is_leveret: false }
     }
 
     /// Begins the handshake.
     pub async fn greet(&mut self) -> Result<()> {
-        self.output.extend(PROTOCOL_HEADER);
+        self.socket.output.extend(PROTOCOL_HEADER);
         let start = self.reply(|method| {
             let Method::ConnectionStart { properties, .. } = method else { return None };
             let platform = properties.get(b"platform").and_then(|platform| platform.as_string());
@@ -121,8 +89,11 @@ impl Client {
             frame_max: self.frame_max,
             heartbeat: uri.heartbeat,
         });
-        let period = Duration::from_millis(u64::from(uri.heartbeat) * 500);
-        self.heartbeat = (!period.is_zero()).then(|| Heartbeat { period, timer: Box::pin(sleep(period)), silent: 0 });
+        if uri.heartbeat > 0 {
+            let (mut frame, period) = (Vec::new(), Duration::from_millis(u64::from(uri.heartbeat) * 500));
+            Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] }.encode(&mut frame);
+            self.socket.start_heartbeats(frame, period, 5 * period);
+        }
         self.call(Method::ConnectionOpen { vhost: &uri.vhost, reserved: b"", insist: false }).await
     }
 
@@ -132,7 +103,7 @@ impl Client {
 
     pub fn send(&mut self, method: Method<'_>) {
         let of_connection = method.id().0 == 10;
-        method.encode_frame(if of_connection { 0 } else { CHANNEL }, &mut self.output);
+        method.encode_frame(if of_connection { 0 } else { CHANNEL }, &mut self.socket.output);
     }
 
     /// The frames that publish a message, for [`Client::send_frames`].
@@ -155,12 +126,12 @@ impl Client {
     }
 
     pub fn send_frames(&mut self, frames: &[u8]) {
-        self.output.extend_from_slice(frames);
+        self.socket.output.extend_from_slice(frames);
     }
 
     /// In bytes.
     pub fn unsent(&self) -> usize {
-        self.output.len() - self.written
+        self.socket.unsent()
     }
 
     /// Sends a request, and waits for the method that answers it.
@@ -199,20 +170,20 @@ impl Client {
     /// A content header that is too large comes without its properties.
     pub fn take_frame(&mut self) -> Result<Option<(FrameKind, Bytes)>> {
         if self.discard > 0 {
-            let count = self.discard.min(self.input.len());
-            self.input.advance(count);
+            let count = self.discard.min(self.socket.input.len());
+            self.socket.input.advance(count);
             self.discard -= count;
         }
         loop {
-            let frame = match Frame::decode(&self.input, FRAME_MAX as usize) {
+            let frame = match Frame::decode(&self.socket.input, FRAME_MAX as usize) {
                 Ok(Some(frame)) => frame,
                 Ok(None) => return Ok(None),
                 Err(error) => return self.cut_header(error),
             };
             let (kind, size) = (frame.kind, frame.payload.len());
-            self.input.advance(FrameStart::SIZE);
-            let payload = self.input.split_to(size).freeze();
-            self.input.advance(1);
+            self.socket.input.advance(FrameStart::SIZE);
+            let payload = self.socket.input.split_to(size).freeze();
+            self.socket.input.advance(1);
             let closed = |code, text: &[u8], of_channel| {
                 Err(Closed { code, text: String::from_utf8_lossy(text).into(), of_channel }.into())
             };
@@ -236,65 +207,17 @@ impl Client {
     #[cold]
     fn cut_header(&mut self, error: FrameError) -> Result<Option<(FrameKind, Bytes)>> {
         let (FrameError::TooLarge { size, .. }, Ok(Some(FrameStart { kind: FrameKind::Header, .. }))) =
-            (&error, FrameStart::decode(&self.input))
+            (&error, FrameStart::decode(&self.socket.input))
         else {
             return Err(error).context("the peer does not speak AMQP 0-9-1");
         };
-        let Some(start) = self.input[FrameStart::SIZE..].get(..HEADER_START) else { return Ok(None) };
+        let Some(start) = self.socket.input[FrameStart::SIZE..].get(..HEADER_START) else { return Ok(None) };
         self.discard = size + FRAME_OVERHEAD;
         Ok(Some((FrameKind::Header, Bytes::copy_from_slice(start))))
     }
 
-    /// Resolves once anything has been written or, if it `listens`, read. Nothing is lost if it is dropped.
+    /// See [`Socket::transfer`].
     pub async fn transfer(&mut self, listens: bool) -> Result<()> {
-        poll_fn(|context| {
-            self.beat(listens, context)?;
-            let (read, wrote) = (listens && self.read(context)?, self.write(context));
-            // A broker that has hung up may have said why, so what was read counts for more than a failed write.
-            if read || wrote? { Poll::Ready(Ok(())) } else { Poll::Pending }
-        })
-        .await
-    }
-
-    fn read(&mut self, context: &mut Context<'_>) -> Result<bool> {
-        self.input.reserve(READ_SIZE);
-        match pin!(self.transport.read_buf(&mut self.input)).poll(context)? {
-            Poll::Pending => return Ok(false),
-            Poll::Ready(0) => bail!("the broker hung up"),
-            Poll::Ready(_) => self.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.silent = 0),
-        }
-        Ok(true)
-    }
-
-    fn write(&mut self, context: &mut Context<'_>) -> Result<bool> {
-        let mut wrote = false;
-        if self.unsent() > 0
-            && let Poll::Ready(size) =
-                Pin::new(&mut self.transport).poll_write(context, &self.output[self.written..])?
-        {
-            ensure!(size > 0, "the broker hung up");
-            (self.written, self.unflushed, wrote) = (self.written + size, true, true);
-            if self.written >= self.unsent() {
-                self.output.drain(..std::mem::take(&mut self.written));
-                self.output.shrink_to(4 * READ_SIZE);
-            }
-        }
-        if self.unflushed {
-            self.unflushed = Pin::new(&mut self.transport).poll_flush(context)?.is_pending();
-        }
-        Ok(wrote)
-    }
-
-    fn beat(&mut self, listens: bool, context: &mut Context<'_>) -> Result<()> {
-        let Some(Heartbeat { period, timer, silent }) = &mut self.heartbeat else { return Ok(()) };
-        while timer.as_mut().poll(context).is_ready() {
-            timer.as_mut().reset(Instant::now() + *period);
-            *silent = if listens { *silent + 1 } else { 0 };
-            ensure!(*silent <= 5, "missed heartbeats from the broker");
-            if self.output.is_empty() {
-                Frame { kind: FrameKind::Heartbeat, channel: 0, payload: &[] }.encode(&mut self.output);
-            }
-        }
-        Ok(())
+        self.socket.transfer(listens).await
     }
 }

@@ -11,6 +11,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Client, FRAME_MAX};
+use super::socket::Socket;
 use super::status::Shovel;
 use super::uri::Uri;
 use crate::auth::{Attempt, Credentials, Principal, Proof};
@@ -40,7 +41,8 @@ impl Connector {
             Some((host, port)) => {
                 // Anyone else could log in with any key that the node can read, such as its own.
                 ensure!(may_be_local || uri.identity.is_none(), "only an administrator's shovel may use a certfile");
-                let (mut client, peer) = dial((host, *port), uri).await?;
+                let (socket, peer) = dial((host, *port), uri).await?;
+                let mut client = Client::new(socket);
                 client.greet().await?;
                 if !may_be_local && peer.ip().to_canonical().is_loopback() {
                     self.check_not_loopback_user(uri.credentials().0, client.is_leveret)?;
@@ -99,7 +101,7 @@ impl Connector {
         };
         let (near, far) = tokio::io::duplex(PIPE);
         tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone())?);
-        Ok(Client::new(Box::new(near)))
+        Ok(Client::new(Socket::new(Box::new(near))))
     }
 }
 
@@ -107,7 +109,7 @@ impl Connector {
 pub async fn open(uri: &Uri, name: &str) -> Result<Client> {
     let (host, port) = uri.host.as_ref().context("it has no host")?;
     let open = async {
-        let (mut client, _) = dial((host, *port), uri).await?;
+        let mut client = Client::new(dial((host, *port), uri).await?.0);
         client.greet().await?;
         client.log_in(uri, &properties(name, true)).await?;
         client.open_channel().await.map(|()| client)
@@ -125,21 +127,21 @@ fn properties(connection_name: &str, may_be_local: bool) -> Table {
 }
 
 /// Returns the address that the host has turned out to be.
-async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Client, SocketAddr)> {
+pub async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Socket, SocketAddr)> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     let peer = socket.peer_addr()?;
-    let client = match uri.tls.clone() {
-        None => Client::new(Box::new(socket)),
+    let socket = match uri.tls.clone() {
+        None => Socket::new(Box::new(socket)),
         Some(settings) => {
             let identity = uri.identity.clone();
             let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities, identity)).await??;
             let stream =
                 tls::connect(&connector, settings.server_name.try_into()?, socket).await.context("TLS failed")?;
-            Client::new(Box::new(stream))
+            Socket::new(Box::new(stream))
         }
     };
-    Ok((client, peer))
+    Ok((socket, peer))
 }
 
 /// Opening a pipe or a terminal would hold a thread for good, and another at each attempt.

@@ -10,6 +10,7 @@ mod lease;
 mod pump;
 mod rewrite;
 mod settings;
+mod socket;
 mod source;
 mod status;
 mod store;
@@ -29,9 +30,10 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use client::{CLOSE_TIMEOUT, Client, Closed};
-pub use connect::open;
+pub use connect::{dial, open};
 pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
 pub use settings::Settings;
+pub use socket::Socket;
 pub use status::{State, Status};
 pub use uri::{Tls, Uri};
 
