@@ -53,7 +53,7 @@ pub use key::Key;
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use names::generated_name;
 pub use observers::AppliedEvent;
-pub use peers::{MEMBERSHIP_KEY, Peers, ReplyLine};
+pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec};
 pub use queue::{
     Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, Got, InFlight, Inbox,

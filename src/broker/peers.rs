@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Applied, Change, Receipt};
+use super::{Applied, Change, Queue, Receipt};
 use crate::exception::Exception;
 use crate::message::Entries;
 
@@ -26,8 +26,25 @@ pub trait Peers: Send + Sync {
     /// Whether every member can read a message in the format of AMQP 1.0. Once true, it stays so.
     fn reads_amqp10(&self) -> bool;
 
+    fn nodes_of(&self, queue: &Queue) -> QueueNodes;
+
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
+}
+
+/// The names of the nodes that have a queue.
+#[derive(Default)]
+pub struct QueueNodes {
+    /// `None` while none is known to serve it.
+    pub leader: Option<String>,
+    /// With the leader, and with those that are down.
+    pub replicas: Vec<String>,
+}
+
+impl QueueNodes {
+    pub fn only(node: &str) -> Self {
+        Self { leader: Some(node.into()), replicas: vec![node.into()] }
+    }
 }
 
 /// Carries direct replies to another node.

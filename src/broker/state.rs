@@ -17,7 +17,7 @@ use super::exchange::Exchange;
 use super::metadata::{Metadata, MetadataWrite};
 use super::monitor::Monitor;
 use super::observers::{AppliedEvent, Observers};
-use super::peers::Peers;
+use super::peers::{Peers, QueueNodes};
 use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
@@ -220,6 +220,10 @@ impl Broker {
         Err(ReplyCode::NotImplemented.because(
             "a member of the cluster cannot store AMQP 1.0 messages; upgrade it, or raise its cluster.max_protocol_version",
         ))
+    }
+
+    pub fn nodes_of(&self, queue: &Queue) -> QueueNodes {
+        self.peers().map_or_else(|| QueueNodes::only(&self.node_name), |peers| peers.nodes_of(queue))
     }
 
     pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {

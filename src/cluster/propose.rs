@@ -10,13 +10,13 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::{mpsc, oneshot};
 
 use super::command::Command;
-use super::layout::DEFINITIONS;
+use super::layout::{DEFINITIONS, Site};
 use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
 use super::raft_types::Proposal;
 use super::version::AMQP10;
 use crate::broker::ReplyLine;
-use crate::broker::{Applied, Change, Peers};
+use crate::broker::{Applied, Change, Peers, Queue, QueueNodes};
 use crate::exception::{Exception, ReplyCode};
 
 /// How long a command waits for a leader and a majority.
@@ -163,6 +163,19 @@ impl Peers for Arc<Member> {
 
     fn reads_amqp10(&self) -> bool {
         self.state.lock().layout.version >= AMQP10
+    }
+
+    fn nodes_of(&self, queue: &Queue) -> QueueNodes {
+        let state = &*self.state.lock();
+        match state.placements.of(queue).map(|placed| &placed.placement.site) {
+            None => QueueNodes::default(),
+            Some(Site::Node(name)) => QueueNodes::only(name),
+            Some(&Site::Group(group)) => {
+                let (leader, nodes) = (self.leader(state, group), state.layout.members(group));
+                let leader = nodes.iter().find(|node| Some(node.id) == leader).map(|node| node.name.clone());
+                QueueNodes { leader, replicas: nodes.iter().map(|node| node.name.clone()).collect() }
+            }
+        }
     }
 
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {

@@ -8,7 +8,7 @@ pub fn to_json(table: &Table) -> serde_json::Value {
     table.iter().map(|(name, value)| (String::from_utf8_lossy(name), field(value))).collect()
 }
 
-fn field(value: &Value) -> serde_json::Value {
+pub fn field(value: &Value) -> serde_json::Value {
     match value {
         Value::Void => json!(null),
         Value::Bool(flag) => json!(flag),

@@ -9,7 +9,7 @@ use crate::message::content::Message;
 use crate::message::deaths::DeathRecord;
 use crate::message::mqtt_headers::{CORRELATION, OWN, REPLY_TO_TOPIC, USER_PROPERTY};
 use crate::message::properties::Properties;
-use crate::message::table::{RawTable, RawValue, Value};
+use crate::message::table::{RawTable, RawValue, Table, Value};
 
 /// RabbitMQ takes a longer string in a table for binary.
 const LONGEST_STRING: usize = 4096;
@@ -129,6 +129,16 @@ fn millis(seconds: u64) -> Option<i64> {
 fn text(bytes: &[u8]) -> amqp10::Value<'_> {
     let is_string = bytes.len() <= LONGEST_STRING && !bytes.contains(&0) && str::from_utf8(bytes).is_ok();
     if is_string { amqp10::Value::String(bytes) } else { amqp10::Value::Binary(bytes) }
+}
+
+impl Table {
+    /// As a map whose keys are strings.
+    pub fn write_amqp10(&self, out: &mut Writer<'_>) {
+        let mut buffer = Vec::new();
+        out.map(|map| {
+            self.to_raw(&mut buffer).iter().for_each(|(name, value)| write_value(value, map.put(text(name))))
+        });
+    }
 }
 
 fn write_value(value: RawValue<'_>, out: &mut Writer<'_>) {

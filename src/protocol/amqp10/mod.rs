@@ -3,9 +3,11 @@
 mod address;
 mod connection;
 mod fault;
+mod filter_set;
 mod handshake;
 mod incoming;
 mod link;
+mod management;
 mod outgoing;
 mod paired;
 mod properties;

@@ -1,12 +1,12 @@
 //! The requests that have come on one half of a management link pair. They are carried out one at a time.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::fault::{Fault, Scope};
-use crate::client::{OpenConnection, Request, Reservation, Session};
-use crate::exception::{Exception, ReplyCode};
+use super::management;
+use crate::client::{OpenConnection, Request, Reservation};
+use crate::exception::ReplyCode;
 use crate::wire::amqp10::condition::{RESOURCE_LIMIT_EXCEEDED, UNAUTHORIZED_ACCESS};
 
 pub struct Requests {
@@ -14,10 +14,6 @@ pub struct Requests {
     pub name: String,
     waiting: VecDeque<(Vec<u8>, Reservation)>,
     current: Option<Request<Vec<u8>>>,
-}
-
-async fn answer(_session: Arc<Session>, _request: Vec<u8>) -> Result<Vec<u8>, Exception> {
-    Err(ReplyCode::NotImplemented.because("the management node is not supported"))
 }
 
 impl Requests {
@@ -50,7 +46,7 @@ impl Requests {
     ) -> Option<Result<Vec<u8>, Fault>> {
         if self.current.is_none() && may_begin {
             let (request, _) = self.waiting.pop_front()?;
-            self.current = Some(Request::new(answer(client.session.clone(), request)));
+            self.current = Some(Request::new(management::answer(client.session.clone(), request)));
         }
         let Poll::Ready(reply) = self.current.as_mut()?.poll(context) else { return None };
         self.current = None;

@@ -39,7 +39,7 @@ impl Peer {
         Ok(Self { session, connection, links: 0 })
     }
 
-    fn link_name(&mut self) -> String {
+    pub fn link_name(&mut self) -> String {
         self.links += 1;
         format!("link-{}", self.links)
     }

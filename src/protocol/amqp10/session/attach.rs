@@ -14,6 +14,7 @@ use crate::message::amqp10::queue_address;
 use crate::message::{Table, Value};
 use crate::protocol::amqp10::address::MANAGEMENT;
 use crate::protocol::amqp10::fault::{Fault, Scope};
+use crate::protocol::amqp10::filter_set::{self, InForce};
 use crate::protocol::amqp10::incoming::{Incoming, Sink};
 use crate::protocol::amqp10::link::{Link, Replies, Resolving, Role, reply_to};
 use crate::protocol::amqp10::outgoing::{Grant, Origin, Outgoing};
@@ -192,7 +193,9 @@ impl AmqpSession {
         shared: &mut Shared,
     ) -> Result<(), Fault> {
         let (asked, kind) = (attach.source.unwrap_or_default(), queue.as_ref().map(|queue| queue.kind));
-        let consumer = self.consume(attach, queue, Table::default(), shared).map_err(refused_consumer)?;
+        let InForce { arguments, set, listed } =
+            filter_set::negotiate(asked.filter.unwrap_or_default(), kind.unwrap_or_default())?;
+        let consumer = self.consume(attach, queue, arguments, shared).map_err(refused_consumer)?;
         let name = &consumer.queue.spec.name;
         let made = asked.dynamic.then(|| (queue_address(name.as_bytes()), dynamic_node_properties()));
         let source = match &made {
@@ -212,7 +215,12 @@ impl AmqpSession {
         let link = Outgoing::new(attach, Origin::Queue(consumer.clone()), grant);
         let reply = Attach {
             snd_settle_mode: Some(if link.sends_settled { Attach::SETTLED } else { Attach::UNSETTLED }),
-            source: Some(Source { filter: None, default_outcome: Some(State::Released), outcomes, ..source }),
+            source: Some(Source {
+                filter: asked.filter.and(set.get()),
+                default_outcome: Some(State::Released),
+                outcomes,
+                ..source
+            }),
             max_message_size: attach.max_message_size,
             offered_capabilities: match kind {
                 Some(QueueType::Stream) => Symbols::Listed(&STREAM_CAPABILITIES),
@@ -223,6 +231,7 @@ impl AmqpSession {
         let record = OutgoingLinkRecord {
             source_address: source.address.unwrap_or_default().into(),
             queue_name: name.clone(),
+            filter: listed,
             ..OutgoingLinkRecord::default()
         };
         self.handles.insert(consumer.id, attach.handle);

@@ -1,0 +1,64 @@
+//! The management node: HTTP's methods, paths and statuses in AMQP messages, as RabbitMQ's clients send them.
+
+mod bindings;
+mod body;
+mod exchanges;
+mod names;
+mod queues;
+mod reply;
+
+use std::sync::Arc;
+
+use crate::client::Session;
+use crate::exception::Exception;
+use crate::message::amqp10::{Sections, Value};
+use names::decode;
+use reply::{Answer, Failure, Reply, Status};
+
+/// Takes and returns a whole encoded message. A missing permission gets no reply, but is an error.
+pub async fn answer(session: Arc<Session>, request: Vec<u8>) -> Result<Vec<u8>, Exception> {
+    let sections = match Sections::decode(&request) {
+        Ok(sections) => sections,
+        Err(error) => return Ok(Reply::error(Status::BadRequest, error).encode(Value::Null)),
+    };
+    session.broker.catch_up().await;
+    let reply = match carry_out(&session, &sections).await {
+        Ok(reply) | Err(Failure::Reply(reply)) => reply,
+        Err(Failure::End(exception)) => return Err(exception),
+    };
+    let reply = match session.synced(reply.position).await {
+        Ok(()) => reply,
+        Err(failure) => Reply::error(Status::Unavailable, failure.text),
+    };
+    Ok(reply.encode(sections.head.properties().message_id))
+}
+
+async fn carry_out(session: &Arc<Session>, request: &Sections<'_>) -> Answer {
+    let properties = request.head.properties();
+    let (Some(method), Some(target), Some("$me")) =
+        (properties.subject.as_str(), properties.to.as_str(), properties.reply_to.as_str())
+    else {
+        return Err(Status::BadRequest.because("a request has its method in subject, its path in to, and reply-to $me"));
+    };
+    let body = request.value().map_err(|error| Status::BadRequest.because(error))?.unwrap_or_default();
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    match (method, &Vec::from_iter(path.splitn(5, '/'))[..]) {
+        ("GET", ["", "queues", name]) => queues::show(session, &decode(name)?).await,
+        ("PUT", ["", "queues", name]) => queues::declare(session, decode(name)?, body).await,
+        ("DELETE", ["", "queues", name]) => queues::delete(session, &decode(name)?).await,
+        ("DELETE", ["", "queues", name, "messages"]) => queues::purge(session, &decode(name)?).await,
+        ("PUT", ["", "exchanges", name]) => exchanges::declare(session, decode(name)?, body).await,
+        ("DELETE", ["", "exchanges", name]) => exchanges::delete(session, &decode(name)?).await,
+        ("GET", ["", "bindings"]) => bindings::list(session, query),
+        ("POST", ["", "bindings"]) => bindings::bind(session, body).await,
+        ("DELETE", ["", "bindings", segment]) => bindings::unbind(session, segment).await,
+        ("PUT", ["", "auth", "tokens"]) => renew(session, body).await,
+        _ => Err(Status::BadRequest.because(format_args!("unsupported request {method:.20} {path:.300}"))),
+    }
+}
+
+async fn renew(session: &Session, body: Value<'_>) -> Answer {
+    let token = body.as_binary().ok_or_else(|| Status::BadRequest.because("the token must be a binary value"))?;
+    session.renew(token).await.map_err(Failure::End)?;
+    Ok(Reply::no_content(Default::default()))
+}

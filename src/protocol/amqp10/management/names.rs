@@ -1,0 +1,41 @@
+//! The names in a request, and those that it may not use.
+
+use percent_encoding::percent_decode_str;
+
+use super::reply::{Failure, Status};
+use crate::broker::check_not_default;
+use crate::exception::Resource;
+
+const LONGEST: usize = 255;
+
+/// A percent-encoded part of a path.
+pub fn decode(encoded: &str) -> Result<String, Failure> {
+    let has_digits = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let decoded = percent_decode_str(encoded).decode_utf8().ok().filter(|_| encoded.split('%').skip(1).all(has_digits));
+    let invalid = || Status::BadRequest.because(format_args!("'{encoded:.300}' is not percent-encoded UTF-8"));
+    Ok(decoded.ok_or_else(invalid)?.into())
+}
+
+/// Every protocol must be able to name a queue or an exchange, and AMQP 0-9-1 drops line ends.
+pub fn check(name: &str) -> Result<(), Failure> {
+    if name.len() > LONGEST {
+        Err(Status::BadRequest.because(format_args!("a name has at most {LONGEST} bytes, not {}", name.len())))
+    } else if name.contains(['\r', '\n']) {
+        let why = "line feed and carriage return characters not allowed";
+        Err(Status::BadRequest.because(format_args!("Bad name '{name}': {why}")))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_exchange(name: &str) -> Result<(), Failure> {
+    check_not_default(name).map_err(|refusal| Status::Forbidden.because(refusal.text))?;
+    check(name)
+}
+
+pub fn check_not_reserved(of: Resource<'_>) -> Result<(), Failure> {
+    if of.name.starts_with("amq.") {
+        return Err(Status::Forbidden.because(format_args!("{of} starts with reserved prefix 'amq.'")));
+    }
+    Ok(())
+}
