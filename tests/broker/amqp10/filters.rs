@@ -42,7 +42,7 @@ async fn each_filter_selects_among_the_messages_of_both_protocols() {
     let mut sender = peer.sender("/queues/s").await;
     let mut publish = async |body: &str, subject: &str, size: i32, value: Option<&str>| {
         let mut message = durable(body);
-        message.properties = Some(Properties::builder().subject(subject).group_id("shop").build());
+        message.properties = Some(Properties::builder().subject(subject).group_id("shop".to_owned()).build());
         message.application_properties = Some(ApplicationProperties::builder().insert("size", size).build());
         message.message_annotations =
             value.map(|value| MessageAnnotations::builder().insert("x-stream-filter-value", value).build());

@@ -55,6 +55,8 @@ impl Manager {
         let ((method, path), mut message) = (request.split_once(' ').unwrap(), Vec::new());
         self.requests += 1;
         let (message_id, mut out) = (Item::ULong(self.requests.into()), Writer::new(&mut message));
+        // Out of order, as RabbitMQ's Python client has it.
+        body(out.described(section::VALUE));
         Properties {
             message_id,
             subject: method.into(),
@@ -63,7 +65,6 @@ impl Manager {
             ..Properties::default()
         }
         .write(&mut out);
-        body(out.described(section::VALUE));
         let transfer = Transfer { settled: true, ..self.raw.delivery(0) };
         self.raw.transfer(transfer, &message);
         let reply = std::iter::repeat_with(|| self.raw.next()).find(|reply| !reply.starts_with("flow")).unwrap();

@@ -6,23 +6,25 @@ mod exchanges;
 mod names;
 mod queues;
 mod reply;
+mod request;
 
 use std::sync::Arc;
 
 use crate::client::Session;
 use crate::exception::Exception;
-use crate::message::amqp10::{Sections, Value};
+use crate::message::amqp10::Value;
 use names::decode;
 use reply::{Answer, Failure, Reply, Status};
+use request::Request;
 
 /// Takes and returns a whole encoded message. A missing permission gets no reply, but is an error.
-pub async fn answer(session: Arc<Session>, request: Vec<u8>) -> Result<Vec<u8>, Exception> {
-    let sections = match Sections::decode(&request) {
-        Ok(sections) => sections,
+pub async fn answer(session: Arc<Session>, message: Vec<u8>) -> Result<Vec<u8>, Exception> {
+    let request = match Request::decode(&message) {
+        Ok(request) => request,
         Err(error) => return Ok(Reply::error(Status::BadRequest, error).encode(Value::Null)),
     };
     session.broker.catch_up().await;
-    let reply = match carry_out(&session, &sections).await {
+    let reply = match carry_out(&session, &request).await {
         Ok(reply) | Err(Failure::Reply(reply)) => reply,
         Err(Failure::End(exception)) => return Err(exception),
     };
@@ -30,17 +32,16 @@ pub async fn answer(session: Arc<Session>, request: Vec<u8>) -> Result<Vec<u8>, 
         Ok(()) => reply,
         Err(failure) => Reply::error(Status::Unavailable, failure.text),
     };
-    Ok(reply.encode(sections.head.properties().message_id))
+    Ok(reply.encode(request.id))
 }
 
-async fn carry_out(session: &Arc<Session>, request: &Sections<'_>) -> Answer {
-    let properties = request.head.properties();
+async fn carry_out(session: &Arc<Session>, request: &Request<'_>) -> Answer {
     let (Some(method), Some(target), Some("$me")) =
-        (properties.subject.as_str(), properties.to.as_str(), properties.reply_to.as_str())
+        (request.method.as_str(), request.target.as_str(), request.reply_to.as_str())
     else {
         return Err(Status::BadRequest.because("a request has its method in subject, its path in to, and reply-to $me"));
     };
-    let body = request.value().map_err(|error| Status::BadRequest.because(error))?.unwrap_or_default();
+    let body = request.body;
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     match (method, &Vec::from_iter(path.splitn(5, '/'))[..]) {
         ("GET", ["", "queues", name]) => queues::show(session, &decode(name)?).await,
