@@ -80,6 +80,12 @@ impl Answers {
         false
     }
 
+    pub async fn describe(&self, vhost: &str) -> Vec<String> {
+        let in_vhost = self.backend.call(self.rights.describe_in(vhost)).await;
+        [self.rights.describe(), in_vhost.unwrap_or_else(|refusal| vec![format!("vhost '{vhost}': {refusal}")])]
+            .concat()
+    }
+
     pub async fn ask(&self, question: Question<'_>) -> Result<String, Refusal> {
         let answer = self.backend.call(self.rights.ask(question)).await;
         let (cache, now, ttl) = (&mut *self.cache.lock(), Instant::now(), self.limits.ttl);

@@ -136,6 +136,11 @@ pub trait Backend: Send + Sync {
     /// Tries the back end's servers, for `doctor`. The error names the server and the cause.
     fn probe(&self) -> BoxFuture<'_, Result<(), String>>;
 
+    /// The servers that have failed the last probe, where another has passed it.
+    fn failing_servers(&self) -> Option<String> {
+        None
+    }
+
     fn limits(&self) -> CallLimits {
         CallLimits::default()
     }
@@ -173,5 +178,10 @@ pub trait Rights: Send + Sync {
     /// Lines for `explain_access`, such as a token's scopes or a user's DN and groups.
     fn describe(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// More lines, on what only the network knows of the user's rights in one vhost.
+    fn describe_in<'a>(&'a self, _vhost: &'a str) -> BoxFuture<'a, Result<Vec<String>, Refusal>> {
+        std::future::ready(Ok(Vec::new())).boxed()
     }
 }

@@ -33,8 +33,15 @@ struct Failure {
 pub struct Trouble {
     pub backend: BackendKind,
     pub cause: String,
-    /// If not, it answers a probe, but has failed the last call.
-    pub is_down: bool,
+    pub extent: Extent,
+}
+
+#[derive(Clone, Copy)]
+pub enum Extent {
+    Down,
+    SomeServers,
+    /// It answers a probe.
+    LastCall,
 }
 
 impl Guarded {
@@ -80,12 +87,15 @@ impl Guarded {
 
     pub async fn examine(&self) -> Option<Trouble> {
         let limit = PROBE_TIMEOUT.min(self.timeout);
-        let (cause, is_down) = match timeout(limit, self.backend.probe()).await {
-            Ok(Ok(())) => (self.recent_failure()?.cause, false),
-            Ok(Err(cause)) => (cause, true),
-            Err(_) => (late(limit), true),
+        let (cause, extent) = match timeout(limit, self.backend.probe()).await {
+            Ok(Ok(())) => match self.backend.failing_servers() {
+                Some(cause) => (cause, Extent::SomeServers),
+                None => (self.recent_failure()?.cause, Extent::LastCall),
+            },
+            Ok(Err(cause)) => (cause, Extent::Down),
+            Err(_) => (late(limit), Extent::Down),
         };
-        Some(Trouble { backend: self.kind, cause, is_down })
+        Some(Trouble { backend: self.kind, cause, extent })
     }
 }
 

@@ -135,7 +135,8 @@ impl Principal {
     }
 
     /// What the back end knows of the user, for `explain_access`.
-    pub fn describe(&self) -> Vec<String> {
-        self.answers.as_ref().map_or_else(Vec::new, |answers| answers.rights.describe())
+    pub async fn describe(&self, vhost: &str) -> Vec<String> {
+        let Some(answers) = &self.answers else { return Vec::new() };
+        answers.describe(vhost).await
     }
 }

@@ -12,6 +12,7 @@ use toml::Value;
 use url::Url;
 
 use super::error::Error;
+use super::ldap::Ldap;
 use super::note::Note;
 use super::values::{self, Secret};
 use crate::auth::http::Method;
@@ -29,6 +30,7 @@ pub struct Auth {
     pub cache: Cache,
     pub throttle: Throttle,
     pub http: HttpBackend,
+    pub ldap: Ldap,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -155,6 +157,7 @@ impl Auth {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
+        self.ldap.check()?;
         let HttpBackend { certificate, key, key_password, .. } = &self.http;
         let (certificate, key) = (("certificate", certificate.is_some()), ("key", key.is_some()));
         let needs = [(certificate, key), (key, certificate), (("key_password", key_password.is_some()), key)];
@@ -174,7 +177,8 @@ impl Auth {
     }
 
     pub(super) fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
-        vec![&mut self.http.ca, &mut self.http.certificate, &mut self.http.key]
+        let http = [&mut self.http.ca, &mut self.http.certificate, &mut self.http.key];
+        http.into_iter().chain(self.ldap.paths()).collect()
     }
 }
 
@@ -188,6 +192,7 @@ impl Default for Auth {
             cache: Cache { ttl, size },
             throttle: Throttle { burst, interval },
             http: HttpBackend::default(),
+            ldap: Ldap::default(),
         }
     }
 }

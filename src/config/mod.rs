@@ -3,6 +3,7 @@
 
 mod auth;
 mod error;
+mod ldap;
 mod note;
 mod protocols;
 mod rabbitmq;

@@ -35,7 +35,7 @@ fn the_sample_shows_the_defaults() {
     // Paths, and what goes with them, are examples.
     let (data_dir, tls, log) = (PathBuf::new(), Tls::default(), Log { file: None, ..shown.log.clone() });
     let cluster = Cluster { listen: None, advertise: None, cookie: None, cookie_file: None, ..shown.cluster.clone() };
-    let auth = Auth { api_backends: None, http: Default::default(), ..shown.auth.clone() };
+    let auth = Auth { api_backends: None, http: Default::default(), ldap: Default::default(), ..shown.auth.clone() };
     let shown = Config { auth, https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }

@@ -76,7 +76,10 @@ fn is_off(text: &str) -> bool {
 }
 
 /// Parses a string or a number by its text, so that it means the same in the file and in a variable.
-fn parsed<'de, D: Deserializer<'de>, T>(from: D, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, D::Error> {
+pub fn parsed<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, D::Error> {
     match Value::deserialize(from)? {
         Value::String(text) => parse(&text),
         Value::Integer(number) => parse(&number.to_string()),

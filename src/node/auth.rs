@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 
 use crate::auth::http::{HttpBackend, Service};
+use crate::auth::ldap::{Ldap, Transport};
 use crate::auth::{Backend, BackendKind, CacheLimits, Chain, LoginThrottle, ThrottleLimits};
 use crate::config::{Config, Secret, ServiceUrl};
 use crate::endpoint::Fetcher;
@@ -31,7 +32,7 @@ fn backend(kind: BackendKind, config: &Config) -> anyhow::Result<Option<Arc<dyn 
         BackendKind::Internal => return Ok(None),
         BackendKind::Oauth2 => bail!("it is not supported"),
         BackendKind::Http => Arc::new(http(config)?),
-        BackendKind::Ldap => bail!("it is not supported"),
+        BackendKind::Ldap => Arc::new(ldap(config)?),
     }))
 }
 
@@ -53,4 +54,11 @@ fn http(config: &Config) -> anyhow::Result<HttpBackend> {
     let fetcher = Fetcher::new(is_secure.then(|| dialing.connector()).transpose()?);
     let (method, timeout) = (http.method, http.timeout);
     Ok(HttpBackend(Arc::new(Service { fetcher, method, user_url, vhost_url, resource_url, topic_url, timeout })))
+}
+
+fn ldap(config: &Config) -> anyhow::Result<Ldap> {
+    let ldap = &config.auth.ldap;
+    let connector = ldap.dialing().map(|dialing| dialing.connector()).transpose()?;
+    let transport = Transport { connector, starttls: ldap.starttls, server_name: ldap.server_name.clone() };
+    Ldap::new(ldap.servers.clone(), transport, ldap.pooling(), ldap.settings())
 }

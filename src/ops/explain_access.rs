@@ -83,7 +83,7 @@ pub async fn explain(broker: &Broker, inquiry: &Inquiry) -> Result<Explanation, 
         explanation.checks.push(Check::new(subject(question), answer));
     }
     explanation.allowed = explanation.checks.iter().all(|check| check.allowed);
-    explanation.user = Some(describe(broker, &principal));
+    explanation.user = Some(describe(broker, &principal, &vhost.name).await);
     Ok(explanation)
 }
 
@@ -154,14 +154,14 @@ fn stored_answer(vhost: &Vhost, user: &str, question: Question<'_>) -> Result<St
     }
 }
 
-fn describe(broker: &Broker, principal: &Principal) -> User {
+async fn describe(broker: &Broker, principal: &Principal, vhost: &str) -> User {
     let name = principal.name();
     let stored = |vhost: &Vhost| {
         let grant = vhost.grants.get(name)?.clone();
         let patterns = Access::ALL.map(|access| format!("{} '{}'", access.name(), grant.pattern(access)));
         Some(format!("vhost '{}': {}", vhost.name, patterns.join(", ")))
     };
-    let mut rights = principal.describe();
+    let mut rights = principal.describe(vhost).await;
     if principal.has_stored_rights() {
         rights.extend(broker.vhosts().iter().filter_map(|vhost| stored(vhost)));
         rights.sort();

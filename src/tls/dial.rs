@@ -39,7 +39,6 @@ pub enum Check {
     #[default]
     Everything,
     /// Not the host's name.
-    #[allow(dead_code, reason = "for the login back ends")]
     Authority,
     Nothing,
 }

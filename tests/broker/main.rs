@@ -36,6 +36,7 @@ mod handshake;
 mod hostile;
 mod http;
 mod large_json;
+mod ldap;
 mod lifecycle;
 mod limits;
 mod listings;

@@ -10,6 +10,8 @@ use crate::flavor::read_text;
 const MAX_FILES: usize = 100;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_VALUE: usize = 64 << 10;
+/// Around a value of several lines.
+const LONG_QUOTE: &str = "'''";
 
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -39,11 +41,22 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&mut self, file: &Path) -> Result<(), Error> {
-        for (number, line) in (1..).zip(read_text(file)?.lines().map(str::trim)) {
+        let text = read_text(file)?;
+        let mut lines = (1..).zip(text.lines().map(str::trim));
+        while let Some((number, line)) = lines.next() {
             let origin = Origin::Line(file.into(), number);
             match line.split_once('=').map(|(key, value)| (key.trim_end(), value.trim_start())) {
                 _ if line.is_empty() || line.starts_with('#') => {}
-                Some((key, value)) if is_key(key) => self.assign(key, value, origin)?,
+                Some((key, value)) if is_key(key) && value.starts_with(LONG_QUOTE) => {
+                    let value = long_value(value, lines.by_ref().map(|(_, line)| line));
+                    let value =
+                        value.ok_or_else(|| origin.error(format_args!("{key}: a {LONG_QUOTE} is never closed")))?;
+                    self.assign(key, &value, origin)?;
+                }
+                Some((key, value)) if is_key(key) && (value.is_empty() || value.starts_with('#')) => {
+                    return Err(origin.error(format_args!("{key}: the value is missing")));
+                }
+                Some((key, value)) if is_key(key) => self.assign(key, unquoted(value), origin)?,
                 _ => match line.split_once(char::is_whitespace) {
                     Some(("include", pattern)) => self.include(file, unquoted(pattern.trim_start()), &origin)?,
                     _ if line.starts_with(['[', '{', '%']) => {
@@ -61,10 +74,8 @@ impl Reader<'_> {
         self.lines += 1;
         if self.lines > MAX_ENTRIES {
             return Err(entry.error(format_args!("there are more than {MAX_ENTRIES} keys")));
-        } else if written.is_empty() || written.starts_with('#') {
-            return Err(entry.error("the value is missing"));
         }
-        entry.value = self.substitute(unquoted(written)).map_err(|reason| entry.error(reason))?;
+        entry.value = self.substitute(written).map_err(|reason| entry.error(reason))?;
         self.entries.add(entry);
         Ok(())
     }
@@ -100,6 +111,18 @@ impl Reader<'_> {
         }
         Ok(value + rest)
     }
+}
+
+/// What stands between the quotes, of which `first` has the opening one.
+fn long_value<'a>(first: &'a str, more: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut value = String::new();
+    for line in first.strip_prefix(LONG_QUOTE).into_iter().chain(more) {
+        match line.split_once(LONG_QUOTE) {
+            Some((last, _)) => return Some((value + last).trim().into()),
+            None => value.extend([line, "\n"]),
+        }
+    }
+    None
 }
 
 fn is_key(text: &str) -> bool {

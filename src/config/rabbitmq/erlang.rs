@@ -27,6 +27,12 @@ const RENAMED: &[(&str, &str)] = &[
     ("rabbitmq_web_dispatch", "http_dispatch"),
     ("rabbitmq_web_mqtt", "web_mqtt"),
     ("rabbitmq_web_stomp", "web_stomp"),
+    ("auth_ldap.pool_size", "auth_ldap.connection_pool_size"),
+    ("auth_ldap.resource_access_query", "auth_ldap.queries.resource_access"),
+    ("auth_ldap.ssl_options.server_name_indication", "auth_ldap.ssl_options.sni"),
+    ("auth_ldap.tag_queries", "auth_ldap.queries.tags"),
+    ("auth_ldap.topic_access_query", "auth_ldap.queries.topic_access"),
+    ("auth_ldap.vhost_access_query", "auth_ldap.queries.vhost_access"),
     ("cluster_formation.peer_discovery_dns", "cluster_formation.dns"),
     ("cluster_formation.peer_discovery_k8s", "cluster_formation.k8s"),
     ("cluster_nodes", "cluster_formation.classic_config.nodes"),
@@ -132,6 +138,22 @@ fn scalar(term: &Term) -> Option<String> {
     }
 }
 
+/// The term as it could be written, which is how `rabbitmq.conf` has a query.
+fn source(term: &Term) -> String {
+    let quoted = |text: &str, quote: &str| {
+        format!("{quote}{}{quote}", text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")))
+    };
+    let each = |parts: &[Term]| Vec::from_iter(parts.iter().map(source)).join(", ");
+    match &term.value {
+        Value::Atom(name) => quoted(name, "'"),
+        Value::Text(text) => quoted(text, "\""),
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => format!("{number:?}"),
+        Value::Tuple(parts) => format!("{{{}}}", each(parts)),
+        Value::List(items) => format!("[{}]", each(items)),
+    }
+}
+
 struct Flat<'a> {
     at: &'a dyn Fn(&Term) -> Origin,
     entries: Vec<Entry>,
@@ -177,6 +199,11 @@ impl Flat<'_> {
             }
             ("auth_backends" | "auth_mechanisms", Value::List(items)) if items.is_empty() => {
                 return Err(wrong(term, "at least one"));
+            }
+            _ if key.starts_with("auth_ldap.queries.") => self.push(key, source(term), term),
+            ("auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", Value::Tuple(parts)) if parts.len() == 2 => {
+                self.push(&format!("{key}.user_dn"), text(&parts[0])?, &parts[0]);
+                self.push(&format!("{key}.password"), text(&parts[1])?, &parts[1]);
             }
             // A pair of back ends looks like a key and its value.
             ("auth_backends" | "http_dispatch.auth_backends" | "auth_cache.cached_backend", _) => {

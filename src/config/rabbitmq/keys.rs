@@ -111,9 +111,23 @@ const KEYS: &[(&str, Rule)] = &[
          auth_http.ssl_options.@tls|hostname_verification|customize_hostname_check.**",
         Meaningless,
     ),
-    ("auth_ldap|auth_oauth2|rabbitmq_auth_backend_*.**", NO_BACKEND),
+    ("auth_oauth2|rabbitmq_auth_backend_*.**", NO_BACKEND),
     ("management.oauth_enabled|enable_uaa|disable_basic_auth|oauth_disable_basic_auth", Unless(OFF, &NO_BACKEND)),
     ("management.oauth_*.** ssl_cert_login_*", Meaningless),
+    ("auth_ldap.log", Unless(OFF, &Missing)),
+    (
+        "auth_ldap.ssl_options.crl_check",
+        Unless(OFF, &Refused("a directory's certificate is not looked up in revocation lists")),
+    ),
+    (
+        "auth_ldap.ssl_options.cert|key|cacerts|verify_fun.**",
+        Refused("certificates and keys are read from files, and Erlang code does not run"),
+    ),
+    (
+        "auth_ldap.ssl_options|ssl_hostname_verification auth_ldap.dn_lookup_bind.** \
+         auth_ldap.ssl_options.@tls|sni|hostname_verification|customize_hostname_check.**",
+        Meaningless,
+    ),
     ("password_hashing_module", Unless(&["rabbit_password_hashing_sha256"], &Missing)),
     (
         "credential_validator.**",

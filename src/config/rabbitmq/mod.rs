@@ -12,6 +12,7 @@ mod entry;
 mod erlang;
 mod files;
 mod keys;
+mod ldap;
 mod listeners;
 mod log;
 mod output;
@@ -80,6 +81,7 @@ fn translate(
     plugins.into_iter().for_each(|enabled| out.put("plugins", Vec::from_iter(enabled)));
     access::translate(&entries, &mut out)?;
     backends::translate(&entries, &mut out)?;
+    ldap::translate(&entries, &mut out)?;
     alarms::translate(&entries, &mut out)?;
     cluster::translate(&entries, environment, &mut out)?;
     log::translate(&entries, environment, &mut out)?;

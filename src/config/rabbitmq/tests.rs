@@ -62,6 +62,27 @@ fn both_syntaxes_give_the_same_settings() {
              {connection_max, infinity}]}",
             "[amqp]\nheartbeat = 'off'\nchannel_max = '65535'\nconsumer_timeout = '365d'\nframe_max = 8192",
         ),
+        (
+            "listeners.ssl.a = 1\nssl_options.certfile = /c\nssl_options.cacertfile = /a\ntrust_store.directory = /t\n\
+             ssl_options.crl_check = peer\nssl_options.crl_sources.1 = dir\nssl_options.crl_sources.1.path = /l",
+            r#"{rabbit, [{ssl_listeners, [1]}, {ssl_options, [{certfile, "/c"}, {cacertfile, "/a"}, {crl_check, peer},
+               {crl_cache, {ssl_crl_hash_dir, {internal, [{dir, "/l"}]}}}]}]}, {rabbitmq_trust_store, [{directory, "/t"}]}"#,
+            "tls = {client_ca = '/a', pinned_clients = '/t', client_certificate = 'required', crl = '/l', crl_check = 'peer'}",
+        ),
+        (
+            "auth_ldap.servers.1 = a\nauth_ldap.servers.2 = ::1\nauth_ldap.use_ssl = true\nauth_ldap.port = 636\n\
+             auth_ldap.ssl_options.sni = b\nauth_ldap.dn_lookup_attribute = uid\nauth_ldap.dn_lookup_base = dc=x\n\
+             auth_ldap.dn_lookup_bind.user_dn = cn=s\nauth_ldap.dn_lookup_bind.password = p\n\
+             auth_ldap.other_bind = anon\nauth_ldap.idle_timeout = 0\nauth_ldap.connection_pool_size = 3",
+            r#"{rabbitmq_auth_backend_ldap, [{servers, ["a", "::1"]}, {use_ssl, true}, {port, 636},
+               {ssl_options, [{server_name_indication, "b"}]}, {dn_lookup_attribute, "uid"}, {dn_lookup_base, "dc=x"},
+               {dn_lookup_bind, {"cn=s", <<"p">>}}, {other_bind, {"", ""}}, {anon_auth, true}, {idle_timeout, 0},
+               {pool_size, 3}]}"#,
+            "[auth.ldap]\nservers = ['ldaps://a:636', 'ldaps://[::1]:636']\nserver_name = 'b'\nlookup_attribute = 'uid'\n\
+             lookup_base = 'dc=x'\ngroup_base = 'dc=x'\nlookup_bind = 'cn=s'\nlookup_password = 'p'\nquery_bind = 'anon'\n\
+             idle_timeout = '0ms'\nmax_connections = '3'\nvhost_query = '{constant, true}'\n\
+             resource_query = '{constant, true}'\ntopic_query = '{constant, true}'",
+        ),
         ("loopback_users.guest = false", "{rabbit, [{loopback_users, []}]}", "loopback_users = []"),
         (
             r"loopback_users.a\.b = true",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::finding::{Finding, Kind, Severity, counted};
-use crate::auth::Trouble;
+use crate::auth::{Extent, Trouble};
 use crate::broker::{Broker, Vhost};
 use crate::client::Connection;
 use crate::resources::Alarms;
@@ -19,10 +19,11 @@ pub fn alarms(alarms: Alarms) -> impl Iterator<Item = Finding> {
     )
 }
 
-pub fn login_backend(Trouble { backend, cause, is_down }: &Trouble) -> Finding {
-    let (severity, state) = match is_down {
-        true => (Severity::Critical, "is down or slow, so it admits nobody"),
-        false => (Severity::Notice, "answers, but its last call has failed"),
+pub fn login_backend(Trouble { backend, cause, extent }: &Trouble) -> Finding {
+    let (severity, state) = match extent {
+        Extent::Down => (Severity::Critical, "is down or slow, so it admits nobody"),
+        Extent::SomeServers => (Severity::Warning, "answers, but not from every server"),
+        Extent::LastCall => (Severity::Notice, "answers, but its last call has failed"),
     };
     let remedy = format!("Check its server, and the settings in [auth.{backend}].");
     Finding::new(Kind::LoginBackend, severity, format!("The login back end {backend} {state}: {cause}"), remedy)
