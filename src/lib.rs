@@ -16,6 +16,7 @@ mod ops;
 mod pattern;
 mod queue;
 mod resources;
+mod secret;
 #[cfg(all(test, target_os = "linux"))]
 mod simulation;
 mod tls;

@@ -45,7 +45,7 @@ mod vhosts;
 
 pub use http::Api;
 pub use paths::Paths;
-pub use process::{CommandError, Listener, ListenerPlugin, Node, NodeCommand};
+pub use process::{CommandError, Listener, ListenerPlugin, LoginMethods, Node, NodeCommand};
 pub use server::{Settings, listen, listen_for_owner, serve_operators};
 pub use site::Site;
 

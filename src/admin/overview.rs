@@ -18,7 +18,6 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/api/overview", Who::Management, show)
         .get("/api/version", Who::Anyone, async || Json(RABBITMQ_VERSION))
-        .get("/api/auth", Who::Anyone, async || Json(json!({"oauth_enabled": false})))
         .get("/api/extensions", Who::Management, async || Json(json!([])))
 }
 

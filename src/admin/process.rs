@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::level_filters::LevelFilter;
 
+use crate::auth::oauth2::OpenIdClient;
 use crate::cluster::Cluster;
 use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
@@ -38,6 +39,15 @@ pub struct Node {
     /// How many nodes the cluster should have, if the settings say.
     pub target_cluster_size: Option<usize>,
     pub tls: Option<Arc<Acceptor>>,
+    pub logins: LoginMethods,
+}
+
+/// How a caller may log in, beside by a Bearer token.
+pub struct LoginMethods {
+    pub basic: bool,
+    /// Whether the console asks for a password even though it has a provider.
+    pub password_form: bool,
+    pub openid: Vec<Arc<OpenIdClient>>,
 }
 
 #[derive(Clone, Copy)]

@@ -28,6 +28,7 @@ fn management_routes() -> Routes {
     Routes::new()
         .merge(pages::routes())
         .merge(http::login_routes())
+        .merge(http::openid_routes())
         .merge(node::routes())
         .merge(overview::routes())
         .merge(features::routes())

@@ -103,11 +103,18 @@ impl Follower {
         Some(if lines.is_empty() { WATCHING.to_vec() } else { lines })
     }
 
-    async fn is_allowed(&self) -> bool {
+    async fn is_allowed(&mut self) -> bool {
         let Self { api, login, session, .. } = self;
-        login.holds(api, Who::Management).await
-            && session.check_watch().await.is_ok()
-            && api.broker.vhost(&session.vhost.name).is_ok_and(|vhost| Arc::ptr_eq(&vhost, &session.vhost))
+        let (Some(now), watched) = (login.again(api, Who::Management).await, session.vhost.clone()) else {
+            return false;
+        };
+        // The console's token has been refreshed, and the session has the rights and the expiry of the old one.
+        if now.expires() != login.caller.expires() {
+            let Ok(renewed) = now.session(&api.connections, &watched.name).await else { return false };
+            (*session, login.caller) = (renewed, now);
+        }
+        session.check_watch().await.is_ok()
+            && api.broker.vhost(&watched.name).is_ok_and(|vhost| Arc::ptr_eq(&vhost, &watched))
             && api.node.is_running()
     }
 }

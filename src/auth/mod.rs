@@ -7,6 +7,7 @@ mod chain;
 mod guarded;
 pub mod http;
 pub mod ldap;
+pub mod oauth2;
 mod permission;
 mod principal;
 mod question;

@@ -1,9 +1,9 @@
 //! The section `[auth]`: the chain of back ends, its cache and the throttle, and the HTTP back end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::Error as _;
@@ -16,6 +16,7 @@ use super::ldap::Ldap;
 use super::note::Note;
 use super::values::{self, Secret};
 use crate::auth::http::Method;
+use crate::auth::oauth2::ResourceServer;
 use crate::auth::{BackendKind, CacheLimits, CallLimits, Step, ThrottleLimits};
 use crate::tls::Version;
 
@@ -31,6 +32,8 @@ pub struct Auth {
     pub throttle: Throttle,
     pub http: HttpBackend,
     pub ldap: Ldap,
+    /// By id.
+    pub oauth2: BTreeMap<String, ResourceServer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -176,6 +179,12 @@ impl Auth {
         BackendKind::ALL.into_iter().filter(is_unused).map(warn)
     }
 
+    /// For the paths that no variable can set.
+    pub(super) fn start_paths_at(&mut self, folder: &Path) {
+        let files = self.oauth2.values_mut().flat_map(|server| server.key_files.values_mut().chain(&mut server.ca));
+        files.for_each(|file| *file = folder.join(&*file));
+    }
+
     pub(super) fn paths(&mut self) -> Vec<&mut Option<PathBuf>> {
         let http = [&mut self.http.ca, &mut self.http.certificate, &mut self.http.key];
         http.into_iter().chain(self.ldap.paths()).collect()
@@ -193,6 +202,7 @@ impl Default for Auth {
             throttle: Throttle { burst, interval },
             http: HttpBackend::default(),
             ldap: Ldap::default(),
+            oauth2: BTreeMap::new(),
         }
     }
 }

@@ -185,6 +185,10 @@ pub struct Http {
     pub tls_listen: Vec<SocketAddr>,
     #[serde(deserialize_with = "values::url_prefix")]
     pub path_prefix: String,
+    /// Whether the API takes a user and a password.
+    pub basic_auth: bool,
+    /// Whether the console asks for those even though it has an OpenID provider.
+    pub password_form: bool,
     /// These two hold for the metrics listeners too.
     #[serde(deserialize_with = "values::timeout")]
     pub timeout: Duration,
@@ -407,6 +411,8 @@ impl Default for Http {
             listen_is_chosen: false,
             tls_listen: Vec::new(),
             path_prefix: String::new(),
+            basic_auth: true,
+            password_form: true,
             timeout: Duration::from_secs(30),
             connection_max: Some(256),
         }

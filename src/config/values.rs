@@ -1,6 +1,5 @@
 //! How each kind of value is written, and its limits. Checking while parsing is what gives an error its line.
 
-use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -17,6 +16,7 @@ use crate::data_dir;
 use crate::logging::{self, Console, Format};
 use crate::protocol::amqp::Mechanism;
 use crate::resources::Watermark;
+pub use crate::secret::Secret;
 use crate::tls::{CertificateName, RevocationCheck, Version};
 
 /// Far longer than anyone waits, and far from overflowing a deadline.
@@ -43,32 +43,6 @@ impl FromStr for Listen {
 pub enum ClientCertificate {
     Required,
     Optional,
-}
-
-/// A password. Neither `Debug` nor an error shows it.
-#[derive(Clone, PartialEq)]
-pub struct Secret(pub(super) String);
-
-impl Secret {
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Secret").finish_non_exhaustive()
-    }
-}
-
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match Value::deserialize(from) {
-            Ok(Value::String(text)) if text.is_empty() => Err(D::Error::custom("must not be empty")),
-            Ok(Value::String(text)) => Ok(Self(text)),
-            _ => Err(D::Error::custom("expected a string in quotes")),
-        }
-    }
 }
 
 fn is_off(text: &str) -> bool {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 
+use crate::admin::LoginMethods;
 use crate::auth::http::{HttpBackend, Service};
 use crate::auth::ldap::{Ldap, Transport};
+use crate::auth::oauth2::{Oauth2, OpenIdClient};
 use crate::auth::{Backend, BackendKind, CacheLimits, Chain, LoginThrottle, ThrottleLimits};
 use crate::config::{Config, Secret, ServiceUrl};
 use crate::endpoint::Fetcher;
@@ -26,11 +28,21 @@ pub fn throttle(Config { auth, .. }: &Config) -> LoginThrottle {
     LoginThrottle::new(ThrottleLimits { burst: auth.throttle.burst, interval: auth.throttle.interval })
 }
 
+/// The console offers no provider whose tokens the API would not take.
+pub fn login_methods(Config { auth, http, .. }: &Config) -> anyhow::Result<LoginMethods> {
+    let takes_tokens = auth.api_backends().iter().any(|step| step.authn == BackendKind::Oauth2);
+    let mut openid = Vec::new();
+    for (id, server) in auth.oauth2.iter().filter(|_| takes_tokens) {
+        openid.extend(OpenIdClient::new(id, server).map_err(anyhow::Error::msg)?.map(Arc::new));
+    }
+    Ok(LoginMethods { basic: http.basic_auth, password_form: http.password_form, openid })
+}
+
 /// The internal one is part of the chain.
 fn backend(kind: BackendKind, config: &Config) -> anyhow::Result<Option<Arc<dyn Backend>>> {
     Ok(Some(match kind {
         BackendKind::Internal => return Ok(None),
-        BackendKind::Oauth2 => bail!("it is not supported"),
+        BackendKind::Oauth2 => Arc::new(Oauth2::new(&config.auth.oauth2).map_err(anyhow::Error::msg)?),
         BackendKind::Http => Arc::new(http(config)?),
         BackendKind::Ldap => Arc::new(ldap(config)?),
     }))

@@ -221,6 +221,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         settings: format!("{:#?}", app.config),
         target_cluster_size: app.config.cluster.target_size,
         tls: app.tls.clone(),
+        logins: auth::login_methods(&app.config)?,
     };
     let api = admin::Api::new(app.connections.clone(), node, stop.clone());
     let mut web = Web { api: api.clone(), servers: Default::default(), listeners: web_listeners, stop: stop.clone() };

@@ -47,6 +47,7 @@ mod map;
 mod metrics;
 mod modules;
 mod mqtt;
+mod oauth2;
 mod old_clients;
 mod patterns;
 mod permissions;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -126,6 +127,10 @@ impl Caller {
             Self::Owner => None,
             Self::User(user, _) => Some(user.name()),
         }
+    }
+
+    pub fn expires(&self) -> Option<SystemTime> {
+        if let Self::User(user, _) = self { user.expires() } else { None }
     }
 
     pub fn is(&self, who: Who) -> bool {

@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ use super::caller::Offered;
 use super::peer::{Peer, Remote};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
+use crate::auth::Refusal;
+use crate::auth::oauth2::OpenIdSession;
 use crate::broker::generated_name;
 use crate::client::{self, FailedLogin};
 use crate::transport::is_proxied;
@@ -40,9 +43,32 @@ pub struct Logins(Mutex<HashMap<String, VecDeque<Login>>>);
 
 struct Login {
     token: String,
-    /// As they were then. Each request checks them [again](Caller::again).
-    caller: Caller,
+    source: Source,
     since: Instant,
+}
+
+/// What each request of a session is checked by.
+#[derive(Clone)]
+pub enum Source {
+    /// As they were then.
+    Caller(Caller),
+    OpenId(Arc<OpenIdSession>),
+}
+
+impl Source {
+    /// `None` if the login holds no longer.
+    async fn caller(self, api: &Api) -> Result<Option<Caller>, Error> {
+        match self {
+            Self::Caller(then) => Ok(then.again(&api.broker).await),
+            Self::OpenId(session) => match session.access_token().await {
+                Ok(token) => Ok(Offered::bearer(&token).repeat(&api.broker, None).await),
+                Err(Refusal::Denied(_)) => Ok(None),
+                Err(Refusal::Unavailable(_)) => {
+                    Err(Error::unavailable("the session's token has expired, and the provider does not answer"))
+                }
+            },
+        }
+    }
 }
 
 impl Login {
@@ -52,18 +78,18 @@ impl Login {
 }
 
 impl Logins {
-    fn add(&self, user: String, caller: Caller, token: String) {
+    fn add(&self, user: String, source: Source, token: String) {
         let mut all = self.0.lock();
         all.retain(|_, own| own.back().is_some_and(|newest| newest.since.elapsed() < LIFETIME));
         let own = all.entry(user).or_default();
         if own.len() == MAX_PER_USER {
             own.pop_front();
         }
-        own.push_back(Login { token, caller, since: Instant::now() });
+        own.push_back(Login { token, source, since: Instant::now() });
     }
 
-    fn find(&self, token: &str) -> Option<Caller> {
-        self.0.lock().values().flatten().find(|one| one.is(token)).map(|one| one.caller.clone())
+    fn find(&self, token: &str) -> Option<Source> {
+        self.0.lock().values().flatten().find(|one| one.is(token)).map(|one| one.source.clone())
     }
 
     fn remove(&self, token: &str) {
@@ -85,11 +111,14 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
     if let Some(authorization) = parts.headers.get(header::AUTHORIZATION) {
         let offered =
             offered(authorization).ok_or_else(|| Error::unauthorized("use Basic authentication or a Bearer token"))?;
+        if offered.user.is_some() && !api.node.logins.basic {
+            return Err(Error::unauthorized("Basic authentication is switched off; use a Bearer token"));
+        }
         return log_in(api, remote, parts, offered).await;
     }
     let token = token(parts, remote).ok_or_else(|| Error::unauthorized("log in with a user and a password"))?;
     let caller = match api.logins.find(token) {
-        Some(then) => then.again(&api.broker).await,
+        Some(source) => source.caller(api).await?,
         None => None,
     };
     unless_kept_out(api, remote, parts, caller)
@@ -99,7 +128,7 @@ fn is_relayed(parts: &Parts) -> bool {
     is_proxied(&parts.headers) || browser::came_by_name(&parts.headers)
 }
 
-async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: Offered) -> Result<Caller, Error> {
+pub(super) async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: Offered) -> Result<Caller, Error> {
     let (credentials, peer) = (offered.credentials(), remote.address);
     let login = client::Login { credentials, protocol: "http", peer, is_relayed: is_relayed(parts) };
     let FailedLogin { cause, delay } = match login.attempt(&api.broker, offered.entrance()).await {
@@ -139,10 +168,13 @@ impl<S: Sync> FromRequestParts<S> for Standing {
 }
 
 impl Standing {
-    /// Whether the same login would still be taken for `who`.
-    pub async fn holds(&self, api: &Api, who: Who) -> bool {
-        self.caller.again(&api.broker).await.is_some_and(|now| now.is(who))
-            && self.token.as_ref().is_none_or(|token| api.logins.find(token).is_some())
+    /// The caller of now, if the same login would still be taken for `who`.
+    pub async fn again(&self, api: &Api, who: Who) -> Option<Caller> {
+        let source = match &self.token {
+            Some(token) => api.logins.find(token)?,
+            None => Source::Caller(self.caller.clone()),
+        };
+        source.caller(api).await.ok()?.filter(|now| now.is(who))
     }
 }
 
@@ -183,24 +215,36 @@ async fn whoami(caller: Caller) -> Json<Value> {
     })
 }
 
-async fn begin(
-    api: State,
-    caller: Caller,
-    Extension(peer): Extension<Peer>,
-    parts: Parts,
-) -> Result<impl IntoResponse, Error> {
+async fn begin(api: State, caller: Caller, Extension(peer): Extension<Peer>, parts: Parts) -> Result<Response, Error> {
     // Or a cookie could renew itself for ever.
-    let has_password = parts.headers.contains_key(header::AUTHORIZATION);
-    let (Caller::User(user, _), Peer::Remote(remote), true) = (&caller, peer, has_password) else {
+    let (Peer::Remote(remote), true) = (peer, parts.headers.contains_key(header::AUTHORIZATION)) else {
         return Err(Error::unauthorized("a session begins with a user and a password"));
     };
-    let token = generated_name("")?;
-    api.logins.add(user.qualified_name(), caller.clone(), token.clone());
-    Ok((set_cookie(&remote, &token, LIFETIME), whoami(caller).await))
+    begin_session(&api, &remote, caller.clone(), Source::Caller(caller)).await
 }
 
-async fn end(api: State, Extension(peer): Extension<Peer>, parts: Parts) -> impl IntoResponse {
-    let Peer::Remote(remote) = peer else { return (StatusCode::NO_CONTENT, None, ()) };
-    token(&parts, &remote).into_iter().for_each(|token| api.logins.remove(token));
-    (StatusCode::NO_CONTENT, Some(set_cookie(&remote, "", Duration::ZERO)), ())
+pub(super) async fn begin_session(
+    api: &Api,
+    remote: &Remote,
+    caller: Caller,
+    source: Source,
+) -> Result<Response, Error> {
+    let Caller::User(user, _) = &caller else { return Err(Error::internal("the node's owner has no session")) };
+    let token = generated_name("")?;
+    api.logins.add(user.qualified_name(), source, token.clone());
+    Ok((set_cookie(remote, &token, LIFETIME), whoami(caller).await).into_response())
+}
+
+/// After a login at a provider, the reply has the URL of its logout.
+async fn end(api: State, Extension(peer): Extension<Peer>, parts: Parts) -> Response {
+    let Peer::Remote(remote) = peer else { return StatusCode::NO_CONTENT.into_response() };
+    let (token, cookie) = (token(&parts, &remote).unwrap_or_default(), set_cookie(&remote, "", Duration::ZERO));
+    let source = api.logins.find(token);
+    api.logins.remove(token);
+    if let Some(Source::OpenId(session)) = source
+        && let Some(url) = session.end().await
+    {
+        return (cookie, Json(json!({"url": url.as_str()}))).into_response();
+    }
+    (StatusCode::NO_CONTENT, cookie).into_response()
 }

@@ -145,6 +145,10 @@ impl Entries {
         self.take(key).map(Entry::flag).transpose()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter()
+    }
+
     pub fn left(&self) -> impl Iterator<Item = &Entry> {
         self.0.iter().filter(|entry| !entry.taken.get())
     }

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use super::entry::{ENCRYPTED, Entries, Entry, Origin};
+use super::oauth2::terms as oauth2;
 use crate::config::Error;
 use crate::flavor::read_text;
 use crate::flavor::terms::{self, Term, Value};
@@ -33,6 +34,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("auth_ldap.tag_queries", "auth_ldap.queries.tags"),
     ("auth_ldap.topic_access_query", "auth_ldap.queries.topic_access"),
     ("auth_ldap.vhost_access_query", "auth_ldap.queries.vhost_access"),
+    ("auth_oauth2.extra_scopes_source", "auth_oauth2.additional_scopes_key"),
     ("cluster_formation.peer_discovery_dns", "cluster_formation.dns"),
     ("cluster_formation.peer_discovery_k8s", "cluster_formation.k8s"),
     ("cluster_nodes", "cluster_formation.classic_config.nodes"),
@@ -100,6 +102,7 @@ pub fn add(settings: &[Setting], at: &dyn Fn(&Term) -> Origin, entries: &mut Ent
             return Err(at(value).error(format_args!("there are more than {MAX_ENTRIES} keys")));
         }
         entries.remove_within(&key);
+        oauth2::replaced_by(&key).for_each(|other| entries.remove_within(&other));
     }
     flat.entries.into_iter().for_each(|entry| entries.add(entry));
     Ok(())
@@ -204,6 +207,11 @@ impl Flat<'_> {
             ("auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", Value::Tuple(parts)) if parts.len() == 2 => {
                 self.push(&format!("{key}.user_dn"), text(&parts[0])?, &parts[0]);
                 self.push(&format!("{key}.password"), text(&parts[1])?, &parts[1]);
+            }
+            _ if oauth2::is_oauth2(key) => {
+                let mut flat = Vec::new();
+                oauth2::flatten(key, term, &mut flat).map_err(|(term, shape)| wrong(term, shape))?;
+                flat.into_iter().for_each(|(key, value, term)| self.push(&key, value, term));
             }
             // A pair of back ends looks like a key and its value.
             ("auth_backends" | "http_dispatch.auth_backends" | "auth_cache.cached_backend", _) => {

@@ -35,7 +35,6 @@ enum Kind {
 }
 
 const OFF: &[&str] = &["false", "none", "undefined", "infinity"];
-const NO_BACKEND: Rule = Refused("there is no such back end");
 const NO_LIMIT: Rule = Refused("there is no such limit");
 
 const KEYS: &[(&str, Rule)] = &[
@@ -111,9 +110,6 @@ const KEYS: &[(&str, Rule)] = &[
          auth_http.ssl_options.@tls|hostname_verification|customize_hostname_check.**",
         Meaningless,
     ),
-    ("auth_oauth2|rabbitmq_auth_backend_*.**", NO_BACKEND),
-    ("management.oauth_enabled|enable_uaa|disable_basic_auth|oauth_disable_basic_auth", Unless(OFF, &NO_BACKEND)),
-    ("management.oauth_*.** ssl_cert_login_*", Meaningless),
     ("auth_ldap.log", Unless(OFF, &Missing)),
     (
         "auth_ldap.ssl_options.crl_check",
@@ -126,6 +122,28 @@ const KEYS: &[(&str, Rule)] = &[
     (
         "auth_ldap.ssl_options|ssl_hostname_verification auth_ldap.dn_lookup_bind.** \
          auth_ldap.ssl_options.@tls|sni|hostname_verification|customize_hostname_check.**",
+        Meaningless,
+    ),
+    ("rabbitmq_auth_backend_*.**", Refused("there is no such back end")),
+    ("ssl_cert_login_*", Meaningless),
+    // OAuth 2. Those that a resource server uses have been taken.
+    (
+        "auth_oauth2.https.crl_check auth_oauth2.oauth_providers.*.https.crl_check",
+        Unless(OFF, &Refused("a provider's certificate is not looked up in revocation lists")),
+    ),
+    (
+        "auth_oauth2.https.@tls|@https.** auth_oauth2.oauth_providers.*.https.@tls|@https.** \
+         auth_oauth2.@provider|@claims|default_oauth_provider|use_global_locks.** \
+         auth_oauth2.oauth_providers.*.id|@provider.**",
+        Meaningless,
+    ),
+    (
+        "management.oauth_response_type management.oauth_resource_servers.*.oauth_response_type",
+        Unless(&["code"], &Missing),
+    ),
+    ("management.enable_uaa|uaa_client_id|uaa_client_secret|uaa_location", Unless(OFF, &Missing)),
+    (
+        "management.oauth_disable_basic_auth|@console.** management.oauth_resource_servers.*.id|index|label|disabled|@console.**",
         Meaningless,
     ),
     ("password_hashing_module", Unless(&["rabbit_password_hashing_sha256"], &Missing)),
@@ -245,12 +263,28 @@ const KEYS: &[(&str, Rule)] = &[
 ];
 
 /// The words that `@NAME` stands for in a pattern.
-const GROUPS: [(&str, &str); 2] = [
+const GROUPS: [(&str, &str); 6] = [
     (
         "@tls",
         "certfile|keyfile|cacertfile|password|verify|fail_if_no_peer_cert|versions|depth|ciphers|eccs|dh|dhfile|\
          cert|key|cacerts|honor_*|client_renegotiation|secure_renegotiate|reuse_session*|crl_*|log_*|psk_identity|\
          bypass_pem_cache|signature_algs*|server_name_indication|hibernate_after",
+    ),
+    ("@https", "peer_verification|hostname_verification"),
+    (
+        "@provider",
+        "issuer|accepted_issuers|jwks_uri|jwks_url|default_key|signing_keys|algorithms|discovery_endpoint_path|\
+         discovery_endpoint_params|authorization_endpoint|token_endpoint|end_session_endpoint",
+    ),
+    (
+        "@claims",
+        "scope_prefix|scope_aliases|additional_scopes_key|preferred_username_claims|resource_server_type|verify_aud|\
+         require_exp",
+    ),
+    (
+        "@console",
+        "oauth_client_id|oauth_client_secret|oauth_scopes|oauth_provider_url|oauth_metadata_url|\
+         oauth_initiated_logon_type|oauth_authorization_endpoint_params|oauth_token_endpoint_params",
     ),
     ("@http", "backlog|compress|*_timeout|max_keepalive|max_connections|cowboy_opts|nodelay"),
 ];
@@ -265,6 +299,8 @@ pub fn translate(entries: &Entries, out: &mut Output) -> Result<(), Error> {
 }
 
 fn matches(pattern: &str, key: &str) -> bool {
+    // A name may have a dot in it, after a backslash.
+    let key = key.replace(r"\.", "_");
     let mut words = key.split('.');
     for choices in pattern.split('.') {
         if choices == "**" {

@@ -15,6 +15,7 @@ mod keys;
 mod ldap;
 mod listeners;
 mod log;
+mod oauth2;
 mod output;
 mod plugins;
 #[cfg(test)]
@@ -82,6 +83,7 @@ fn translate(
     access::translate(&entries, &mut out)?;
     backends::translate(&entries, &mut out)?;
     ldap::translate(&entries, &mut out)?;
+    oauth2::translate(&entries, &mut out)?;
     alarms::translate(&entries, &mut out)?;
     cluster::translate(&entries, environment, &mut out)?;
     log::translate(&entries, environment, &mut out)?;

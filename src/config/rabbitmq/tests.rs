@@ -274,7 +274,7 @@ fn a_mistake_or_an_unsafe_key_is_refused_with_its_place() {
         ("rabbitmq.conf", "loopback_users.guest = maybe", "line 1: loopback_users.guest: expected true or false"),
         ("rabbitmq.conf", "include rabbitmq.conf", "line 1: more than 100 files are included"),
         ("rabbitmq.conf", "auth_backends.1 = dummy", "line 1: auth_backends.1: not supported, and unsafe to ignore"),
-        ("rabbitmq.conf", "auth_oauth2.resource_server_id = a", "unsafe to ignore"),
+        ("rabbitmq.conf", "auth_oauth2.https.crl_check = true", "unsafe to ignore"),
         ("rabbitmq.conf", "cluster_formation.peer_discovery_backend = consul", "only classic_config, dns and k8s"),
         (
             "rabbitmq.conf",

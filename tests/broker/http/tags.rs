@@ -29,11 +29,15 @@ fn broker() -> Broker {
 /// The tag that a route takes, said again here, so that a new route fails until somebody has thought about it.
 fn needs(method: &str, path: &str) -> &'static str {
     let Some(path) = path.strip_prefix("/api/") else {
-        assert!(matches!((method, path), ("GET", "/" | "/console/{*path}")), "{method} {path}");
+        assert!(
+            matches!((method, path), ("GET", "/" | "/console/{*path}" | "/js/oidc-oauth/login-callback.html")),
+            "{method} {path}"
+        );
         return "nothing";
     };
     match (method, &Vec::from_iter(path.split('/'))[..]) {
-        ("GET", ["version" | "auth"] | ["health", _, "reached-target-cluster-size"])
+        ("POST", ["openid-login" | "openid-callback"])
+        | ("GET", ["version" | "auth"] | ["health", _, "reached-target-cluster-size"])
         | ("GET", ["health", _, "is-in-service" | "ready-to-serve-clients" | "below-node-connection-limit"]) => {
             "nothing"
         }

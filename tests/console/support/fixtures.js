@@ -85,10 +85,14 @@ export const test = base.extend({
     await broker.stop();
   },
 
-  ui: async ({ page, broker }, use) => {
+  /** The one place beside the broker that a test may take its page to. */
+  otherOrigin: '',
+
+  ui: async ({ page, broker, otherOrigin }, use) => {
     const faults = [];
     page.on('pageerror', (error) => faults.push(error.stack));
-    page.on('request', (request) => new URL(request.url()).origin === broker.url || faults.push(request.url()));
+    const origins = [broker.url, otherOrigin];
+    page.on('request', (request) => origins.includes(new URL(request.url()).origin) || faults.push(request.url()));
     await page.exposeFunction('reportViolation', (directive) => faults.push(`violated ${directive}`));
     await page.addInitScript(() =>
       addEventListener('securitypolicyviolation', (event) => window.reportViolation(event.violatedDirective)),

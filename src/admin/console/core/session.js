@@ -1,19 +1,24 @@
 // Who is logged in, and what their tags allow. The broker decides; the console only hides what it would refuse.
 
-/** @import {Caller} from './types.js' */
-import { get, refusals, request, utf8 } from './api.js';
+/** @import {Caller, LoginMethods} from './types.js' */
+import { get, reasonOf, refusals, request, utf8 } from './api.js';
+import { finishLogin } from './openid.js';
 
 /** @typedef {'management' | 'policymaker' | 'monitoring' | 'administrator'} Role */
 
 export const session = {
   /** @type {Caller | null} */
   user: null,
+  /** @type {LoginMethods} */
+  methods: { oauth_enabled: false },
+  /** Why nobody is logged in, unless that is by the user's own choice. */
+  trouble: '',
   onChange: () => {},
 };
 
 /** @param {Caller | null} user */
-function become(user) {
-  session.user = user;
+function become(user, trouble = '') {
+  Object.assign(session, { user, trouble });
   session.onChange();
 }
 
@@ -24,7 +29,13 @@ export function may(role) {
 }
 
 export async function restoreSession() {
-  session.user = await get('whoami').catch(() => null);
+  const methods = get('auth').catch(() => session.methods);
+  const arrived = await finishLogin().catch((error) => {
+    session.trouble = reasonOf(error);
+    return null;
+  });
+  session.user = arrived ?? (await get('whoami').catch(() => null));
+  session.methods = await methods;
 }
 
 /**
@@ -37,13 +48,15 @@ export async function logIn(name, password) {
 }
 
 export async function logOut() {
-  await request('DELETE', 'session');
+  const reply = await request('DELETE', 'session');
   become(null);
+  // Or the provider would let the next person at this browser in without a question.
+  if (reply.status === 200) location.assign((await reply.json()).url);
 }
 
 refusals.onUnauthorized = (target) => {
   if (!session.user) return;
-  if (target === 'whoami') become(null);
+  if (target === 'whoami') become(null, 'Your session has expired or was ended. Log in again.');
   // If this is refused too, the session is over. Any other failure shows in the request that led here.
   else get('whoami').catch(() => {});
 };

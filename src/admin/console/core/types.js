@@ -8,6 +8,13 @@
 /** @typedef {{name: string, tags: string[]}} Caller */
 
 /**
+ * @typedef {object} LoginMethods
+ * @property {boolean} oauth_enabled
+ * @property {boolean} [oauth_disable_basic_auth]
+ * @property {Record<string, {id: string, label?: string}>} [oauth_resource_servers]
+ */
+
+/**
  * @template Row
  * @typedef {{items: Row[], page: number, page_count: number, filtered_count: number, total_count: number}} Page
  */

@@ -2,7 +2,9 @@
 
 import { reasonOf } from '../core/api.js';
 import { h, patch } from '../core/dom.js';
-import { logIn } from '../core/session.js';
+import { beginLogin } from '../core/openid.js';
+import { logIn, session } from '../core/session.js';
+import { button } from '../parts/controls.js';
 import { textField } from '../parts/fields.js';
 import { notice } from '../parts/panel.js';
 
@@ -11,20 +13,29 @@ export function loginScreen() {
   const name = textField('Username', { required: true, autocomplete: 'username' });
   const password = textField('Password', { type: 'password', autocomplete: 'current-password' });
   const outcome = h('div', { class: 'outcome', role: 'alert' });
+  /** @param {unknown} error */
+  const fail = (error) => patch(outcome, notice('critical', reasonOf(error)));
+  if (session.trouble) fail(session.trouble);
+
+  const servers = Object.values(session.methods.oauth_resource_servers ?? {});
+  const takesPassword = !session.methods.oauth_disable_basic_auth;
+  const providers = servers.map(({ id, label = servers.length > 1 ? id : 'single sign-on' }) =>
+    button(`Log in with ${label}`, () => beginLogin(id).catch(fail), 'primary'),
+  );
   const form = h(
     'form',
     {},
     h('img', { src: 'console/logo.svg', alt: '', width: 44, height: 44 }),
     h('h1', {}, 'Log in to leveret'),
-    name.element,
-    password.element,
+    ...providers,
+    ...(takesPassword ? [name.element, password.element] : []),
     outcome,
-    h('button', { class: 'primary' }, 'Log in'),
+    takesPassword && h('button', { class: servers.length ? '' : 'primary' }, 'Log in'),
   );
   form.onsubmit = (event) => {
     event.preventDefault();
     logIn(name.value(), password.value()).catch((error) => {
-      patch(outcome, notice('critical', reasonOf(error)));
+      fail(error);
       password.input.select();
     });
   };
