@@ -12,6 +12,7 @@ use super::{Api, Caller, Error, Object, Others, Routes, Scope, State, View, Who,
 use crate::broker::SessionId;
 use crate::client::Connection;
 use crate::message::Millis;
+use crate::protocol::amqp10;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -157,6 +158,9 @@ fn describe(api: &Api, connection: &Connection, out: &mut Object<'_>) {
     out.put("channel_max", client.channel_max);
     out.put("frame_max", client.frame_max);
     out.put("timeout", client.heartbeat);
+    if let Some(id) = client.properties.get("container_id").filter(|_| client.protocol == amqp10::PROTOCOL) {
+        out.put("container_id", id.as_str());
+    }
     out.put("user_provided_name", client.provided_name());
     out.put_with("client_properties", || fields::to_json(&client.properties));
     if out.has_stats() {

@@ -35,6 +35,7 @@ mod policies;
 mod process;
 mod queues;
 mod server;
+mod sessions;
 mod shovels;
 mod site;
 mod sorted;

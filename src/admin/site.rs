@@ -4,7 +4,7 @@ use super::http::{self, Routes, Who};
 use super::{
     attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, health, limits,
     logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies,
-    queues, shovels, trace, users, vhosts,
+    queues, sessions, shovels, trace, users, vhosts,
 };
 
 /// What a listener serves.
@@ -49,6 +49,7 @@ fn management_routes() -> Routes {
         .merge(messages::routes())
         .merge(connections::routes())
         .merge(channels::routes())
+        .merge(sessions::routes())
         .merge(consumers::routes())
         .merge(definitions::routes())
         .merge(backup::routes())

@@ -20,7 +20,7 @@ const EXCHANGES: &str = "name type durable auto_delete internal arguments policy
 const BINDINGS: &str = "source_name source_kind destination_name destination_kind routing_key arguments";
 const CONNECTIONS: &str = "pid name node user vhost host port peer_host peer_port state channels protocol auth_mechanism \
     timeout frame_max channel_max client_properties connected_at ssl ssl_protocol ssl_cipher peer_cert_subject \
-    peer_cert_issuer peer_cert_validity recv_oct send_oct";
+    peer_cert_issuer peer_cert_validity recv_oct send_oct container_id";
 const CHANNELS: &str = "pid connection name node number user vhost state transactional confirm consumer_count \
     messages_unacknowledged messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
     global_prefetch_count";

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Settings;
 use super::connection::Connection;
 use super::fault::{Fault, Scope};
 use super::properties::{self, OwnMap};
 use super::shared::Shared;
+use super::{PROTOCOL, Settings};
 use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::client::{Client, Connections, Credentials, Login, OpenConnection, Session};
@@ -60,7 +60,7 @@ pub async fn run(
     let client = Client {
         peer,
         local,
-        protocol: "AMQP 1.0",
+        protocol: PROTOCOL,
         mechanism: String::new(),
         properties: Table::default(),
         channel_max: settings.max_sessions - 1,

@@ -25,6 +25,9 @@ use super::driver::Preamble;
 use crate::client::Connections;
 use crate::transport::Accepted;
 
+/// As listings name it, in RabbitMQ's spelling.
+pub const PROTOCOL: &str = "AMQP 1-0";
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Logins and limits are those of AMQP 0-9-1.

@@ -109,3 +109,44 @@ fn links_are_counted_and_traced_and_closed_as_channels_are() {
     broker.terminate();
     raw.expect("close forced, EOF");
 }
+
+#[test]
+fn sessions_and_links_are_listed_to_those_who_may_see_the_connection() {
+    let broker = Broker::start();
+    broker.script("add_user other p\nset_user_tags other management");
+    let mut plain = broker.client();
+    plain.run([queue("q")]);
+    let mut raw = Raw::connect(&broker);
+    raw.attach(sender(0, "/queues/q"));
+    raw.store(0, "a b");
+    raw.attach(receiver(1, "/queues/q"));
+    raw.credit(1, (0, 5), "");
+    raw.expect("0:a, 1:b");
+
+    let connections = broker.api("GET connections", Value::Null).1;
+    let sessions_of = |protocol: &str| {
+        let found = connections.as_array().unwrap().iter().find(|one| one["protocol"] == protocol).unwrap();
+        assert_eq!(found["container_id"].is_string(), protocol == "AMQP 1-0");
+        format!("GET connections/{}/sessions", found["name"].as_str().unwrap().replace(' ', "%20").replace('>', "%3E"))
+    };
+    let (request, pointers) = (
+        sessions_of("AMQP 1-0"),
+        [
+            "/0/channel_number",
+            "/0/outgoing_unsettled_deliveries",
+            "/0/incoming_links/0/target_address",
+            "/0/incoming_links/0/delivery_count",
+            "/0/outgoing_links/0/queue_name",
+            "/0/outgoing_links/0/credit",
+        ],
+    );
+    let shown = || {
+        let sessions = broker.api(&request, Value::Null).1;
+        json!(pointers.map(|pointer| sessions.pointer(pointer)))
+    };
+    eventually(json!([0, 2, "/queues/q", 2, "q", 3]), shown);
+    raw.detach(1);
+    eventually(json!([0, 0, "/queues/q", 2, null, null]), shown);
+    assert_eq!(broker.http().login("other", "p").status(&request, Value::Null), 401);
+    assert_eq!(broker.api(&sessions_of("AMQP 0-9-1"), Value::Null).0, 400);
+}

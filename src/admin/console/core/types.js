@@ -92,8 +92,20 @@
  *   user: string, state: string, protocol: string, node: string, connected_at: number, channels: number,
  *   user_provided_name?: string | null, client_properties: Table, auth_mechanism: string, timeout: number,
  *   channel_max: number, frame_max: number, ssl: boolean, ssl_protocol: string | null, ssl_cipher: string | null,
- *   peer_cert_subject: string | null,
+ *   peer_cert_subject: string | null, container_id?: string,
  * }} Connection
+ */
+
+/**
+ * @typedef {{
+ *   channel_number: number, incoming_window: number, remote_incoming_window: number,
+ *   outgoing_unsettled_deliveries: number, incoming_links: IncomingLink[], outgoing_links: OutgoingLink[],
+ * }} Session
+ * @typedef {{handle: number, link_name: string, credit: number}} Link
+ * @typedef {Link & {target_address: string | null, snd_settle_mode: string, unconfirmed_messages: number}} IncomingLink
+ * @typedef {Link & {
+ *   source_address: string, queue_name: string, send_settled: boolean, filter: {name: string, value: Table[string]}[],
+ * }} OutgoingLink
  */
 
 /**

@@ -6,8 +6,10 @@
 /** @import {Layout} from '../parts/table.js' */
 import { go, href } from '../core/address.js';
 import { path, request, utf8 } from '../core/api.js';
+import { h } from '../core/dom.js';
 import * as format from '../core/format.js';
 import { may, session } from '../core/session.js';
+import { sessionPanels } from '../panels/sessions.js';
 import { button } from '../parts/controls.js';
 import { confirmDestruction, quoted } from '../parts/dialog.js';
 import { textField } from '../parts/fields.js';
@@ -59,7 +61,8 @@ export function connectionsPage(view) {
 export function connectionPage(view, name) {
   /** @type {Feed<Connection>} */
   const feed = view.poll(path`connections/${name}`);
-  const channels = sublisting(view, 'channels', { path: () => path`connections/${name}/channels`, layout: CHANNELS });
+  const parts = h('div', { class: 'live' });
+  feed.each((connection) => parts.hasChildNodes() || parts.append(...partsOf(view, connection)));
   return {
     title: name,
     badges: feed.show((connection) => [badge(connection.protocol, 'accent'), state(connection.state)]),
@@ -68,17 +71,26 @@ export function connectionPage(view, name) {
         (may('administrator') || user === session.user?.name) &&
         button('Close connection', () => close(name), 'danger'),
     ),
-    body: [
-      panel('Channels', channels),
-      columns(panel('Details', feed.show(details)), panel('Client properties', feed.show(properties))),
-    ],
+    body: [parts, columns(panel('Details', feed.show(details)), panel('Client properties', feed.show(properties)))],
   };
+}
+
+/**
+ * What a connection of its protocol consists of.
+ * @param {View} view
+ * @param {Connection} connection
+ */
+function partsOf(view, connection) {
+  if (connection.protocol === 'AMQP 1-0') return sessionPanels(view, connection);
+  const source = { path: () => path`connections/${connection.name}/channels`, layout: CHANNELS };
+  return [panel('Channels', sublisting(view, 'channels', source))];
 }
 
 /** @param {Connection} connection */
 function details(connection) {
   return facts({
     Client: client(connection),
+    Container: connection.container_id,
     User: connection.user,
     Vhost: link(connection.vhost, 'vhosts', connection.vhost),
     Node: nodeLink(connection.node),
