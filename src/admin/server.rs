@@ -120,7 +120,9 @@ async fn serve_http(
         router.call(request.map(|body| TimeoutBody::new(limit, body)))
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(limit).max_header_size(MAX_HEAD);
+    // A relayed request has its caller's token, in base64 once more.
+    let max_head = if matches!(peer, Peer::Owner) { 2 * MAX_HEAD } else { MAX_HEAD };
+    builder.timer(TokioTimer::new()).header_read_timeout(limit).max_header_size(max_head);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     // An error here is the client's: it has been answered, or has gone.
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {

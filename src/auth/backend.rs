@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use sha2::{Digest as _, Sha256};
@@ -138,6 +138,11 @@ pub trait Backend: Send + Sync {
 
     /// The servers that have failed the last probe, where another has passed it.
     fn failing_servers(&self) -> Option<String> {
+        None
+    }
+
+    /// For one with timeouts of its own: when a server last ran into one, unless any server has answered since.
+    fn timed_out_at(&self) -> Option<Instant> {
         None
     }
 

@@ -64,6 +64,10 @@ impl<'a> Attempt<'a> {
 pub struct Refusals(pub Vec<(BackendKind, Refusal)>);
 
 impl Refusals {
+    pub fn any_unavailable(&self) -> bool {
+        self.0.iter().any(|(_, refusal)| matches!(refusal, Refusal::Unavailable(_)))
+    }
+
     /// If not, the client may well be right.
     pub fn any_denied(&self) -> bool {
         self.0.iter().any(|(_, refusal)| matches!(refusal, Refusal::Denied(_)))
@@ -146,10 +150,13 @@ impl Chain {
     pub async fn renew(&self, users: LocalUsers<'_>, old: &Principal, secret: &[u8]) -> Result<Principal, Refusal> {
         let step = Step { authn: old.authenticated_by, authz: old.authorized_by, cached: false };
         let credentials = Credentials::new(old.name(), Proof::Password(secret));
-        match self.run(step, users, credentials).await.map_err(|(_, refusal)| refusal)? {
-            new if new.name == old.name => Ok(Principal { address: old.address, ..new }),
-            new => Err(Refusal::Denied(format!("it is for user '{}'", new.name))),
+        let new = self.run(step, users, credentials).await.map_err(|(_, refusal)| refusal)?;
+        if new.name != old.name {
+            return Err(Refusal::Denied(format!("it is for user '{}'", new.name)));
         }
+        // The back end would be asked the same again, and an operation that is waiting for an answer must find it.
+        let answers = if step.authz.is_asked() && new.tags == old.tags { old.answers.clone() } else { new.answers };
+        Ok(Principal { address: old.address, answers, ..new })
     }
 
     /// Probes all back ends at once.

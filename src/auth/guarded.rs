@@ -59,10 +59,14 @@ impl Guarded {
         let outcome = timeout(self.timeout, in_turn).await;
         let is_timeout = outcome.is_err();
         let outcome = outcome.unwrap_or_else(|_| Err(Refusal::Unavailable(late(self.timeout))));
-        self.record(match &outcome {
-            Err(Refusal::Unavailable(cause)) => Some(Failure { at: Instant::now(), cause: cause.clone(), is_timeout }),
-            _ => None,
-        });
+        match &outcome {
+            Err(Refusal::Unavailable(cause)) => {
+                self.record(Some(Failure { at: Instant::now(), cause: cause.clone(), is_timeout }))
+            }
+            // No server was asked, as for an empty password.
+            _ if self.backend.timed_out_at().is_some() => {}
+            _ => self.record(None),
+        }
         outcome
     }
 
@@ -83,6 +87,7 @@ impl Guarded {
     /// Whether a call is likely to wait in vain.
     pub fn is_silent(&self) -> bool {
         self.recent_failure().is_some_and(|failure| failure.is_timeout)
+            || self.backend.timed_out_at().is_some_and(|at| at.elapsed() < REMEMBERED_FOR)
     }
 
     pub async fn examine(&self) -> Option<Trouble> {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::auth::oauth2::is_token;
 use crate::auth::{Attempt, Credentials, Entrance, Principal};
 use crate::broker::Broker;
 
@@ -43,6 +44,12 @@ impl Login<'_> {
         Some(if self.is_relayed { Ipv4Addr::UNSPECIFIED.into() } else { self.peer.ip() })
     }
 
+    /// The name, as the log may have it. No user has a longer one, and a stranger must not fill the log.
+    pub fn shown_user(&self) -> String {
+        let user = self.credentials.user;
+        if is_token(user) { "(a token)".into() } else { format!("{user:.255}") }
+    }
+
     /// What to add to a sentence that refuses this login: nothing, or a full stop and another sentence.
     pub fn remedy(&self, broker: &Broker) -> String {
         let remedy = broker.login_remedy(self.credentials.user, self.origin());
@@ -55,8 +62,7 @@ impl Login<'_> {
             Ok(principal) => return Some(principal.into()),
             Err(failed) => failed,
         };
-        // No user has a longer name, and a stranger must not fill the log.
-        let reason = format!("login of user '{:.255}' failed: {cause}{}", self.credentials.user, self.remedy(broker));
+        let reason = format!("login of user '{}' failed: {cause}{}", self.shown_user(), self.remedy(broker));
         tracing::warn!(peer = %self.peer, %reason, "refused a connection");
         tokio::time::sleep(delay).await;
         None
@@ -73,7 +79,11 @@ impl Login<'_> {
             counts.throttled += u64::from(has_waited);
         });
         outcome.inspect(|_| throttle.succeeded(peer.ip(), credentials)).map_err(|refusals| FailedLogin {
-            cause: refusals.to_string(),
+            // A back end's reason may quote the name.
+            cause: match is_token(credentials.user) {
+                true => "a token goes in the password, and not in the user's name".into(),
+                false => refusals.to_string(),
+            },
             delay: throttle.failed(peer.ip(), credentials, refusals.any_denied()),
         })
     }

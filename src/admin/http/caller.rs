@@ -69,9 +69,15 @@ impl Offered {
     }
 
     /// Logs in again, from the cache if it can. This is neither throttled nor counted.
-    pub async fn repeat(&self, broker: &Broker, address: Option<IpAddr>) -> Option<Caller> {
+    /// It fails if a back end gives no answer, since the login may well hold.
+    pub async fn repeat(&self, broker: &Broker, address: Option<IpAddr>) -> Result<Option<Caller>, Error> {
         let attempt = Attempt { credentials: self.credentials(), entrance: self.entrance(), address, is_repeat: true };
-        Some(Caller::new(broker, broker.try_backends(attempt).await.0?, self.clone()))
+        match broker.try_backends(attempt).await {
+            (None, refusals) if refusals.any_unavailable() => {
+                Err(Error::unavailable("a login back end gives no answer"))
+            }
+            (principal, _) => Ok(principal.map(|principal| Caller::new(broker, principal, self.clone()))),
+        }
     }
 }
 
@@ -97,11 +103,11 @@ impl Caller {
     }
 
     /// The caller with the tags and rights of now, if the login still holds.
-    pub async fn again(&self, broker: &Broker) -> Option<Self> {
-        let Self::User(principal, evidence) = self else { return Some(Self::Owner) };
+    pub async fn again(&self, broker: &Broker) -> Result<Option<Self>, Error> {
+        let Self::User(principal, evidence) = self else { return Ok(Some(Self::Owner)) };
         match &**evidence {
             Evidence::Local(then) => {
-                broker.user(principal.name()).filter(|now| now.password == *then).map(|now| Self::local(&now))
+                Ok(broker.user(principal.name()).filter(|now| now.password == *then).map(|now| Self::local(&now)))
             }
             Evidence::Offered(offered) => offered.repeat(broker, principal.address).await,
         }
@@ -174,10 +180,12 @@ impl Caller {
         self.is(Who::Monitoring) || self.is_user(name, backend)
     }
 
-    /// Whatever the tags.
-    pub async fn is_admitted_to(&self, vhost: &Vhost) -> bool {
-        let Self::User(user, _) = self else { return true };
-        Session::admit(user, vhost).await.is_ok()
+    /// Whatever the tags. It fails if the back end gives no answer.
+    pub async fn is_admitted_to(&self, vhost: &Vhost) -> Result<bool, Error> {
+        match self {
+            Self::User(user, _) if user.has_stored_rights() => Ok(Session::admit(user, vhost).await.is_ok()),
+            _ => self.ask_about(&vhost.name).await,
+        }
     }
 
     /// The names of those that the caller's back end allows. It fails rather than leave one out for want of an answer.

@@ -30,11 +30,11 @@ const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
 const MAX_PER_USER: usize = 100;
 
 pub fn routes() -> Routes {
-    Routes::new().get("/api/whoami", Who::Management, whoami).post("/api/session", Who::Management, begin).delete(
-        "/api/session",
-        Who::Management,
-        end,
-    )
+    Routes::new()
+        .get("/api/whoami", Who::Management, whoami)
+        .post("/api/session", Who::Management, begin)
+        // The cookie is enough, so that a logout works while a back end is down.
+        .delete("/api/session", Who::Anyone, end)
 }
 
 /// The browsers that have logged in, by user and oldest first.
@@ -59,9 +59,9 @@ impl Source {
     /// `None` if the login holds no longer.
     async fn caller(self, api: &Api) -> Result<Option<Caller>, Error> {
         match self {
-            Self::Caller(then) => Ok(then.again(&api.broker).await),
+            Self::Caller(then) => then.again(&api.broker).await,
             Self::OpenId(session) => match session.access_token().await {
-                Ok(token) => Ok(Offered::bearer(&token).repeat(&api.broker, None).await),
+                Ok(token) => Offered::bearer(&token).repeat(&api.broker, None).await,
                 Err(Refusal::Denied(_)) => Ok(None),
                 Err(Refusal::Unavailable(_)) => {
                     Err(Error::unavailable("the session's token has expired, and the provider does not answer"))
@@ -104,7 +104,7 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
             return Err(Error::unauthorized("a proxy may not use the node's socket; point it at the HTTP listener"));
         }
         Peer::Owner => {
-            return others::relayed_caller(api, parts).await.ok_or_else(|| Error::unauthorized("login failed"));
+            return others::relayed_caller(api, parts).await?.ok_or_else(|| Error::unauthorized("login failed"));
         }
         Peer::Remote(remote) => remote,
     };
@@ -121,6 +121,10 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
         Some(source) => source.caller(api).await?,
         None => None,
     };
+    if caller.is_none() {
+        // Trying an old password again and again would lock its account in a directory.
+        api.logins.remove(token);
+    }
     unless_kept_out(api, remote, parts, caller)
 }
 
@@ -135,8 +139,7 @@ pub(super) async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: O
         Ok(principal) => return Ok(Caller::new(&api.broker, principal, offered)),
         Err(failed) => failed,
     };
-    let user: String = credentials.user.chars().take(255).collect();
-    tracing::warn!(%peer, user, reason = cause, "refused an HTTP login");
+    tracing::warn!(%peer, user = login.shown_user(), reason = cause, "refused an HTTP login");
     tokio::time::sleep(delay).await;
     Err(Error::unauthorized(format!("login failed{}", login.remedy(&api.broker))))
 }

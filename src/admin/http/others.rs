@@ -31,6 +31,8 @@ pub const REASON: &str = "x-reason";
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A change may have to wait for a leader.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
+/// On top of those, where the other node has to ask a back end about the caller first.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_SIZE: usize = 256 << 20;
 
 /// Empty on a lone node, and for a request that has been relayed.
@@ -44,6 +46,7 @@ struct Relay {
     uri: Uri,
     user: String,
     login: Option<String>,
+    login_time: Duration,
     reason: Option<HeaderValue>,
 }
 
@@ -54,14 +57,21 @@ fn relayed_for(parts: &Parts) -> Option<String> {
 }
 
 /// The caller of a request that has come through the node's socket or from another node.
-pub(super) async fn relayed_caller(api: &Api, parts: &Parts) -> Option<Caller> {
-    let Some(name) = relayed_for(parts).filter(|name| !name.is_empty()) else { return Some(Caller::Owner) };
+pub(super) async fn relayed_caller(api: &Api, parts: &Parts) -> Result<Option<Caller>, Error> {
+    let Some(name) = relayed_for(parts).filter(|name| !name.is_empty()) else { return Ok(Some(Caller::Owner)) };
     let Some(login) = parts.headers.get(RELAYED_LOGIN) else {
-        return api.broker.user(&name).map(|user| Caller::local(&user));
+        return Ok(api.broker.user(&name).map(|user| Caller::local(&user)));
     };
-    let (offered, address): (Offered, _) = postcard::from_bytes(&BASE64_STANDARD.decode(login).ok()?).ok()?;
-    let caller = offered.repeat(&api.broker, address).await?;
-    (qualified_name(&caller) == name).then_some(caller)
+    let login = BASE64_STANDARD.decode(login).map_err(Error::bad_request)?;
+    let (offered, address): (Offered, _) = postcard::from_bytes(&login).map_err(Error::bad_request)?;
+    Ok(offered.repeat(&api.broker, address).await?.filter(|caller| qualified_name(caller) == name))
+}
+
+fn login_time(caller: &Caller) -> Duration {
+    match caller {
+        Caller::User(user, _) if user.authenticated_by.is_asked() || user.authorized_by.is_asked() => LOGIN_TIMEOUT,
+        _ => Duration::ZERO,
+    }
 }
 
 fn qualified_name(caller: &Caller) -> String {
@@ -87,6 +97,7 @@ impl FromRequestParts<Arc<Api>> for Others {
             uri: parts.uri.clone(),
             user: utf8_percent_encode(&qualified_name(&caller), NON_ALPHANUMERIC).to_string(),
             login: relayed_login(&caller)?,
+            login_time: login_time(&caller),
             reason: parts.headers.get(REASON).cloned(),
         })))
     }
@@ -192,6 +203,7 @@ impl Relay {
     }
 
     async fn send(&self, node: &str, target: &str, body: Bytes, limit: Duration) -> Result<Response<Bytes>, Error> {
+        let limit = limit + self.login_time;
         let outcome = timeout(limit, self.exchange(node, target, body)).await.unwrap_or_else(|late| Err(late.into()));
         outcome.map_err(|cause| {
             tracing::debug!(node, %cause, "a node has not answered a relayed request");

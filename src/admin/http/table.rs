@@ -106,7 +106,7 @@ async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next
         if let Some((_, name)) = names.iter().find(|&(key, _)| key == "vhost" && !caller.is(Who::Administrator)) {
             // A missing one is not left to the handler, since it may have been created by the time the body has come.
             let vhost = api.broker.vhost(name)?;
-            if !(who == Who::Observer && caller.is(Who::Monitoring) || caller.is_admitted_to(&vhost).await) {
+            if !(who == Who::Observer && caller.is(Who::Monitoring) || caller.is_admitted_to(&vhost).await?) {
                 let user = caller.name().unwrap_or_default();
                 return Err(Error::unauthorized(format_args!("access to vhost '{name}' refused for user '{user}'")));
             }

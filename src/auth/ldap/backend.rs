@@ -207,6 +207,10 @@ impl Backend for Ldap {
         self.directory.failing_servers()
     }
 
+    fn timed_out_at(&self) -> Option<std::time::Instant> {
+        self.directory.timed_out_at().map(Instant::into_std)
+    }
+
     fn limits(&self) -> CallLimits {
         self.limits
     }

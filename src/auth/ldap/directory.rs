@@ -38,6 +38,8 @@ struct State {
     idle: Vec<Pooled>,
     /// By the server's index.
     failed_at: Vec<Option<Instant>>,
+    /// Any server's answer clears it.
+    timed_out_at: Option<Instant>,
     has_timer: bool,
     failed_probe: Option<String>,
 }
@@ -67,8 +69,13 @@ pub enum Answer {
 
 impl Directory {
     pub fn new(servers: Vec<Server>, transport: Transport, pooling: Pooling) -> Self {
-        let state =
-            State { idle: Vec::new(), failed_at: vec![None; servers.len()], has_timer: false, failed_probe: None };
+        let state = State {
+            idle: Vec::new(),
+            failed_at: vec![None; servers.len()],
+            timed_out_at: None,
+            has_timer: false,
+            failed_probe: None,
+        };
         Self { servers, transport, pooling, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -84,7 +91,7 @@ impl Directory {
             match self.attempt(server, Some(pooled), identity, search).await {
                 Ok((answer, pooled)) => return Ok(self.keep(pooled, answer)),
                 // A server may well have closed an idle connection.
-                Err(error) => self.note_failure(server, error.kind() == io::ErrorKind::TimedOut),
+                Err(error) => self.note_failure(server, &error, error.kind() == io::ErrorKind::TimedOut),
             }
         }
         let mut failures = Vec::new();
@@ -92,7 +99,7 @@ impl Directory {
             match self.attempt(server, None, identity, search).await {
                 Ok((answer, pooled)) => return Ok(self.keep(pooled, answer)),
                 Err(error) => {
-                    self.note_failure(server, true);
+                    self.note_failure(server, &error, true);
                     failures.push(format!("{}: {error}", self.servers[server]));
                 }
             }
@@ -115,6 +122,10 @@ impl Directory {
 
     pub fn failing_servers(&self) -> Option<String> {
         self.state.lock().failed_probe.clone()
+    }
+
+    pub fn timed_out_at(&self) -> Option<Instant> {
+        self.state.lock().timed_out_at
     }
 
     async fn probe_server(&self, server: usize, accounts: &[Arc<Identity>]) -> io::Result<()> {
@@ -163,11 +174,14 @@ impl Directory {
         order
     }
 
-    fn note_failure(&self, server: usize, is_down: bool) {
+    fn note_failure(&self, server: usize, error: &io::Error, is_down: bool) {
         let mut state = self.state.lock();
         state.idle.retain(|pooled| pooled.server != server);
         if is_down {
             state.failed_at[server] = Some(Instant::now());
+        }
+        if error.kind() == io::ErrorKind::TimedOut {
+            state.timed_out_at = Some(Instant::now());
         }
     }
 
@@ -181,7 +195,7 @@ impl Directory {
 
     fn keep(&self, pooled: Pooled, answer: Answer) -> Answer {
         let (mut state, Pooling { idle_timeout, max_connections, .. }) = (self.state.lock(), self.pooling);
-        state.failed_at[pooled.server] = None;
+        (state.failed_at[pooled.server], state.timed_out_at) = (None, None);
         if idle_timeout != Some(Duration::ZERO) && state.idle.len() < max_connections {
             state.idle.push(Pooled { used: Instant::now(), ..pooled });
             if let Some(idle_timeout) = idle_timeout.filter(|_| !state.has_timer) {

@@ -16,3 +16,4 @@ pub use backend::Oauth2;
 pub use openid::{Attempt, CALLBACK_PATH, Callback, OpenIdClient};
 pub use session::OpenIdSession;
 pub use settings::{Address, Console, DISCOVERY_PATH, ResourceServer};
+pub use token::is_token;

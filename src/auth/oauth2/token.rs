@@ -102,6 +102,12 @@ impl Claims {
     }
 }
 
+/// Whether it is a JWT or the start of one, as a client with a short field for it sends.
+pub fn is_token(text: &str) -> bool {
+    let header = text.split_once('.').and_then(|(header, _)| BASE64_URL_SAFE_NO_PAD.decode(header).ok());
+    header.is_some_and(|header| serde_json::from_slice::<Value>(&header).is_ok_and(|json| json["alg"].is_string()))
+}
+
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(' ').filter(|word| !word.is_empty())
 }

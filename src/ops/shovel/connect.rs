@@ -16,7 +16,7 @@ use super::status::Shovel;
 use super::uri::Uri;
 use crate::auth::{Attempt, Credentials, Principal, Proof};
 use crate::broker::Broker;
-use crate::client::{self, Connections, Session};
+use crate::client::{self, Connections, Login, Session};
 use crate::message::{Table, Value};
 use crate::protocol::amqp;
 use crate::tls;
@@ -71,18 +71,29 @@ impl Connector {
         Ok(())
     }
 
+    /// Whoever has set the shovel sees the error. So unless that is an administrator, the login is throttled like a
+    /// client's, and only the log has the back ends' reasons.
+    async fn log_in(&self, shovel: &Shovel, user: &str, password: &str) -> Result<Arc<Principal>> {
+        let credentials = Credentials::new(user, Proof::Password(password.as_bytes()));
+        let peer = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
+        let login = Login { credentials, protocol: "amqp091", peer, is_relayed: true };
+        let outcome = if self.may_be_local(shovel) {
+            self.broker.log_in(Attempt::new(credentials), None).await.map(Arc::new).map_err(|why| why.to_string())
+        } else if self.broker.is_kept_out(user, login.origin()) {
+            Err("this user can only connect from loopback".into())
+        } else {
+            login.check(&self.broker).await.ok_or_else(|| "the broker's log says why".into())
+        };
+        outcome.map_err(|why| anyhow!("login of user '{}' failed: {why}", login.shown_user()))
+    }
+
     async fn pipe(&self, shovel: &Shovel, uri: &Uri, properties: Table, tasks: &TaskTracker) -> Result<Client> {
         let principal = match &uri.login {
-            Some((user, password)) => {
-                let origin = (!self.may_be_local(shovel)).then_some(Ipv4Addr::UNSPECIFIED.into());
-                let attempt = Attempt::new(Credentials::new(user, Proof::Password(password.as_bytes())));
-                let login = self.broker.log_in(attempt, origin).await;
-                Some(login.map_err(|why| anyhow!("login of user '{user}' failed: {why}"))?)
-            }
-            None => shovel.spec.user.as_deref().map(Principal::named),
+            Some((user, password)) => Some(self.log_in(shovel, user, password).await?),
+            None => shovel.spec.user.as_deref().map(|user| Principal::named(user).into()),
         };
         let session = match principal {
-            Some(principal) => Session::open(&self.connections, principal.into(), &uri.vhost).await,
+            Some(principal) => Session::open(&self.connections, principal, &uri.vhost).await,
             None => Session::of_operator(&self.connections, &uri.vhost),
         }?;
         // A connection is named after its two addresses, so each pipe gets a port of its own.

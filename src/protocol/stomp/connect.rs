@@ -85,8 +85,8 @@ async fn open(
     let credentials = Credentials { vhost: Some(vhost), ..Credentials::new(user, proof) };
     let login = Login { credentials, protocol: "stomp", peer, is_relayed: via.is_relayed() };
     let Some(principal) = login.check(&connections.broker).await else {
-        let remedy = login.remedy(&connections.broker);
-        return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user:.255}'{remedy}")));
+        let (user, remedy) = (login.shown_user(), login.remedy(&connections.broker));
+        return Err(Refusal::closing("Bad CONNECT", format_args!("Access refused for user '{user}'{remedy}")));
     };
     let user = principal.name();
     let session = Session::open(connections, principal.clone(), vhost)

@@ -5,8 +5,8 @@ use leveret::message::amqp10::{Properties, Sections, Value as Item, Writer, sect
 use super::raw::{self, Attach, Fields, LinkTarget, Open, Raw, Source, Target, Transfer};
 use super::*;
 
-struct Manager {
-    raw: Raw,
+pub struct Manager {
+    pub raw: Raw,
     requests: u32,
 }
 
@@ -34,7 +34,12 @@ fn read(item: Item<'_>) -> Value {
 
 impl Manager {
     fn connect(broker: &Broker, user: &str) -> Self {
-        let mut raw = Raw::opened(broker, format!("\0{user}\0guest").as_bytes(), Open::default()).begun();
+        Self::log_in(broker, user, "guest")
+    }
+
+    /// Its links have the handles 0 and 1.
+    pub fn log_in(broker: &Broker, user: &str, password: &str) -> Self {
+        let mut raw = Raw::opened(broker, format!("\0{user}\0{password}").as_bytes(), Open::default()).begun();
         let (address, paired) = (Some("/management"), Fields::new(|map| _ = map.symbol("paired").put(true)));
         let half = raw::settled(Attach {
             name: "pair",
@@ -51,7 +56,7 @@ impl Manager {
     }
 
     /// `request` is a method and a path. Returns the status and the body, or what has come in their place.
-    fn ask_with(&mut self, request: &str, body: impl FnOnce(&mut Writer<'_>)) -> (u16, Value) {
+    pub fn ask_with(&mut self, request: &str, body: impl FnOnce(&mut Writer<'_>)) -> (u16, Value) {
         let ((method, path), mut message) = (request.split_once(' ').unwrap(), Vec::new());
         self.requests += 1;
         let (message_id, mut out) = (Item::ULong(self.requests.into()), Writer::new(&mut message));

@@ -6,7 +6,7 @@ mod cluster;
 mod credit;
 mod filters;
 mod logins;
-mod management;
+pub mod management;
 mod messages;
 mod operating;
 mod outcomes;

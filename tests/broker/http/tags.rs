@@ -37,6 +37,7 @@ fn needs(method: &str, path: &str) -> &'static str {
     };
     match (method, &Vec::from_iter(path.split('/'))[..]) {
         ("POST", ["openid-login" | "openid-callback"])
+        | ("DELETE", ["session"])
         | ("GET", ["version" | "auth"] | ["health", _, "reached-target-cluster-size"])
         | ("GET", ["health", _, "is-in-service" | "ready-to-serve-clients" | "below-node-connection-limit"]) => {
             "nothing"

@@ -147,3 +147,18 @@ fn a_wrong_setting_stops_the_start_and_is_named() {
         assert!(!ended.stderr.contains("hunter2"));
     }
 }
+
+#[test]
+fn the_users_of_a_later_step_do_not_wait_for_a_directory_that_hangs() {
+    let slapd = Slapd::start();
+    let broker = start(&slapd, &format!("{BY_PATTERN}{ANYONE}timeout = '1s'"));
+    slapd.signal(Signal::STOP);
+    // The second is refused unasked, which is no sign of life.
+    assert_verdicts(&broker, "no ann hunter2-ann /\nno ann  /\nyes guest guest /");
+    assert!(!broker.log().contains("answers again"));
+    slapd.signal(Signal::CONT);
+    assert_verdicts(&broker, "yes ann hunter2-ann /");
+    assert!(!slapd.log().contains("uid=guest"));
+    assert_verdicts(&broker, "yes guest guest /");
+    assert!(slapd.log().contains("uid=guest"), "the order is the chain's again");
+}

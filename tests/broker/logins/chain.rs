@@ -167,3 +167,11 @@ fn explain_access_names_the_back_end_and_the_reason() {
         ("explain_access bob -p absent", 65, "absent"),
     ]);
 }
+
+#[test]
+fn the_limits_of_a_local_namesake_hold_for_another_back_ends_user() {
+    let (_service, broker) = start("");
+    broker.script("add_user ann local\nset_user_limits ann {\"max-connections\":1}");
+    let _first = broker.login("ann", PASSWORD, "/").unwrap();
+    assert_refused(broker.login("ann", PASSWORD, "/"), "connection 530");
+}

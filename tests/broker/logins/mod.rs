@@ -2,7 +2,7 @@
 
 mod api;
 mod chain;
-mod service;
+pub mod service;
 mod throttle;
 mod waiting;
 

@@ -57,7 +57,7 @@ fn a_new_key_works_at_once_and_unknown_ones_cause_few_downloads() {
     let broker = Broker::with_config(&provider.config("key_refresh = '1h'"));
     let (claims, second) = (provider.claims(json!({})), Signer::new(&provider.pki, "second", "ES256"));
     let (old, new) = (provider.key.sign(&claims), second.sign(&claims));
-    assert_eq!(verdicts(&broker, &old), [true; 4]);
+    assert_eq!(verdicts(&broker, &old), [true; 5]);
     assert_eq!(provider.requests(KEYS).len(), 1);
 
     provider.publish(&[&second]);

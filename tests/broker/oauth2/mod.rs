@@ -10,6 +10,7 @@ mod settings;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
+use crate::amqp10::raw::Raw;
 use crate::mqtt::client::v5;
 use crate::support::*;
 use provider::*;
@@ -62,11 +63,18 @@ impl Stomp {
     }
 }
 
-/// Whether AMQP, MQTT, STOMP and HTTP each take the token.
-fn verdicts(broker: &Broker, token: &str) -> [bool; 4] {
+fn amqp10_takes(broker: &Broker, token: &str) -> bool {
+    let mut raw = Raw::over(Client::connect(broker.address));
+    raw.greet();
+    raw.log_in("PLAIN", Some(format!("\0\0{token}").as_bytes())) == "sasl 0"
+}
+
+/// Whether AMQP 0-9-1 and 1.0, MQTT, STOMP and HTTP each take the token.
+fn verdicts(broker: &Broker, token: &str) -> [bool; 5] {
     std::thread::scope(|threads| {
         [
             threads.spawn(|| broker.login("any", token, "/").is_ok()),
+            threads.spawn(|| amqp10_takes(broker, token)),
             threads.spawn(|| v5("c").login("any", token).try_to(broker).is_ok()),
             threads.spawn(|| Stomp::log_in(broker, token).is_some()),
             threads.spawn(|| whoami(broker, token).is_some()),
@@ -94,9 +102,9 @@ fn every_protocol_takes_a_good_token_and_no_other() {
         (provider.token(json!({"iss": format!("{}2", provider.issuer)})), "issuer"),
         (provider.token(json!({"aud": "mq2"})), "audience 'mq2' names no resource server"),
     ];
-    assert_eq!(verdicts(&broker, &good), [true; 4]);
+    assert_eq!(verdicts(&broker, &good), [true; 5]);
     for (token, reason) in &bad {
-        assert_eq!(verdicts(&broker, token), [false; 4], "{reason}");
+        assert_eq!(verdicts(&broker, token), [false; 5], "{reason}");
         assert_explained(&broker, token, reason);
     }
 
@@ -105,6 +113,11 @@ fn every_protocol_takes_a_good_token_and_no_other() {
         Vec::from_iter(broker.http().get("connections").as_array().unwrap().iter().map(|one| one["user"].clone()))
     });
     assert!(broker.login("", &bad[0].0, "/").is_err());
+    assert!(broker.login(&good, "", "/").is_err() && v5("c").login(&good, "").try_to(&broker).is_err());
+    assert_eq!(broker.anonymous("HTTP").login(&good, "").send("GET whoami", "").status, 401);
+    let mut stomp = Stomp(BufReader::new(TcpStream::connect(broker.listener("stomp").unwrap()).unwrap()));
+    assert!(stomp.call(&format!("CONNECT\nlogin:{good}")).starts_with("ERROR"));
+    assert_eq!(broker.log().matches("a token goes in the password").count(), 4);
     let log = broker.log();
     for part in bad.iter().map(|(token, _)| token).chain([&good]).flat_map(|token| token.split('.')) {
         assert!(part.is_empty() || !log.contains(part), "{log}");
@@ -125,7 +138,7 @@ fn odd_claims_and_headers_are_taken_or_refused_with_a_reason() {
         json!({"exp": from_now(600) as f64 + 0.5, "nbf": from_now(2)}),
         json!({"exp": 1e300, "nbf": -1e300}),
     ] {
-        assert_eq!(verdicts(&broker, &provider.token(changes.clone())), [true; 4], "{changes}");
+        assert_eq!(verdicts(&broker, &provider.token(changes.clone())), [true; 5], "{changes}");
     }
     for (token, reason) in [
         (provider.token(json!({"aud": null})), "names no resource server"),
@@ -153,4 +166,13 @@ fn odd_claims_and_headers_are_taken_or_refused_with_a_reason() {
     ] {
         assert_explained(&broker, &token, reason);
     }
+}
+
+#[test]
+fn a_request_with_a_large_token_is_relayed() {
+    let provider = Provider::start();
+    let cluster = Cluster::empty().grown(2, &provider.config(""));
+    let token = provider.token(json!({"groups": "x".repeat(45_000)}));
+    let _client = cluster[1].login("any", &token, "/").unwrap();
+    eventually(json!("ann"), || bearer(&cluster[0], &token).get("connections")[0]["user"].clone());
 }
