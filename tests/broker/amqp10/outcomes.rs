@@ -57,18 +57,16 @@ fn only_a_quorum_queue_counts_failures_and_keeps_annotations() {
         raw.attach(sender(0, address.as_str()));
         raw.store(0, "a b");
         raw.attach(receiver(1, &address));
-        let mut count = 0;
-        for (outcome, expected) in [
+        for (count, (outcome, expected)) in (0..).zip([
             (None, "0:a".into()),
             (Some(State::Released), "1:a*".into()),
             (Some(modified(false, false, &note("x-first", "0"))), "2:a*".into()),
             (Some(modified(true, false, &note("x-first", "1"))), format!("3:a*{}", counts[0])),
             (Some(modified(true, false, &note("x-second", "2"))), format!("4:a*{}", counts[1])),
-        ] {
+        ]) {
             outcome.into_iter().for_each(|outcome| raw.settle(count - 1, count - 1, outcome));
             raw.credit(1, (count, 1), "");
             raw.expect(&expected);
-            count += 1;
         }
         assert_eq!([raw.annotation("x-first"), raw.annotation("x-second")], [first, second]);
         raw.detach(1);

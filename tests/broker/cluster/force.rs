@@ -105,7 +105,7 @@ fn a_majority_of_the_old_cluster_is_turned_away_once_it_meets_the_survivor() {
 fn a_survivor_that_is_killed_halfway_finishes_at_its_next_start() {
     let mut cluster = Cluster::start(1);
     // They make the work last long enough to be hit.
-    cluster[0].client().run((0..200).map(|number| queue(&format!("q{number}"))).chain([quorum("q")]));
+    cluster[0].client().run((0..200).map(|number| queue(format!("q{number}"))).chain([quorum("q")]));
     let mut stored = Vec::new();
     let was_halfway = (0..10).any(|round| {
         let other = cluster.add("");
