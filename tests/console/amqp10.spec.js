@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import rhea from 'rhea';
 import { expect, test } from './support/fixtures.js';
 
-test('a connection shows its sessions and links, and a queue its messages', async ({ ui, page, broker }) => {
+test('a connection shows its sessions and links, and a queue its messages', async ({ ui, broker }) => {
   for (const name of ['orders', 'jobs']) await broker.api('PUT', `queues/%2F/${name}`, { durable: true });
   const { hostname: host, port } = new URL(broker.amqpUrl);
   const container = rhea.create_container({ id: 'till-7' });
@@ -18,9 +18,9 @@ test('a connection shows its sessions and links, and a queue its messages', asyn
   await ui.open('connections');
   await ui.row('AMQP 1-0').getByRole('link').first().click();
   await expect(ui.panel('Details')).toContainText('till-7');
+  await expect(ui.panel('Details')).toContainText(/Most sessions\s*64/);
   await expect(ui.row('<b>out</b>', ui.panel('Sending links'))).toContainText('/queues/orders');
   await expect(ui.row('jobs', ui.panel('Receiving links'))).toContainText('25');
-  await page.screenshot({ path: '/tmp/sessions.png' });
   await ui.panel('Sessions').getByRole('link').click();
   await expect(ui.tile('Consumers')).toHaveText('1');
 

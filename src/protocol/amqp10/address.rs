@@ -48,7 +48,7 @@ impl<'a> Address<'a> {
         let parts = Vec::from_iter(text.splitn(5, '/'));
         let name = |part: &'a str| unescape(part).filter(|name| !name.is_empty());
         Some(match parts[..] {
-            [queue] | ["", "queue", queue] => Self::NewQueue(name(queue)?),
+            [queue] | ["", "queue", queue] if !has_line_end(queue) => Self::NewQueue(name(queue)?),
             ["", "queue"] => Self::Binding { exchange: "".into(), key: None },
             ["", "amq", "queue", queue] => Self::Queue(name(queue)?),
             ["", "topic", key] => Self::Binding { exchange: TOPICS.into(), key: Some(name(key)?) },
@@ -68,6 +68,11 @@ impl<'a> Address<'a> {
             Self::Binding { exchange, key } => (exchange, key.as_deref()),
         }
     }
+}
+
+/// AMQP 0-9-1 drops line ends from a name, so it could not reach a queue that was declared with one.
+pub fn has_line_end(name: &str) -> bool {
+    name.contains(['\r', '\n'])
 }
 
 fn decode(part: &str) -> Option<Cow<'_, str>> {
@@ -111,6 +116,8 @@ mod tests {
             ("/exchange/x/key/more", None),
             ("/temp-queue/q", None),
             ("a/b", None),
+            ("a\nb", None),
+            ("/queue/a\r", None),
             ("", None),
         ] {
             assert_eq!(Address::parse(text).as_ref().map(Address::route), route, "{text}");

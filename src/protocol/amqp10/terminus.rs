@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::address::{Address, MANAGEMENT};
+use super::address::{Address, MANAGEMENT, has_line_end};
 use super::fault::{Fault, Scope};
 use crate::auth::Access;
 use crate::broker::{BindingSpec, Change, Condition, Queue, QueueSpec, REPLY_TO, generated_name};
@@ -18,6 +18,8 @@ pub const TEMPORARY_QUEUE: &str = "temporary-queue";
 pub const VOLATILE_QUEUE: &str = "rabbitmq:volatile-queue";
 /// A temporary queue's name has the client's id and the link's name if they are shorter than this together.
 const MAX_OWN_NAME: usize = 150;
+/// A link keeps its name, and a connection may have thousands of links.
+const MAX_LINK_NAME: usize = 2048;
 
 pub enum Node {
     Management,
@@ -55,7 +57,8 @@ pub async fn resolve(session: &Arc<Session>, container_id: &str, attach: &Attach
     check_supported(attach)?;
     session.broker.check_amqp10()?;
     session.broker.catch_up().await;
-    let prefix = match container_id.len() + attach.name.len() < MAX_OWN_NAME {
+    let is_short = container_id.len() + attach.name.len() < MAX_OWN_NAME;
+    let prefix = match is_short && !has_line_end(container_id) && !has_line_end(attach.name) {
         true => format!("amq.dyn-{container_id}-{}-", attach.name),
         false => "amq.dyn.gen-".into(),
     };
@@ -78,7 +81,9 @@ fn unsupported(subject: &str) -> Fault {
 
 fn check_supported(attach: &Attach<'_>) -> Result<(), Fault> {
     let mut outcomes = attach.source.iter().flat_map(|source| source.outcomes.iter());
-    if attach.incomplete_unsettled || attach.unsettled.is_some_and(|deliveries| !deliveries.is_empty()) {
+    if attach.name.len() > MAX_LINK_NAME {
+        Err(Scope::Link.fault(INVALID_FIELD, format_args!("a link's name has at most {MAX_LINK_NAME} bytes")))
+    } else if attach.incomplete_unsettled || attach.unsettled.is_some_and(|deliveries| !deliveries.is_empty()) {
         Err(unsupported("resuming a link is"))
     } else if attach.rcv_settle_mode == Some(Attach::SECOND) && attach.snd_settle_mode != Some(Attach::SETTLED) {
         Err(unsupported("rcv-settle-mode second is"))

@@ -86,6 +86,8 @@ fn a_refused_link_is_told_why_and_its_session_goes_on() {
         (receiver(0, "/exchanges/amq.topic"), "invalid-field"),
         (sender(0, "/no/such/form"), "invalid-field"),
         (sender(0, "/management"), "invalid-field"),
+        (sender(0, "two\nlines"), "invalid-field"),
+        (Attach { name: &"n".repeat(2049), ..sender(0, None) }, "invalid-field"),
         (Attach { source: None, ..receiver(0, "") }, "invalid-field"),
         (Attach { target: Some(coordinator), ..sender(0, None) }, "not-implemented"),
         (Attach { rcv_settle_mode: Some(Attach::SECOND), ..receiver(0, "/queues/q") }, "not-implemented"),
@@ -106,6 +108,25 @@ fn a_refused_link_is_told_why_and_its_session_goes_on() {
 }
 
 #[test]
+fn a_browser_takes_no_message_from_a_queue() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run(["classic", "quorum", "stream"].map(|kind| typed(kind, kind, json!({}))));
+    let browser = |address| {
+        let source = Source { address: Some(address), distribution_mode: Some(Symbol("copy")), ..Source::default() };
+        Attach { source: Some(source), ..receiver(0, "") }
+    };
+    let mut raw = Raw::connect(&broker);
+    for address in ["/queues/classic", "/queues/quorum", "classic"] {
+        assert_eq!(raw.refusal(browser(address)), "detach 0 not-implemented", "{address}");
+        raw.detach(0);
+    }
+    raw.attach(browser("/queues/stream"));
+    // Qpid JMS asks so for each topic, where the link has a queue of its own.
+    raw.attach(Attach { handle: 1, ..browser("/topic/news") });
+}
+
+#[test]
 fn a_queue_that_is_made_for_a_link_goes_with_it() {
     let broker = Broker::start();
     let (mut raw, queues) = (Raw::connect(&broker), || broker.script("list_queues -s name").lines().count());
@@ -121,9 +142,14 @@ fn a_queue_that_is_made_for_a_link_goes_with_it() {
     raw.expect("detach 0, detach 1 resource-deleted");
 
     let target = Target { dynamic: true, capabilities: Symbols::Listed(&["temporary-queue"]), ..Target::default() };
-    raw.attach(Attach { target: Some(LinkTarget::Node(target)), ..sender(2, None) });
+    raw.attach(Attach { name: "two\nlines", target: Some(LinkTarget::Node(target)), ..sender(2, None) });
+    assert!(broker.script("list_queues -s name").starts_with("amq.dyn.gen-"));
     assert_eq!(raw.store(2, "b"), ["accepted"]);
-    raw.attach(receiver(3, "/topic/news.*"));
+    let (address, expiry_policy) = (Some("/topic/news.*"), Some(Symbol("never")));
+    let lasting = Source { address, durable: Some(2), expiry_policy, ..Source::default() };
+    raw.attach(Attach { source: Some(lasting), ..receiver(3, "") });
+    let granted = raw.answer().source.unwrap();
+    assert_eq!((granted.durable, granted.expiry_policy), (None, Some(Symbol("link-detach"))));
     broker.client().run([publish("amq.topic", "news.today", "c")]);
     raw.credit(3, (0, 1), "");
     raw.expect("1:c");

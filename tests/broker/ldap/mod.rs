@@ -1,5 +1,6 @@
 //! Logins and rights from a real LDAP server. The directory is in `directory.ldif`.
 
+mod amqp10;
 mod failures;
 mod slapd;
 

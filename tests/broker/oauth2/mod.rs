@@ -1,5 +1,6 @@
 //! Logins with tokens. `tests/console` has those from a real provider.
 
+mod amqp10;
 mod console;
 mod expiry;
 mod keys;

@@ -99,7 +99,10 @@ function details(connection) {
     TLS: connection.ssl ? `${connection.ssl_protocol}, ${connection.ssl_cipher}` : 'No',
     Certificate: connection.peer_cert_subject,
     Heartbeat: connection.timeout ? `${connection.timeout}s` : 'Off',
-    'Most channels': format.count(connection.channel_max),
+    // In AMQP 1.0 it is the highest number, and the first is 0.
+    ...(connection.protocol === 'AMQP 1-0'
+      ? { 'Most sessions': format.count(connection.channel_max + 1) }
+      : { 'Most channels': format.count(connection.channel_max) }),
     'Largest frame': format.bytes(connection.frame_max),
   });
 }

@@ -5,6 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::reply::{Failure, Status};
 use crate::broker::check_not_default;
 use crate::exception::Resource;
+use crate::protocol::amqp10::address::has_line_end;
 
 const LONGEST: usize = 255;
 
@@ -16,11 +17,11 @@ pub fn decode(encoded: &str) -> Result<String, Failure> {
     Ok(decoded.ok_or_else(invalid)?.into())
 }
 
-/// Every protocol must be able to name a queue or an exchange, and AMQP 0-9-1 drops line ends.
+/// Every protocol must be able to name a queue or an exchange.
 pub fn check(name: &str) -> Result<(), Failure> {
     if name.len() > LONGEST {
         Err(Status::BadRequest.because(format_args!("a name has at most {LONGEST} bytes, not {}", name.len())))
-    } else if name.contains(['\r', '\n']) {
+    } else if has_line_end(name) {
         let why = "line feed and carriage return characters not allowed";
         Err(Status::BadRequest.because(format_args!("Bad name '{name}': {why}")))
     } else {

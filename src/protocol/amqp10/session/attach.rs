@@ -27,6 +27,8 @@ use crate::wire::amqp10::{Attach, LinkTarget, Malformed, Performative, Source, S
 
 const STREAM_CAPABILITIES: [&str; 2] = ["AMQP_FILTEX_PROP_V1_0", "AMQP_FILTEX_SQL_V1_0"];
 const LINK_DETACH: Option<Symbol<'static>> = Some(Symbol("link-detach"));
+const COPY: Option<Symbol<'static>> = Some(Symbol("copy"));
+const MOVE: Option<Symbol<'static>> = Some(Symbol("move"));
 /// The descriptor of the lifetime policy `delete-on-close`.
 const DELETE_ON_CLOSE: u64 = 0x2b;
 
@@ -193,19 +195,27 @@ impl AmqpSession {
         shared: &mut Shared,
     ) -> Result<(), Fault> {
         let (asked, kind) = (attach.source.unwrap_or_default(), queue.as_ref().map(|queue| queue.kind));
+        let has_own_queue = self.links.get(&attach.handle).is_some_and(|link| link.temporary.is_some());
+        let others_would_miss = !has_own_queue && kind.is_some_and(|kind| kind != QueueType::Stream);
+        // A browser accepts what it is shown, which would empty the queue.
+        if asked.distribution_mode == COPY && others_would_miss {
+            return Err(Scope::Link.fault(NOT_IMPLEMENTED, "only a stream can be browsed, with distribution-mode copy"));
+        }
         let InForce { arguments, set, listed } =
             filter_set::negotiate(asked.filter.unwrap_or_default(), kind.unwrap_or_default())?;
         let consumer = self.consume(attach, queue, arguments, shared).map_err(refused_consumer)?;
         let name = &consumer.queue.spec.name;
         let made = asked.dynamic.then(|| (queue_address(name.as_bytes()), dynamic_node_properties()));
         let source = match &made {
+            // The client may have asked for a subscription that lasts, and must not be told that it has one.
+            None if has_own_queue => Source { durable: None, expiry_policy: LINK_DETACH, timeout: None, ..asked },
             None => asked,
             Some((address, properties)) => Source {
                 address: Some(address),
                 expiry_policy: LINK_DETACH,
                 dynamic: true,
                 dynamic_node_properties: properties.get(),
-                distribution_mode: Some(Symbol("move")),
+                distribution_mode: MOVE,
                 capabilities: Symbols::Listed(if kind.is_some() { &[TEMPORARY_QUEUE] } else { &[VOLATILE_QUEUE] }),
                 ..Source::default()
             },
