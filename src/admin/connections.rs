@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::REASON;
@@ -55,7 +56,7 @@ pub fn find(api: &Api, caller: &Caller, name: &str) -> Result<Arc<Connection>, E
     Ok(connection)
 }
 
-async fn reply(api: State, own: Vec<Arc<Connection>>, others: Others, view: View) -> Result<Response, Error> {
+pub async fn reply(api: State, own: Vec<Arc<Connection>>, others: Others, view: View) -> Result<Response, Error> {
     view.list_across((&others, "name"), || own, |one| one.name(), move |one, out| describe(&api, one, out)).await
 }
 
@@ -76,10 +77,16 @@ async fn list_of_user(
     reply(api, own, others, view).await
 }
 
-async fn show(
+/// The stream protocol's paths have a vhost too.
+#[derive(Deserialize)]
+pub struct Named {
+    name: String,
+}
+
+pub async fn show(
     api: State,
     caller: Caller,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     others: Others,
     view: View,
 ) -> Result<Response, Error> {
@@ -94,10 +101,10 @@ fn reason(headers: &HeaderMap) -> String {
     given.map_or("Closed via management plugin".into(), Into::into)
 }
 
-async fn close(
+pub async fn close(
     api: State,
     caller: Caller,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     others: Others,
     headers: HeaderMap,
 ) -> Result<Response, Error> {

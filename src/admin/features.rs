@@ -35,6 +35,8 @@ const ENABLED: &[&str] = &[
     "rabbitmq_4.2.0",
     "stream_filtering",
     "stream_queue",
+    "stream_sac_coordinator_unblock_group",
+    "stream_single_active_consumer",
     "stream_update_config_command",
     "tracking_records_in_ets",
     "user_limits",
@@ -45,8 +47,6 @@ const ENABLED: &[&str] = &[
 const UNAVAILABLE: &[(&str, &str)] = &[
     ("rabbit_exchange_type_local_random", "the exchange type x-local-random"),
     ("restart_streams", "restarting a stream"),
-    ("stream_sac_coordinator_unblock_group", "the stream protocol"),
-    ("stream_single_active_consumer", "the stream protocol"),
 ];
 
 pub fn routes() -> Routes {

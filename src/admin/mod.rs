@@ -39,6 +39,7 @@ mod sessions;
 mod shovels;
 mod site;
 mod sorted;
+mod streams;
 mod trace;
 mod traffic;
 mod users;

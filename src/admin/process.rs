@@ -69,6 +69,7 @@ impl Listener {
             Some(ListenerPlugin::WebMqtt) => "MQTT over WebSockets",
             Some(ListenerPlugin::Stomp) => "STOMP",
             Some(ListenerPlugin::WebStomp) => "STOMP over WebSockets",
+            Some(ListenerPlugin::Stream) => "stream",
             None if self.protocol == "clustering" => return "inter-node and CLI tool communication".into(),
             None => "AMQP 0-9-1",
         };
@@ -101,11 +102,12 @@ pub enum ListenerPlugin {
     WebMqtt,
     Stomp,
     WebStomp,
+    Stream,
 }
 
 impl ListenerPlugin {
-    pub const ALL: [Self; 6] =
-        [Self::Management, Self::Prometheus, Self::Mqtt, Self::WebMqtt, Self::Stomp, Self::WebStomp];
+    pub const ALL: [Self; 7] =
+        [Self::Management, Self::Prometheus, Self::Mqtt, Self::WebMqtt, Self::Stomp, Self::WebStomp, Self::Stream];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -115,6 +117,7 @@ impl ListenerPlugin {
             Self::WebMqtt => "web_mqtt",
             Self::Stomp => "stomp",
             Self::WebStomp => "web_stomp",
+            Self::Stream => "stream",
         }
     }
 

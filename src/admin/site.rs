@@ -4,7 +4,7 @@ use super::http::{self, Routes, Who};
 use super::{
     attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, health, limits,
     logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies,
-    queues, sessions, shovels, trace, users, vhosts,
+    queues, sessions, shovels, streams, trace, users, vhosts,
 };
 
 /// What a listener serves.
@@ -50,6 +50,7 @@ fn management_routes() -> Routes {
         .merge(connections::routes())
         .merge(channels::routes())
         .merge(sessions::routes())
+        .merge(streams::routes())
         .merge(consumers::routes())
         .merge(definitions::routes())
         .merge(backup::routes())

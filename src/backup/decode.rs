@@ -161,7 +161,9 @@ impl Decoder {
 
 fn messages_of(record: &Record) -> u64 {
     match record {
-        Record::Enqueue { lane, entries, .. } if lane.holds_messages() => entries.iter().count() as u64,
+        Record::Enqueue { lane, entries, .. } if lane.holds_messages() => {
+            entries.iter().map(|one| one.messages()).sum()
+        }
         _ => 0,
     }
 }

@@ -115,9 +115,11 @@ impl Restored {
         for record in records {
             let Record::Enqueue { lane, entries, .. } = record else { continue };
             for entry in entries.iter().filter(|_| lane.holds_messages()) {
-                self.size.length += 1;
+                self.size.length += entry.messages();
                 self.size.bytes += u64::from(entry.body_size());
-                self.expired += u64::from(!settings.delays && settings.deadline(&entry) <= now);
+                if !settings.delays && settings.deadline(&entry) <= now {
+                    self.expired += entry.messages();
+                }
             }
         }
     }

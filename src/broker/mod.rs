@@ -53,11 +53,11 @@ pub use key::Key;
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use names::generated_name;
 pub use observers::AppliedEvent;
-pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine};
+pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine, StreamAddresses};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec};
 pub use queue::{
-    Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, Got, InFlight, Inbox,
-    Losses, NewLimits, Queue, Walk,
+    Bounds, Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, GROUP, Got,
+    InFlight, Inbox, Losses, NewLimits, PARTITION, Queue, Reader, Walk,
 };
 pub(crate) use queue::{Locked, Unsent};
 pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Refusal, Reply, Report, Response, Serving, WINDOW};
@@ -73,6 +73,6 @@ pub use vhost::{REPLY_TO, Vhost, VhostSpec};
 
 pub use crate::journal::{Position, SyncTimes, Synced};
 pub use crate::queue::{
-    Alteration, Ask, Delivery, Excess, Flow, LinkCredit, Obstacle, QueueSpec, QueueType, Replicas, SessionId,
-    Settlement, TraceKind, delay, mqtt,
+    Alteration, Ask, Delivery, Excess, Flow, LinkCredit, Obstacle, Offset, QueueSpec, QueueType, Replicas, SessionId,
+    Settlement, TraceKind, Tracked, delay, mqtt,
 };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 use super::{Applied, Change, Queue, Receipt};
 use crate::exception::Exception;
@@ -28,6 +29,9 @@ pub trait Peers: Send + Sync {
 
     fn nodes_of(&self, queue: &Queue) -> QueueNodes;
 
+    /// Of the other nodes that can be reached and are not drained, by name.
+    fn stream_addresses(&self) -> BoxFuture<'static, Vec<(String, StreamAddresses)>>;
+
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
 }
@@ -44,6 +48,19 @@ pub struct QueueNodes {
 impl QueueNodes {
     pub fn only(node: &str) -> Self {
         Self { leader: Some(node.into()), replicas: vec![node.into()] }
+    }
+}
+
+/// The host and port that a node advertises for the stream protocol, if it listens for that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StreamAddresses {
+    pub plain: Option<(String, u16)>,
+    pub tls: Option<(String, u16)>,
+}
+
+impl StreamAddresses {
+    pub fn of(&self, is_tls: bool) -> Option<(String, u16)> {
+        if is_tls { &self.tls } else { &self.plain }.clone()
     }
 }
 

@@ -109,6 +109,7 @@ impl Broker {
             loopback_users: RwLock::new(vec!["guest".into()]),
             logins: Default::default(),
             login_attempts: Default::default(),
+            stream_addresses: Default::default(),
             defaults: RwLock::default(),
             delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),

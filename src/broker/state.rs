@@ -17,7 +17,7 @@ use super::exchange::Exchange;
 use super::metadata::{Metadata, MetadataWrite};
 use super::monitor::Monitor;
 use super::observers::{AppliedEvent, Observers};
-use super::peers::{Peers, QueueNodes};
+use super::peers::{Peers, QueueNodes, StreamAddresses};
 use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
@@ -57,6 +57,7 @@ pub struct Broker {
     pub(super) logins: OnceLock<(Chain, LoginThrottle)>,
     pub login_attempts: Attempts,
     pub defaults: RwLock<Defaults>,
+    pub stream_addresses: RwLock<StreamAddresses>,
     /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
     pub delayed_traffic: Mutex<Option<ClientTraffic>>,
     pub(super) definitions: Mutex<Definitions>,
@@ -218,12 +219,18 @@ impl Broker {
             return Ok(());
         }
         Err(ReplyCode::NotImplemented.because(
-            "a member of the cluster cannot store AMQP 1.0 messages; upgrade it, or raise its cluster.max_protocol_version",
+            "a member of the cluster cannot store the messages of AMQP 1.0 or the stream protocol; upgrade it, or raise its cluster.max_protocol_version",
         ))
     }
 
     pub fn nodes_of(&self, queue: &Queue) -> QueueNodes {
         self.peers().map_or_else(|| QueueNodes::only(&self.node_name), |peers| peers.nodes_of(queue))
+    }
+
+    /// See [`Peers::stream_addresses`].
+    pub async fn stream_addresses_of_peers(&self) -> Vec<(String, StreamAddresses)> {
+        let Some(peers) = self.peers() else { return Vec::new() };
+        peers.stream_addresses().await
     }
 
     pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {

@@ -152,7 +152,8 @@ impl Tracer {
                 watcher.lost.fetch_add(all.count, Relaxed);
             } else {
                 entries.iter().for_each(|entry| {
-                    watcher.offer(&TraceEventRef { message: Some(&entry.message()), count: 1, ..*all })
+                    let message = (!entry.is_chunk()).then(|| entry.message());
+                    watcher.offer(&TraceEventRef { message: message.as_ref(), count: entry.messages(), ..*all })
                 });
             }
         }

@@ -2,7 +2,7 @@
 SECTIONS {
   .text.optional : {
     *(.text.*openraft* .text.*leveret*cluster* .text.*postcard* .text.*chrono* .text.*tracing*instrument*)
-    *(.text.*mqtt* .text.*stomp* .text.*shovel* .text.*tungstenite*)
+    *(.text.*mqtt* .text.*stomp* .text.*8protocol6stream* .text.*4wire6stream* .text.*shovel* .text.*tungstenite*)
     *(.text.*wasm* .text.*wast*)
     *(.text.*rustls* .text.*webpki* .text._ZN4ring* .text.ring_* .text.*x509*)
     *(.text.*regex* .text.*aho_corasick*)

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::links::SessionRecord;
 use super::registry::{ChannelRecord, ChannelReport};
 use super::session::Session;
+use super::stream_records::StreamRecords;
 use crate::broker::{Batch, Consumer, Delivery, Envelope, Queue};
 use crate::exception::Exception;
 use crate::message::Millis;
@@ -111,5 +112,14 @@ impl OpenChannel {
         let session = record.session.get_or_insert_default();
         session.outgoing_unsettled_deliveries = self.unacked;
         change(session);
+    }
+
+    /// The same for a connection of the stream protocol.
+    pub fn report_streams(&self, change: impl FnOnce(&mut StreamRecords)) {
+        change(self.record.lock().streams.get_or_insert_default());
+    }
+
+    pub fn stream_records(&self) -> StreamRecords {
+        self.record.lock().streams.as_deref().cloned().unwrap_or_default()
     }
 }

@@ -14,6 +14,8 @@ mod registry;
 mod request;
 mod rights;
 mod session;
+mod stream_records;
+mod streams;
 mod subscriber;
 mod throttle;
 mod transaction;
@@ -29,6 +31,8 @@ pub use registry::{ChannelRecord, ChannelReport, Client, Connection, Connections
 pub use request::Request;
 pub use rights::Operation;
 pub use session::Session;
+pub use stream_records::{PublisherRecord, STREAM_PROTOCOL, StreamRecords, SubscriptionRecord};
+pub use streams::{SuperStream, stream_arguments};
 pub use subscriber::{ConsumeRequest, Subscriber};
 pub use transaction::Transaction;
 

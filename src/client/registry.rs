@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::links::SessionRecord;
+use super::stream_records::StreamRecords;
 use crate::auth::BackendKind;
 use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::exception::{Exception, ReplyCode};
@@ -71,6 +72,8 @@ pub struct ChannelRecord {
     pub traffic: ClientTraffic,
     /// If it is a session of AMQP 1.0.
     pub session: Option<Box<SessionRecord>>,
+    /// If it stands for a connection of the stream protocol.
+    pub streams: Option<Box<StreamRecords>>,
 }
 
 /// What the clients of one protocol have done since the node started.
@@ -141,6 +144,11 @@ impl Connection {
     pub fn sessions(&self) -> Vec<(u16, SessionRecord)> {
         let channels = self.channels.lock();
         channels.iter().filter_map(|(number, record)| Some((*number, *record.lock().session.clone()?))).collect()
+    }
+
+    pub fn stream_records(&self) -> StreamRecords {
+        let channels = self.channels.lock();
+        channels.first().and_then(|(_, record)| record.lock().streams.as_deref().cloned()).unwrap_or_default()
     }
 
     /// Of one channel, or of all that it has had.

@@ -15,8 +15,7 @@ use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
 use super::raft_types::Proposal;
 use super::version::AMQP10;
-use crate::broker::ReplyLine;
-use crate::broker::{Applied, Change, Peers, Queue, QueueNodes};
+use crate::broker::{Applied, Change, Peers, Queue, QueueNodes, ReplyLine, StreamAddresses};
 use crate::exception::{Exception, ReplyCode};
 
 /// How long a command waits for a leader and a majority.
@@ -176,6 +175,15 @@ impl Peers for Arc<Member> {
                 QueueNodes { leader, replicas: nodes.iter().map(|node| node.name.clone()).collect() }
             }
         }
+    }
+
+    fn stream_addresses(&self) -> BoxFuture<'static, Vec<(String, StreamAddresses)>> {
+        let state = self.state.lock();
+        let asked = state.layout.nodes.iter().filter(|node| !node.drained).filter_map(|node| {
+            let (name, link) = (node.name.clone(), state.link(node.id)?.clone());
+            Some(async move { Some((name, link.call(Call::StreamAddresses).await.ok()?)) })
+        });
+        join_all(asked).map(|answers| answers.into_iter().flatten().collect()).boxed()
     }
 
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {

@@ -166,6 +166,7 @@ impl Member {
             Call::Depths(definitions, depths) => encode(self.learn_depths(definitions, depths).await),
             Call::Fill(site, proposal) => encode(self.fill(&site, proposal).await),
             Call::FindUsed(site, after, ids) => encode(self.used_here(&site, after, ids).await),
+            Call::StreamAddresses => encode(io::Result::Ok(self.broker.stream_addresses.read().clone())),
             Call::Recall => {
                 self.recall();
                 Ok(Bytes::new())

@@ -17,7 +17,7 @@ mod values;
 pub use auth::{Auth, ServiceUrl};
 pub use error::Error;
 pub use note::Note;
-pub use protocols::{Mqtt, Stomp};
+pub use protocols::{Mqtt, Stomp, Stream};
 pub use rabbitmq::Translation;
 pub use settings::{Alarms, Amqp, Cluster, Config, Http, Log, Metrics, PLUGINS, Permissions, Storage};
 pub use sources::{Flags, Keys, Run};

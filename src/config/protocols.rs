@@ -120,3 +120,45 @@ impl Stomp {
     pub const PORT: u16 = 61613;
     pub const WS_PORT: u16 = 15674;
 }
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [stream] section")]
+pub struct Stream {
+    #[serde(deserialize_with = "values::addresses")]
+    pub listen: Vec<SocketAddr>,
+    #[serde(deserialize_with = "values::addresses")]
+    pub tls_listen: Vec<SocketAddr>,
+    pub proxy_protocol: bool,
+    #[serde(deserialize_with = "values::optional_host")]
+    pub advertised_host: Option<String>,
+    #[serde(deserialize_with = "values::optional_port")]
+    pub advertised_port: Option<u16>,
+    #[serde(deserialize_with = "values::optional_host")]
+    pub advertised_tls_host: Option<String>,
+    #[serde(deserialize_with = "values::optional_port")]
+    pub advertised_tls_port: Option<u16>,
+    #[serde(deserialize_with = "values::size::<_, _, 4096, { 512 * bytesize::MIB }>")]
+    pub frame_max: u32,
+    #[serde(deserialize_with = "values::heartbeat")]
+    pub heartbeat: Duration,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Self {
+            listen: Vec::new(),
+            tls_listen: Vec::new(),
+            proxy_protocol: false,
+            advertised_host: None,
+            advertised_port: None,
+            advertised_tls_host: None,
+            advertised_tls_port: None,
+            frame_max: 1 << 20,
+            heartbeat: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Stream {
+    pub const PORT: u16 = 5552;
+}

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use super::auth::Auth;
 use super::error::Error;
 use super::note::Note;
-use super::protocols::{Mqtt, Stomp};
+use super::protocols::{Mqtt, Stomp, Stream};
 use super::tls::Tls;
 use super::values::{self, Secret};
 use crate::broker::QueueType;
@@ -24,7 +24,7 @@ use crate::tls::CertificateName;
 use crate::trust::Cookie;
 
 /// Those that have listeners.
-pub const PLUGINS: [&str; 6] = ["management", "prometheus", "mqtt", "web_mqtt", "stomp", "web_stomp"];
+pub const PLUGINS: [&str; 7] = ["management", "prometheus", "mqtt", "web_mqtt", "stomp", "web_stomp", "stream"];
 
 /// Every setting, checked. `config/leveret.toml` explains each.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -78,6 +78,7 @@ pub struct Config {
     pub amqp: Amqp,
     pub mqtt: Mqtt,
     pub stomp: Stomp,
+    pub stream: Stream,
     pub http: Http,
     pub metrics: Metrics,
     pub cluster: Cluster,
@@ -280,6 +281,7 @@ impl Config {
             (("mqtt.wss_listen", !self.mqtt.wss_listen.is_empty()), web_certificate),
             (("stomp.tls_listen", !self.stomp.tls_listen.is_empty()), certificate),
             (("stomp.wss_listen", !self.stomp.wss_listen.is_empty()), web_certificate),
+            (("stream.tls_listen", !self.stream.tls_listen.is_empty()), certificate),
             (("mqtt.certificate_login", self.mqtt.certificate_login.is_some()), client_ca),
             (("mqtt.certificate_client_id", self.mqtt.certificate_client_id.is_some()), client_ca),
             (("stomp.certificate_login", self.stomp.certificate_login.is_some()), client_ca),
@@ -339,6 +341,7 @@ impl Default for Config {
             amqp: Amqp::default(),
             mqtt: Mqtt::default(),
             stomp: Stomp::default(),
+            stream: Stream::default(),
             http: Http::default(),
             metrics: Metrics::default(),
             cluster: Cluster::default(),

@@ -9,13 +9,13 @@ use toml::{Table, Value};
 
 use super::rabbitmq::{self, Translation};
 use super::values::Listen;
-use super::{Config, Error, Mqtt, Stomp};
+use super::{Config, Error, Mqtt, Stomp, Stream};
 use crate::data_dir;
 use crate::flavor::{self, Environment, Flavor, read_text};
 use crate::logging::Console;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these. A section comes before the one that it is in.
-const SECTIONS: &str = "default_permissions log amqp mqtt stomp http metrics cluster tls https storage alarms \
+const SECTIONS: &str = "default_permissions log amqp mqtt stomp stream http metrics cluster tls https storage alarms \
     auth.cache auth.throttle auth.http auth.ldap auth";
 /// `LEVERET_KEY` sets one of these.
 const TOP_KEYS: &str = "cluster_name pid_file plugins default_queue_type default_vhost default_user default_pass \
@@ -45,6 +45,9 @@ pub struct Flags {
     /// Accept STOMP clients here [default: off]
     #[arg(long, value_name = "HOST:PORT|off")]
     stomp_listen: Option<Listen>,
+    /// Accept clients of the stream protocol here [default: off]
+    #[arg(long, value_name = "HOST:PORT|off")]
+    stream_listen: Option<Listen>,
     /// Serve the HTTP API and the console here [default: 127.0.0.1:15672]
     #[arg(long, value_name = "HOST:PORT|off")]
     http_listen: Option<Listen>,
@@ -165,9 +168,11 @@ impl Config {
         if let Some(name) = flags.node_name {
             config.node_name = name;
         }
-        for (name, address, port) in
-            [("mqtt", &mut config.mqtt.listen, Mqtt::PORT), ("stomp", &mut config.stomp.listen, Stomp::PORT)]
-        {
+        for (name, address, port) in [
+            ("mqtt", &mut config.mqtt.listen, Mqtt::PORT),
+            ("stomp", &mut config.stomp.listen, Stomp::PORT),
+            ("stream", &mut config.stream.listen, Stream::PORT),
+        ] {
             // A section that names no listener asks for the usual one.
             let section = keys.get(name).and_then(Value::as_table);
             if section.is_some_and(|section| !section.keys().any(|key| key.ends_with("listen"))) {
@@ -184,6 +189,7 @@ impl Config {
         listen("amqp.listen", flags.amqp_listen, &mut config.amqp.listen);
         listen("mqtt.listen", flags.mqtt_listen, &mut config.mqtt.listen);
         listen("stomp.listen", flags.stomp_listen, &mut config.stomp.listen);
+        listen("stream.listen", flags.stream_listen, &mut config.stream.listen);
         config.http.listen_is_chosen = listen("http.listen", flags.http_listen, &mut config.http.listen);
         config.metrics.listen_is_chosen = listen("metrics.listen", flags.metrics_listen, &mut config.metrics.listen);
         config.cluster.listen = flags.cluster_listen.map_or(config.cluster.listen, |Listen(given)| given);

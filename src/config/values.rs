@@ -115,6 +115,22 @@ pub fn host<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Err
     })
 }
 
+/// Without a port.
+pub fn optional_host<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    parsed(from, |text| match text.parse::<std::net::IpAddr>().is_ok() || url::Host::parse(text).is_ok() {
+        true => Ok((!is_off(text)).then(|| text.into())),
+        false => Err("expected a DNS name or an address without a port, or off".into()),
+    })
+}
+
+pub fn optional_port<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u16>, D::Error> {
+    parsed(from, |text| match text.parse() {
+        Ok(port @ 1..) => Ok(Some(port)),
+        _ if is_off(text) => Ok(None),
+        _ => Err("expected a port from 1 to 65535, or off".into()),
+    })
+}
+
 /// Of a user or a vhost.
 pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     parsed(from, |text| (1..=255).contains(&text.len()).then(|| text.into()).ok_or("must have 1 to 255 bytes".into()))

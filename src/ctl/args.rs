@@ -84,6 +84,8 @@ pub enum Command {
     #[command(flatten)]
     Shovels(super::shovels::Command),
     #[command(flatten)]
+    Streams(super::streams::Command),
+    #[command(flatten)]
     Definitions(definitions::Command),
     #[command(flatten)]
     Backup(super::backup::Command),

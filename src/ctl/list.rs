@@ -90,7 +90,7 @@ pub enum Command {
     },
 }
 
-fn among(columns: &'static str) -> PossibleValuesParser {
+pub fn among(columns: &'static str) -> PossibleValuesParser {
     PossibleValuesParser::new(columns.split(' '))
 }
 

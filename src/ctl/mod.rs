@@ -41,6 +41,7 @@ mod remote;
 mod report;
 mod shovels;
 mod streaming;
+mod streams;
 mod tool;
 mod trace;
 mod unsupported;
@@ -206,6 +207,7 @@ async fn execute(
         Command::Permissions(command) => permissions::run(&context, command).await,
         Command::Policies(command) => policies::run(&context, command).await,
         Command::Shovels(command) => shovels::run(&context, command).await,
+        Command::Streams(command) => streams::run(&context, command).await,
         Command::Parameters(command) => parameters::run(&context, command).await,
         Command::Definitions(command) => definitions::run(&context, command, args.vhost.as_deref()).await,
         Command::Plugins(command) => plugins::run(&context, command).await,

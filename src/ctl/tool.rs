@@ -35,10 +35,11 @@ const QUEUES: &str = "add_member autocomplete check_if_cluster_has_classic_queue
     check_if_node_is_quorum_critical delete_member force_checkpoint grow \
     list_operator_policies_with_classic_queue_mirroring list_policies_with_classic_queue_mirroring peek quorum_status \
     rebalance reclaim_quorum_memory shrink";
-const STREAMS: &str = "activate_stream_consumer add_replica add_super_stream coordinator_status delete_replica \
-    delete_super_stream grow list_stream_connections list_stream_consumer_groups list_stream_consumers \
-    list_stream_group_consumers list_stream_publishers list_stream_tracking quorum_status restart_stream \
-    set_stream_retention_policy shrink";
+const STREAMS: &str = "add_replica coordinator_status delete_replica grow list_stream_tracking quorum_status \
+    reset_offset restart_stream set_stream_retention_policy shrink";
+/// `rabbitmqctl` has these too.
+const STREAM_CLIENTS: &str = "activate_stream_consumer add_super_stream delete_super_stream list_stream_connections \
+    list_stream_consumer_groups list_stream_consumers list_stream_group_consumers list_stream_publishers";
 const UPGRADE: &str = "await_online_quorum_plus_one await_online_synchronized_mirror drain \
     has_reached_target_cluster_size post_upgrade revive";
 
@@ -86,7 +87,7 @@ impl Tool {
             Self::Diagnostics => is_in(SHARED) || is_in(DIAGNOSTICS),
             Self::Plugins => is_in(PLUGINS),
             Self::Queues => is_in(QUEUES),
-            Self::Streams => is_in(STREAMS),
+            Self::Streams => is_in(STREAMS) || is_in(STREAM_CLIENTS),
             Self::Upgrade => is_in(UPGRADE),
         }
     }
@@ -123,7 +124,10 @@ mod tests {
     #[test]
     fn every_listed_command_exists_and_every_command_line_is_sound() {
         let all = [Tool::Leveretctl, Tool::Plugins].map(Tool::command_line);
-        for name in [SHARED, DIAGNOSTICS, PLUGINS, QUEUES, STREAMS, UPGRADE].iter().flat_map(|list| list.split(' ')) {
+        for name in [SHARED, DIAGNOSTICS, PLUGINS, QUEUES, STREAMS, STREAM_CLIENTS, UPGRADE]
+            .iter()
+            .flat_map(|list| list.split(' '))
+        {
             assert!(all.iter().any(|tool| tool.find_subcommand(name).is_some()), "{name}");
         }
         all.into_iter().for_each(clap::Command::debug_assert);

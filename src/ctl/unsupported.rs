@@ -13,6 +13,7 @@ const NEEDLESS: &[Row] = &[
     ("force_gc reclaim_quorum_memory", "leveret has no garbage collector, and frees memory at once"),
     ("force_checkpoint", "leveret takes checkpoints and cuts its logs by itself"),
     ("force_boot", "nodes start in any order; for a majority that is gone for good, see force_new_cluster"),
+    ("activate_stream_consumer", "a group always has an active member, and one that does not answer is closed"),
     ("reconcile_vhosts", "every vhost runs on every node"),
     (
         "await_online_synchronized_mirror check_if_node_is_mirror_sync_critical",
@@ -39,12 +40,6 @@ const UNSUPPORTED: &[Row] = &[
     ("update_cluster_nodes discover_peers", "a node finds its peers by itself; see environment and cluster_status"),
     ("coordinator_status restart_stream", "a stream is replicated as any queue is; see stream_status"),
     ("set_stream_retention_policy", "set max-age or max-length-bytes with set_policy or alter_queue"),
-    (
-        "activate_stream_consumer add_super_stream delete_super_stream list_stream_connections \
-         list_stream_consumer_groups list_stream_consumers list_stream_group_consumers list_stream_publishers \
-         list_stream_tracking",
-        "leveret does not speak the stream protocol",
-    ),
     (
         "activate_free_disk_space_monitoring deactivate_free_disk_space_monitoring",
         "the disk is always watched; move its alarm with set_disk_free_limit",

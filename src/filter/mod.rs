@@ -12,6 +12,7 @@ mod tests;
 
 use std::collections::HashSet;
 
+use crate::message::chunk::{Chunk, FILTER_VALUE};
 use crate::message::{Message, Table, Value};
 pub use properties::{PropertyFilter, Section};
 pub use sql::{Sql, SqlError};
@@ -20,9 +21,6 @@ pub use sql::{Sql, SqlError};
 pub const VALUES: &str = "x-stream-filter";
 pub const MATCH_UNFILTERED: &str = "x-stream-match-unfiltered";
 pub const SQL: &str = "x-stream-sql-filter";
-
-/// The header or annotation that [`VALUES`] are compared with.
-const FILTER_VALUE: &str = "x-stream-filter-value";
 
 /// A message has to pass each of its parts.
 #[derive(Debug)]
@@ -68,6 +66,13 @@ impl StreamFilter {
     /// About how many times a test may read each byte of a message's properties.
     pub fn weight(&self) -> usize {
         1 + self.properties.iter().map(PropertyFilter::weight).sum::<usize>() + self.sql.as_ref().map_or(0, Sql::weight)
+    }
+
+    /// Whether any of the chunk's messages has a filter value that passes, or may have one.
+    pub fn may_match(&self, chunk: &Chunk<'_>) -> bool {
+        let Some(values) = self.values.as_ref().filter(|_| !chunk.is_copy()) else { return true };
+        chunk.has_unfiltered() && (self.match_unfiltered || values.contains(&b""[..]))
+            || chunk.filter_values().any(|value| values.contains(value))
     }
 
     /// `now` is in milliseconds since 1970. `scratch` is for a message that has to be converted.

@@ -12,20 +12,22 @@ pub enum Support {
 }
 
 const PREFIX: &str = "rabbitmq_";
-const SWITCHABLE: &str = "management mqtt prometheus stomp web_mqtt web_stomp";
+const SWITCHABLE: &str = "management mqtt prometheus stomp stream web_mqtt web_stomp";
 const BUILT_IN: &str = "amqp1_0 auth_backend_cache auth_backend_http auth_backend_ldap auth_backend_oauth2 \
     auth_mechanism_ssl consistent_hash_exchange delayed_message_exchange management_agent peer_discovery_common \
-    peer_discovery_k8s random_exchange shovel shovel_management shovel_prometheus trust_store web_dispatch";
+    peer_discovery_k8s random_exchange shovel shovel_management shovel_prometheus stream_common stream_management \
+    trust_store web_dispatch";
 const LACKING: &str = "auth_backend_internal_loopback aws event_exchange exchange_federation federation \
     federation_common federation_management federation_prometheus jms_topic_exchange peer_discovery_aws \
-    peer_discovery_consul peer_discovery_etcd queue_federation recent_history_exchange sharding stream stream_common \
-    stream_management top tracing web_mqtt_examples web_stomp_examples";
+    peer_discovery_consul peer_discovery_etcd queue_federation recent_history_exchange sharding \
+    top tracing web_mqtt_examples web_stomp_examples";
 
 /// Plugins that bring a switchable one along. Each comes before the row of the one that it needs.
-const DEPENDENCIES: [(&str, &str); 11] = [
+const DEPENDENCIES: [(&str, &str); 12] = [
     ("federation_management", "management"),
     ("shovel_management", "management"),
     ("stream_management", "management"),
+    ("stream_management", "stream"),
     ("top", "management"),
     ("tracing", "management"),
     ("federation_prometheus", "prometheus"),

@@ -44,11 +44,10 @@ impl Lanes<'_> {
                     }
                     Read::GoneUntil(next) => from.set(lane, next.max(ids.start + 1)),
                     Read::Page(page) => {
-                        let run = page.iter().zip(ids.clone()).take_while(|(entry, id)| entry.id() == *id);
-                        let (count, size) =
-                            run.fold((0, 0), |(count, size), (entry, _)| (count + 1, size + entry.span()));
-                        from.set(lane, ids.start + count.max(1));
-                        if count > 0 {
+                        let run = page.run_within(ids.clone());
+                        let (end, size) = run.fold((ids.start + 1, 0), |(_, size), one| (one.end(), size + one.span()));
+                        from.set(lane, end);
+                        if size > 0 {
                             let (queue, entries) = (self.queue_store.id, page.slice(0..size));
                             return Poll::Ready(Some(Record::Enqueue { queue, lane, entries }));
                         }

@@ -32,6 +32,8 @@ impl LaneId {
     pub const MESSAGE_IDS: Self = Self::numbered(0, true);
     /// Its entries are what consumers have added to messages of other lanes.
     pub const ANNOTATIONS: Self = Self::numbered(u16::MAX, true);
+    /// Its entries are a stream's stored offsets, and its publishers' highest ids.
+    pub const TRACKING: Self = Self::numbered(u16::MAX - 1, true);
 
     /// A lane with no priority, whose entries do not simply wait for a consumer. Its number says what it is for.
     pub const fn numbered(number: u16, durable: bool) -> Self {
@@ -47,7 +49,7 @@ impl LaneId {
     }
 
     pub fn holds_messages(self) -> bool {
-        self != Self::MESSAGE_IDS && self != Self::ANNOTATIONS
+        ![Self::MESSAGE_IDS, Self::ANNOTATIONS, Self::TRACKING].contains(&self)
     }
 
     #[inline]
@@ -89,7 +91,7 @@ pub struct LaneSummary {
 }
 
 pub enum Read {
-    /// The message asked for, and those after it in its page, settled or not.
+    /// The entry that holds the id, and those after it in its page, settled or not.
     Page(Entries),
     /// It is on disk and has been requested.
     Loading,
@@ -144,7 +146,7 @@ impl Lane {
         self.pages_cost + self.tail.bytes.capacity()
     }
 
-    /// Adds a message under the next id. `coming` is how many bytes may follow at once, this entry included.
+    /// Adds an entry under the next id. `coming` is how many bytes may follow at once, this entry included.
     #[inline]
     pub fn append(&mut self, entry: &Entry<'_>, stamp: Stamp, coming: usize) {
         let (id, span) = (self.summary.next, entry.span());
@@ -162,7 +164,7 @@ impl Lane {
             bytes.reserve_exact(wanted.min(room).max(span));
         }
         entry.copy_as(id, stamp, bytes);
-        self.summary.next += 1;
+        self.summary.next += entry.messages().max(1);
         self.summary.last_stamp = stamp;
         self.summary.live_bytes += u64::from(entry.body_size());
         self.summary.expiring |= entry.ttl().is_some();
@@ -275,7 +277,7 @@ impl Lane {
         };
         page.spared_evictions = 0;
         let start = if page.bookmark.0 <= id { page.bookmark.1 } else { 0 };
-        let skipped = page.entries.iter_from(start).take_while(|entry| entry.id() < id);
+        let skipped = page.entries.iter_from(start).take_while(|entry| entry.end() <= id);
         page.bookmark = (id, start + skipped.map(|entry| entry.span()).sum::<usize>());
         let (entries, end) = (page.entries.slice(page.bookmark.1..page.entries.parts()[0].len()), page.end);
         let ahead =
@@ -293,6 +295,20 @@ impl Lane {
         Some(offset(ids.start)..offset(ids.end))
             .filter(|bytes| !bytes.is_empty())
             .map(|bytes| page.entries.slice(bytes))
+    }
+
+    /// The page in RAM that holds `id` and those that follow it without a gap, until they come to `bytes`.
+    pub fn share_pages(&mut self, mut id: u64, bytes: usize) -> Vec<Entries> {
+        let (mut pages, mut size) = (Vec::new(), 0);
+        while size < bytes {
+            if id >= self.tail.first {
+                self.seal(None);
+            }
+            let Some((_, page)) = self.pages.range(..=id).next_back().filter(|(_, page)| id < page.end) else { break };
+            (id, size) = (page.end, size + page.cost);
+            pages.push(page.entries.clone());
+        }
+        pages
     }
 
     /// The stamp of the first live message. If it is only on disk, the error has its id.

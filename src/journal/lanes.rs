@@ -51,8 +51,9 @@ impl Lanes<'_> {
         let stamp = self.contents.last_stamp.next(now);
         self.contents.last_stamp = stamp;
         let lane = self.contents.lane_or_new(lane);
+        let id = lane.summary.next;
         lane.append(entry, stamp, coming);
-        lane.summary.next - 1
+        id
     }
 
     pub fn read(&mut self, lane: LaneId, id: u64) -> Read {

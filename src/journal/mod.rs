@@ -35,6 +35,7 @@ mod recovery;
 mod replay;
 mod replica;
 mod reserve;
+mod scan;
 mod segment;
 mod signal;
 #[cfg(any(test, fuzzing))]
@@ -62,6 +63,7 @@ pub use log::{NotSynced, Position, Synced};
 pub use pin::Pinned;
 pub use queue_store::Mark;
 pub use record::Record;
+pub use scan::{Located, Scan};
 pub use segment::Reference;
 #[cfg(test)]
 pub use sim::TimedDisk;

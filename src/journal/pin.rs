@@ -81,7 +81,7 @@ fn live_runs(page: &Entries, live: &IdSet) -> Vec<Entries> {
         if live.contains(entry.id()) {
             let start = runs.pop_if(|_| entry.id() == next).map_or(offset, |run| run.start);
             runs.push(start..offset + entry.span());
-            next = entry.id() + 1;
+            next = entry.end();
         }
         offset += entry.span();
     }

@@ -171,8 +171,7 @@ impl<'a> Replay<'a> {
             let next = lanes.contents.lane(lane_id).map_or(0, |lane| lane.summary.next);
             let lost = self.lost.entry((queue, lane_id)).or_default();
             let start = lost.within(next..u64::MAX).next().map_or(next, |ids| ids.end);
-            let run = entries.iter().zip(start..).take_while(|(entry, id)| entry.id() == *id).count();
-            lost.insert(start..start + run as u64);
+            lost.insert(start..entries.run_within(start..u64::MAX).last().map_or(start, |last| last.end()));
         }
     }
 

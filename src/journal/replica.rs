@@ -106,7 +106,7 @@ impl Lanes<'_> {
                 let (start, bytes) = gone
                     .pop_if(|(run, _)| run.end == entry.id())
                     .map_or((entry.id(), 0), |(run, sum)| (run.start, sum));
-                gone.push((start..entry.id() + 1, bytes + u64::from(entry.body_size())));
+                gone.push((start..entry.end(), bytes + u64::from(entry.body_size())));
             }
         }
         let returns = summary.returns.overlapping(&ids).map(|(run, returns)| Record::Return {

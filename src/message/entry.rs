@@ -12,7 +12,8 @@
 //! | 4 + n, if flagged | BCC keys |
 //! | the rest | Exchange, routing key, properties, body |
 //!
-//! The [`Format`] says how the properties and the body are encoded.
+//! The [`Format`] says how the properties and the body are encoded. In its place the tag may say that the entry is a
+//! [chunk](super::chunk) of many messages.
 
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -34,6 +35,7 @@ const MOVED: u8 = 16;
 const HAS_DUE: u8 = 32;
 /// The top two bits of the flags are the format's tag.
 const FORMAT_SHIFT: u8 = 6;
+const CHUNK: u8 = 2;
 
 /// One encoded message. A large body lies outside `bytes`, so that queues can share it.
 #[derive(Clone, Copy, Debug)]
@@ -93,6 +95,14 @@ impl<'a> Entry<'a> {
         out[start..start + 4].copy_from_slice(&size.to_le_bytes());
     }
 
+    pub(super) fn encode_chunk(stream: &[u8], head: &[u8], data: &Bytes) -> Entries {
+        let (body, mut bytes) = (Body::Shared(data), Vec::new());
+        let parts = Message { routing_key: stream, properties: head, body, persistent: true, ..Message::default() };
+        let large_body = Self::encode(&parts, &mut bytes);
+        bytes[24] |= CHUNK << FORMAT_SHIFT;
+        Entries::new(bytes.into(), large_body)
+    }
+
     /// Views what one call of [`Entry::encode`] wrote and returned.
     pub fn new(bytes: &'a [u8], large_body: Option<&'a Bytes>) -> Self {
         Self { bytes, large_body }
@@ -103,7 +113,7 @@ impl<'a> Entry<'a> {
         let no_body = Bytes::new();
         let entry = Entry::new(bytes, Some(&no_body));
         let fits = entry.body_size() as usize == body_size && entry.size() == bytes.len() + body_size;
-        fits && entry.id() < MAX_COUNT && entry.decode().is_some()
+        fits && entry.id() < MAX_COUNT && entry.is_sound()
     }
 
     /// Appends a copy under a new id and stamp, again without its large body.
@@ -111,8 +121,13 @@ impl<'a> Entry<'a> {
     pub fn copy_as(&self, id: u64, stamp: Stamp, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(self.bytes);
-        out[start + 8..start + 16].copy_from_slice(&id.to_le_bytes());
-        out[start + 16..start + 24].copy_from_slice(&stamp.0.to_le_bytes());
+        Self::set_place(&mut out[start..], id, stamp);
+    }
+
+    #[inline]
+    pub(super) fn set_place(encoded: &mut [u8], id: u64, stamp: Stamp) {
+        encoded[8..16].copy_from_slice(&id.to_le_bytes());
+        encoded[16..24].copy_from_slice(&stamp.0.to_le_bytes());
     }
 
     /// Appends the whole entry, as it is stored on disk.
@@ -146,6 +161,36 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn id(&self) -> u64 {
         u64::from_le_bytes(self.field(8))
+    }
+
+    /// The id after its own, or after those of a chunk's messages.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.id() + self.messages().max(1)
+    }
+
+    /// One, unless it is a chunk.
+    #[inline]
+    pub fn messages(&self) -> u64 {
+        if self.is_chunk() {
+            u32::from_le_bytes(self.field(HEADER + usize::from(self.field::<1>(27)[0]))).into()
+        } else {
+            1
+        }
+    }
+
+    #[inline]
+    pub fn is_chunk(&self) -> bool {
+        self.field::<1>(24)[0] >> FORMAT_SHIFT == CHUNK
+    }
+
+    #[inline]
+    pub(super) fn chunk_parts(&self) -> Option<Message<'a>> {
+        if self.is_chunk() { self.decode_as(Format::default()) } else { None }
+    }
+
+    fn is_sound(&self) -> bool {
+        self.chunk_parts().map_or_else(|| self.decode().is_some(), |_| self.messages() > 0)
     }
 
     #[inline]
@@ -183,6 +228,7 @@ impl<'a> Entry<'a> {
         self.large_body
     }
 
+    /// An empty one for a chunk.
     #[inline]
     pub fn message(&self) -> Message<'a> {
         self.decode().unwrap_or_default()
@@ -190,8 +236,12 @@ impl<'a> Entry<'a> {
 
     #[inline]
     fn decode(&self) -> Option<Message<'a>> {
+        self.decode_as(Format::from_tag(self.field::<1>(24)[0] >> FORMAT_SHIFT)?)
+    }
+
+    #[inline]
+    fn decode_as(&self, format: Format) -> Option<Message<'a>> {
         let (header, mut rest) = self.bytes.split_first_chunk::<HEADER>()?;
-        let format = Format::from_tag(header[24] >> FORMAT_SHIFT)?;
         let (mut bcc, mut deaths, mut due): (&[u8], _, _) = (&[], 0, None);
         if self.has(HAS_TTL) {
             rest = rest.get(8..)?;
@@ -268,8 +318,10 @@ impl Entries {
         let mut entries = Self { bytes, large_body: None };
         let (mut spanned, mut least) = (0, 0);
         for entry in entries.iter() {
-            entry.decode().filter(|_| (least..MAX_COUNT).contains(&entry.id()) && entry.size() == entry.span())?;
-            (spanned, least) = (spanned + entry.span(), entry.id() + 1);
+            if !entry.is_sound() || !(least..MAX_COUNT).contains(&entry.id()) || entry.size() != entry.span() {
+                return None;
+            }
+            (spanned, least) = (spanned + entry.span(), entry.end());
         }
         let first = entries.iter().next().filter(|_| spanned == entries.bytes.len())?;
         let body_size = first.body_size() as usize;
@@ -305,14 +357,25 @@ impl Entries {
         })
     }
 
+    /// The entries that follow each other without a gap from the first of `ids`, and start within them.
+    pub fn run_within(&self, mut ids: Range<u64>) -> impl Iterator<Item = Entry<'_>> {
+        self.iter()
+            .take_while(move |entry| !ids.is_empty() && std::mem::replace(&mut ids.start, entry.end()) == entry.id())
+    }
+
     /// From the first id to after the last. It walks the entries.
     pub fn ids(&self) -> Range<u64> {
-        self.iter().next().map_or(0, |first| first.id())..self.iter().last().map_or(0, |last| last.id() + 1)
+        self.iter().next().map_or(0, |first| first.id())..self.iter().last().map_or(0, |last| last.end())
     }
 
     /// The entries between two sums of spans.
     pub fn slice(&self, spans: Range<usize>) -> Self {
         Self { bytes: self.bytes.slice(spans), large_body: self.large_body.clone() }
+    }
+
+    /// A part of one of its entries' bodies, without a copy.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.large_body.as_ref().unwrap_or(&self.bytes).slice_ref(part)
     }
 
     /// A copy in which the stamps and the due times have been passed through these.

@@ -1,6 +1,7 @@
 //! The message in its two formats, and the types that those are made of. Nothing here does I/O.
 
 pub mod amqp10;
+pub mod chunk;
 mod content;
 mod convert;
 mod deaths;

@@ -241,6 +241,14 @@ impl Tally {
         }
     }
 
+    /// Counts messages that have this size together.
+    #[inline]
+    pub fn published_to_stream(&mut self, count: u64, size: usize) {
+        [Stat::Publish, Stat::PublishConfirming, Stat::Routed].into_iter().for_each(|stat| self.add(stat, count));
+        self.sizes.buckets[SIZE_BOUNDS.iter().take_while(|&&bound| bound * count < size as u64).count()] += count;
+        self.sizes.sum += size as u64;
+    }
+
     #[inline]
     pub fn delivered(&mut self, how: Stat, count: u64, redelivered: bool) {
         self.add(how, count);

@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::Forming;
-use super::protocols::{Protocols, amqp_settings};
+use super::protocols::{Protocols, amqp_settings, stream_addresses};
 use super::servers::Servers;
 use super::socket::{Protocol, Socket};
 use super::{first_definitions, plugins};
@@ -144,20 +144,28 @@ impl App {
         let listeners = sockets.into_iter().filter_map(|socket| self.spawn(socket)).collect();
         let stop = CancellationToken::new();
         self.servers.spawn(None, stop.clone(), self.shovels.clone().run(self.cluster.clone(), stop));
-        self.listeners.send_replace(Some(listeners));
+        self.change_listeners(|all| *all = Some(listeners));
+    }
+
+    fn change_listeners(&self, change: impl FnOnce(&mut Option<Vec<admin::Listener>>)) {
+        self.listeners.send_modify(|all| {
+            change(all);
+            *self.broker.stream_addresses.write() = stream_addresses(&self.config, all.as_deref().unwrap_or_default());
+        });
     }
 
     /// Does nothing while the app is stopped.
     fn spawn(&mut self, socket: Socket) -> Option<admin::Listener> {
         let (protocols, announced, stop) = (self.protocols.clone()?, socket.announce(), CancellationToken::new());
         let max_message_size = self.config.amqp.max_message_size + FRAMING;
-        let Config { amqp, mqtt, stomp, .. } = &self.config;
+        let Config { amqp, mqtt, stomp, stream, .. } = &self.config;
         let websocket = |dialect, path: &String| Some(WebSocket { path: path.clone(), dialect, max_message_size });
         let (proxy_protocol, websocket) = match socket.protocol.plugin() {
             Some(ListenerPlugin::Mqtt) => (mqtt.proxy_protocol, None),
             Some(ListenerPlugin::WebMqtt) => (mqtt.ws_proxy_protocol, websocket(Dialect::Mqtt, &mqtt.ws_path)),
             Some(ListenerPlugin::Stomp) => (stomp.proxy_protocol, None),
             Some(ListenerPlugin::WebStomp) => (stomp.ws_proxy_protocol, websocket(Dialect::Stomp, &stomp.ws_path)),
+            Some(ListenerPlugin::Stream) => (stream.proxy_protocol, None),
             _ => (amqp.proxy_protocol, None),
         };
         let settings = transport::Settings {
@@ -176,18 +184,18 @@ impl App {
     /// Adds a listener to the running app.
     pub fn open(&mut self, socket: Socket) {
         let listener = self.spawn(socket);
-        self.listeners.send_modify(|all| all.iter_mut().for_each(|all| all.extend(listener)));
+        self.change_listeners(|all| all.iter_mut().for_each(|all| all.extend(listener)));
     }
 
     /// Closes these plugins' listeners, and returns once their clients have gone.
     pub async fn close(&mut self, plugins: &[ListenerPlugin]) {
-        self.listeners.send_modify(|all| all.iter_mut().for_each(|all| all.retain(|one| !one.is_of(plugins))));
+        self.change_listeners(|all| all.iter_mut().for_each(|all| all.retain(|one| !one.is_of(plugins))));
         self.servers.split_off(plugins).stop().await;
     }
 
     /// Closes the listeners, and returns once every client has gone.
     pub async fn disconnect_clients(&mut self) {
-        self.listeners.send_replace(None);
+        self.change_listeners(|all| *all = None);
         *self.intake.lock() = transport::Intake::Open;
         self.broker.suspend();
         std::mem::take(&mut self.servers).stop().await;

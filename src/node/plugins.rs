@@ -10,12 +10,17 @@ use anyhow::Context;
 use super::socket::{Protocol, Socket};
 use crate::admin::ListenerPlugin;
 use crate::broker::{Broker, SWITCHES_KEY};
-use crate::config::{Config, Http, Metrics, Mqtt, Stomp};
+use crate::config::{Config, Http, Metrics, Mqtt, Stomp, Stream};
 use crate::flavor::enabled_plugins;
 
 /// The plugins that stop with the app, and those that outlast it.
-pub const OF_APP: [ListenerPlugin; 4] =
-    [ListenerPlugin::Mqtt, ListenerPlugin::WebMqtt, ListenerPlugin::Stomp, ListenerPlugin::WebStomp];
+pub const OF_APP: [ListenerPlugin; 5] = [
+    ListenerPlugin::Mqtt,
+    ListenerPlugin::WebMqtt,
+    ListenerPlugin::Stomp,
+    ListenerPlugin::WebStomp,
+    ListenerPlugin::Stream,
+];
 pub const OF_PROCESS: [ListenerPlugin; 2] = [ListenerPlugin::Management, ListenerPlugin::Prometheus];
 
 /// Where the settings put a plugin.
@@ -28,7 +33,7 @@ pub struct Addresses<'a> {
 }
 
 impl<'a> Addresses<'a> {
-    pub fn of(plugin: ListenerPlugin, Config { mqtt, stomp, http, metrics, .. }: &'a Config) -> Self {
+    pub fn of(plugin: ListenerPlugin, Config { mqtt, stomp, stream, http, metrics, .. }: &'a Config) -> Self {
         use Protocol as P;
         let (plain, tls, usual_port) = match plugin {
             ListenerPlugin::Management => ((P::Http, &http.listen), (P::Https, &http.tls_listen), Http::PORT),
@@ -41,6 +46,7 @@ impl<'a> Addresses<'a> {
             ListenerPlugin::WebStomp => {
                 ((P::WebStomp, &stomp.ws_listen), (P::WebStomps, &stomp.wss_listen), Stomp::WS_PORT)
             }
+            ListenerPlugin::Stream => ((P::Stream, &stream.listen), (P::StreamTls, &stream.tls_listen), Stream::PORT),
         };
         let unset_flag = match plugin {
             ListenerPlugin::Management if !http.listen_is_chosen => Some("--http-listen"),

@@ -1,13 +1,16 @@
 //! Hands the clients of a listener to the protocol that they speak.
 
+use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::socket::Protocol;
+use crate::admin::{Listener, ListenerPlugin};
+use crate::broker::StreamAddresses;
 use crate::client::{Anonymous, Connections, Limits};
 use crate::config::{Config, Secret};
-use crate::protocol::{amqp, amqp_port, amqp10, mqtt, stomp};
+use crate::protocol::{amqp, amqp_port, amqp10, mqtt, stomp, stream};
 use crate::transport::{self, Accepted};
 
 /// What the connections of each protocol share, made anew at each start of the app.
@@ -15,6 +18,7 @@ pub struct Protocols {
     connections: Arc<Connections>,
     amqp: Arc<amqp10::Settings>,
     stomp: Arc<stomp::Settings>,
+    stream: Arc<stream::Settings>,
     /// Started with its first listener.
     mqtt: (mqtt::Settings, OnceLock<Arc<mqtt::Shared>>),
     /// MQTT's sessions expire for as long as the app runs, whichever listeners are switched off meanwhile.
@@ -27,6 +31,7 @@ impl Protocols {
             connections: connections.clone(),
             amqp: amqp10_settings(config).into(),
             stomp: stomp_settings(config).into(),
+            stream: stream_settings(config).into(),
             mqtt: (mqtt_settings(config), OnceLock::new()),
             running: CancellationToken::new().drop_guard(),
         }
@@ -61,6 +66,12 @@ impl Protocols {
                 transport::listen(listener, settings, stop, serve).await;
             }
 
+            Protocol::Stream | Protocol::StreamTls => {
+                let serve =
+                    move |client, stop| stream::serve(client, self.connections.clone(), self.stream.clone(), stop);
+                transport::listen(listener, settings, stop, serve).await;
+            }
+
             Protocol::Http | Protocol::Https | Protocol::Metrics | Protocol::MetricsTls | Protocol::Cluster => {}
         }
     }
@@ -90,6 +101,30 @@ fn stomp_settings(config: &Config) -> stomp::Settings {
         max_message_size: amqp.max_message_size,
         // A connection's open transactions count as one.
         limits: Limits { max_connection_memory: amqp.max_transaction_size, ..amqp.limits() },
+    }
+}
+
+fn stream_settings(config: &Config) -> stream::Settings {
+    let (frame_max, heartbeat) = (config.stream.frame_max, config.stream.heartbeat.as_secs() as u32);
+    stream::Settings { common: amqp_settings(config), frame_max, heartbeat }
+}
+
+/// Unless the settings say otherwise, the first listener of each kind is advertised as it is bound.
+pub fn stream_addresses(config: &Config, listeners: &[Listener]) -> StreamAddresses {
+    let advertised = |tls, host: Option<&String>, port: Option<u16>| {
+        let listener = listeners.iter().find(|one| one.plugin == Some(ListenerPlugin::Stream) && one.tls == tls)?;
+        let host = host.cloned().unwrap_or_else(|| match (listener.address.ip(), config.node_name.split_once('@')) {
+            (ip, _) if ip == Ipv4Addr::LOCALHOST => "localhost".into(),
+            (ip, _) if !ip.is_unspecified() => ip.to_string(),
+            (_, Some((_, host))) => host.into(),
+            (_, None) => rustix::system::uname().nodename().to_string_lossy().into(),
+        });
+        Some((host, port.unwrap_or(listener.address.port())))
+    };
+    let (stream, host) = (&config.stream, config.stream.advertised_host.as_ref());
+    StreamAddresses {
+        plain: advertised(false, host, stream.advertised_port),
+        tls: advertised(true, stream.advertised_tls_host.as_ref().or(host), stream.advertised_tls_port),
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Protocol {
     Stomps,
     WebStomp,
     WebStomps,
+    Stream,
+    StreamTls,
     Http,
     Https,
     Metrics,
@@ -50,6 +52,8 @@ impl Protocol {
             Self::Stomps => ("STOMP over TLS", "stomp/ssl"),
             Self::WebStomp => ("STOMP over WebSocket", "http/web-stomp"),
             Self::WebStomps => ("STOMP over secure WebSocket", "https/web-stomp"),
+            Self::Stream => ("streams", "stream"),
+            Self::StreamTls => ("streams over TLS", "stream/ssl"),
             Self::Http => ("HTTP", "http"),
             Self::Https => ("HTTPS", "https"),
             Self::Metrics => ("metrics", "http/prometheus"),
@@ -66,6 +70,7 @@ impl Protocol {
                 | Self::WebMqtts
                 | Self::Stomps
                 | Self::WebStomps
+                | Self::StreamTls
                 | Self::Https
                 | Self::MetricsTls
         )
@@ -78,6 +83,7 @@ impl Protocol {
             Self::WebMqtt | Self::WebMqtts => Some(ListenerPlugin::WebMqtt),
             Self::Stomp | Self::Stomps => Some(ListenerPlugin::Stomp),
             Self::WebStomp | Self::WebStomps => Some(ListenerPlugin::WebStomp),
+            Self::Stream | Self::StreamTls => Some(ListenerPlugin::Stream),
             Self::Http | Self::Https => Some(ListenerPlugin::Management),
             Self::Metrics | Self::MetricsTls => Some(ListenerPlugin::Prometheus),
         }

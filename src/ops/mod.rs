@@ -12,6 +12,7 @@ pub mod losses;
 pub mod migrate;
 mod progress;
 pub mod shovel;
+pub mod stream_client;
 
 pub use error::Error;
 pub use progress::Progress;

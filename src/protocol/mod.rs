@@ -6,3 +6,4 @@ pub mod amqp_port;
 mod driver;
 pub(crate) mod mqtt;
 pub mod stomp;
+pub mod stream;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::consumer_groups::{ConsumerGroups, Membership};
 use super::delivery::Delivery;
 use super::link_credit::{Answer, Ask, Flow, LinkCredit};
 use super::selection::Filtering;
@@ -26,6 +27,8 @@ pub trait Consumer {
 
     /// Whether it wants only some of a stream's messages.
     fn is_filtered(&self) -> bool;
+
+    fn membership(&self) -> Option<&Membership>;
 }
 
 /// What a consumer has asked for.
@@ -96,6 +99,7 @@ pub struct ConsumerSet<C> {
     pub has_elected: bool,
     /// Those whose flow awaits an answer, each with where a stream ended when it asked.
     asking: Vec<(u64, Option<u64>)>,
+    groups: Option<Box<ConsumerGroups>>,
     pub exclusive: bool,
     /// Nobody is given anything more.
     pub halted: bool,
@@ -109,6 +113,7 @@ impl<C> Default for ConsumerSet<C> {
             active: None,
             has_elected: false,
             asking: Vec::new(),
+            groups: None,
             exclusive: false,
             halted: false,
         }
@@ -165,6 +170,7 @@ impl<C: Consumer> ConsumerSet<C> {
         let link =
             consumer.link_credit().unwrap_or(LinkCredit { taken: 0, flow: Flow { limit: u64::MAX, asks: None } });
         self.asking.extend(link.flow.asks.map(|_| (id, None)));
+        consumer.membership().inspect(|membership| self.groups.get_or_insert_default().join(id, membership));
         self.members.insert(id, Member { consumer, state: State::Resting, unacked: 0, link, cursor });
         self.elect(settings);
         self.wake(id);
@@ -172,10 +178,30 @@ impl<C: Consumer> ConsumerSet<C> {
 
     pub fn remove(&mut self, id: u64, settings: &Settings) -> bool {
         self.pause(id);
+        if let Some((groups, name)) = self.group_of(id) {
+            groups.leave(id, name);
+        }
         let removed = self.members.remove(&id).is_some();
         self.exclusive &= !removed;
         self.elect(settings);
         removed
+    }
+
+    fn group_of(&mut self, id: u64) -> Option<(&mut ConsumerGroups, &str)> {
+        Some((self.groups.as_deref_mut()?, &self.members.get(&id)?.consumer.membership()?.group))
+    }
+
+    /// The member of a group has stopped, as it was told to.
+    pub fn step_down(&mut self, id: u64) {
+        if let Some((groups, name)) = self.group_of(id) {
+            groups.step_down(id, name);
+        }
+    }
+
+    /// The members of groups that are to start, or to stop.
+    pub fn take_group_changes(&mut self) -> Vec<(Arc<C>, bool)> {
+        let changes = self.groups.iter_mut().flat_map(|groups| groups.changes.drain(..));
+        changes.filter_map(|(id, is_active)| Some((self.members.get(&id)?.consumer.clone(), is_active))).collect()
     }
 
     pub fn pause(&mut self, id: u64) {

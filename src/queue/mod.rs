@@ -4,6 +4,7 @@
 //! for a disk or knows of another node.
 
 mod common;
+mod consumer_groups;
 mod consumers;
 mod deduplication;
 mod delivery;
@@ -15,11 +16,13 @@ mod selection;
 mod span;
 mod spec;
 mod stream;
+mod tracking;
 mod turn;
 mod wheel;
 mod work;
 
 pub use common::Admission;
+pub use consumer_groups::Membership;
 pub use consumers::{Consumer, FormerMember, Terms};
 pub use deduplication::IdCache;
 pub use delivery::{Delivery, Settlement};
@@ -33,7 +36,8 @@ pub use spec::excess::{Excess, Size};
 pub use spec::replicas::Replicas;
 pub use spec::session_id::SessionId;
 pub use spec::{Alteration, QueueSpec, QueueType, arguments, delay, mqtt};
-pub use stream::Offset;
+pub use stream::{Offset, STREAM_LANE};
+pub use tracking::{MAX_NAMES, Tracked, Tracking};
 pub use turn::{Reason, Trace, TraceKind, Turn};
 pub use wheel::Leaver;
 pub use wheel::overdue::{Overdue, Recipient};

@@ -153,17 +153,23 @@ impl Ready {
     /// Adds a new message, and returns whether it is the first of its lane.
     #[inline]
     pub fn push(&mut self, lane: LaneId, id: u64, bytes: u64) -> bool {
-        (self.len, self.bytes) = (self.len + 1, self.bytes + bytes);
+        self.push_run(lane, id, 1, bytes)
+    }
+
+    /// The same for `count` messages from `id` on.
+    #[inline]
+    pub fn push_run(&mut self, lane: LaneId, id: u64, count: u64, bytes: u64) -> bool {
+        (self.len, self.bytes) = (self.len + count, self.bytes + bytes);
         let lane = self.lane(lane);
         if lane.fresh.end != id {
             lane.older.insert(std::mem::replace(&mut lane.fresh, id..id));
         }
-        lane.fresh.end += 1;
+        lane.fresh.end += count;
         if let Some(recount) = &mut lane.recount {
             recount.counted += bytes;
         }
         lane.bytes += bytes;
-        lane.len() == 1
+        lane.len() == count
     }
 
     pub fn put_back(&mut self, span: Span) {

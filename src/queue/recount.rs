@@ -53,9 +53,9 @@ impl Recount {
             return;
         }
         for entry in page.iter() {
-            let (id, size) = (entry.id(), u64::from(entry.body_size()));
-            self.counted += size * self.missing.remove(id..id + 1);
-            self.counted = self.counted.saturating_sub(size * self.surplus.remove(id..id + 1));
+            let (ids, size) = (entry.id()..entry.end(), u64::from(entry.body_size()));
+            self.counted += size * self.missing.remove(ids.clone()).min(1);
+            self.counted = self.counted.saturating_sub(size * self.surplus.remove(ids).min(1));
         }
     }
 

@@ -10,12 +10,13 @@ use super::span::Span;
 use super::spec::QueueType;
 use super::spec::arguments::Settings;
 use super::stream::{Offset, STREAM_LANE, Stream};
+use super::tracking::Tracking;
 use super::turn::Turn;
 use super::wheel::{self, Wheel};
 use super::work::WorkQueue;
 use super::work::dead_letters::DeadLetters;
 use crate::journal::{LaneId, Lanes, Record};
-use crate::message::{Entry, Millis};
+use crate::message::{Entries, Entry, Millis};
 use crate::metrics::DropReason;
 
 pub enum Rules<C> {
@@ -81,6 +82,23 @@ impl<C: Consumer> Rules<C> {
     }
 
     #[inline]
+    pub fn tracking_mut(&mut self) -> Option<&mut Tracking> {
+        if let Self::Stream(stream) = self { stream.tracking.as_deref_mut() } else { None }
+    }
+
+    /// By message id, or by publishers' names.
+    #[inline]
+    pub fn deduplicates(&self) -> bool {
+        self.common().id_cache.is_some() || matches!(self, Self::Stream(stream) if stream.tracking.is_some())
+    }
+
+    /// For a leader, before [`Rules::admit`]: what takes the place of a chunk that is partly a repeat.
+    #[inline]
+    pub fn without_repeats(&self, entry: &Entry<'_>) -> Option<Entries> {
+        if let Self::Stream(stream) = self { stream.without_repeats(entry) } else { None }
+    }
+
+    #[inline]
     pub fn dead_letters(&self) -> Option<&DeadLetters> {
         self.work()?.dead_letters.as_deref()
     }
@@ -135,7 +153,7 @@ impl<C: Consumer> Rules<C> {
     pub fn admit(&mut self, turn: &mut Turn<'_, C>, lane: LaneId, entry: &Entry<'_>, coming: (u64, u64)) -> Admission {
         match self {
             Self::Work(queue) => queue.admit(turn, lane, entry, coming),
-            Self::Stream(stream) => stream.common.admit(turn, lane, entry, Admission::Taken),
+            Self::Stream(stream) => stream.admit(turn, entry),
             Self::Wheel(_) => Admission::Taken,
         }
     }
@@ -227,7 +245,7 @@ impl<C: Consumer> Rules<C> {
     /// Returns false if an exclusive consumer is in the way, or this one cannot be one. Only a stream reads `offset`.
     pub fn add_consumer(&mut self, turn: &mut Turn<'_, C>, consumer: &Arc<C>, offset: Offset) -> bool {
         let cursor = match self {
-            Self::Stream(stream) => stream.cursor(&mut turn.lanes, consumer, offset),
+            Self::Stream(stream) => stream.cursor(&mut turn.lanes, offset),
             Self::Work(_) | Self::Wheel(_) => Cursor::default(),
         };
         let Common { settings, consumers, .. } = self.common_mut();

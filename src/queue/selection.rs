@@ -1,7 +1,7 @@
-//! How a stream serves a consumer that has a filter.
+//! How a stream serves a consumer that has a filter, or has come to a chunk.
 //!
-//! A filter may be slow and may pass over millions of messages, so the rules never run one. They hand their caller one
-//! page of [`Candidates`] at a time, and deliver from the [`Selection`] that comes back.
+//! A filter may be slow and may pass over millions of messages, and a chunk may have to be decompressed. So the rules do
+//! neither. They hand their caller one page of [`Candidates`] at a time, and deliver from the [`Selection`] that comes back.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -21,13 +21,15 @@ pub struct Candidates<C> {
 #[derive(Debug)]
 pub struct Selection {
     matches: VecDeque<Range<u64>>,
-    end: u64,
+    pub end: u64,
+    /// The messages, if they have come out of chunks.
+    pub unpacked: VecDeque<Entries>,
 }
 
 impl Selection {
     /// It covers the first candidate even if the page lacks that, so that the consumer gets on.
     pub fn of<C>(candidates: &Candidates<C>) -> Self {
-        Self { matches: VecDeque::new(), end: candidates.ids.start + 1 }
+        Self { matches: VecDeque::new(), end: candidates.ids.start + 1, unpacked: VecDeque::new() }
     }
 
     /// The ids come in rising order.
@@ -44,11 +46,9 @@ impl Selection {
 /// Where a consumer stands with its filter.
 #[derive(Debug, Default)]
 pub enum Filtering {
-    /// It has none.
+    /// Its next message has not been handed to the caller.
     #[default]
-    Off,
-    /// Its next message has not been handed to the filter.
-    Due,
+    Idle,
     Awaited,
     Selected(Box<Selection>),
 }
@@ -61,8 +61,22 @@ impl Filtering {
         let matches = selection.matches.front().cloned();
         *next = matches.as_ref().map_or(selection.end, |ids| ids.start).max(*next);
         if matches.is_none() {
-            *self = Self::Due;
+            *self = Self::Idle;
         }
         matches.map(|ids| ids.end)
+    }
+
+    /// The unpacked messages from `next` on, as far as they lie side by side. Earlier ones are dropped.
+    pub(super) fn unpacked_from(&mut self, next: u64) -> Option<Entries> {
+        let Self::Selected(selection) = self else { return None };
+        loop {
+            let run = selection.unpacked.front_mut()?;
+            let passed = run.iter().take_while(|entry| entry.id() < next).map(|entry| entry.span()).sum();
+            if passed < run.parts()[0].len() {
+                *run = run.slice(passed..run.parts()[0].len());
+                return Some(run.clone());
+            }
+            selection.unpacked.pop_front();
+        }
     }
 }

@@ -5,9 +5,10 @@ use super::consumers::{Consumer, Cursor, Member};
 use super::delivery::{Annotation, Delivery, Settlement};
 use super::ready::{Order, Ready};
 use super::selection::{Candidates, Filtering, Selection};
-use super::span::Span;
+use super::span::{Sizing, Span};
 use super::spec::arguments::{Settings, interval};
 use super::spec::excess::Size;
+use super::tracking::{Tracked, Tracking};
 use super::turn::{Reason, Turn};
 use crate::journal::{LaneId, Lanes, Read, Record};
 use crate::message::{Entries, Entry, Millis, Value};
@@ -45,9 +46,10 @@ pub struct Stream<C> {
     pub retained: Ready,
     /// When the oldest message expires. Zero if that has to be looked up.
     head_expires: Millis,
-    /// The id after the last message, and the first id of the last batch.
+    /// The id after the last message, and the first id of the last batch or chunk.
     pub end: u64,
-    last_batch: u64,
+    pub last_batch: u64,
+    pub tracking: Option<Box<Tracking>>,
     /// Consumers see only what is on disk, so a crash cannot give an offset that they saw to another message.
     pub synced: u64,
     /// For the caller to take and filter. Each comes back through [`Stream::take_selection`].
@@ -58,7 +60,8 @@ impl<C: Consumer> Stream<C> {
     pub fn recover(common: Common<C>, lanes: &mut Lanes<'_>) -> Self {
         let end = lanes.summaries().find(|lane| lane.id == STREAM_LANE).map_or(0, |lane| lane.next);
         let (retained, last_batch) = (Ready::recover(lanes), end.saturating_sub(1));
-        Self { common, retained, head_expires: Millis(0), end, last_batch, synced: end, candidates: Vec::new() }
+        let (tracking, candidates) = (Tracking::unread(lanes), Vec::new());
+        Self { common, retained, head_expires: Millis(0), end, last_batch, tracking, synced: end, candidates }
     }
 
     pub fn configure(&mut self, settings: Settings) {
@@ -75,7 +78,9 @@ impl<C: Consumer> Stream<C> {
     ) {
         self.common.advance_clock(turn);
         for (index, entry) in entries.enumerate() {
-            match self.common.admit(turn, STREAM_LANE, &entry, Admission::Taken) {
+            let cut = self.without_repeats(&entry);
+            let entry = cut.iter().flat_map(Entries::iter).next().unwrap_or(entry);
+            match self.admit(turn, &entry) {
                 Admission::Taken => self.retain(turn.lanes.append(STREAM_LANE, &entry, turn.now, coming), &entry),
                 Admission::Duplicate => {}
                 Admission::Refused | Admission::DeadLettered => refused(index),
@@ -83,6 +88,26 @@ impl<C: Consumer> Stream<C> {
             coming = coming.saturating_sub(entry.span());
         }
         self.common.store_ids(turn);
+        if let Some(tracking) = &mut self.tracking {
+            tracking.store(|entry| Some(turn.lanes.append(Tracking::LANE, entry, turn.now, 0)));
+        }
+    }
+
+    /// What is new of a chunk that its publisher has sent in part before. It takes the chunk's place.
+    #[inline]
+    pub fn without_repeats(&self, entry: &Entry<'_>) -> Option<Entries> {
+        let (tracking, chunk) = (self.tracking.as_ref()?, entry.chunk()?);
+        let ((first, last), highest) = (chunk.publishing_ids()?, tracking.get(Tracked::Sequence, chunk.name)?);
+        (first..last).contains(&highest).then(|| chunk.after(highest).finish(chunk.stream))
+    }
+
+    #[inline]
+    pub fn admit(&mut self, turn: &mut Turn<'_, C>, entry: &Entry<'_>) -> Admission {
+        let Some(chunk) = entry.chunk() else { return self.common.admit(turn, STREAM_LANE, entry, Admission::Taken) };
+        match chunk.name {
+            [] if chunk.messages > 0 => Admission::Taken,
+            _ => self.tracking.get_or_insert_default().admit(&chunk),
+        }
     }
 
     pub fn take_committed(&mut self, turn: &mut Turn<'_, C>, record: Record, mut each: impl FnMut(LaneId, &Entry<'_>)) {
@@ -91,14 +116,19 @@ impl<C: Consumer> Stream<C> {
             each(lane, entry);
             if lane == STREAM_LANE {
                 self.retain(entry.id(), entry);
+            } else if let Some(tracking) = self.tracking.as_mut().filter(|_| lane == Tracking::LANE) {
+                tracking.note_entry(entry.id(), entry);
             }
         });
     }
 
     #[inline]
     fn retain(&mut self, id: u64, entry: &Entry<'_>) {
-        if self.retained.push(STREAM_LANE, id, entry.body_size().into()) {
+        if self.retained.push_run(STREAM_LANE, id, entry.messages(), entry.body_size().into()) {
             self.head_expires = Millis(0);
+        }
+        if entry.is_chunk() {
+            self.last_batch = id;
         }
     }
 
@@ -109,6 +139,7 @@ impl<C: Consumer> Stream<C> {
         {
             turn.lanes.correct_size(STREAM_LANE, self.retained.bytes);
         }
+        self.tracking.iter_mut().for_each(|tracking| tracking.settle_outdated(&mut turn.lanes));
         self.trim(turn);
         self.serve(turn);
     }
@@ -125,7 +156,7 @@ impl<C: Consumer> Stream<C> {
             self.head_expires = Millis(0);
             let Some(head) = self.retained.head(&mut turn.lanes, Order::Arrival) else { return };
             let (mut span, mut shared_reason) = (Span::starting_at(STREAM_LANE, head.ids.start), None);
-            for (entry, _) in head.entries.iter().zip(head.ids.clone()).take_while(|(entry, id)| entry.id() == *id) {
+            for entry in head.entries.run_within(head.ids.clone()) {
                 let deadline = settings.deadline(&entry);
                 if deadline > turn.now && !left.exceeds(settings.capacity()) {
                     self.head_expires = deadline;
@@ -135,7 +166,11 @@ impl<C: Consumer> Stream<C> {
                 if *shared_reason.get_or_insert(reason) != reason {
                     break;
                 }
-                span.absorb(&Span::of(STREAM_LANE, &entry));
+                span.absorb(&Span {
+                    ids: entry.id()..entry.end(),
+                    sizing: Sizing::Mixed,
+                    ..Span::of(STREAM_LANE, &entry)
+                });
                 left.remove(&entry);
             }
             let Some(reason) = shared_reason else { return };
@@ -160,14 +195,14 @@ impl<C: Consumer> Stream<C> {
         turn.note_settlement(span, settlement);
     }
 
-    pub fn cursor(&self, lanes: &mut Lanes<'_>, consumer: &C, offset: Offset) -> Cursor {
+    pub fn cursor(&self, lanes: &mut Lanes<'_>, offset: Offset) -> Cursor {
         let (next, since) = match offset {
             Offset::Id(id) => (id, Millis(0)),
             Offset::Last => (self.last_batch, Millis(0)),
             Offset::Next => (self.end, Millis(0)),
             Offset::Time(time) => (lanes.seek(STREAM_LANE, time), time),
         };
-        Cursor { next, since, filtering: if consumer.is_filtered() { Filtering::Due } else { Filtering::Off } }
+        Cursor { next, since, filtering: Filtering::Idle }
     }
 
     pub fn take_selection(&mut self, consumer: u64, selection: Selection) {
@@ -181,7 +216,7 @@ impl<C: Consumer> Stream<C> {
     fn serve(&mut self, turn: &mut Turn<'_, C>) {
         let end = turn.lanes.summary(STREAM_LANE).next;
         if end > self.end {
-            self.last_batch = std::mem::replace(&mut self.end, end);
+            self.last_batch = self.last_batch.max(std::mem::replace(&mut self.end, end));
         }
         for id in self.common.consumers.ready() {
             self.serve_consumer(turn, id);
@@ -196,9 +231,11 @@ impl<C: Consumer> Stream<C> {
             if cursor.next >= self.synced || matches!(cursor.filtering, Filtering::Awaited) {
                 return;
             }
-            match turn.lanes.read(STREAM_LANE, cursor.next) {
+            let unpacked = cursor.filtering.unpacked_from(cursor.next);
+            let needs_filter = consumer.is_filtered() && matches!(cursor.filtering, Filtering::Idle);
+            match unpacked.map_or_else(|| turn.lanes.read(STREAM_LANE, cursor.next), Read::Page) {
                 Read::GoneUntil(next) => cursor.next = next,
-                Read::Page(page) if matches!(cursor.filtering, Filtering::Due) => {
+                Read::Page(page) if needs_filter || page.iter().next().is_some_and(|first| first.is_chunk()) => {
                     cursor.filtering = Filtering::Awaited;
                     self.candidates.push(Candidates { consumer: consumer.clone(), page, ids: cursor.next..until });
                 }
@@ -213,7 +250,7 @@ impl<C: Consumer> Stream<C> {
         let Common { consumers, unacked, .. } = &mut self.common;
         let Some(&Cursor { next, since, .. }) = consumers.member(id).map(|member| &member.cursor) else { return false };
         let (mut span, mut offsets, mut ready) = (Span::starting_at(STREAM_LANE, next), 0..0, true);
-        for entry in entries.iter().take_while(|entry| entry.id() < until) {
+        for entry in entries.iter().take_while(|entry| entry.id() < until && !entry.is_chunk()) {
             if entry.stamp().time() < since {
                 (span.ids, offsets) =
                     (entry.id() + 1..entry.id() + 1, offsets.end + entry.span()..offsets.end + entry.span());

@@ -1,8 +1,9 @@
-//! The AMQP 0-9-1 codec, with that of AMQP 1.0 beside it. Decoding borrows from the input and never allocates.
+//! The AMQP 0-9-1 codec, with those of AMQP 1.0 and the stream protocol beside it. Decoding borrows from the input and never allocates.
 
 pub mod amqp10;
 mod frame;
 mod method;
+pub mod stream;
 #[cfg(test)]
 mod tests;
 

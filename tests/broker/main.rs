@@ -67,6 +67,7 @@ mod shovels;
 mod sifting;
 mod stomp;
 mod stream_filters;
+mod stream_protocol;
 mod streams;
 mod tls;
 mod tracing;

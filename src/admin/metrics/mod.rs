@@ -7,6 +7,7 @@ mod page;
 mod scrape;
 mod shovels;
 mod stale;
+mod streams;
 
 use std::fmt;
 use std::sync::Arc;
@@ -45,6 +46,7 @@ const FAMILIES: &[Family] = &[
     ("channel_queue_metrics", objects::channel_deliveries),
     ("connection_coarse_metrics", objects::connection_bytes),
     ("connection_metrics", objects::connection_channels),
+    ("stream_consumer_metrics", streams::lags),
     ("shovel_metrics", shovels::all),
 ];
 
@@ -56,8 +58,7 @@ const CLUSTER_FAMILIES: &[Family] = &[
 ];
 
 /// Families of RabbitMQ's that have nothing here. A scrape that names one still gets the others.
-const EMPTY_FAMILIES: &[&str] =
-    &["auth_attempt_detailed_metrics", "channel_process_metrics", "stream_consumer_metrics"];
+const EMPTY_FAMILIES: &[&str] = &["auth_attempt_detailed_metrics", "channel_process_metrics"];
 
 pub fn routes() -> Routes {
     Routes::new()

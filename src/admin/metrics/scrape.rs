@@ -48,6 +48,11 @@ impl<'a> Scrape<'a> {
         Self { api, now: Millis::now(), per_object, vhosts: chosen, only, resources, totals, queues, connections }
     }
 
+    pub fn has_queue(&self, queue: &Queue) -> bool {
+        let is_among = |names: &[String], name: &str| names.is_empty() || names.iter().any(|one| one == name);
+        is_among(&self.only.vhosts, &queue.vhost) && is_among(&self.only.queues, &queue.spec.name)
+    }
+
     pub fn gauges<T>(&self, page: &mut Page<'_>, metrics: &[Metric<T>], objects: &[Object<T>]) -> fmt::Result {
         if self.per_object { page.each(metrics, objects) } else { page.together(metrics, objects) }
     }
@@ -67,7 +72,7 @@ impl<'a> Scrape<'a> {
     }
 
     /// Only a scrape per object has labels.
-    fn labels(&self, make: impl FnOnce() -> Labels) -> Labels {
+    pub fn labels(&self, make: impl FnOnce() -> Labels) -> Labels {
         if self.per_object { make() } else { Labels::new() }
     }
 
@@ -81,8 +86,7 @@ impl<'a> Scrape<'a> {
     }
 
     pub fn chosen_queues(&self) -> impl Iterator<Item = Arc<Queue>> {
-        let (all, names) = (self.vhosts.iter().flat_map(|vhost| vhost.queues()), &self.only.queues);
-        all.filter(move |queue| names.is_empty() || names.contains(&queue.spec.name))
+        self.vhosts.iter().flat_map(|vhost| vhost.queues()).filter(|queue| self.has_queue(queue))
     }
 
     /// Those that are served here, so that a sum over the nodes counts each once.

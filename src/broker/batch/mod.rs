@@ -223,6 +223,24 @@ impl Batch {
         self.published += 1;
     }
 
+    /// Adds a chunk for a stream, and returns its number. It counts as one message of the batch.
+    pub fn put_chunk(&mut self, stream: &Arc<Queue>, chunk: &Entries) -> u32 {
+        let (number, start, [bytes, large_body]) = (self.published, self.encoded.len(), chunk.parts());
+        self.encoded.extend_from_slice(bytes);
+        let parcel = parcel_for(stream, &mut self.parcels, &mut self.parcel_of);
+        self.parcels[parcel].messages.push((self.messages.len() as u32, NO_HOP));
+        self.parcels[parcel].bytes += bytes.len();
+        self.messages.push(Staged {
+            number,
+            bytes: start..self.encoded.len(),
+            large_body: chunk.large_body().cloned(),
+        });
+        self.size += size_of::<Staged>() + chunk.size();
+        self.large_bodies += large_body.len();
+        self.published += 1;
+        number
+    }
+
     pub(super) fn relay(&mut self, reply: RelayedReply) {
         self.size += reply.size();
         self.replies.push(reply);

@@ -8,11 +8,14 @@ use std::task::{Context, Poll};
 
 use serde::{Deserialize, Serialize};
 
+use super::filtering::unpack;
 use super::{Locked, Queue};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Cursors, LaneId, LaneSummary, Read, Returns};
 use crate::message::{Entries, Entry, Message, Millis};
 use crate::queue::{DeathMark, Settlement, Span};
+
+const STEP_SIZE: usize = 128 * 1024;
 
 /// Which messages are meant. All conditions must hold.
 #[derive(Default)]
@@ -59,6 +62,23 @@ pub struct Found {
 impl Found {
     pub(in crate::broker) fn entry(&self) -> Entry<'_> {
         self.entries.iter().next().unwrap_or(Entry::new(&[], None))
+    }
+
+    /// Itself, or else the next of its chunk's messages. Also returns the id after them.
+    async fn messages_from(&self, id: u64) -> (Vec<Self>, u64) {
+        if !self.entry().is_chunk() {
+            return (vec![Self { entries: self.entries.clone(), ..*self }], self.entry().end());
+        }
+        let (unpacked, mut messages) = (unpack(self.entries.clone(), id..u64::MAX).await, Vec::new());
+        let end = unpacked.end;
+        for run in unpacked.into_runs() {
+            let mut start = 0;
+            for entry in run.iter() {
+                messages.push(Self { entries: run.slice(start..start + entry.span()), ..*self });
+                start += entry.span();
+            }
+        }
+        (messages, end)
     }
 }
 
@@ -107,13 +127,25 @@ impl Queue {
                 .await?;
         let Some((page, passed)) = page else { return Ok(None) };
         let mut found = Vec::new();
-        for one in page {
-            if found.len() as u64 >= most {
-                return Ok(Some(found));
+        for stored in page {
+            let (lane, end) = (stored.lane, stored.entry().end());
+            let (messages, reached) = stored.messages_from(walk.from.of(lane)).await;
+            for one in messages {
+                if found.len() as u64 >= most {
+                    return Ok(Some(found));
+                }
+                walk.from.set(lane, one.entry().end());
+                walk.seen = walk.seen.saturating_add(1);
+                found.extend(filter.admits(&one.entry().message()).then_some(one));
             }
-            walk.from.set(one.lane, one.entry().id() + 1);
-            walk.seen = walk.seen.saturating_add(1);
-            found.extend(filter.admits(&one.entry().message()).then_some(one));
+            if stored.entry().is_chunk() {
+                walk.from.set(lane, reached);
+                // A page of chunks may unpack to any size.
+                if reached < end || found.iter().map(|one| one.entries.size()).sum::<usize>() > STEP_SIZE {
+                    tokio::task::yield_now().await;
+                    return Ok(Some(found));
+                }
+            }
         }
         walk.from = passed;
         tokio::task::yield_now().await;
@@ -171,7 +203,7 @@ impl Locked<'_> {
             for entry in page.iter().take_while(|entry| Some(entry.stamp()) <= horizon) {
                 let (id, start) = (entry.id(), end);
                 end += entry.span();
-                from.set(lane, id + 1);
+                from.set(lane, entry.end());
                 if id < until.of(lane) && summary.live.contains(id) && state.rules.has_waiting(lane, id) {
                     let returns = summary.returns.get(&id).unwrap_or_default();
                     let death = DeathMark::decode(returns.count).map(|mark| mark.0.name());

@@ -12,7 +12,11 @@ use crate::exception::{Exception, ReplyCode};
 use crate::filter::{self, StreamFilter};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::Meter;
-use crate::queue::{LinkCredit, Offset, QueueType, Settings, Terms, arguments};
+use crate::queue::{LinkCredit, Membership, Offset, QueueType, Settings, Terms, arguments};
+
+/// The arguments with a [`Membership`]. They count only with link credit, whose protocols choose the arguments themselves.
+pub const GROUP: &str = "x-stream-group";
+pub const PARTITION: &str = "x-stream-partition";
 
 /// A consumer as its client asks for it.
 pub struct ConsumerSpec {
@@ -43,7 +47,9 @@ pub struct Consumer {
     pub(crate) offset: Offset,
     pub(super) filter: Option<Box<StreamFilter>>,
     pub delivered: Meter,
-    /// For a link on a queue with a single active consumer: whether it was last told that it is that one.
+    pub(crate) membership: Option<Box<Membership>>,
+    /// For a link on a queue with a single active consumer, and for a group's member: whether it was last told that it is
+    /// the active one.
     told_active: Option<Mutex<Option<bool>>>,
     pub(super) remote: bool,
     /// For another node's consumer: its proxy's session, and its id on its own node.
@@ -66,6 +72,10 @@ impl Consumer {
         if self.told_active.as_ref().is_some_and(|told| told.lock().replace(is_active) != Some(is_active)) {
             self.spec.inbox.push(Event::Active(self.clone(), is_active));
         }
+    }
+
+    pub(super) fn waits_in_group(&self) -> bool {
+        self.membership.is_some() && self.told_active.as_ref().is_some_and(|told| *told.lock() != Some(true))
     }
 
     pub(in crate::broker) fn new(
@@ -97,8 +107,10 @@ impl Consumer {
             }
             _ => {}
         }
-        let read = Reader(queue, &spec.arguments);
+        let read = Arguments(queue, &spec.arguments);
         let filter = if kind == QueueType::Stream { StreamFilter::new(&spec.arguments) } else { Ok(None) };
+        let group = spec.arguments.get(GROUP).and_then(Value::as_str).filter(|_| is_link && kind == QueueType::Stream);
+        let partition = spec.arguments.get(PARTITION).and_then(|place| place.as_integer()?.try_into().ok());
         Ok(Self {
             id: NEXT.fetch_add(1, Relaxed),
             priority: read.argument("x-priority", arguments::integer)?.unwrap_or(0),
@@ -106,7 +118,8 @@ impl Consumer {
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
             filter: filter.map_err(|bad| of.invalid_argument(bad.key, bad.why))?.map(Box::new),
             delivered: Meter::default(),
-            told_active: (is_link && settings.single_active_consumer).then(Mutex::default),
+            membership: group.map(|group| Box::new(Membership { group: group.into(), partition })),
+            told_active: (is_link && settings.single_active_consumer || group.is_some()).then(Mutex::default),
             remote: false,
             remote_key: None,
             queue: queue.clone(),
@@ -146,11 +159,15 @@ impl crate::queue::Consumer for Consumer {
     fn is_filtered(&self) -> bool {
         self.filter.is_some()
     }
+
+    fn membership(&self) -> Option<&Membership> {
+        self.membership.as_deref()
+    }
 }
 
-struct Reader<'a>(&'a Queue, &'a Table);
+struct Arguments<'a>(&'a Queue, &'a Table);
 
-impl Reader<'_> {
+impl Arguments<'_> {
     fn argument<T>(&self, key: &str, read: impl Fn(&Value) -> Result<T, String>) -> Result<Option<T>, Exception> {
         self.1.get(key).map(read).transpose().map_err(|why| self.0.resource().invalid_argument(key, why))
     }

@@ -177,9 +177,10 @@ impl<'a> Locked<'a> {
         if self.refuses_publishes() {
             (0..entries.len()).for_each(refused);
         } else if self.is_serving() && entries.len() > 0 {
-            self.queue.traffic.add(self.turn.now, Stat::Publish, entries.len() as u64);
+            let mut messages = 0;
             self.check_dead_letter_route();
-            self.state.rules.enqueue(&mut self.turn, entries, bytes, refused);
+            self.state.rules.enqueue(&mut self.turn, entries.inspect(|one| messages += one.messages()), bytes, refused);
+            self.queue.traffic.add(self.turn.now, Stat::Publish, messages);
         }
     }
 
@@ -234,7 +235,7 @@ impl<'a> Locked<'a> {
     pub fn log_all(queues: &mut [Self], atomic: bool) -> Position {
         queues.iter().for_each(Self::replicate);
         // An id is stored with its message, and a duplicate is confirmed no sooner than its original.
-        let deduplicating = queues.iter().filter(|queue| queue.state.rules.common().id_cache.is_some());
+        let deduplicating = queues.iter().filter(|queue| queue.state.rules.deduplicates());
         let earlier = deduplicating.map(|queue| queue.state.logged).max();
         let (atomic, earlier) = (atomic || earlier.is_some(), earlier.unwrap_or_default());
         let lanes = queues.iter_mut().map(|queue| &mut queue.turn.lanes);
@@ -324,6 +325,7 @@ impl<'a> Locked<'a> {
         let mut locked = Self { queue, turn: Turn { now, lanes, deliveries: Vec::new(), traces }, state };
         locked.provide_id_cache();
         locked.provide_annotations();
+        locked.provide_tracking();
         locked
     }
 
@@ -332,6 +334,7 @@ impl<'a> Locked<'a> {
         if self.is_serving() {
             self.provide_id_cache();
             self.provide_annotations();
+            self.provide_tracking();
             self.state.rules.advance(&mut self.turn);
             self.replicate();
             if self.turn.lanes.is_loading() {
@@ -346,6 +349,10 @@ impl<'a> Locked<'a> {
             {
                 self.state.awaiting_sync = self.spawn(reveal_synced).is_some();
             }
+        }
+        if let Some(tip) = &self.queue.tip {
+            self.announce_groups();
+            self.move_tip(tip);
         }
         if self.state.rules.settings().excess.is_some() {
             self.review_excess();

@@ -15,9 +15,11 @@ mod mover;
 mod observe;
 mod placement;
 mod queries;
+mod reader;
 mod receipt;
 mod role;
 mod services;
+mod streaming;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -26,6 +28,7 @@ use std::task::{Context, Poll, Wake};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::trace::Tracer;
 use super::{Effective, delay};
@@ -35,9 +38,10 @@ use crate::message::{Millis, Table, Value};
 use crate::metrics::{Stat, Traffic};
 use crate::queue::{Delivery, QueueSpec, QueueType, Rules, Settings};
 use locked::{Life, State};
+use reader::Tip;
 
 pub use browse::{Filter, Found, Walk};
-pub use consumer::{Consumer, ConsumerSpec};
+pub use consumer::{Consumer, ConsumerSpec, GROUP, PARTITION};
 pub use delivery::InFlight;
 pub use depths::{Depths, Freshness};
 pub use forecast::{Losses, NewLimits};
@@ -46,10 +50,12 @@ pub(crate) use locked::Locked;
 pub(super) use mover::{MOST_AWAITED, Mover};
 pub use observe::Counts;
 pub use queries::{Query, Reply, Report, Response};
+pub use reader::Reader;
 pub(crate) use receipt::Unsent;
 pub use receipt::{Receipt, Refusal};
 pub use role::{NewProxy, QueueProxy, QueueServer, Serving};
 pub(super) use services::{Services, synced_at_last};
+pub use streaming::Bounds;
 
 pub struct Queue {
     /// On this node.
@@ -66,6 +72,8 @@ pub struct Queue {
     pub(crate) state: Mutex<State>,
     pub(crate) traffic: Traffic,
     pub(super) tracer: Arc<Tracer>,
+    /// For a stream.
+    tip: Option<watch::Sender<Tip>>,
 }
 
 /// When a queue may be deleted. One that goes by itself gives its id, in case another has taken its name.
@@ -134,6 +142,7 @@ impl Queue {
             state: Mutex::new(state),
             traffic,
             tracer: tracer.clone(),
+            tip: (kind == QueueType::Stream).then(watch::Sender::default),
         });
         if queue.active_services().is_some() {
             queue.touch_here();

@@ -147,7 +147,7 @@ impl Queue {
         let attached = state.serving.proxy().into_iter().flat_map(|proxy| proxy.consumers());
         let attached =
             attached.map(|(consumer, active)| (consumer, active || !state.rules.settings().single_active_consumer));
-        own.chain(attached).map(|(consumer, active)| (consumer.clone(), active)).collect()
+        own.chain(attached).map(|(consumer, active)| (consumer.clone(), active && !consumer.waits_in_group())).collect()
     }
 
     /// `consumer` is `None` for a get.
@@ -168,7 +168,7 @@ impl Queue {
 
     #[cold]
     pub(in crate::broker) fn tell_refusal(&self, entry: &Entry<'_>) {
-        if self.tracer.is_watched() {
+        if self.tracer.is_watched() && !entry.is_chunk() {
             let (message, queues, reason) =
                 (entry.message(), [self.spec.name.as_str()], Some(Reason::MaxLength.name()));
             self.tracer.tell(&TraceEventRef { reason, ..TraceEventRef::of(TraceKind::Rejected, &message, &queues) });

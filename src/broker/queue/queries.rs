@@ -4,9 +4,11 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::streaming::{Bounds, StreamQuery};
 use super::{Condition, Counts, Got, Queue, Serving};
 use crate::broker::{Position, delay};
 use crate::exception::{Exception, ReplyCode};
@@ -14,12 +16,13 @@ use crate::message::Millis;
 use crate::metrics::{Drops, Readings};
 use crate::queue::{Delivery, Settlement};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
     Get,
     Purge,
     Touch,
     MayDelete(Condition),
+    Stream(StreamQuery),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +30,8 @@ pub enum Response {
     Got(Option<(Delivery, u64)>),
     Messages(Option<u64>),
     Counts(Counts),
+    Bounds(Bounds),
+    Tracked(Vec<(Bytes, u64)>),
 }
 
 pub type Reply = oneshot::Receiver<Result<Response, Exception>>;
@@ -44,7 +49,7 @@ pub struct Report {
     pub(super) is_stale: bool,
 }
 
-fn unanswered() -> Exception {
+pub(super) fn unanswered() -> Exception {
     ReplyCode::InternalError.because("the queue's node gave no answer")
 }
 
@@ -79,7 +84,7 @@ impl Queue {
         Ok(Some(proxy.ask(self, query)))
     }
 
-    async fn ask_and_wait(self: &Arc<Self>, query: Query) -> Result<Option<Response>, Exception> {
+    pub(super) async fn ask_and_wait(self: &Arc<Self>, query: Query) -> Result<Option<Response>, Exception> {
         let Some(reply) = self.ask(query)? else { return Ok(None) };
         reply.await.map_err(|_| unanswered())?.map(Some)
     }

@@ -47,6 +47,9 @@ pub trait QueueProxy: Any + Send {
 
     fn set_flow(&mut self, consumer: u64, flow: Flow);
 
+    /// The member of a group has stopped, as it was told to.
+    fn step_down(&mut self, consumer: u64);
+
     fn cancel(&mut self, consumer: u64);
 
     /// Each, and whether it is the single active one.
@@ -71,6 +74,9 @@ pub trait QueueServer: Any + Send {
 
     /// Says which remote consumer, if any, is the single active one.
     fn announce_active(&mut self, remote_key: Option<(u64, u64)>);
+
+    /// Says whether this remote consumer is the active one of its group.
+    fn announce_in_group(&mut self, remote_key: (u64, u64), is_active: bool);
 
     /// Proposes settlements and returns to the replicas.
     fn replicate(&self, records: &[Record]);

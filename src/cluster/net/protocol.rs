@@ -100,6 +100,8 @@ pub enum Call {
 
     /// From version 6. The depths of queues that the caller serves, after so many entries of the definitions' log.
     Depths(u64, BTreeMap<PlacementId, Depths>),
+    /// From version 6. Returns where the stream protocol's clients find that node.
+    StreamAddresses,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

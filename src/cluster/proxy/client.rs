@@ -137,7 +137,7 @@ impl Proxy {
         self.send(RequestKind::Open(placement_id));
         self.consumers.values().filter(|proxied| !proxied.paused).for_each(|proxied| self.send(proxied.subscription()));
         self.outbox.iter().for_each(|parcel| self.send(RequestKind::Publish(parcel.entries.clone())));
-        self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query)));
+        self.queries.iter().for_each(|(&serial, open)| self.send(RequestKind::Query(serial, open.query.clone())));
     }
 
     /// How much longer than usual requests may wait, since huge bodies are on their way.
@@ -302,6 +302,10 @@ impl QueueProxy for Proxy {
         }
     }
 
+    fn step_down(&mut self, key: ConsumerKey) {
+        self.send(RequestKind::StepDown(key));
+    }
+
     fn cancel(&mut self, key: ConsumerKey) {
         let Some(mut proxied) = self.consumers.remove(&key) else { return };
         proxied.stop_waiting();
@@ -314,7 +318,7 @@ impl QueueProxy for Proxy {
 
     fn ask(&mut self, queue: &Arc<Queue>, query: Query) -> Reply {
         let (serial, (reply, response)) = (serial(), oneshot::channel());
-        self.send(RequestKind::Query(serial, query));
+        self.send(RequestKind::Query(serial, query.clone()));
         self.queries.insert(serial, OpenQuery { query, reply, since: Instant::now() });
         self.send_or_expire(queue);
         response
@@ -356,6 +360,9 @@ impl Queue {
             EventKind::Released => proxy.release(),
             EventKind::Admitted(key, admission) => proxy.admitted(key, admission),
             EventKind::Active(active) => proxy.set_active(active),
+            EventKind::ActiveInGroup(key, is_active) => {
+                proxy.consumers.entry(key).and_modify(|proxied| proxied.set_active(is_active));
+            }
             EventKind::Answered(key, available) => {
                 proxy.consumers.entry(key).and_modify(|proxied| proxied.answer = Some(available));
                 proxy.pass_on(key);

@@ -51,7 +51,9 @@ impl ProxiedConsumer {
 
     /// One that this node served directly until now.
     pub(super) fn carrying_on(FormerMember { consumer, paused, offset, link_credit }: FormerMember<Consumer>) -> Self {
-        Self { paused, offset, link_credit, ..Self::new(consumer, None) }
+        let mut proxied = Self { paused, offset, link_credit, ..Self::new(consumer, None) };
+        proxied.forget_session();
+        proxied
     }
 
     /// Even a no-ack consumer's messages are acked, by this node, so that none is lost on the way here.
@@ -77,6 +79,16 @@ impl ProxiedConsumer {
 
     pub(super) fn forget_session(&mut self) {
         (self.waiting, self.credit, self.active, self.answer) = (VecDeque::new(), 0, false, None);
+        // It reads this node's copy, so nothing else would stop it, and the next leader may choose another.
+        if self.consumer.membership.is_some() {
+            self.consumer.tell_active(false);
+        }
+    }
+
+    pub(super) fn set_active(&mut self, is_active: bool) {
+        if std::mem::replace(&mut self.active, is_active) != is_active {
+            self.consumer.tell_active(is_active);
+        }
     }
 
     pub(super) fn stop_waiting(&mut self) {
@@ -135,11 +147,7 @@ impl Proxy {
     }
 
     pub(super) fn set_active(&mut self, active: Option<ConsumerKey>) {
-        for (&key, proxied) in &mut self.consumers {
-            if std::mem::replace(&mut proxied.active, Some(key) == active) != proxied.active {
-                proxied.consumer.tell_active(proxied.active);
-            }
-        }
+        self.consumers.iter_mut().for_each(|(&key, proxied)| proxied.set_active(Some(key) == active));
     }
 
     pub(super) fn deliver(&mut self, key: ConsumerKey, delivery: Delivery) {

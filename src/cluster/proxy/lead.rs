@@ -18,7 +18,7 @@ use crate::broker::{Locked, Position, Queue};
 use crate::journal::{Claim, IdSet, LaneId, Lanes, Mark, Record, Store};
 use crate::message::{Entries, Entry, Millis, Stamp};
 use crate::metrics::Stat;
-use crate::queue::{Admission, DeathMark, IdCache, Reason};
+use crate::queue::{Admission, DeathMark, IdCache, Reason, Tracking};
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
@@ -247,7 +247,7 @@ impl Proposal<'_> {
         let lead = &mut *self.lead;
         let next = of_lane(&mut lead.next, lane, || lanes.summary(lane).next);
         let (id, start) = (*next, self.encoded.len());
-        (*next, lead.stamp, lead.offered) = (id + 1, lead.stamp.next(self.now), lead.offered + 1);
+        (*next, lead.stamp, lead.offered) = (id + entry.messages(), lead.stamp.next(self.now), lead.offered + 1);
         entry.copy_as(id, lead.stamp, &mut self.encoded);
         match self.runs.last_mut() {
             Some((same, bytes, None)) if *same == lane && entry.large_body().is_none() => {
@@ -289,9 +289,11 @@ impl Locked<'_> {
         let (rules, mut refused, mut marks) = (&mut state.rules, Vec::new(), Vec::new());
         let encoded = Vec::with_capacity(entries.iter().map(Entry::span).sum());
         let mut proposal = Proposal { lead, now: turn.now, records: Vec::new(), encoded, runs: Vec::new() };
-        self.queue.traffic.add(turn.now, Stat::Publish, entries.len() as u64);
+        self.queue.traffic.add(turn.now, Stat::Publish, entries.iter().map(Entry::messages).sum());
         rules.advance_clock(turn);
         for (index, entry) in entries.iter().enumerate() {
+            let cut = rules.without_repeats(entry);
+            let entry = &cut.iter().flat_map(Entries::iter).next().unwrap_or(*entry);
             let lane = rules.lane_for(entry, turn.now).made_durable();
             let admission = rules.admit(turn, lane, entry, proposal.lead.coming);
             refused.extend(admission.is_refused().then_some(index as u32));
@@ -304,7 +306,7 @@ impl Locked<'_> {
                         let returns = DeathMark(Reason::MaxLength).encode();
                         marks.push(Record::Return { queue: *placement_id, lane, ids: id..id + 1, returns });
                     }
-                    _ => *coming = (coming.0 + 1, coming.1 + u64::from(entry.body_size())),
+                    _ => *coming = (coming.0 + entry.messages(), coming.1 + u64::from(entry.body_size())),
                 }
             }
         }
@@ -313,6 +315,13 @@ impl Locked<'_> {
         proposal.records.append(&mut marks);
         if let Some(window) = &mut rules.common_mut().id_cache {
             window.store(|ids| proposal.add(&mut turn.lanes, IdCache::LANE, ids));
+            proposal.make_records();
+        }
+        if let Some(tracking) = rules.tracking_mut() {
+            tracking.store(|entry| {
+                proposal.add(&mut turn.lanes, Tracking::LANE, entry);
+                None
+            });
             proposal.make_records();
         }
         let Proposal { lead, records, .. } = proposal;
@@ -346,7 +355,7 @@ impl Queue {
                             let (count, bytes) = if dead_on_arrival || !lane.holds_messages() {
                                 (0, 0)
                             } else {
-                                (1, u64::from(entry.body_size()))
+                                (entry.messages(), u64::from(entry.body_size()))
                             };
                             lead.coming = (lead.coming.0.saturating_sub(count), lead.coming.1.saturating_sub(bytes));
                             lead.committed += 1;

@@ -73,6 +73,7 @@ enum RequestKind {
     Flow(ConsumerKey, Flow),
     /// With an encoded map.
     Annotate(Span, Bytes),
+    StepDown(ConsumerKey),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -106,6 +107,8 @@ enum EventKind {
     Ended,
     /// To a link's flow, with how many more messages there are.
     Answered(ConsumerKey, u64),
+    /// Whether the consumer is the active one of its group.
+    ActiveInGroup(ConsumerKey, bool),
 }
 
 impl Request {

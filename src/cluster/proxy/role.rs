@@ -76,6 +76,7 @@ impl Queue {
 
     /// Says whether this node keeps one of several copies of the messages, or none at all. It may block.
     pub fn keep_copy(&self, keep: bool) {
+        self.set_replica(keep);
         if keep { self.store.lock().set_replica() } else { self.store.clear() }
     }
 }

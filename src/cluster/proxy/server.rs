@@ -116,6 +116,10 @@ impl QueueServer for Server {
         }
     }
 
+    fn announce_in_group(&mut self, (number, key): (u64, ConsumerKey), is_active: bool) {
+        self.sessions.get(&number).inspect(|session| session.caller.send(EventKind::ActiveInGroup(key, is_active)));
+    }
+
     fn replicate(&self, records: &[Record]) {
         self.lead.as_ref().inspect(|lead| lead.offer(records));
     }
@@ -338,6 +342,10 @@ impl Queue {
                 let messages = self.run(|queue| queue.may_delete(condition));
                 self.answer(number, serial, messages.map(Response::Messages));
             }
+            Query::Stream(query) => {
+                let answer = self.answer_here(query);
+                broker.runtime().spawn(async move { queue.answer(number, serial, answer.await) });
+            }
             Query::Purge => {
                 let purged = self.purge_here();
                 let stored = async move {
@@ -407,6 +415,10 @@ impl Locked<'_> {
             RequestKind::Flow(key, flow) => {
                 let id = session.consumers.get(&key).map(|consumer| consumer.id);
                 id.into_iter().for_each(|id| self.state.rules.common_mut().consumers.set_flow(id, flow));
+            }
+            RequestKind::StepDown(key) => {
+                let id = session.consumers.get(&key).map(|consumer| consumer.id);
+                id.into_iter().for_each(|id| self.state.rules.common_mut().consumers.step_down(id));
             }
             RequestKind::Annotate(span, map) => self.annotate_here(&span, &map),
             RequestKind::Settle(settlements) => self.take_settlements(number, settlements),

@@ -219,6 +219,14 @@ const KEYS: &[(&str, Rule)] = &[
          web_mqtt|web_stomp.cowboy_*|ws_opts|sockjs_opts|use_file_handle_cache.**",
         Meaningless,
     ),
+    // The stream protocol
+    ("stream.advertised_host", Set("stream.advertised_host", Text)),
+    ("stream.advertised_port", Set("stream.advertised_port", Count("0"))),
+    ("stream.advertised_tls_host", Set("stream.advertised_tls_host", Text)),
+    ("stream.advertised_tls_port", Set("stream.advertised_tls_port", Count("0"))),
+    ("stream.frame_max", Set("stream.frame_max", Bytes("512MiB"))),
+    ("stream.heartbeat", Set("stream.heartbeat", Seconds("off"))),
+    ("stream.initial_credits|credits_required_for_unblocking|ssl_cert_login|num_*|tcp_listen_options.**", Meaningless),
     // The log
     ("log.file.rotation.size", Set("log.max_size", Bytes("1TiB"))),
     ("log.file.rotation.count", Set("log.max_files", Count("1"))),

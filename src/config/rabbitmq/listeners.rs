@@ -7,7 +7,7 @@ use toml::Value;
 use super::entry::{Entries, Entry};
 use super::output::Output;
 use super::{tls, variables};
-use crate::config::{Amqp, Error, Http, Metrics, Mqtt, Note, Stomp};
+use crate::config::{Amqp, Error, Http, Metrics, Mqtt, Note, Stomp, Stream};
 use crate::flavor::Environment;
 
 /// It takes IPv4 too.
@@ -33,10 +33,11 @@ const fn web(plugin: &'static str, keys: [&'static str; 2], port: u16, https_por
     Service { https_port: Some(https_port), ..messaging(Some(plugin), plugin, keys, port) }
 }
 
-const SERVICES: [Service; 7] = [
+const SERVICES: [Service; 8] = [
     messaging(None, "listeners", ["amqp.listen", "amqp.tls_listen"], Amqp::PORT),
     messaging(Some("mqtt"), "mqtt.listeners", ["mqtt.listen", "mqtt.tls_listen"], Mqtt::PORT),
     messaging(Some("stomp"), "stomp.listeners", ["stomp.listen", "stomp.tls_listen"], Stomp::PORT),
+    messaging(Some("stream"), "stream.listeners", ["stream.listen", "stream.tls_listen"], Stream::PORT),
     web("management", ["http.listen", "http.tls_listen"], Http::PORT, 15671),
     web("prometheus", ["metrics.listen", "metrics.tls_listen"], Metrics::PORT, 15691),
     web("web_mqtt", ["mqtt.ws_listen", "mqtt.wss_listen"], Mqtt::WS_PORT, 15676),

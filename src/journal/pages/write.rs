@@ -109,7 +109,7 @@ impl<'a> Writer<'a> {
                 _ => None,
             };
             let alone = reference.is_some() || entry.body_size() as usize >= LARGE_BODY;
-            if alone || self.page.messages == PAGE_MESSAGES || self.page.bytes.len() + entry.size() > PAGE_BYTES {
+            if alone || self.page.messages >= PAGE_MESSAGES || self.page.bytes.len() + entry.size() > PAGE_BYTES {
                 self.end_page()?;
             }
             self.page.push(&entry, reference);
@@ -211,7 +211,7 @@ impl Page {
             }
             None => entry.copy_whole(&mut self.bytes),
         }
-        self.ids.end = entry.id() + 1;
-        self.messages += 1;
+        self.ids.end = entry.end();
+        self.messages += entry.messages();
     }
 }

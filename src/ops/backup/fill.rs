@@ -123,5 +123,5 @@ impl Fill<'_> {
 }
 
 fn has_amqp10(record: &Record) -> bool {
-    matches!(record, Record::Enqueue { entries, .. } if entries.iter().any(|one| one.message().format == Format::Amqp10))
+    matches!(record, Record::Enqueue { entries, .. } if entries.iter().any(|one| one.is_chunk() || one.message().format == Format::Amqp10))
 }

@@ -1,11 +1,15 @@
 //! How far a stream has been copied. An ack takes nothing out of a stream, so this is kept here, as a record.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use crate::broker::{Broker, KeyValue};
+use crate::broker::{Broker, Change, Definition, KeyValue};
 
 const PREFIX: &str = "migrated/";
+pub const REDECLARED: &str = "it does not have the message that was last copied from it; \
+    if it has been declared anew, delete it here, and run again";
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Bookmark {
@@ -20,6 +24,16 @@ pub struct Bookmark {
     pub first: u64,
     /// Of the body before `next`, which tells this stream from another of its name. Without it, the counts are unknown.
     pub checksum: Option<u32>,
+    /// If it is copied over the stream protocol.
+    #[serde(default)]
+    pub chunks: Option<Chunks>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Chunks {
+    /// Where the stream here ended before the first run, and how many messages have been copied since.
+    pub base: u64,
+    pub copied: u64,
 }
 
 fn name(origin: &Origin, stream: &str) -> String {
@@ -44,9 +58,11 @@ impl Bookmark {
         offsets.max().map(|next| Self { next, ..Self::default() })
     }
 
-    pub fn record(&self, origin: &Origin, vhost: &str, stream: &str) -> KeyValue {
+    pub async fn keep(self, broker: &Arc<Broker>, origin: &Origin, vhost: &str, stream: &str) -> anyhow::Result<()> {
         let value = serde_json::json!(self).to_string().into();
-        KeyValue { vhost: vhost.into(), name: name(origin, stream), holder: None, durable: true, value }
+        let record = KeyValue { vhost: vhost.into(), name: name(origin, stream), holder: None, durable: true, value };
+        let applied = broker.apply(Change::Declare(Definition::Record(record))).await?;
+        Ok(broker.synced(applied.position).await?)
     }
 }
 

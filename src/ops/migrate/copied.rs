@@ -11,6 +11,8 @@ pub struct Copied {
     pub singles: u64,
     /// Whether that is known without counting the stream's segments.
     pub singles_are_snapshots: bool,
+    /// How many messages those offsets hold, if the stream protocol has copied them all.
+    pub messages: Option<u64>,
 }
 
 /// The offsets of a stream that have not been copied.
@@ -20,7 +22,7 @@ pub struct Uncopied {
     pub inside: u64,
     /// Before and after them.
     pub at_ends: u64,
-    /// Apart from those: RabbitMQ's snapshots, which hold no message.
+    /// Apart from those: RabbitMQ's snapshots and stored offsets, which hold no message.
     pub snapshots: u64,
 }
 
@@ -30,6 +32,9 @@ impl Copied {
     pub fn uncopied(&self, length: u64, segments: Option<u64>) -> Uncopied {
         let &Self { skipped, singles, .. } = self;
         let at_ends = length.saturating_sub(self.offsets.end.saturating_sub(self.offsets.start));
+        if let Some(messages) = self.messages {
+            return Uncopied { inside: 0, at_ends, snapshots: (length - at_ends).saturating_sub(messages) };
+        }
         let boundaries =
             if self.singles_are_snapshots { Some(singles) } else { segments.and_then(|n| n.checked_sub(1)) };
         // After retention the stream starts with a snapshot, and its last segment may hold nothing else.

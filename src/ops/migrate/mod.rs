@@ -6,6 +6,7 @@
 
 mod api;
 mod bookmark;
+mod chunks;
 mod copied;
 mod first;
 mod identity;
@@ -250,7 +251,7 @@ impl Migration {
         let (broker, origin, progress, stop) = (&self.broker, &self.origin, &*self.progress, &self.stop);
         let transfer = Transfer { broker, origin, source, target, row, progress, stop, refused: 0, refusal: None };
         match step {
-            Step::CopyStream => transfer.copy_stream().await,
+            Step::CopyStream => transfer.copy_stream(&self.connections, &self.name).await,
             Step::Probe => transfer.probe().await,
             _ => transfer.drain().await,
         }

@@ -112,6 +112,13 @@ impl Origin {
         self.listeners.iter().filter_map(|listener| listener["node"].as_str()).collect()
     }
 
+    /// Where the node that has answered speaks the stream protocol, with TLS if AMQP has that.
+    pub(super) fn stream_address(&self) -> Option<(String, u16)> {
+        let protocol = if self.uri.tls.is_some() { "stream/ssl" } else { "stream" };
+        let own = self.listeners.iter().find(|one| one["protocol"] == protocol && one["node"] == *self.node)?;
+        Some((self.uri.host.clone()?.0, own["port"].as_u64()?.try_into().ok()?))
+    }
+
     /// Over any transport.
     pub(super) fn speaks(&self, protocol: &str) -> bool {
         self.listeners.iter().any(|listener| text(listener, "protocol").contains(protocol))

@@ -130,6 +130,7 @@ impl Row {
         match self.kind {
             Kind::Unmovable => {}
             Kind::Stream if is_dry_run || self.failure.is_some() => {}
+            Kind::Stream if self.copied.messages.is_some() => add(left, "offsets have come since it was copied"),
             Kind::Stream => {
                 let undelivered = "compressed sub-batches or consumers' stored offsets, which AMQP does not deliver";
                 add(self.uncopied.inside, &format!("offsets hold {undelivered}"));

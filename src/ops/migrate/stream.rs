@@ -1,27 +1,30 @@
-//! Copies a stream, and counts the offsets that the source does not deliver.
+//! Copies a stream over AMQP if it [has to](super::chunks), and counts the offsets that the source does not deliver.
 //!
 //! RabbitMQ passes over a compressed sub-batch in silence. The snapshot that begins a segment takes one offset too,
 //! and over AMQP looks the same as a sub-batch of one. Only their number tells them apart.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::Instant;
 
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, REDECLARED};
+use super::chunks::ChunkCopy;
 use super::copied::Copied;
+use super::origin::Origin;
+use super::row::Row;
 use super::source::convert;
 use super::transfer::{IDLE_TIMEOUT, QUIET, STOPPED, Transfer, WINDOW};
-use crate::broker::{Change, Definition};
+use crate::client::Connections;
 use crate::message::{Properties, Table, Value};
-use crate::ops::shovel::{Incoming, STREAM_OFFSET};
+use crate::ops::shovel::{Incoming, STREAM_OFFSET, Uri};
+use crate::ops::stream_client::StreamClient;
+use crate::wire::stream::{Code, Start};
 
 /// RabbitMQ counts a stream's messages only now and then, so one that seems empty has so long to show that it is not.
 const EMPTY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the copy goes on, once it has reached the messages that were the last when they were counted.
 const OVERTIME: Duration = Duration::from_secs(2);
-const REDECLARED: &str = "it does not have the message that was last copied from it; \
-                       if it has been declared anew, delete it here, and run again";
 
 /// Takes the header that the source has added out of the message.
 fn take_offset(message: &mut Incoming) -> Result<u64> {
@@ -35,6 +38,27 @@ fn take_offset(message: &mut Incoming) -> Result<u64> {
     let headers = Some(headers.to_raw(&mut buffer)).filter(|headers| !headers.bytes().is_empty());
     message.properties = Properties { headers, ..properties }.encode();
     offset.context("a message has no offset")
+}
+
+/// To a node that has a copy of the stream.
+async fn open_stream(origin: &Origin, row: &Row, own: &Connections, name: &str) -> Result<StreamClient> {
+    let uri = Uri { vhost: row.vhost.clone(), ..origin.uri.clone() };
+    let open = async |(host, port): (String, u16)| {
+        let opened = StreamClient::open((&host, port), &uri, name).await.and_then(|client| {
+            let is_own = own.all().iter().any(|one| one.client.provided_name() == Some(name));
+            let is_same = origin.nodes().len() > 1 || client.properties.get("cluster_name") == Some(&origin.cluster);
+            if is_same && !is_own { Ok(client) } else { bail!("it is another broker") }
+        });
+        opened.with_context(|| format!("cannot use the stream protocol at {host}:{port}"))
+    };
+    let mut client = open(origin.stream_address().context("the source no longer speaks the stream protocol")?).await?;
+    match client.subscribe(1, &row.name, Start::Next, 0).await {
+        Ok(()) => client.unsubscribe(1).await.map(|()| client),
+        Err(cause) if cause.downcast_ref() == Some(&Code::STREAM_NOT_AVAILABLE) => {
+            open(client.leader_of(&row.name).await?).await
+        }
+        Err(cause) => Err(cause),
+    }
 }
 
 /// Tracks the position in a stream as its messages are read.
@@ -64,9 +88,25 @@ impl Reader {
 }
 
 impl Transfer<'_> {
-    pub async fn copy_stream(mut self) -> Result<()> {
-        let Some(first) = self.find_first().await? else { return Ok(()) };
+    /// A copy goes on over the protocol that began it. `name` is what the source lists a connection under.
+    pub async fn copy_stream(mut self, own: &Connections, name: &str) -> Result<()> {
         let start = self.resume_at().await?;
+        if start.chunks.is_some() || start.next == 0 && self.origin.stream_address().is_some() {
+            match self.source.during(open_stream(self.origin, self.row, own, name)).await? {
+                Ok(client) => {
+                    let Self { broker, origin, source, target, row, progress, stop, .. } = self;
+                    let copy = ChunkCopy { broker, origin, client, target: &target, row, progress, stop };
+                    return source.during(Box::pin(copy.run(start))).await?;
+                }
+                Err(cause) if start.chunks.is_some() => return Err(cause),
+                Err(cause) => self.row.notes.push(format!("copied over AMQP: {cause:#}")),
+            }
+        }
+        self.copy_over_amqp(start).await
+    }
+
+    async fn copy_over_amqp(mut self, start: Bookmark) -> Result<()> {
+        let Some(first) = self.find_first().await? else { return Ok(()) };
         // Once retention has removed part of the stream, the offsets that it passes over have to be counted again.
         let is_counted = start.checksum.is_some() && (start.first == first || start.skipped == 0 && start.singles == 0);
         let (counted, offset) =
@@ -117,7 +157,7 @@ impl Transfer<'_> {
             let Bookmark { next, skipped, singles, first, .. } = reader.position;
             // Only the stream protocol compresses.
             let singles_are_snapshots = !self.origin.is_leveret && !self.origin.speaks("stream");
-            self.row.copied = Copied { offsets: first..next, skipped, singles, singles_are_snapshots };
+            self.row.copied = Copied { offsets: first..next, skipped, singles, singles_are_snapshots, messages: None };
         }
         read
     }
@@ -159,9 +199,6 @@ impl Transfer<'_> {
     }
 
     async fn keep_bookmark(&mut self, bookmark: Bookmark) -> Result<()> {
-        let record = bookmark.record(self.origin, &self.row.vhost, &self.row.name);
-        let applied = self.broker.apply(Change::Declare(Definition::Record(record)));
-        let position = self.source.during(applied).await??.position;
-        Ok(self.source.during(self.broker.synced(position)).await??)
+        self.source.during(bookmark.keep(self.broker, self.origin, &self.row.vhost, &self.row.name)).await?
     }
 }

@@ -51,7 +51,7 @@ impl Size {
     }
 
     pub fn remove(&mut self, entry: &Entry<'_>) {
-        self.length = self.length.saturating_sub(1);
+        self.length = self.length.saturating_sub(entry.messages());
         self.bytes = self.bytes.saturating_sub(entry.body_size().into());
     }
 

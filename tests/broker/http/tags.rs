@@ -45,6 +45,8 @@ fn needs(method: &str, path: &str) -> &'static str {
         ("GET", ["vhosts"] | ["vhosts", _, "connections" | "channels"] | ["vhost-limits" | "consumers", ..]) => {
             "any view"
         }
+        ("GET", ["stream", "connections", _] | ["stream", "publishers" | "consumers", _, ..]) => "any view",
+        (_, ["stream", ..]) => "management",
         ("GET", ["overview" | "whoami" | "routes" | "cluster-name" | "extensions" | "feature-flags"])
         | ("GET", ["deprecated-features" | "health" | "healthchecks" | "aliveness-test" | "user-limits", ..])
         | ("GET", ["attention" | "map" | "trace" | "channels", ..])

@@ -32,6 +32,7 @@ export class Broker {
     const addresses = await Promise.race([listening(broker.process), broker.ended]);
     broker.url = `http://${addresses.HTTP}`;
     broker.amqpUrl = `amqp://${addresses.AMQP}`;
+    broker.streamAddress = addresses.streams;
     broker.clusterAddress = addresses['other nodes'];
     return broker;
   }

@@ -109,6 +109,17 @@
  */
 
 /**
+ * @typedef {{connection_details: {name: string}, queue: {name: string, vhost: string}}} StreamClient
+ * @typedef {StreamClient & {
+ *   subscription_id: number, group: string | null, active: boolean, offset: number, offset_lag: number | null,
+ *   credits: number, consumed: number,
+ * }} StreamReader
+ * @typedef {StreamClient & {
+ *   publisher_id: number, reference: string, published: number, confirmed: number, errored: number,
+ * }} StreamPublisher
+ */
+
+/**
  * @typedef {Named & Metered & {
  *   user: string, state: string, confirm: boolean, transactional: boolean, consumer_count: number,
  *   prefetch_count: number, messages_unacknowledged: number, messages_unconfirmed: number,

@@ -10,6 +10,7 @@ import { h } from '../core/dom.js';
 import * as format from '../core/format.js';
 import { may, session } from '../core/session.js';
 import { sessionPanels } from '../panels/sessions.js';
+import { streamsOfConnection } from '../panels/streams.js';
 import { button } from '../parts/controls.js';
 import { confirmDestruction, quoted } from '../parts/dialog.js';
 import { textField } from '../parts/fields.js';
@@ -82,6 +83,7 @@ export function connectionPage(view, name) {
  */
 function partsOf(view, connection) {
   if (connection.protocol === 'AMQP 1-0') return sessionPanels(view, connection);
+  if (connection.protocol === 'stream') return streamsOfConnection(view, connection);
   const source = { path: () => path`connections/${connection.name}/channels`, layout: CHANNELS };
   return [panel('Channels', sublisting(view, 'channels', source))];
 }

@@ -15,6 +15,7 @@ import { bindingsTo } from '../panels/bindings.js';
 import { flowsPanel } from '../panels/flows.js';
 import { messagesPanel } from '../panels/messages.js';
 import { place, replicasPanel } from '../panels/replicas.js';
+import { clientsOfStream } from '../panels/streams.js';
 import { depthChart, QUEUE_RATES } from '../parts/charts.js';
 import { addButton, button, linkButton } from '../parts/controls.js';
 import { inVhost, listing } from '../parts/listing.js';
@@ -104,7 +105,10 @@ export function queuePage(view, vhost, name) {
   /** @type {Feed<Queue>} */
   const feed = view.poll(path`queues/${vhost}/${name}`);
   const holdsDelayed = name.startsWith('amq.delayed.');
-  const fetched = h('div', { class: 'live' });
+  const [fetched, clients] = [h('div', { class: 'live' }), h('div', { class: 'live' })];
+  feed.each(
+    (queue) => queue.type !== 'stream' || clients.hasChildNodes() || clients.append(...clientsOfStream(view, queue)),
+  );
   /** @param {Message[]} messages */
   function showMessages(messages) {
     fetched.replaceChildren(messagesPanel(vhost, messages, () => fetched.replaceChildren()));
@@ -143,6 +147,7 @@ export function queuePage(view, vhost, name) {
         ),
       ),
       feed.show(replicasPanel),
+      clients,
       consumersPanel(feed),
       bindingsTo(view, { vhost, destination: name, destination_type: 'queue' }),
       columns(

@@ -1,5 +1,6 @@
 //! The source is a second leveret, which has RabbitMQ's management API.
 
+mod chunks;
 mod evidence;
 mod in_use;
 mod proxies;
