@@ -40,6 +40,7 @@ pub struct Connection {
     has_fetched_rights: bool,
 
     pub(super) publishers: BTreeMap<u8, Publisher>,
+    pub(super) last_publisher: u8,
     /// What the connection's batch holds of theirs.
     pub(super) sent: Vec<Sent>,
     pub(super) confirms: Confirms<Vec<Sent>>,
@@ -76,6 +77,7 @@ impl Connection {
             waiting: None,
             has_fetched_rights: false,
             publishers: BTreeMap::new(),
+            last_publisher: 0,
             sent: Vec::new(),
             subscriber: Subscriber::without_timeout(),
             subscriptions: BTreeMap::new(),
@@ -342,13 +344,19 @@ impl Protocol for Connection {
     }
 
     fn end(&mut self, cause: Cause) {
-        if let Cause::Dismissed = cause {
-            return self.close(Code::OK, self.client.close_reason().text);
-        } else if self.phase == Phase::Open {
-            tracing::warn!(peer = %self.client.info().peer, reason = %cause, "stream connection lost");
+        let peer = self.client.info().peer;
+        match cause {
+            _ if self.phase != Phase::Open => {}
+            // As RabbitMQ does, it hangs up without a close frame, which crashes the JavaScript client.
+            Cause::Dismissed => {
+                tracing::warn!(%peer, reason = self.client.close_reason().text, "closing a stream connection")
+            }
+            _ => tracing::warn!(%peer, reason = %cause, "stream connection lost"),
+        }
+        if self.phase == Phase::Open {
             self.shut();
         }
-        self.phase = if let Cause::InputEnded(_) = cause { Phase::Closed } else { Phase::Ended };
+        self.phase = if let Cause::InputEnded(_) | Cause::Dismissed = cause { Phase::Closed } else { Phase::Ended };
     }
 
     fn send_heartbeat(&mut self) {

@@ -82,6 +82,9 @@ impl Connection {
 
     pub(super) fn publish<const HAS_FILTERS: bool>(&mut self, id: u8, messages: Published<'_, HAS_FILTERS>) {
         let all = || messages.items().map(|(publishing_id, ..)| publishing_id);
+        if std::mem::replace(&mut self.last_publisher, id) != id {
+            self.seal_others(id);
+        }
         let Some(publisher) = self.publishers.get_mut(&id) else {
             return self.refuse(id, all(), Code::PUBLISHER_DOES_NOT_EXIST);
         };
@@ -116,6 +119,13 @@ impl Connection {
         if !too_large.is_empty() {
             self.refuse(id, too_large.into_iter(), Code::PRECONDITION_FAILED);
         }
+    }
+
+    /// Keeps the order in which a connection's publishers have written to one stream.
+    fn seal_others(&mut self, id: u8) {
+        let Some(stream) = self.publishers.get(&id).map(|one| one.record.stream.clone()) else { return };
+        let others = self.publishers.iter_mut().filter(|(other, one)| **other != id && Arc::ptr_eq(&one.record.stream, &stream));
+        self.sent.extend(others.filter_map(|(&other, one)| one.seal(other, &mut self.client.batch)));
     }
 
     fn refuse(&mut self, publisher: u8, ids: impl Iterator<Item = u64>, code: Code) {

@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::sleep;
 
 use super::connection::Connection;
 use crate::auth::Access;
@@ -26,6 +28,8 @@ use crate::wire::stream::{ChunkHeader, Code, Pairs, Start, key, put_frame};
 const WINDOW: usize = 512 * 1024;
 /// A smaller chunk is copied, which costs less than a slice of its own in the write.
 const SHARED: usize = 4096;
+/// Programs count on having the response to a subscribe before its first chunk comes, in a later read.
+const FIRST_CHUNK_AFTER: Duration = Duration::from_millis(5);
 /// In milliseconds. A member that does not answer holds up its group.
 const UPDATE_TIMEOUT: u64 = 60_000;
 
@@ -64,7 +68,7 @@ impl Subscription {
         if let Some(reader) = Reader::new(self.consumer.clone(), offset) {
             self.record.position.store(reader.position(), Relaxed);
             self.record.is_active.store(true, Relaxed);
-            self.reading = Reading::Ready(Box::new(reader));
+            self.reading = Reading::Filling(sleep(FIRST_CHUNK_AFTER).map(|()| Some(Box::new(reader))).boxed());
         }
     }
 

@@ -27,7 +27,7 @@ fn publishers_and_readers_are_listed_with_their_lag() {
     assert!(metrics.contains(r#"rabbitmq_stream_consumer_max_offset_lag{vhost="/",queue="s"} 3"#), "{metrics}");
 
     broker.script("close_all_connections done");
-    client.expect("close 0x01");
+    client.expect("EOF");
 }
 
 #[test]
@@ -47,6 +47,6 @@ fn the_plugin_is_turned_off_with_its_connections() {
     let broker = start();
     let mut client = StreamClient::connect(&broker);
     broker.script("plugins disable rabbitmq_stream");
-    client.expect("close 0x01");
+    client.expect("EOF");
     assert_eq!(broker.listener("stream"), None);
 }

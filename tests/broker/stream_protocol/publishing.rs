@@ -21,6 +21,18 @@ fn a_named_publisher_is_deduplicated_across_connections_and_a_crash() {
 }
 
 #[test]
+fn the_publishers_of_one_connection_keep_its_order() {
+    let broker = start();
+    let mut client = StreamClient::writer(&broker, "", "s");
+    assert_eq!(client.declare(1, "w", "s"), OK);
+    let frame = |(id, word): (u64, &str)| {
+        fields().raw([id as u8 % 2]).count(1).raw(id.to_be_bytes()).raw(entry(word)).frame(0x02, 1)
+    };
+    client.socket.write(&Vec::from_iter((0..).zip(["a", "b", "c", "d"]).flat_map(frame)));
+    StreamClient::reader(&broker, "s", First).expect_messages("0:a 1:b 2:c 3:d");
+}
+
+#[test]
 fn a_sub_entry_has_one_id_and_an_offset_for_each_message_and_is_sent_as_it_came() {
     let broker = start();
     let mut writer = StreamClient::writer(&broker, "w", "s");
