@@ -47,6 +47,13 @@ impl Publisher {
     fn seal(&mut self, publisher: u8, batch: &mut Batch) -> Option<Sent> {
         let (chunk, stream) = (self.chunk.take()?, &self.record.stream);
         let messages = chunk.messages();
+        if !self.record.name.is_empty() && !self.ids.is_sorted_by(|earlier, later| earlier < later) {
+            // The Rust client panics at a second confirm for one id.
+            let count = self.ids.len();
+            self.ids.sort_unstable();
+            self.ids.dedup();
+            self.record.confirmed.add(Millis::now(), (count - self.ids.len()) as i64);
+        }
         let number = (messages > 0).then(|| batch.put_chunk(stream, &chunk.finish(stream.spec.name.as_bytes())));
         Some(Sent { publisher, record: self.record.clone(), number, ids: std::mem::take(&mut self.ids), messages })
     }
