@@ -21,7 +21,8 @@ pub fn alarms(alarms: Alarms) -> impl Iterator<Item = Finding> {
 
 pub fn login_backend(Trouble { backend, cause, extent }: &Trouble) -> Finding {
     let (severity, state) = match extent {
-        Extent::Down => (Severity::Critical, "is down or slow, so it admits nobody"),
+        // It may still admit some: by a key that the node has, or after a longer wait than the probe's.
+        Extent::Down => (Severity::Critical, "is down or slow, so logins that need its answer wait or fail"),
         Extent::SomeServers => (Severity::Warning, "answers, but not from every server"),
         Extent::LastCall => (Severity::Notice, "answers, but its last call has failed"),
     };

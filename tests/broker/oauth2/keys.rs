@@ -106,6 +106,7 @@ fn a_failing_provider_holds_up_only_the_tokens_that_need_it() {
         provider.reply(KEYS, Some(reply));
         let report = broker.try_ctl(&["doctor"]).stdout;
         assert!(report.contains(&format!("{}{KEYS}", provider.origin)) && report.contains(reason), "{report}");
+        assert!(report.contains("oauth2 is down or slow, so logins that need its answer wait or fail"), "{report}");
     }
     assert!(whoami(&broker, &known).is_some());
     provider.publish(&[&second]);
