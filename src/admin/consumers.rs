@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Api, Error, Others, Routes, Scope, State, View, Who, connections, fields, sorted};
 use crate::broker::{Consumer, Queue, Vhost};
-use crate::message::{self, Millis};
+use crate::filter::Section;
+use crate::message::{self, HeaderValue, Millis, Table, amqp10};
 use crate::metrics::Reading;
 
 pub fn routes() -> Routes {
@@ -66,6 +67,19 @@ pub fn queue(Consumer { queue, .. }: &Consumer) -> Value {
     json!({"name": queue.spec.name, "vhost": queue.vhost})
 }
 
+/// A property filter is kept as an encoded map, which nobody could read.
+fn arguments(table: &Table) -> Value {
+    let mut listed = fields::to_json(table);
+    for name in Section::ALL.map(Section::argument) {
+        if let Some(message::Value::Bytes(encoded)) = table.get(name)
+            && let Ok((map, _)) = amqp10::Value::decode(encoded)
+        {
+            listed[name] = fields::field(&HeaderValue::Amqp10(map).decode());
+        }
+    }
+    listed
+}
+
 pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
     let spec = &consumer.spec;
     let usual_timeout = api.node.amqp.consumer_timeout.map(|timeout| timeout.as_millis() as u64);
@@ -85,7 +99,7 @@ pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
             true if has_single_active(&consumer.queue) => "single_active",
             true => "up",
         },
-        "arguments": fields::to_json(&spec.arguments),
+        "arguments": arguments(&spec.arguments),
         "message_stats": {"deliver_get": delivered.total, "deliver_get_details": {"rate": delivered.rate}},
     })
 }

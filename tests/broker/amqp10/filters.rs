@@ -75,7 +75,13 @@ async fn each_filter_selects_among_the_messages_of_both_protocols() {
         readers.push((attach(&mut peer, "s", &filters).await.unwrap(), filters, expected));
     }
     let listed = broker.http().get("consumers").to_string();
-    assert!(listed.contains("p.group_id = 'till' OR size = 2"), "{listed}");
+    for filter in [
+        "p.group_id = 'till' OR size = 2",
+        r#""x-stream-properties-filter":{"subject":"&p:order."}"#,
+        r#""x-stream-application-properties-filter":{"size":2}"#,
+    ] {
+        assert!(listed.contains(filter), "{listed}");
+    }
     // It passes all of them.
     publish("z", "order.paid", 2, Some("eu")).await;
     for (mut reader, filters, expected) in readers {
