@@ -10,5 +10,7 @@ pub const QOS: &str = "x-mqtt-publish-qos";
 pub const RETAIN: &str = "x-mqtt-retain";
 pub const UTF8_PAYLOAD: &str = "x-mqtt-utf8-payload";
 pub const PUBLISHER: &str = "x-mqtt-publisher";
+/// The MQTT publisher's own properties have characters that are left out of those of other protocols.
+pub const VERBATIM: &str = "x-mqtt-verbatim";
 /// The name and value of a user property whose name no header can have.
 pub const USER_PROPERTY: &str = "x-mqtt-user-property";

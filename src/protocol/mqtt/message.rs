@@ -12,7 +12,7 @@ use crate::broker::mqtt::PUBLISH_ID;
 use crate::exception::Exception;
 use crate::message::amqp10::{self, Head, key_of_address};
 use crate::message::mqtt_headers::{
-    CORRELATION, OWN, PUBLISHER, QOS, REPLY_TO_TOPIC, RETAIN, USER_PROPERTY, UTF8_PAYLOAD,
+    CORRELATION, OWN, PUBLISHER, QOS, REPLY_TO_TOPIC, RETAIN, USER_PROPERTY, UTF8_PAYLOAD, VERBATIM,
 };
 use crate::message::{Body, Format, Message, Millis, Properties, RawTable, RawValue, Table, Value, id_bytes};
 
@@ -57,6 +57,7 @@ pub fn encode_properties(
         (RETAIN, retain.then_some(Value::Bool(true))),
         (UTF8_PAYLOAD, given.is_utf8_payload.then_some(Value::Bool(true))),
         (PUBLISHER, publisher.map(Value::from)),
+        (VERBATIM, texts(given).any(|text| !is_plain_text(text.as_bytes())).then_some(Value::Bool(true))),
     ];
     headers.extend(own.into_iter().filter_map(|(name, value)| Some((name, value?))));
     let (headers, mut buffer) = (Table::from_iter(headers), Vec::new());
@@ -73,14 +74,18 @@ pub fn encode_properties(
     Ok(properties.encode().into())
 }
 
+fn texts(given: &PublishProperties) -> impl Iterator<Item = &str> {
+    let users = given.user_properties.iter().flat_map(|(name, value)| [name, value]);
+    users.chain(&given.content_type).chain(&given.response_topic).map(|text| &**text)
+}
+
 fn check(given: &PublishProperties) -> Result<(), Fault> {
-    let mut texts = given.user_properties.iter().flat_map(|(name, value)| [name, value]).chain(&given.content_type);
-    if texts.any(|text| text.contains('\0')) {
+    if given.response_topic.as_ref().is_some_and(|name| !topic::is_name(name)) {
+        Err(Reason::ProtocolError.because("the response topic is not a topic"))
+    } else if texts(given).any(|text| text.contains('\0')) {
         Err(Reason::Malformed.because("a property has a null character"))
     } else if !given.subscription_ids.is_empty() {
         Err(Reason::ProtocolError.because("a client's PUBLISH has no subscription identifier"))
-    } else if given.response_topic.as_ref().is_some_and(|name| !topic::is_name(name)) {
-        Err(Reason::ProtocolError.because("the response topic is not a topic"))
     } else if given.content_type.as_ref().is_some_and(|text| text.len() > 255) {
         Err(Reason::Unsupported.because("a content type has at most 255 bytes"))
     } else {
@@ -125,22 +130,34 @@ impl<'a> Reading<'a> {
         }
         let properties = Properties::decode(message.properties).unwrap_or_default();
         let headers = properties.headers.unwrap_or_default();
+        let mut may_send: TextRule = is_plain_text;
         for (name, value) in headers.iter() {
             match str::from_utf8(name) {
                 Ok(QOS) if message.persistent && value.as_integer() == Some(2) => reading.qos = 2,
                 Ok(RETAIN) => reading.retain = value.decode() == Value::Bool(true),
                 Ok(PUBLISHER) => reading.publisher = value.as_string(),
+                Ok(VERBATIM) => may_send = is_text,
                 _ => {}
             }
         }
         let Some(out) = out else { return reading };
         put_expiry(out, message, age);
-        put(out, property::CONTENT_TYPE, properties.content_type.filter(|text| is_text(text)));
+        put(out, property::CONTENT_TYPE, properties.content_type.filter(|text| may_send(text)));
         let long = || headers.get(CORRELATION.as_bytes())?.as_string().filter(|data| data.len() <= 65_535);
         put(out, property::CORRELATION_DATA, properties.correlation_id.or_else(long));
-        put_headers(out, headers);
+        put_headers(out, headers, may_send);
         reading
     }
+}
+
+/// Whether a string may be sent to a subscriber.
+type TextRule = fn(&[u8]) -> bool;
+
+/// MQTT lets a client hang up on a control character or a noncharacter, and Mosquitto's do, at each redelivery.
+fn is_plain_text(bytes: &[u8]) -> bool {
+    let is_noncharacter = |letter: char| matches!(letter, '\u{fdd0}'..='\u{fdef}') || letter as u32 & 0xfffe == 0xfffe;
+    let is_plain = |text: &str| !text.contains(|letter: char| letter.is_control() || is_noncharacter(letter));
+    bytes.len() <= 65_535 && str::from_utf8(bytes).is_ok_and(is_plain)
 }
 
 fn is_text(bytes: &[u8]) -> bool {
@@ -161,13 +178,13 @@ fn put_expiry(out: &mut Vec<u8>, message: &Message<'_>, age: u64) {
     }
 }
 
-fn put_response_topic(out: &mut Vec<u8>, key: Option<&[u8]>) {
+fn put_response_topic(out: &mut Vec<u8>, key: Option<&[u8]>, may_send: TextRule) {
     let name = key.and_then(topic::from_key);
-    put(out, property::RESPONSE_TOPIC, name.as_deref().map(str::as_bytes).filter(|name| is_text(name)));
+    put(out, property::RESPONSE_TOPIC, name.as_deref().map(str::as_bytes).filter(|name| may_send(name)));
 }
 
-fn put_user_property(out: &mut Vec<u8>, (name, value): (&[u8], Cow<'_, [u8]>)) {
-    if is_text(name) && is_text(&value) {
+fn put_user_property(out: &mut Vec<u8>, (name, value): (&[u8], Cow<'_, [u8]>), may_send: TextRule) {
+    if may_send(name) && may_send(&value) {
         put(out, property::USER, Some(name));
         put_binary(out, &value);
     }
@@ -178,13 +195,16 @@ fn put_amqp10(out: &mut Vec<u8>, message: &Message<'_>, age: u64, exchange: &str
     let own = head.properties();
     put_expiry(out, message, age);
     let content_type = if message.is_encoded() { Some(ENCODED) } else { own.content_type.as_text() };
-    put(out, property::CONTENT_TYPE, content_type.filter(|text| is_text(text)));
+    put(out, property::CONTENT_TYPE, content_type.filter(|text| is_plain_text(text)));
     put(out, property::CORRELATION_DATA, id_bytes(own.correlation_id).as_deref().filter(|data| data.len() <= 65_535));
-    put_response_topic(out, own.reply_to.as_text().and_then(|to| key_of_address(to, exchange.as_bytes())).as_deref());
+    let reply_key = own.reply_to.as_text().and_then(|to| key_of_address(to, exchange.as_bytes()));
+    put_response_topic(out, reply_key.as_deref(), is_plain_text);
     let annotations =
         head.annotations.iter().filter(|(key, _)| key.as_text().is_some_and(|key| key.starts_with(b"x-")));
     let fields = annotations.chain(head.application_properties.iter());
-    fields.filter_map(|(key, value)| key.as_text().zip(spelled(value))).for_each(|field| put_user_property(out, field));
+    fields
+        .filter_map(|(key, value)| key.as_text().zip(spelled(value)))
+        .for_each(|field| put_user_property(out, field, is_plain_text));
 }
 
 fn spelled(value: amqp10::Value<'_>) -> Option<Cow<'_, [u8]>> {
@@ -202,15 +222,15 @@ fn spelled(value: amqp10::Value<'_>) -> Option<Cow<'_, [u8]>> {
     Some(text.into_bytes().into())
 }
 
-fn put_headers(out: &mut Vec<u8>, headers: RawTable<'_>) {
-    put_response_topic(out, headers.get(REPLY_TO_TOPIC.as_bytes()).and_then(RawValue::as_string));
+fn put_headers(out: &mut Vec<u8>, headers: RawTable<'_>, may_send: TextRule) {
+    put_response_topic(out, headers.get(REPLY_TO_TOPIC.as_bytes()).and_then(RawValue::as_string), may_send);
     if headers.get(UTF8_PAYLOAD.as_bytes()).is_some() {
         out.extend([property::UTF8_PAYLOAD, 1]);
     }
     headers
         .iter()
         .filter_map(|(name, value)| user_property(name, value))
-        .for_each(|field| put_user_property(out, field));
+        .for_each(|field| put_user_property(out, field, may_send));
 }
 
 fn user_property<'a>(name: &'a [u8], value: RawValue<'a>) -> Option<(&'a [u8], Cow<'a, [u8]>)> {

@@ -194,3 +194,28 @@ fn what_another_protocol_cannot_hold_is_left_out_and_stops_no_consumer_or_shovel
     headers.as_object_mut().unwrap().remove("CC");
     assert_eq!(client.fetch("to").properties, expected(&headers));
 }
+
+#[test]
+fn text_that_a_subscriber_may_hang_up_on_reaches_it_only_from_mqtt() {
+    let broker = Broker::with_config("mqtt.listen = '127.0.0.1:0'");
+    let (mut subscriber, mut client) = (mqtt::v5("c").to(&broker).subscribed("t", 1), broker.client());
+    let (mut publisher, kept) = (mqtt::v5("p").to(&broker), user_property("kept", "é"));
+    for odd in ["a\nb", "a\u{7f}", "a\u{85}", "a\u{fdd0}", "a\u{ffff}", "a\u{1fffe}"] {
+        let reply_to = format!("/exchanges/amq.topic/{odd}");
+        let (reply_to, content_type) = (reply_to.as_str().into(), V::Symbol(odd.as_bytes()));
+        let properties = Properties { reply_to, content_type, ..Properties::default() };
+        let fields = [("k", odd.into()), (odd, "v".into()), ("kept", "é".into())];
+        send(&broker, "/exchanges/amq.topic/t", &[message(properties, &fields, "m")]);
+        assert_eq!(subscriber.receive().properties, kept, "{odd:?} from AMQP 1.0");
+
+        let headers = json!({"k": odd, odd: "v", "kept": "é", "x-reply-to-topic": odd});
+        client
+            .run([publish("amq.topic", "t", "m").headers(headers).properties(|all| all.with_content_type(odd.into()))]);
+        assert_eq!(subscriber.receive().properties, kept, "{odd:?} from AMQP 0-9-1");
+
+        for own in [string(3, odd), string(8, odd), user_property("k", odd), user_property(odd, "v")] {
+            publisher.publish(mqtt::message("t", "m", 0).with(&own));
+            assert_eq!(subscriber.receive().properties, own, "{odd:?} from MQTT");
+        }
+    }
+}
