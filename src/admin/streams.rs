@@ -159,11 +159,10 @@ struct Wanted {
 
 async fn show_tracking(
     api: State,
-    caller: Caller,
     Path((vhost, queue)): Path<(String, String)>,
     Query(Wanted { kinds }): Query<Wanted>,
 ) -> Result<Json<Value>, Error> {
-    let (stream, mut tracking) = (caller.session(&api.connections, &vhost).await?.find_stream(&queue)?, json!({}));
+    let (stream, mut tracking) = (api.broker.vhost(&vhost)?.stream(&queue)?, json!({}));
     let all = [("offsets", Tracked::Offset), ("writers", Tracked::Sequence)];
     let wanted = match kinds {
         Kinds::All => &all[..],

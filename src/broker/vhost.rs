@@ -188,6 +188,12 @@ impl Vhost {
         find(&self.queues, name).ok_or_else(|| Resource::queue(&self.name, name).not_found())
     }
 
+    /// A queue of another type counts as missing.
+    pub fn stream(&self, name: &str) -> Result<Arc<Queue>, Exception> {
+        let stream = self.find_queue(name).filter(|queue| queue.kind == QueueType::Stream);
+        stream.ok_or_else(|| Resource { kind: "stream", name, vhost: &self.name }.not_found())
+    }
+
     pub fn find_queue(&self, name: &str) -> Option<Arc<Queue>> {
         find(&self.queues, name)
     }

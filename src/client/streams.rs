@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::session::Session;
 use crate::auth::Access;
-use crate::broker::{BindingSpec, Envelope, ExchangeSpec, Position, Queue, QueueSpec, QueueType, Target};
-use crate::exception::{Exception, ReplyCode, Resource};
+use crate::broker::{BindingSpec, Envelope, ExchangeSpec, Position, Queue, QueueSpec, Target};
+use crate::exception::{Exception, ReplyCode};
 use crate::message::{Body, Properties, Table, Value};
 use crate::routing::Destination;
 
@@ -78,10 +78,8 @@ impl SuperStream {
 }
 
 impl Session {
-    /// A queue of another type counts as missing.
     pub fn find_stream(&self, name: &str) -> Result<Arc<Queue>, Exception> {
-        let stream = self.vhost.find_queue(name).filter(|queue| queue.kind == QueueType::Stream);
-        stream.ok_or_else(|| Resource { kind: "stream", name, vhost: &self.vhost.name }.not_found())
+        self.vhost.stream(name)
     }
 
     /// Returns whether it is new.

@@ -26,7 +26,8 @@ fn a_lone_node_and_a_member_of_0_1_0_open_whole() {
         let port = Port::claim();
         let cluster = format!("node_name = 'n0'\ncluster.listen = '{}'", port.address());
         let config = format!("{MQTT}\n{}", if role == "member" { &cluster } else { "" });
-        let mut broker = Broker::wrapped(&config, &["sh", "-c", r#"tar xzf "$0" && exec "$@""#, &archive]);
+        let (clock, unpack) = (WallClock::after(&archive), ["sh", "-c", r#"tar xzf "$0" && exec "$@""#, &archive]);
+        let mut broker = Broker::wrapped(&config, &[&unpack[..], &clock.wrapper()].concat());
         let exported = fs::read(broker.data().with_file_name("definitions.json")).unwrap();
         let exported: Value = serde_json::from_slice(&exported).unwrap();
         assert_holds(&broker.api("GET definitions", Value::Null).1, &exported, role);

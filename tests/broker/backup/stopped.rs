@@ -97,12 +97,13 @@ fn data_of_format_1_is_read_where_nothing_can_be_written() {
         let script = r#"chmod -R a-w data
             if [ "$(id -u)" = 0 ]; then set -- unshare --user "$@"; fi
             "$@" --data-dir data backup backup; code=$?; chmod -R u+w data; exit $code"#;
+        let (clock, mut sh) = (WallClock::after(&archive), confined("sh", folder.path()));
         let outcome =
-            Ended::run(confined("sh", folder.path()).args(["-c", script, "sh", env!("CARGO_BIN_EXE_leveretctl")]));
+            Ended::run(sh.args(["-c", script, "sh"]).args(clock.wrapper()).arg(env!("CARGO_BIN_EXE_leveretctl")));
         assert_eq!(outcome.code, Some(0), "{outcome:?}");
         assert_eq!(fingerprint(&folder.path().join("data")), before);
 
-        let target = Broker::with_config("mqtt.listen = '127.0.0.1:0'");
+        let target = Broker::wrapped("mqtt.listen = '127.0.0.1:0'", &clock.wrapper());
         restore(&target, &folder.path().join("backup"), &[]).output();
         crate::upgrades::assert_messages_whole(&target);
     }

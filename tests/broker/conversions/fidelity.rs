@@ -85,7 +85,7 @@ fn a_cluster_takes_the_format_once_every_member_reads_it_and_replicates_it_uncha
     let mut cluster = cluster.grown(2, "");
     let quorum = || json!({"x-queue-type": "quorum"});
     cluster[1].client().run([queue("work").args(dead_letters_to("dead", quorum())), queue("dead").args(quorum())]);
-    let cause = "cannot store AMQP 1.0 messages";
+    let cause = "cannot store the messages of AMQP 1.0";
     assert!(Peer::try_sender(&cluster[1], "/queues/work").is_err_and(|error| error.contains(cause)));
     let restore = ["restore", file.to_str().unwrap()];
     cluster[1].try_ctl(&restore).assert_fails(69, cause);

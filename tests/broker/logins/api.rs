@@ -124,7 +124,7 @@ fn a_policymakers_shovel_is_no_way_round_the_throttle_or_to_the_back_ends_reason
     let shovel = json!({"src-uri": "amqp://bob:guess@", "reconnect-delay": 1, "src-queue": "a", "dest-uri": "amqp://bob:guess@", "dest-queue": "b"});
     let ann = broker.anonymous("HTTP").login(ANN, PASSWORD);
     ann.ok("PUT parameters/shovel/%2F/s", json!({"value": shovel}));
-    let reason = || ann.get("shovels/vhost/%2F/s")["reason"].to_string();
+    let reason = || broker.http().get("shovels")[0]["reason"].to_string();
     eventually(true, || reason().contains("login of user 'bob' failed"));
     let address = service.address.to_string();
     assert!(!reason().contains(&address) && broker.log().contains(&format!("{address}/user says deny")));

@@ -1,11 +1,12 @@
 //! A wall clock for one broker that a test can set, through libfaketime.
 
 use std::fs;
+use std::process::Command;
 
 use leveret::journal::Journal;
 use tempfile::TempDir;
 
-use super::{Broker, Value};
+use super::{Broker, Ended, Value};
 
 pub struct WallClock {
     folder: TempDir,
@@ -27,6 +28,15 @@ impl WallClock {
         ];
         let clock = Self { folder, variables };
         clock.set(0);
+        clock
+    }
+
+    /// A minute after a fixture was written, so that nothing in it has expired.
+    pub fn after(archive: &str) -> Self {
+        let clock = Self::new();
+        Ended::run(Command::new("tar").args(["xzf", archive, "definitions.json"]).current_dir(&clock.folder)).output();
+        let written = fs::metadata(clock.folder.path().join("definitions.json")).unwrap().modified().unwrap();
+        clock.set(60 - written.elapsed().unwrap().as_secs() as i64);
         clock
     }
 
