@@ -71,7 +71,7 @@ fn main() {
 
 fn run(name: &str, work: Work) {
     let (node, tls) = if work.tls { node_with_tls() } else { (Node::start(), None) };
-    work.ctl.iter().for_each(|words| node.ctl(words));
+    work.ctl.iter().for_each(|words| _ = node.ctl(words));
     let address = if work.tls { node.listener("AMQPS") } else { node.address };
     let [mut publisher, mut consumer] = [(); 2].map(|()| Client::connect_with(address, tls.clone()));
     let mut arguments = Table::default();

@@ -62,10 +62,12 @@ impl Node {
         }
     }
 
-    pub fn ctl(&self, words: &[&str]) {
+    /// Returns what it has printed.
+    pub fn ctl(&self, words: &[&str]) -> String {
         let mut ctl = Command::new(env!("CARGO_BIN_EXE_leveretctl"));
         let done = ctl.arg("--data-dir").arg(self.folder.path().join("data")).args(words).output().unwrap();
         assert!(done.status.success(), "{done:?}");
+        String::from_utf8(done.stdout).unwrap()
     }
 
     /// Runs `work`, which returns how many operations it did. Prints their rate and the node's CPU time for each.

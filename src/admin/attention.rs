@@ -18,7 +18,9 @@ async fn list(api: State, scope: Scope, others: Others) -> Result<Json<Vec<Findi
         let theirs = theirs.into_iter().flat_map(|list| Vec::<Finding>::deserialize(list).unwrap_or_default());
         let (connections, access) = (connections::within(&node, &scope), scope.caller.is(Who::Administrator));
         let view = node.cluster().and_then(|cluster| cluster.view());
-        let visible = Visible { vhosts: scope.vhosts(), connections, access, backends };
+        // Their reasons are for those who may list them.
+        let links = scope.caller.is(Who::Monitoring).then(|| (node.node.shovels.clone(), node.node.federation.clone()));
+        let visible = Visible { vhosts: scope.vhosts(), connections, access, backends, links };
         Json(doctor::examine(&node.broker, view.as_ref(), &visible, theirs.collect()))
     };
     api.offload(examine).await

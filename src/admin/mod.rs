@@ -12,6 +12,7 @@ mod consumers;
 mod definitions;
 mod exchanges;
 mod features;
+mod federation;
 mod health;
 mod http;
 mod limits;

@@ -8,7 +8,7 @@ use super::{Api, Error, Listener, Object, Others, Routes, Scope, State, View, Wh
 use crate::message::Millis;
 use crate::metrics::Readings;
 use crate::protocol::amqp::RABBITMQ_VERSION;
-use crate::routing::KINDS;
+use crate::routing::{FEDERATION_UPSTREAM, KINDS};
 
 /// What each node counts of its own clients.
 const OF_CLIENTS: &str = "columns=listeners,message_stats,churn_rates,\
@@ -47,7 +47,11 @@ async fn show(api: State, scope: Scope, others: Others, view: View) -> Result<Re
             "is_op_policy_updating_enabled": true,
             "statistics_db_event_queue": 0,
         }));
-        let kinds = KINDS.map(String::from).into_iter().chain(api.broker.plugin_names());
+        let kinds = KINDS
+            .into_iter()
+            .filter(|&kind| kind != FEDERATION_UPSTREAM)
+            .map(String::from)
+            .chain(api.broker.plugin_names());
         out.put("exchange_types", Vec::from_iter(kinds.map(|name| json!({"name": name, "enabled": true}))));
         if scope.caller.is(Who::Monitoring) {
             let listener = |Listener { protocol, address, tls, .. }| {

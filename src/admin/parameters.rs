@@ -1,6 +1,6 @@
 //! `/api/parameters`, `/api/global-parameters` and `/api/cluster-name`.
 //!
-//! A runtime parameter is a shovel, or another view of a policy or of a vhost's limits.
+//! A runtime parameter is a shovel, an upstream or a set of those, or another view of a policy or of a vhost's limits.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Body, Caller, Error, Routes, Scope, State, View, Who, change, limits, shovels};
-use crate::broker::{CLUSTER_NAME, Definition, Key, VhostSpec};
+use super::{Api, Body, Caller, Error, Routes, Scope, State, View, Who, change, limits};
+use crate::broker::{CLUSTER_NAME, Definition, Key, ParameterSpec, UPSTREAM, UPSTREAM_SET, VhostSpec};
 use crate::ops::definitions::describe::{self, LIMITS, LIMITS_NAME, OPERATOR_POLICY, POLICY, SHOVEL};
-use crate::ops::definitions::forms::Policy;
+use crate::ops::definitions::forms::{self, Policy};
 use crate::ops::definitions::limits::{Changes, none as no_limits};
 
 pub fn routes() -> Routes {
@@ -62,18 +62,16 @@ impl Target {
         let Self { component, vhost, name } = self;
         match component.as_str() {
             LIMITS if name == LIMITS_NAME => Some(Key::Vhost(vhost.clone())),
-            SHOVEL => Some(Key::Shovel { vhost: vhost.clone(), name: name.clone() }),
             POLICY | OPERATOR_POLICY => {
                 Some(Key::Policy { vhost: vhost.clone(), operator: component == OPERATOR_POLICY, name: name.clone() })
             }
-            _ => None,
+            _ => forms::link_key(component, vhost, name),
         }
     }
 
     fn find(&self, api: &Api, caller: &Caller) -> Result<Value, Error> {
         let Self { component, vhost, name } = self;
-        let found =
-            self.key().and_then(|key| api.broker.definition(&key)).and_then(|one| shovels::as_parameter(caller, one));
+        let found = self.key().and_then(|key| api.broker.definition(&key)).and_then(|one| as_parameter(caller, one));
         found.ok_or_else(|| Error::not_found(format_args!("no {component} parameter '{name}' in vhost '{vhost}'")))
     }
 
@@ -81,12 +79,37 @@ impl Target {
     fn writable_key(&self, caller: &Caller) -> Result<Key, Error> {
         match (self.component.as_str(), self.key()) {
             (POLICY, _) => Err(Error::bad_request("policies are not set as parameters")),
-            (SHOVEL, Some(key)) => Ok(key),
+            (SHOVEL | UPSTREAM | UPSTREAM_SET, Some(key)) => Ok(key),
             (_, Some(key)) => caller.require(Who::Administrator).map(|()| key),
             (LIMITS, None) => Err(Error::bad_request(format_args!("the one {LIMITS} parameter is '{LIMITS_NAME}'"))),
             (other, None) => Err(Error::bad_request(format_args!(
-                "component {other} not found: leveret has {OPERATOR_POLICY}, {SHOVEL} and {LIMITS}"
+                "component {other} not found: leveret has {UPSTREAM}, {UPSTREAM_SET}, {OPERATOR_POLICY}, {SHOVEL} and {LIMITS}"
             ))),
+        }
+    }
+}
+
+/// [`describe::parameter`], without the passwords that the caller may not see.
+pub fn as_parameter(caller: &Caller, mut definition: Definition) -> Option<Value> {
+    if let Definition::Shovel { spec, .. } | Definition::Upstream { spec, .. } = &mut definition {
+        hide_passwords(spec, caller);
+    }
+    describe::parameter(definition)
+}
+
+/// A password in a URI may open more than this vhost, so it is only for administrators and for whoever wrote it.
+fn hide_passwords(spec: &mut ParameterSpec, caller: &Caller) {
+    if caller.is(Who::Administrator) || caller.author() == spec.user {
+        return;
+    }
+    for (_, given) in spec.value.as_object_mut().into_iter().flatten().filter(|(key, _)| key.ends_with("uri")) {
+        let uris = if let Value::Array(list) = given { &mut list[..] } else { std::slice::from_mut(given) };
+        for uri in uris {
+            // A user without a password is refused, so what is shown cannot replace the real URI by mistake.
+            if let Some((login, host)) = uri.as_str().and_then(|text| text.rsplit_once('@')) {
+                let scheme_and_user = Vec::from_iter(login.split(':').take(2)).join(":");
+                *uri = format!("{scheme_and_user}@{host}").into();
+            }
         }
     }
 }
@@ -98,13 +121,16 @@ async fn list(api: State, scope: Scope, path: Option<Path<Component>>, view: Vie
     view.values(move || {
         let all = api.broker.definitions(|key| match key {
             Key::Shovel { vhost, .. } => wanted(SHOVEL) && scope.has_vhost(vhost),
+            Key::Upstream { vhost, is_set, .. } => {
+                wanted(if *is_set { UPSTREAM_SET } else { UPSTREAM }) && scope.has_vhost(vhost)
+            }
             Key::Vhost(vhost) => wanted(LIMITS) && scope.has_vhost(vhost),
             Key::Policy { vhost, operator, .. } => {
                 wanted(if *operator { OPERATOR_POLICY } else { POLICY }) && scope.has_vhost(vhost)
             }
             _ => false,
         });
-        all.into_iter().filter_map(|one| shovels::as_parameter(&scope.caller, one)).collect()
+        all.into_iter().filter_map(|one| as_parameter(&scope.caller, one)).collect()
     })
     .await
 }
@@ -125,7 +151,10 @@ async fn put(
             let spec = Policy::deserialize(value).map_err(invalid)?.named(name, operator);
             change::declare(&api, Definition::Policy { vhost, spec }).await
         }
-        Key::Shovel { vhost, name } => shovels::put(&api, &caller, (vhost, name), value).await,
+        key @ (Key::Shovel { .. } | Key::Upstream { .. }) => {
+            let stored = api.broker.definition(&key);
+            change::declare(&api, forms::link(key, value, caller.author(), stored).map_err(Error::bad_request)?).await
+        }
         key => {
             let is_new = target.find(&api, &caller).is_err();
             replace_limits(&api, key, BTreeMap::deserialize(value).map_err(invalid)?).await?;
@@ -137,7 +166,7 @@ async fn put(
 async fn clear(api: State, caller: Caller, Path(target): Path<Target>) -> Result<StatusCode, Error> {
     target.find(&api, &caller)?;
     match target.writable_key(&caller)? {
-        key @ (Key::Policy { .. } | Key::Shovel { .. }) => change::remove(&api, key).await,
+        key @ (Key::Policy { .. } | Key::Shovel { .. } | Key::Upstream { .. }) => change::remove(&api, key).await,
         key => replace_limits(&api, key, BTreeMap::new()).await,
     }
 }

@@ -16,10 +16,12 @@ use crate::routing::PluginSpec;
 /// RabbitMQ's name for a plugin is this and leveret's.
 const RABBITMQ: &str = "rabbitmq_";
 /// What is a plugin in RabbitMQ, and always there in leveret.
-const BUILT_IN: [&str; 8] = [
+const BUILT_IN: [&str; 10] = [
     "auth_mechanism_ssl",
     "consistent_hash_exchange",
     "delayed_message_exchange",
+    "federation",
+    "federation_management",
     "management_agent",
     "random_exchange",
     "shovel",

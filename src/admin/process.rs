@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::auth::oauth2::OpenIdClient;
 use crate::cluster::Cluster;
+use crate::ops::federation::Federation;
 use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
 use crate::tls::Acceptor;
@@ -29,6 +30,7 @@ pub struct Node {
     /// `None` without a listener for other nodes.
     pub cluster: Option<Arc<Cluster>>,
     pub shovels: Arc<Shovels>,
+    pub federation: Arc<Federation>,
     /// What AMQP clients are held to.
     pub amqp: amqp::Settings,
     pub connection_max: Option<usize>,

@@ -6,10 +6,10 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value, json};
 
+use super::parameters::as_parameter;
 use super::{Api, Caller, Error, Others, Routes, Scope, State, View, Who, change};
-use crate::broker::{Definition, Key, ShovelSpec};
-use crate::ops::definitions::{describe, forms};
-use crate::ops::shovel::{self, Settings};
+use crate::broker::{Definition, Key, ParameterSpec};
+use crate::ops::shovel::{self, Kind, Settings, Shovel};
 
 pub fn routes() -> Routes {
     const ONE: &str = "/api/shovels/vhost/{vhost}/{name}";
@@ -21,40 +21,10 @@ pub fn routes() -> Routes {
         .delete("/api/shovels/vhost/{vhost}/{name}/restart", Who::Policymaker, restart)
 }
 
-pub async fn put(api: &State, caller: &Caller, names: (String, String), value: Value) -> Result<StatusCode, Error> {
-    let stored = api.broker.definition(&Key::Shovel { vhost: names.0.clone(), name: names.1.clone() });
-    let definition = forms::shovel(names, value, caller.author(), stored).map_err(Error::bad_request)?;
-    change::declare(api, definition).await
-}
-
-/// [`describe::parameter`], without the passwords of a shovel that the caller may not see.
-pub fn as_parameter(caller: &Caller, mut definition: Definition) -> Option<Value> {
-    if let Definition::Shovel { spec, .. } = &mut definition {
-        hide_passwords(spec, caller);
-    }
-    describe::parameter(definition)
-}
-
-/// A password in a URI may open more than this vhost, so it is only for administrators and for whoever wrote it.
-fn hide_passwords(spec: &mut ShovelSpec, caller: &Caller) {
-    if caller.is(Who::Administrator) || caller.author() == spec.user {
-        return;
-    }
-    for (_, given) in spec.value.as_object_mut().into_iter().flatten().filter(|(key, _)| key.ends_with("-uri")) {
-        let uris = if let Value::Array(list) = given { &mut list[..] } else { std::slice::from_mut(given) };
-        for uri in uris {
-            // A user without a password is refused, so what is shown cannot replace the real URI by mistake.
-            if let Some((login, host)) = uri.as_str().and_then(|text| text.rsplit_once('@')) {
-                let scheme_and_user = Vec::from_iter(login.split(':').take(2)).join(":");
-                *uri = format!("{scheme_and_user}@{host}").into();
-            }
-        }
-    }
-}
-
 async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
-    let wanted = move |key: &Key| matches!(key, Key::Shovel { vhost, .. } if scope.has_vhost(vhost));
-    let own = move || api.broker.definitions(wanted).iter().filter_map(|one| describe(&api, one)).collect();
+    let own = move || {
+        api.node.shovels.all().iter().filter(|one| scope.has_vhost(&one.vhost)).map(|one| describe(&api, one)).collect()
+    };
     let name = |shovel: &Value| shovel["name"].as_str().unwrap_or_default().into();
     view.list_across((&others, "name"), own, name, |shovel, out| out.extend(shovel.clone())).await
 }
@@ -75,7 +45,7 @@ async fn restart(api: State, Path((vhost, name)): Path<(String, String)>) -> Res
     let key = Key::Shovel { vhost, name };
     let restart = move |key: &Key, stored| match stored {
         Some(Definition::Shovel { vhost, spec }) => {
-            Ok(Definition::Shovel { vhost, spec: ShovelSpec { restarts: spec.restarts + 1, ..spec } })
+            Ok(Definition::Shovel { vhost, spec: ParameterSpec { restarts: spec.restarts + 1, ..spec } })
         }
         _ => Err(key.not_found()),
     };
@@ -83,23 +53,20 @@ async fn restart(api: State, Path((vhost, name)): Path<(String, String)>) -> Res
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// `None` unless this node runs it.
-fn describe(api: &Api, definition: &Definition) -> Option<Value> {
-    let Definition::Shovel { vhost, spec } = definition else { return None };
-    let status = api.node.shovels.status(&definition.key()?)?;
-    let (state, reason) = match status.state {
-        shovel::State::Starting => ("starting", None),
-        shovel::State::Running => ("running", (status.refused > 0).then_some(status.refusal)),
-        shovel::State::Terminated(reason) => ("terminated", Some(reason)),
+fn describe(api: &Api, Shovel { kind, vhost, spec, status, .. }: &Shovel) -> Value {
+    let status = status.lock().clone();
+    let state = match status.state {
+        shovel::State::Starting => "starting",
+        shovel::State::Running => "running",
+        shovel::State::Terminated(_) => "terminated",
     };
-    let since = humantime::format_rfc3339_seconds(status.since).to_string().replace('T', " ").replace('Z', "");
     let settings = Settings::read(&spec.value).ok();
     let mut described = json!({
         "node": api.name(),
-        "timestamp": since,
+        "timestamp": status.timestamp(),
         "name": spec.name,
         "vhost": vhost,
-        "type": "dynamic",
+        "type": if let Kind::Static = kind { "static" } else { "dynamic" },
         "state": state,
         "blocked_status": if status.blocked { "blocked" } else { "running" },
         "forwarded": status.forwarded,
@@ -112,8 +79,8 @@ fn describe(api: &Api, definition: &Definition) -> Option<Value> {
         "dest_protocol": settings.as_ref().map(|settings| settings.destination.protocol),
         "dest_uri": status.uris[1],
     });
-    for (key, text) in settings.iter().flat_map(Settings::names).chain(reason.as_deref().map(|why| ("reason", why))) {
+    for (key, text) in settings.iter().flat_map(Settings::names).chain(status.trouble().map(|why| ("reason", why))) {
         described[key.replace('-', "_")] = text.into();
     }
-    Some(described)
+    described
 }

@@ -2,9 +2,9 @@
 
 use super::http::{self, Routes, Who};
 use super::{
-    attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, health, limits,
-    logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions, plugins, policies,
-    queues, sessions, shovels, streams, trace, users, vhosts,
+    attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, federation,
+    health, limits, logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions,
+    plugins, policies, queues, sessions, shovels, streams, trace, users, vhosts,
 };
 
 /// What a listener serves.
@@ -43,6 +43,7 @@ fn management_routes() -> Routes {
         .merge(policies::routes())
         .merge(parameters::routes())
         .merge(shovels::routes())
+        .merge(federation::routes())
         .merge(exchanges::routes())
         .merge(queues::routes())
         .merge(bindings::routes())

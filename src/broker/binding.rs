@@ -84,6 +84,7 @@ impl Bindings {
         routes.bindings += 1;
         self.by_source.insert(Identity::of(source, target, spec), binding.clone());
         self.by_target.insert((target.id(), *id), binding.clone());
+        source.rebound.get().inspect(|watchers| watchers.send_replace(()));
     }
 
     /// Returns whether it was still there.
@@ -93,6 +94,7 @@ impl Bindings {
         self.by_source.remove(&Identity::of(source, target, spec));
         let was_there = self.by_target.remove(&(target.id(), *id)).is_some();
         routes.bindings -= usize::from(was_there);
+        source.rebound.get().inspect(|watchers| watchers.send_replace(()));
         was_there
     }
 }

@@ -12,7 +12,7 @@ use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::{Id, Position};
 use crate::pattern::BadPattern;
 use crate::queue::{SessionId, Settings};
-use crate::routing::{Destination, PluginSpec, check_binding};
+use crate::routing::{Destination, FEDERATION_UPSTREAM, PluginSpec, check_binding};
 
 /// The global parameter that names the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";
@@ -51,7 +51,7 @@ pub enum Definition {
     },
     Shovel {
         vhost: String,
-        spec: ShovelSpec,
+        spec: ParameterSpec,
     },
     /// A value that the node keeps for its operators' tools.
     GlobalParameter {
@@ -63,11 +63,17 @@ pub enum Definition {
     Record(KeyValue),
     /// The node has been given its first vhost and user, so these stay away if they are deleted.
     Seeded,
+    /// A federation upstream, or a set of them.
+    Upstream {
+        vhost: String,
+        is_set: bool,
+        spec: ParameterSpec,
+    },
 }
 
-/// The broker only keeps it. What it means is for those who run it.
+/// A shovel or an upstream. The broker only keeps it. What it means is for those who run it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ShovelSpec {
+pub struct ParameterSpec {
     pub name: String,
     /// As it was given, passwords and all.
     pub value: serde_json::Value,
@@ -96,7 +102,20 @@ impl Definition {
             Self::Plugin(spec) => Key::Plugin(spec.name.clone()),
             Self::Record(record) => record.key(),
             Self::Seeded => Key::Seeded,
+            Self::Upstream { vhost, is_set, spec } => {
+                Key::Upstream { vhost: vhost.clone(), is_set: *is_set, name: spec.name.clone() }
+            }
         })
+    }
+
+    /// Whether only a node with federation can apply it.
+    pub(super) fn is_of_federation(&self) -> bool {
+        match self {
+            Self::Upstream { .. } => true,
+            Self::Exchange { spec, .. } => spec.routes_as() == FEDERATION_UPSTREAM,
+            Self::Policy { spec, .. } => spec.federates(),
+            _ => false,
+        }
     }
 
     /// Compiles its regular expressions, which is not for a caller that holds a lock.
@@ -137,6 +156,7 @@ impl Definition {
             }
             Self::Policy { spec, .. } => check_length("policy name", &spec.name, 1).and(spec.check()),
             Self::Shovel { spec, .. } => check_length("shovel name", &spec.name, 1),
+            Self::Upstream { spec, .. } => check_length("parameter name", &spec.name, 1),
             Self::GlobalParameter { name, value } if name == CLUSTER_NAME => {
                 let not_text = || ReplyCode::PreconditionFailed.because("a cluster name is a string");
                 check_length("cluster name", value.as_str().ok_or_else(not_text)?, 1)

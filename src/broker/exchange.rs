@@ -1,9 +1,10 @@
 //! An exchange: how it is declared, its routes and its traffic.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::incoming::{Incoming, Sender};
 use super::policy::{ALTERNATE, Effective};
@@ -13,7 +14,7 @@ use crate::journal::Id;
 use crate::message::{Format, Millis, Properties, Table, Value};
 use crate::metrics::{Reading, Readings, Stat, Traffic};
 use crate::queue::{QueueSpec, QueueType, same_argument, same_flag};
-use crate::routing::{self, Destination, Plugin, PluginSpec, Query, Router, text_argument};
+use crate::routing::{self, Destination, FEDERATION_UPSTREAM, Plugin, PluginSpec, Query, Router, text_argument};
 
 /// An exchange as it is declared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +41,8 @@ pub struct Exchange {
     pub(super) routes: RwLock<Routes>,
     pub(super) traffic: Traffic,
     pub(super) incoming: Mutex<Incoming>,
+    /// Once anybody has watched its bindings.
+    pub(super) rebound: OnceLock<watch::Sender<()>>,
 }
 
 pub(super) struct Routes {
@@ -121,6 +124,9 @@ impl ExchangeSpec {
         same_flag(of, "auto_delete", self.auto_delete, current.auto_delete)?;
         same_flag(of, "internal", self.internal, current.internal)?;
         same_flag(of, delay::TYPE_ARGUMENT, self.routes_as(), current.routes_as())?;
+        if self.kind == FEDERATION_UPSTREAM {
+            same_argument(of, routing::MAX_HOPS, &self.arguments, &current.arguments)?;
+        }
         same_argument(of, ALTERNATE, &self.arguments, &current.arguments)
     }
 }
@@ -134,7 +140,13 @@ impl Exchange {
             routes: RwLock::new(routes),
             traffic: Traffic::default(),
             incoming: Mutex::default(),
+            rebound: OnceLock::new(),
         })
+    }
+
+    /// It changes with the bindings that start here.
+    pub fn watch_bindings(&self) -> watch::Receiver<()> {
+        self.rebound.get_or_init(watch::Sender::default).subscribe()
     }
 
     /// `Publish` is what came in and `Routed` what reached queues. `DropUnroutable` counts only what clients sent here.

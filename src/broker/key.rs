@@ -18,6 +18,7 @@ pub enum Key {
     Plugin(String),
     Record { vhost: String, name: String },
     Seeded,
+    Upstream { vhost: String, is_set: bool, name: String },
 }
 
 impl fmt::Display for Key {
@@ -36,6 +37,8 @@ impl fmt::Display for Key {
             Self::Plugin(name) => write!(out, "plugin '{name}'"),
             Self::Record { vhost, name } => write!(out, "record '{name}' in vhost '{vhost}'"),
             Self::Seeded => out.write_str("the mark of a node that is not new"),
+            Self::Upstream { vhost, is_set: false, name } => write!(out, "upstream '{name}' in vhost '{vhost}'"),
+            Self::Upstream { vhost, is_set: true, name } => write!(out, "upstream set '{name}' in vhost '{vhost}'"),
         }
     }
 }
@@ -58,6 +61,7 @@ impl Key {
                 | Self::TopicPermission { vhost, .. }
                 | Self::Policy { vhost, .. }
                 | Self::Shovel { vhost, .. }
+                | Self::Upstream { vhost, .. }
                 | Self::Record { vhost, .. },
                 Self::Vhost(name),
             ) => vhost == name,

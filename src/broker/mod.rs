@@ -45,7 +45,7 @@ pub use binding::BindingSpec;
 pub use change::Prepared;
 pub use clock::{CLOCK_KEY, ClockReading};
 pub use definition::check_not_default;
-pub use definition::{CLUSTER_NAME, Definition, Keeping, ShovelSpec};
+pub use definition::{CLUSTER_NAME, Definition, Keeping, ParameterSpec};
 pub use envelope::Envelope;
 pub use exchange::{Exchange, ExchangeSpec, Target};
 pub use forward::{Redrive, Redriven};
@@ -54,7 +54,7 @@ pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use names::generated_name;
 pub use observers::AppliedEvent;
 pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine, StreamAddresses};
-pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec};
+pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec, UPSTREAM, UPSTREAM_PATTERN, UPSTREAM_SET};
 pub use queue::{
     Bounds, Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, GROUP, Got,
     InFlight, Inbox, Losses, NewLimits, PARTITION, Queue, Reader, Walk,

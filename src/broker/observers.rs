@@ -8,6 +8,10 @@ use super::{Key, SessionId};
 pub enum AppliedEvent<'a> {
     Set(&'a Key),
     Removed(&'a Key),
+    /// A queue or an exchange has come or gone.
+    Topology,
+    /// A vhost's queues and exchanges have taken up new policies.
+    PoliciesApplied,
     /// Another connection has claimed a key-value entry that this one held.
     TakenOver(SessionId),
 }

@@ -17,6 +17,11 @@ use crate::pattern::{BadPattern, Budget, FirstFailure, Pattern, PatternError};
 use crate::queue::{check_policy_value, takes_policy_key};
 
 pub const ALTERNATE: &str = "alternate-exchange";
+/// The keys by which a policy names upstreams. It may have one of them.
+pub const UPSTREAM: &str = "federation-upstream";
+pub const UPSTREAM_SET: &str = "federation-upstream-set";
+pub const UPSTREAM_PATTERN: &str = "federation-upstream-pattern";
+const FEDERATION: [&str; 3] = [UPSTREAM, UPSTREAM_SET, UPSTREAM_PATTERN];
 
 /// Where two sources set one of these, the lower number holds.
 const LIMITS: [&str; 7] = [
@@ -97,8 +102,14 @@ impl PolicySpec {
         self.definition.keys().map(String::as_str).filter(|key| REPLICATION.contains(key))
     }
 
+    pub fn federates(&self) -> bool {
+        FEDERATION.iter().any(|&key| self.definition.contains_key(key))
+    }
+
     pub fn check_pattern(&self) -> Result<(), BadPattern> {
-        Pattern::new(&self.pattern).check().map_err(|cause| BadPattern::new(&self.pattern, cause))
+        let mut patterns =
+            self.definition.get(UPSTREAM_PATTERN).and_then(Json::as_str).into_iter().chain([&*self.pattern]);
+        patterns.try_for_each(|text| Pattern::new(text).check().map_err(|cause| BadPattern::new(text, cause)))
     }
 
     /// Checks all but the pattern.
@@ -109,6 +120,8 @@ impl PolicySpec {
             return Err(invalid("its definition is empty".into()));
         } else if self.operator && matches!(self.apply_to, ApplyTo::Exchanges) {
             return Err(invalid("an operator policy applies to queues only".into()));
+        } else if FEDERATION.iter().filter(|&&key| self.definition.contains_key(key)).count() > 1 {
+            return Err(invalid(format!("it may have only one of {}", FEDERATION.join(", "))));
         }
         for (key, value) in &self.definition {
             let for_operators = LIMITS.contains(&key.as_str()) || ["overflow", "queue-version"].contains(&key.as_str());
@@ -127,6 +140,9 @@ impl PolicySpec {
                         .map(drop)
                         .ok_or("expected 16 to 255".into()),
                 ),
+                UPSTREAM | UPSTREAM_SET | UPSTREAM_PATTERN => {
+                    Some(value.as_str().map(drop).ok_or("expected a string".into()))
+                }
                 ALTERNATE | "dead-letter-exchange" => {
                     Some(value.as_str().map(drop).ok_or("expected the name of an exchange".into()))
                 }
@@ -268,8 +284,9 @@ impl Effective {
 
     /// A queue's own arguments with these added. But for limits and a quorum queue's overflow, its own win.
     pub(super) fn merged(&self, own: &Table, kind: QueueType) -> Table {
+        let is_argument = |key: &str| !REPLICATION.contains(&key) && !FEDERATION.contains(&key);
         let mut merged = own.clone();
-        for (key, value) in self.definition.iter().filter(|(key, _)| !REPLICATION.contains(&key.as_str())) {
+        for (key, value) in self.definition.iter().filter(|(key, _)| is_argument(key)) {
             let name = format!("x-{key}");
             let wins = |old: &Value| match key.as_str() {
                 "overflow" => kind == QueueType::Quorum,

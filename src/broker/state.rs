@@ -215,12 +215,19 @@ impl Broker {
 
     /// Fails while a member of the cluster cannot read a message in the format of AMQP 1.0.
     pub fn check_amqp10(&self) -> Result<(), Exception> {
+        self.check_upgraded("cannot store the messages of AMQP 1.0 or the stream protocol")
+    }
+
+    pub(super) fn check_federation(&self) -> Result<(), Exception> {
+        self.check_upgraded("has no federation")
+    }
+
+    fn check_upgraded(&self, lack: &str) -> Result<(), Exception> {
         if self.peers().is_none_or(|peers| peers.reads_amqp10()) {
             return Ok(());
         }
-        Err(ReplyCode::NotImplemented.because(
-            "a member of the cluster cannot store the messages of AMQP 1.0 or the stream protocol; upgrade it, or raise its cluster.max_protocol_version",
-        ))
+        let remedy = "upgrade it, or raise its cluster.max_protocol_version";
+        Err(ReplyCode::NotImplemented.because(format_args!("a member of the cluster {lack}; {remedy}")))
     }
 
     pub fn nodes_of(&self, queue: &Queue) -> QueueNodes {

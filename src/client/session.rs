@@ -35,6 +35,8 @@ pub struct Session {
     /// `None` for the node's own users too, who are looked up by name. A renewal replaces it.
     principal: Option<RwLock<Arc<Principal>>>,
     asks: bool,
+    /// Whatever its user's tags.
+    pub may_impersonate: bool,
     closed: AtomicBool,
     client: Option<Box<NamedClient>>,
 }
@@ -82,6 +84,7 @@ impl Session {
             user,
             principal: None,
             asks: false,
+            may_impersonate: false,
             closed: false.into(),
             client: None,
         }
@@ -540,7 +543,7 @@ impl Session {
             Some(principal) => principal.has_tag(IMPERSONATOR),
             None => self.broker.user(user).is_some_and(|user| user.has_tag(IMPERSONATOR)),
         };
-        if is_impersonator {
+        if is_impersonator || self.may_impersonate {
             return Ok(());
         }
         let claimed = String::from_utf8_lossy(claimed);

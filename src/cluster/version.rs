@@ -10,7 +10,7 @@ pub const NEWEST_VERSION: u32 = 6;
 
 /// From this version on, nodes tell each other their queues' depths unasked.
 pub const SHARED_DEPTHS: u32 = 6;
-/// From this version on, an entry may have the format of AMQP 1.0 or be a chunk, and the stream protocol is served.
+/// From this version on, an entry may have the format of AMQP 1.0 or be a chunk, and federation may be defined.
 pub const AMQP10: u32 = 6;
 
 /// Of what was stored before versions were recorded.

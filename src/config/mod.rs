@@ -8,6 +8,7 @@ mod note;
 mod protocols;
 mod rabbitmq;
 mod settings;
+mod shovels;
 mod sources;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! The settings by section, with their defaults and the checks between keys.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::auth::Auth;
 use super::error::Error;
 use super::note::Note;
 use super::protocols::{Mqtt, Stomp, Stream};
+use super::shovels::StaticShovel;
 use super::tls::Tls;
 use super::values::{self, Secret};
 use crate::broker::QueueType;
@@ -87,6 +89,7 @@ pub struct Config {
     pub https: Tls,
     pub storage: Storage,
     pub alarms: Alarms,
+    pub shovels: BTreeMap<String, StaticShovel>,
 }
 
 fn plugins<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
@@ -349,6 +352,7 @@ impl Default for Config {
             https: Tls::default(),
             storage: Storage::default(),
             alarms: Alarms::default(),
+            shovels: BTreeMap::new(),
         }
     }
 }

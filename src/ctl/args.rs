@@ -84,6 +84,8 @@ pub enum Command {
     #[command(flatten)]
     Shovels(super::shovels::Command),
     #[command(flatten)]
+    Federation(super::federation::Command),
+    #[command(flatten)]
     Streams(super::streams::Command),
     #[command(flatten)]
     Definitions(definitions::Command),

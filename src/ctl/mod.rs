@@ -18,6 +18,7 @@ mod explain;
 mod explain_access;
 mod failure;
 mod features;
+mod federation;
 mod force;
 mod global;
 mod input;
@@ -206,6 +207,7 @@ async fn execute(
         Command::Users(command) => users::run(&context, command).await,
         Command::Permissions(command) => permissions::run(&context, command).await,
         Command::Policies(command) => policies::run(&context, command).await,
+        Command::Federation(command) => federation::run(&context, command).await,
         Command::Shovels(command) => shovels::run(&context, command).await,
         Command::Streams(command) => streams::run(&context, command).await,
         Command::Parameters(command) => parameters::run(&context, command).await,

@@ -38,7 +38,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Parameter {
-    /// operator_policy, shovel or vhost-limits
+    /// federation-upstream, federation-upstream-set, operator_policy, shovel or vhost-limits
     #[arg(value_parser = NonEmpty::new())]
     component: String,
     #[arg(value_parser = NonEmpty::new())]

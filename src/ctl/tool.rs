@@ -15,7 +15,7 @@ const SHARED: &str = "activate_free_disk_space_monitoring autocomplete check_if_
     list_feature_flags list_global_parameters list_hashes list_node_auth_attempt_stats list_operator_policies \
     list_parameters list_permissions list_policies list_queues list_topic_permissions list_unresponsive_queues \
     list_user_limits list_user_permissions list_user_topic_permissions list_users list_vhost_limits list_vhosts \
-    node_health_check peek ping report schema_info shovel_status status version wait";
+    node_health_check peek ping report federation_status schema_info shovel_status status version wait";
 const DIAGNOSTICS: &str = "alarms certificates check_alarms check_certificate_expiration \
     check_for_quorum_queues_without_an_elected_leader check_if_cluster_has_classic_queue_mirroring_policy \
     check_if_metadata_store_is_initialized check_if_metadata_store_is_initialized_with_data \

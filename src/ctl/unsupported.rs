@@ -52,7 +52,6 @@ const UNSUPPORTED: &[Row] = &[
     ("consume_event_stream", "there is no stream of events; the log has them, and trace follows messages"),
     ("erlang_cookie_hash", "a hash would help to guess the cookie; compare the files"),
     ("erlang_cookie_sources", "the tools use --erlang-cookie, RABBITMQ_ERLANG_COOKIE or else ~/.erlang.cookie"),
-    ("federation_status restart_federation_link", "leveret has no federation; use shovels"),
     (
         "list_amqp10_connections list_mqtt_connections list_stomp_connections",
         "list_connections has them all, with the column protocol",

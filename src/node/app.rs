@@ -18,7 +18,8 @@ use crate::client::Connections;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::journal;
-use crate::ops::shovel::Shovels;
+use crate::ops::federation::Federation;
+use crate::ops::shovel::{Connector, Shovels};
 use crate::tls::Acceptor;
 use crate::transport::{self, Dialect, WebSocket};
 
@@ -40,6 +41,7 @@ pub struct App {
     /// What `enabled_plugins` listed at `stop_app`.
     listed_at_stop: Option<Vec<ListenerPlugin>>,
     pub shovels: Arc<Shovels>,
+    pub federation: Arc<Federation>,
     /// The file descriptors that clients of any protocol may take.
     pub sockets: Arc<Semaphore>,
     pub intake: transport::SharedIntake,
@@ -54,8 +56,11 @@ impl App {
         let connections = Connections::new(broker.clone());
         connections.mqtt_exchange.get_or_init(|| config.mqtt.exchange.clone());
         connections.set_limit(config.amqp.connection_max);
+        let connector = Connector::new(connections.clone(), amqp_settings(&config));
+        let statics = config.shovels.iter().map(|(name, shovel)| (name.clone(), shovel.0.clone()));
         Self {
-            shovels: Shovels::new(connections.clone(), amqp_settings(&config)),
+            shovels: Shovels::new(connector.clone(), &config.default_vhost, statics),
+            federation: Federation::new(connector),
             config,
             broker,
             connections,
@@ -143,7 +148,8 @@ impl App {
         self.protocols = Some(Protocols::new(&self.config, &self.connections).into());
         let listeners = sockets.into_iter().filter_map(|socket| self.spawn(socket)).collect();
         let stop = CancellationToken::new();
-        self.servers.spawn(None, stop.clone(), self.shovels.clone().run(self.cluster.clone(), stop));
+        self.servers.spawn(None, stop.clone(), self.shovels.clone().run(self.cluster.clone(), stop.clone()));
+        self.servers.spawn(None, stop.clone(), self.federation.clone().run(self.cluster.clone(), stop));
         self.change_listeners(|all| *all = Some(listeners));
     }
 

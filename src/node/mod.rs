@@ -212,6 +212,7 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
         own_listeners,
         cluster: app.cluster.clone(),
         shovels: app.shovels.clone(),
+        federation: app.federation.clone(),
         listeners,
         commands,
         amqp: amqp_settings(&app.config),

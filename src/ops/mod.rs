@@ -7,6 +7,7 @@ pub mod doctor;
 mod error;
 pub mod explain;
 pub mod explain_access;
+pub mod federation;
 pub mod json;
 pub mod losses;
 pub mod migrate;

@@ -148,6 +148,10 @@ impl<C: Consumer> ConsumerSet<C> {
         !self.rotation.is_empty() && !self.halted
     }
 
+    pub fn best_ready_priority(&self) -> Option<i64> {
+        self.rotation.front().filter(|_| !self.halted).map(|&(priority, _)| priority)
+    }
+
     pub fn ready(&self) -> Vec<u64> {
         self.rotation.iter().map(|&(_, id)| id).filter(|_| !self.halted).collect()
     }

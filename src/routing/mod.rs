@@ -1,6 +1,7 @@
 //! The exchange types: each an index from a message to the bindings that it matches.
 
 mod direct;
+mod federation;
 mod headers;
 mod plugin;
 mod router;
@@ -12,10 +13,11 @@ use std::sync::Arc;
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::Table;
 use direct::{Direct, Fanout};
+pub use federation::{Downstream, MAX_HOPS, RECEIVED_FROM};
 pub use headers::demands;
 pub use plugin::{Plugin, PluginSpec};
 use router::{CONSISTENT_HASH, RANDOM, Targets};
-pub use router::{DELAYED, Destination, Failed, KINDS, Named, Query, Router, Rule, text_argument};
+pub use router::{DELAYED, Destination, FEDERATION_UPSTREAM, Failed, KINDS, Named, Query, Router, Rule, text_argument};
 
 /// An empty router for an exchange. `plugin` is the one named after its type.
 pub fn for_exchange<T: Named>(
@@ -29,6 +31,7 @@ pub fn for_exchange<T: Named>(
         (_, Some(plugin)) => Ok(Box::new(plugin::PluginRouter::new(plugin, of))),
         (CONSISTENT_HASH, None) => Ok(Box::new(spread::ConsistentHash::new(of, arguments)?)),
         (RANDOM, None) => Ok(Box::new(spread::Random::default())),
+        (FEDERATION_UPSTREAM, None) => Ok(Box::new(federation::ToDownstream::new(of, arguments)?)),
         (kind, None) => router(kind).ok_or_else(unknown),
     }
 }

@@ -82,9 +82,11 @@ pub trait Router<T>: Send + Sync {
 
 pub const CONSISTENT_HASH: &str = "x-consistent-hash";
 pub const DELAYED: &str = "x-delayed-message";
+pub const FEDERATION_UPSTREAM: &str = "x-federation-upstream";
 pub const RANDOM: &str = "x-random";
 /// The types of exchange that need no plugin.
-pub const KINDS: [&str; 7] = ["direct", "fanout", "headers", "topic", CONSISTENT_HASH, RANDOM, DELAYED];
+pub const KINDS: [&str; 8] =
+    ["direct", "fanout", "headers", "topic", CONSISTENT_HASH, RANDOM, DELAYED, FEDERATION_UPSTREAM];
 
 pub fn text_argument(of: Resource<'_>, arguments: &Table, key: &str) -> Result<Option<String>, Exception> {
     let Some(value) = arguments.get(key) else { return Ok(None) };

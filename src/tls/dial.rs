@@ -67,11 +67,7 @@ impl Dialing<'_> {
 
 /// For `leveretctl`. The file `identity` holds a certificate and its key.
 pub fn connector(authorities: &Path, identity: Option<&Path>) -> Result<TlsConnector, Error> {
-    connector_with_key(authorities, identity.map(|file| [file, file]))
-}
-
-/// The `identity` is the file of a certificate, and that of its key.
-pub fn connector_with_key(authorities: &Path, identity: Option<[&Path; 2]>) -> Result<TlsConnector, Error> {
+    let identity = identity.map(|file| [file, file]);
     Dialing { authorities: Some(authorities), identity, ..Dialing::default() }.connector()
 }
 

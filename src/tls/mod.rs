@@ -15,6 +15,6 @@ mod trusted;
 pub use acceptor::{Acceptor, Audience, Certificates, Files};
 pub use clients::{ClientTrust, RevocationCheck};
 pub use crypto::{Version, cipher_suites};
-pub use dial::{Check, Dialing, connect, connector, connector_with_key};
+pub use dial::{Check, Dialing, connect, connector};
 pub use files::Error;
 pub use peer::{AlternativeName, CertificateName, Encryption, PeerCertificate};

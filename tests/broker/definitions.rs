@@ -196,14 +196,7 @@ fn a_file_that_holds_no_definitions_is_refused_with_the_cause() {
 fn a_version_3_file_imports_and_what_is_left_out_is_named() {
     let broker = Broker::start();
     let ended = import(&broker, FROM_VERSION_3, &[]);
-    for named in [
-        "shovel 'to-branch'",
-        "upstream 'branch'",
-        "ha-mode",
-        "federation-upstream-set",
-        "x-recent-history",
-        "to 'loans'",
-    ] {
+    for named in ["shovel 'to-branch'", "ha-mode", "x-recent-history", "to 'loans'"] {
         ended.assert_fails(0, named);
     }
     assert!(!ended.stderr.contains("stamp") && !broker.log().contains("stamp"), "a password is shown");

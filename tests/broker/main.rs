@@ -30,6 +30,7 @@ mod everyday;
 mod exchanges;
 mod explain;
 mod extensions;
+mod federation;
 mod frame_max;
 mod groups;
 mod handshake;

@@ -220,9 +220,9 @@ fn plugins_follow_their_file_with_or_without_a_node() {
         ("rabbitmq-plugins disable --online --all", 69, "no node answers"),
         ("rabbitmq-plugins disable --all", 0, "Offline change"),
     ]);
-    let lacking = node.run("rabbitmq-plugins enable rabbitmq_federation");
-    assert!(lacking.code == Some(0) && lacking.stderr.contains("does not have rabbitmq_federation"), "{lacking:?}");
-    assert_eq!(node.run("rabbitmq-plugins -q list -E -m").output(), "rabbitmq_federation\n");
+    let lacking = node.run("rabbitmq-plugins enable rabbitmq_sharding");
+    assert!(lacking.code == Some(0) && lacking.stderr.contains("does not have rabbitmq_sharding"), "{lacking:?}");
+    assert_eq!(node.run("rabbitmq-plugins -q list -E -m").output(), "rabbitmq_sharding\n");
 }
 
 #[test]

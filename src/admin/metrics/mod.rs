@@ -1,6 +1,7 @@
 //! Prometheus metrics, under RabbitMQ's names and in its families.
 
 mod cluster;
+mod federation;
 mod node;
 mod objects;
 mod page;
@@ -48,6 +49,7 @@ const FAMILIES: &[Family] = &[
     ("connection_metrics", objects::connection_channels),
     ("stream_consumer_metrics", streams::lags),
     ("shovel_metrics", shovels::all),
+    ("federation_metrics", federation::links),
 ];
 
 /// These come only when they are asked for, and have a prefix of their own.

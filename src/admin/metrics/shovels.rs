@@ -1,10 +1,11 @@
 //! The shovels that this node runs. Each has its own series, since a sum would fall whenever one restarted.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::page::{Labels, Metric, Page, counter, gauge};
 use super::scrape::Scrape;
-use crate::ops::shovel::{State, Status};
+use crate::ops::shovel::{Kind, Shovel, State, Status};
 
 const METRICS: &[Metric<Status>] = &[
     gauge("shovel_running", "1 while both ends work", |status| (status.state == State::Running).into()),
@@ -15,11 +16,15 @@ const METRICS: &[Metric<Status>] = &[
 ];
 
 pub fn all(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
-    let mut shovels = scrape.api.node.shovels.statuses();
-    shovels.retain(|(vhost, ..)| scrape.vhosts.iter().any(|chosen| chosen.name == *vhost));
+    let mut shovels = scrape.api.node.shovels.all();
+    shovels.retain(|shovel| scrape.vhosts.iter().any(|chosen| chosen.name == shovel.vhost));
     if shovels.is_empty() {
         return Ok(());
     }
-    let labelled = |(vhost, name, status)| (Labels::from([("vhost", vhost), ("shovel", name)]), status);
+    let labelled = |shovel: Arc<Shovel>| {
+        let mut labels = Labels::from([("vhost", shovel.vhost.clone()), ("shovel", shovel.spec.name.clone())]);
+        labels.extend(matches!(shovel.kind, Kind::Static).then(|| ("type", "static".into())));
+        (labels, shovel.status.lock().clone())
+    };
     page.each(METRICS, &Vec::from_iter(shovels.into_iter().map(labelled)))
 }

@@ -27,7 +27,8 @@ impl Edit<'_> {
         if let Key::Permission { vhost, .. }
         | Key::TopicPermission { vhost, .. }
         | Key::Policy { vhost, .. }
-        | Key::Shovel { vhost, .. } = &key
+        | Key::Shovel { vhost, .. }
+        | Key::Upstream { vhost, .. } = &key
         {
             broker.vhost(vhost)?;
         }
@@ -155,7 +156,7 @@ impl Edit<'_> {
                 self.edit_policies(broker.vhost(vhost)?, |policies| policies.remove(*operator, name))
             }
             Key::Plugin(name) => _ = broker.plugins.remove(name),
-            Key::Shovel { .. } | Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
+            Key::Shovel { .. } | Key::Upstream { .. } | Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
         }
         broker.observers.notify(AppliedEvent::Removed(key));
         Ok(())

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::definition::Definitions;
 use super::request::{Applied, Change};
-use super::{Broker, Definition, Keeping, Key, Queue, Vhost};
+use super::{Broker, Definition, Keeping, Key, PolicySpec, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
 use crate::host;
 use crate::journal::{Id, Position};
@@ -33,6 +33,15 @@ impl Change {
             Self::Declare(definition) => definition.key().is_none(),
             Self::SetPolicies { .. } | Self::Remove(_) | Self::Reset | Self::Restore(_) | Self::Swap { .. } => false,
             _ => true,
+        }
+    }
+
+    fn is_of_federation(&self) -> bool {
+        match self {
+            Self::Declare(definition) | Self::Restore(definition) => definition.is_of_federation(),
+            Self::Swap { new, .. } => new.as_ref().is_some_and(|definition| definition.is_of_federation()),
+            Self::SetPolicies { specs, .. } => specs.iter().any(PolicySpec::federates),
+            _ => false,
         }
     }
 }
@@ -105,6 +114,9 @@ impl Broker {
 
     fn apply_unless_clustered(self: &Arc<Self>, change: Change) -> Result<Attempt, Exception> {
         change.check_patterns(None)?;
+        if change.is_of_federation() {
+            self.check_federation()?;
+        }
         let prepared = if self.is_clustered() { Prepared::default() } else { self.prepare(&change) };
         let mut definitions = self.definitions.lock();
         if self.is_clustered() && !self.is_idle(&definitions, &change) {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::broker::{Broker, Queue, Vhost};
+use crate::broker::{AppliedEvent, Broker, Queue, Vhost};
 
 impl Broker {
     /// Blocks until the vhost follows the policies that it has now, or later ones.
@@ -54,6 +54,7 @@ impl Broker {
         }
         vhost.policy_progress.applied.send_replace(policies.version());
         self.policies_applied.notify_one();
+        self.observers.notify(AppliedEvent::PoliciesApplied);
         Some(())
     }
 

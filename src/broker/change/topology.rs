@@ -8,8 +8,8 @@ use crate::broker::definition::{Definitions, check_bindable, check_not_default};
 use crate::broker::exchange::Target;
 use crate::broker::vhost::find;
 use crate::broker::{
-    Alteration, BindingSpec, Broker, Condition, Definition, Exchange, ExchangeSpec, Key, Queue, QueueSpec, SessionId,
-    Vhost, delay,
+    Alteration, AppliedEvent, BindingSpec, Broker, Condition, Definition, Exchange, ExchangeSpec, Key, Queue,
+    QueueSpec, SessionId, Vhost, delay,
 };
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::Millis;
@@ -42,6 +42,7 @@ impl Edit<'_> {
             exchange.follow(self.prepared.choice(&vhost.policies(), &spec.name, None).effective());
         }
         vhost.exchanges.insert(spec.name.clone(), exchange);
+        self.broker.observers.notify(AppliedEvent::Topology);
         Ok(())
     }
 
@@ -101,6 +102,7 @@ impl Edit<'_> {
         }
         self.definitions.exclusive.extend(spec.owner.map(|owner| (owner, spec.name.clone())));
         vhost.queues.insert(spec.name.clone(), queue.clone());
+        self.broker.observers.notify(AppliedEvent::Topology);
         Ok(queue)
     }
 
@@ -162,6 +164,7 @@ impl Edit<'_> {
     fn remove_exchange(&mut self, vhost: &Vhost, exchange: &Exchange) -> Vec<Arc<Binding>> {
         if vhost.exchanges.remove(&exchange.spec.name).is_some() {
             self.forget(exchange.id, exchange.spec.durable);
+            self.broker.observers.notify(AppliedEvent::Topology);
             // It has no bindings, and nothing can refuse this condition.
             let counted = self.applied.messages;
             exchange.spec.delay_queue_name().map(|name| self.delete_queue(vhost, &name, Condition::ALWAYS));
@@ -189,6 +192,7 @@ impl Edit<'_> {
         let Some(messages) = queue.close(condition)? else { return Ok(()) };
         (self.applied.messages, self.durable) = (messages, queue.spec.is_stored());
         vhost.queues.remove(name);
+        self.broker.observers.notify(AppliedEvent::Topology);
         self.broker.churn.queues_deleted.add(Millis::now(), self.is_own.into());
         if let Some(owner) = queue.spec.owner {
             self.definitions.exclusive.remove(&(owner, name.into()));

@@ -42,6 +42,8 @@ pub struct State {
     pub fence: Option<Condition>,
     /// Once anybody has watched for its deletion.
     pub deleted: Option<CancellationToken>,
+    /// Once anybody has watched its demand.
+    pub demand: Option<tokio::sync::watch::Sender<bool>>,
     timer: Option<(Millis, AbortHandle)>,
     /// While a task moves dead letters.
     pub mover: Option<Arc<Mover>>,
@@ -70,6 +72,7 @@ impl State {
             life: Life::Open,
             fence: None,
             deleted: None,
+            demand: None,
             timer: None,
             mover: None,
             drops: None,
@@ -364,6 +367,9 @@ impl<'a> Locked<'a> {
         self.deliver();
         if self.state.rules.common().consumers.any_asking() && self.is_serving() {
             self.answer_flows();
+        }
+        if self.state.demand.is_some() {
+            self.announce_demand();
         }
         self.move_dead_letters();
         if self.state.life == Life::Forgotten && self.state.mover.is_none() {

@@ -4,6 +4,7 @@ mod annotate;
 mod browse;
 mod consumer;
 mod delivery;
+mod demand;
 mod depths;
 mod excess;
 mod filtering;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::entry::{ENCRYPTED, Entries, Entry, Origin};
 use super::oauth2::terms as oauth2;
+use super::shovels;
 use crate::config::Error;
 use crate::flavor::read_text;
 use crate::flavor::terms::{self, Term, Value};
@@ -205,6 +206,12 @@ impl Flat<'_> {
             }
             ("auth_backends" | "auth_mechanisms", Value::List(items)) if items.is_empty() => {
                 return Err(wrong(term, "at least one"));
+            }
+            (shovels::KEY, _) => {
+                let wrong = |(term, why)| at(term).error(format_args!("{key}: {why}"));
+                for (name, shovel) in shovels::pairs(term).map_err(wrong)? {
+                    self.push(&format!("{key}.{name}"), shovels::definition(shovel).map_err(wrong)?, shovel);
+                }
             }
             _ if key.starts_with("auth_ldap.queries.") => self.push(key, source(term), term),
             ("auth_ldap.dn_lookup_bind" | "auth_ldap.other_bind", Value::Tuple(parts)) if parts.len() == 2 => {

@@ -247,7 +247,6 @@ const KEYS: &[(&str, Rule)] = &[
     ),
     ("cluster_tags|node_tags.** raft|ra|stream|osiris.data_dir mnesia.dir", Missing),
     // Other plugins
-    ("shovel.shovels.**", Refused("set shovels as parameters, such as in a file for load_definitions")),
     ("stream.replication.** stream.read_ahead shovel.**", Meaningless),
     ("stream|amqp1_0|event_exchange|tracing|federation|aws|rabbitmq_*.**", Missing),
     // Erlang, and RabbitMQ's own storage and statistics

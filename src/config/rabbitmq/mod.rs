@@ -18,6 +18,7 @@ mod log;
 mod oauth2;
 mod output;
 mod plugins;
+mod shovels;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -87,6 +88,7 @@ fn translate(
     alarms::translate(&entries, &mut out)?;
     cluster::translate(&entries, environment, &mut out)?;
     log::translate(&entries, environment, &mut out)?;
+    shovels::translate(&entries, &mut out)?;
     keys::translate(&entries, &mut out)?;
     if out.get("mqtt").is_some() && out.get("mqtt.listen").is_none() && entries.take_within("mqtt").is_empty() {
         // Or a section that only other keys have brought would ask for the usual listener.

@@ -296,7 +296,7 @@ fn a_mistake_or_an_unsafe_key_is_refused_with_its_place() {
             "[{rabbit, [{auth_backends, [{rabbit_auth_backend_dummy, internal}]}]}].",
             "unsafe to ignore",
         ),
-        ("advanced.config", "[{rabbitmq_shovel, [{shovels, [{a, [{queue, <<>>}]}]}]}].", "unsafe to ignore"),
+        ("advanced.config", "[{rabbitmq_shovel, [{shovels, [{a, [{queue, <<>>}]}]}]}].", "src-uri is missing"),
     ] {
         let error = of_server(&[(name, text)], &[]).unwrap_err();
         assert!(error.starts_with(name) && error.contains(expected) && !error.contains("hunter"), "{error}");

@@ -145,8 +145,10 @@ impl Plan {
         });
         let mut report = definitions::import_stored(broker, definitions.clone(), true).map_err(Error::Invalid)?;
         report.warnings.extend(warnings);
-        // A shovel starts at once, and would declare its queues or publish to them first.
-        late.extend(definitions.extract_if(.., |one| matches!(one, Definition::Shovel { .. })));
+        // A shovel or a link starts at once, and would declare its queues or publish to them first.
+        late.extend(
+            definitions.extract_if(.., |one| matches!(one, Definition::Shovel { .. } | Definition::Upstream { .. })),
+        );
 
         let mut faults = Vec::new();
         let queues = Vec::from_iter(contents.queues.into_iter().map(|listed| {

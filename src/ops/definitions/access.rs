@@ -17,7 +17,7 @@ pub struct Access {
 #[derive(Default)]
 pub struct Additions {
     pub users: BTreeSet<String>,
-    /// With their permissions and shovels.
+    /// With their permissions, shovels and upstreams.
     pub vhosts: BTreeSet<String>,
 }
 
@@ -36,11 +36,12 @@ impl Access {
                 (own.max_connections, own.max_queues) == (new.max_connections, new.max_queues)
             }
             (Definition::User(user), _) => own.is_none() && only.users.contains(&user.name),
-            // A shovel logs in as somebody.
+            // A shovel or a link logs in as somebody.
             (
                 Definition::Permission { vhost, .. }
                 | Definition::TopicPermission { vhost, .. }
-                | Definition::Shovel { vhost, .. },
+                | Definition::Shovel { vhost, .. }
+                | Definition::Upstream { vhost, .. },
                 _,
             ) => own.is_none() && has_user && only.vhosts.contains(vhost),
             _ => true,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::limits;
 use crate::auth::{PermissionSpec, TopicPermissionSpec, UserSpec};
-use crate::broker::{BindingSpec, Definition, ExchangeSpec, PolicySpec, Queue, VhostSpec};
+use crate::broker::{BindingSpec, Definition, ExchangeSpec, PolicySpec, Queue, UPSTREAM, UPSTREAM_SET, VhostSpec};
 use crate::message::json as fields;
 use crate::routing::Destination;
 
@@ -79,6 +79,9 @@ pub fn parameter(mut definition: Definition) -> Option<Value> {
             (vhost, if operator { OPERATOR_POLICY } else { POLICY }, name, value)
         }
         Definition::Shovel { vhost, spec } => (vhost, SHOVEL, spec.name, spec.value),
+        Definition::Upstream { vhost, is_set, spec } => {
+            (vhost, if is_set { UPSTREAM_SET } else { UPSTREAM }, spec.name, spec.value)
+        }
         Definition::GlobalParameter { name, value } => return Some(json!({"name": name, "value": value})),
         _ => return None,
     };

@@ -21,7 +21,10 @@ pub fn document(broker: &Broker, only: Option<Arc<Vhost>>) -> Value {
     let mut sections = Sections::new();
     let mut add = |section, entry| sections.entry(section).or_default().push(entry);
     let wanted = |key: &Key| match (&only, key) {
-        (Some(only), Key::Vhost(vhost) | Key::Policy { vhost, .. } | Key::Shovel { vhost, .. }) => *vhost == only.name,
+        (
+            Some(only),
+            Key::Vhost(vhost) | Key::Policy { vhost, .. } | Key::Shovel { vhost, .. } | Key::Upstream { vhost, .. },
+        ) => *vhost == only.name,
         _ => only.is_none(),
     };
     for definition in broker.definitions(wanted) {
@@ -81,7 +84,7 @@ fn add_keyed(definition: Definition, add: &mut impl FnMut(&'static str, Value)) 
             ("parameters", describe::parameter(definition))
         }
         // With its user, or an import would give it the importer's rights.
-        Definition::Shovel { spec, .. } => {
+        Definition::Shovel { spec, .. } | Definition::Upstream { spec, .. } => {
             let mut entry = describe::parameter(definition.clone());
             entry.iter_mut().zip(&spec.user).for_each(|(entry, user)| entry["user"] = user.as_str().into());
             ("parameters", entry)

@@ -3,11 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::describe::SHOVEL;
 use crate::auth::{Hashing, Password, UserSpec};
-use crate::broker::{ApplyTo, Definition, PolicySpec, QueueType, ShovelSpec, VhostSpec};
+use crate::broker::{
+    ApplyTo, Definition, Key, ParameterSpec, PolicySpec, QueueType, UPSTREAM, UPSTREAM_SET, VhostSpec,
+};
 use crate::exception::{Exception, ReplyCode};
 use crate::ops::json::maybe_quoted;
-use crate::ops::shovel;
+use crate::ops::{federation, shovel};
 
 #[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a list of tags, or one string with commas between them")]
@@ -110,14 +113,28 @@ impl Policy {
     }
 }
 
-/// A definition whose `value` has been checked. One that differs in nothing from `stored` keeps running.
-pub fn shovel(
-    (vhost, name): (String, String),
-    value: Value,
-    user: Option<String>,
-    stored: Option<Definition>,
-) -> Result<Definition, String> {
-    shovel::Settings::read(&value)?;
+/// The key of a shovel, an upstream or a set of those. `None` for any other component.
+pub fn link_key(component: &str, vhost: &str, name: &str) -> Option<Key> {
+    let (vhost, name) = (vhost.into(), name.into());
+    match component {
+        SHOVEL => Some(Key::Shovel { vhost, name }),
+        UPSTREAM | UPSTREAM_SET => Some(Key::Upstream { vhost, is_set: component == UPSTREAM_SET, name }),
+        _ => None,
+    }
+}
+
+/// Its definition, whose `value` has been checked. One that differs in nothing from `stored` keeps running.
+pub fn link(key: Key, value: Value, user: Option<String>, stored: Option<Definition>) -> Result<Definition, String> {
     let restarts = if let Some(Definition::Shovel { spec, .. }) = stored { spec.restarts } else { 0 };
-    Ok(Definition::Shovel { vhost, spec: ShovelSpec { name, value, user, restarts } })
+    match key {
+        Key::Shovel { vhost, name } => {
+            shovel::Settings::read(&value)?;
+            Ok(Definition::Shovel { vhost, spec: ParameterSpec { name, value, user, restarts } })
+        }
+        Key::Upstream { vhost, is_set, name } => {
+            federation::check(is_set, &name, &value)?;
+            Ok(Definition::Upstream { vhost, is_set, spec: ParameterSpec { name, value, user, restarts } })
+        }
+        other => Err(format!("the {other} is neither a shovel nor an upstream")),
+    }
 }

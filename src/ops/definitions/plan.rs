@@ -116,7 +116,8 @@ impl<'a> Plan<'a> {
         if let Key::Permission { vhost, .. }
         | Key::TopicPermission { vhost, .. }
         | Key::Policy { vhost, .. }
-        | Key::Shovel { vhost, .. } = &key
+        | Key::Shovel { vhost, .. }
+        | Key::Upstream { vhost, .. } = &key
         {
             self.vhost(vhost)?;
         }

@@ -11,8 +11,6 @@ use crate::auth::Hashing;
 use crate::broker::{Definition, Key};
 use crate::ops::json;
 
-const FEDERATION: [&str; 2] = ["federation-upstream", "federation-upstream-set"];
-
 fn with_limits(mut owner: Definition, given: Option<&Value>) -> Outcome<Definition> {
     let changes = given.cloned().map(json::pairs_as_object).map(BTreeMap::deserialize).transpose()?.unwrap_or_default();
     limits::amend(&mut owner, changes).map_err(|fault| fault.text)?;
@@ -75,19 +73,19 @@ pub fn global_parameter(entry: &mut Entry<'_, '_>) -> Outcome {
 pub fn parameter(entry: &mut Entry<'_, '_>) -> Outcome {
     let (vhost, component, name) = (entry.vhost()?, entry.text("component")?, entry.text("name")?);
     let value = entry.take_value()?;
+    if let Some(key) = forms::link_key(&component, &vhost, &name) {
+        let user = entry.fields.contains_key("user").then(|| entry.text("user")).transpose()?;
+        let user = user.or_else(|| entry.plan.importer.clone());
+        match forms::link(key.clone(), value, user, entry.plan.stored(&key)) {
+            Ok(definition) => entry.add(definition)?,
+            Err(why) => entry.warn(format_args!("{key} is left out: {why}")),
+        }
+        return Ok(());
+    }
     match component.as_str() {
         "vhost-limits" => {
             let owner = Definition::Vhost(entry.plan.vhost(&vhost).map_err(|fault| fault.text)?);
             entry.plan.amend(entry.place, Key::Vhost(vhost), with_limits(owner, Some(&value))?);
-        }
-        "shovel" => {
-            let key = Key::Shovel { vhost: vhost.clone(), name: name.clone() };
-            let user = entry.fields.contains_key("user").then(|| entry.text("user")).transpose()?;
-            let user = user.or_else(|| entry.plan.importer.clone());
-            match forms::shovel((vhost, name), value, user, entry.plan.stored(&key)) {
-                Ok(shovel) => entry.add(shovel)?,
-                Err(why) => entry.warn(format_args!("{key} is left out: {why}")),
-            }
         }
         "operator_policy" | "policy" => {
             entry.fields = Map::deserialize(json::pairs_as_object(value))?;
@@ -105,20 +103,8 @@ pub fn policy(entry: &mut Entry<'_, '_>) -> Outcome {
 }
 
 fn add_policy(entry: &mut Entry<'_, '_>, vhost: String, name: String, operator: bool) -> Outcome {
-    let mut spec = entry.parse::<forms::Policy>()?.named(name, operator);
+    let spec = entry.parse::<forms::Policy>()?.named(name, operator);
     let policy = format!("policy '{}' in vhost '{vhost}'", spec.name);
-    let federation: Vec<_> =
-        FEDERATION.into_iter().filter(|&key| spec.definition.shift_remove(key).is_some()).collect();
-    if !federation.is_empty() {
-        let keys = federation.join(", ");
-        if spec.definition.is_empty() {
-            entry.warn(format_args!(
-                "{policy} is left out, so another may apply instead: {keys} needs a RabbitMQ plugin"
-            ));
-            return Ok(());
-        }
-        entry.warn(format_args!("{policy} is imported without {keys}, which needs a RabbitMQ plugin"));
-    }
     let replication = spec.replication_keys().collect::<Vec<_>>().join(", ");
     if !replication.is_empty() {
         entry.warn(format_args!("{policy} is stored, but a lone node replicates nothing: {replication}"));

@@ -31,6 +31,8 @@ pub enum Kind {
     NodeDown,
     Lagging,
     Blocked,
+    LinkDown,
+    NoUpstream,
     DeadLettersStuck,
     DeadLettersDropped,
     Overdue,
@@ -51,6 +53,7 @@ impl Kind {
             Self::Alarm
                 | Self::LoginBackend
                 | Self::Blocked
+                | Self::LinkDown
                 | Self::Unroutable
                 | Self::BadPattern
                 | Self::DefaultPassword
@@ -121,6 +124,8 @@ fn more(kind: Kind, count: u64) -> String {
     let (things, state) = match kind {
         Kind::DeadLettersStuck => ("more queue", " with dead letters that cannot leave"),
         Kind::DeadLettersDropped => ("more queue", " with dropped dead letters"),
+        Kind::LinkDown => ("more link", " or shovel in trouble"),
+        Kind::NoUpstream => ("more policy setting", " without an upstream"),
         Kind::Overdue => ("more exchange", " with overdue messages"),
         Kind::Growing => ("more queue", " with a growing backlog"),
         Kind::NoConsumers => ("more queue", " with messages and no consumer"),

@@ -3,6 +3,7 @@
 mod cluster;
 mod finding;
 mod in_transit;
+mod links;
 mod node;
 mod traffic;
 
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 pub use finding::Finding;
 
+use super::federation::Federation;
+use super::shovel::Shovels;
 use crate::auth::Trouble;
 use crate::broker::{Broker, Vhost};
 use crate::client::Connection;
@@ -23,6 +26,7 @@ pub struct Visible {
     /// Whether users and permissions are among that.
     pub access: bool,
     pub backends: Vec<Trouble>,
+    pub links: Option<(Arc<Shovels>, Arc<Federation>)>,
 }
 
 /// The worst come first. `view` is `None` on a lone node, and `theirs` are the other nodes' findings.
@@ -41,6 +45,11 @@ pub fn examine(broker: &Broker, view: Option<&View>, visible: &Visible, theirs: 
         let found = found.chain(exchanges.iter().filter_map(|exchange| traffic::unroutable(exchange, now)));
         let found = found.chain(node::tracing(vhost)).chain(node::bad_patterns(vhost, visible.access));
         all.extend(found.map(|finding| Finding { vhost: Some(vhost.name.clone()), ..finding }));
+    }
+    if let Some((shovels, federation)) = &visible.links {
+        let is_visible =
+            |finding: &Finding| visible.vhosts.iter().any(|vhost| finding.vhost.as_ref() == Some(&vhost.name));
+        all.extend(links::findings(shovels, federation).filter(is_visible));
     }
     if let Some(view) = view {
         all.iter_mut().filter(|one| one.kind.is_local()).for_each(|one| one.node = Some(broker.node_name.clone()));

@@ -10,6 +10,7 @@ mod chunks;
 mod copied;
 mod first;
 mod identity;
+mod live;
 mod origin;
 mod queue;
 mod retained;
@@ -196,6 +197,35 @@ impl Migration {
         }
         self.rows = rows.into_values().collect();
         Ok(listing)
+    }
+
+    /// The definitions must be here by now.
+    pub async fn go_live(&mut self, is_dry_run: bool) -> Result<()> {
+        let federated = if is_dry_run { "would be federated" } else { "federated" };
+        for row in self.rows.iter_mut().filter(|row| row.kind != Kind::Unmovable) {
+            row.notes.push(if live::is_federated(row) { federated } else { "waits for --finish" }.into());
+        }
+        if is_dry_run { Ok(()) } else { live::link(&self.broker, live::upstreams(&self.origin, &self.rows)).await }
+    }
+
+    /// Moves the rest of a live migration. Its links stay if anything is left, so that consumers here still get it.
+    pub async fn finish(&mut self) -> Result<()> {
+        let upstreams = live::linked(&self.broker, &self.origin);
+        let outcome = async {
+            live::unlink(&self.broker, &self.origin, &upstreams).await?;
+            self.survey().await?;
+            self.carry_out().await;
+            Ok(())
+        };
+        let outcome: Result<()> = outcome.await;
+        if outcome.is_err() || self.rows.iter().any(|row| live::is_federated(row) && row.left != Some(0)) {
+            live::link(&self.broker, upstreams).await?;
+        }
+        outcome
+    }
+
+    pub async fn clients(&mut self) -> Result<Value> {
+        live::clients(&self.origin, &self.name).await
     }
 
     /// A row for each queue and for whatever else stays, and a warning that belongs to no row.

@@ -37,6 +37,12 @@ pub struct Order {
     /// Whether a node in use is given the source's users, permissions, limits and shovels.
     #[serde(default)]
     pub with_access: bool,
+    /// Whether to federate the queues, and move nothing yet.
+    #[serde(default)]
+    pub(super) live: bool,
+    /// Whether to move the rest of such a migration, and remove its links.
+    #[serde(default)]
+    pub(super) finish: bool,
     /// The operator's word that retained MQTT messages may stay behind.
     #[serde(default)]
     ignore_retained: bool,
@@ -132,7 +138,7 @@ impl Overview {
         let own = self.listeners.iter().find(|one| one["protocol"] == protocol && one["node"] == *self.node);
         let port = own.and_then(|listener| listener["port"].as_u64()?.try_into().ok());
         let port = port.with_context(|| format!("the source names no listener for {protocol}; give its AMQP URI"))?;
-        let tls = url.secure.then(|| Tls { authorities, server_name: url.host.clone() });
+        let tls = url.secure.then(|| Tls { authorities: Some(authorities), server_name: url.host.clone() });
         Ok(Uri { host: Some((url.host.clone(), port)), tls, ..Uri::default() })
     }
 }

@@ -40,13 +40,28 @@ pub async fn run(
     migration.survey().await?;
     ensure!(!stop.is_cancelled(), stopped);
     let mut definitions = import(broker, importer, &order, &source, file).await?;
-    if !order.dry_run {
-        migration.carry_out().await;
+    let stays_live = order.live && !order.finish;
+    if stays_live {
+        migration.go_live(order.dry_run).await?;
+    } else if !order.dry_run {
+        match order.finish {
+            true => migration.finish().await?,
+            false => migration.carry_out().await,
+        }
         tracing::info!(interrupted = stop.is_cancelled(), "a migration has ended");
     }
-    let (queues, warning) = migration.report(order.dry_run).await;
+    let mut clients = Value::Null;
+    if order.live || order.finish {
+        match migration.clients().await {
+            Ok(listed) => clients = listed,
+            Err(cause) => definitions.warnings.push(format!("who is connected to the source is unknown: {cause:#}")),
+        }
+    }
+    let (queues, warning) = migration.report(order.dry_run || stays_live).await;
     definitions.warnings.extend(warning);
-    Ok(json!({"definitions": definitions, "access_left_out": definitions.access_left_out, "queues": queues}))
+    Ok(
+        json!({"definitions": definitions, "access_left_out": definitions.access_left_out, "queues": queues, "clients": clients}),
+    )
 }
 
 /// Imports the source's definitions, without the access and the policies that would harm a node in use.

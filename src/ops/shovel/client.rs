@@ -44,7 +44,7 @@ impl Closed {
 }
 
 pub struct Client {
-    socket: Socket,
+    pub socket: Socket,
     /// How much input is still to be discarded, of a content header that is too large.
     discard: usize,
     frame_max: u32,
@@ -52,12 +52,21 @@ pub struct Client {
     pub blocked: bool,
     /// Whether the broker has said so in the handshake.
     pub is_leveret: bool,
+    pub cluster_name: Option<String>,
+}
+
+fn encode_message(publish: Method<'_>, (properties, body): (&[u8], &[u8]), frame_max: u32, out: &mut Vec<u8>) {
+    publish.encode_frame(CHANNEL, out);
+    ContentHeader { class: ContentHeader::BASIC, body_size: body.len() as u64, properties }.encode_frame(CHANNEL, out);
+    for payload in body.chunks(frame_max as usize - FRAME_OVERHEAD) {
+        Frame { kind: FrameKind::Body, channel: CHANNEL, payload }.encode(out);
+    }
 }
 
 impl Client {
     /// For a connection that is open already, or that [`Client::greet`] opens next.
     pub fn new(socket: Socket) -> Self {
-        Self { socket, discard: 0, frame_max: FRAME_MAX, blocked: false, is_leveret: false }
+        Self { socket, discard: 0, frame_max: FRAME_MAX, blocked: false, is_leveret: false, cluster_name: None }
     }
 
     /// Begins the handshake.
@@ -65,10 +74,10 @@ impl Client {
         self.socket.output.extend(PROTOCOL_HEADER);
         let start = self.reply(|method| {
             let Method::ConnectionStart { properties, .. } = method else { return None };
-            let platform = properties.get(b"platform").and_then(|platform| platform.as_string());
-            Some(platform.is_some_and(|platform| platform.starts_with(b"leveret ")))
+            let text = |key: &[u8]| Some(String::from_utf8_lossy(properties.get(key)?.as_string()?).into_owned());
+            Some((text(b"platform").is_some_and(|platform| platform.starts_with("leveret ")), text(b"cluster_name")))
         });
-        self.is_leveret = start.await?;
+        (self.is_leveret, self.cluster_name) = start.await?;
         Ok(())
     }
 
@@ -109,13 +118,12 @@ impl Client {
     /// The frames that publish a message, for [`Client::send_frames`].
     pub fn frames(&self, publish: Method<'_>, properties: &[u8], body: &[u8]) -> Vec<u8> {
         let mut frames = Vec::with_capacity(properties.len() + body.len() + 128);
-        publish.encode_frame(CHANNEL, &mut frames);
-        ContentHeader { class: ContentHeader::BASIC, body_size: body.len() as u64, properties }
-            .encode_frame(CHANNEL, &mut frames);
-        for payload in body.chunks(self.frame_max as usize - FRAME_OVERHEAD) {
-            Frame { kind: FrameKind::Body, channel: CHANNEL, payload }.encode(&mut frames);
-        }
+        encode_message(publish, (properties, body), self.frame_max, &mut frames);
         frames
+    }
+
+    pub fn publish(&mut self, publish: Method<'_>, properties: &[u8], body: &[u8]) {
+        encode_message(publish, (properties, body), self.frame_max, &mut self.socket.output);
     }
 
     /// A broker closes the connection over a content header that is larger than the agreed frame.
@@ -138,6 +146,16 @@ impl Client {
     pub async fn call(&mut self, request: Method<'_>) -> Result<()> {
         self.send(request);
         self.reply(|reply| (reply.name().strip_suffix("_ok") == Some(request.name())).then_some(())).await
+    }
+
+    /// Returns the queue's name, and how many messages are ready in it.
+    pub async fn declare_queue(&mut self, declare: Method<'_>) -> Result<(String, u32)> {
+        self.send(declare);
+        let declared = self.reply(|method| match method {
+            Method::QueueDeclareOk { queue, messages, .. } => Some((queue.into(), messages)),
+            _ => None,
+        });
+        declared.await
     }
 
     /// Waits for the next method, which `read` has to recognise.

@@ -11,8 +11,9 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Client, FRAME_MAX};
+use super::session;
 use super::socket::Socket;
-use super::status::Shovel;
+use super::status::{Kind, Shovel};
 use super::uri::Uri;
 use crate::auth::{Attempt, Credentials, Principal, Proof};
 use crate::broker::Broker;
@@ -33,18 +34,21 @@ pub struct Connector {
 }
 
 impl Connector {
+    pub fn new(connections: Arc<Connections>, amqp: amqp::Settings) -> Arc<Self> {
+        // A timeout would requeue what a shovel holds for its destination, which counts towards a delivery limit.
+        let amqp = amqp::Settings { consumer_timeout: None, ..amqp }.into();
+        Arc::new(Self { broker: connections.broker.clone(), connections, amqp })
+    }
+
     /// Returns a client whose channel is open. The broker's side of a pipe is spawned on `tasks`.
     pub async fn connect(&self, shovel: &Shovel, uri: &Uri, tasks: &TaskTracker) -> Result<Client> {
-        let may_be_local = self.may_be_local(shovel);
-        let properties = properties(&format!("Shovel {}", shovel.spec.name), may_be_local);
-        let mut client = match &uri.host {
-            Some((host, port)) => {
-                // Anyone else could log in with any key that the node can read, such as its own.
-                ensure!(may_be_local || uri.identity.is_none(), "only an administrator's shovel may use a certfile");
-                let (socket, peer) = dial((host, *port), uri).await?;
+        let properties = properties(&shovel.connection_name(), self.may_be_local(shovel));
+        let mut client = match uri.host {
+            Some(_) => {
+                let (socket, poses_as_local) = self.dial(shovel, uri).await?;
                 let mut client = Client::new(socket);
                 client.greet().await?;
-                if !may_be_local && peer.ip().to_canonical().is_loopback() {
+                if poses_as_local {
                     self.check_not_loopback_user(uri.credentials().0, client.is_leveret)?;
                 }
                 client.log_in(uri, &properties).await.map(|()| client)?
@@ -52,6 +56,24 @@ impl Connector {
             None => self.pipe(shovel, uri, properties, tasks).await?,
         };
         client.open_channel().await.map(|()| client)
+    }
+
+    pub(super) async fn connect_amqp10(&self, shovel: &Shovel, uri: &Uri) -> Result<session::Session> {
+        let (socket, poses_as_local) = self.dial(shovel, uri).await?;
+        if poses_as_local {
+            ensure!(!uri.is_anonymous, "only an administrator's shovel may log in anonymously on loopback");
+            self.check_not_loopback_user(uri.credentials().0, false)?;
+        }
+        session::Session::open(socket, uri, &shovel.connection_name()).await
+    }
+
+    /// Also returns whether the other end would take the shovel for a local client, though it does not count as one.
+    async fn dial(&self, shovel: &Shovel, uri: &Uri) -> Result<(Socket, bool)> {
+        let ((host, port), may_be_local) = (uri.host.as_ref().context("it has no host")?, self.may_be_local(shovel));
+        // Anyone else could log in with any key that the node can read, such as its own.
+        ensure!(may_be_local || uri.identity.is_none(), "only an administrator's {} may use a certfile", shovel.noun());
+        let (socket, peer) = dial((host, *port), uri).await?;
+        Ok((socket, !may_be_local && peer.ip().to_canonical().is_loopback()))
     }
 
     /// Only for the node's operator, and for a user who is an administrator now. Anyone else could have the node log
@@ -66,7 +88,7 @@ impl Connector {
         let is_listed = self.broker.loopback_users.read().iter().any(|name| name == user);
         ensure!(
             !is_listed && (is_leveret || user != "guest"),
-            "user '{user}' can only connect from loopback, and only an administrator's shovel counts as local"
+            "user '{user}' can only connect from loopback, and only an administrator's shovel or link counts as local"
         );
         Ok(())
     }
@@ -92,10 +114,12 @@ impl Connector {
             Some((user, password)) => Some(self.log_in(shovel, user, password).await?),
             None => shovel.spec.user.as_deref().map(|user| Principal::named(user).into()),
         };
-        let session = match principal {
+        let mut session = match principal {
             Some(principal) => Session::open(&self.connections, principal, &uri.vhost).await,
             None => Session::of_operator(&self.connections, &uri.vhost),
         }?;
+        let trusts = matches!(shovel.kind, Kind::Link { trusts_user_id: true, .. });
+        session.may_impersonate = trusts && uri.login.is_none() && self.may_be_local(shovel);
         // A connection is named after its two addresses, so each pipe gets a port of its own.
         static PORT: AtomicU16 = AtomicU16::new(1);
         let [peer, local] = [PORT.fetch_add(1, Relaxed), 0].map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
@@ -112,7 +136,9 @@ impl Connector {
         };
         let (near, far) = tokio::io::duplex(PIPE);
         tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone())?);
-        Ok(Client::new(Socket::new(Box::new(near))))
+        let mut client = Client::new(Socket::new(Box::new(near)));
+        client.cluster_name = Some(self.broker.cluster_name());
+        Ok(client)
     }
 }
 
@@ -146,7 +172,8 @@ pub async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Socket, SocketAddr
         None => Socket::new(Box::new(socket)),
         Some(settings) => {
             let identity = uri.identity.clone();
-            let connector = tokio::task::spawn_blocking(move || connector(&settings.authorities, identity)).await??;
+            let connector =
+                tokio::task::spawn_blocking(move || connector(settings.authorities.as_deref(), identity)).await??;
             let stream =
                 tls::connect(&connector, settings.server_name.try_into()?, socket).await.context("TLS failed")?;
             Socket::new(Box::new(stream))
@@ -156,11 +183,13 @@ pub async fn dial(address: (&str, u16), uri: &Uri) -> Result<(Socket, SocketAddr
 }
 
 /// Opening a pipe or a terminal would hold a thread for good, and another at each attempt.
-fn connector(authorities: &Path, identity: Option<(PathBuf, PathBuf)>) -> Result<TlsConnector> {
-    ensure!(authorities.is_file(), "the cacertfile {} is not a file that the node can see", authorities.display());
+fn connector(authorities: Option<&Path>, identity: Option<(PathBuf, PathBuf)>) -> Result<TlsConnector> {
+    if let Some(file) = authorities {
+        ensure!(file.is_file(), "the cacertfile {} is not a file that the node can see", file.display());
+    }
     let identity = identity.as_ref().map(|(certificate, key)| [certificate.as_path(), key]);
     for file in identity.iter().flatten() {
         ensure!(file.is_file(), "the certfile or keyfile {} is not a file that the node can see", file.display());
     }
-    Ok(tls::connector_with_key(authorities, identity)?)
+    Ok(tls::Dialing { authorities, identity, ..Default::default() }.connector()?)
 }

@@ -15,12 +15,18 @@ use crate::wire::Method;
 pub async fn queue(client: &mut Client, queue: &str, passive: bool, arguments: RawTable<'_>) -> Result<(String, u32)> {
     let (durable, exclusive) = (!queue.is_empty(), queue.is_empty());
     let (ticket, auto_delete, no_wait) = Default::default();
-    client.send(Method::QueueDeclare { ticket, queue, passive, durable, exclusive, auto_delete, no_wait, arguments });
-    let declared = client.reply(|method| match method {
-        Method::QueueDeclareOk { queue, messages, .. } => Some((queue.into(), messages)),
-        _ => None,
-    });
-    declared.await
+    client
+        .declare_queue(Method::QueueDeclare {
+            ticket,
+            queue,
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            no_wait,
+            arguments,
+        })
+        .await
 }
 
 /// A queue that exists is taken as it is. Returns how many messages are ready in it, if the broker will say.
@@ -28,7 +34,19 @@ async fn find_or_declare(client: &mut Client, name: &str, end: &End) -> Result<O
     match queue(client, name, true, RawTable::default()).await {
         Err(error) if !end.predeclared && Closed::channel_with(&error, ReplyCode::NotFound) => {
             client.open_channel().await?;
-            Ok(Some(queue(client, name, false, end.queue_arguments.to_raw(&mut Vec::new())).await?.1))
+            let (&End { durable, auto_delete, .. }, mut buffer) = (end, Vec::new());
+            let ([passive, exclusive, no_wait], arguments) = ([false; 3], end.queue_arguments.to_raw(&mut buffer));
+            let declare = Method::QueueDeclare {
+                ticket: 0,
+                queue: name,
+                passive,
+                durable,
+                exclusive,
+                auto_delete,
+                no_wait,
+                arguments,
+            };
+            Ok(Some(client.declare_queue(declare).await?.1))
         }
         Err(error) if Closed::channel_with(&error, ReplyCode::AccessRefused) => {
             client.open_channel().await.map(|()| None)
@@ -37,7 +55,7 @@ async fn find_or_declare(client: &mut Client, name: &str, end: &End) -> Result<O
     }
 }
 
-async fn find_exchange(client: &mut Client, exchange: &str) -> Result<()> {
+pub async fn find_exchange(client: &mut Client, exchange: &str) -> Result<()> {
     let declare = Method::ExchangeDeclare {
         ticket: 0,
         exchange,
@@ -55,7 +73,17 @@ async fn find_exchange(client: &mut Client, exchange: &str) -> Result<()> {
     }
 }
 
+/// Returns the last queue among the declarations.
+async fn make_all(client: &mut Client, end: &End) -> Result<Option<String>> {
+    let mut last = None;
+    for declaration in &end.declarations {
+        last = declaration.make(client).await?.or(last);
+    }
+    Ok(last)
+}
+
 pub async fn destination(client: &mut Client, end: &End) -> Result<()> {
+    make_all(client, end).await?;
     if let Some(queue) = &end.queue {
         find_or_declare(client, queue, end).await?;
     } else if let Some(exchange) = end.exchange.as_ref().filter(|name| !name.is_empty()) {
@@ -66,7 +94,8 @@ pub async fn destination(client: &mut Client, end: &End) -> Result<()> {
 
 /// Returns the queue to consume from, and how many messages are ready in it.
 pub async fn source(client: &mut Client, end: &End) -> Result<(String, Option<u32>)> {
-    if let Some(queue) = &end.queue {
+    let declared = make_all(client, end).await?.filter(|_| end.queue.as_deref() == Some(""));
+    if let Some(queue) = declared.as_ref().or(end.queue.as_ref()) {
         return Ok((queue.clone(), find_or_declare(client, queue, end).await?));
     }
     let (arguments, [exchange, routing_key]) =

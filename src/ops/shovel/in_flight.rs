@@ -12,7 +12,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::incoming::Incoming;
-use crate::message::Properties;
+use crate::message::amqp10::Head;
+use crate::message::{Format, Properties};
 
 /// The source is not read while this much is held. As much again is kept of what has been deferred.
 const MAX_BYTES: usize = 8 << 20;
@@ -113,7 +114,10 @@ impl InFlight {
     }
 
     pub fn push(&mut self, message: Incoming, at_source: AtSource) {
-        let user = Properties::decode(&message.properties).and_then(|properties| properties.user_id);
+        let user = match message.format {
+            Format::Amqp091 => Properties::decode(&message.properties).and_then(|properties| properties.user_id),
+            Format::Amqp10 => Head::stored(&message.properties).properties().user_id.as_binary(),
+        };
         let kind = self.accepted_kinds.hasher().hash_one((user, &message.exchange, message.body.len().checked_ilog2()));
         let entry = Pending { message, at_source, kind, suspect: false, refusals: 0 };
         self.add(&entry);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::message::Properties;
+use crate::message::{Format, Properties};
 use crate::wire::{ContentHeader, FrameKind, Method};
 
 /// The header in which a stream gives a message's offset, and the consumer's argument that says where to start.
@@ -13,6 +13,8 @@ pub struct Incoming {
     pub tag: u64,
     pub exchange: Vec<u8>,
     pub routing_key: Vec<u8>,
+    pub redelivered: bool,
+    pub format: Format,
     /// In wire form. Empty if they were too large.
     pub properties: Vec<u8>,
     pub body: Vec<u8>,
@@ -28,6 +30,8 @@ pub enum TooLarge {
     Body { size: u64, most: usize },
     #[error("a message's properties are larger than 1 MiB")]
     Properties,
+    #[error("a message's sections are malformed, or too large to read")]
+    Sections,
 }
 
 impl Incoming {
@@ -85,9 +89,10 @@ impl Assembly {
 
 fn announced(method: Method<'_>) -> Result<Incoming> {
     match method {
-        Method::BasicDeliver { delivery_tag: tag, exchange, routing_key, .. }
-        | Method::BasicGetOk { delivery_tag: tag, exchange, routing_key, .. } => {
-            Ok(Incoming { tag, exchange: exchange.into(), routing_key: routing_key.into(), ..Incoming::default() })
+        Method::BasicDeliver { delivery_tag: tag, redelivered, exchange, routing_key, .. }
+        | Method::BasicGetOk { delivery_tag: tag, redelivered, exchange, routing_key, .. } => {
+            let (exchange, routing_key) = (exchange.into(), routing_key.into());
+            Ok(Incoming { tag, redelivered, exchange, routing_key, ..Incoming::default() })
         }
         Method::BasicReturn { .. } => Ok(Incoming::default()),
         Method::BasicCancel { .. } => bail!("the queue is gone"),

@@ -26,7 +26,7 @@ pub async fn keep<'a, F: Future<Output = Result<Client>>>(
     is_moving: &watch::Sender<bool>,
     connect: impl Fn(&'a Uri) -> F,
 ) -> Infallible {
-    let Some(queue) = &settings.source.queue else { return pending().await };
+    let Some(queue) = settings.source.lasting_queue() else { return pending().await };
     let (mut is_moving, mut client, mut failures) = (is_moving.subscribe(), None, 0);
     loop {
         _ = is_moving.wait_for(|is_moving| !is_moving).await;

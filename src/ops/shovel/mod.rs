@@ -3,12 +3,21 @@
 mod bookmark;
 mod client;
 mod connect;
+mod consumer;
+mod declaration;
 pub mod declare;
+mod destination;
 mod in_flight;
 mod incoming;
+mod keys;
 mod lease;
 mod pump;
+mod receiver;
 mod rewrite;
+mod runner;
+mod sections;
+mod sender;
+pub mod session;
 mod settings;
 mod socket;
 mod source;
@@ -20,32 +29,26 @@ mod worker;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use client::{CLOSE_TIMEOUT, Client, Closed};
-pub use connect::{dial, open};
+pub use connect::{Connector, dial, open};
 pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
-pub use settings::Settings;
+pub use keys::Keys;
+pub use runner::{REVIEW_EVERY, runs_here};
+pub use settings::{AckMode, End, ForLink, Intake, PREFETCH, RECONNECT_DELAY, Settings};
 pub use socket::Socket;
-pub use status::{State, Status};
+pub use status::{Kind, Shovel, State, Status};
 pub use uri::{Tls, Uri};
+pub use worker::{keeping_alive, move_messages};
 
-use crate::broker::{AppliedEvent, Broker, Definition, Key};
-use crate::client::Connections;
+use crate::broker::{AppliedEvent, Broker, Definition, Key, ParameterSpec};
 use crate::cluster::{Cluster, NodeView};
-use crate::protocol::amqp;
-use connect::Connector;
-use status::Shovel;
-
-/// How often a cluster's node that has shovels checks which nodes it can reach.
-const REVIEW_EVERY: Duration = Duration::from_secs(1);
 
 /// Each shovel's latest task. It starts only when the one before has ended, and so has saved its bookmark.
 type Workers = BTreeMap<Key, JoinHandle<()>>;
@@ -58,37 +61,39 @@ pub struct Shovels {
     changed: Arc<Notify>,
     /// Removing an entry stops its shovel.
     running: Mutex<BTreeMap<Key, (Arc<Shovel>, DropGuard)>>,
+    /// Those of the config, which every node runs for itself.
+    statics: Vec<Arc<Shovel>>,
 }
 
 impl Shovels {
-    pub fn new(connections: Arc<Connections>, amqp: amqp::Settings) -> Arc<Self> {
-        // A timeout would requeue what a shovel holds for its destination, which counts towards a delivery limit.
-        let amqp = amqp::Settings { consumer_timeout: None, ..amqp };
-        let (broker, changed) = (connections.broker.clone(), Arc::new(Notify::new()));
+    /// `statics` are definitions by name, and count as being in `vhost`.
+    pub fn new(
+        connector: Arc<Connector>,
+        vhost: &str,
+        statics: impl Iterator<Item = (String, serde_json::Value)>,
+    ) -> Arc<Self> {
+        let spec = |(name, value)| ParameterSpec { name, value, user: None, restarts: 0 };
+        let statics = statics.map(|one| Shovel::new(Kind::Static, vhost.into(), spec(one)).into()).collect();
+        let (broker, changed) = (connector.broker.clone(), Arc::new(Notify::new()));
         let notify = changed.clone();
         broker.observe(move |event| {
             if let AppliedEvent::Set(Key::Shovel { .. }) | AppliedEvent::Removed(Key::Shovel { .. }) = event {
                 notify.notify_one();
             }
         });
-        let connector = Arc::new(Connector { broker: broker.clone(), connections, amqp: amqp.into() });
-        Arc::new(Self { broker, connector, changed, running: Mutex::default() })
+        Arc::new(Self { broker, connector, changed, running: Mutex::default(), statics })
     }
 
-    /// `None` unless it runs on this node.
-    pub fn status(&self, key: &Key) -> Option<Status> {
-        self.running.lock().get(key).map(|(shovel, _)| shovel.status.lock().clone())
-    }
-
-    /// The vhost, name and status of each shovel that runs on this node.
-    pub fn statuses(&self) -> Vec<(String, String, Status)> {
-        let describe = |shovel: &Shovel| (shovel.vhost.clone(), shovel.spec.name.clone(), shovel.status.lock().clone());
-        self.running.lock().values().map(|(shovel, _)| describe(shovel)).collect()
+    /// Those that run on this node.
+    pub fn all(&self) -> Vec<Arc<Shovel>> {
+        self.running.lock().values().map(|(shovel, _)| shovel).chain(&self.statics).cloned().collect()
     }
 
     /// Returns after `stop`, once every shovel has closed its connections.
     pub async fn run(self: Arc<Self>, cluster: Option<Arc<Cluster>>, stop: CancellationToken) {
-        let mut workers = Workers::new();
+        let start =
+            |shovel: &Arc<Shovel>| tokio::spawn(worker::run(self.connector.clone(), shovel.clone(), stop.clone()));
+        let (mut workers, statics) = (Workers::new(), Vec::from_iter(self.statics.iter().map(start)));
         while !stop.is_cancelled() {
             let defined = self.broker.definitions(|key| matches!(key, Key::Shovel { .. }));
             let watched = cluster.as_ref().filter(|_| !defined.is_empty());
@@ -100,14 +105,11 @@ impl Shovels {
             }
         }
         self.running.lock().clear();
-        join_all(workers.into_values()).await;
+        join_all(workers.into_values().chain(statics)).await;
     }
 
     fn review(&self, defined: Vec<Definition>, nodes: Option<Vec<NodeView>>, workers: &mut Workers) {
-        let is_own = |key: &Key| match &nodes {
-            Some(nodes) => runner(key, nodes) == Some(&self.broker.node_name),
-            None => !self.broker.is_clustered(),
-        };
+        let is_own = |key: &Key| runs_here(&self.broker, nodes.as_deref(), key);
         let running = &mut *self.running.lock();
         let mut before = std::mem::take(running);
         let keys = BTreeSet::from_iter(defined.iter().filter_map(Definition::key));
@@ -119,7 +121,7 @@ impl Shovels {
             };
             let kept = before.remove(&key).filter(|(shovel, _)| shovel.spec == spec);
             let start = || {
-                let (shovel, stop) = (Arc::new(Shovel::new(vhost, spec)), CancellationToken::new());
+                let (shovel, stop) = (Arc::new(Shovel::new(Kind::Dynamic, vhost, spec)), CancellationToken::new());
                 let (previous, work) =
                     (workers.remove(&key), worker::run(self.connector.clone(), shovel.clone(), stop.clone()));
                 let worker = tokio::spawn(async move {
@@ -133,13 +135,4 @@ impl Shovels {
             running.insert(key, entry);
         }
     }
-}
-
-/// The node that runs a shovel. Nodes that can reach each other choose alike, and a node's coming or going moves only
-/// its own share. Those that are cut off from most of the cluster leave it to the others.
-fn runner<'a>(shovel: &Key, nodes: &'a [NodeView]) -> Option<&'a String> {
-    let reachable = nodes.iter().filter(|node| node.running);
-    let rank = |node: &&NodeView| (!node.drained, Sha256::digest(format!("{shovel} {}", node.name)).to_vec());
-    let enough = 2 * reachable.clone().count() >= nodes.len();
-    reachable.max_by_key(rank).filter(|_| enough).map(|node| &node.name)
 }

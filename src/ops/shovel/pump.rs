@@ -7,15 +7,14 @@ use anyhow::{Error, Result, anyhow, bail};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::client::{Client, Closed};
+use super::client::Closed;
+use super::destination::{Answer, Destination};
 use super::in_flight::{AtSource, InFlight, Quota};
-use super::incoming::{Assembly, Incoming};
 use super::rewrite::Rewrite;
 use super::settings::{AckMode, DeleteAfter, Settings};
 use super::source::Source;
 use super::status::{Shovel, State};
 use crate::exception::ReplyCode;
-use crate::wire::{FrameKind, Method};
 
 /// The source is not read while it leaves this many bytes of acks unread.
 const MAX_UNSENT: usize = 8 << 20;
@@ -32,12 +31,6 @@ pub enum Fault {
     Channel,
 }
 
-pub struct Destination {
-    pub client: Client,
-    /// A message that is coming back as unroutable.
-    pub returned: Assembly,
-}
-
 pub struct Pump<'a, 's> {
     pub shovel: &'a Shovel,
     pub settings: &'a Settings,
@@ -50,16 +43,22 @@ pub struct Pump<'a, 's> {
 impl Pump<'_, '_> {
     /// Ends well when it is told to stop, has moved all that it was to move, or has no source and is ready for one.
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
-        let mut give_up_at = None;
+        let (mut give_up_at, mut demand) = (None, self.settings.link.as_ref().and_then(|link| link.demand.clone()));
         loop {
             self.take_confirms().map_err(|error| self.blame(error))?;
             let (remaining, delete_after) = (self.shovel.status.lock().remaining, self.settings.delete_after);
             let counts_refused = delete_after == DeleteAfter::QueueLength;
             self.in_flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
             let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
-            self.renew_consumer();
+            if let Some(is_wanted) = demand.as_mut().map(|demand| *demand.borrow_and_update())
+                && let Some(source) = &mut self.source
+            {
+                // Consumers upstream could have what would only wait here.
+                source.set_demand(is_wanted && !self.in_flight.has_nacked() && !self.destination.has_alarm());
+            }
             self.publish();
-            self.shovel.report(self.in_flight, self.destination.client.blocked);
+            self.renew_source();
+            self.shovel.report(self.in_flight, self.destination.has_alarm());
             let is_done = self.shovel.is_finished() || give_up_at.is_some() && self.in_flight.is_answered();
             if is_done || self.source.is_none() && !self.in_flight.has_requeued() {
                 return Ok(());
@@ -67,11 +66,13 @@ impl Pump<'_, '_> {
             let (due, source) = (give_up_at.or(self.in_flight.next_retry()), self.source.as_deref_mut());
             let source = async {
                 let Some(source) = source else { return pending().await };
-                source.client.transfer(listens).await
+                source.socket().transfer(listens).await
             };
+            let new_demand = async { demand.as_mut()?.changed().await.ok() };
             tokio::select! {
                 moved = source => moved.map_err(source_fault)?,
-                moved = self.destination.client.transfer(true) => moved.map_err(destination_fault)?,
+                moved = self.destination.socket().transfer(true) => moved.map_err(destination_fault)?,
+                Some(()) = new_demand => {}
                 () = stop.cancelled(), if give_up_at.is_none() => give_up_at = Some(Instant::now() + CONFIRM_TIMEOUT),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => match give_up_at {
                     Some(_) => return Ok(()),
@@ -86,79 +87,65 @@ impl Pump<'_, '_> {
         let Some(source) = &mut self.source else { return Ok(false) };
         let at_source = if self.settings.ack_mode == AckMode::NoAck { AtSource::Gone } else { AtSource::Unacked };
         loop {
-            if !self.in_flight.has_room() || source.client.unsent() >= MAX_UNSENT {
+            if !self.in_flight.has_room() || source.socket().unsent() >= MAX_UNSENT {
                 return Ok(false);
             }
-            let Some(message) = source.take_message()? else { return Ok(true) };
+            let Some(mut message) = source.take_message()? else { return Ok(true) };
             match &message.too_large {
                 Some(why) => {
                     self.shovel.note_refusal(why.to_string());
                     self.in_flight.abandon();
                 }
-                None => self.in_flight.push(message, at_source),
+                None => {
+                    self.rewrite.convert(&mut message);
+                    self.in_flight.push(message, at_source);
+                }
             }
         }
     }
 
-    fn renew_consumer(&mut self) {
+    fn renew_source(&mut self) {
         if let Some(source) = &mut self.source
             && self.in_flight.refused() < MAX_REFUSED
-            && self.settings.ack_mode != AckMode::NoAck
         {
-            source.renew_consumer(self.in_flight.refused());
+            source.renew(self.in_flight.refused());
         }
     }
 
     fn publish(&mut self) {
-        while let Some(entry) = self.in_flight.next_to_publish() {
-            let Incoming { tag, exchange, routing_key, properties, body, .. } = &entry.message;
-            let (rewritten, client) = (self.rewrite.properties(properties), &mut self.destination.client);
-            let properties = rewritten.as_ref().unwrap_or(properties);
-            if let Err(why) = client.check_fit(properties) {
+        while self.destination.make_room()
+            && let Some(entry) = self.in_flight.next_to_publish()
+        {
+            if let Err(why) = self.destination.publish(&entry.message, &self.rewrite) {
                 self.shovel.note_refusal(why.to_string());
                 self.in_flight.withdraw(Instant::now());
-                self.renew_consumer();
-                continue;
-            }
-            client.send_frames(&client.frames(self.rewrite.publish(exchange, routing_key), properties, body));
-            if let (Some(source), AtSource::Unacked, AckMode::OnPublish) =
+            } else if let (Some(source), AtSource::Unacked, AckMode::OnPublish) =
                 (&mut self.source, entry.at_source, self.settings.ack_mode)
             {
-                source.ack(*tag);
+                source.ack(entry.message.tag);
                 entry.at_source = AtSource::Gone;
             }
         }
     }
 
     fn take_confirms(&mut self) -> Result<()> {
-        while let Some((kind, payload)) = self.destination.client.take_frame()? {
-            let method = (kind == FrameKind::Method).then(|| Method::decode(&payload)).transpose()?;
-            let tags = |last, multiple| if multiple { 0..=last } else { last..=last };
-            match method {
-                Some(Method::BasicAck { delivery_tag, multiple }) => {
-                    for entry in self.in_flight.acked(tags(delivery_tag, multiple)) {
+        while let Some(answer) = self.destination.take_answer()? {
+            match answer {
+                Answer::Acked(tags) => {
+                    let moved = self.in_flight.acked(tags);
+                    for entry in &moved {
                         if let (Some(source), AtSource::Unacked) = (&mut self.source, entry.at_source) {
                             source.ack(entry.message.tag);
                         }
                         if let Some(offset) = entry.message.offset {
                             self.shovel.bookmark.send_modify(|bookmark| bookmark.confirm(offset));
                         }
-                        self.shovel.count_forwarded();
                     }
+                    self.shovel.count_forwarded(moved.len() as u64);
                 }
-                Some(Method::BasicNack { delivery_tag, multiple, .. }) => {
-                    self.in_flight.nacked(tags(delivery_tag, multiple), Instant::now());
-                }
-                // A return comes ahead of its message's confirm.
-                Some(Method::BasicReturn { .. }) if self.settings.destination.queue.is_some() => {
-                    bail!("the queue is gone")
-                }
-                Some(Method::BasicReturn { .. }) | None => {
-                    if self.destination.returned.take(kind, &payload, 0)?.is_some() {
-                        self.shovel.count_unroutable();
-                    }
-                }
-                Some(other) => bail!("the broker sent an unexpected {}", other.name()),
+                Answer::Nacked(tags) => self.in_flight.nacked(tags, Instant::now()),
+                Answer::Returned if self.settings.destination.queue.is_some() => bail!("the queue is gone"),
+                Answer::Returned => self.shovel.count_unroutable(),
             }
             if self.source.is_some() {
                 self.shovel.enter(State::Running);

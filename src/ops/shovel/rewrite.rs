@@ -1,8 +1,10 @@
-//! What a shovel changes of a message: its address, and the properties that its definition sets or adds.
+//! What a shovel changes of a message: its format, its address, and the properties that its definition sets or adds.
 
-use super::settings::Settings;
-use super::status::Shovel;
-use crate::message::{Millis, Properties, Table, Value};
+use super::incoming::Incoming;
+use super::settings::{AMQP10, Settings};
+use super::status::{Kind, Shovel};
+use crate::message::amqp10::{self, Facts, Head};
+use crate::message::{Body, Converted, Format, Message, Millis, Properties, Table, Value};
 use crate::wire::Method;
 
 const CC: &str = "CC";
@@ -18,7 +20,7 @@ impl<'a> Rewrite<'a> {
     pub fn new(shovel: &'a Shovel, settings: &'a Settings, node: &str, [source, destination]: [String; 2]) -> Self {
         let own = [
             ("shovelled-by", node),
-            ("shovel-type", "dynamic"),
+            ("shovel-type", if let Kind::Static = shovel.kind { "static" } else { "dynamic" }),
             ("shovel-name", &shovel.spec.name),
             ("shovel-vhost", &shovel.vhost),
             ("src-uri", &source),
@@ -26,6 +28,49 @@ impl<'a> Rewrite<'a> {
         ];
         let fields = own.into_iter().chain(settings.names()).map(|(key, text)| (key, Value::from(text)));
         Self { settings, hop: settings.forward_headers.then(|| fields.collect()) }
+    }
+
+    /// Gives a message the destination's format.
+    pub fn convert(&self, incoming: &mut Incoming) {
+        let format = if self.settings.destination.protocol == AMQP10 { Format::Amqp10 } else { Format::Amqp091 };
+        if incoming.format == format {
+            return;
+        }
+        let Incoming { exchange, routing_key, properties, body, .. } = &*incoming;
+        let body = Body::Borrowed(body);
+        let mut message =
+            Message { format: incoming.format, exchange, routing_key, properties, body, ..Message::default() };
+        if format == Format::Amqp10 {
+            let (own, mut head) = (Properties::decode(properties).unwrap_or_default(), Vec::new());
+            (message.persistent, message.priority) = (own.delivery_mode == Some(2), own.priority.unwrap_or(0));
+            message.ttl = own.expiration.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+            message.write_amqp10(&Facts::default(), &mut head);
+            incoming.properties = head;
+        } else {
+            let (header, mut converted) = (Head::stored(properties).header, Converted::default());
+            (message.persistent, message.priority) = (header.durable, header.priority.unwrap_or(0));
+            message.ttl = header.ttl.map(u64::from);
+            let Message { properties, body, .. } = message.to_amqp091(None, &mut converted);
+            (incoming.properties, incoming.body) = (properties.into(), body.bytes().into());
+        }
+        incoming.format = format;
+    }
+
+    /// The sections before the body, for a destination of AMQP 1.0.
+    pub fn head(&self, head: &[u8], body_size: usize) -> Vec<u8> {
+        let Settings { sections, timestamp_header, .. } = self.settings;
+        let annotated = Head::stored(head).annotated(None, |map| {
+            sections.annotations.iter().for_each(|(key, text)| _ = map.symbol(key).string(text));
+            for key in ["shovelled-by", "shovel-type", "shovel-name"] {
+                if let Some(text) = self.hop.as_ref().and_then(|hop| hop.get(key)?.as_str()) {
+                    map.symbol(format!("x-opt-{key}")).string(text);
+                }
+            }
+            if *timestamp_header {
+                map.symbol("x-opt-shovelled-timestamp").put(amqp10::Value::Long(Millis::now().unix_millis() as i64));
+            }
+        });
+        sections.with_properties(&annotated, body_size).unwrap_or(annotated)
     }
 
     /// It is mandatory, or one that reaches no queue would be confirmed like any other.

@@ -1,13 +1,16 @@
-//! A shovel's definition, read from RabbitMQ's keys. No error quotes a value, since URIs hold passwords.
+//! A shovel's definition, read from RabbitMQ's keys.
 
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
+use tokio::sync::watch;
 
+use super::declaration::Declaration;
+use super::incoming::Incoming;
+use super::keys::Keys;
+use super::sections::SetSections;
 use super::uri::Uri;
-use crate::message::{Properties, Table, json};
-use crate::ops::json::pairs_as_object;
+use crate::message::{Properties, Table};
 
 /// Each key's name before RabbitMQ 3.7. If both are given, the new one holds.
 const OLD_KEYS: [(&str, &str); 5] = [
@@ -18,8 +21,14 @@ const OLD_KEYS: [(&str, &str); 5] = [
     ("publish-properties", "dest-publish-properties"),
 ];
 
+const AMQP091: &str = "amqp091";
+pub const AMQP10: &str = "amqp10";
 /// The protocol of an end that is this broker, whatever host its URI names.
 const LOCAL: &str = "local";
+
+pub const PREFETCH: u16 = 1000;
+/// In seconds.
+pub const RECONNECT_DELAY: u32 = 5;
 
 const TEXT_PROPERTIES: [&str; 9] = [
     "content_type",
@@ -40,6 +49,18 @@ pub enum AckMode {
     NoAck,
 }
 
+impl AckMode {
+    pub fn read(keys: &mut Keys) -> Result<Self, String> {
+        let mode = keys.read("ack-mode", "on-confirm, on-publish or no-ack", |value| match value.as_str()? {
+            "on-confirm" => Some(Self::OnConfirm),
+            "on-publish" => Some(Self::OnPublish),
+            "no-ack" => Some(Self::NoAck),
+            _ => None,
+        });
+        Ok(mode?.unwrap_or(Self::OnConfirm))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum DeleteAfter {
     Never,
@@ -51,8 +72,15 @@ pub struct End {
     pub protocol: &'static str,
     /// At least one. Each attempt takes the next.
     pub uris: Vec<Uri>,
+    /// In AMQP 1.0, in place of all that follows.
+    pub address: Option<String>,
+    pub declarations: Vec<Declaration>,
+    /// An empty name stands for the last queue of the declarations.
     pub queue: Option<String>,
+    /// What it is declared with, if it is missing.
     pub queue_arguments: Table,
+    pub durable: bool,
+    pub auto_delete: bool,
     /// Whether a missing queue is an error, instead of being declared.
     pub predeclared: bool,
     pub exchange: Option<String>,
@@ -60,10 +88,44 @@ pub struct End {
 }
 
 impl End {
+    pub fn new(uris: Vec<Uri>) -> Self {
+        Self {
+            protocol: AMQP091,
+            uris,
+            address: None,
+            declarations: Vec::new(),
+            queue: None,
+            queue_arguments: Table::default(),
+            durable: true,
+            auto_delete: false,
+            predeclared: false,
+            exchange: None,
+            exchange_key: None,
+        }
+    }
+
+    /// The queue, unless each connection has another.
+    pub fn lasting_queue(&self) -> Option<&str> {
+        self.queue.as_deref().filter(|name| !name.is_empty())
+    }
+
     /// The URI to try after so many failures.
     pub fn uri(&self, failures: usize) -> &Uri {
         &self.uris[failures % self.uris.len()]
     }
+}
+
+/// Changes a message that has been delivered. If it returns false, the message is acked and goes no further.
+pub type Intake = Box<dyn Fn(&mut Incoming) -> bool + Send + Sync>;
+/// Is given the source's URI and its cluster's name.
+pub type NewIntake = Box<dyn Fn(&Uri, Option<&str>) -> Intake + Send + Sync>;
+
+/// What a federation link adds to a shovel.
+pub struct ForLink {
+    pub consumer_tag: String,
+    /// It consumes only while this is true.
+    pub demand: Option<watch::Receiver<bool>>,
+    pub new_intake: NewIntake,
 }
 
 pub struct Settings {
@@ -75,44 +137,16 @@ pub struct Settings {
     pub delete_after: DeleteAfter,
     /// In wire form. Those that are set replace a message's own.
     pub properties: Option<Vec<u8>>,
+    /// The same for a destination of AMQP 1.0.
+    pub sections: SetSections,
     pub forward_headers: bool,
     pub timestamp_header: bool,
     /// Zero for never.
     pub reconnect_delay: Duration,
+    pub link: Option<ForLink>,
 }
 
-/// The keys that have not been read yet.
-struct Keys(Map<String, Value>);
-
 impl Keys {
-    fn read<T>(&mut self, key: &str, kind: &str, read: impl Fn(Value) -> Option<T>) -> Result<Option<T>, String> {
-        let value = self.0.shift_remove(key).filter(|value| !value.is_null());
-        value.map(|value| read(value).ok_or_else(|| format!("{key} must be {kind}"))).transpose()
-    }
-
-    fn take<T: DeserializeOwned>(&mut self, key: &str, kind: &str) -> Result<Option<T>, String> {
-        self.read(key, kind, |value| serde_json::from_value(value).ok())
-    }
-
-    fn flag(&mut self, key: &str) -> Result<bool, String> {
-        Ok(self.take(key, "true or false")?.unwrap_or(false))
-    }
-
-    fn name(&mut self, key: &str) -> Result<Option<String>, String> {
-        self.read(key, "a string of at most 255 bytes", |value| {
-            value.as_str().filter(|name| name.len() <= 255).map(Into::into)
-        })
-    }
-
-    fn object(&mut self, key: &str) -> Result<Option<Map<String, Value>>, String> {
-        self.read(key, "an object", |value| serde_json::from_value(pairs_as_object(value)).ok())
-    }
-
-    fn table(&mut self, key: &str) -> Result<Table, String> {
-        let fields = self.object(key)?.unwrap_or_default();
-        json::from_json(&fields).map_err(|why| format!("{key}: {why}"))
-    }
-
     /// Reads all of the keys as a message's properties, and encodes them.
     fn properties(mut self) -> Result<Vec<u8>, String> {
         let (headers, mut buffer) = (self.table("headers")?, Vec::new());
@@ -138,37 +172,36 @@ impl Keys {
         self.finish().map(|()| encoded)
     }
 
-    fn finish(&self) -> Result<(), String> {
-        self.0.keys().next().map_or(Ok(()), |key| Err(format!("the key '{key}' is not supported")))
-    }
-
     /// `side` is `src` or `dest`.
     fn end(&mut self, side: &str) -> Result<End, String> {
         let key = |name| format!("{side}-{name}");
-        let protocol = self.read(&key("protocol"), "amqp091 or local", |value| {
-            ["amqp091", LOCAL].into_iter().find(|&name| value == name)
+        let protocol = self.read(&key("protocol"), "amqp091, amqp10 or local", |value| {
+            [AMQP091, AMQP10, LOCAL].into_iter().find(|&name| value == name)
         })?;
-        let protocol = protocol.unwrap_or("amqp091");
-        let texts = self.read(&key("uri"), "a URI or a list of them", |value| match value {
-            Value::String(text) => Some(vec![text]),
-            list => serde_json::from_value(list).ok().filter(|texts: &Vec<String>| !texts.is_empty()),
-        })?;
-        let texts = texts.ok_or_else(|| format!("{side}-uri is missing"))?;
-        let uris = texts.iter().map(|text| Uri::parse(text).map_err(|why| format!("{side}-uri is invalid: {why}")));
+        let protocol = protocol.unwrap_or(AMQP091);
+        if protocol == AMQP10 {
+            let uris = self.uris(&key("uri"), Uri::parse_amqp10)?;
+            let address =
+                self.take(&key("address"), "a string")?.ok_or_else(|| format!("{side}-address is missing"))?;
+            return Ok(End { protocol, address: Some(address), ..End::new(uris) });
+        }
         let on_this_broker = |uri: Uri| if protocol == LOCAL { Uri { host: None, tls: None, ..uri } } else { uri };
+        let uris = self.uris(&key("uri"), Uri::parse)?.into_iter().map(on_this_broker).collect();
+        let declarations = self.take(&key("declarations"), "a list")?.unwrap_or(Value::Array(Vec::new()));
         let mut end = End {
             protocol,
-            uris: uris.map(|uri| uri.map(on_this_broker)).collect::<Result<_, _>>()?,
+            declarations: serde_json::from_value(declarations).map_err(|why| format!("{side}-declarations: {why}"))?,
             queue: self.name(&key("queue"))?,
             queue_arguments: self.table(&key("queue-args"))?,
             predeclared: self.flag(&key("predeclared"))?,
             exchange: self.name(&key("exchange"))?,
             exchange_key: self.name(&key("exchange-key"))?,
+            ..End::new(uris)
         };
         // RabbitMQ's console sends the blank field of its form.
         end.exchange_key.take_if(|key| key.is_empty() && end.queue.is_some());
         match end.queue.as_deref() {
-            Some("") => Err(format!("{side}-queue is empty")),
+            Some("") if side == "dest" || end.declarations.is_empty() => Err(format!("{side}-queue is empty")),
             Some(_) if end.exchange.is_some() || end.exchange_key.is_some() => {
                 Err(format!("{side}-queue goes with neither {side}-exchange nor {side}-exchange-key"))
             }
@@ -179,10 +212,30 @@ impl Keys {
 }
 
 impl Settings {
+    /// With the defaults for all else.
+    pub fn between(source: End, destination: End) -> Self {
+        Self {
+            source,
+            destination,
+            ack_mode: AckMode::OnConfirm,
+            prefetch: PREFETCH,
+            consumer_arguments: Table::default(),
+            delete_after: DeleteAfter::Never,
+            properties: None,
+            sections: SetSections::default(),
+            forward_headers: false,
+            timestamp_header: false,
+            reconnect_delay: Duration::from_secs(RECONNECT_DELAY.into()),
+            link: None,
+        }
+    }
+
     /// The queues, exchanges and routing keys that it names, under their keys.
     pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
         let Self { source, destination, .. } = self;
         let all = [
+            ("src-address", &source.address),
+            ("dest-address", &destination.address),
             ("src-queue", &source.queue),
             ("src-exchange", &source.exchange),
             ("src-exchange-key", &source.exchange_key),
@@ -200,37 +253,41 @@ impl Settings {
                 keys.0.entry(new).or_insert(value);
             }
         }
-        let ack_mode = keys.read("ack-mode", "on-confirm, on-publish or no-ack", |value| match value.as_str()? {
-            "on-confirm" => Some(AckMode::OnConfirm),
-            "on-publish" => Some(AckMode::OnPublish),
-            "no-ack" => Some(AckMode::NoAck),
-            _ => None,
-        })?;
         let delete_after =
             keys.read("src-delete-after", "never, queue-length or a count", |value| match value.as_str() {
                 Some("never") => Some(DeleteAfter::Never),
                 Some("queue-length") => Some(DeleteAfter::QueueLength),
                 _ => value.as_u64().map(DeleteAfter::Count),
             })?;
-        let properties = keys.object("dest-publish-properties")?.map(Keys);
-        let properties =
-            properties.map(Keys::properties).transpose().map_err(|why| format!("dest-publish-properties: {why}"))?;
+        let (source, destination) = (keys.end("src")?, keys.end("dest")?);
+        let (mut properties, mut sections) = (None, SetSections::default());
+        if destination.protocol == AMQP10 {
+            sections = SetSections::read(&mut keys)?;
+        } else if let Some(given) = keys.object("dest-publish-properties")? {
+            properties = Some(Keys(given).properties().map_err(|why| format!("dest-publish-properties: {why}"))?);
+        }
+        let consumer_arguments =
+            if source.protocol == AMQP10 { Table::default() } else { keys.table("src-consumer-args")? };
         let seconds: Option<u32> = keys.take("reconnect-delay", "a whole number of seconds")?;
         let settings = Self {
-            source: keys.end("src")?,
-            destination: keys.end("dest")?,
-            ack_mode: ack_mode.unwrap_or(AckMode::OnConfirm),
-            prefetch: keys.take("src-prefetch-count", "a number from 0 to 65535")?.unwrap_or(1000),
-            consumer_arguments: keys.table("src-consumer-args")?,
+            source,
+            destination,
+            ack_mode: AckMode::read(&mut keys)?,
+            prefetch: keys.take("src-prefetch-count", "a number from 0 to 65535")?.unwrap_or(PREFETCH),
+            consumer_arguments,
             delete_after: delete_after.unwrap_or(DeleteAfter::Never),
             properties,
+            sections,
             forward_headers: keys.flag("dest-add-forward-headers")?,
             timestamp_header: keys.flag("dest-add-timestamp-header")?,
-            reconnect_delay: Duration::from_secs(seconds.unwrap_or(5).into()),
+            reconnect_delay: Duration::from_secs(seconds.unwrap_or(RECONNECT_DELAY).into()),
+            link: None,
         };
         keys.finish()?;
-        if settings.source.queue.is_none() && settings.source.exchange.is_none() {
+        if let End { queue: None, exchange: None, address: None, .. } = settings.source {
             Err("either src-queue or src-exchange is needed".into())
+        } else if settings.source.protocol == AMQP10 && settings.delete_after == DeleteAfter::QueueLength {
+            Err("AMQP 1.0 does not tell a queue's length, so src-delete-after must be never or a count".into())
         } else if settings.ack_mode == AckMode::NoAck && settings.delete_after != DeleteAfter::Never {
             Err("src-delete-after would lose messages with the ack-mode no-ack".into())
         } else {

@@ -1,242 +1,59 @@
-//! A shovel's consumer.
+//! A shovel's source, in either protocol.
 
-use std::time::Duration;
+use anyhow::Result;
 
-use anyhow::{Result, bail};
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use super::consumer::Consumer;
+use super::incoming::Incoming;
+use super::receiver::Receiver;
+use super::socket::Socket;
 
-use super::bookmark::{Bookmark, Checksum, Start};
-use super::client::{Client, Closed};
-use super::incoming::{Assembly, Incoming, STREAM_OFFSET};
-use super::settings::{AckMode, Settings};
-use crate::exception::ReplyCode;
-use crate::message::{Millis, Value};
-use crate::wire::{FrameKind, Method};
-
-/// A stream that does not deliver the message at the bookmark within this time does not have it.
-const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub struct Source<'a> {
-    pub client: Client,
-    settings: &'a Settings,
-    bookmark: &'a watch::Sender<Bookmark>,
-    assembly: Assembly,
-    max_message_size: usize,
-    queue: String,
-    prefetch: u16,
-    /// Whether the consumer has a prefetch count of 1, only to keep the queue in use.
-    is_standby: bool,
-    /// Whether the prefetch count for the next consumer has yet to be answered.
-    awaits_qos: bool,
-    /// How many consumers it has started.
-    consumers: u64,
-    /// How many refused messages belong to consumers before this one.
-    refused_before: u64,
-    /// Unknown until a message has come. A message that was once in a stream may make a queue look like one.
-    is_stream: Option<bool>,
-    /// Whether it reads a stream from the bookmark, and so passes over what has been confirmed.
-    is_resumed: bool,
-    next_offset: Option<u64>,
-    /// The message that was read to check the bookmark.
-    first: Option<Incoming>,
+pub enum Source<'a> {
+    Amqp091(Box<Consumer<'a>>),
+    Amqp10(Box<Receiver<'a>>),
 }
 
-fn tag(consumer: u64) -> String {
-    format!("shovel-{consumer}")
-}
-
-impl<'a> Source<'a> {
-    pub fn new(
-        client: Client,
-        settings: &'a Settings,
-        bookmark: &'a watch::Sender<Bookmark>,
-        max_message_size: usize,
-    ) -> Self {
-        let may_be_stream = settings.source.queue.is_some() && settings.ack_mode != AckMode::NoAck;
-        Self {
-            client,
-            settings,
-            bookmark,
-            assembly: Assembly::default(),
-            max_message_size,
-            queue: String::new(),
-            prefetch: 0,
-            is_standby: false,
-            awaits_qos: false,
-            consumers: 0,
-            refused_before: 0,
-            is_stream: (!may_be_stream).then_some(false),
-            is_resumed: false,
-            next_offset: None,
-            first: None,
-        }
-    }
-
-    /// `remaining` is how many messages the shovel has yet to move.
-    pub async fn consume(&mut self, queue: String, remaining: Option<u64>, is_standby: bool) -> Result<()> {
-        let defined = Some(self.settings.prefetch).filter(|&count| count > 0);
-        let prefetch = defined.into_iter().chain(remaining.and_then(|count| count.try_into().ok())).min();
-        (self.queue, self.prefetch, self.is_standby) = (queue, prefetch.unwrap_or(0), is_standby);
-        let (bookmark, now) = (self.bookmark.borrow().clone(), Millis::now().seconds());
-        let offset = bookmark.argument().filter(|_| self.is_stream.is_none());
-        match self.subscribe(offset.clone()).await {
-            Err(error) if offset.is_some() && refuses_offset(&error) => {
-                self.client.open_channel().await?;
-                self.subscribe(None).await?;
-                self.note_not_stream();
-            }
-            subscribed => subscribed?,
-        }
-        if is_standby {
-            self.awaits_qos = true;
-            self.client.send(Method::BasicQos { prefetch_size: 0, prefetch_count: self.prefetch, global: false });
-        }
-        let defined = self.settings.consumer_arguments.get(STREAM_OFFSET);
-        let starts_at_end = defined.is_none_or(|offset| offset.as_str() == Some("next"));
-        match bookmark.resume_at() {
-            _ if self.is_stream.is_some() => {}
-            Some((offset, checksum)) => self.check_bookmark(offset, checksum).await?,
-            None if starts_at_end && bookmark.start == Start::AsDefined => self.restart_at(Start::Since(now)),
-            None => {}
-        }
-        Ok(())
-    }
-
-    async fn subscribe(&mut self, offset: Option<Value>) -> Result<()> {
-        let prefetch_count = if self.is_standby { 1 } else { self.prefetch };
-        self.client.call(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }).await?;
-        self.start_consumer(offset, false);
-        self.client.reply(|method| matches!(method, Method::BasicConsumeOk { .. }).then_some(())).await
-    }
-
-    fn start_consumer(&mut self, offset: Option<Value>, no_wait: bool) {
-        let mut arguments = self.settings.consumer_arguments.clone();
-        if let Some(offset) = offset {
-            arguments.insert(STREAM_OFFSET, offset);
-        }
-        self.consumers += 1;
-        self.client.send(Method::BasicConsume {
-            ticket: 0,
-            queue: &self.queue,
-            consumer_tag: &tag(self.consumers),
-            no_local: false,
-            no_ack: self.settings.ack_mode == AckMode::NoAck,
-            exclusive: false,
-            no_wait,
-            arguments: arguments.to_raw(&mut Vec::new()),
-        });
-    }
-
-    /// In a stream that has been declared anew, the bookmark would skip messages.
-    async fn check_bookmark(&mut self, offset: u64, checksum: Checksum) -> Result<()> {
-        self.next_offset = Some(offset);
-        self.first = self.await_message().await?;
-        let differs = |message: &Incoming| message.checksum().zip(checksum).is_some_and(|(now, then)| now != then);
-        match self.first.as_ref().map(|message| (message.offset, differs(message))) {
-            // The broker has no streams, and has ignored the argument.
-            Some((None, _)) => {}
-            Some((Some(first), differs)) if first > offset || first == offset && !differs => {
-                self.is_resumed = true;
-                self.bookmark.send_modify(|bookmark| bookmark.forget_before(first));
-            }
-            _ => {
-                self.restart_at(Start::First);
-                bail!("the stream no longer has the message at offset {offset}, so it will be read from its start");
-            }
-        }
-        Ok(())
-    }
-
-    async fn await_message(&mut self) -> Result<Option<Incoming>> {
-        // The whole attempt to connect has a timeout too.
-        let timeouts = self.settings.source.uris.iter().map(|uri| uri.connection_timeout / 2);
-        let deadline = Instant::now() + timeouts.fold(RESUME_TIMEOUT, Duration::min);
-        loop {
-            if let Some(message) = self.read_message()? {
-                return Ok(Some(message));
-            } else if self.assembly.is_under_way() {
-                self.client.transfer(true).await?;
-            } else if timeout_at(deadline, self.client.transfer(true)).await.ok().transpose()?.is_none() {
-                return Ok(None);
-            }
-        }
-    }
-
-    fn restart_at(&self, start: Start) {
-        self.bookmark.send_replace(Bookmark::new(start));
-    }
-
-    fn note_not_stream(&mut self) {
-        self.is_stream = Some(false);
-        self.restart_at(Start::NotStream);
-    }
-
-    /// Replaces a standby consumer, or one that has lost half of its prefetch count to refused messages, which stay
-    /// unacked. The new one starts before the old one ends, or an auto-delete queue would go.
-    pub fn renew_consumer(&mut self, refused: u64) {
-        self.refused_before = self.refused_before.min(refused);
-        let is_crowded = self.prefetch > 0 && 2 * (refused - self.refused_before) >= self.prefetch.into();
-        let is_due = match self.is_stream {
-            None => false,
-            // Any other consumer of a stream may have more messages on their way.
-            Some(true) => self.is_standby,
-            Some(false) => self.is_standby || is_crowded,
-        };
-        if is_due {
-            (self.refused_before, self.is_standby) = (refused, false);
-            let offset = self.next_offset.filter(|_| self.is_stream == Some(true));
-            self.start_consumer(offset.map(|offset| Value::I64(offset as i64)), true);
-            self.client.send(Method::BasicCancel { consumer_tag: &tag(self.consumers - 1), no_wait: true });
+impl Source<'_> {
+    pub fn socket(&mut self) -> &mut Socket {
+        match self {
+            Self::Amqp091(consumer) => &mut consumer.client.socket,
+            Self::Amqp10(receiver) => &mut receiver.session.socket,
         }
     }
 
     /// The next message to move, of those that have been read.
     pub fn take_message(&mut self) -> Result<Option<Incoming>> {
-        while let Some(message) = self.first.take().map_or_else(|| self.read_message(), |first| Ok(Some(first)))? {
-            match message.offset {
-                Some(offset) if self.is_resumed && self.bookmark.borrow().is_confirmed(offset) => {
-                    self.ack(message.tag);
-                    continue;
-                }
-                Some(offset) => self.bookmark.send_modify(|bookmark| bookmark.deliver(offset, message.checksum())),
-                None => {}
-            }
-            return Ok(Some(message));
-        }
-        Ok(None)
-    }
-
-    fn read_message(&mut self) -> Result<Option<Incoming>> {
-        while let Some((kind, payload)) = self.client.take_frame()? {
-            if self.awaits_qos && kind == FrameKind::Method && Method::decode(&payload)? == (Method::BasicQosOk {}) {
-                self.awaits_qos = false;
-            } else if let Some(mut message) = self.assembly.take(kind, &payload, self.max_message_size)? {
-                if self.is_stream != Some(false) {
-                    self.find_offset(&mut message);
-                }
-                return Ok(Some(message));
-            }
-        }
-        Ok(None)
-    }
-
-    fn find_offset(&mut self, message: &mut Incoming) {
-        // Headers that were too large to read say nothing either way.
-        let has_properties = !message.properties.is_empty();
-        message.offset = if has_properties { message.stream_offset() } else { self.next_offset };
-        match message.offset {
-            Some(offset) => (self.is_stream, self.next_offset) = (Some(true), Some(offset.saturating_add(1))),
-            None if has_properties => self.note_not_stream(),
-            None => {}
+        match self {
+            Self::Amqp091(consumer) => consumer.take_message(),
+            Self::Amqp10(receiver) => receiver.take_message(),
         }
     }
 
-    pub fn ack(&mut self, delivery_tag: u64) {
-        self.client.send(Method::BasicAck { delivery_tag, multiple: false });
+    pub fn ack(&mut self, tag: u64) {
+        match self {
+            Self::Amqp091(consumer) => consumer.ack(tag),
+            Self::Amqp10(receiver) => receiver.accept(tag),
+        }
     }
-}
 
-fn refuses_offset(error: &anyhow::Error) -> bool {
-    Closed::channel_with(error, ReplyCode::PreconditionFailed) && error.to_string().contains(STREAM_OFFSET)
+    /// Keeps messages coming, though so many `refused` ones stay unacked.
+    pub fn renew(&mut self, refused: u64) {
+        match self {
+            Self::Amqp091(consumer) => consumer.renew(refused),
+            Self::Amqp10(receiver) => receiver.renew_credit(refused),
+        }
+    }
+
+    /// See [`Consumer::set_demand`]. Only a federation link has that, and it speaks AMQP 0-9-1.
+    pub fn set_demand(&mut self, is_wanted: bool) {
+        if let Self::Amqp091(consumer) = self {
+            consumer.set_demand(is_wanted);
+        }
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            Self::Amqp091(mut consumer) => consumer.client.close().await,
+            Self::Amqp10(mut receiver) => receiver.session.close().await,
+        }
+    }
 }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::bookmark::Bookmark;
 use super::in_flight::InFlight;
-use crate::broker::ShovelSpec;
+use crate::broker::ParameterSpec;
 
 #[derive(Clone, PartialEq)]
 pub enum State {
@@ -39,18 +39,45 @@ pub struct Status {
     pub blocked: bool,
 }
 
+impl Status {
+    /// When its state last changed, as RabbitMQ's listings write it.
+    pub fn timestamp(&self) -> String {
+        humantime::format_rfc3339_seconds(self.since).to_string().replace('T', " ").replace('Z', "")
+    }
+
+    /// Why it has failed, or has deferred messages.
+    pub fn trouble(&self) -> Option<&str> {
+        match &self.state {
+            State::Terminated(reason) => Some(reason),
+            _ => (self.refused > 0).then_some(&self.refusal),
+        }
+    }
+}
+
+pub enum Kind {
+    /// A parameter.
+    Dynamic,
+    /// From the node's config.
+    Static,
+    /// The part of a federation link that moves messages.
+    Link { connection_name: String, trusts_user_id: bool },
+}
+
 /// One that this node runs.
 pub struct Shovel {
+    pub kind: Kind,
     pub vhost: String,
-    pub spec: ShovelSpec,
+    pub spec: ParameterSpec,
     pub status: Mutex<Status>,
     pub bookmark: watch::Sender<Bookmark>,
+    /// Whether both ends are open.
+    pub is_moving: watch::Sender<bool>,
     /// Set before it is stopped, if that is because its definition is gone.
     pub is_deleted: AtomicBool,
 }
 
 impl Shovel {
-    pub fn new(vhost: String, spec: ShovelSpec) -> Self {
+    pub fn new(kind: Kind, vhost: String, spec: ParameterSpec) -> Self {
         let status = Status {
             state: State::Starting,
             since: SystemTime::now(),
@@ -63,17 +90,38 @@ impl Shovel {
             remaining: None,
             blocked: false,
         };
-        let bookmark = watch::Sender::new(Bookmark::default());
-        Self { vhost, spec, status: Mutex::new(status), bookmark, is_deleted: AtomicBool::new(false) }
+        let (bookmark, is_moving, is_deleted) = Default::default();
+        Self { kind, vhost, spec, status: Mutex::new(status), bookmark, is_moving, is_deleted }
+    }
+
+    pub fn is_link(&self) -> bool {
+        matches!(self.kind, Kind::Link { .. })
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.is_link() { "federation link" } else { "shovel" }
+    }
+
+    pub fn connection_name(&self) -> String {
+        match &self.kind {
+            Kind::Link { connection_name, .. } => connection_name.clone(),
+            _ => format!("Shovel {}", self.spec.name),
+        }
+    }
+
+    /// The log's fields `shovel` and `link`, of which it has one.
+    fn names(&self) -> (Option<&str>, Option<&str>) {
+        let name = Some(self.spec.name.as_str());
+        if self.is_link() { (None, name) } else { (name, None) }
     }
 
     /// The same failure again is no news.
     pub fn enter(&self, state: State) {
-        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
+        let (status, (shovel, link), vhost) = (&mut *self.status.lock(), self.names(), &self.vhost);
         match &state {
             _ if status.state == state => return,
-            State::Terminated(reason) => tracing::warn!(shovel, vhost, reason, "a shovel has failed"),
-            _ => tracing::info!(shovel, vhost, "a shovel is running"),
+            State::Terminated(reason) => tracing::warn!(shovel, link, vhost, reason, "a {} has failed", self.noun()),
+            _ => tracing::info!(shovel, link, vhost, "a {} is running", self.noun()),
         }
         (status.state, status.since) = (state, SystemTime::now());
     }
@@ -84,25 +132,26 @@ impl Shovel {
         status.blocked = has_alarm || in_flight.has_nacked();
     }
 
-    pub fn count_forwarded(&self) {
+    pub fn count_forwarded(&self, count: u64) {
         let status = &mut *self.status.lock();
-        status.forwarded += 1;
-        status.remaining = status.remaining.map(|left| left.saturating_sub(1));
+        status.forwarded += count;
+        status.remaining = status.remaining.map(|left| left.saturating_sub(count));
     }
 
     pub fn count_unroutable(&self) {
         let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
         status.unroutable += 1;
-        if status.unroutable == 1 {
+        // A link's are those that were on their way when their binding went.
+        if status.unroutable == 1 && !self.is_link() {
             tracing::warn!(shovel, vhost, "a shovel's destination has routed a message to no queue");
         }
     }
 
     /// Only the first of the messages that are deferred together is logged.
     pub fn note_refusal(&self, reason: String) {
-        let (status, shovel, vhost) = (&mut *self.status.lock(), &self.spec.name, &self.vhost);
+        let (status, (shovel, link), vhost) = (&mut *self.status.lock(), self.names(), &self.vhost);
         if status.refused == 0 {
-            tracing::warn!(shovel, vhost, reason, "a shovel has deferred a refused message");
+            tracing::warn!(shovel, link, vhost, reason, "a {} has deferred a refused message", self.noun());
         }
         status.refusal = reason;
     }

@@ -12,7 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::bookmark::Bookmark;
 use super::settings::Settings;
-use crate::broker::{Broker, Change, Definition, Key, KeyValue, ShovelSpec};
+use super::status::{Kind, Shovel};
+use crate::broker::{Broker, Change, Definition, Key, KeyValue};
 
 /// A crash repeats what was confirmed in this time.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,10 +37,16 @@ pub struct Store {
 
 impl Store {
     /// Also returns the stored bookmark.
-    pub fn open(broker: Arc<Broker>, vhost: &str, spec: &ShovelSpec, settings: &Settings) -> (Self, Bookmark) {
-        let (end, name) = (&settings.source, format!("shovel/{}", spec.name));
+    pub fn open(
+        broker: Arc<Broker>,
+        Shovel { kind, vhost, spec, .. }: &Shovel,
+        settings: &Settings,
+    ) -> (Self, Bookmark) {
+        let prefix = if let Kind::Static = kind { "static shovel" } else { "shovel" };
+        let (end, name) = (&settings.source, format!("{prefix}/{}", spec.name));
         let offset = &spec.value["src-consumer-args"]["x-stream-offset"];
-        let source = json!([end.uris.first().map(|uri| &uri.vhost), end.queue, offset]);
+        let source =
+            json!([end.uris.first().map(|uri| &uri.vhost), end.queue.as_ref().or(end.address.as_ref()), offset]);
         let stored = broker.record(vhost, &name).and_then(|record| serde_json::from_str::<Stored>(&record.value).ok());
         let saved = stored.filter(|stored| stored.source == source).map(|stored| stored.bookmark).unwrap_or_default();
         (Self { broker, vhost: vhost.into(), name, source, saved: saved.clone() }, saved)

@@ -17,6 +17,8 @@ pub struct Uri {
     /// A user and a password.
     pub login: Option<(String, String)>,
     pub vhost: String,
+    /// Whether that was written, and is not the default.
+    pub names_vhost: bool,
     pub tls: Option<Tls>,
     /// In seconds; 0 for none.
     pub heartbeat: u16,
@@ -27,11 +29,15 @@ pub struct Uri {
     pub identity: Option<(PathBuf, PathBuf)>,
     /// Whether that certificate is the login.
     pub is_external: bool,
+    /// For AMQP 1.0: whether it logs in as ANONYMOUS, and the `hostname` that it opens.
+    pub is_anonymous: bool,
+    pub hostname: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct Tls {
-    pub authorities: PathBuf,
+    /// `None` for the system's.
+    pub authorities: Option<PathBuf>,
     pub server_name: String,
 }
 
@@ -44,6 +50,7 @@ const NO_HOST: &str = "-";
 const BAD_HOST: &str = "its host is neither a name nor an address";
 /// In a URI, these stand for themselves. `url` would drop some, and end the URI at `#`.
 const LITERAL: &AsciiSet = &CONTROLS.add(b'#');
+const KEPT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Reads `USER:PASSWORD@HOST:PORT`, of which any part may be missing.
 fn read_authority(text: &str, usual_port: u16) -> Result<Uri, &'static str> {
@@ -100,6 +107,9 @@ impl Default for Uri {
             frame_max: 0,
             identity: None,
             is_external: false,
+            names_vhost: false,
+            is_anonymous: false,
+            hostname: None,
         }
     }
 }
@@ -111,11 +121,40 @@ impl Uri {
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        Self::parse_trusting(text, None)
+        Self::read(text, None, false)
     }
 
     /// The `authorities` are for an `amqps://` that names none.
     pub fn parse_trusting(text: &str, authorities: Option<&Path>) -> Result<Self, String> {
+        Self::read(text, authorities, false)
+    }
+
+    /// It may also have the options of RabbitMQ's AMQP 1.0 client.
+    pub fn parse_amqp10(text: &str) -> Result<Self, String> {
+        Some(Self::read(text, None, true)?).filter(|uri| uri.host.is_some()).ok_or("AMQP 1.0 needs a host".into())
+    }
+
+    /// With its password and its options, for a definition.
+    pub fn in_full(&self) -> String {
+        let encoded = |text: &str| utf8_percent_encode(text, KEPT).to_string();
+        let path = |file: &Path| encoded(&file.to_string_lossy());
+        let (user, password) = self.credentials();
+        let address = Self { vhost: "/".into(), ..self.clone() }.to_string();
+        let address = address.replacen("://", &format!("://{}:{}@", encoded(user), encoded(password)), 1);
+        let timeout = self.connection_timeout.as_millis();
+        let mut options =
+            vec![format!("heartbeat={}&connection_timeout={timeout}&frame_max={}", self.heartbeat, self.frame_max)];
+        if let Some(Tls { authorities, server_name }) = &self.tls {
+            options.push(format!("server_name_indication={}", encoded(server_name)));
+            options.extend(authorities.iter().map(|file| format!("cacertfile={}", path(file))));
+        }
+        options
+            .extend(self.identity.iter().map(|(file, key)| format!("certfile={}&keyfile={}", path(file), path(key))));
+        options.extend(self.is_external.then(|| "auth_mechanism=external".into()));
+        format!("{address}/{}?{}", encoded(&self.vhost), options.join("&"))
+    }
+
+    fn read(text: &str, authorities: Option<&Path>, is_amqp10: bool) -> Result<Self, String> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
         let secure = scheme.eq_ignore_ascii_case("amqps");
         if !secure && !scheme.eq_ignore_ascii_case("amqp") {
@@ -130,6 +169,7 @@ impl Uri {
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut uri = read_authority(authority, if secure { 5671 } else { 5672 })?;
         uri.vhost = decode(path.strip_prefix('/').filter(|vhost| !vhost.is_empty()).unwrap_or("/"))?;
+        uri.names_vhost = path.len() > 1;
         if uri.vhost.len() > 255 {
             return Err("its vhost has more than 255 bytes".into());
         }
@@ -147,6 +187,15 @@ impl Uri {
                 // One channel is used, which any limit allows.
                 "channel_max" => _ = value.parse::<u16>().map_err(not_number)?,
                 "auth_mechanism" => mechanisms.push(value.to_ascii_lowercase()),
+                "sasl" if is_amqp10 && value == "anon" => uri.is_anonymous = true,
+                "sasl" if is_amqp10 => mechanisms.push(value),
+                "hostname" if is_amqp10 => uri.hostname = Some(value),
+                "idle_time_out" if is_amqp10 => {
+                    uri.heartbeat =
+                        value.parse::<u32>().map_err(not_number)?.div_ceil(1000).try_into().unwrap_or(u16::MAX)
+                }
+                // A server that shows no certificate is always refused.
+                "fail_if_no_peer_cert" if secure => {}
                 "certfile" if secure => certificate = Some(value.into()),
                 "keyfile" if secure => key = Some(value.into()),
                 "cacertfile" if secure => authorities = Some(value.into()),
@@ -167,7 +216,6 @@ impl Uri {
         uri.is_external = is_external(&mechanisms, uri.identity.is_some())?;
         if secure {
             let (host, _) = uri.host.as_ref().ok_or("amqps:// needs a host")?;
-            let authorities = authorities.ok_or("amqps:// needs the option cacertfile")?;
             uri.tls = Some(Tls { authorities, server_name: server_name.unwrap_or_else(|| host.clone()) });
         }
         Ok(uri)
@@ -182,7 +230,6 @@ impl fmt::Display for Uri {
             Some((host, port)) => write!(out, "{host}:{port}")?,
             None => {}
         }
-        const KEPT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
         if self.vhost == "/" { Ok(()) } else { write!(out, "/{}", utf8_percent_encode(&self.vhost, KEPT)) }
     }
 }

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, anyhow};
-use futures_util::future::join_all;
-use tokio::sync::watch;
+use futures_util::future::{OptionFuture, join};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::client::{CLOSE_TIMEOUT, Client};
+use super::client::CLOSE_TIMEOUT;
 use super::connect::Connector;
+use super::consumer::Consumer;
+use super::destination::Destination;
 use super::in_flight::InFlight;
 use super::incoming::Assembly;
-use super::pump::{Destination, Fault, Pump};
+use super::pump::{Fault, Pump};
+use super::receiver::Receiver;
 use super::rewrite::Rewrite;
-use super::settings::{AckMode, DeleteAfter, Settings};
+use super::sender::Sender;
+use super::settings::{AMQP10, AckMode, DeleteAfter, Settings};
+use super::socket::Socket;
 use super::source::Source;
-use super::status::{Shovel, State};
+use super::status::{Kind, Shovel, State};
 use super::store::Store;
 use super::uri::Uri;
 use super::{declare, lease};
@@ -32,8 +36,6 @@ struct Worker<'a> {
     stop: &'a CancellationToken,
     /// The other sides of its pipes.
     tasks: &'a TaskTracker,
-    /// Whether both ends are open.
-    is_moving: &'a watch::Sender<bool>,
     /// Whether it is known that the source needs no standby consumer.
     source_is_leveret: bool,
     source: Option<Source<'a>>,
@@ -49,27 +51,13 @@ pub async fn run(connector: Arc<Connector>, shovel: Arc<Shovel>, stop: Cancellat
         Ok(settings) => settings,
         Err(reason) => return shovel.enter(State::Terminated(reason)),
     };
-    let (mut store, bookmark) = Store::open(connector.broker.clone(), &shovel.vhost, &shovel.spec, &settings);
+    let (mut store, bookmark) = Store::open(connector.broker.clone(), &shovel, &settings);
     shovel.bookmark.send_replace(bookmark);
-    let (tasks, is_moving) = (TaskTracker::new(), watch::Sender::new(false));
-    let worker = Worker {
-        connector: &connector,
-        shovel: &shovel,
-        settings: &settings,
-        stop: &stop,
-        tasks: &tasks,
-        is_moving: &is_moving,
-        source_is_leveret: false,
-        source: None,
-        destination: None,
-        source_failures: 0,
-        destination_failures: 0,
-        in_flight: InFlight::default(),
-    };
+    let tasks = TaskTracker::new();
     let connect = |uri| connector.connect(&shovel, uri, &tasks);
     tokio::select! {
-        () = worker.keep_trying() => {}
-        never = lease::keep(&settings, &is_moving, connect) => match never {},
+        () = move_messages(&connector, (&shovel, &settings), &tasks, &stop) => {}
+        never = lease::keep(&settings, &shovel.is_moving, connect) => match never {},
         never = store.keep_saving(&shovel.bookmark) => match never {},
     }
     if !shovel.is_deleted.load(SeqCst) {
@@ -83,11 +71,34 @@ pub async fn run(connector: Arc<Connector>, shovel: Arc<Shovel>, stop: Cancellat
     }
 }
 
+/// Returns once it is stopped, has finished or has given up. The other sides of its pipes are spawned on `tasks`.
+pub async fn move_messages(
+    connector: &Connector,
+    (shovel, settings): (&Shovel, &Settings),
+    tasks: &TaskTracker,
+    stop: &CancellationToken,
+) {
+    let worker = Worker {
+        connector,
+        shovel,
+        settings,
+        stop,
+        tasks,
+        source_is_leveret: false,
+        source: None,
+        destination: None,
+        source_failures: 0,
+        destination_failures: 0,
+        in_flight: InFlight::default(),
+    };
+    worker.keep_trying().await;
+}
+
 /// Sends the heartbeats and acks of an end that is not in use while `work` runs. Its next use shows a failure.
-async fn keeping_alive<T>(idle: Option<&mut Client>, work: impl Future<Output = T>) -> T {
+pub async fn keeping_alive<T>(idle: Option<&mut Socket>, work: impl Future<Output = T>) -> T {
     let keep_alive = async {
-        if let Some(client) = idle {
-            while client.transfer(false).await.is_ok() {}
+        if let Some(socket) = idle {
+            while socket.transfer(false).await.is_ok() {}
         }
         pending().await
     };
@@ -105,9 +116,9 @@ async fn opening<T>(side: &str, uri: &Uri, work: impl Future<Output = Result<T>>
 }
 
 /// This also sends the last acks, without which confirmed messages would be moved twice.
-async fn close(clients: impl IntoIterator<Item = Client>) {
-    _ = timeout(CLOSE_TIMEOUT, join_all(clients.into_iter().map(|mut client| async move { client.close().await })))
-        .await;
+async fn close(source: Option<Source<'_>>, destination: Option<Destination>) {
+    let (source, destination) = (source.map(Source::close), destination.map(Destination::close));
+    _ = timeout(CLOSE_TIMEOUT, join(OptionFuture::from(source), OptionFuture::from(destination))).await;
 }
 
 impl<'a> Worker<'a> {
@@ -126,7 +137,7 @@ impl<'a> Worker<'a> {
                 Err(Fault::Destination(error)) => self.lose_destination(error).await,
                 Err(Fault::Source(error)) => self.lose_source(error).await,
             };
-            self.is_moving.send_replace(false);
+            self.shovel.is_moving.send_replace(false);
             self.shovel.report(&self.in_flight, false);
             self.shovel.enter(State::Terminated(format!("{error:#}")));
             if self.needs_standby()
@@ -134,8 +145,8 @@ impl<'a> Worker<'a> {
             {
                 self.lose_source(error).await;
             }
-            let (delay, source) = (self.settings.reconnect_delay, self.source.as_mut().map(|end| &mut end.client));
-            let pause = keeping_alive(self.destination.as_mut().map(|end| &mut end.client), sleep(delay));
+            let (delay, source) = (self.settings.reconnect_delay, self.source.as_mut().map(Source::socket));
+            let pause = keeping_alive(self.destination.as_mut().map(Destination::socket), sleep(delay));
             if delay.is_zero() || self.stop.run_until_cancelled(keeping_alive(source, pause)).await.is_none() {
                 break;
             }
@@ -148,7 +159,9 @@ impl<'a> Worker<'a> {
     fn needs_standby(&self) -> bool {
         let Settings { source, ack_mode, reconnect_delay, .. } = self.settings;
         let is_foreign = !self.source_is_leveret && self.uris()[0].host.is_some();
-        let may_expire = source.queue.is_some() && self.shovel.bookmark.borrow().resume_at().is_none();
+        let may_expire = source.lasting_queue().is_some()
+            && !self.shovel.is_link()
+            && self.shovel.bookmark.borrow().resume_at().is_none();
         let is_waiting = self.source.is_none() && self.destination.is_none() && !reconnect_delay.is_zero();
         is_waiting && is_foreign && may_expire && *ack_mode != AckMode::NoAck && !self.in_flight.has_requeued()
     }
@@ -175,7 +188,7 @@ impl<'a> Worker<'a> {
         if self.in_flight.is_answered() {
             self.shovel.enter(State::Running);
         }
-        self.is_moving.send_replace(true);
+        self.shovel.is_moving.send_replace(true);
         self.pump().await
     }
 
@@ -188,64 +201,82 @@ impl<'a> Worker<'a> {
     }
 
     async fn open_destination(&mut self) -> Result<()> {
-        let [_, to] = self.uris();
+        let ([_, to], end) = (self.uris(), &self.settings.destination);
         let open = opening("destination", to, async {
-            let client = self.connector.connect(self.shovel, to, self.tasks).await?;
-            let destination = self.destination.insert(Destination { client, returned: Assembly::default() });
-            declare::destination(&mut destination.client, &self.settings.destination).await
+            let destination = match end.protocol {
+                AMQP10 => Destination::Amqp10(Sender::new(self.connector.connect_amqp10(self.shovel, to).await?)),
+                _ => Destination::Amqp091(
+                    self.connector.connect(self.shovel, to, self.tasks).await?,
+                    Assembly::default(),
+                ),
+            };
+            self.destination.insert(destination).prepare(end, &self.shovel.spec.name).await
         });
-        keeping_alive(self.source.as_mut().map(|end| &mut end.client), open).await
+        keeping_alive(self.source.as_mut().map(Source::socket), open).await
     }
 
     async fn reopen_channel(&mut self) -> Result<()> {
         let [_, to] = self.uris();
-        let Some(Destination { client, .. }) = &mut self.destination else { return Ok(()) };
+        let Some(Destination::Amqp091(client, _)) = &mut self.destination else { return Ok(()) };
         let open = opening("destination", to, async {
             client.open_channel().await?;
             declare::destination(client, &self.settings.destination).await
         });
-        keeping_alive(self.source.as_mut().map(|end| &mut end.client), open).await
+        keeping_alive(self.source.as_mut().map(Source::socket), open).await
     }
 
     async fn open_source(&mut self, is_standby: bool) -> Result<()> {
-        let [from, _] = self.uris();
-        let open = opening("source", from, async {
-            let client = self.connector.connect(self.shovel, from, self.tasks).await?;
-            self.source_is_leveret = client.is_leveret;
-            if is_standby && client.is_leveret {
-                close([client]).await;
+        let ([from, _], shovel, settings) = (self.uris(), self.shovel, self.settings);
+        let (bookmark, max_message_size) = (&shovel.bookmark, self.connector.amqp.max_message_size);
+        let open = opening(if shovel.is_link() { "upstream" } else { "source" }, from, async {
+            let source = if settings.source.protocol == AMQP10 {
+                let session = self.connector.connect_amqp10(shovel, from).await?;
+                Source::Amqp10(Receiver::new(session, settings, bookmark, max_message_size).into())
+            } else {
+                let client = self.connector.connect(shovel, from, self.tasks).await?;
+                self.source_is_leveret = client.is_leveret;
+                Source::Amqp091(Consumer::new((client, from), settings, bookmark, max_message_size).into())
+            };
+            if is_standby && self.source_is_leveret {
+                close(Some(source), None).await;
                 return Ok(());
             }
-            let (bookmark, max_message_size) = (&self.shovel.bookmark, self.connector.amqp.max_message_size);
-            let source = self.source.insert(Source::new(client, self.settings, bookmark, max_message_size));
-            let (queue, ready) = declare::source(&mut source.client, &self.settings.source).await?;
-            match remaining(self.shovel, self.settings.delete_after, ready)? {
-                Some(0) => Ok(()),
-                remaining => source.consume(queue, remaining, is_standby).await,
+            match self.source.insert(source) {
+                Source::Amqp10(receiver) => {
+                    let address = settings.source.address.as_deref().unwrap_or_default();
+                    receiver.attach(&shovel.spec.name, address, remaining(shovel, settings.delete_after, None)?).await
+                }
+                Source::Amqp091(consumer) => {
+                    let (queue, ready) = declare::source(&mut consumer.client, &settings.source).await?;
+                    match remaining(shovel, settings.delete_after, ready)? {
+                        Some(0) => Ok(()),
+                        remaining => consumer.consume(queue, remaining, is_standby).await,
+                    }
+                }
             }
         });
-        keeping_alive(self.destination.as_mut().map(|end| &mut end.client), open).await
+        keeping_alive(self.destination.as_mut().map(Destination::socket), open).await
     }
 
     async fn lose_destination(&mut self, error: anyhow::Error) -> anyhow::Error {
-        let closing = close(self.destination.take().map(|end| end.client));
-        keeping_alive(self.source.as_mut().map(|end| &mut end.client), closing).await;
+        let closing = close(None, self.destination.take());
+        keeping_alive(self.source.as_mut().map(Source::socket), closing).await;
         self.destination_failures += 1;
         self.in_flight.destination_lost();
         error
     }
 
     async fn lose_source(&mut self, error: anyhow::Error) -> anyhow::Error {
-        close(self.source.take().map(|end| end.client)).await;
+        close(self.source.take(), None).await;
         self.source_failures += 1;
         // The queue that is bound to an exchange goes with its connection.
-        self.in_flight.source_lost(self.settings.source.queue.is_some());
+        let end = &self.settings.source;
+        self.in_flight.source_lost(end.lasting_queue().is_some() || end.address.is_some());
         error
     }
 
     async fn close_both(&mut self) {
-        let ends = [self.source.take().map(|end| end.client), self.destination.take().map(|end| end.client)];
-        close(ends.into_iter().flatten()).await;
+        close(self.source.take(), self.destination.take()).await;
         self.in_flight = InFlight::default();
         self.shovel.report(&self.in_flight, false);
     }
@@ -256,7 +287,7 @@ impl<'a> Worker<'a> {
         let (broker, vhost, spec) =
             (self.connector.broker.clone(), self.shovel.vhost.clone(), self.shovel.spec.clone());
         let key = Key::Shovel { vhost: vhost.clone(), name: spec.name.clone() };
-        if self.shovel.is_finished() {
+        if self.shovel.is_finished() && matches!(self.shovel.kind, Kind::Dynamic) {
             let expected = Some(Definition::Shovel { vhost, spec }.into());
             let removed = broker.apply(Change::Swap { key, expected, new: None }).await?;
             self.connector.broker.synced(removed.position).await?;

@@ -131,7 +131,8 @@ impl Connection {
     /// Keeps the order in which a connection's publishers have written to one stream.
     fn seal_others(&mut self, id: u8) {
         let Some(stream) = self.publishers.get(&id).map(|one| one.record.stream.clone()) else { return };
-        let others = self.publishers.iter_mut().filter(|(other, one)| **other != id && Arc::ptr_eq(&one.record.stream, &stream));
+        let others =
+            self.publishers.iter_mut().filter(|(other, one)| **other != id && Arc::ptr_eq(&one.record.stream, &stream));
         self.sent.extend(others.filter_map(|(&other, one)| one.seal(other, &mut self.client.batch)));
     }
 

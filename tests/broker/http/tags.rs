@@ -52,8 +52,8 @@ fn needs(method: &str, path: &str) -> &'static str {
         | ("GET", ["attention" | "map" | "trace" | "channels", ..])
         | ("GET", ["policies" | "operator-policies"] | ["policies" | "operator-policies", _])
         | (_, ["session" | "queues" | "exchanges" | "bindings" | "connections", ..]) => "management",
-        (_, ["shovels", "vhost", ..]) => "policymaker",
-        (_, ["shovels", ..]) => "monitoring",
+        (_, ["shovels" | "federation-links", "vhost", ..]) => "policymaker",
+        (_, ["shovels" | "federation-links", ..]) => "monitoring",
         (_, ["policies" | "parameters", ..]) | ("GET", ["global-parameters", ..]) => "policymaker",
         ("GET", ["nodes" | "plugins", ..] | ["auth", "attempts", _]) => "monitoring",
         (_, ["plugins" | "backup" | "restore" | "migrate" | "all-configuration" | "auth" | "feature-flags", ..]) => {

@@ -83,7 +83,7 @@ fn a_switch_that_cannot_be_made_changes_nothing() {
     let _squatter = TcpListener::bind(port.address()).unwrap();
     broker.assert_ctl_fails(&[
         ("plugins enable prometheus mqtt", 69, "cannot listen for MQTT"),
-        ("plugins enable prometheus rabbitmq_federation", 65, "no plugin 'rabbitmq_federation'"),
+        ("plugins enable prometheus rabbitmq_sharding", 65, "no plugin 'rabbitmq_sharding'"),
         ("plugins disable management rabbitmq_random_exchange", 69, "is built in, and cannot be disabled"),
     ]);
     assert_eq!(enabled(&broker), "management");

@@ -1,7 +1,9 @@
 //! Shovels, within one broker and between two.
 
+mod amqp10;
 mod failures;
 mod rights;
+mod statics;
 mod streams;
 
 use std::collections::BTreeSet;
@@ -175,7 +177,8 @@ fn a_bad_definition_is_refused_by_name_and_no_password_is_shown() {
     let own = broker.address;
     for (value, cause) in [
         (json!({"src-address": "a"}), "the key 'src-address' is not supported"),
-        (json!({"dest-protocol": "amqp10"}), "dest-protocol must be amqp091"),
+        (json!({"dest-protocol": "mqtt"}), "dest-protocol must be amqp091"),
+        (json!({"dest-protocol": "amqp10"}), "AMQP 1.0 needs a host"),
         (json!({"src-uri": null}), "src-uri is missing"),
         (json!({"src-queue": null}), "either src-queue or src-exchange"),
         (json!({"dest-exchange": "e"}), "dest-queue goes with neither"),
@@ -188,7 +191,6 @@ fn a_bad_definition_is_refused_by_name_and_no_password_is_shown() {
         (json!({"dest-uri": format!("amqp://u:hunter2@{own}?colour=1")}), "its option 'colour' is not supported"),
         (json!({"dest-uri": format!("amqp://u:hunter2@{own}?frame_max=1")}), "its frame_max is less than"),
         (json!({"dest-uri": format!("amqp://u:hunter2@{own}?auth_mechanism=external")}), "with a certfile, external"),
-        (json!({"dest-uri": format!("amqps://u:hunter2@{own}")}), "needs the option cacertfile"),
     ] {
         let ended = broker.try_ctl(&["set_parameter", "shovel", "s", &shovel(value).to_string()]);
         ended.assert_fails(69, cause);

@@ -116,7 +116,7 @@ fn no_node_of_a_cluster_counts_a_policymakers_shovel_as_local() {
     let first = (0..3).find(|&node| status(&cluster[0])["node"] == *Cluster::name(node)).unwrap();
     cluster[first].kill();
     // The address of the node that has gone is refused for another reason.
-    let is_refused = |node: &Broker| node.log().contains("only an administrator's shovel counts as local");
+    let is_refused = |node: &Broker| node.log().contains("only an administrator's shovel or link counts as local");
     eventually(true, || (0..3).any(|node| node != first && is_refused(&cluster[node])));
 }
 

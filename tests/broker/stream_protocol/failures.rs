@@ -6,6 +6,10 @@ use super::*;
 
 const FRAME: u64 = 50;
 
+fn advertised(broker: &Broker) -> Option<String> {
+    broker.listener("stream").map(|address| format!("localhost:{}", address.port()))
+}
+
 fn numbered(first: u64) -> Vec<Vec<u8>> {
     (first..first + FRAME).map(|id| entry(&format!("{id:0100}"))).collect()
 }
@@ -48,7 +52,7 @@ fn no_confirmed_message_is_lost_or_repeated_by_crashes() {
 #[test]
 fn no_confirmed_message_is_lost_or_repeated_by_failovers() {
     let (mut cluster, mut confirmed) = (Cluster::empty().grown(3, STREAM), 0);
-    let addresses = |cluster: &Cluster| [0, 1, 2].map(|node| cluster[node].listener("stream").map(|at| at.to_string()));
+    let addresses = |cluster: &Cluster| [0, 1, 2].map(|node| advertised(&cluster[node]));
     StreamClient::writer(&cluster[0], "", "s");
     for round in 0..3 {
         let (mut client, mut found) = (StreamClient::connect(&cluster[round]), None);
@@ -101,7 +105,7 @@ fn a_node_without_a_copy_sends_readers_on() {
     let mut client = StreamClient::writer(&cluster[1], "", "s");
     client.store(0, "a");
     assert_eq!(client.subscribe(0, "s", (First, 1), &[]), UNAVAILABLE);
-    assert_eq!(client.metadata("s").leader, cluster[0].listener("stream").map(|address| address.to_string()));
+    assert_eq!(client.metadata("s").leader, advertised(&cluster[0]));
 }
 
 #[test]

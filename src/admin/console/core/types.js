@@ -120,6 +120,15 @@
  */
 
 /**
+ * @typedef {Named & {node: string, type: string, forwarded: number, pending: number}} Mover
+ * @typedef {Mover & {id: string, upstream: string, status: string, blocked: boolean, error?: string}} FederationLink
+ * @typedef {Mover & {state: string, blocked_status: string, reason?: string} & Partial<
+ *   Record<`${'src' | 'dest'}_${'uri' | 'queue' | 'exchange' | 'address'}`, string>
+ * >} Shovel
+ * @typedef {Named & {value: Table}} Parameter
+ */
+
+/**
  * @typedef {Named & Metered & {
  *   user: string, state: string, confirm: boolean, transactional: boolean, consumer_count: number,
  *   prefetch_count: number, messages_unacknowledged: number, messages_unconfirmed: number,

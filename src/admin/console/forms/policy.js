@@ -20,7 +20,14 @@ export const POLICY = {
   path: 'policies',
   noun: 'policy',
   targets: ['all', 'exchanges', ...QUEUES],
-  known: { ...QUEUE_SETTINGS, 'alternate-exchange': 'text', 'ha-mode': 'text', 'ha-params': 'JSON' },
+  known: {
+    ...QUEUE_SETTINGS,
+    'alternate-exchange': 'text',
+    'federation-upstream': 'text',
+    'federation-upstream-set': 'text',
+    'ha-mode': 'text',
+    'ha-params': 'JSON',
+  },
 };
 
 /** @type {PolicyKind} */

@@ -6,7 +6,7 @@
 import { path } from '../core/api.js';
 import { sublisting } from '../parts/listing.js';
 import { panel } from '../parts/panel.js';
-import { countColumn, minor, textColumn } from '../parts/table.js';
+import { countColumn, minor } from '../parts/table.js';
 import { faint, figure, link, plain, queueLink, state } from '../parts/values.js';
 
 /** @type {Column<StreamClient>} */
@@ -24,7 +24,11 @@ const readers = (first) => ({
   none: 'No client reads over the stream protocol.',
   columns: [
     first,
-    minor({ ...textColumn('Group', 'group'), when: (all) => all.some(({ group }) => group) }),
+    minor({
+      title: 'Group',
+      cell: ({ group }) => group && plain(group),
+      when: (all) => all.some(({ group }) => group),
+    }),
     { title: 'State', cell: ({ active }) => state(active ? 'running' : 'waiting') },
     minor({
       title: 'Offset',

@@ -63,6 +63,8 @@ export function state(name) {
     blocked: 'critical',
     alarm: 'critical',
     down: 'critical',
+    error: 'critical',
+    terminated: 'critical',
     minority: 'critical',
     partitioned: 'critical',
     drained: 'warning',

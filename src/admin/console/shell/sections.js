@@ -12,6 +12,7 @@ import { connectionPage, connectionsPage } from '../pages/connections.js';
 import { consumerPage, consumersPage } from '../pages/consumers.js';
 import { definitionsPage } from '../pages/definitions.js';
 import { exchangePage, exchangesPage } from '../pages/exchanges.js';
+import { linksPage } from '../pages/links.js';
 import { mapPage } from '../pages/map.js';
 import { nodePage, nodesPage } from '../pages/nodes.js';
 import { overviewPage } from '../pages/overview.js';
@@ -54,6 +55,7 @@ export const GROUPS = {
     },
     { path: 'channels', title: 'Channels', icon: 'channel', key: 'h', pages: { 0: channelsPage, 1: channelPage } },
     { path: 'consumers', title: 'Consumers', icon: 'consumer', key: 's', pages: { 0: consumersPage, 2: consumerPage } },
+    { path: 'links', title: 'Links', icon: 'link', key: 'l', pages: { 0: linksPage }, role: 'monitoring' },
   ],
   Manage: [
     { path: 'nodes', title: 'Nodes', icon: 'node', key: 'n', pages: { 0: nodesPage, 1: nodePage }, role: 'monitoring' },

@@ -3,6 +3,7 @@
 mod chunks;
 mod evidence;
 mod in_use;
+mod live;
 mod proxies;
 
 use std::collections::BTreeSet;

@@ -1,7 +1,5 @@
 //! Publishes and consumes over AMQP 1.0. `accepted` is a confirm, and link credit takes the place of a prefetch count.
 
-mod session;
-
 use anyhow::{Context, Result, anyhow};
 
 use super::confirms::Confirms;
@@ -9,9 +7,9 @@ use super::connection::Connection;
 use super::meter::Stamp;
 use super::options::Options;
 use crate::message::amqp10::{self, Header, Sections, Writer, section};
-use crate::ops::shovel::Uri;
+use crate::ops::shovel::session::{CHANNEL, HANDLE, Session};
+use crate::ops::shovel::{Uri, dial};
 use crate::wire::amqp10::{Attach, Disposition, LinkTarget, Performative, Source, State, Target, TransferStart};
-use session::{CHANNEL, HANDLE, Session};
 
 /// The credit of a consumer that has no limit. It is renewed long before it runs out.
 const AMPLE_CREDIT: u32 = 1 << 20;
@@ -48,7 +46,7 @@ impl Amqp10 {
             initial_delivery_count: (!is_receiver).then_some(0),
             ..Attach::default()
         };
-        self.session.attach(attach).await
+        self.session.attach(attach).await.map(drop)
     }
 
     fn send_rest(&mut self) {
@@ -60,7 +58,9 @@ impl Amqp10 {
 
 impl Connection for Amqp10 {
     async fn open(uri: &Uri, name: &str) -> Result<Self> {
-        let opening = tokio::time::timeout(uri.connection_timeout, Session::open(uri, name));
+        let (host, port) = uri.host.as_ref().context("it has no host")?;
+        let open = async { Session::open(dial((host, *port), uri).await?.0, uri, name).await };
+        let opening = tokio::time::timeout(uri.connection_timeout, open);
         Ok(Self {
             session: opening.await.map_err(|_| anyhow!("it did not answer in time"))??,
             settled: false,

@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Buf;
 
+use super::client::Closed;
+use super::socket::Socket;
+use super::uri::Uri;
 use crate::exception::ReplyCode;
 use crate::message::amqp10::{Value, Writer};
-use crate::ops::shovel::{self, Closed, Socket, Uri};
 use crate::wire::amqp10::{
     AMQP_HEADER, Attach, Begin, Close, Detach, End, Error, Flow, Frame, HEARTBEAT, MIN_MAX_FRAME_SIZE, Open,
     Performative, SASL_HEADER, SaslInit, SaslOutcome, Symbol, TransferStart, condition,
@@ -78,18 +80,20 @@ fn closed(error: Option<Error<'_>>) -> Closed {
     let (code, text) = match error {
         None => (ReplyCode::ConnectionForced, "the broker ended the link".into()),
         Some(Error { condition: Symbol(name), description, .. }) => {
-            let is_refusal = name == condition::UNAUTHORIZED_ACCESS;
-            let text = description.map_or(name.into(), |description| format!("{name} - {description}"));
-            (if is_refusal { ReplyCode::AccessRefused } else { ReplyCode::ConnectionForced }, text)
+            let code = match name {
+                condition::UNAUTHORIZED_ACCESS => ReplyCode::AccessRefused,
+                condition::MESSAGE_SIZE_EXCEEDED | condition::DECODE_ERROR => ReplyCode::PreconditionFailed,
+                _ => ReplyCode::ConnectionForced,
+            };
+            (code, description.map_or(name.into(), |description| format!("{name} - {description}")))
         }
     };
     Closed { code: code as u16, text, of_channel: false }
 }
 
 impl Session {
-    pub async fn open(uri: &Uri, name: &str) -> Result<Self> {
-        let (host, port) = uri.host.as_ref().context("it has no host")?;
-        let (socket, _) = shovel::dial((host, *port), uri).await?;
+    pub async fn open(socket: Socket, uri: &Uri, name: &str) -> Result<Self> {
+        let (host, _) = uri.host.as_ref().context("it has no host")?;
         let mut session = Self { socket, max_payload: 0, flow: FlowState::default() };
         session.log_in(uri).await?;
         session.exchange_headers(AMQP_HEADER).await?;
@@ -113,8 +117,11 @@ impl Session {
         self.exchange_headers(SASL_HEADER).await?;
         self.reply(|reply| matches!(reply, Performative::SaslMechanisms(_)).then_some(())).await?;
         let (user, password) = uri.credentials();
-        let (mechanism, response) =
-            if uri.is_external { ("EXTERNAL", String::new()) } else { ("PLAIN", format!("\0{user}\0{password}")) };
+        let (mechanism, response) = match uri {
+            Uri { is_anonymous: true, .. } => ("ANONYMOUS", String::new()),
+            Uri { is_external: true, .. } => ("EXTERNAL", String::new()),
+            _ => ("PLAIN", format!("\0{user}\0{password}")),
+        };
         let (mechanism, initial_response) = (Symbol(mechanism), Some(response.as_bytes()));
         self.send(Performative::SaslInit(SaslInit { mechanism, initial_response, hostname: None }));
         let code = self.reply(|reply| if let Performative::SaslOutcome(it) = reply { Some(it.code) } else { None });
@@ -134,7 +141,7 @@ impl Session {
             .map(|map| _ = map.symbol("product").put("leveret").symbol("connection_name").put(name));
         self.send(Performative::Open(Open {
             container_id: name,
-            hostname: Some(&hostname),
+            hostname: Some(uri.hostname.as_ref().unwrap_or(&hostname)),
             max_frame_size: Some(own_size),
             idle_time_out: own_timeout,
             properties: Value::decode(&properties)?.0.as_map(),
@@ -154,15 +161,16 @@ impl Session {
         Ok(())
     }
 
-    /// A refused link has no terminus at the broker's end, and the detach that follows says why.
-    pub async fn attach(&mut self, attach: Attach<'_>) -> Result<()> {
+    /// A refused link has no terminus at the broker's end, and the detach that follows says why. Returns the link's
+    /// capabilities.
+    pub async fn attach(&mut self, attach: Attach<'_>) -> Result<Vec<String>> {
         self.send(Performative::Attach(attach));
-        let is_attached = |reply: Performative<'_>| match reply {
-            Performative::Attach(Attach { is_receiver: true, target, .. }) => target.map(drop),
-            Performative::Attach(Attach { is_receiver: false, source, .. }) => source.map(drop),
-            _ => None,
+        let offered = |reply: Performative<'_>| {
+            let Performative::Attach(link) = reply else { return None };
+            let is_attached = if link.is_receiver { link.target.is_some() } else { link.source.is_some() };
+            is_attached.then(|| link.offered_capabilities.iter().map(String::from).collect())
         };
-        self.reply(is_attached).await
+        self.reply(offered).await
     }
 
     pub fn send(&mut self, performative: Performative<'_>) {

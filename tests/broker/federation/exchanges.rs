@@ -1,0 +1,134 @@
+use super::*;
+
+#[test]
+fn only_what_is_bound_here_crosses_and_it_says_where_it_is_from() {
+    let (up, down) = (Site::start("up"), Site::start("down"));
+    let mut client = subscriber(&down, "order.*");
+    set_upstream(&down, "u", up.uri(), json!({"expires": 60_000, "message-ttl": 50_000, "queue-type": "quorum"}));
+    federate(&down, "^x$");
+    await_running(&down, 1);
+    let made = up.http().get("queues")[0].clone();
+    let arguments = json!({"x-expires": 60_000, "x-message-ttl": 50_000, "x-internal-purpose": "federation", "x-queue-type": "quorum"});
+    assert_eq!((&made["name"], &made["arguments"]), (&json!("federation: x -> down"), &arguments));
+
+    let signed =
+        publish("x", "order.new", "a").headers(json!({"k": 1})).properties(|own| own.with_user_id("guest".into()));
+    store(&up, [publish("x", "other", "unwanted"), signed]);
+    client.await_ready("q", 1);
+    let got = client.fetch("q");
+    let uri = format!("amqp://{}", up.address);
+    let hop = json!({"uri": uri, "exchange": "x", "redelivered": false, "cluster-name": "up", "vhost": "/"});
+    assert_eq!(
+        (got.headers(), got.key.as_str(), got.properties.user_id()),
+        (json!({"k": 1, "x-received-from": [hop]}), "order.new", &None)
+    );
+    eventually(json!(1), || links(&down)[0]["forwarded"].clone());
+
+    client.run([queue("second"), bind("second", "x", "order.*"), bind("second", "x", "bill.#")]);
+    eventually("bill.# order.*".into(), || bound_keys(&up, "x"));
+    client.run([delete("second")]);
+    eventually("order.*".into(), || bound_keys(&up, "x"));
+
+    down.script("clear_policy federated");
+    eventually(String::new(), || up.script("list_queues -s"));
+    assert!(!up.script("list_exchanges -s name").contains("federation") && links(&down).is_empty());
+}
+
+#[test]
+fn a_ring_gives_each_site_each_message_once_and_so_does_a_pair() {
+    for (size, max_hops) in [(2, 5), (3, 2), (3, 9)] {
+        let sites = Vec::from_iter((0..size).map(|number| Site::start(&format!("site{number}"))));
+        let mut clients = Vec::from_iter((0..size).map(|number| subscriber(&sites[number], &format!("*.{number}"))));
+        for (number, site) in sites.iter().enumerate() {
+            set_upstream(site, "u", sites[(number + 1) % size].uri(), json!({"max-hops": max_hops}));
+            federate(site, "^x$");
+            clients[number].run([bind("q", "x", "all"), consume("q", "c").with(NoAck)]);
+        }
+        // Each has the two keys of every other site.
+        sites.iter().for_each(|site| eventually(2 * (size - 1), || bound_keys(site, "x").split_whitespace().count()));
+        store(&sites[0], [publish("x", "all", "everyone"), publish("x", "only.1", "one")]);
+        clients.iter_mut().for_each(|client| assert_eq!(client.receive(1)[0].text(), "everyone"));
+        clients[1].expect("one");
+        // These follow on the same links whatever might have gone round.
+        for (number, site) in sites.iter().enumerate() {
+            store(site, [publish("x", "all", format!("end{number}"))]);
+            clients.iter_mut().for_each(|client| client.expect(&format!("end{number}")));
+        }
+    }
+}
+
+#[test]
+fn a_message_goes_no_further_than_max_hops() {
+    let sites = ["a", "b", "c"].map(Site::start);
+    let mut clients = [1, 2].map(|number| subscriber(&sites[number], "k"));
+    for number in [1, 2] {
+        set_upstream(&sites[number], "u", sites[number - 1].uri(), json!({}));
+        federate(&sites[number], "^x$");
+        await_running(&sites[number], 1);
+    }
+    assert_eq!(bound_keys(&sites[0], "x"), "k");
+    store(&sites[0], [publish("x", "k", "far")]);
+    clients[0].await_ready("q", 1);
+    store(&sites[1], [publish("x", "k", "near")]);
+    clients[1].await_ready("q", 1);
+    assert_eq!(clients[1].drain("q"), "near");
+}
+
+#[test]
+fn a_set_or_a_pattern_chooses_upstreams_which_may_be_other_vhosts_and_names() {
+    let broker = Broker::start();
+    broker.script("add_vhost east\nadd_vhost west\nset_permissions -p east guest .* .* .*\nset_permissions -p west guest .* .* .*");
+    let mut client = broker.client();
+    client.run([exchange("x", "headers"), queue("q"), bind("q", "x", "").args(json!({"region": "eu"}))]);
+    set_upstream(
+        &broker,
+        "east",
+        "amqp:///east".into(),
+        json!({"trust-user-id": true, "resource-cleanup-mode": "never"}),
+    );
+    set_upstream(&broker, "west", "amqp:///west".into(), json!({}));
+    broker.ctl(&["set_parameter", "federation-upstream-set", "some", r#"[{"upstream": "east", "exchange": "sales"}]"#]);
+    broker.ctl(&["set_policy", "p", "^x$", r#"{"federation-upstream-set": "some"}"#]);
+    await_running(&broker, 1);
+    let signed = |region| {
+        publish("sales", "", region)
+            .headers(json!({"region": region}))
+            .properties(|own| own.with_user_id("guest".into()))
+    };
+    broker.client_in("east").run([signed("us"), signed("eu")]);
+    client.await_ready("q", 1);
+    let got = client.fetch("q");
+    assert_eq!((got.text(), got.properties.user_id()), ("eu", &Some("guest".into())));
+
+    broker.ctl(&["set_policy", "p", "^x$", r#"{"federation-upstream-pattern": "^w"}"#]);
+    eventually(vec![json!("west")], || links(&broker).iter().map(|link| link["upstream"].clone()).collect());
+    await_running(&broker, 1);
+    broker.script("clear_parameter federation-upstream west");
+    eventually(String::new(), || broker.script("list_queues -s -p west name"));
+    assert_eq!(broker.script("list_queues -s -p east name"), "federation: sales -> leveret:/:x\n");
+}
+
+#[test]
+fn the_internal_exchange_holds_back_what_has_travelled_or_would_return() {
+    let broker = Broker::start();
+    let internal = |arguments| exchange("i", "x-federation-upstream").args(arguments);
+    let mut client = broker.client();
+    client.run([
+        internal(json!({"x-max-hops": 2, "x-downstream-name": "d", "x-downstream-vhost": "/"})),
+        queue("q"),
+        bind("q", "i", ""),
+    ]);
+    let via = |body, hops: Value| publish("i", "k", body).headers(json!({"x-received-from": hops}));
+    let [other, own] = ["o", "d"].map(|name| json!({"cluster-name": name, "vhost": "/"}));
+    client.run([
+        publish("i", "k", "new"),
+        via("own", json!([own])),
+        via("one", json!([other])),
+        via("two", json!([other, other])),
+    ]);
+    assert_eq!(client.drain("q"), "new one");
+    broker.assert_refuses([
+        (vec![internal(json!({"x-max-hops": 3}))], "channel 406"),
+        (vec![exchange("j", "x-federation-upstream")], "channel 406"),
+    ]);
+}
