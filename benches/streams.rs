@@ -16,9 +16,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use leveret::message::chunk::Item;
-use leveret::ops::shovel::Uri;
-use leveret::ops::stream_client::StreamClient;
 use leveret::wire::stream::{Field, Published, Request, Start, Trailing, key};
+use leveret::{StreamClient, Uri};
 
 const DEFAULTS: [(&str, u64); 5] =
     [("--size", 100), ("--messages", 20_000_000), ("--batch", 500), ("--window", 100_000), ("--cold", 0)];

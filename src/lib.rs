@@ -54,3 +54,6 @@ pub mod text;
 pub mod transport;
 #[doc(hidden)]
 pub mod wire;
+
+#[doc(hidden)]
+pub use ops::{shovel::Uri, stream_client::StreamClient};

@@ -37,6 +37,7 @@ fn the_sample_shows_the_defaults() {
     let cluster = Cluster { listen: None, advertise: None, cookie: None, cookie_file: None, ..shown.cluster.clone() };
     let auth = Auth { api_backends: None, http: Default::default(), ldap: Default::default(), ..shown.auth.clone() };
     let shown = Config { auth, https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
+    let shown = Config { shovels: Default::default(), ..shown };
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }
 
@@ -61,7 +62,10 @@ fn every_key() -> BTreeSet<String> {
 #[test]
 fn the_sample_and_the_manual_show_every_key_and_no_other() {
     let (sample, none) = (Keys::new(uncommented_sample().parse().unwrap()), Keys::new(toml::Table::new()));
-    assert_eq!(BTreeSet::from_iter(sample.differences(&none).map(String::from)), every_key());
+    // The keys within these are names that the user chooses.
+    let is_fixed = |key: &String| !key.starts_with("auth.oauth2") && !key.starts_with("shovels");
+    let shown = sample.differences(&none).map(String::from).filter(is_fixed);
+    assert_eq!(BTreeSet::from_iter(shown), every_key().into_iter().filter(is_fixed).collect());
 
     let table = MANUAL.lines().skip_while(|line| !line.starts_with("| Key |")).take_while(|line| !line.is_empty());
     let listed = table.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));

@@ -133,7 +133,8 @@ fn an_entry_comes_back_from_disk_and_a_part_of_one_is_refused() {
         assert_eq!(Entries::from_disk(stored[..random.usize(..stored.len())].to_vec().into()), None);
         stored[random.usize(..28)] = random.u8(..);
         if let Some(entries) = Entries::from_disk(stored.into()) {
-            assert!(entries.iter().all(|entry| entry.message().body.bytes().len() == entry.body_size() as usize));
+            let mut messages = entries.iter().filter(|entry| !entry.is_chunk());
+            assert!(messages.all(|entry| entry.message().body.bytes().len() == entry.body_size() as usize));
         }
     }
 }
