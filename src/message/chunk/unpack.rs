@@ -13,6 +13,8 @@ pub const MAX_UNCOMPRESSED: u64 = 32 << 20;
 pub const UNREADABLE: &str = "x-stream-unreadable";
 /// Unpacking stops at the first item that ends beyond this size.
 const ENOUGH: usize = 128 * 1024;
+/// At this size it stops within a sub-batch, since a slow consumer holds all of it. The rest is decompressed again.
+const MOST: usize = 4 << 20;
 
 /// Messages of chunks, each an entry of AMQP 1.0 under its offset.
 #[derive(Debug, Default)]
@@ -82,12 +84,15 @@ impl Unpacked {
                 }
                 let annotation = (!value.is_empty()).then_some((FILTER_VALUE, value));
                 let read = each_message(&item, |message| {
-                    if offset >= self.end {
+                    if offset >= self.end && self.size < MOST {
                         self.push(offset, origin, Sections::decode(message).map_err(|_| message), annotation);
+                        self.end = offset + 1;
                     }
                     offset += 1;
                 });
-                if let Some(error) = read.err().filter(|_| first >= self.end) {
+                if read.is_ok() && self.end < end {
+                    return;
+                } else if let Some(error) = read.err().filter(|_| first >= self.end) {
                     self.push(first, origin, Err(item.encoded), Some((UNREADABLE, error.to_string().as_bytes())));
                 }
                 self.end = end;

@@ -67,6 +67,26 @@ fn a_sub_entry_that_is_too_large_or_broken_comes_packed_and_says_why() {
 }
 
 #[test]
+fn a_sub_entry_that_unpacks_to_much_is_held_in_parts_and_read_whole() {
+    let broker = start();
+    let mut writer = StreamClient::writer(&broker, "", "s");
+    let words = Vec::from_iter((0..8000).map(|number| number.to_string()));
+    // Each message gets a copy of the filter value, which makes 256 MB in all.
+    let head = fields().raw([0]).count(1).raw(0u64.to_be_bytes()).text(&"v".repeat(32_000));
+    writer.socket.write(&head.raw(sub_entry(1, &words.join(" "), gzip)).frame(0x02, 2));
+    assert_eq!(writer.answered(1), [OK]);
+
+    let (before, mut stalled) = (broker.status("RssAnon:"), broker.client());
+    stalled.run([qos(1), consume("s", "c").args(json!({"x-stream-offset": "first"}))]);
+    assert_eq!(stalled.receive(1)[0].text(), "0");
+    let after = broker.status("RssAnon:");
+    assert!(after < before + (64 << 10), "from {before} to {after} KiB");
+
+    let read = over_amqp(&broker, "s", json!({"x-stream-offset": 7600}), 400);
+    assert_eq!(Vec::from_iter(read.iter().map(|one| one.text().to_string())), words[7600..]);
+}
+
+#[test]
 fn a_stream_of_format_1_keeps_its_messages_and_offsets() {
     let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/fixtures/data-0.1.0-alone.tar.gz");
     let broker = Broker::wrapped(STREAM, &["sh", "-c", r#"tar xzf "$0" && exec "$@""#, archive]);
