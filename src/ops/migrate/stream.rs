@@ -188,11 +188,12 @@ impl Transfer<'_> {
         first.or(self.unsubscribe().await?).map(|mut first| take_offset(&mut first)).transpose()
     }
 
-    /// A bookmark outlasts its stream, so it counts for nothing beside an empty one.
+    /// A bookmark outlasts its stream, so it counts for nothing beside one that has never had a message.
     async fn resume_at(&mut self) -> Result<Bookmark> {
         let counts = self.source.during(self.target.touch()).await??;
         let found = Bookmark::find(self.broker, self.origin, &self.row.vhost, &self.row.name);
-        if counts.ready == 0 && found.is_some() {
+        // Retention may have emptied it.
+        if counts.ready == 0 && found.is_some() && self.source.during(self.target.bounds()).await??.end == 0 {
             return self.keep_bookmark(Bookmark::default()).await.map(|()| Bookmark::default());
         }
         Ok(found.unwrap_or_default())
