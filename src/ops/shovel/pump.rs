@@ -4,6 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -45,17 +46,15 @@ impl Pump<'_, '_> {
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
         let (mut give_up_at, mut demand) = (None, self.settings.link.as_ref().and_then(|link| link.demand.clone()));
         loop {
+            // A cancel goes before the acks, which would set more messages on their way. A quorum queue of RabbitMQ's
+            // takes those back, and counts that as a delivery.
+            self.follow_demand(demand.as_mut());
             self.take_confirms().map_err(|error| self.blame(error))?;
             let (remaining, delete_after) = (self.shovel.status.lock().remaining, self.settings.delete_after);
             let counts_refused = delete_after == DeleteAfter::QueueLength;
             self.in_flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
             let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
-            if let Some(is_wanted) = demand.as_mut().map(|demand| *demand.borrow_and_update())
-                && let Some(source) = &mut self.source
-            {
-                // Consumers upstream could have what would only wait here.
-                source.set_demand(is_wanted && !self.in_flight.has_nacked() && !self.destination.has_alarm());
-            }
+            self.follow_demand(demand.as_mut());
             self.publish();
             self.renew_source();
             self.shovel.report(self.in_flight, self.destination.has_alarm());
@@ -79,6 +78,15 @@ impl Pump<'_, '_> {
                     None => self.in_flight.retry(Instant::now()),
                 },
             }
+        }
+    }
+
+    fn follow_demand(&mut self, demand: Option<&mut watch::Receiver<bool>>) {
+        if let Some(is_wanted) = demand.map(|demand| *demand.borrow_and_update())
+            && let Some(source) = &mut self.source
+        {
+            // Consumers upstream could have what would only wait here.
+            source.set_demand(is_wanted && !self.in_flight.has_nacked() && !self.destination.has_alarm());
         }
     }
 

@@ -57,3 +57,17 @@ fn a_consumer_upstream_comes_first_and_a_pair_passes_nothing_to_and_fro() {
     a.expect("1 2");
     b.expect("3");
 }
+
+#[test]
+fn a_link_pauses_before_its_acks_ask_for_more() {
+    let (up, down) = (Site::start("up"), Site::start("down"));
+    let (mut there, mut here) = (up.client(), down.client());
+    there.run([queue("q")]);
+    store(&up, (0..10).map(|number| put("q", number.to_string())));
+    here.run([queue("q"), qos(1), consume("q", "c")]);
+    set_upstream(&down, "u", up.uri(), json!({"prefetch-count": 1}));
+    federate(&down, "^q$");
+    here.receive(1);
+    eventually("0\t0\n".into(), || up.script("list_queues -s consumers messages_unacknowledged"));
+    assert_eq!(there.ready("q"), 9);
+}
