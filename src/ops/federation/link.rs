@@ -1,13 +1,12 @@
 //! One link: a shovel from the upstream's queue, and for an exchange a task that sends its bindings there.
 
 use std::convert::Infallible;
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,6 +23,8 @@ use crate::routing::Downstream;
 const REPAIR_EVERY: Duration = Duration::from_secs(90);
 /// The connection for bindings closes once none has changed for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The least and the most time between two uses of a queue that expires. A policy may change how soon it does.
+const USE_EVERY: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(60)];
 /// With a suffix, the name of an exchange's queue is that of its internal exchange.
 const MAX_QUEUE_NAME: usize = 253;
 
@@ -34,6 +35,7 @@ pub struct Link {
     /// Of an exchange's bindings.
     bindings: Mutex<State>,
     here: Downstream,
+    use_is_due: Arc<Notify>,
 }
 
 impl Link {
@@ -49,6 +51,7 @@ impl Link {
             shovel: Shovel::new(kind, key.vhost.clone(), parameter),
             bindings: Mutex::new(if let Target::Queue(_) = spec.target { State::Running } else { State::Starting }),
             here: Downstream { cluster: key.cluster.clone(), vhost: key.vhost.clone(), max_hops: upstream.max_hops },
+            use_is_due: Arc::default(),
             key,
             spec,
         }
@@ -101,7 +104,12 @@ impl Link {
             ack_mode: upstream.ack_mode,
             prefetch: upstream.prefetch,
             reconnect_delay: upstream.reconnect_delay,
-            link: Some(ForLink { consumer_tag: self.consumer_tag(), demand, new_intake }),
+            link: Some(ForLink {
+                consumer_tag: self.consumer_tag(),
+                demand,
+                use_is_due: self.use_is_due.clone(),
+                new_intake,
+            }),
             ..settings
         }
     }
@@ -110,8 +118,10 @@ impl Link {
     pub async fn run(self: &Arc<Self>, connector: &Connector, stop: &CancellationToken) {
         let (settings, tasks) = (self.settings(), TaskTracker::new());
         let alongside = async {
-            let Target::Exchange(exchange) = &self.spec.target else { return pending().await };
-            self.keep_bound(exchange, connector, &tasks).await
+            match &self.spec.target {
+                Target::Exchange(exchange) => self.keep_bound(exchange, connector, &tasks).await,
+                Target::Queue(queue) => self.keep_in_use(queue).await,
+            }
         };
         let work = async {
             if let Target::Queue(queue) = &self.spec.target {
@@ -151,6 +161,17 @@ impl Link {
         if queue.spec.auto_delete {
             let mut demand = queue.watch_demand();
             stop.run_until_cancelled(async { demand.wait_for(|&is_wanted| is_wanted).await.is_ok() }).await;
+        }
+    }
+
+    /// Busy consumers keep the queue here from expiring, so they must do that upstream too, where their messages wait.
+    async fn keep_in_use(&self, queue: &Queue) -> Infallible {
+        let [least, most] = USE_EVERY;
+        loop {
+            sleep(queue.expires().map_or(most, |time| Duration::from_millis(time / 4).clamp(least, most))).await;
+            if queue.expires().is_some() && queue.counts().consumers > 0 {
+                self.use_is_due.notify_one();
+            }
         }
     }
 

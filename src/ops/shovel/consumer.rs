@@ -28,8 +28,10 @@ pub struct Consumer<'a> {
     prefetch: u16,
     /// Whether the consumer has a prefetch count of 1, only to keep the queue in use.
     is_standby: bool,
-    /// Whether the prefetch count for the next consumer has yet to be answered.
-    awaits_qos: bool,
+    /// Whether the consumer is to be cancelled as soon as it has started.
+    is_brief: bool,
+    /// How many prefetch counts have yet to be answered.
+    awaited_qos: u8,
     /// How many consumers it has started.
     consumers: u64,
     /// How many refused messages belong to consumers before this one.
@@ -69,7 +71,8 @@ impl<'a> Consumer<'a> {
             queue: String::new(),
             prefetch: 0,
             is_standby: false,
-            awaits_qos: false,
+            is_brief: false,
+            awaited_qos: 0,
             consumers: 0,
             refused_before: 0,
             is_stream: (!may_be_stream).then_some(false),
@@ -102,8 +105,7 @@ impl<'a> Consumer<'a> {
             subscribed => subscribed?,
         }
         if is_standby {
-            self.awaits_qos = true;
-            self.client.send(Method::BasicQos { prefetch_size: 0, prefetch_count: self.prefetch, global: false });
+            self.set_next_prefetch(self.prefetch);
         }
         let defined = self.settings.consumer_arguments.get(STREAM_OFFSET);
         let starts_at_end = defined.is_none_or(|offset| offset.as_str() == Some("next"));
@@ -134,8 +136,9 @@ impl<'a> Consumer<'a> {
 
     /// Starts or cancels the consumer. What it has been sent stays unacked, so nothing counts towards a delivery limit.
     pub fn set_demand(&mut self, is_wanted: bool) {
+        let is_wanted = is_wanted && !self.is_brief;
         if is_wanted != self.is_consuming && !self.is_switching {
-            (self.is_consuming, self.is_switching) = (is_wanted, true);
+            (self.is_consuming, self.is_switching, self.is_brief) = (is_wanted, true, false);
             match is_wanted {
                 true => self.start_consumer(None, false),
                 false => {
@@ -143,6 +146,22 @@ impl<'a> Consumer<'a> {
                 }
             }
         }
+    }
+
+    /// Keeps the queue from expiring during a pause, at the cost of taking one message. RabbitMQ counts nothing but a
+    /// consumer as use of a quorum queue.
+    pub fn consume_briefly(&mut self) {
+        if !self.is_consuming && !self.is_switching {
+            (self.is_switching, self.is_brief) = (true, true);
+            self.set_next_prefetch(1);
+            self.start_consumer(None, false);
+            self.set_next_prefetch(self.prefetch);
+        }
+    }
+
+    fn set_next_prefetch(&mut self, prefetch_count: u16) {
+        self.awaited_qos = self.awaited_qos.saturating_add(1);
+        self.client.send(Method::BasicQos { prefetch_size: 0, prefetch_count, global: false });
     }
 
     fn start_consumer(&mut self, offset: Option<Value>, no_wait: bool) {
@@ -249,8 +268,9 @@ impl<'a> Consumer<'a> {
 
     fn read_message(&mut self) -> Result<Option<Incoming>> {
         while let Some((kind, payload)) = self.client.take_frame()? {
-            if self.awaits_qos && kind == FrameKind::Method && Method::decode(&payload)? == (Method::BasicQosOk {}) {
-                self.awaits_qos = false;
+            if self.awaited_qos > 0 && kind == FrameKind::Method && Method::decode(&payload)? == (Method::BasicQosOk {})
+            {
+                self.awaited_qos -= 1;
             } else if self.is_switching
                 && kind == FrameKind::Method
                 && matches!(Method::decode(&payload)?, Method::BasicConsumeOk { .. } | Method::BasicCancelOk { .. })

@@ -45,6 +45,7 @@ impl Pump<'_, '_> {
     /// Ends well when it is told to stop, has moved all that it was to move, or has no source and is ready for one.
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Fault> {
         let (mut give_up_at, mut demand) = (None, self.settings.link.as_ref().and_then(|link| link.demand.clone()));
+        let (use_is_due, mut is_use_due) = (self.settings.link.as_ref().map(|link| link.use_is_due.clone()), false);
         loop {
             // A cancel goes before the acks, which would set more messages on their way. A quorum queue of RabbitMQ's
             // takes those back, and counts that as a delivery.
@@ -55,6 +56,11 @@ impl Pump<'_, '_> {
             self.in_flight.set_quota(remaining.map(|remaining| Quota { remaining, counts_refused }));
             let listens = self.take_deliveries().map_err(source_fault)? && give_up_at.is_none();
             self.follow_demand(demand.as_mut());
+            if std::mem::take(&mut is_use_due)
+                && let Some(source) = &mut self.source
+            {
+                source.consume_briefly();
+            }
             self.publish();
             self.renew_source();
             self.shovel.report(self.in_flight, self.destination.has_alarm());
@@ -68,10 +74,15 @@ impl Pump<'_, '_> {
                 source.socket().transfer(listens).await
             };
             let new_demand = async { demand.as_mut()?.changed().await.ok() };
+            let next_use = async {
+                let Some(use_is_due) = &use_is_due else { return pending().await };
+                use_is_due.notified().await
+            };
             tokio::select! {
                 moved = source => moved.map_err(source_fault)?,
                 moved = self.destination.socket().transfer(true) => moved.map_err(destination_fault)?,
                 Some(()) = new_demand => {}
+                () = next_use, if give_up_at.is_none() => is_use_due = true,
                 () = stop.cancelled(), if give_up_at.is_none() => give_up_at = Some(Instant::now() + CONFIRM_TIMEOUT),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => match give_up_at {
                     Some(_) => return Ok(()),

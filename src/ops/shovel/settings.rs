@@ -1,9 +1,10 @@
 //! A shovel's definition, read from RabbitMQ's keys.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::declaration::Declaration;
 use super::incoming::Incoming;
@@ -125,6 +126,8 @@ pub struct ForLink {
     pub consumer_tag: String,
     /// It consumes only while this is true.
     pub demand: Option<watch::Receiver<bool>>,
+    /// Asks it to use the source queue, which might otherwise expire during a pause.
+    pub use_is_due: Arc<Notify>,
     pub new_intake: NewIntake,
 }
 

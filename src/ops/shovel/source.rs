@@ -50,6 +50,13 @@ impl Source<'_> {
         }
     }
 
+    /// See [`Consumer::consume_briefly`].
+    pub fn consume_briefly(&mut self) {
+        if let Self::Amqp091(consumer) = self {
+            consumer.consume_briefly();
+        }
+    }
+
     pub async fn close(self) -> Result<()> {
         match self {
             Self::Amqp091(mut consumer) => consumer.client.close().await,

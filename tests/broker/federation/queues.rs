@@ -71,3 +71,24 @@ fn a_link_pauses_before_its_acks_ask_for_more() {
     eventually("0\t0\n".into(), || up.script("list_queues -s consumers messages_unacknowledged"));
     assert_eq!(there.ready("q"), 9);
 }
+
+#[test]
+fn a_busy_consumer_here_keeps_the_queue_upstream_from_expiring() {
+    let (up, down) = (Site::start("up"), Site::start("down"));
+    let mut here = down.client();
+    here.run([queue("q").args(json!({"x-expires": 3000})), qos(1), consume("q", "c")]);
+    set_upstream(&down, "u", up.uri(), json!({"prefetch-count": 5}));
+    federate(&down, "^q$");
+    eventually(1, || consumers(&up));
+    store(&up, (0..100).map(|number| put("q", number.to_string())));
+    let mut held = here.receive(1).remove(0);
+    eventually(0, || consumers(&up));
+    up.client().run([queue("unused").args(json!({"x-expires": 4000}))]);
+    eventually("q\n".into(), || up.script("list_queues -s name"));
+
+    for number in 1..100 {
+        here.send(&ack(held.tag));
+        held = here.receive(1).remove(0);
+        assert_eq!(held.text(), number.to_string());
+    }
+}
