@@ -118,6 +118,20 @@ impl Binder<'_> {
         self.update(&mut bound, wanted).await.map(|()| bound)
     }
 
+    /// The upstream's objection, if the link's queue is there with other arguments than these.
+    pub async fn compare_queue(&mut self, arguments: &Table) -> Result<Option<String>> {
+        let (name, mut buffer, limit) = (self.queue(), Vec::new(), self.uri.connection_timeout);
+        let compare = async {
+            match declare::queue(&mut self.client, &name, false, arguments.to_raw(&mut buffer)).await {
+                Err(error) if Closed::channel_with(&error, ReplyCode::PreconditionFailed) => {
+                    self.client.open_channel().await.map(|()| Some(error.to_string()))
+                }
+                declared => declared.map(|_| None),
+            }
+        };
+        within(limit, compare).await
+    }
+
     /// Replaces whatever is there.
     pub async fn rebuild(&mut self, own: &ExchangeSpec, wanted: &[BindingSpec]) -> Result<Bound> {
         let [first, second] = SUFFIXES;

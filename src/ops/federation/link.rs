@@ -224,8 +224,13 @@ impl Link {
         slot: &mut Option<Binder<'a>>,
     ) -> Result<Infallible> {
         let (mut changes, wanted) = (exchange.watch_bindings(), || connector.broker.bindings(exchange));
-        let mut bound =
-            slot.insert(self.connect(connector, tasks, is_plain).await?).rebuild(&exchange.spec, &wanted()).await?;
+        let binder = slot.insert(self.connect(connector, tasks, is_plain).await?);
+        let mut bound = binder.rebuild(&exchange.spec, &wanted()).await?;
+        // To declare it anew would drop the messages that wait in it.
+        if let Some(reason) = binder.compare_queue(&self.spec.member.upstream.queue_arguments).await? {
+            let (link, vhost) = (self.key.to_string(), &self.key.vhost);
+            tracing::warn!(link, vhost, reason, "a link's queue upstream keeps its old settings until it is deleted");
+        }
         *self.bindings.lock() = State::Running;
         let mut repair_at = Instant::now() + REPAIR_EVERY;
         loop {

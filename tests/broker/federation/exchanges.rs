@@ -132,3 +132,20 @@ fn the_internal_exchange_holds_back_what_has_travelled_or_would_return() {
         (vec![exchange("j", "x-federation-upstream")], "channel 406"),
     ]);
 }
+
+#[test]
+fn a_setting_that_the_queue_upstream_cannot_take_is_named() {
+    let (up, down) = (Site::start("up"), Site::start("down"));
+    let _client = subscriber(&down, "k");
+    set_upstream(&down, "u", up.uri(), json!({"message-ttl": 50_000}));
+    federate(&down, "^x$");
+    await_running(&down, 1);
+    let warning = || down.log().lines().find(|line| line.contains("keeps its old settings")).map(String::from);
+    assert_eq!(warning(), None);
+
+    set_upstream(&down, "u", up.uri(), json!({"message-ttl": 90_000}));
+    eventually(true, || warning().is_some_and(|line| line.contains("x-message-ttl")));
+    await_running(&down, 1);
+    up.client().run([delete("federation: x -> down")]);
+    eventually(json!(90_000), || up.http().get("queues")[0]["arguments"]["x-message-ttl"].clone());
+}
