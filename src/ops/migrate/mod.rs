@@ -225,6 +225,10 @@ impl Migration {
     }
 
     pub async fn clients(&mut self) -> Result<Value> {
+        // RabbitMQ lists a connection only once it has collected statistics.
+        if !self.origin.is_leveret {
+            self.stop.run_until_cancelled(sleep(RECOUNT)).await.context(STOPPED)?;
+        }
         live::clients(&self.origin, &self.name).await
     }
 

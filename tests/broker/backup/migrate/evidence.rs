@@ -205,3 +205,17 @@ fn no_stream_is_copied_again_through_another_node_or_after_an_upgrade() {
         assert_eq!(numbers(&read_stream(&target, "stream")), Vec::from_iter(0..=number));
     }
 }
+
+#[test]
+fn a_client_that_has_only_just_connected_is_listed() {
+    let (source, target) = (Broker::start(), Broker::start());
+    let mut client = source.client();
+    client.run([queue("q")]);
+    let began = std::time::Instant::now();
+    let api = rabbitmq_api(&source, move |route, answer| {
+        if route.starts_with("connections?") && began.elapsed().as_secs() < 5 {
+            *answer = json!([]);
+        }
+    });
+    migrate_via(api, &target, &["--live"]).assert_fails(0, "still connected to the source: 1");
+}
