@@ -8,6 +8,7 @@ mod auth;
 mod backup;
 mod data_dir;
 mod endpoint;
+mod events;
 mod exception;
 mod host;
 mod logging;

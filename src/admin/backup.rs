@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Error, Routes, State, Who, body, progress};
 use crate::cluster::Cluster;
 use crate::endpoint::exchange;
+use crate::events::Actor;
 use crate::ops::Progress;
 use crate::ops::backup::{self, ByteStream, NamedQueues, OpenPart, Options, Restore};
 
@@ -75,10 +76,10 @@ async fn restore(api: State, Query(query): Query<Vec<(String, String)>>, body: B
     });
     let (restore, stop) = received.await.map_err(Error::internal)??;
     let progress = Arc::new(Progress::default());
-    let shown = progress.clone();
+    let (shown, actor) = (progress.clone(), Actor::current());
     let work = spawn_blocking(move || {
         let _permit = permit;
-        restore.run(&progress, &stop)
+        Actor::sync_scope(actor, || restore.run(&progress, &stop))
     });
     Ok(progress::stream(work, shown, ()))
 }

@@ -93,6 +93,7 @@ pub fn describe(api: &Api, (consumer, active): &Listed) -> Value {
         "exclusive": spec.exclusive,
         "prefetch_count": spec.prefetch,
         "consumer_timeout": consumer.timeout().or(usual_timeout).unwrap_or(0),
+        "messages_unacknowledged": consumer.unacked(),
         "active": active,
         "activity_status": match active {
             false => "waiting",

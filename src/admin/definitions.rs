@@ -11,6 +11,7 @@ use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
 use super::{Caller, Error, Routes, State, Who, body};
+use crate::events::Actor;
 use crate::ops::definitions;
 
 /// A misspelt `dry_run` must not import.
@@ -69,7 +70,8 @@ async fn import(
     let options = definitions::Options { vhost, importer: caller.author(), dry_run, ..Default::default() };
     // The import goes on if the client leaves, and keeps its permit until it ends.
     let import = definitions::import(api.broker.clone(), file, options);
-    let report = tokio::spawn(async move { (import.await, permit).0 }).await.map_err(Error::internal)??;
+    let report =
+        tokio::spawn(Actor::inherit(async move { (import.await, permit).0 })).await.map_err(Error::internal)??;
     // RabbitMQ's answer, whenever there is nothing to add to it.
     let plain = !dry_run && report.warnings.is_empty();
     Ok(if plain { StatusCode::NO_CONTENT.into_response() } else { Json(report).into_response() })

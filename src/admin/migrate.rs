@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::response::Response;
 
 use super::{Body, Caller, Error, Routes, State, Who, progress};
+use crate::events::Actor;
 use crate::ops::Progress;
 use crate::ops::migrate::{self, Destination, Order};
 
@@ -21,9 +22,9 @@ async fn start(api: State, caller: Caller, Body(order): Body<Order>) -> Result<R
         max_message_size: api.node.amqp.max_message_size,
     };
     let migration = migrate::run(to, caller.author(), order, (progress.clone(), stop.clone()));
-    let work = tokio::spawn(async move {
+    let work = tokio::spawn(Actor::inherit(async move {
         let _permit = permit;
         migration.await.map_err(|cause| format!("{cause:#}"))
-    });
+    }));
     Ok(progress::stream(work, progress, stop.drop_guard()))
 }

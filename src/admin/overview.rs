@@ -4,9 +4,11 @@ use axum::Json;
 use axum::response::Response;
 use serde_json::{Value, json};
 
+use super::samples::Sampling;
 use super::{Api, Error, Listener, Object, Others, Routes, Scope, State, View, Who, connections, placement, traffic};
 use crate::message::Millis;
 use crate::metrics::Readings;
+use crate::metrics::history::Subject;
 use crate::protocol::amqp::RABBITMQ_VERSION;
 use crate::routing::{FEDERATION_UPSTREAM, KINDS};
 
@@ -31,7 +33,12 @@ pub fn versions(out: &mut Object<'_>) {
     out.put("rates_mode", "basic");
 }
 
-async fn show(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
+async fn show(api: State, scope: Scope, others: Others, sampling: Sampling, view: View) -> Result<Response, Error> {
+    let subjects = match scope.caller.is(Who::Monitoring) {
+        true => vec![Subject::Node],
+        false => scope.vhosts().iter().map(|vhost| Subject::Vhost(vhost.name.clone())).collect(),
+    };
+    let samples = sampling.fetch(&api, &others, || subjects.clone()).await?;
     let theirs = others.ask_and_count(OF_CLIENTS).await;
     view.show(move |out| {
         versions(out);
@@ -62,6 +69,7 @@ async fn show(api: State, scope: Scope, others: Others, view: View) -> Result<Re
         }
         totals(&api, &scope, out);
         theirs.iter().for_each(|theirs| out.add(theirs));
+        samples.add_sums(&subjects, &["queue_totals"], out);
     })
     .await
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, Body, Error, ListenerPlugin, NodeCommand, Routes, State, View, Who, body, change};
-use crate::broker::{Definition, Key};
+use crate::broker::{Definition, EVENT_PLUGIN, Key};
 use crate::routing::PluginSpec;
 
 /// RabbitMQ's name for a plugin is this and leveret's.
@@ -50,6 +50,11 @@ fn describe_built_in(name: &str) -> Value {
     json!({"name": name, "rabbitmq_name": rabbitmq_name(name), "state": "always on", "listeners": []})
 }
 
+fn describe_event_exchange(api: &Api) -> Value {
+    let state = if api.broker.event_exchange_vhost().is_some() { "enabled" } else { "disabled" };
+    json!({"name": EVENT_PLUGIN, "rabbitmq_name": rabbitmq_name(EVENT_PLUGIN), "state": state, "listeners": []})
+}
+
 fn describe_all(api: &Api) -> Vec<Value> {
     let installed = api.broker.plugin_names().into_iter().map(|name| {
         let failures = api.broker.plugin(&name).map(|plugin| plugin.failures());
@@ -58,6 +63,7 @@ fn describe_all(api: &Api) -> Vec<Value> {
     ListenerPlugin::ALL
         .into_iter()
         .map(|plugin| plugin.describe(api))
+        .chain([describe_event_exchange(api)])
         .chain(BUILT_IN.map(describe_built_in))
         .chain(installed)
         .collect()
@@ -67,7 +73,12 @@ fn describe_all(api: &Api) -> Vec<Value> {
 pub fn enabled(api: &Api) -> Vec<String> {
     let plugins =
         ListenerPlugin::ALL.into_iter().filter(|plugin| !plugin.listeners(api).is_empty()).map(ListenerPlugin::name);
-    plugins.chain(BUILT_IN).map(rabbitmq_name).chain(api.broker.plugin_names()).collect()
+    plugins
+        .chain(api.broker.event_exchange_vhost().map(|_| EVENT_PLUGIN))
+        .chain(BUILT_IN)
+        .map(rabbitmq_name)
+        .chain(api.broker.plugin_names())
+        .collect()
 }
 
 pub fn routes() -> Routes {
@@ -90,12 +101,14 @@ struct Names {
 
 /// Switches all or none, and describes those that it concerned.
 async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Result<Json<Vec<Value>>, Error> {
-    let (mut plugins, mut built_in) = (Vec::new(), Vec::new());
+    let (mut plugins, mut built_in, mut has_events) = (Vec::new(), Vec::new(), false);
     for given in &names {
         let name = given.strip_prefix(RABBITMQ).unwrap_or(given);
         if let Some(plugin) = ListenerPlugin::ALL.into_iter().find(|plugin| plugin.name() == name) {
             plugins.push(plugin);
             plugins.extend(plugin.dependent().filter(|dependent| !on && !dependent.listeners(&api).is_empty()));
+        } else if name == EVENT_PLUGIN {
+            has_events = true;
         } else if BUILT_IN.contains(&name) && on {
             built_in.push(describe_built_in(name));
         } else if BUILT_IN.contains(&name) {
@@ -111,7 +124,11 @@ async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Res
     plugins.sort_unstable();
     plugins.dedup();
     api.command(NodeCommand::Switch { plugins: plugins.clone(), on }).await?;
-    Ok(Json(plugins.into_iter().map(|plugin| plugin.describe(&api)).chain(built_in).collect()))
+    if has_events {
+        api.command(NodeCommand::SwitchEventExchange { on }).await?;
+    }
+    let events = has_events.then(|| describe_event_exchange(&api));
+    Ok(Json(plugins.into_iter().map(|plugin| plugin.describe(&api)).chain(events).chain(built_in).collect()))
 }
 
 #[derive(Deserialize)]

@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::auth::oauth2::OpenIdClient;
 use crate::cluster::Cluster;
+use crate::metrics::history::History;
 use crate::ops::federation::Federation;
 use crate::ops::shovel::Shovels;
 use crate::protocol::amqp;
@@ -19,6 +20,7 @@ use crate::transport::SharedIntake;
 
 /// The process that the API belongs to.
 pub struct Node {
+    pub history: Arc<History>,
     pub started: Instant,
     pub data_dir: PathBuf,
     pub config_files: Vec<PathBuf>,
@@ -139,6 +141,7 @@ pub enum NodeCommand {
     Reset,
     SetLogLevel(LevelFilter),
     Switch { plugins: Vec<ListenerPlugin>, on: bool },
+    SwitchEventExchange { on: bool },
 }
 
 pub enum CommandError {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::body::maybe_quoted;
 use super::http::Figures;
 use super::losses::LimitChange;
+use super::samples::{self, Sampling};
 use super::{
     Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
     placement, sorted, traffic,
@@ -67,21 +68,38 @@ struct Conditions {
     if_unused: bool,
 }
 
-async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
+async fn list(api: State, scope: Scope, others: Others, sampling: Sampling, view: View) -> Result<Response, Error> {
     others.refresh_counts().await;
+    let subjects = || sorted::queues(&scope.vhosts()).iter().map(|queue| samples::subject(queue)).collect();
+    let samples = sampling.fetch(&api, &others, subjects).await?;
     let (all, cluster) = (move || sorted::queues(&scope.vhosts()), api.cluster().and_then(|cluster| cluster.view()));
-    view.list(all, |queue| queue.spec.name.clone(), move |queue, out| describe(&api, cluster.as_ref(), queue, out))
-        .await
+    view.list(
+        all,
+        |queue| queue.spec.name.clone(),
+        move |queue, out| {
+            describe(&api, cluster.as_ref(), queue, out);
+            samples.add_to_queue(queue, out);
+        },
+    )
+    .await
 }
 
-async fn show(api: State, Path((vhost, queue)): VhostAndName, others: Others, view: View) -> Result<Response, Error> {
+async fn show(
+    api: State,
+    Path((vhost, queue)): VhostAndName,
+    others: Others,
+    sampling: Sampling,
+    view: View,
+) -> Result<Response, Error> {
     let queue = api.broker.vhost(&vhost)?.queue(&queue)?;
+    let samples = sampling.fetch(&api, &others, || vec![samples::subject(&queue)]).await?;
     let theirs = others.ask_and_count(RELATIONS).await;
     view.show(move |out| {
         describe(&api, api.cluster().and_then(|cluster| cluster.view()).as_ref(), &queue, out);
         describe_relations(&api, &queue, out);
         theirs.iter().for_each(|theirs| out.add(theirs));
         theirs.iter().filter_map(|theirs| theirs.get(OWNER)).for_each(|owner| out.put(OWNER, owner));
+        samples.add_to_queue(&queue, out);
     })
     .await
 }
@@ -134,8 +152,9 @@ async fn delete(
 }
 
 async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -> Result<StatusCode, Error> {
-    let queue = caller.session(&api.connections, &vhost).await?.ask_readable_queue(&queue).await?;
-    change::durably(&api, async move { queue.purge().await }).await?;
+    let session = caller.session(&api.connections, &vhost).await?;
+    let queue = session.ask_readable_queue(&queue).await?;
+    change::durably(&api, async move { session.purge(&queue).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -155,6 +174,9 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
     out.put_with("effective_policy_definition", || policy.definition.clone());
     if queue.kind == QueueType::Quorum || queue.delivery_limit().is_some() {
         out.put_with("delivery_limit", || queue.delivery_limit().map_or(json!("unlimited"), Value::from));
+    }
+    if let Some(window) = queue.rewind_window() {
+        out.put("rewind_window", window);
     }
     let freshness = placement::freshness(cluster, queue);
     if out.figures != Figures::None {
@@ -208,6 +230,12 @@ fn describe_figures(queue: &Queue, out: &mut Object<'_>) {
     out.put_with("messages_dropped_by_reason", || {
         Value::from_iter(drops.by_reason().map(|(reason, count)| (reason.name(), count)))
     });
+    out.put("messages_dead_lettered", drops.dead_lettered_by_reason().map(|(_, count)| count).sum::<u64>());
+    out.put_with("messages_dead_lettered_by_reason", || {
+        Value::from_iter(drops.dead_lettered_by_reason().map(|(reason, count)| (reason.name(), count)))
+    });
+    out.put("messages_kept", counts.kept);
+    out.put("message_bytes_kept", counts.kept_bytes);
     out.put("deduplication_ids", counts.ids);
     out.put("duplicates_dropped", counts.duplicates);
     out.put("messages_persistent", counts.persistent);

@@ -2,9 +2,9 @@
 
 use super::http::{self, Routes, Who};
 use super::{
-    attention, backup, bindings, channels, connections, consumers, definitions, exchanges, features, federation,
-    health, limits, logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters, permissions,
-    plugins, policies, queues, sessions, shovels, streams, trace, users, vhosts,
+    attention, backup, bindings, channels, connections, consumers, definitions, events, exchanges, features,
+    federation, health, limits, logins, map, messages, metrics, migrate, node, nodes, overview, pages, parameters,
+    permissions, plugins, policies, queues, samples, sessions, shovels, streams, trace, users, vhosts,
 };
 
 /// What a listener serves.
@@ -57,6 +57,8 @@ fn management_routes() -> Routes {
         .merge(backup::routes())
         .merge(migrate::routes())
         .merge(attention::routes())
+        .merge(events::routes())
+        .merge(samples::routes())
         .merge(map::routes())
         .merge(trace::routes())
         .with_index("/api/routes", Who::Management)

@@ -26,28 +26,32 @@ pub fn depths(readings: &Readings, out: &mut Object<'_>) {
     out.meter("messages_unacknowledged", readings[Stat::Unacked]);
 }
 
+pub const OF_QUEUE: [(&str, Stat); 8] = [
+    ("publish", Stat::Publish),
+    ("deliver", Stat::Deliver),
+    ("deliver_no_ack", Stat::DeliverNoAck),
+    ("get", Stat::Get),
+    ("get_no_ack", Stat::GetNoAck),
+    ("get_empty", Stat::GetEmpty),
+    ("redeliver", Stat::Redeliver),
+    ("ack", Stat::Ack),
+];
+/// What only clients have beside those.
+pub const OF_CLIENTS: [(&str, Stat); 3] = [
+    ("confirm", Stat::Confirm),
+    ("return_unroutable", Stat::ReturnUnroutable),
+    ("drop_unroutable", Stat::DropUnroutable),
+];
+
 pub fn of_queue(readings: &Readings, out: &mut Object<'_>) {
-    for (name, stat) in [
-        ("publish", Stat::Publish),
-        ("deliver", Stat::Deliver),
-        ("deliver_no_ack", Stat::DeliverNoAck),
-        ("get", Stat::Get),
-        ("get_no_ack", Stat::GetNoAck),
-        ("get_empty", Stat::GetEmpty),
-        ("redeliver", Stat::Redeliver),
-        ("ack", Stat::Ack),
-    ] {
-        out.meter(name, readings[stat]);
-    }
+    OF_QUEUE.into_iter().for_each(|(name, stat)| out.meter(name, readings[stat]));
     out.meter("deliver_get", readings.deliver_get());
 }
 
 /// Of a channel, or of many together.
 pub fn of_clients(readings: &Readings, out: &mut Object<'_>) {
     of_queue(readings, out);
-    out.meter("confirm", readings[Stat::Confirm]);
-    out.meter("return_unroutable", readings[Stat::ReturnUnroutable]);
-    out.meter("drop_unroutable", readings[Stat::DropUnroutable]);
+    OF_CLIENTS.into_iter().for_each(|(name, stat)| out.meter(name, readings[stat]));
 }
 
 pub fn churn(churn: &Churn, out: &mut Object<'_>) {

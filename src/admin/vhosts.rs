@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::json;
 
+use super::samples::Sampling;
 use super::traffic::{self, Elsewhere};
 use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
 use super::{change, placement};
@@ -12,6 +13,7 @@ use crate::auth::PermissionSpec;
 use crate::broker::{Applied, Change, Definition, Key, Vhost, VhostSpec};
 use crate::cluster::{self, NodeView};
 use crate::message::Millis;
+use crate::metrics::history::Subject;
 use crate::ops::definitions::describe;
 use crate::ops::definitions::forms::VhostSettings;
 
@@ -26,22 +28,36 @@ pub fn routes() -> Routes {
         .delete(PROTECTION, Who::Administrator, async |api, name| protect(api, name, false).await)
 }
 
-async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Response, Error> {
+async fn list(api: State, scope: Scope, others: Others, sampling: Sampling, view: View) -> Result<Response, Error> {
+    let subject = |vhost: &Vhost| Subject::Vhost(vhost.name.clone());
+    let samples =
+        sampling.fetch(&api, &others, || scope.observed_vhosts().iter().map(|vhost| subject(vhost)).collect()).await?;
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
     let (all, cluster) = (move || scope.observed_vhosts(), api.cluster().and_then(|cluster| cluster.view()));
     view.list(
         all,
         |vhost| vhost.name.clone(),
-        move |vhost, out| describe(&api, cluster.as_ref(), vhost, &elsewhere, out),
+        move |vhost, out| {
+            describe(&api, cluster.as_ref(), vhost, &elsewhere, out);
+            samples.add_sums(&[subject(vhost)], &[], out);
+        },
     )
     .await
 }
 
-async fn show(api: State, Path(name): Path<String>, others: Others, view: View) -> Result<Response, Error> {
-    let vhost = api.broker.vhost(&name)?;
+async fn show(
+    api: State,
+    Path(name): Path<String>,
+    others: Others,
+    sampling: Sampling,
+    view: View,
+) -> Result<Response, Error> {
+    let (vhost, subjects) = (api.broker.vhost(&name)?, [Subject::Vhost(name)]);
+    let samples = sampling.fetch(&api, &others, || subjects.to_vec()).await?;
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
     view.show(move |out| {
         describe(&api, api.cluster().and_then(|cluster| cluster.view()).as_ref(), &vhost, &elsewhere, out);
+        samples.add_sums(&subjects, &[], out);
         if out.has_stats() {
             out.put_with("retained_messages", || vhost.retained.count());
         }

@@ -8,12 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::sync::{Notify, watch};
 
 use super::Broker;
 use super::monitor::Watermarks;
+use crate::events::{Class, Event};
 use crate::host;
-use crate::resources::{Alarms, Resources, Watermark, resident_memory, total_memory};
+use crate::message::Millis;
+use crate::resources::{Alarms, Decline, Resources, Watermark, resident_memory, total_memory};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
@@ -41,6 +44,11 @@ impl Broker {
 
     pub fn set_watermarks(&self, memory: Watermark, disk: Watermark) -> Resources {
         self.sample(|watermarks| *watermarks = Watermarks { memory, disk })
+    }
+
+    /// `None` unless the disk has been filling steadily, as far as the samples tell.
+    pub fn disk_decline(&self) -> Option<Decline> {
+        self.monitor.disk_trend.lock().decline()
     }
 
     /// This node's alone, as of the last sample.
@@ -137,7 +145,9 @@ impl Broker {
         let disk_free = self.journal.free_space().ok();
         let exceeds = |one: Option<u64>, other| one.zip(other).is_some_and(|(one, other)| one > other);
         let memory = exceeds(memory_used, memory_limit);
-        let disk = exceeds(disk_free_limit, disk_free) || self.journal.is_full();
+        disk_free.inspect(|&free| self.monitor.disk_trend.lock().add(Millis::now(), free));
+        let is_short = |(free, limit)| self.is_short_of_disk(if self.journal.is_full() { 0 } else { free }, limit);
+        let disk = disk_free.zip(disk_free_limit).is_some_and(is_short) || self.journal.is_full();
 
         let (before, alarms) = (*self.monitor.own.borrow(), Alarms { memory, disk });
         self.monitor.own.send_if_modified(|own| std::mem::replace(own, alarms) != alarms);
@@ -151,6 +161,14 @@ impl Broker {
             (false, true) => tracing::warn!(disk_free, disk_free_limit, "disk alarm: publishers are blocked"),
             (true, false) => tracing::info!(disk_free, disk_free_limit, "the disk alarm has cleared"),
             _ => {}
+        }
+        let changes = [
+            ("memory", before.memory, memory, json!({"memory_used": memory_used, "memory_limit": memory_limit})),
+            ("disk", before.disk, disk, json!({"disk_free": disk_free, "disk_free_limit": disk_free_limit})),
+        ];
+        for (source, _, is_on, figures) in changes.into_iter().filter(|(_, was_on, is_on, _)| was_on != is_on) {
+            let event = Event::new(if is_on { "alarm.set" } else { "alarm.cleared" }).named(source);
+            self.events.record(Class::Node, event.with(json!({"source": source})).with(figures));
         }
         // Congestion counts, since it may turn out to be a full disk.
         if alarms.any() || self.journal.congested() {
@@ -174,6 +192,8 @@ async fn keep_sampling(broker: Weak<Broker>, due: Arc<Notify>) {
         due.notified().await;
         let Some(broker) = broker.upgrade() else { return };
         broker.monitor.wanted.store(false, Relaxed);
+        // A message that reaches no queue is part of the node's history too.
+        broker.changed_queues.any.notify_one();
         // Asking a network file system for its free space can take long.
         _ = host::spawn_blocking(&broker.runtime.clone(), move || broker.resources()).await;
         tokio::time::sleep(SAMPLE_EVERY).await;

@@ -132,6 +132,7 @@ impl Definition {
     /// `source_kind` is the type of a binding's source.
     pub fn check(&self, source_kind: Option<&str>) -> Result<(), Exception> {
         match self {
+            Self::Exchange { spec, .. } if *spec == ExchangeSpec::for_events() => Ok(()),
             Self::Exchange { vhost, spec } => {
                 let of = Resource::exchange(vhost, &spec.name);
                 spec.check(of).and(check_not_default(&spec.name)).and(check_new_name(of))
@@ -184,7 +185,7 @@ pub fn check_not_default(exchange: &str) -> Result<(), Exception> {
     Ok(())
 }
 
-fn check_new_name(Resource { kind, name, .. }: Resource<'_>) -> Result<(), Exception> {
+pub fn check_new_name(Resource { kind, name, .. }: Resource<'_>) -> Result<(), Exception> {
     if name.starts_with("amq.") {
         return Err(
             ReplyCode::AccessRefused.because(format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'"))

@@ -16,6 +16,10 @@ use crate::metrics::{Reading, Readings, Stat, Traffic};
 use crate::queue::{QueueSpec, QueueType, same_argument, same_flag};
 use crate::routing::{self, Destination, FEDERATION_UPSTREAM, Plugin, PluginSpec, Query, Router, text_argument};
 
+pub const EVENT_EXCHANGE: &str = "amq.rabbitmq.event";
+/// It is on for as long as that exchange exists.
+pub const EVENT_PLUGIN: &str = "event_exchange";
+
 /// An exchange as it is declared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExchangeSpec {
@@ -82,6 +86,10 @@ impl Routes {
 }
 
 impl ExchangeSpec {
+    pub fn for_events() -> Self {
+        Self { name: EVENT_EXCHANGE.into(), kind: "topic".into(), durable: true, internal: true, ..Self::default() }
+    }
+
     /// The exchanges that every vhost has.
     pub fn built_in() -> impl Iterator<Item = Self> {
         [

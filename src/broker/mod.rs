@@ -5,12 +5,15 @@ mod backup;
 mod batch;
 mod binding;
 mod change;
+mod changed;
 mod clock;
 mod confirm_hold;
 mod definition;
 mod envelope;
+mod event_exchange;
 mod exchange;
 mod forward;
+mod give_way;
 mod incoming;
 mod key;
 mod latency;
@@ -42,12 +45,12 @@ pub use alarms::BackPressure;
 pub use backup::{QueueRestore, Restored, Snapshot};
 pub use batch::{Batch, Outcome};
 pub use binding::BindingSpec;
-pub use change::Prepared;
+pub use change::{Agreed, Cause, Prepared};
 pub use clock::{CLOCK_KEY, ClockReading};
-pub use definition::check_not_default;
 pub use definition::{CLUSTER_NAME, Definition, Keeping, ParameterSpec};
+pub use definition::{check_new_name, check_not_default};
 pub use envelope::Envelope;
-pub use exchange::{Exchange, ExchangeSpec, Target};
+pub use exchange::{EVENT_EXCHANGE, EVENT_PLUGIN, Exchange, ExchangeSpec, Target};
 pub use forward::{Redrive, Redriven};
 pub use key::Key;
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
@@ -56,8 +59,8 @@ pub use observers::AppliedEvent;
 pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine, StreamAddresses};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec, UPSTREAM, UPSTREAM_PATTERN, UPSTREAM_SET};
 pub use queue::{
-    Bounds, Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, GROUP, Got,
-    InFlight, Inbox, Losses, NewLimits, PARTITION, Queue, Reader, Walk,
+    Among, Bounds, Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, GROUP,
+    Got, InFlight, Inbox, Losses, NewLimits, PARTITION, Queue, Reader, Walk,
 };
 pub(crate) use queue::{Locked, Unsent};
 pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Refusal, Reply, Report, Response, Serving, WINDOW};

@@ -7,17 +7,31 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::resources::{Alarms, Watermark};
+use crate::message::Millis;
+use crate::resources::{Alarms, Trend, Watermark};
 
 pub(super) struct Watermarks {
     pub memory: Watermark,
     pub disk: Watermark,
 }
 
+/// What is known of the messages that are kept for a rewind, while the disk is short.
+#[derive(Default)]
+pub(super) struct Reclaim {
+    pub looked_at: Millis,
+    /// In bytes, as are those that have been let go lately.
+    pub kept: u64,
+    pub released: Vec<(Millis, u64)>,
+    /// Whether publishers wait for that.
+    pub is_pausing: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Monitor {
     /// Held for the whole of a sample, so that an older one never overrules a newer.
     pub watermarks: Mutex<Watermarks>,
+    pub reclaim: Mutex<Reclaim>,
+    pub disk_trend: Mutex<Trend>,
     pub own: watch::Sender<Alarms>,
     /// Those of the other nodes. Held to set the two flags, which say what is short on any node.
     pub others: Mutex<Alarms>,

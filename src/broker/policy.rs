@@ -24,8 +24,9 @@ pub const UPSTREAM_PATTERN: &str = "federation-upstream-pattern";
 const FEDERATION: [&str; 3] = [UPSTREAM, UPSTREAM_SET, UPSTREAM_PATTERN];
 
 /// Where two sources set one of these, the lower number holds.
-const LIMITS: [&str; 7] = [
+const LIMITS: [&str; 8] = [
     "message-ttl",
+    "rewind-window",
     "expires",
     "max-length",
     "max-length-bytes",

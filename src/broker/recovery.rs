@@ -18,6 +18,7 @@ use super::state::Broker;
 use super::vhost::{self, VhostSpec};
 use super::{Change, Condition, Key, NewProxy, clock};
 use crate::auth::{Hashing, Password, PermissionSpec, UserSpec};
+use crate::events::EventLog;
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{self, Journal};
 use crate::metrics::Churn;
@@ -95,6 +96,8 @@ impl Broker {
         let broker = Arc::new_cyclic(|broker: &Weak<Self>| Self {
             services: broker.clone(),
             new_proxy,
+            events: EventLog::new(node_name.clone()),
+            changed_queues: Default::default(),
             node_name,
             churn: Churn::default(),
             drops: Mutex::default(),

@@ -71,6 +71,8 @@ pub enum Change {
         expected: Option<Box<Definition>>,
         new: Option<Box<Definition>>,
     },
+    /// Switches the event exchange off.
+    DeleteEventExchange,
 }
 
 #[derive(Default)]

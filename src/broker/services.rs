@@ -11,8 +11,10 @@ use super::queue::{Condition, Mover, Queue, QueueProxy, Services};
 use super::request::Change;
 use super::state::Broker;
 use super::{Amendment, KeyValue};
+use crate::events::{Actor, EventLog};
 use crate::journal::{Journal, LaneId};
 use crate::metrics::Drops;
+use crate::queue::Settings;
 
 impl Services for Broker {
     fn journal(&self) -> &Journal {
@@ -39,8 +41,16 @@ impl Services for Broker {
         (self.new_proxy)()
     }
 
-    fn count_drops(&self, drops: Drops) {
-        *self.drops.lock() += drops;
+    fn count_drops(&self, settings: &Settings, drops: Drops) {
+        self.drops.lock()[settings.kind as usize][usize::from(settings.at_least_once)] += drops;
+    }
+
+    fn note_change(&self, queue: &Arc<Queue>) {
+        self.changed_queues.add(queue.id, Arc::downgrade(queue));
+    }
+
+    fn events(&self) -> &EventLog {
+        &self.events
     }
 
     fn watch_resources(&self) {
@@ -68,7 +78,8 @@ impl Services for Broker {
     }
 
     fn delete_soon(self: Arc<Self>, queue: &Queue, condition: Condition) {
-        self.apply_soon(Change::DeleteQueue { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), condition });
+        let change = Change::DeleteQueue { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), condition };
+        Actor::sync_scope(None, || self.apply_soon(change));
     }
 
     fn discard_soon(self: Arc<Self>, record: KeyValue) {

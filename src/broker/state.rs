@@ -1,6 +1,6 @@
 //! All that a broker holds, and how to look it up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::binding::BindingSpec;
+use super::changed::ChangedQueues;
 use super::confirm_hold::ConfirmHold;
 use super::definition::{CLUSTER_NAME, Definition, Definitions};
 use super::exchange::Exchange;
@@ -22,6 +23,7 @@ use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
 use crate::auth::{Attempts, Chain, LoginThrottle, UserSpec};
+use crate::events::EventLog;
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, Journal, Position, Store, SyncTimes, Synced};
 use crate::metrics::{Churn, ClientTraffic, Drops};
@@ -42,8 +44,11 @@ pub struct Broker {
     pub(super) services: Weak<dyn Services>,
     pub(super) new_proxy: NewProxy,
     pub churn: Churn,
-    /// What the queues have dropped while they were served here, those that have gone too.
-    pub drops: Mutex<Drops>,
+    /// What the queues have dropped while they were served here, those that have gone too. By their type, and by whether
+    /// their dead letters are to arrive at least once.
+    pub(super) drops: Mutex<[[Drops; 2]; 3]>,
+    pub events: EventLog,
+    pub(super) changed_queues: ChangedQueues,
     pub(crate) journal: Journal,
     pub(super) metadata: Mutex<Metadata>,
     pub(super) clock: Mutex<clock::Saved>,
@@ -93,6 +98,31 @@ impl Broker {
 
     pub(super) fn is_serving(&self) -> bool {
         self.serving.load(Relaxed)
+    }
+
+    pub fn drops_of(&self, kind: QueueType, at_least_once: bool) -> Drops {
+        self.drops.lock()[kind as usize][usize::from(at_least_once)]
+    }
+
+    pub fn drops(&self) -> Drops {
+        let mut sum = Drops::default();
+        self.drops.lock().iter().flatten().for_each(|&part| sum += part);
+        sum
+    }
+
+    /// From now on, the queues that change are noted. At first all count as changed.
+    pub fn follow_queues(&self) {
+        self.changed_queues.follow(|| self.vhosts().iter().flat_map(|vhost| vhost.queues()).collect());
+    }
+
+    /// Resolves once a queue has changed, or a client has published.
+    pub async fn queues_change(&self) {
+        self.changed_queues.any.notified().await;
+    }
+
+    /// Each is noted again only after [`Queue::clear_changed`]. One that has been deleted cannot be upgraded.
+    pub fn take_changed_queues(&self) -> BTreeMap<Id, Weak<Queue>> {
+        self.changed_queues.take()
     }
 
     pub fn plugin(&self, name: &str) -> Option<Arc<Plugin>> {

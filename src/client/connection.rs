@@ -1,5 +1,6 @@
 //! The state that every protocol's connection has, from its login to its end.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use super::channel::OpenChannel;
 use super::expiry::Expiry;
 use super::quota::{Quota, Reservation};
 use super::registration::Registration;
-use super::registry::Client;
+use super::registry::{Client, Connection};
 use super::session::Session;
 use super::throttle::Throttle;
 use crate::broker::{Batch, Inbox, Outcome};
@@ -71,10 +72,10 @@ impl OpenConnection {
         Ok(Self {
             throttle: Throttle::new(session.broker.clone(), registration.connection.clone()),
             session: Arc::new(session),
+            inbox: registration.connection.inbox.clone(),
             registration,
             limits,
             batch: Batch::default(),
-            inbox: Arc::default(),
             unwritten: Unwritten::default(),
             memory: Quota::new(limits.max_connection_memory),
             expiry: Expiry::default(),
@@ -84,6 +85,20 @@ impl OpenConnection {
 
     pub fn info(&self) -> &Client {
         &self.registration.connection.client
+    }
+
+    /// Its entry in the registry.
+    pub fn listed(&self) -> &Arc<Connection> {
+        &self.registration.connection
+    }
+
+    /// For the event log, before its subscribers are closed. Only the first cause counts.
+    pub fn note_end(&self, cause: impl Display) {
+        self.registration.connection.note_end(cause);
+    }
+
+    pub fn note_goodbye(&self) {
+        self.note_end("the client has closed it");
     }
 
     /// Why it has been told to close.

@@ -5,9 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::auth::oauth2::is_token;
 use crate::auth::{Attempt, Credentials, Entrance, Principal};
 use crate::broker::Broker;
+use crate::events::{Actor, Class, Event};
 
 pub struct Login<'a> {
     pub credentials: Credentials<'a>,
@@ -78,13 +81,28 @@ impl Login<'_> {
             *if outcome.is_ok() { &mut counts.succeeded } else { &mut counts.failed } += 1;
             counts.throttled += u64::from(has_waited);
         });
-        outcome.inspect(|_| throttle.succeeded(peer.ip(), credentials)).map_err(|refusals| FailedLogin {
+        let event = |kind| {
+            let (user, address) = (Some(self.shown_user()), Some(peer.to_string()));
+            let actor = Actor { user, address, protocol: protocol.into(), ..Actor::default() };
+            Event::new(kind)
+                .named(self.shown_user())
+                .by(Some(&actor))
+                .with(json!({"peer_host": peer.ip(), "peer_port": peer.port()}))
+        };
+        let outcome = outcome.inspect(|_| throttle.succeeded(peer.ip(), credentials)).map_err(|refusals| FailedLogin {
             // A back end's reason may quote the name.
             cause: match is_token(credentials.user) {
                 true => "a token goes in the password, and not in the user's name".into(),
                 false => refusals.to_string(),
             },
             delay: throttle.failed(peer.ip(), credentials, refusals.any_denied()),
-        })
+        });
+        match &outcome {
+            Err(failed) => {
+                broker.events.record(Class::Logins, event("user.authentication.failure").because(&failed.cause))
+            }
+            Ok(user) => broker.events.announce(|| event("user.authentication.success").named(user.name())),
+        }
+        outcome
     }
 }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::registry::{ChannelRecord, Client, Connection, Connections};
 use super::session::Session;
 use crate::broker::Vhost;
+use crate::events::Class;
 use crate::exception::Exception;
 
 pub struct Registration {
@@ -21,21 +22,32 @@ impl Registration {
         let user = (session.user(), session.backend());
         let connection = Arc::new(Connection::new(session.id, user, &session.vhost.name, client, stop));
         session.connections.add(&session.vhost, &connection, || session.check_admitted())?;
+        session.broker.events.announce(|| connection.opened());
         Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
     }
 
     pub fn open_channel(&self, number: u16) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
-        self.connections.add_channel(&self.connection, number)
+        let record = self.connections.add_channel(&self.connection, number)?;
+        self.connections.broker.events.announce(|| self.connection.channel_event("channel.created", number));
+        Ok(record)
     }
 
     pub fn close_channel(&self, number: u16) {
-        self.connections.remove_channels(&self.vhost, &self.connection, |other| other == number);
+        self.close_channels(|other| other == number);
+    }
+
+    fn close_channels(&self, chosen: impl Fn(u16) -> bool) {
+        for number in self.connections.remove_channels(&self.vhost, &self.connection, chosen) {
+            self.connections.broker.events.announce(|| self.connection.channel_event("channel.closed", number));
+        }
     }
 
     /// A closing connection leaves at once, so that it counts against no limit while its socket lingers.
     pub fn leave(&self) {
-        self.connections.remove_channels(&self.vhost, &self.connection, |_| true);
-        self.connections.remove(&self.connection);
+        self.close_channels(|_| true);
+        if self.connections.remove(&self.connection) {
+            self.connections.broker.events.record(Class::Connections, self.connection.closed());
+        }
     }
 }
 

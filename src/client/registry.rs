@@ -1,18 +1,23 @@
 //! The node's client connections, of any protocol: to list them, limit them and close them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::links::SessionRecord;
+use super::short_lived::{Churner, Opened, ShortLived};
 use super::stream_records::StreamRecords;
 use crate::auth::BackendKind;
-use crate::broker::{AppliedEvent, Broker, Key, SessionId, TAKEN_OVER, Vhost};
+use crate::broker::{AppliedEvent, Broker, Inbox, Key, SessionId, TAKEN_OVER, Vhost};
+use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
+use crate::journal::{Id, LaneId};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::{ClientTraffic, Meter, Reading, Readings, Sizes, Stat};
 use crate::tls::Encryption;
@@ -70,6 +75,7 @@ pub struct ChannelReport {
 pub struct ChannelRecord {
     pub report: ChannelReport,
     pub traffic: ClientTraffic,
+    opened_at: Millis,
     /// If it is a session of AMQP 1.0.
     pub session: Option<Box<SessionRecord>>,
     /// If it stands for a connection of the stream protocol.
@@ -84,6 +90,26 @@ pub struct Totals {
     /// The open channels that have published, and the consumers on all open channels.
     pub publishers: u64,
     pub consumers: u64,
+}
+
+/// A message in its queue.
+pub type Place = (LaneId, u64);
+
+/// Asks a connection which of these messages it holds.
+pub(super) struct Inquiry {
+    pub queue: Id,
+    /// In order.
+    pub wanted: Arc<[Place]>,
+    pub reply: oneshot::Sender<Vec<Holder>>,
+}
+
+pub struct Holder {
+    pub place: Place,
+    pub channel: u16,
+    /// `None` after a get.
+    pub consumer_tag: Option<String>,
+    /// `None` if no timeout held for it, since its time is then not kept.
+    pub since: Option<Millis>,
 }
 
 pub struct Connection {
@@ -104,6 +130,11 @@ pub struct Connection {
     blocked: AtomicBool,
     stop: CancellationToken,
     reason: OnceLock<String>,
+    /// Why it has ended, and how many deliveries it then held.
+    end: OnceLock<(String, u64)>,
+    actor: OnceLock<Arc<Actor>>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) inquiries: Mutex<Vec<Inquiry>>,
 }
 
 impl Connection {
@@ -128,12 +159,48 @@ impl Connection {
             blocked: false.into(),
             stop,
             reason: OnceLock::new(),
+            end: OnceLock::new(),
+            actor: OnceLock::new(),
+            inbox: Arc::default(),
+            inquiries: Mutex::default(),
         }
     }
 
     /// As RabbitMQ names it.
     pub fn name(&self) -> String {
         format!("{} -> {}", self.client.peer, self.client.local)
+    }
+
+    pub fn actor(&self) -> Arc<Actor> {
+        let new = || Actor {
+            user: Some(self.user.clone()).filter(|user| !user.is_empty()),
+            address: Some(self.client.peer.to_string()),
+            protocol: self.client.protocol.into(),
+            connection: Some(self.name()),
+            application: self.client.provided_name().map(|name| format!("{name:.255}")),
+        };
+        self.actor.get_or_init(|| new().into()).clone()
+    }
+
+    /// Only the first cause counts.
+    pub(super) fn note_end(&self, cause: impl Display) {
+        self.end.get_or_init(|| (cause.to_string(), self.channels().iter().map(|(_, report)| report.unacked).sum()));
+    }
+
+    /// Why it has ended, and how many deliveries it then held.
+    pub(super) fn end(&self) -> (&str, u64) {
+        self.end.get().map_or(("it has ended", 0), |(cause, unacked)| (cause, *unacked))
+    }
+
+    pub(super) fn ask(&self, inquiry: Inquiry) {
+        let mut inquiries = self.inquiries.lock();
+        inquiries.retain(|earlier| !earlier.reply.is_closed());
+        inquiries.push(inquiry);
+        self.inbox.interrupt();
+    }
+
+    fn churner(&self) -> Churner {
+        Churner::new(&self.vhost, (&self.user, self.backend), self.actor())
     }
 
     pub fn channels(&self) -> Vec<(u16, ChannelReport)> {
@@ -194,6 +261,7 @@ pub struct Connections {
     pub broker: Arc<Broker>,
     /// The topic exchange of MQTT's clients, if it is not `amq.topic`.
     pub mqtt_exchange: OnceLock<String>,
+    pub short_lived: ShortLived,
     registry: Mutex<Registry>,
     /// By protocol. Held while a channel's traffic moves here, so that no total ever misses it or has it twice.
     past_traffic: Mutex<BTreeMap<&'static str, ClientTraffic>>,
@@ -239,6 +307,7 @@ impl Connections {
         let connections = Arc::new(Self {
             broker,
             mqtt_exchange: OnceLock::new(),
+            short_lived: ShortLived::default(),
             registry: Mutex::default(),
             past_traffic: Mutex::default(),
         });
@@ -273,7 +342,7 @@ impl Connections {
         self.registry.lock().all.values().cloned().collect()
     }
 
-    fn in_vhost(&self, name: &str) -> Vec<Arc<Connection>> {
+    pub(super) fn in_vhost(&self, name: &str) -> Vec<Arc<Connection>> {
         let ids = (name.into(), SessionId(0))..=(name.into(), SessionId(u64::MAX));
         self.registry.lock().by_vhost_and_id.range(ids).map(|(_, connection)| connection.clone()).collect()
     }
@@ -361,10 +430,11 @@ impl Connections {
         Ok(())
     }
 
-    /// Does nothing the second time.
-    pub(super) fn remove(&self, connection: &Connection) {
+    /// Returns false the second time.
+    pub(super) fn remove(&self, connection: &Connection) -> bool {
         let (registry, Connection { id, user, vhost, .. }) = (&mut *self.registry.lock(), connection);
-        if registry.all.remove(id).is_some() {
+        let was_listed = registry.all.remove(id).is_some();
+        if was_listed {
             registry.past_bytes = plus(registry.past_bytes, connection.bytes());
             if let Ok(vhost) = self.broker.vhost(vhost) {
                 let mut past = vhost.past_bytes.lock();
@@ -373,8 +443,13 @@ impl Connections {
             registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
             registry.by_vhost.subtract(vhost, 1);
             registry.by_user.subtract(user, 1);
-            self.broker.churn.connections_closed.add(Millis::now(), 1);
+            let now = Millis::now();
+            self.broker.churn.connections_closed.add(now, 1);
+            if ShortLived::is_one(connection.connected_at, &connection.traffic(None, now), now) {
+                self.short_lived.count(Opened::Connection, connection.client.peer.ip(), connection.churner(), now);
+            }
         }
+        was_listed
     }
 
     /// Returns where the channel reports itself.
@@ -393,13 +468,20 @@ impl Connections {
         }
         open.add(user);
         self.broker.churn.channels_opened.add(Millis::now(), 1);
-        let (mut channels, record) = (connection.channels.lock(), Arc::<Mutex<_>>::default());
+        let record = Arc::new(Mutex::new(ChannelRecord { opened_at: Millis::now(), ..ChannelRecord::default() }));
+        let mut channels = connection.channels.lock();
         let place = channels.partition_point(|(other, _)| *other < number);
         channels.insert(place, (number, record.clone()));
         Ok(record)
     }
 
-    pub(super) fn remove_channels(&self, vhost: &Vhost, connection: &Connection, chosen: impl Fn(u16) -> bool) {
+    /// Returns their numbers.
+    pub(super) fn remove_channels(
+        &self,
+        vhost: &Vhost,
+        connection: &Connection,
+        chosen: impl Fn(u16) -> bool,
+    ) -> Vec<u16> {
         let mut past = self.past_traffic.lock();
         let closed: Vec<_> = connection.channels.lock().extract_if(.., |(number, _)| chosen(*number)).collect();
         for (_, record) in &closed {
@@ -407,8 +489,15 @@ impl Connections {
             connection.past_traffic.lock().get_or_insert_default().absorb(Millis::now(), &record.lock().traffic);
         }
         drop(past);
+        let now = Millis::now();
+        for record in closed.iter().map(|(_, record)| record.lock()) {
+            if ShortLived::is_one(record.opened_at, &record.traffic.read(now), now) {
+                self.short_lived.count(Opened::Channel, connection.client.peer.ip(), connection.churner(), now);
+            }
+        }
         self.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
         self.registry.lock().channels_by_user.subtract(&connection.user, closed.len());
+        closed.into_iter().map(|(number, _)| number).collect()
     }
 
     /// Returns how many were `chosen`.

@@ -11,10 +11,11 @@ use tokio::time::Instant;
 use super::Connections;
 use crate::auth::{Access, BackendKind, Grant, Principal, Question, Topics};
 use crate::broker::{
-    ALTERNATE, Alteration, Applied, Batch, BindingSpec, Broker, Change, Condition, Counts, Definition, Envelope,
-    Exchange, ExchangeSpec, NewLimits, Outcome, Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE, TraceFilter,
-    Vhost, Watch, check_not_default, delay, generated_name,
+    ALTERNATE, Alteration, Applied, Batch, BindingSpec, Broker, Change, Condition, Counts, Definition, EVENT_EXCHANGE,
+    Envelope, Exchange, ExchangeSpec, NewLimits, Outcome, Position, Queue, QueueSpec, SessionId, TRACE_EXCHANGE,
+    TraceFilter, Vhost, Watch, check_new_name, check_not_default, delay, generated_name,
 };
+use crate::events::{Actor, Class, Event};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::message::{Table, Value};
 use crate::routing::Destination;
@@ -285,13 +286,35 @@ impl Session {
 
     async fn apply(&self, change: Change) -> Result<Applied, Exception> {
         self.broker.catch_up().await;
-        self.broker.apply(change).await
+        Actor::scope(self.actor(), self.broker.apply(change)).await
+    }
+
+    /// Whom the event log puts its doings down to.
+    pub fn actor(&self) -> Option<Arc<Actor>> {
+        Actor::current().or_else(|| Some(self.connections.get(self.id)?.actor()))
+    }
+
+    /// For something that it has done to a queue's messages. It resolves once that would outlast the process.
+    pub async fn record(&self, kind: &'static str, queue: &Queue, messages: u64, details: serde_json::Value) {
+        let event = Event::new(kind).of(&queue.vhost, &queue.spec.name).by(self.actor().as_deref());
+        // Some clients purge an empty queue at each start.
+        let class = if messages == 0 || queue.spec.owner.is_some() { Class::Temporary } else { Class::Removals };
+        self.broker.events.record(class, event.affecting(messages).with(details));
+        self.broker.events.written().await;
+    }
+
+    /// For a queue that it may read. Returns how many messages were waiting, and where their removal is durable.
+    pub async fn purge(&self, queue: &Arc<Queue>) -> Result<(u64, Position), Exception> {
+        let (count, position) = queue.purge().await?;
+        self.record("queue.purged", queue, count, serde_json::Value::Null).await;
+        Ok((count, position))
     }
 
     /// Deletes the session's exclusive queues.
     pub fn close(&self) {
         self.closed.store(true, Relaxed);
-        self.broker.apply_soon(Change::Disown { vhost: self.vhost.name.clone(), owner: self.id });
+        let disown = Change::Disown { vhost: self.vhost.name.clone(), owner: self.id };
+        Actor::sync_scope(self.actor(), || self.broker.apply_soon(disown));
     }
 
     fn vhost_name(&self) -> String {
@@ -303,6 +326,8 @@ impl Session {
         let of = Resource::exchange(&self.vhost.name, &spec.name);
         self.ask(Access::Configure, of).await?;
         let onward = self.check_onward(of, &spec.arguments, ALTERNATE).await;
+        // Only its plugin makes that one.
+        let onward = if spec.name == EVENT_EXCHANGE { check_new_name(of) } else { onward };
         self.declare(Definition::Exchange { vhost: self.vhost_name(), spec }, onward).await
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::channel::{OpenChannel, Source};
 use super::connection::OpenConnection;
+use super::registry::{Connection, Holder, Inquiry};
 use crate::broker::{
     Batch, Consumer, ConsumerSpec, Credit, Delivery, InFlight, LinkCredit, Settlement, Taken, Unacked,
 };
@@ -175,6 +176,7 @@ impl Subscriber {
             tag,
             session: client.session.id,
             channel: channel.number(),
+            actor: Some(client.listed().actor()),
             no_ack,
             exclusive,
             prefetch,
@@ -189,6 +191,7 @@ impl Subscriber {
             link_credit: has_link_credit.then(LinkCredit::default),
         })?;
         self.consumers.insert(index, consumer.clone());
+        client.session.broker.events.announce(|| client.listed().consumer_event("consumer.created", &consumer));
         channel.consumers += 1;
         Ok(consumer)
     }
@@ -199,16 +202,18 @@ impl Subscriber {
         let consumer = self.consumers.remove(index);
         channel.consumers -= 1;
         consumer.queue.cancel(&consumer);
+        client.session.broker.events.announce(|| client.listed().consumer_event("consumer.deleted", &consumer));
         if self.replies.extract_if(.., |replies| Arc::ptr_eq(replies, &consumer)).next().is_some() {
             client.session.broker.close_reply_queue(&client.session.vhost, &consumer.queue);
         }
     }
 
     /// The consumer's queue is gone. Returns whether the consumer was one of these.
-    pub fn remove(&mut self, channel: &mut OpenChannel, consumer: &Arc<Consumer>) -> bool {
+    pub fn remove(&mut self, client: &OpenConnection, channel: &mut OpenChannel, consumer: &Arc<Consumer>) -> bool {
         let Some(index) = self.position(&consumer.spec.tag).ok().filter(|_| self.has(consumer)) else { return false };
         self.consumers.remove(index);
         channel.consumers -= 1;
+        client.session.broker.events.announce(|| client.listed().consumer_event("consumer.deleted", consumer));
         true
     }
 
@@ -414,6 +419,28 @@ impl Subscriber {
              This timeout value can be configured, see consumers doc guide to learn more"
         ));
         Some(Overdue { consumer: consumer.clone(), exception })
+    }
+
+    /// Tells those who have asked which messages the connection holds. Each subscriber comes with its channel.
+    #[cold]
+    pub fn answer_inquiries(connection: &Connection, subscribers: &[(u16, &Self)]) {
+        for Inquiry { queue, wanted, reply } in std::mem::take(&mut *connection.inquiries.lock()) {
+            let mut holders = Vec::new();
+            for &(channel, subscriber) in subscribers {
+                for (held, ids, since) in subscriber.unacked.held().filter(|(held, ..)| held.queue.id == queue) {
+                    let [start, end] =
+                        [ids.start, ids.end].map(|id| wanted.partition_point(|&place| place < (held.span.lane, id)));
+                    let consumer_tag = || held.consumer.as_ref().map(|consumer| consumer.spec.tag.clone());
+                    holders.extend(wanted[start..end].iter().map(|&place| Holder {
+                        place,
+                        channel,
+                        consumer_tag: consumer_tag(),
+                        since,
+                    }));
+                }
+            }
+            _ = reply.send(holders);
+        }
     }
 
     /// Frees what an idle connection does not need.

@@ -6,7 +6,7 @@ use super::layout::{Node, NodeId, Origin};
 use super::once::ProposalId;
 use super::proxy::PlacementId;
 use super::restore_steps::RestoreStep;
-use crate::broker::{Change, Replicas};
+use crate::broker::{Change, Condition, Replicas};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,6 +67,9 @@ pub enum Command {
         mark: u64,
         if_empty: bool,
         origin: Origin,
+        /// For the event log.
+        #[serde(default)]
+        met: Option<Condition>,
     },
     /// A command that applies only the first time that the log has it.
     Once(ProposalId, Box<Command>),

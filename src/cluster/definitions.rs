@@ -17,7 +17,8 @@ use super::proxy::{PlacementId, Role};
 use super::raft::{Content, Log};
 use super::raft_types::{Applied, Proposal};
 use super::restore_steps::RestoreStep;
-use crate::broker::{self, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
+use crate::broker::{self, Agreed, Cause, Change, Condition, Definition, MetadataWrite, Prepared, Queue, Replicas};
+use crate::events::{Class, Event};
 use crate::exception::Exception;
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +50,8 @@ struct Applier<'a> {
     is_of_format_1: bool,
     /// For a queue that the command makes.
     restore_mark: Option<RestoreMark>,
+    /// How many entries the log has up to this one.
+    count: u64,
 }
 
 fn marked_by(state: &State, chosen: impl Fn(&Placement) -> bool) -> Vec<Placed> {
@@ -88,8 +91,15 @@ impl Definitions {
             return Err(io::Error::other("the node is stopping"));
         }
         let before = state.layout.clone();
-        let mut applier =
-            Applier { member, state, writes: Vec::new(), outcome: None, is_of_format_1: true, restore_mark: None };
+        let mut applier = Applier {
+            member,
+            state,
+            writes: Vec::new(),
+            outcome: None,
+            is_of_format_1: true,
+            restore_mark: None,
+            count,
+        };
         let result = work(&mut applier)?;
         let Applier { writes, outcome, .. } = applier;
         let mut writes: Vec<_> = writes.into_iter().map(|write| write.stored(!member.identity.ram)).collect();
@@ -165,7 +175,7 @@ impl Applier<'_> {
         match command {
             Command::Change { change, origin, nonce, creation_id } => {
                 layout.node(&origin.name).ok_or_else(|| not_a_member(&origin.name))?;
-                self.outcome = Some((nonce, self.change(change, prepared, &origin, creation_id)));
+                self.outcome = Some((nonce, self.change(change, prepared, (&origin, None), creation_id)));
             }
             Command::Once(id, command) => {
                 if let Some(earlier) = self.state.outcomes.of(&id) {
@@ -179,13 +189,14 @@ impl Applier<'_> {
             }
             Command::Mark { placement_id, mark } => self.set_deletion_mark(placement_id, None, Some(mark))?,
             Command::Unmark { placement_id, mark } => self.set_deletion_mark(placement_id, Some(mark), None)?,
-            Command::Delete { placement_id, mark, if_empty, origin } => {
+            Command::Delete { placement_id, mark, if_empty, origin, met } => {
                 let Placed { queue, placement, .. } =
                     self.placed(|now| now.deletion_mark == Some(mark), placement_id)?;
                 let (vhost, name, condition) =
                     (queue.vhost.clone(), queue.spec.name.clone(), Condition::Fenced { if_empty });
                 let change = Change::DeleteQueue { vhost, name, condition };
-                self.change(change, prepared, &origin, Some(placement.creation_id)).map_err(|refusal| refusal.text)?;
+                self.change(change, prepared, (&origin, met), Some(placement.creation_id))
+                    .map_err(|refusal| refusal.text)?;
             }
             // A late request of a node that has joined by another.
             Command::Admit { node, .. }
@@ -198,6 +209,7 @@ impl Applier<'_> {
             Command::Join(node) | Command::Admit { node, .. } => {
                 layout.join(node.clone())?;
                 tracing::info!(node = node.name, address = node.address, "a node has joined the cluster");
+                self.tell("node.added", &node.name);
             }
             Command::Return { node, incarnation } => {
                 let site = Site::Node(node.name.clone());
@@ -207,7 +219,7 @@ impl Applier<'_> {
                 let name = node.name.clone();
                 layout.join(node)?;
                 self.abort_restores_of(&name);
-                self.delete(|one| {
+                self.delete(&name, |one| {
                     one.placement.site == site
                         && !one.queue.spec.is_stored()
                         && one.placement.incarnation != incarnation
@@ -216,7 +228,7 @@ impl Applier<'_> {
             Command::Restore(id, step) => self.restore(id, step, prepared)?,
             Command::Lose(name) => {
                 self.abort_restores(|placement| placement.waits_for_restore_by(&name));
-                self.delete(|one| one.placement.site == Site::Node(name.clone()) && !one.queue.spec.is_stored())
+                self.delete(&name, |one| one.placement.site == Site::Node(name.clone()) && !one.queue.spec.is_stored())
             }
             Command::Forget(name) => self.forget(name)?,
             Command::RaiseVersion => layout.version = layout.version.max(layout.common_version()),
@@ -263,7 +275,7 @@ impl Applier<'_> {
         match step {
             RestoreStep::Declare { change, origin } => {
                 self.restore_mark = Some(RestoreMark { id, node: origin.name.clone(), is_filling: true });
-                self.change(*change, prepared, &origin, None).map_err(|refusal| refusal.text)?;
+                self.change(*change, prepared, (&origin, None), None).map_err(|refusal| refusal.text)?;
             }
             RestoreStep::Hold { node, queues } => {
                 let held = self.state.placements.all().filter(|one| queues.contains(&one.placement.creation_id));
@@ -333,7 +345,7 @@ impl Applier<'_> {
         &mut self,
         change: Change,
         prepared: Prepared,
-        origin: &Origin,
+        (origin, condition): (&Origin, Option<Condition>),
         creation_id: Option<PlacementId>,
     ) -> Result<broker::Applied, Exception> {
         if let Change::DeleteQueue { vhost, name, .. } = &change
@@ -342,8 +354,9 @@ impl Applier<'_> {
         {
             return Ok(broker::Applied::default());
         }
+        let cause = Cause { actor: origin.actor.clone(), condition, ..self.cause(&origin.name) };
         let applied =
-            self.member.broker.apply_agreed(change, prepared, origin.incarnation == self.member.incarnation)?;
+            self.member.broker.apply_agreed(change, prepared, origin.incarnation == self.member.incarnation, &cause)?;
         self.writes.extend(applied.deleted.iter().map(|queue| self.state.placements.remove(queue)));
         if let Some(queue) = applied.queue.clone().filter(|queue| self.state.placements.of(queue).is_none()) {
             let site = self.choose_site(&queue, origin);
@@ -352,6 +365,16 @@ impl Applier<'_> {
             self.place(queue, Placement { restore, ..placement });
         }
         Ok(applied)
+    }
+
+    fn cause(&self, node: &str) -> Cause {
+        let agreed = Agreed { node: node.into(), place: (self.state.layout.cluster, self.count) };
+        Cause { agreed: Some(agreed), ..Cause::default() }
+    }
+
+    fn tell(&self, kind: &'static str, node: &str) {
+        let (place, is_own) = ((self.state.layout.cluster, self.count), self.state.epochs.contains_key(&DEFINITIONS));
+        self.member.broker.events.record_agreed(Class::Node, Event::new(kind).named(node), place, node, is_own);
     }
 
     fn choose_site(&mut self, queue: &Queue, origin: &Origin) -> Site {
@@ -393,17 +416,15 @@ impl Applier<'_> {
         }
     }
 
-    fn delete(&mut self, chosen: impl Fn(&Placed) -> bool) {
+    fn delete(&mut self, node: &str, chosen: impl Fn(&Placed) -> bool) {
         let queues: Vec<_> =
             self.state.placements.all().filter(|one| chosen(one)).map(|one| one.queue.clone()).collect();
         for queue in queues {
             let (vhost, name) = (queue.vhost.clone(), queue.spec.name.clone());
             let change = Change::DeleteQueue { vhost, name, condition: Condition::ALWAYS };
-            _ = self.member.broker.apply_agreed(
-                change,
-                Prepared::default(),
-                self.state.epochs.contains_key(&DEFINITIONS),
-            );
+            let cause = Cause { reason: Some(format!("node {node} has restarted or gone")), ..self.cause(node) };
+            let is_own = self.state.epochs.contains_key(&DEFINITIONS);
+            _ = self.member.broker.apply_agreed(change, Prepared::default(), is_own, &cause);
             self.writes.push(self.state.placements.remove(&queue));
         }
     }
@@ -413,10 +434,11 @@ impl Applier<'_> {
         let gone = self.state.layout.forget(&name)?;
         self.state.outcomes.forget(&name);
         tracing::warn!(node = name, "a node has been forgotten");
+        self.tell("node.deleted", &name);
         if name == self.member.name() {
             self.member.expelled.cancel();
         }
-        self.delete(|one| match &one.placement.site {
+        self.delete(&name, |one| match &one.placement.site {
             Site::Node(home) => *home == name,
             Site::Group(group) => gone.contains(group),
         });

@@ -23,6 +23,7 @@ use super::placements::{Deletion, Placed};
 use super::propose::{Failure, MAJORITY_TIMEOUT, RETRY};
 use super::proxy::PlacementId;
 use crate::broker::{Applied, Change, Condition, Queue};
+use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
 
 /// How many messages the deleted queue had. `None` if it is wanted after all.
@@ -88,7 +89,7 @@ impl Member {
                 self.server(&state, &placement.site).and_then(|node| state.link(node)).cloned()
             };
             let attempt = match link {
-                Some(link) => link.call(Call::Delete(placement.placement_id, condition)).await,
+                Some(link) => link.call(Call::Delete(placement.placement_id, condition, Actor::current())).await,
                 None => self.delete_here(placement.placement_id, condition).await,
             };
             match attempt {
@@ -116,10 +117,10 @@ impl Member {
             state.deletions.insert(queue.id, deletion);
             (queue, deletion)
         };
-        let (done, decision) = oneshot::channel();
+        let ((done, decision), actor) = (oneshot::channel(), Actor::current());
         // On a task of its own, since the fence must stay until the outcome is known, whether or not anybody waits.
         self.spawn(async move |member| {
-            let decision = member.run_deletion(&queue, placement_id, deletion, condition).await;
+            let decision = Actor::scope(actor, member.run_deletion(&queue, placement_id, deletion, condition)).await;
             queue.lift_fence();
             member.state.lock().deletions.remove(&queue.id);
             member.marks_changed.notify_one();
@@ -150,9 +151,13 @@ impl Member {
             self.placement(queue).filter(|now| now.deletion_mark == Some(mark))
         {
             let command = match deletes {
-                true => {
-                    Command::Delete { placement_id, mark, if_empty: condition.is_if_empty(), origin: self.origin() }
-                }
+                true => Command::Delete {
+                    placement_id,
+                    mark,
+                    if_empty: condition.is_if_empty(),
+                    origin: self.origin(),
+                    met: Some(condition),
+                },
                 false => Command::Unmark { placement_id, mark },
             };
             if self.propose(&command).await.is_err() {

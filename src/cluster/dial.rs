@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::layout::NodeId;
 use super::member::Member;
 use super::net::{Call, Link, Links, PEER_TIMEOUT, Reader, Status, Writer, greet};
+use crate::events::{Class, Event};
 use crate::trust::Purpose;
 
 const REDIAL: Duration = Duration::from_millis(250);
@@ -46,6 +47,11 @@ impl Member {
                 let state = &mut *self.state.lock();
                 let Some(peer) = state.peers.get_mut(&id) else { return };
                 let is_new = peer.links.take().is_some() || peer.since.is_none();
+                if is_new {
+                    self.broker
+                        .events
+                        .record(Class::Node, Event::new("node.unreachable").named(&*name).because(&error));
+                }
                 if is_new || error != last_error {
                     tracing::warn!(node = name, address, reason = error, "cannot reach a node");
                 }
@@ -100,6 +106,7 @@ impl Member {
             self.assign_all(state);
         }
         tracing::info!(node = name, address, "linked to a node");
+        self.broker.events.record(Class::Node, Event::new("node.linked").named(name));
         Ok(tokio::select! { biased; error = run_control => error, error = run_data => error?, error = clocks => error })
     }
 

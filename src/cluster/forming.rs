@@ -17,7 +17,8 @@ use super::propose::MAJORITY_TIMEOUT;
 use super::raft::Log;
 use super::waits::Late;
 use crate::broker::{
-    CLOCK_KEY, CLUSTER_NAME, Change, Definition, Keeping, Key, MEMBERSHIP_KEY, MetadataWrite, SWITCHES_KEY,
+    CLOCK_KEY, CLUSTER_NAME, Change, Definition, EVENT_EXCHANGE, Keeping, Key, MEMBERSHIP_KEY, MetadataWrite,
+    SWITCHES_KEY,
 };
 use crate::trust::Purpose;
 
@@ -93,6 +94,7 @@ impl Cluster {
             Definition::Vhost(_) => std::mem::replace(&mut vhosts, 1) > 0,
             Definition::User(_) => std::mem::replace(&mut users, 1) > 0,
             Definition::Permission { .. } | Definition::Seeded => false,
+            Definition::Exchange { spec, .. } => spec.name != EVENT_EXCHANGE,
             _ => true,
         })
     }

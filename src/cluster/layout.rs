@@ -2,12 +2,14 @@
 //! same commands, so nothing here may depend on the node, the time or the order of a hash table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::proxy::PlacementId;
 use super::version;
 use crate::broker::Replicas;
+use crate::events::Actor;
 
 /// Random. A node that has lost what it promised to keep takes a new one.
 pub type NodeId = u64;
@@ -136,6 +138,9 @@ pub struct Origin {
     pub incarnation: u64,
     pub unreachable: Vec<String>,
     pub leaderless: Vec<GroupId>,
+    /// For whom it asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<Arc<Actor>>,
 }
 
 impl Layout {
@@ -306,6 +311,7 @@ mod tests {
             incarnation: 0,
             unreachable: unreachable.chars().map(Into::into).collect(),
             leaderless: Vec::new(),
+            actor: None,
         }
     }
 

@@ -13,9 +13,11 @@ use super::command::Command;
 use super::layout::{DEFINITIONS, Site};
 use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
+use super::proposals::Deferred;
 use super::raft_types::Proposal;
 use super::version::AMQP10;
 use crate::broker::{Applied, Change, Peers, Queue, QueueNodes, ReplyLine, StreamAddresses};
+use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
 
 /// How long a command waits for a leader and a majority.
@@ -129,10 +131,12 @@ impl Member {
         }
     }
 
-    pub async fn propose_deferred(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<Change>) {
+    pub async fn propose_deferred(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<Deferred>) {
         let mut batch = Vec::new();
         while changes.recv_many(&mut batch, 64).await > 0 {
-            let count = join_all(batch.drain(..).map(|change| self.insist(change))).await.len() as u64;
+            let count = join_all(batch.drain(..).map(|(change, actor)| Actor::scope(actor, self.insist(change))))
+                .await
+                .len() as u64;
             self.proposals.counts.send_modify(|(_, done)| *done += count);
         }
     }
@@ -141,13 +145,13 @@ impl Member {
 impl Peers for Arc<Member> {
     fn change(&self, change: Change) -> BoxFuture<'static, Result<Applied, Exception>> {
         let member = self.clone();
-        let task = tokio::spawn(async move { member.make_change(change).await });
+        let task = tokio::spawn(Actor::inherit(async move { member.make_change(change).await }));
         task.map(|ended| ended.map_err(|_| ReplyCode::InternalError.because("the node is stopping"))?).boxed()
     }
 
     fn change_soon(&self, change: Change) {
         self.proposals.counts.send_modify(|(asked, _)| *asked += 1);
-        _ = self.proposals.soon.send(change);
+        _ = self.proposals.soon.send((change, Actor::current()));
     }
 
     fn catch_up(&self) -> BoxFuture<'static, ()> {

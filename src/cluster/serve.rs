@@ -16,6 +16,7 @@ use super::member::Member;
 use super::net::{Call, HEARTBEAT, Inbound, KeptBodies, Outbound, PEER_TIMEOUT, greet};
 use super::proxy::{ProxyServer, RecentBodies};
 use super::raft_types::{Vote, VoteResponse};
+use crate::events::Actor;
 use crate::host;
 use crate::message::Millis;
 use crate::trust::Stream;
@@ -162,7 +163,9 @@ impl Member {
                 encode(self.broker.timeout(PEER_TIMEOUT, self.broker.await_policies(&vhost)).await)
             }
             Call::AppendCopy(group, proposal) => encode(self.append_copy(group, proposal).await),
-            Call::Delete(placement_id, condition) => encode(self.delete_here(placement_id, condition).await),
+            Call::Delete(placement_id, condition, actor) => {
+                encode(Actor::scope(actor, self.delete_here(placement_id, condition)).await)
+            }
             Call::Depths(definitions, depths) => encode(self.learn_depths(definitions, depths).await),
             Call::Fill(site, proposal) => encode(self.fill(&site, proposal).await),
             Call::FindUsed(site, after, ids) => encode(self.used_here(&site, after, ids).await),

@@ -20,7 +20,7 @@ pub use error::Error;
 pub use note::Note;
 pub use protocols::{Mqtt, Stomp, Stream};
 pub use rabbitmq::Translation;
-pub use settings::{Alarms, Amqp, Cluster, Config, Http, Log, Metrics, PLUGINS, Permissions, Storage};
+pub use settings::{Alarms, Amqp, Cluster, Config, Events, Http, Log, Metrics, PLUGINS, Permissions, Storage};
 pub use sources::{Flags, Keys, Run};
 pub use tls::Tls;
 pub use values::{ClientCertificate, Secret};

@@ -16,7 +16,7 @@ use super::protocols::{Mqtt, Stomp, Stream};
 use super::shovels::StaticShovel;
 use super::tls::Tls;
 use super::values::{self, Secret};
-use crate::broker::QueueType;
+use crate::broker::{EVENT_PLUGIN, QueueType};
 use crate::data_dir::DEFAULT_NODE_NAME;
 use crate::flavor::{CookieSource, Flavor};
 use crate::logging;
@@ -25,8 +25,9 @@ use crate::resources::Watermark;
 use crate::tls::CertificateName;
 use crate::trust::Cookie;
 
-/// Those that have listeners.
-pub const PLUGINS: [&str; 7] = ["management", "prometheus", "mqtt", "web_mqtt", "stomp", "web_stomp", "stream"];
+/// Those that can be switched on and off.
+pub const PLUGINS: [&str; 8] =
+    ["management", "prometheus", "mqtt", "web_mqtt", "stomp", "web_stomp", "stream", EVENT_PLUGIN];
 
 /// Every setting, checked. `config/leveret.toml` explains each.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -89,6 +90,7 @@ pub struct Config {
     pub https: Tls,
     pub storage: Storage,
     pub alarms: Alarms,
+    pub events: Events,
     pub shovels: BTreeMap<String, StaticShovel>,
 }
 
@@ -251,6 +253,18 @@ pub struct Alarms {
     pub disk_free_limit: Watermark,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [events] section")]
+pub struct Events {
+    #[serde(deserialize_with = "values::size::<_, _, MIB, { 4 * bytesize::GIB }>")]
+    pub max_size: u64,
+    #[serde(deserialize_with = "values::timeout")]
+    pub max_age: Duration,
+    /// If it is not `default_vhost`.
+    #[serde(deserialize_with = "values::optional_name")]
+    pub exchange_vhost: Option<String>,
+}
+
 impl Config {
     /// For a node that has no user yet. Only `guest` may have the password that everyone knows without asking for it.
     pub fn check_first_user(&self) -> Result<(), Error> {
@@ -351,6 +365,7 @@ impl Default for Config {
             tls: Tls::default(),
             https: Tls::default(),
             storage: Storage::default(),
+            events: Events::default(),
             alarms: Alarms::default(),
             shovels: BTreeMap::new(),
         }
@@ -444,6 +459,12 @@ impl Default for Metrics {
 impl Default for Alarms {
     fn default() -> Self {
         Self { memory_high_watermark: Watermark::DEFAULT_MEMORY, disk_free_limit: Watermark::DEFAULT_DISK }
+    }
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self { max_size: 48 * MIB, max_age: Duration::from_secs(30 * 24 * 3600), exchange_vhost: None }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::logging::Console;
 
 /// `LEVERET_SECTION_KEY` sets a key in one of these. A section comes before the one that it is in.
 const SECTIONS: &str = "default_permissions log amqp mqtt stomp stream http metrics cluster tls https storage alarms \
-    auth.cache auth.throttle auth.http auth.ldap auth";
+    events auth.cache auth.throttle auth.http auth.ldap auth";
 /// `LEVERET_KEY` sets one of these.
 const TOP_KEYS: &str = "shovels cluster_name pid_file plugins default_queue_type default_vhost default_user default_pass \
     default_user_tags loopback_users load_definitions skip_unchanged_definitions";

@@ -37,7 +37,11 @@ fn the_sample_shows_the_defaults() {
     let cluster = Cluster { listen: None, advertise: None, cookie: None, cookie_file: None, ..shown.cluster.clone() };
     let auth = Auth { api_backends: None, http: Default::default(), ldap: Default::default(), ..shown.auth.clone() };
     let shown = Config { auth, https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
-    let shown = Config { shovels: Default::default(), ..shown };
+    let shown = Config {
+        shovels: Default::default(),
+        events: Events { exchange_vhost: None, ..shown.events.clone() },
+        ..shown
+    };
     assert_eq!(Config { data_dir, tls, log, cluster, load_definitions: None, ..shown }, Config::default());
 }
 

@@ -47,6 +47,8 @@ pub enum Command {
     Cluster(super::cluster::Command),
     /// List what needs attention, with remedies. Exits with 1 for a warning, and 2 if something is critical
     Doctor,
+    /// Show what has happened: who has changed, purged or deleted what, and which connections have closed
+    Events(super::events::Options),
     /// Show where a message would go, and which bindings nearly match it
     ExplainRoute(super::explain::Options),
     /// Show which back end answers for a user or a token, the rights that result, and why an operation is refused

@@ -6,7 +6,8 @@ use super::Context;
 use super::failure::{Exit, Failure};
 use super::output::{Cell, Format, print};
 
-const COLUMNS: [&str; 9] = ["severity", "kind", "node", "vhost", "queue", "exchange", "summary", "remedy", "cause"];
+const COLUMNS: [&str; 11] =
+    ["severity", "kind", "node", "vhost", "queue", "exchange", "summary", "remedy", "cause", "consumer", "connection"];
 
 /// For all vhosts, unless one is given.
 pub async fn run(Context { client, output, .. }: &Context, vhost: Option<&str>) -> Result<(), Failure> {

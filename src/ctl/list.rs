@@ -12,6 +12,7 @@ use super::{Context, node};
 const QUEUES: &str = "name messages messages_ready messages_unacknowledged consumers durable auto_delete exclusive \
     owner_pid arguments policy operator_policy effective_policy_definition type state memory message_bytes \
     messages_dlx message_bytes_dlx messages_dropped messages_dropped_by_reason \
+    messages_dead_lettered messages_dead_lettered_by_reason messages_kept message_bytes_kept \
     pid messages_persistent message_bytes_persistent head_message_timestamp consumer_utilisation consumer_capacity \
     delivery_limit exclusive_consumer_pid exclusive_consumer_tag single_active_consumer_pid single_active_consumer_tag \
     messages_delayed messages_overdue messages_parked deduplication_ids duplicates_dropped \
@@ -25,8 +26,8 @@ const CHANNELS: &str = "pid connection name node number user vhost state transac
     messages_unacknowledged messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
     global_prefetch_count";
 const CONSUMERS: &str = "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments";
-const CONSUMERS_IN_FULL: &str =
-    "queue_name channel_pid consumer_tag ack_required prefetch_count active activity_status arguments";
+const CONSUMERS_IN_FULL: &str = "queue_name channel_pid consumer_tag ack_required prefetch_count active activity_status arguments \
+    messages_unacknowledged";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

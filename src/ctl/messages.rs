@@ -1,4 +1,6 @@
-//! `peek`, `redrive` and `delete_messages`.
+//! `peek`, `redrive`, `rewind` and `delete_messages`.
+
+use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use serde_json::{Map, Value, json};
@@ -7,7 +9,7 @@ use super::failure::{Exit, Failure};
 use super::input::name_and_value;
 use super::output::{Cell, Format, print};
 use super::progress::Progress;
-use super::{Context, streaming};
+use super::{Context, events, streaming};
 use crate::text::Printable;
 
 /// How much of a body is shown to a person.
@@ -23,6 +25,32 @@ pub enum Command {
         /// Only the message at this place, from 1
         #[arg(conflicts_with = "limit", value_parser = clap::value_parser!(u64).range(1..))]
         position: Option<u64>,
+        /// Show those that consumers hold instead, with who has held each and for how long
+        #[arg(long, conflicts_with = "kept")]
+        unacked: bool,
+        /// Show those that have left since then instead, and are kept for a rewind
+        #[arg(long, value_name = "SINCE", value_parser = events::time)]
+        kept: Option<String>,
+    },
+    /// Put back messages that were acked, purged, expired or dropped. The queue must have x-rewind-window
+    Rewind {
+        #[command(flatten)]
+        selection: Selection,
+        /// Those that left from this long ago, such as 10m, or from this time in UTC, such as 2026-03-01T03:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = events::time)]
+        since: String,
+        /// Up to then
+        #[arg(long, value_name = "TIME", value_parser = events::time)]
+        until: Option<String>,
+        /// Only those that were purged or deleted
+        #[arg(long)]
+        purged: bool,
+        /// Put them in this queue instead
+        #[arg(long, value_name = "QUEUE", value_parser = NonEmpty::new())]
+        to: Option<String>,
+        /// Only count them
+        #[arg(long = "dry-run")]
+        dry_run: bool,
     },
     /// Move dead letters back to the queues that they died in
     Redrive {
@@ -63,7 +91,17 @@ pub struct Selection {
 /// `--timeout` bounds each request, and not the whole.
 pub async fn run(context: Context, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Peek { selection, position } => peek(&context, selection, position).await,
+        Command::Peek { selection, position, unacked, kept } => {
+            let (route, request) = match kept {
+                Some(since) => ("peek-kept", json!({"since": since})),
+                None => (if unacked { "peek-unacked" } else { "peek" }, json!({})),
+            };
+            peek(&context, (route, request), selection, position).await
+        }
+        Command::Rewind { selection, since, until, purged, to, dry_run } => {
+            let request = json!({"since": since, "until": until, "purged": purged, "to": to, "dry_run": dry_run});
+            show_redriven(&context, &browse(&context, "rewind", "Rewinding", selection, request, drop).await?, dry_run)
+        }
         Command::Redrive { selection, to, dry_run } => {
             let report =
                 browse(&context, "redrive", "Redriving", selection, json!({"to": to, "dry_run": dry_run}), drop);
@@ -113,20 +151,25 @@ fn messages(count: &Value) -> String {
     format!("{count} message{}", if count == 1 { "" } else { "s" })
 }
 
-async fn peek(context: &Context, mut selection: Selection, position: Option<u64>) -> Result<(), Failure> {
+async fn peek(
+    context: &Context,
+    (route, mut request): (&str, Value),
+    mut selection: Selection,
+    position: Option<u64>,
+) -> Result<(), Failure> {
     let (Context { output, vhost, .. }, mut all) = (context, Vec::new());
     if output.format == Format::Csv {
         return Err(Exit::Usage.because("peek has no CSV format; use --formatter json".into()));
     }
     output.banner(format_args!("Peeking at queue '{}' in vhost '{vhost}' ...", selection.queue))?;
-    let request = json!({"truncate": (output.format == Format::Table).then_some(SHOWN_BYTES)});
+    request["truncate"] = (output.format == Format::Table).then_some(SHOWN_BYTES).into();
     let (first, mut numbers) = (position.unwrap_or(1), 1..);
     let keep = |some: Value| {
         let numbered = some.as_array().into_iter().flatten().zip(&mut numbers);
         all.extend(numbered.filter(|&(_, number)| number >= first).map(|(message, _)| message.clone()));
     };
     selection.limit = position.or(selection.limit);
-    browse(context, "peek", "Searching", selection, request, keep).await?;
+    browse(context, route, "Searching", selection, request, keep).await?;
     if position.is_some() && all.is_empty() {
         return Err(Exit::Unavailable.because("Target queue does not have a message at that position".into()));
     }
@@ -145,6 +188,8 @@ fn write_message(out: &mut dyn std::io::Write, number: u64, message: &Value) -> 
         message["delivery_count"].as_u64().filter(|&count| count > 0).map(|count| format!("delivery count {count}")),
         message["due_at"].as_str().map(|due| format!("due {due}")),
         message["dead_letter_reason"].as_str().map(|reason| format!("pending dead letter ({reason})")),
+        message["left_at"].as_str().map(|time| format!("left {time}")),
+        message.get("holder").map(holder),
     ];
     notes.iter().flatten().try_for_each(|note| write!(out, ", {}", Printable(note)))?;
     writeln!(out)?;
@@ -161,6 +206,15 @@ fn write_message(out: &mut dyn std::io::Write, number: u64, message: &Value) -> 
     let kind = if message["payload_encoding"] == "base64" { "body in Base64" } else { "body" };
     let cut = if message["payload_bytes"].as_u64() > Some(SHOWN_BYTES as u64) { " ..." } else { "" };
     writeln!(out, "   {kind}: {}{cut}", Cell(&message["payload"]))
+}
+
+fn holder(holder: &Value) -> String {
+    let text = |field: &str| holder[field].as_str();
+    let Some(channel) = text("channel") else { return "on its way to or from a consumer".into() };
+    let time = holder["held_for"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000)));
+    let time = time.map(|time| format!(" for {time}")).unwrap_or_default();
+    let who = text("consumer_tag").map_or("a get".into(), |tag| format!("consumer '{tag}'"));
+    format!("held{time} by {who} of user '{}' on channel {channel}", text("user").unwrap_or_default())
 }
 
 /// Fails if a message that was chosen had to stay.

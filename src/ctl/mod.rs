@@ -14,6 +14,7 @@ mod data;
 mod definitions;
 mod diagnostics;
 mod doctor;
+mod events;
 mod explain;
 mod explain_access;
 mod failure;
@@ -179,6 +180,7 @@ async fn execute(
         Command::ConvertConfig(_) => unreachable!("it needs no node"),
         Command::TraceOn => trace::set_firehose(&context, true).await,
         Command::TraceOff => trace::set_firehose(&context, false).await,
+        Command::Events(options) => return Ok(Some(events::run(context, args.vhost, options).boxed_local())),
         Command::Doctor => doctor::run(&context, args.vhost.as_deref()).await,
         Command::ExplainRoute(options) => explain::run(&context, options).await,
         Command::ExplainAccess(options) => explain_access::run(&context, options).await,

@@ -282,7 +282,7 @@ impl State {
         for (name, (mark, state)) in shown {
             let (is_running, printable) = (self.running.contains(&name), Printable(&name).to_string());
             let (version, description) = match catalog::support(&name) {
-                Some(Support::Switchable) => (RABBITMQ_VERSION, "Has a listener, and can be switched on and off"),
+                Some(Support::Switchable) => (RABBITMQ_VERSION, "Can be switched on and off"),
                 Some(Support::BuiltIn) => (RABBITMQ_VERSION, "Built in, and always available"),
                 Some(Support::Lacking) | None => ("(missing)", "leveret does not have it"),
             };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Support {
-    /// It has a listener, and can be switched on and off.
+    /// It can be switched on and off.
     Switchable,
     /// What it does needs no plugin here.
     BuiltIn,
@@ -12,13 +12,13 @@ pub enum Support {
 }
 
 const PREFIX: &str = "rabbitmq_";
-const SWITCHABLE: &str = "management mqtt prometheus stomp stream web_mqtt web_stomp";
+const SWITCHABLE: &str = "event_exchange management mqtt prometheus stomp stream web_mqtt web_stomp";
 const BUILT_IN: &str = "amqp1_0 auth_backend_cache auth_backend_http auth_backend_ldap auth_backend_oauth2 \
     auth_mechanism_ssl consistent_hash_exchange delayed_message_exchange management_agent peer_discovery_common \
     peer_discovery_k8s random_exchange shovel shovel_management shovel_prometheus stream_common stream_management \
     exchange_federation federation federation_common federation_management federation_prometheus queue_federation \
     trust_store web_dispatch";
-const LACKING: &str = "auth_backend_internal_loopback aws event_exchange jms_topic_exchange peer_discovery_aws \
+const LACKING: &str = "auth_backend_internal_loopback aws jms_topic_exchange peer_discovery_aws \
     peer_discovery_consul peer_discovery_etcd recent_history_exchange sharding \
     top tracing web_mqtt_examples web_stomp_examples";
 

@@ -47,6 +47,8 @@ pub struct Changes {
 
 pub struct Engine {
     pub sizes: Sizes,
+    /// Whether the last process ended without a clean stop.
+    pub had_crashed: std::sync::OnceLock<bool>,
     pub manifest: Box<dyn Manifest>,
     // After the manifest, so that the directory's lock is the last thing to go.
     pub disk: Box<dyn Disk>,
@@ -93,6 +95,7 @@ impl Engine {
     pub fn new(disk: Box<dyn Disk>, manifest: Box<dyn Manifest>, sizes: Sizes) -> Self {
         Self {
             sizes,
+            had_crashed: Default::default(),
             manifest,
             disk,
             reserve: Reserve::new(&sizes),

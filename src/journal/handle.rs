@@ -32,6 +32,11 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// Whether the last process ended without a clean stop.
+    pub fn had_crashed(&self) -> bool {
+        self.engine.had_crashed.get() == Some(&true)
+    }
+
     /// Opens or creates the journal in `directory`, and returns it with the definitions that it holds.
     /// `page_memory` is how many bytes of messages all queues together may keep in RAM.
     pub fn open(directory: &Path, page_memory: usize) -> Result<(Self, BTreeMap<Id, Bytes>), Error> {

@@ -311,14 +311,12 @@ impl Lane {
         pages
     }
 
-    /// The stamp of the first live message. If it is only on disk, the error has its id.
-    pub fn oldest(&mut self) -> Option<Result<Stamp, u64>> {
-        self.list();
-        let id = self.summary.live.first()?.start;
+    /// The stamp of the queue's first message in this lane, unless that is only on disk.
+    pub fn stamp_of_first(&mut self, id: u64) -> Option<Stamp> {
         if self.oldest.is_none_or(|(known, _)| known != id) {
             self.oldest = self.peek(id..id + 1).and_then(|entries| Some((id, entries.iter().next()?.stamp())));
         }
-        Some(self.oldest.map(|(_, stamp)| stamp).ok_or(id))
+        self.oldest.map(|(_, stamp)| stamp)
     }
 
     fn next_live(&self, from: u64) -> Option<u64> {

@@ -82,16 +82,17 @@ impl Lanes<'_> {
         self.contents.lane(lane)?.peek(ids)
     }
 
-    /// The stamp of the oldest message in the lanes that consumers take from. If it is only on disk, its page is
-    /// requested, and its segment's first stamp is used meanwhile.
-    pub fn oldest(&mut self) -> Option<Stamp> {
+    /// The oldest stamp among the `first` messages of the lanes that consumers take from. If one is only on disk, its
+    /// page is requested, and its segment's first stamp is used meanwhile.
+    pub fn oldest(&mut self, first: impl Fn(&LaneSummary) -> Option<u64>) -> Option<Stamp> {
         let lanes = 0..self.contents.lanes.len();
         let stamp = |index: usize| {
             let lane = &mut self.contents.lanes[index];
-            let id = match lane.summary.id.number().is_none().then(|| lane.oldest())?? {
-                Ok(stamp) => return Some(stamp),
-                Err(id) => id,
-            };
+            lane.list();
+            let id = lane.summary.id.number().is_none().then(|| first(&lane.summary))??;
+            if let Some(stamp) = lane.stamp_of_first(id) {
+                return Some(stamp);
+            }
             let (lane_id, stamp) = (lane.summary.id, lane.segment_from(id)?.first_stamp);
             self.request_page(lane_id, id);
             Some(stamp)

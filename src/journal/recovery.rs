@@ -68,6 +68,7 @@ pub fn recover(
     let (definitions, next_block) = (replay.definitions, replay.next_block);
     settle_queue_stores(&engine, &definitions, clean && next_block == checkpoint.first_block);
 
+    engine.had_crashed.get_or_init(|| !clean && !log_files.is_empty());
     if !log_files.is_empty() {
         engine.collect_soon();
     }

@@ -1,6 +1,7 @@
 //! Counters and rates.
 
 mod drops;
+pub mod history;
 mod traffic;
 
 pub use drops::{DropReason, Drops};

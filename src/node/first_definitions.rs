@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use sha2::{Digest, Sha256};
 
+use super::events;
 use crate::auth::PermissionSpec;
 use crate::broker::{Broker, Key, MetadataWrite};
 use crate::config::{Config, Permissions};
@@ -18,10 +19,15 @@ const IMPORTED_KEY: &str = "imported";
 
 pub async fn declare(config: &Config, broker: &Arc<Broker>) -> anyhow::Result<()> {
     match &config.load_definitions {
-        Some(path) => import(config, broker, path).await,
-        None if broker.is_clustered() => Ok(()),
-        None => seed(config, broker),
+        Some(path) => {
+            // First, since the files may have bindings from it.
+            events::declare_listed_exchange(config, broker).await?;
+            return import(config, broker, path).await;
+        }
+        None if broker.is_clustered() => {}
+        None => seed(config, broker)?,
     }
+    events::declare_listed_exchange(config, broker).await
 }
 
 async fn import(config: &Config, broker: &Arc<Broker>, path: &Path) -> anyhow::Result<()> {

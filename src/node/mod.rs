@@ -4,6 +4,7 @@ mod app;
 mod auth;
 mod cluster;
 mod detach;
+mod events;
 mod first_definitions;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -39,6 +40,8 @@ use crate::config::{Config, Flags, Run};
 use crate::data_dir::{DataDir, Registration, SOCKET, holds_rabbitmq_data};
 use crate::flavor::Flavor;
 use crate::logging::{Format, Log};
+use crate::metrics::history::History;
+use crate::ops::history;
 use crate::text::Printable;
 use crate::tls::{Acceptor, Certificates};
 use app::App;
@@ -141,6 +144,7 @@ fn run(
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    events::open_log(&config, &broker);
     broker.set_up_logins(chain, auth::throttle(&config));
     *broker.defaults.write() =
         Defaults { cluster_name: config.cluster_name.clone(), queue_type: config.default_queue_type };
@@ -155,6 +159,7 @@ fn run(
     let tls = certificates.map(|certificates| Arc::new(Acceptor::new(certificates)));
     let served = runtime.block_on(serve(setup, App::new(config, broker.clone(), tls), signals));
     broker.suspend();
+    events::close_log(&broker);
     let closed = broker.close().context("cannot write the last checkpoint; the next start recovers from the log");
     served.and(closed).inspect(|()| tracing::info!("stopped"))
 }
@@ -205,7 +210,10 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
 
     let (commands, mut commanded) = mpsc::channel(1);
     let (listeners, (web_listeners, own_listeners)) = (app.listeners(), watch::channel(own_listeners));
+    let (history, history_stop) = (Arc::new(History::new(data_dir.join("history"))), CancellationToken::new());
+    let recorder = tokio::spawn(history::run(history.clone(), app.connections.clone(), history_stop.clone()));
     let node = admin::Node {
+        history,
         started: Instant::now(),
         data_dir,
         config_files: files,
@@ -268,6 +276,8 @@ async fn serve(setup: &Setup, mut app: App, mut signals: Signals) -> anyhow::Res
     supervisor::stopping();
     drop(commanded);
     stop.cancel();
+    history_stop.cancel();
+    _ = recorder.await;
     app.disconnect_clients().await;
     web.servers.stop().await;
     servers.join_all().await;
@@ -292,8 +302,11 @@ async fn execute(command: NodeCommand, setup: &Setup, app: &mut App, web: &mut W
         NodeCommand::StartApp => app.start().await,
         NodeCommand::Reset if app.is_started() => return Err(CommandError::AppIsRunning),
         NodeCommand::Reset => app.reset().await,
-        NodeCommand::Switch { .. } if !app.is_running() => Err(anyhow::anyhow!("the app has stopped")),
+        NodeCommand::Switch { .. } | NodeCommand::SwitchEventExchange { .. } if !app.is_running() => {
+            Err(anyhow::anyhow!("the app has stopped"))
+        }
         NodeCommand::Switch { plugins, on } => switch::run(&plugins, on, app, web).await,
+        NodeCommand::SwitchEventExchange { on } => switch::event_exchange(on, app).await,
         NodeCommand::SetLogLevel(level) => setup.log.set_level(level),
     };
     done.map_err(|error| {

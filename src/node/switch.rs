@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::app::App;
+use super::events;
 use super::http::Web;
 use super::plugins::{Addresses, OF_PROCESS, set_listed, switches};
 use crate::admin::ListenerPlugin;
-use crate::broker::{Broker, MetadataWrite, SWITCHES_KEY};
+use crate::broker::{Broker, Change, EVENT_PLUGIN, MetadataWrite, SWITCHES_KEY};
 use crate::config::Config;
 use crate::flavor::enabled_plugins;
 
@@ -35,6 +36,20 @@ pub async fn run(plugins: &[ListenerPlugin], on: bool, app: &mut App, web: &mut 
     Ok(())
 }
 
+/// It holds for the whole cluster.
+pub async fn event_exchange(on: bool, app: &mut App) -> anyhow::Result<()> {
+    match on {
+        true => events::declare_exchange(&app.config, &app.broker).await?,
+        false => app.broker.synced(app.broker.apply(Change::DeleteEventExchange).await?.position).await?,
+    }
+    if let Some(listed) = &mut app.config.plugins {
+        listed.retain(|name| name != EVENT_PLUGIN);
+        listed.extend(on.then(|| EVENT_PLUGIN.into()));
+    }
+    app.config.enabled_plugins_file.iter().for_each(|file| write_list(file, &[EVENT_PLUGIN], on));
+    Ok(())
+}
+
 async fn store(plugins: &[ListenerPlugin], on: bool, broker: &Broker) -> anyhow::Result<()> {
     let mut switches = switches(broker)?;
     switches.extend(plugins.iter().map(|&plugin| (plugin, on)));
@@ -46,14 +61,17 @@ async fn store(plugins: &[ListenerPlugin], on: bool, broker: &Broker) -> anyhow:
     Ok(())
 }
 
-/// The file may be root's, and is then written by `rabbitmq-plugins` alone.
 fn list_in(file: &Path, plugins: &[ListenerPlugin], on: bool, config: &mut Config) {
     for &plugin in plugins {
         set_listed(config, plugin, on);
         tracing::info!("{} is {}", plugin.name(), state(on));
     }
-    let names: Vec<_> = plugins.iter().map(|plugin| plugin.name()).collect();
-    if let Err(error) = enabled_plugins::switch(file, &names, on) {
+    write_list(file, &Vec::from_iter(plugins.iter().map(|plugin| plugin.name())), on);
+}
+
+/// The file may be root's, and is then written by `rabbitmq-plugins` alone.
+fn write_list(file: &Path, names: &[&str], on: bool) {
+    if let Err(error) = enabled_plugins::switch(file, names, on) {
         tracing::warn!("{error}; unless rabbitmq-plugins writes it, this lasts only until the next start");
     }
 }

@@ -1,8 +1,9 @@
-//! Goes through a queue's waiting messages, to show, redrive or delete those that match a filter.
+//! Goes through a queue's messages, to show, redrive, rewind or delete those that match a filter.
 //!
 //! One request works for about a second. If it has not finished by then, its report has a cursor to carry on from.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Error;
 use crate::auth::Access;
-use crate::broker::{Filter, Found, Queue, Redrive, Redriven, Walk};
+use crate::broker::{Among, Filter, Found, Queue, Redrive, Redriven, Walk};
 use crate::client::{Operation, Session};
 
 const TIME_SLICE: Duration = Duration::from_secs(1);
@@ -38,12 +39,18 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Without a `cursor` it starts at the queue's head.
-    pub fn new(queue: Arc<Queue>, filter: Filter, limit: Option<u64>, cursor: Option<&str>) -> Result<Self, Error> {
-        let decode = |text| postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok();
+    /// Without a `cursor` it starts at the first of those that it is `among`.
+    pub fn new(
+        queue: Arc<Queue>,
+        (among, filter): (Among, Filter),
+        limit: Option<u64>,
+        cursor: Option<&str>,
+    ) -> Result<Self, Error> {
+        let is_alike = |cursor: &Cursor| discriminant(&cursor.walk.among) == discriminant(&among);
+        let decode = |text| postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok().filter(is_alike);
         let cursor = match cursor {
             Some(text) => decode(text).ok_or_else(|| Error::Invalid("cursor: no reply has given this one".into()))?,
-            None => Cursor { walk: queue.walk()?, matched: 0, deleted: 0, redriven: Redriven::default() },
+            None => Cursor { walk: queue.walk(among)?, matched: 0, deleted: 0, redriven: Redriven::default() },
         };
         Ok(Self { queue, filter, limit, cursor, began: Instant::now(), finished: false })
     }
@@ -77,7 +84,24 @@ impl Browser {
         }
         let find_target = |name: &str| session.writable_queue(name);
         let mut redrive = Redrive::new(&session.broker, &find_target, &queue, to.as_deref(), dry_run)?;
+        let before = so_far.moved.clone();
         redrive.report = so_far;
+        let carried = self.carry(&session, &mut redrive).await;
+        let kind = if self.cursor.walk.among == Among::Waiting { "queue.redriven" } else { "queue.rewound" };
+        for (target, count) in redrive.report.moved.iter().filter(|_| !dry_run) {
+            if let count @ 1.. = count.saturating_sub(before.get(target).copied().unwrap_or(0)) {
+                session.record(kind, &queue, count, json!({"to": target})).await;
+            }
+        }
+        carried?;
+        queue.stored().await?;
+        self.cursor.redriven = redrive.report;
+        let (mut report, Redriven { moved, left }) = (self.report()?, &self.cursor.redriven);
+        (report["moved"], report["left"]) = (json!(moved), json!(left));
+        Ok(report)
+    }
+
+    async fn carry(&mut self, session: &Session, redrive: &mut Redrive<'_>) -> Result<(), Error> {
         while let Some(found) = self.next_matches().await? {
             let targets: BTreeSet<_> =
                 found.iter().filter(|_| session.asks()).filter_map(|one| redrive.target_name(one)).collect();
@@ -87,23 +111,29 @@ impl Browser {
             }
             redrive.carry(found).await?;
         }
-        queue.stored().await?;
-        self.cursor.redriven = redrive.report;
-        let (mut report, Redriven { moved, left }) = (self.report()?, &self.cursor.redriven);
-        (report["moved"], report["left"]) = (json!(moved), json!(left));
-        Ok(report)
+        Ok(())
     }
 
-    pub async fn delete(mut self, dry_run: bool) -> Result<Value, Error> {
+    /// It must run to its end, or the event log would miss what it has deleted.
+    pub async fn delete(mut self, session: Session, dry_run: bool) -> Result<Value, Error> {
         // A stream is refused even if nothing matches.
         self.queue.delete(&[])?;
-        while let Some(found) = self.next_matches().await? {
-            let count = if dry_run { found.len() as u64 } else { self.queue.delete(&found)? };
-            self.cursor.deleted = self.cursor.deleted.saturating_add(count);
+        let (before, deleted) = (self.cursor.deleted, self.delete_matches(dry_run).await);
+        if self.cursor.deleted > before && !dry_run {
+            session.record("queue.messages.deleted", &self.queue, self.cursor.deleted - before, Value::Null).await;
         }
+        deleted?;
         self.queue.stored().await?;
         let mut report = self.report()?;
         report["deleted"] = self.cursor.deleted.into();
         Ok(report)
+    }
+
+    async fn delete_matches(&mut self, dry_run: bool) -> Result<(), Error> {
+        while let Some(found) = self.next_matches().await? {
+            let count = if dry_run { found.len() as u64 } else { self.queue.delete(&found)? };
+            self.cursor.deleted = self.cursor.deleted.saturating_add(count);
+        }
+        Ok(())
     }
 }

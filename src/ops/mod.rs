@@ -8,6 +8,7 @@ mod error;
 pub mod explain;
 pub mod explain_access;
 pub mod federation;
+pub mod history;
 pub mod json;
 pub mod losses;
 pub mod migrate;

@@ -111,6 +111,17 @@ impl Ready {
         ready
     }
 
+    /// For a recovered lane that has messages which are not the queue's any more. The rest are counted anew.
+    pub fn leave_out(&mut self, id: LaneId, ids: &IdSet, guessed_bytes: u64) {
+        let lane = self.lane(id);
+        let (count, bytes) = (ids.ranges().map(|ids| lane.older.remove(ids)).sum::<u64>(), lane.bytes);
+        lane.bytes = if lane.len() == 0 { 0 } else { bytes.saturating_sub(guessed_bytes) };
+        lane.recount = Some(Recount::of_all(lane.older.clone()).into());
+        let freed = bytes - lane.bytes;
+        (self.len, self.bytes, self.estimated) = (self.len - count, self.bytes - freed, true);
+        self.lanes.retain(|lane| lane.len() > 0);
+    }
+
     /// The size that a limit may drop messages for: 0 until it is known exactly.
     #[inline]
     pub fn sure_bytes(&self) -> u64 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::common::{Admission, Common};
 use super::consumers::{Consumer, Cursor, Supply};
 use super::delivery::{Delivery, Settlement};
+use super::kept::Kept;
 use super::link_credit::Answer;
 use super::span::Span;
 use super::spec::QueueType;
@@ -105,6 +106,11 @@ impl<C: Consumer> Rules<C> {
 
     pub fn dead_letters_mut(&mut self) -> Option<&mut DeadLetters> {
         self.work_mut()?.dead_letters.as_deref_mut()
+    }
+
+    #[inline]
+    pub fn kept(&self) -> Option<&Kept> {
+        self.work()?.kept()
     }
 
     /// The new settings hold for the messages that are already here too.
@@ -227,7 +233,7 @@ impl<C: Consumer> Rules<C> {
     /// Removes all that no consumer has, and returns how many those were. A stream keeps its messages.
     pub fn purge(&mut self, turn: &mut Turn<'_, C>) -> u64 {
         let count = match self {
-            Self::Work(queue) => queue.purge(turn, |_| true),
+            Self::Work(queue) => queue.purge(turn),
             Self::Stream(_) => 0,
             Self::Wheel(wheel) => wheel.purge(&mut turn.lanes),
         };
@@ -237,8 +243,7 @@ impl<C: Consumer> Rules<C> {
 
     pub fn purge_transient(&mut self, turn: &mut Turn<'_, C>) {
         if let Self::Work(queue) = self {
-            queue.purge(turn, |lane| !lane.durable());
-            queue.common.forget_transient_ids();
+            queue.purge_transient(turn);
         }
     }
 
@@ -344,6 +349,14 @@ impl<C: Consumer> Rules<C> {
     /// When a stored message is due, if this is a wheel.
     pub fn due(&self, entry: &Entry<'_>) -> Option<Millis> {
         matches!(self, Self::Wheel(_)).then(|| wheel::due(entry, entry.stamp().time()))
+    }
+
+    /// For messages that an operator has [taken out](Rules::take_out) to delete them.
+    pub fn delete_taken(&mut self, turn: &mut Turn<'_, C>, span: Span) {
+        match self {
+            Self::Work(queue) => queue.delete_taken(turn, span),
+            Self::Stream(_) | Self::Wheel(_) => self.settle(turn, None, span, Settlement::Moved),
+        }
     }
 
     /// Takes a waiting message out from wherever it is, and counts it as unacknowledged. Returns whether it was there.

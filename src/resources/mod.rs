@@ -4,8 +4,10 @@ mod alarms;
 mod bulk;
 mod memory;
 mod spare;
+mod trend;
 
 pub use alarms::{Alarms, Resources, Watermark};
 pub use bulk::bulk_work;
 pub use memory::{resident_memory, total_memory};
 pub use spare::SpareBuffer;
+pub use trend::{Decline, Trend};

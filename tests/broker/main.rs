@@ -36,6 +36,7 @@ mod groups;
 mod handshake;
 mod hostile;
 mod http;
+mod incidents;
 mod large_json;
 mod ldap;
 mod lifecycle;

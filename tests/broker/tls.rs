@@ -230,6 +230,25 @@ fn a_wrong_file_gets_one_line_that_names_the_cause() {
 }
 
 #[test]
+fn doctor_warns_a_month_before_a_certificate_expires() {
+    let (authority, folder) = (Authority::new("ca"), tempdir().unwrap());
+    let config = authority.equip(&folder);
+    for (days, code) in [(40, 0), (20, 1)] {
+        let mut params = named("localhost");
+        params.not_after = (std::time::SystemTime::now() + std::time::Duration::from_secs(days * 86_400)).into();
+        let Identity { certificate, key } = authority.issue(params);
+        fs::write(folder.path().join("server.pem"), certificate.pem()).unwrap();
+        fs::write(folder.path().join("server.key"), key.serialize_pem()).unwrap();
+        let ended = Broker::with_config(&config).try_ctl(&["doctor"]);
+        assert_eq!(
+            (ended.code, ended.stdout.contains("certificate expires at 2")),
+            (Some(code), code == 1),
+            "{ended:?}"
+        );
+    }
+}
+
+#[test]
 fn an_expired_certificate_fails_the_check_and_not_the_start() {
     let (authority, folder) = (Authority::new("ca"), tempdir().unwrap());
     let config = authority.equip(&folder);

@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 
 use crate::admin::{Error, State};
 use crate::broker::{Applied, Change, Definition, Key, Position};
+use crate::events::Actor;
 use crate::exception::Exception;
 
 /// An outcome that may have to wait for a position in the log.
@@ -28,7 +29,7 @@ pub async fn durably<T: Logged, E: Into<Error> + Send + 'static>(
     api: &State,
     change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, Error> {
-    let outcome = tokio::spawn(change).await.map_err(Error::internal)?.map_err(Into::into)?;
+    let outcome = tokio::spawn(Actor::inherit(change)).await.map_err(Error::internal)?.map_err(Into::into)?;
     api.broker.synced(outcome.position()).await.map_err(Error::internal)?;
     Ok(outcome)
 }

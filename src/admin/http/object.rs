@@ -107,6 +107,25 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// A field that has been put here.
+    pub fn find(&self, path: &[&str]) -> Option<&Value> {
+        let (first, rest) = path.split_first()?;
+        rest.iter().try_fold(self.fields.get(*first)?, |value, name| value.get(name))
+    }
+
+    /// Adds fields to the object `name`, within the one at `path` if that is here.
+    pub fn add_within(&mut self, path: &[&str], name: &str, more: impl FnOnce() -> Value) {
+        let Some(columns) = path.iter().chain([&name]).try_fold(self.columns, |columns, name| columns.of(name)) else {
+            return;
+        };
+        let within = path.iter().try_fold(&mut self.fields, |fields, name| fields.get_mut(*name)?.as_object_mut());
+        if let Some(Value::Object(own)) = within.map(|fields| fields.entry(name).or_insert_with(|| json!({})))
+            && let Value::Object(more) = columns.prune(more())
+        {
+            own.extend(more);
+        }
+    }
+
     pub fn nest(&mut self, name: &str, describe: impl FnOnce(&mut Self)) {
         if let Some(columns) = self.columns.of(name) {
             self.fields.insert(name.into(), Self::build(columns, self.figures, describe));

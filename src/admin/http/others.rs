@@ -21,11 +21,14 @@ use super::peer::Peer;
 use crate::admin::{Api, Error};
 use crate::cluster::Cluster;
 use crate::endpoint;
+use crate::events::Actor;
 
 /// Marks a relayed request. It has the user's name, or is empty for the owner.
 const RELAYED: &str = "x-leveret-relayed-for";
 /// For a user of another back end, the credentials, with which that node logs them in for itself.
 const RELAYED_LOGIN: &str = "x-leveret-relayed-login";
+/// Where the request came from, for the event log. It is empty for the node's socket.
+const RELAYED_FROM: &str = "x-leveret-relayed-from";
 pub const REASON: &str = "x-reason";
 /// A node that takes longer to answer a query is left out.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,6 +41,7 @@ const MAX_REPLY_SIZE: usize = 256 << 20;
 /// Empty on a lone node, and for a request that has been relayed.
 pub struct Others(Option<Relay>);
 
+#[derive(Clone)]
 struct Relay {
     cluster: Arc<Cluster>,
     /// Those that can be reached.
@@ -45,6 +49,7 @@ struct Relay {
     method: Method,
     uri: Uri,
     user: String,
+    address: String,
     login: Option<String>,
     login_time: Duration,
     reason: Option<HeaderValue>,
@@ -54,6 +59,20 @@ struct Relay {
 fn relayed_for(parts: &Parts) -> Option<String> {
     let user = parts.headers.get(RELAYED).filter(|_| matches!(parts.extensions.get(), Some(Peer::Owner)))?;
     Some(percent_decode(user.as_bytes()).decode_utf8_lossy().into())
+}
+
+pub(super) fn actor(caller: &Caller, parts: &Parts) -> Actor {
+    let address = match parts.extensions.get() {
+        Some(Peer::Remote(remote)) => Some(remote.address.to_string()),
+        _ => parts
+            .headers
+            .get(RELAYED_FROM)
+            .and_then(|text| text.to_str().ok())
+            .filter(|text| !text.is_empty())
+            .map(Into::into),
+    };
+    let protocol = if address.is_some() { "HTTP" } else { "leveretctl" }.into();
+    Actor { user: caller.name().map(Into::into), address, protocol, ..Actor::default() }
 }
 
 /// The caller of a request that has come through the node's socket or from another node.
@@ -96,6 +115,7 @@ impl FromRequestParts<Arc<Api>> for Others {
             method: parts.method.clone(),
             uri: parts.uri.clone(),
             user: utf8_percent_encode(&qualified_name(&caller), NON_ALPHANUMERIC).to_string(),
+            address: actor(&caller, parts).address.unwrap_or_default(),
             login: relayed_login(&caller)?,
             login_time: login_time(&caller),
             reason: parts.headers.get(REASON).cloned(),
@@ -138,6 +158,15 @@ impl Others {
             join_all(relay.nodes.iter().map(|node| relay.send(node, &target, body.clone(), work + QUERY_TIMEOUT)));
         let answers = answers.await.into_iter().flatten();
         answers.filter(|answer| answer.status().is_success()).map(Response::into_body).collect()
+    }
+
+    /// Each one's answer to a POST.
+    pub async fn post_at(&self, target: &str, body: Bytes) -> Vec<Bytes> {
+        let Some(relay) = &self.0 else { return Vec::new() };
+        let relay = Relay { method: Method::POST, ..relay.clone() };
+        let answers =
+            join_all(relay.nodes.iter().map(|node| relay.send(node, target, body.clone(), QUERY_TIMEOUT))).await;
+        answers.into_iter().flatten().filter(|answer| answer.status().is_success()).map(Response::into_body).collect()
     }
 
     /// What each has at another path.
@@ -215,7 +244,10 @@ impl Relay {
         let method = if self.method == Method::HEAD { &Method::GET } else { &self.method };
         let head = Request::builder().method(method).uri(target).header(header::HOST, "localhost");
         let head = self.reason.iter().fold(head.header(RELAYED, &self.user), |head, text| head.header(REASON, text));
-        let head = self.login.iter().fold(head, |head, login| head.header(RELAYED_LOGIN, login));
+        let head = self
+            .login
+            .iter()
+            .fold(head.header(RELAYED_FROM, &self.address), |head, login| head.header(RELAYED_LOGIN, login));
         let (request, stream) = (head.body(body.into())?, self.cluster.dial_operator(node).await?);
         let (head, body) = endpoint::exchange(stream, request).await?.into_parts();
         Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_SIZE).collect().await?.to_bytes()))

@@ -12,8 +12,9 @@ use axum::routing::{self, MethodRouter};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{Who, browser, error, login};
+use super::{Who, browser, error, login, others};
 use crate::admin::{Api, Error};
+use crate::events::Actor;
 
 #[derive(Default)]
 pub struct Routes(Vec<Route>);
@@ -92,6 +93,7 @@ impl Routes {
 async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next: Next) -> Result<Response, Error> {
     let (mut parts, body) = request.into_parts();
     browser::refuse_other_sites(&parts)?;
+    let mut actor = None;
     if who != Who::Anyone {
         let caller = match login::identify(&api, &parts).await {
             Ok(caller) => caller,
@@ -111,9 +113,10 @@ async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next
                 return Err(Error::unauthorized(format_args!("access to vhost '{name}' refused for user '{user}'")));
             }
         }
+        actor = Some(others::actor(&caller, &parts).into());
         parts.extensions.insert(caller);
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    Ok(Actor::scope(actor, next.run(Request::from_parts(parts, body))).await)
 }
 
 /// Clients write `queues/` for `queues`. In a DELETE it may stand for an empty name, and must not widen the request.

@@ -1,5 +1,5 @@
-//! `peek`, `redrive` and `delete-messages` under `/api/queues/VHOST/QUEUE`. A request works for about a second. If it
-//! has not finished by then, its reply has a `cursor`, and the same request with that cursor carries on.
+//! `peek`, `redrive`, `rewind` and `delete-messages` under `/api/queues/VHOST/QUEUE`. A request works for about a second.
+//! If it has not finished by then, its reply has a `cursor`, and the same request with that cursor carries on.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,13 +10,15 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
 use crate::admin::{Api, Caller, Error, Others, body, placement};
-use crate::broker::{Filter, Found, Queue};
+use crate::broker::{Among, Filter, Found, Queue};
 use crate::client::Session;
+use crate::events::{Actor, parse_time};
 use crate::message::Millis;
+use crate::ops;
 use crate::ops::browse::Browser;
 
 const DEFAULT_PEEK_LIMIT: u64 = 10;
@@ -57,11 +59,25 @@ pub struct Delete {
     dry_run: bool,
 }
 
+/// A request about the messages that are kept for a rewind.
+#[derive(Deserialize)]
+pub struct Kept {
+    since: String,
+    until: Option<String>,
+    #[serde(default)]
+    purged: bool,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
 /// A request that has come to the node which serves its queue.
 pub struct Browsing<T> {
     options: T,
     session: Session,
-    browser: Browser,
+    queue: Arc<Queue>,
+    filter: Filter,
+    limit: Option<u64>,
+    cursor: Option<String>,
 }
 
 /// The rejection may be the answer of the queue's node.
@@ -103,26 +119,62 @@ impl<T: DeserializeOwned> Browsing<T> {
         };
         let headers = headers.into_iter().map(as_text).collect::<Result<_, _>>()?;
         let filter = Filter { headers, contains: contains.into() };
-        Ok(Self { options, session, browser: Browser::new(queue, filter, limit, cursor.as_deref())? })
+        Ok(Self { options, session, queue, filter, limit, cursor })
+    }
+
+    fn begin(self, among: Among) -> Result<(T, Session, Browser), Error> {
+        let Self { options, session, queue, filter, limit, cursor } = self;
+        Ok((options, session, Browser::new(queue, (among, filter), limit, cursor.as_deref())?))
     }
 }
 
-pub async fn peek(
-    Browsing { options: Peek { encoding, truncate }, mut browser, .. }: Browsing<Peek>,
-) -> Result<Response, Error> {
+impl Browsing<Kept> {
+    fn narrowed<T: DeserializeOwned>(self) -> Result<(Browsing<T>, Among), Error> {
+        let Self { options: Kept { since, until, purged, others }, session, queue, filter, limit, cursor } = self;
+        let time = |name, text: &str| parse_time(text).map_err(|why| Error::bad_request(format_args!("{name}: {why}")));
+        let (since, until) = (time("since", &since)?, until.map_or(Ok(Millis::now()), |text| time("until", &text))?);
+        if since > Millis::now() {
+            return Err(Error::bad_request("since: it is in the future"));
+        } else if until < since {
+            return Err(Error::bad_request("until: it is before since"));
+        }
+        let options = serde_path_to_error::deserialize(Value::Object(others)).map_err(Error::bad_request)?;
+        Ok((
+            Browsing { options, session, queue, filter, limit, cursor },
+            Among::Kept { since, until, only_purged: purged },
+        ))
+    }
+}
+
+pub async fn peek(browsing: Browsing<Peek>) -> Result<Response, Error> {
+    show(browsing, Among::Waiting).await
+}
+
+pub async fn peek_kept(browsing: Browsing<Kept>) -> Result<Response, Error> {
+    let (browsing, among) = browsing.narrowed()?;
+    show(browsing, among).await
+}
+
+pub async fn show(browsing: Browsing<Peek>, among: Among) -> Result<Response, Error> {
+    let (Peek { encoding, truncate }, _, mut browser) = browsing.begin(among)?;
     let (permit, mut messages, mut size) = (ReplyPermit::take().await?, Vec::new(), 0);
     browser.limit.get_or_insert(DEFAULT_PEEK_LIMIT);
     // As JSON values they take several times their size.
     while size < MAX_REPLY / 16
         && let Some(found) = browser.next_matches().await?
     {
-        for Found { redelivered, returns, due, death, entries, .. } in found {
+        for Found { lane, redelivered, returns, due, death, entries, left_at } in found {
             let Some(entry) = entries.iter().next() else { continue };
             let mut message = shown::describe(&entry.message(), redelivered, encoding, truncate.unwrap_or(usize::MAX));
             message["delivery_count"] = returns.into();
             message["arrived_at"] = entry.stamp().time().to_rfc3339().into();
             message["due_at"] = due.map(Millis::to_rfc3339).into();
             message["dead_letter_reason"] = death.into();
+            match among {
+                Among::Waiting => {}
+                Among::Unacked => message["place"] = json!([lane, entry.id()]),
+                Among::Kept { .. } => message["left_at"] = left_at.map(Millis::to_rfc3339).into(),
+            }
             size += 256 + entry.span() + message["payload"].as_str().map_or(0, str::len);
             messages.push(message);
         }
@@ -132,12 +184,24 @@ pub async fn peek(
     Ok(permit.reply(serde_json::to_vec(&report).map_err(Error::internal)?))
 }
 
-pub async fn redrive(Browsing { options, session, browser }: Browsing<Move>) -> Result<Json<Value>, Error> {
-    // On a task of its own, so that it runs to its end even if the client leaves.
-    let work = tokio::spawn(browser.redrive(session, options.to, options.dry_run));
-    Ok(Json(work.await.map_err(Error::internal)??))
+pub async fn redrive(browsing: Browsing<Move>) -> Result<Json<Value>, Error> {
+    let (Move { to, dry_run }, session, browser) = browsing.begin(Among::Waiting)?;
+    finish(browser.redrive(session, to, dry_run)).await
 }
 
-pub async fn delete(Browsing { options, browser, .. }: Browsing<Delete>) -> Result<Json<Value>, Error> {
-    Ok(Json(browser.delete(options.dry_run).await?))
+pub async fn rewind(browsing: Browsing<Kept>) -> Result<Json<Value>, Error> {
+    let (browsing, among) = browsing.narrowed()?;
+    let own = browsing.queue.spec.name.clone();
+    let (Move { to, dry_run }, session, browser) = browsing.begin(among)?;
+    finish(browser.redrive(session, to.or(Some(own)), dry_run)).await
+}
+
+pub async fn delete(browsing: Browsing<Delete>) -> Result<Json<Value>, Error> {
+    let (Delete { dry_run }, session, browser) = browsing.begin(Among::Waiting)?;
+    finish(browser.delete(session, dry_run)).await
+}
+
+/// On a task of its own, so that it runs to its end even if the client leaves.
+async fn finish(work: impl Future<Output = Result<Value, ops::Error>> + Send + 'static) -> Result<Json<Value>, Error> {
+    Ok(Json(tokio::spawn(Actor::inherit(work)).await.map_err(Error::internal)??))
 }

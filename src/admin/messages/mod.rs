@@ -3,6 +3,7 @@
 mod browse;
 mod explain;
 mod get;
+mod holders;
 mod properties;
 mod publish;
 mod shown;
@@ -22,6 +23,10 @@ pub fn routes() -> Routes {
         .post("/api/exchanges/{vhost}/{exchange}/explain", Who::Management, explain::explain)
         .post("/api/queues/{vhost}/{queue}/get", Who::Management, get::get)
         .post("/api/queues/{vhost}/{queue}/peek", Who::Management, browse::peek)
+        .post("/api/queues/{vhost}/{queue}/peek-unacked", Who::Management, holders::peek)
+        .post("/api/queues/{vhost}/{queue}/holders", Who::Management, holders::list)
+        .post("/api/queues/{vhost}/{queue}/peek-kept", Who::Management, browse::peek_kept)
+        .post("/api/queues/{vhost}/{queue}/rewind", Who::Management, browse::rewind)
         .post("/api/queues/{vhost}/{queue}/redrive", Who::Management, browse::redrive)
         .post("/api/queues/{vhost}/{queue}/delete-messages", Who::Management, browse::delete)
 }

@@ -1,6 +1,7 @@
 //! Prometheus metrics, under RabbitMQ's names and in its families.
 
 mod cluster;
+mod dead_letters;
 mod federation;
 mod node;
 mod objects;
@@ -135,6 +136,7 @@ impl Collector for Request {
         }
         let Endpoint::Detailed { families: chosen, .. } = &self.endpoint else {
             node::totals(scrape, page)?;
+            dead_letters::totals(scrape, page)?;
             return FAMILIES.iter().try_for_each(|(_, write)| write(scrape, page));
         };
         for (prefix, families) in [("rabbitmq_detailed_", FAMILIES), ("rabbitmq_cluster_", CLUSTER_FAMILIES)] {

@@ -36,15 +36,22 @@ fn queue_drops(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
     let series = |labels: &Labels, reason: DropReason, count| {
         ([&labels[..], &[("reason", reason.name().into())]].concat(), count)
     };
-    let mut all = Vec::new();
+    let (mut all, mut dead) = (Vec::new(), Vec::new());
     if scrape.per_object {
         for (labels, one) in scrape.queues() {
-            all.extend(one.queue.drops().by_reason().map(|(reason, count)| series(labels, reason, count)));
+            let drops = one.queue.drops();
+            all.extend(drops.by_reason().map(|(reason, count)| series(labels, reason, count)));
+            dead.extend(drops.dead_lettered_by_reason().map(|(reason, count)| series(labels, reason, count)));
         }
     } else {
-        let drops = *scrape.api.broker.drops.lock();
+        let drops = scrape.api.broker.drops();
         all.extend(DropReason::ALL.map(|reason| series(&Labels::new(), reason, drops[reason])));
+        dead.extend(DropReason::DEATHS.map(|reason| series(&Labels::new(), reason, drops.dead_lettered(reason))));
     }
+    page.each(
+        &[counter("queue_messages_dead_lettered", "Messages that a queue has dead-lettered", |count: &u64| *count)],
+        &dead,
+    )?;
     page.each(&[counter("queue_messages_dropped", "Messages that a queue has dropped", |count: &u64| *count)], &all)
 }
 
@@ -59,6 +66,8 @@ pub fn queue_contents(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         gauge("queue_process_memory_bytes", "Memory that messages take", |q| q.counts.memory as u64),
         gauge("queue_messages_persistent", "Messages that outlast a restart", |q| q.counts.persistent),
         gauge("queue_messages_persistent_bytes", "Size of persistent bodies", |q| q.counts.persistent_bytes),
+        gauge("queue_messages_kept", "Messages that are kept for a rewind", |q| q.counts.kept),
+        gauge("queue_messages_kept_bytes", "Size of their bodies", |q| q.counts.kept_bytes),
         gauge("queue_messages_bytes", "Size of all bodies", |q| q.counts.bytes),
         gauge("queue_messages_ready_bytes", "Size of ready bodies", |q| q.counts.ready_bytes),
         gauge("queue_messages_unacked_bytes", "Size of unacknowledged bodies", |q| q.counts.unacked_bytes()),

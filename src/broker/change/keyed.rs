@@ -37,7 +37,8 @@ impl Edit<'_> {
         if self.restoring.is_none() && key != Key::Seeded {
             tracing::info!("set {key}");
         }
-        self.definitions.keyed.insert(key.clone(), (id, definition.clone()));
+        let old = self.definitions.keyed.insert(key.clone(), (id, definition.clone()));
+        self.tell_set(&key, old.as_ref().map(|(_, old)| old), definition);
         match definition {
             Definition::Vhost(spec) => self.put_vhost(id, spec)?,
             Definition::User(spec) => _ = broker.users.insert(spec.name.clone(), Arc::new(spec.clone())),
@@ -131,6 +132,7 @@ impl Edit<'_> {
         let (Some((id, _)), broker) = (self.definitions.keyed.remove(key), self.broker) else { return Ok(()) };
         self.forget(id, true);
         tracing::info!("removed {key}");
+        self.tell_removed(key);
         match key {
             Key::Vhost(name) => {
                 // Its queues go before its policies, whose going could otherwise set off dead-lettering.

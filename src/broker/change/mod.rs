@@ -1,5 +1,6 @@
 //! The one path that every change of definitions takes: validate, record, apply.
 
+mod events;
 mod first_use;
 mod keyed;
 mod plugins;
@@ -21,6 +22,7 @@ use crate::exception::{Exception, ReplyCode};
 use crate::host;
 use crate::journal::{Id, Position};
 
+pub use events::{Agreed, Cause};
 pub use prepare::Prepared;
 
 /// For how long an update is tried again.
@@ -72,23 +74,26 @@ struct Edit<'a> {
     is_new: bool,
     /// Whether this node's metrics count it.
     is_own: bool,
+    is_disowning: bool,
     removed: Vec<Id>,
     removed_vhosts: Vec<Arc<Vhost>>,
     /// Whether the reply promises something about the disk.
     durable: bool,
     prepared: Prepared,
+    cause: &'a Cause,
     applied: Applied,
 }
 
 impl Broker {
-    /// Resolves once the change holds on this node. It holds no thread while it waits for a cluster.
+    /// Resolves once the change holds on this node. It holds no thread while it waits for a cluster. The event log puts
+    /// it down to the task's [actor](crate::events::Actor::current).
     pub async fn apply(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
-        let changed_policies = change.changes_policies_of().map(String::from);
+        let (changed_policies, cause) = (change.changes_policies_of().map(String::from), Cause::current());
         let attempt = if change.is_quick() {
-            self.apply_unless_clustered(change)
+            self.apply_unless_clustered(change, &cause)
         } else {
             let broker = self.clone();
-            let attempt = host::spawn_blocking(&self.runtime, move || broker.apply_unless_clustered(change));
+            let attempt = host::spawn_blocking(&self.runtime, move || broker.apply_unless_clustered(change, &cause));
             attempt.await.map_err(|error| ReplyCode::InternalError.because(error))?
         };
         let applied = match attempt? {
@@ -101,18 +106,21 @@ impl Broker {
         if let Some(vhost) = changed_policies {
             self.await_policies(&vhost).await;
         }
+        if applied.changed {
+            self.events.written().await;
+        }
         Ok(applied)
     }
 
     /// For a node that is in no cluster.
     pub fn apply_alone(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
-        match self.apply_unless_clustered(change)? {
+        match self.apply_unless_clustered(change, &Cause::current())? {
             Attempt::Applied(applied) => Ok(applied),
             Attempt::NeedsCluster(_) => Err(ReplyCode::InternalError.because("this node has joined a cluster")),
         }
     }
 
-    fn apply_unless_clustered(self: &Arc<Self>, change: Change) -> Result<Attempt, Exception> {
+    fn apply_unless_clustered(self: &Arc<Self>, change: Change, cause: &Cause) -> Result<Attempt, Exception> {
         change.check_patterns(None)?;
         if change.is_of_federation() {
             self.check_federation()?;
@@ -122,7 +130,7 @@ impl Broker {
         if self.is_clustered() && !self.is_idle(&definitions, &change) {
             return Ok(Attempt::NeedsCluster(change.into()));
         }
-        Edit::run_prepared(self, &mut definitions, change, Source::Client, prepared).map(Attempt::Applied)
+        Edit::run_prepared(self, &mut definitions, change, Source::Client, prepared, cause).map(Attempt::Applied)
     }
 
     /// Declares what exists. `None` if it does not, and so would be made.
@@ -147,9 +155,10 @@ impl Broker {
         change: Change,
         prepared: Prepared,
         is_own: bool,
+        cause: &Cause,
     ) -> Result<Applied, Exception> {
         let source = if is_own { Source::Client } else { Source::Peer };
-        Edit::run_prepared(self, &mut self.definitions.lock(), change, source, prepared)
+        Edit::run_prepared(self, &mut self.definitions.lock(), change, source, prepared, cause)
     }
 
     /// Whether the change would change nothing, as clients' declares and their leaving mostly do.
@@ -202,7 +211,7 @@ impl<'a> Edit<'a> {
         change: Change,
         source: Source,
     ) -> Result<Applied, Exception> {
-        Self::run_prepared(broker, definitions, change, source, Prepared::default())
+        Edit::run_prepared(broker, definitions, change, source, Prepared::default(), &Cause::current())
     }
 
     fn run_prepared(
@@ -211,6 +220,7 @@ impl<'a> Edit<'a> {
         change: Change,
         source: Source,
         mut prepared: Prepared,
+        cause: &'a Cause,
     ) -> Result<Applied, Exception> {
         prepared.refusal.take().map_or(Ok(()), Err)?;
         let restoring = if let Source::Recovery(id) = source { Some(id) } else { None };
@@ -225,10 +235,12 @@ impl<'a> Edit<'a> {
             restoring,
             is_new,
             is_own,
+            is_disowning: matches!(change, Change::Disown { .. }),
             removed,
             removed_vhosts: Vec::new(),
             durable: true,
             prepared,
+            cause,
             applied,
         };
         match &change {
@@ -261,6 +273,7 @@ impl<'a> Edit<'a> {
             Change::Unbind { vhost, spec } => edit.unbind(&*broker.vhost(vhost)?, spec),
             Change::Disown { vhost, owner } => edit.disown(&*broker.vhost(vhost)?, *owner),
             Change::Reset => edit.reset(),
+            Change::DeleteEventExchange => edit.delete_event_exchange(),
         }?;
         Ok(edit.finish())
     }

@@ -8,7 +8,7 @@ use super::{Edit, Source};
 use crate::broker::definition::Definitions;
 use crate::broker::policy::Policies;
 use crate::broker::request::Change;
-use crate::broker::{Broker, Condition, Definition, Keeping, Queue};
+use crate::broker::{Broker, Condition, Definition, ExchangeSpec, Keeping, Queue};
 use crate::exception::Exception;
 use crate::journal::Id;
 
@@ -22,7 +22,9 @@ impl Broker {
         let mut all: Vec<_> = definitions.keyed.values().cloned().collect();
         for host in self.vhosts() {
             let (vhost, exchanges) = (|| host.name.clone(), host.exchanges());
-            for exchange in exchanges.iter().filter(|one| !one.is_default() && !one.spec.name.starts_with("amq.")) {
+            for exchange in
+                exchanges.iter().filter(|one| ExchangeSpec::built_in().all(|spec| spec.name != one.spec.name))
+            {
                 all.push((exchange.id, Definition::Exchange { vhost: vhost(), spec: exchange.spec.clone() }));
             }
             all.extend(

@@ -1,11 +1,11 @@
 //! Changes to exchanges, queues and bindings.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::Edit;
 use crate::broker::binding::Binding;
 use crate::broker::definition::{Definitions, check_bindable, check_not_default};
-use crate::broker::exchange::Target;
+use crate::broker::exchange::{EVENT_EXCHANGE, Target};
 use crate::broker::vhost::find;
 use crate::broker::{
     Alteration, AppliedEvent, BindingSpec, Broker, Condition, Definition, Exchange, ExchangeSpec, Key, Queue,
@@ -42,6 +42,10 @@ impl Edit<'_> {
             exchange.follow(self.prepared.choice(&vhost.policies(), &spec.name, None).effective());
         }
         vhost.exchanges.insert(spec.name.clone(), exchange);
+        self.tell_exchange(&vhost.name, spec, true);
+        if spec.name == EVENT_EXCHANGE {
+            self.broker.start_event_exchange(&vhost.name);
+        }
         self.broker.observers.notify(AppliedEvent::Topology);
         Ok(())
     }
@@ -102,6 +106,7 @@ impl Edit<'_> {
         }
         self.definitions.exclusive.extend(spec.owner.map(|owner| (owner, spec.name.clone())));
         vhost.queues.insert(spec.name.clone(), queue.clone());
+        self.tell_queue("queue.created", &queue);
         self.broker.observers.notify(AppliedEvent::Topology);
         Ok(queue)
     }
@@ -118,6 +123,7 @@ impl Edit<'_> {
             Settings::declared(&spec, queue.resource())?;
             self.record(&Definition::Queue { vhost: queue.vhost.clone(), spec: spec.clone() }, Some(queue.id))?;
             queue.alter(spec);
+            self.tell_queue("queue.altered", queue);
             self.applied.changed = true;
         }
         Ok(())
@@ -130,7 +136,9 @@ impl Edit<'_> {
         if self.definitions.bindings.find(&source, &target, spec).is_none() {
             source.routes.read().router.check(&spec.routing_key, &spec.arguments)?;
             let id = self.record(definition, None)?;
-            self.definitions.bindings.insert(Binding { id, spec: spec.clone(), source, target });
+            let binding = Binding { id, spec: spec.clone(), source, target };
+            self.tell_binding("binding.created", &vhost.name, &binding, true);
+            self.definitions.bindings.insert(binding);
         }
         Ok(())
     }
@@ -139,7 +147,10 @@ impl Edit<'_> {
         check_bindable(&vhost.name, spec)?;
         if let Ok((source, target)) = ends(vhost, spec) {
             self.durable = source.spec.durable && target.is_stored();
-            self.remove_bindings(vhost, self.definitions.bindings.find(&source, &target, spec).into_iter().collect());
+            if let Some(binding) = self.definitions.bindings.find(&source, &target, spec) {
+                let orphaned = self.remove_binding(vhost, &binding, true);
+                self.remove_bindings(vhost, orphaned);
+            }
         }
         Ok(())
     }
@@ -160,10 +171,25 @@ impl Edit<'_> {
         Ok(())
     }
 
+    pub(super) fn delete_event_exchange(&mut self) -> Result<(), Exception> {
+        for vhost in self.broker.vhosts() {
+            let bindings =
+                find(&vhost.exchanges, EVENT_EXCHANGE).map(|exchange| self.remove_exchange(&vhost, &exchange));
+            self.remove_bindings(&vhost, bindings.unwrap_or_default());
+        }
+        Ok(())
+    }
+
     /// Returns the bindings that must go with it.
     fn remove_exchange(&mut self, vhost: &Vhost, exchange: &Exchange) -> Vec<Arc<Binding>> {
         if vhost.exchanges.remove(&exchange.spec.name).is_some() {
             self.forget(exchange.id, exchange.spec.durable);
+            if exchange.spec.name == EVENT_EXCHANGE {
+                self.broker.events.unwatch(&vhost.name);
+            }
+            if ExchangeSpec::built_in().all(|spec| spec.name != exchange.spec.name) {
+                self.tell_exchange(&vhost.name, &exchange.spec, false);
+            }
             self.broker.observers.notify(AppliedEvent::Topology);
             // It has no bindings, and nothing can refuse this condition.
             let counted = self.applied.messages;
@@ -174,22 +200,31 @@ impl Edit<'_> {
         bindings.from(exchange.id).chain(bindings.to(exchange.id)).cloned().collect()
     }
 
-    /// An auto-delete exchange goes with its last binding, which may take further ones with it.
+    /// For those that have lost one of their ends.
     fn remove_bindings(&mut self, vhost: &Vhost, mut bindings: Vec<Arc<Binding>>) {
         while let Some(binding) = bindings.pop() {
-            if self.definitions.bindings.remove(&binding) {
-                self.forget(binding.id, binding.is_stored());
-                let source = &binding.source;
-                if source.spec.auto_delete && self.definitions.bindings.from(source.id).next().is_none() {
-                    bindings.extend(self.remove_exchange(vhost, source));
-                }
-            }
+            bindings.extend(self.remove_binding(vhost, &binding, false));
         }
+    }
+
+    /// An auto-delete exchange goes with its last binding. Returns the bindings that must go with that.
+    fn remove_binding(&mut self, vhost: &Vhost, binding: &Arc<Binding>, is_asked: bool) -> Vec<Arc<Binding>> {
+        if !self.definitions.bindings.remove(binding) {
+            return Vec::new();
+        }
+        self.forget(binding.id, binding.is_stored());
+        self.tell_binding("binding.deleted", &vhost.name, binding, is_asked);
+        let source = &binding.source;
+        let is_unused = source.spec.auto_delete && self.definitions.bindings.from(source.id).next().is_none();
+        if is_unused { self.remove_exchange(vhost, source) } else { Vec::new() }
     }
 
     pub(super) fn delete_queue(&mut self, vhost: &Vhost, name: &str, condition: Condition) -> Result<(), Exception> {
         let Some(queue) = find(&vhost.queues, name) else { return Ok(()) };
+        let held = queue.is_served_here().then(|| queue.counts().messages());
         let Some(messages) = queue.close(condition)? else { return Ok(()) };
+        self.tell_queue_deleted(&queue, condition, held);
+        self.broker.changed_queues.add(queue.id, Weak::new());
         (self.applied.messages, self.durable) = (messages, queue.spec.is_stored());
         vhost.queues.remove(name);
         self.broker.observers.notify(AppliedEvent::Topology);

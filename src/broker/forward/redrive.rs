@@ -1,4 +1,4 @@
-//! Moves dead letters back into a queue.
+//! Moves dead letters, or messages that are kept for a rewind, back into a queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -109,7 +109,7 @@ impl<'a> Redrive<'a> {
         broker.watch_resources();
         broker.journal.room().await;
         let epoch = source.run_here(|locked| {
-            parcel.retain(|one| locked.state.rules.take_out(one.lane, &one.entry()));
+            parcel.retain(|one| one.take_out(&mut locked.state.rules));
             locked.state.epoch
         })?;
         let span = |one: &Found| Span::of(one.lane, &one.entry());
@@ -149,8 +149,8 @@ impl<'a> Redrive<'a> {
 /// With the exchange and the key that it had before it died. Its history stays, but no longer counts as a cycle.
 fn put_revived(batch: &mut Batch, target: &Arc<Queue>, found: &Found) {
     let message = found.entry().message();
-    // A pending dead letter still has them.
-    let last = death::last(&message).filter(|_| found.death.is_none());
+    // A pending dead letter still has them, and a kept message goes back as it was.
+    let last = death::last(&message).filter(|_| found.death.is_none() && found.left_at.is_none());
     let revived = Message { deaths: 0, moved: true, due: None, ..message };
     match last.as_ref().filter(|last| last.exchange.len().max(last.routing_key.len()) <= 255) {
         Some(last) => {

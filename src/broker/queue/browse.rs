@@ -1,19 +1,20 @@
-//! A walk over a queue's waiting messages, for an operator who looks at, deletes or redrives some of them.
+//! A walk over a queue's messages, for an operator who looks at, deletes, redrives or rewinds some of them.
 //! It holds the queue for a page at a time, so traffic goes on, and it leaves out whatever came after it began.
 
 use std::cmp::Reverse;
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use serde::{Deserialize, Serialize};
 
 use super::filtering::unpack;
-use super::{Locked, Queue};
+use super::{Consumer, Locked, Queue};
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Cursors, LaneId, LaneSummary, Read, Returns};
 use crate::message::{Entries, Entry, Message, Millis};
-use crate::queue::{DeathMark, Settlement, Span};
+use crate::queue::{DeathMark, Departure, Kept, KeptMark, Rules, Span};
 
 const STEP_SIZE: usize = 128 * 1024;
 
@@ -35,11 +36,45 @@ impl Filter {
     }
 }
 
+/// Which of a queue's messages a walk visits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Among {
+    #[default]
+    Waiting,
+    Unacked,
+    /// Those that have left between these times, and are kept for a rewind.
+    Kept {
+        since: Millis,
+        until: Millis,
+        only_purged: bool,
+    },
+}
+
+impl Among {
+    /// The first id within `ids` that may be one.
+    fn first(self, rules: &Rules<Consumer>, lane: &LaneSummary, ids: Range<u64>) -> Option<u64> {
+        match self {
+            Self::Waiting => Kept::first_other(rules.kept(), lane, ids),
+            // So that a backlog is not read.
+            Self::Unacked => Kept::first_other(rules.kept(), lane, ids.start..ids.end.min(lane.delivered)),
+            Self::Kept { .. } => {
+                KeptMark::within(lane, ids).find(|(_, mark)| self.admits(mark)).map(|(ids, _)| ids.start)
+            }
+        }
+    }
+
+    fn admits(self, KeptMark { how, period }: &KeptMark) -> bool {
+        let Self::Kept { since, until, only_purged } = self else { return false };
+        since < period.end && period.start <= until && (!only_purged || *how == Departure::ByOperator)
+    }
+}
+
 /// How far a walk has come. It means the same on every replica, so a later request can carry on with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Walk {
     from: Cursors,
     until: Cursors,
+    pub among: Among,
     /// How many messages it has passed, of about how many.
     pub seen: u64,
     pub total: u64,
@@ -47,7 +82,7 @@ pub struct Walk {
 
 /// A message that a walk has come to.
 pub struct Found {
-    pub(in crate::broker) lane: LaneId,
+    pub lane: LaneId,
     /// That message alone.
     pub entries: Entries,
     pub redelivered: bool,
@@ -57,11 +92,21 @@ pub struct Found {
     pub due: Option<Millis>,
     /// Why it died, if it is a pending dead letter.
     pub death: Option<&'static str>,
+    /// About when it left the queue, if it is kept for a rewind.
+    pub left_at: Option<Millis>,
 }
 
 impl Found {
     pub(in crate::broker) fn entry(&self) -> Entry<'_> {
         self.entries.iter().next().unwrap_or(Entry::new(&[], None))
+    }
+
+    /// Takes it out from wherever the walk found it. Returns whether it was still there.
+    pub(in crate::broker) fn take_out(&self, rules: &mut Rules<Consumer>) -> bool {
+        match self.left_at {
+            None => rules.take_out(self.lane, &self.entry()),
+            Some(_) => rules.work_mut().is_some_and(|rules| rules.take_out_kept(self.lane, &self.entry())),
+        }
     }
 
     /// Itself, or else the next of its chunk's messages. Also returns the id after them.
@@ -104,15 +149,25 @@ impl Queue {
     }
 
     /// This and what follows it work on the node that serves the queue.
-    pub fn walk(self: &Arc<Self>) -> Result<Walk, Exception> {
+    pub fn walk(self: &Arc<Self>, mut among: Among) -> Result<Walk, Exception> {
+        match &mut among {
+            Among::Waiting => {}
+            Among::Unacked => self.unless_stream("a peek at unacked messages")?,
+            Among::Kept { since, .. } => {
+                let none = || {
+                    ReplyCode::PreconditionFailed.because(format_args!("{} has no x-rewind-window", self.resource()))
+                };
+                *since = Millis(Millis::now().0.saturating_sub(self.rewind_window().ok_or_else(none)?)).max(*since);
+            }
+        }
         let until = self.run_here(|queue| queue.turn.lanes.cursors())?;
         let counts = self.counts();
-        Ok(Walk {
-            from: Cursors::default(),
-            until,
-            seen: 0,
-            total: counts.ready + counts.delayed + counts.dead_letters,
-        })
+        let total = match among {
+            Among::Waiting => counts.ready + counts.delayed + counts.dead_letters,
+            Among::Unacked => counts.unacked,
+            Among::Kept { .. } => counts.kept,
+        };
+        Ok(Walk { from: Cursors::default(), until, among, seen: 0, total })
     }
 
     /// Goes on for about a page, or until it has found `most`. `None` at the end.
@@ -160,7 +215,7 @@ impl Queue {
             for (lane, entry) in found.iter().map(|one| (one.lane, one.entry())) {
                 if turn.lanes.summary(lane).live.contains(entry.id()) && state.rules.take_out(lane, &entry) {
                     turn.note_drop(&Span::of(lane, &entry), "deleted");
-                    state.rules.settle(turn, None, Span::of(lane, &entry), Settlement::Moved);
+                    state.rules.delete_taken(turn, Span::of(lane, &entry));
                     count += 1;
                 }
             }
@@ -173,10 +228,10 @@ impl Queue {
 impl Locked<'_> {
     /// The waiting messages that come next, as far as a page of each lane goes, and where the walk stands after them.
     fn next_page(&mut self, walk: Walk, context: &mut Context<'_>) -> Poll<Option<(Vec<Found>, Cursors)>> {
-        let (Walk { mut from, until, .. }, Locked { state, turn, .. }) = (walk, self);
+        let (Walk { mut from, until, among, .. }, Locked { state, turn, .. }) = (walk, self);
         let first_live = |lane: &LaneSummary| {
-            let first = lane.live.within(from.of(lane.id)..until.of(lane.id)).next()?;
-            lane.id.holds_messages().then_some((lane.id, first.start))
+            let ids = from.of(lane.id)..until.of(lane.id);
+            Some((lane.id, lane.id.holds_messages().then(|| among.first(&state.rules, lane, ids))??))
         };
         let mut rivals: Vec<_> = turn.lanes.summaries().filter_map(first_live).collect();
         let Some(first) = rivals.iter().map(|&(lane, _)| rank(lane)).min() else { return Poll::Ready(None) };
@@ -204,10 +259,16 @@ impl Locked<'_> {
                 let (id, start) = (entry.id(), end);
                 end += entry.span();
                 from.set(lane, entry.end());
-                if id < until.of(lane) && summary.live.contains(id) && state.rules.has_waiting(lane, id) {
-                    let returns = summary.returns.get(&id).unwrap_or_default();
+                let returns = summary.returns.get(&id).unwrap_or_default();
+                let kept = KeptMark::decode(returns);
+                let is_wanted = match &kept {
+                    Some(mark) => among.admits(mark),
+                    None if state.rules.has_waiting(lane, id) => among == Among::Waiting,
+                    None => among == Among::Unacked,
+                };
+                if id < until.of(lane) && summary.live.contains(id) && is_wanted {
                     let death = DeathMark::decode(returns.count).map(|mark| mark.0.name());
-                    let returns = if death.is_some() { Returns::default() } else { returns };
+                    let returns = if death.is_some() || kept.is_some() { Returns::default() } else { returns };
                     let due = state.rules.due(&entry).or(Some(returns.due).filter(|&due| due > turn.now));
                     let redelivered =
                         id < summary.delivered && !state.rules.work().is_some_and(|queue| queue.is_parked(lane, id));
@@ -218,6 +279,7 @@ impl Locked<'_> {
                         returns: returns.count,
                         due,
                         death,
+                        left_at: kept.map(|mark| mark.period.start),
                     });
                 }
             }

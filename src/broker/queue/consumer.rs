@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Credit, Event, Inbox, Queue};
 use crate::broker::SessionId;
+use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
 use crate::filter::{self, StreamFilter};
 use crate::message::{Millis, Table, Value};
@@ -23,6 +24,8 @@ pub struct ConsumerSpec {
     pub tag: String,
     pub session: SessionId,
     pub channel: u16,
+    /// `None` for another node's consumer.
+    pub actor: Option<Arc<Actor>>,
     pub no_ack: bool,
     pub exclusive: bool,
     /// How many deliveries may await a settlement; 0 for any number.
@@ -47,6 +50,9 @@ pub struct Consumer {
     pub(crate) offset: Offset,
     pub(super) filter: Option<Box<StreamFilter>>,
     pub delivered: Meter,
+    /// These two change only under the queue's lock.
+    settled: AtomicU64,
+    last_progress: AtomicU64,
     pub(crate) membership: Option<Box<Membership>>,
     /// For a link on a queue with a single active consumer, and for a group's member: whether it was last told that it is
     /// the active one.
@@ -65,6 +71,32 @@ impl Consumer {
     /// How many milliseconds a delivery may await its settlement, if the consumer or its queue says.
     pub fn timeout(&self) -> Option<u64> {
         self.timeout.or_else(|| self.queue.consumer_timeout())
+    }
+
+    #[inline]
+    pub(crate) fn count_delivered(&self, now: Millis, count: u64) {
+        if self.unacked() == 0 {
+            self.last_progress.store(now.0, Relaxed);
+        }
+        self.delivered.add(now, count as i64);
+    }
+
+    #[inline]
+    pub(super) fn count_settled(&self, now: Millis, count: u64) {
+        self.spec.channel_credit.release(count);
+        self.settled.store(self.settled.load(Relaxed) + count, Relaxed);
+        self.last_progress.store(now.0, Relaxed);
+    }
+
+    /// How many of its deliveries await a settlement.
+    #[inline]
+    pub fn unacked(&self) -> u64 {
+        if self.spec.no_ack { 0 } else { (self.delivered.total() as u64).saturating_sub(self.settled.load(Relaxed)) }
+    }
+
+    /// When it last settled a message, or held none.
+    pub fn last_progress(&self) -> Millis {
+        Millis(self.last_progress.load(Relaxed))
     }
 
     /// Sends [`Event::Active`], if the consumer wants it and it is news.
@@ -118,6 +150,8 @@ impl Consumer {
             offset: read.argument("x-stream-offset", |value| Offset::new(value, now))?.unwrap_or(Offset::Next),
             filter: filter.map_err(|bad| of.invalid_argument(bad.key, bad.why))?.map(Box::new),
             delivered: Meter::default(),
+            settled: 0.into(),
+            last_progress: now.0.into(),
             membership: group.map(|group| Box::new(Membership { group: group.into(), partition })),
             told_active: (is_link && settings.single_active_consumer || group.is_some()).then(Mutex::default),
             remote: false,

@@ -8,6 +8,7 @@ use super::queries::Report;
 use super::role::Serving;
 use crate::broker::delay;
 use crate::metrics::{Readings, Stat};
+use crate::queue::KeptMark;
 
 /// The fields are those of [`Counts`]. It is stored as JSON, and sent between nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,7 +75,8 @@ impl Queue {
     pub fn depths_of_copy(&self, heard: Option<Depths>) -> Depths {
         let (mut left, mut bytes, heard) = (0, 0, heard.unwrap_or_default());
         for lane in self.store.lock().summaries().filter(|lane| lane.id.holds_messages()) {
-            (left, bytes) = (left + lane.live.len(), bytes + lane.live_bytes);
+            let (kept, kept_bytes) = KeptMark::measure(lane);
+            (left, bytes) = (left + lane.live.len() - kept, bytes + lane.live_bytes - kept_bytes);
         }
         let delayed = if delay::exchange_of(&self.spec.name).is_some() { left } else { heard.delayed };
         let [delayed, dead_letters, unacked] = [delayed, heard.dead_letters, heard.unacked].map(|count| {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::consumer::Consumer;
-use super::{Filter, Queue};
+use super::{Among, Filter, Queue};
 use crate::broker::{Effective, delay};
 use crate::exception::Exception;
 use crate::message::{Millis, Table};
@@ -105,7 +105,7 @@ impl NewLimits {
             (Size { length, bytes }, in_one_line && !has_priorities, self.dead_letters(rules))
         })?;
 
-        let (capacity, mut walk, all) = (new.capacity(), queue.walk()?, Filter::default());
+        let (capacity, mut walk, all) = (new.capacity(), queue.walk(Among::Waiting)?, Filter::default());
         let mut may_expire = is_lower(new.message_ttl, old.message_ttl);
         // Only times and sizes take reading the messages.
         losses.complete = loop {

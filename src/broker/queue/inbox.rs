@@ -44,13 +44,15 @@ impl Event {
 /// A connection's mailbox.
 pub struct Inbox {
     mail: Mutex<(Vec<Event>, Option<Waker>)>,
+    /// Whether the connection has been woken for something other than an event.
+    is_interrupted: std::sync::atomic::AtomicBool,
     /// In bytes. While it is shut the connection's consumers are passed over.
     pub window: Credit,
 }
 
 impl Default for Inbox {
     fn default() -> Self {
-        Self { mail: Mutex::default(), window: Credit::new(WINDOW) }
+        Self { mail: Mutex::default(), is_interrupted: false.into(), window: Credit::new(WINDOW) }
     }
 }
 
@@ -72,7 +74,18 @@ impl Inbox {
     pub fn sleep(&self, waker: &Waker) -> bool {
         let mut mail = self.mail.lock();
         mail.1 = Some(waker.clone());
-        mail.0.is_empty()
+        mail.0.is_empty() && !self.is_interrupted.load(SeqCst)
+    }
+
+    pub fn interrupt(&self) {
+        self.is_interrupted.store(true, SeqCst);
+        let waker = self.mail.lock().1.take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    pub fn take_interrupt(&self) -> bool {
+        self.is_interrupted.load(SeqCst) && self.is_interrupted.swap(false, SeqCst)
     }
 }
 

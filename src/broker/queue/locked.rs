@@ -9,6 +9,7 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::mover::Mover;
+use super::repeats::Repeats;
 use super::role::{QueueProxy, Serving};
 use super::services::Services;
 use super::{Condition, Consumer, Event, InFlight, Queue, synced_at_last};
@@ -50,6 +51,9 @@ pub struct State {
     /// What the queue has dropped on this node.
     pub drops: Option<Box<Drops>>,
     pub warned_of_cycle: bool,
+    /// Whether its history has yet to be told of a change.
+    pub is_changed: bool,
+    pub repeats: Option<Box<Repeats>>,
     /// Where all that has been done to the queue is durable.
     pub logged: Position,
     /// For a stream, whether a task is waiting for that.
@@ -77,6 +81,8 @@ impl State {
             mover: None,
             drops: None,
             warned_of_cycle: false,
+            is_changed: false,
+            repeats: None,
             logged: Position::default(),
             awaiting_sync: false,
             incoming: Incoming::default(),
@@ -200,7 +206,10 @@ impl<'a> Locked<'a> {
         }
         let mut forwarded = Vec::new();
         for (held, settlement) in settlements {
-            held.consumer.iter().for_each(|consumer| consumer.spec.channel_credit.release(held.count()));
+            held.consumer.iter().for_each(|consumer| consumer.count_settled(self.turn.now, held.count()));
+            if self.state.repeats.is_some() || matches!(settlement, Settlement::Requeue | Settlement::Return) {
+                self.note_repeat(&held, settlement);
+            }
             if self.state.serving.proxy().is_some() && settlement != Settlement::Moved {
                 forwarded.push((held, settlement));
             } else if self.is_serving() && held.epoch == self.state.epoch {
@@ -213,6 +222,13 @@ impl<'a> Locked<'a> {
         if self.is_serving() {
             self.state.rules.trim(&mut self.turn);
             self.state.rules.advance(&mut self.turn);
+        }
+    }
+
+    #[cold]
+    fn note_repeat(&mut self, held: &InFlight, settlement: Settlement) {
+        if !self.state.repeats.get_or_insert_default().note(self.turn.now, held, settlement) {
+            self.state.repeats = None;
         }
     }
 
@@ -302,8 +318,12 @@ impl<'a> Locked<'a> {
         queue.traffic.set(now, Stat::Unacked, rules.with_consumers());
         queue.traffic.set(now, Stat::Deferred, rules.delayed(&mut turn.lanes).0 + rules.pending_dead_letters().0);
         if let Some(drops) = rules.common_mut().drops.take() {
+            queue.services.upgrade().inspect(|services| services.count_drops(rules.settings(), *drops));
             **state.drops.get_or_insert_default() += *drops;
-            queue.services.upgrade().inspect(|services| services.count_drops(*drops));
+        }
+        if !state.is_changed {
+            state.is_changed = true;
+            queue.services.upgrade().inspect(|services| services.note_change(queue));
         }
     }
 

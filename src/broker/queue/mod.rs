@@ -18,6 +18,8 @@ mod placement;
 mod queries;
 mod reader;
 mod receipt;
+mod repeats;
+mod rewind;
 mod role;
 mod services;
 mod streaming;
@@ -41,7 +43,7 @@ use crate::queue::{Delivery, QueueSpec, QueueType, Rules, Settings};
 use locked::{Life, State};
 use reader::Tip;
 
-pub use browse::{Filter, Found, Walk};
+pub use browse::{Among, Filter, Found, Walk};
 pub use consumer::{Consumer, ConsumerSpec, GROUP, PARTITION};
 pub use delivery::InFlight;
 pub use depths::{Depths, Freshness};
@@ -179,7 +181,23 @@ impl Queue {
     pub(super) fn follow(self: &Arc<Self>, policy: Option<Box<Effective>>) {
         if self.state.lock().policy != policy && delay::exchange_of(&self.spec.name).is_none() {
             self.configure(policy);
+            self.announce_policy();
         }
+    }
+
+    fn announce_policy(&self) {
+        let Some(services) = self.active_services().filter(|_| self.is_served_here()) else { return };
+        services.events().announce(|| {
+            let Effective { policy, operator_policy, definition } = self.policy();
+            let kind = if policy.is_some() || operator_policy.is_some() {
+                "queue.policy.updated"
+            } else {
+                "queue.policy.cleared"
+            };
+            let details =
+                serde_json::json!({"policy": policy, "operator_policy": operator_policy, "definition": definition});
+            crate::events::Event::new(kind).of(&self.vhost, &self.spec.name).with(details)
+        });
     }
 
     fn configure(self: &Arc<Self>, policy: Option<Box<Effective>>) {
@@ -328,7 +346,7 @@ impl Queue {
         self.run(|locked| {
             let Some(messages) = locked.may_delete(condition)? else { return Ok(None) };
             let Locked { state, turn, .. } = &mut *locked;
-            (state.life, state.fence) = (Life::Closed, Some(condition));
+            (state.life, state.fence, state.is_changed) = (Life::Closed, Some(condition), true);
             state.deleted.take().inspect(|deleted| deleted.cancel());
             // A remote consumer's own node learns of the deletion as this one did.
             for consumer in state.rules.close(turn).into_iter().filter(|consumer| consumer.remote_key.is_none()) {

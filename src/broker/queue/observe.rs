@@ -8,7 +8,7 @@ use super::{Consumer, Queue};
 use crate::broker::trace::TraceEventRef;
 use crate::message::{Entry, Millis};
 use crate::metrics::{Drops, Reading, Readings, Stat};
-use crate::queue::{Delivery, Obstacle, Overdue, Reason, Trace, TraceKind};
+use crate::queue::{Delivery, Kept, Obstacle, Overdue, Reason, Trace, TraceKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -27,6 +27,9 @@ pub struct Counts {
     pub ids: u64,
     pub duplicates: u64,
     pub consumers: usize,
+    /// Those that have left, and are kept for a rewind. They are in no other count.
+    pub kept: u64,
+    pub kept_bytes: u64,
     /// The sizes of bodies. `bytes` is of all that the queue holds.
     pub ready_bytes: u64,
     pub delayed_bytes: u64,
@@ -83,13 +86,16 @@ impl Queue {
             ..Counts::default()
         };
         for lane in lanes.summaries().filter(|lane| lane.id.holds_messages()) {
-            counts.bytes += lane.live_bytes;
+            let kept = rules.kept().and_then(|kept| kept.lane(lane.id));
+            let (kept, kept_bytes) = kept.map_or((0, 0), |kept| (kept.ids.len(), kept.bytes.min(lane.live_bytes)));
+            (counts.kept, counts.kept_bytes) = (counts.kept + kept, counts.kept_bytes + kept_bytes);
+            counts.bytes += lane.live_bytes - kept_bytes;
             if Overdue::owns(lane.id) {
                 counts.overdue += lane.live.len();
             }
             if lane.id.durable() {
-                counts.persistent += lane.live.len();
-                counts.persistent_bytes += lane.live_bytes;
+                counts.persistent += lane.live.len().saturating_sub(kept);
+                counts.persistent_bytes += lane.live_bytes - kept_bytes;
             }
         }
         counts
@@ -116,23 +122,44 @@ impl Queue {
     /// When the oldest message arrived, delivered or not. If that one is only on disk, the first answer may be too
     /// early: it is then the time of its file's first message.
     pub fn oldest(&self) -> Option<Millis> {
-        match self.state.lock().serving.report() {
+        let state = self.state.lock();
+        match state.serving.report() {
             Some(report) => report.oldest,
-            None => self.store.lock().oldest().map(|stamp| stamp.time()),
+            None => {
+                let first = |lane: &_| Kept::first_other(state.rules.kept(), lane, 0..u64::MAX);
+                self.store.lock().oldest(first).map(|stamp| stamp.time())
+            }
         }
     }
 
     /// The `timestamp` property of that message. It is unknown until [`Queue::oldest`] has had its page loaded.
     pub fn head_timestamp(&self) -> Option<u64> {
-        if let Some(report) = self.state.lock().serving.report() {
+        let state = self.state.lock();
+        if let Some(report) = state.serving.report() {
             return report.head_timestamp;
         }
         let mut lanes = self.store.lock();
         let consumed = lanes.summaries().filter(|lane| lane.id.number().is_none());
-        let heads = Vec::from_iter(consumed.filter_map(|lane| Some((lane.id, lane.live.first()?.start))));
+        let heads = Vec::from_iter(
+            consumed.filter_map(|lane| Some((lane.id, Kept::first_other(state.rules.kept(), lane, 0..u64::MAX)?))),
+        );
         let heads: Vec<_> = heads.into_iter().map(|(lane, id)| lanes.peek(lane, id..id + 1)).collect::<Option<_>>()?;
         let oldest = heads.iter().filter_map(|head| head.iter().next()).min_by_key(|entry| entry.stamp())?;
         oldest.message().timestamp()
+    }
+
+    /// Has its next change noted for its history. Returns whether it is served here.
+    pub fn clear_changed(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_changed &= !state.is_open();
+        state.is_served_here()
+    }
+
+    /// Its dead-letter exchange, if it is certain that no dead letter would reach a queue through it.
+    pub fn dead_end(&self) -> Option<String> {
+        let (state, services) = (self.state.lock(), self.services.upgrade()?);
+        let (settings, key) = (state.rules.settings(), state.rules.settings().dead_letter_routing_key.as_deref());
+        settings.dead_letter_exchange.clone().filter(|exchange| services.routes_nothing(&self.vhost, exchange, key))
     }
 
     /// How often a message may come back, by the queue's type, arguments and policies.
@@ -155,7 +182,7 @@ impl Queue {
     pub(super) fn count_delivery(&self, now: Millis, how: Stat, delivery: &Delivery, consumer: Option<&Consumer>) {
         self.traffic.add(now, how, delivery.count());
         self.traffic.add(now, Stat::Redeliver, if delivery.redelivered { delivery.count() } else { 0 });
-        consumer.inspect(|consumer| consumer.delivered.add(now, delivery.count() as i64));
+        consumer.inspect(|consumer| consumer.count_delivered(now, delivery.count()));
         if self.tracer.is_watched() {
             let consumer = consumer.map(|consumer| consumer.spec.tag.as_str());
             let (what, queues, count) = (TraceKind::Delivered, &[self.spec.name.as_str()], delivery.count());

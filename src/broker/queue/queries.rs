@@ -23,6 +23,7 @@ pub enum Query {
     Touch,
     MayDelete(Condition),
     Stream(StreamQuery),
+    GiveWay,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,8 +8,10 @@ use tokio::runtime::Handle;
 use super::mover::Mover;
 use super::{Condition, Queue, QueueProxy};
 use crate::broker::KeyValue;
+use crate::events::EventLog;
 use crate::journal::{Journal, LaneId, Position};
 use crate::metrics::Drops;
+use crate::queue::Settings;
 
 /// Apart from the two that say otherwise, these may be called while the queue is locked.
 pub trait Services: Send + Sync {
@@ -28,7 +30,12 @@ pub trait Services: Send + Sync {
     /// For a queue of a clustered node, until the cluster says where it is served.
     fn new_proxy(&self) -> Box<dyn QueueProxy>;
 
-    fn count_drops(&self, drops: Drops);
+    fn count_drops(&self, settings: &Settings, drops: Drops);
+
+    /// For its history.
+    fn note_change(&self, queue: &Arc<Queue>);
+
+    fn events(&self) -> &EventLog;
 
     /// Asks for a sample of memory and disk, because messages are coming in.
     fn watch_resources(&self);

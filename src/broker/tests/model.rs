@@ -163,6 +163,7 @@ impl Run {
             tag: String::new(),
             session: crate::broker::SessionId(0),
             channel: 1,
+            actor: None,
             no_ack,
             exclusive: false,
             prefetch,

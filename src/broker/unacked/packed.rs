@@ -121,6 +121,14 @@ impl Packed {
         self.blocks.values().flat_map(Block::runs).map(|run| (run.tags, run.source))
     }
 
+    /// The source, the ids and the time of each part of a run that is still here.
+    pub fn held(&self) -> impl Iterator<Item = (&InFlight, Range<u64>, Option<Millis>)> {
+        self.blocks.values().flat_map(Block::runs).flat_map(|Run { tags, source, first_id, since, .. }| {
+            let id = move |tag| first_id + (tag - tags.start);
+            self.tags.within(tags.start..tags.end).map(move |part| (source, id(part.start)..id(part.end), since))
+        })
+    }
+
     /// The source and the time of each run that still has a delivery.
     pub fn times(&self) -> impl Iterator<Item = (&InFlight, Option<Millis>)> {
         let runs = self.blocks.values().flat_map(Block::runs);

@@ -25,6 +25,7 @@ use super::placements::{Deletion, PlacementTable, QueueIndex};
 use super::proposals::Proposals;
 use super::proxy::{Line, ProposalQueue};
 use crate::broker::Broker;
+use crate::events::Actor;
 use crate::journal::Id;
 use crate::trust::Dial;
 use peers::Peer;
@@ -162,6 +163,7 @@ impl Member {
         Origin {
             name: self.name().into(),
             incarnation: self.incarnation,
+            actor: Actor::current(),
             unreachable: unreachable.map(|node| node.name.clone()).collect(),
             leaderless: state.layout.groups.keys().copied().filter(|&id| self.leader(&state, id).is_none()).collect(),
         }

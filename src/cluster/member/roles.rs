@@ -1,16 +1,24 @@
 //! What follows for this node from each queue's placement: the queue's role here, and where its proxy goes.
 
+use serde_json::json;
+
 use super::{LeaderEpoch, Member, State};
 use crate::broker::mqtt;
-use crate::cluster::layout::{GroupId, NodeId, Placement, Site};
+use crate::cluster::layout::{DEFINITIONS, GroupId, NodeId, Placement, Site};
 use crate::cluster::placements::{Deletion, Placed};
 use crate::cluster::proxy::{Location, Role};
+use crate::events::{Class, Event};
 
 impl Member {
     pub fn set_epoch(&self, state: &mut State, group: GroupId, epoch: Option<LeaderEpoch>) {
         match epoch {
             Some(epoch) => {
                 tracing::info!(group, term = epoch.term, "leading a group");
+                let queues = state.placements.load(group);
+                let name = if group == DEFINITIONS { "definitions".into() } else { format!("group {group}") };
+                let event =
+                    Event::new("leader.elected").named(name).with(json!({"term": epoch.term, "queues": queues}));
+                self.broker.events.record(Class::Node, event);
                 state.epochs.insert(group, epoch);
             }
             None if state.epochs.remove(&group).is_none() => return,

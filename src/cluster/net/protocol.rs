@@ -1,6 +1,7 @@
 //! What nodes say to each other. [`version`](crate::cluster::version) says how that may change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use crate::broker::{Condition, Depths};
 use crate::cluster::layout::{GroupId, Node, NodeId, Site};
 use crate::cluster::proxy::{PlacementId, Repeats, Request, SessionEvent};
 use crate::cluster::raft_types::{AppendRequest, Applied, Proposal, TransferRequest, Vote, VoteRequest};
+use crate::events::Actor;
 use crate::resources::Alarms;
 
 /// Each end sends this, once they have a version in common.
@@ -92,7 +94,7 @@ pub enum Call {
     /// Returns once that vhost's queues and exchanges follow its policies.
     AwaitPolicies(String),
     /// To the node that serves the queue. Returns its decision.
-    Delete(PlacementId, Condition),
+    Delete(PlacementId, Condition, Option<Arc<Actor>>),
     /// From a restore, to the node that serves the site. Returns once the records are safe.
     Fill(Site, Proposal),
     /// Likewise. Returns whether each queue has had a message, once so many definitions have been applied.

@@ -166,7 +166,7 @@ impl Proxy {
             proxied.link_credit.iter_mut().for_each(|credit| credit.taken += delivery.count());
             proxied.offset = (consumer.queue.kind == QueueType::Stream).then_some(delivery.span.ids.end);
             acks.extend(consumer.spec.no_ack.then(|| (Some(key), delivery.span.clone(), Settlement::Ack)));
-            consumer.delivered.add(Millis::now(), delivery.count() as i64);
+            consumer.count_delivered(Millis::now(), delivery.count());
             consumer.spec.inbox.window.charge(delivery.weight());
             consumer.spec.inbox.push(Event::Deliver(consumer.clone(), delivery));
         }

@@ -342,6 +342,7 @@ impl Queue {
                 let messages = self.run(|queue| queue.may_delete(condition));
                 self.answer(number, serial, messages.map(Response::Messages));
             }
+            Query::GiveWay => self.answer(number, serial, Ok(Response::Messages(Some(self.give_way_here())))),
             Query::Stream(query) => {
                 let answer = self.answer_here(query);
                 broker.runtime().spawn(async move { queue.answer(number, serial, answer.await) });
@@ -480,6 +481,7 @@ impl Locked<'_> {
             tag,
             session,
             channel,
+            actor: None,
             no_ack,
             exclusive,
             prefetch,

@@ -42,6 +42,8 @@ const KEYS: &[(&str, Rule)] = &[
     ("default_user", Set("default_user", Text)),
     ("default_pass", Set("default_pass", Text)),
     ("default_vhost", Set("default_vhost", Text)),
+    ("event_exchange.vhost", Set("events.exchange_vhost", Text)),
+    ("event_exchange.protocol", Unless(&["amqp_0_9_1"], &Missing)),
     ("default_permissions.configure", Set("default_permissions.configure", Text)),
     ("default_permissions.write", Set("default_permissions.write", Text)),
     ("default_permissions.read", Set("default_permissions.read", Text)),

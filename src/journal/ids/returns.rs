@@ -14,7 +14,7 @@ const CHUNK_RUNS: usize = 32;
 /// How often a message has come back from a consumer, and when it may next go out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Returns {
-    /// With the top bit set, the queue's mark of a pending dead letter instead.
+    /// With the top bit set, the queue's mark of a pending dead letter or of a kept message instead.
     pub count: u32,
     /// How many of those times the consumer only gave it back, and its delivery did not fail.
     pub released: u32,

@@ -18,6 +18,7 @@ use super::{into_cluster, into_node};
 use crate::backup::{Fault, Frame, Reader};
 use crate::broker::{Broker, KeyValue};
 use crate::cluster::Cluster;
+use crate::events::{Actor, Class, Event};
 use crate::ops::{Error, Progress};
 use crate::text::Printable;
 
@@ -81,6 +82,7 @@ impl Restore {
             queues = self.plan.queues.iter().filter(|(_, action)| *action == Action::Restore).count(),
             "restored a backup"
         );
+        self.broker.events.record(Class::Removals, Event::new("backup.restored").by(Actor::current().as_deref()));
         warnings.iter().for_each(|warning| tracing::warn!("restore: {}", Printable(warning)));
         Ok(self.plan.result(warnings))
     }

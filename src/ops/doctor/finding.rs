@@ -31,14 +31,21 @@ pub enum Kind {
     NodeDown,
     Lagging,
     Blocked,
+    DiskFilling,
+    Certificate,
+    HungConsumer,
+    Redelivery,
     LinkDown,
     NoUpstream,
     DeadLettersStuck,
     DeadLettersDropped,
+    Dropping,
+    DeadEnd,
     Overdue,
     Growing,
     NoConsumers,
     Unroutable,
+    Churn,
     BadPattern,
     DefaultPassword,
     Tracing,
@@ -53,6 +60,11 @@ impl Kind {
             Self::Alarm
                 | Self::LoginBackend
                 | Self::Blocked
+                | Self::DiskFilling
+                | Self::Certificate
+                | Self::HungConsumer
+                | Self::Redelivery
+                | Self::Churn
                 | Self::LinkDown
                 | Self::Unroutable
                 | Self::BadPattern
@@ -75,6 +87,14 @@ pub struct Finding {
     pub(super) vhost: Option<String>,
     pub(super) queue: Option<String>,
     pub(super) exchange: Option<String>,
+    /// The culprit's tag, and the name of its connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) consumer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) connection: Option<String>,
+    /// How many messages that consumer holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) held: Option<u64>,
     pub(super) summary: String,
     pub(super) remedy: Cow<'static, str>,
     /// How many messages or connections it concerns, to put the worst of a kind first.
@@ -92,6 +112,9 @@ impl Finding {
             vhost: None,
             queue: None,
             exchange: None,
+            consumer: None,
+            held: None,
+            connection: None,
             summary,
             remedy: remedy.into(),
             size: 0,
@@ -124,6 +147,11 @@ fn more(kind: Kind, count: u64) -> String {
     let (things, state) = match kind {
         Kind::DeadLettersStuck => ("more queue", " with dead letters that cannot leave"),
         Kind::DeadLettersDropped => ("more queue", " with dropped dead letters"),
+        Kind::HungConsumer => ("more consumer", " with messages held and none settled"),
+        Kind::Redelivery => ("more queue", " with a message that keeps coming back"),
+        Kind::Dropping => ("more queue", " with dropped messages"),
+        Kind::DeadEnd => ("more queue", " with a dead-letter exchange that leads nowhere"),
+        Kind::Churn => ("more client", " with a connection or channel for each message"),
         Kind::LinkDown => ("more link", " or shovel in trouble"),
         Kind::NoUpstream => ("more policy setting", " without an upstream"),
         Kind::Overdue => ("more exchange", " with overdue messages"),
@@ -139,6 +167,8 @@ fn more(kind: Kind, count: u64) -> String {
         | Kind::Alarm
         | Kind::LoginBackend
         | Kind::Blocked
+        | Kind::DiskFilling
+        | Kind::Certificate
         | Kind::NodeDown
         | Kind::Lagging
         | Kind::Drained => ("more finding", ""),

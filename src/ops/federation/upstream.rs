@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::message::{self, Table};
 use crate::ops::shovel::{AckMode, Keys, PREFETCH, RECONNECT_DELAY, Uri};
+use crate::queue::MAX_TTL;
 
 /// The key with the queues that are federated whatever their policies.
 pub const QUEUES: &str = "queues";
@@ -40,8 +41,8 @@ fn choice(keys: &mut Keys, key: &str, known: [&'static str; 2]) -> Result<&'stat
 }
 
 fn at_least(keys: &mut Keys, key: &str, least: i64) -> Result<Option<i64>, String> {
-    keys.read(key, &format!("a whole number of {least} or more"), |value| {
-        value.as_i64().filter(|&given| given >= least)
+    keys.read(key, &format!("a whole number from {least} to {MAX_TTL}"), |value| {
+        value.as_i64().filter(|given| (least..=MAX_TTL).contains(given))
     })
 }
 

@@ -78,7 +78,9 @@ impl Channel {
 
     /// The consumer's queue has been deleted.
     pub fn cancelled(&mut self, consumer: &Arc<Consumer>, link: &mut Link) {
-        if self.subscriber.remove(&mut self.open, consumer) && link.client.info().can("consumer_cancel_notify") {
+        if self.subscriber.remove(&link.client, &mut self.open, consumer)
+            && link.client.info().can("consumer_cancel_notify")
+        {
             // If this channel deleted the queue, clients expect to hear that first.
             let output = match &mut self.wait {
                 Some(Wait::Reply(_, after, _)) => after,

@@ -132,7 +132,8 @@ impl Declarer {
                 (session.unbind(spec).await?.position, false, Method::QueueUnbindOk {})
             }
             Method::QueuePurge { queue, no_wait, .. } => {
-                let (messages, position) = session.ask_readable_queue(&self.queue_name(queue)?).await?.purge().await?;
+                let (messages, position) =
+                    session.purge(&session.ask_readable_queue(&self.queue_name(queue)?).await?).await?;
                 (position, no_wait, Method::QueuePurgeOk { messages: count(messages) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {

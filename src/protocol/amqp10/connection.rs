@@ -15,6 +15,7 @@ use super::shared::Shared;
 use crate::auth::Access;
 use crate::broker::Event;
 use crate::client::OpenConnection;
+use crate::client::Subscriber;
 use crate::exception::Resource;
 use crate::protocol::driver::{Cause, Output, Pause, Phase, Protocol, Receiver};
 use crate::wire::amqp10::condition::*;
@@ -155,6 +156,7 @@ impl Connection {
             return false;
         }
         tracing::info!(peer = %self.shared.client.info().peer, "connection closed");
+        self.shared.client.note_goodbye();
         self.shut();
         Close::default().encode_frame(0, &[], self.shared.output.buffer());
         self.phase = Phase::Closed;
@@ -165,6 +167,7 @@ impl Connection {
     fn close(&mut self, fault: &Fault) {
         if self.phase == Phase::Open {
             tracing::warn!(peer = %self.shared.client.info().peer, reason = %fault, "closing a connection");
+            self.shared.client.note_end(fault);
             self.shut();
             Close { error: Some(fault.error()) }.encode_frame(0, &[], self.shared.output.buffer());
             self.phase = Phase::Closing;
@@ -175,6 +178,7 @@ impl Connection {
     fn lose(&mut self, reason: &dyn Display, next: Phase) {
         if self.phase == Phase::Open {
             tracing::warn!(peer = %self.shared.client.info().peer, %reason, "connection lost");
+            self.shared.client.note_end(reason);
             self.shut();
         }
         self.phase = next;
@@ -321,6 +325,10 @@ impl Protocol for Connection {
 
     fn output(&mut self) -> &mut Output {
         &mut self.shared.output
+    }
+
+    fn subscribers(&self) -> Vec<(u16, &Subscriber)> {
+        self.sessions.iter().map(|(&number, session)| (number, &session.subscriber)).collect()
     }
 
     fn phase(&self) -> Phase {

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::input::Receiver;
 use super::output::Output;
-use crate::client::OpenConnection;
+use crate::client::{OpenConnection, Subscriber};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -64,6 +64,11 @@ pub trait Protocol: Receiver + Send {
 
     /// Calls [`check_timeout`](crate::client::Subscriber::check_timeout) on each subscriber.
     fn check_ack_timeouts(&mut self) {}
+
+    /// Those that may have unacked deliveries, each with its channel.
+    fn subscribers(&self) -> Vec<(u16, &Subscriber)> {
+        Vec::new()
+    }
 
     /// Whether [`Self::run_deferred`] has work.
     fn has_deferred(&self) -> bool {

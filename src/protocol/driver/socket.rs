@@ -13,6 +13,7 @@ use super::input::Input;
 use super::pipe::{MAX_READ, Pipe};
 use super::protocol::{Cause, Phase, Protocol};
 use super::timers::{Due, Heartbeats, Timers, poll_sleep};
+use crate::client::Subscriber;
 
 /// A read and the copies made of it fit in a core's cache. It is also less than a consumer may write in one pass, so
 /// a node that is short of CPU empties its queues before it fills them.
@@ -51,7 +52,7 @@ impl<P: Protocol> Driver<P> {
     pub async fn run(mut self: Box<Self>, stop: CancellationToken) {
         self.protocol.client().throttle.refresh();
         self.input.retry(&mut self.protocol);
-        let broken = self.serve(&stop).await.map_err(|error| self.protocol.end(Cause::WriteFailed(error))).is_err();
+        let broken = self.serve(&stop).await.map_err(|error| self.end(Cause::WriteFailed(error))).is_err();
         if self.protocol.has_deferred() {
             Box::pin(self.protocol.run_deferred(&stop)).await;
         }
@@ -72,7 +73,7 @@ impl<P: Protocol> Driver<P> {
                 } else if P::READS_BEFORE_DISMISSAL {
                     _ = self.pass(timer.as_mut(), context)?;
                 }
-                self.protocol.end(Cause::Dismissed);
+                self.end(Cause::Dismissed);
                 self.timers.dismiss();
                 Poll::Ready(Ok(0))
             })
@@ -89,6 +90,15 @@ impl<P: Protocol> Driver<P> {
             }
         }
         Ok(())
+    }
+
+    fn end(&mut self, cause: Cause) {
+        let client = self.protocol.client();
+        match &cause {
+            Cause::Dismissed => client.note_end(client.close_reason()),
+            cause => client.note_end(cause),
+        }
+        self.protocol.end(cause);
     }
 
     fn is_finished(&mut self) -> bool {
@@ -108,6 +118,9 @@ impl<P: Protocol> Driver<P> {
             self.timers.note_input();
         }
         let mut busy = self.protocol.poll(context) || resumed;
+        if self.protocol.client().inbox.take_interrupt() {
+            Subscriber::answer_inquiries(&self.protocol.client().listed().clone(), &self.protocol.subscribers());
+        }
         let now = Instant::now();
         let moved = read + self.write(context, read, now)?;
         let done = Poll::Ready(Ok(if moved == 0 { IDLE_PASS } else { moved }));
@@ -142,7 +155,7 @@ impl<P: Protocol> Driver<P> {
             Poll::Ready(Ok(size)) => return size,
             Poll::Ready(Err(error)) => {
                 self.input_ended = true;
-                self.protocol.end(Cause::InputEnded(error));
+                self.end(Cause::InputEnded(error));
             }
             Poll::Pending => {}
         }
@@ -190,7 +203,7 @@ impl<P: Protocol> Driver<P> {
     fn expire(&mut self, due: Due) -> io::Result<()> {
         match due {
             Due::HangUp => return Err(io::ErrorKind::TimedOut.into()),
-            Due::Silence => self.protocol.end(Cause::Silent),
+            Due::Silence => self.end(Cause::Silent),
             Due::Heartbeat => self.protocol.send_heartbeat(),
             Due::AckTimeout => {
                 self.timers.forget_ack_deadline();

@@ -11,6 +11,7 @@ use super::refusal::Refusal;
 use super::subscribe::Subscription;
 use super::transaction::Transactions;
 use crate::broker::{Position, Settlement, generated_name};
+use crate::client::Subscriber;
 use crate::client::{OpenChannel, OpenConnection, Request, Session};
 use crate::exception::Exception;
 use crate::protocol::driver::{self, Cause, Pause, Phase, Protocol, Receiver};
@@ -149,6 +150,7 @@ impl Connection {
             b"COMMIT" => self.commit(&frame),
             b"ABORT" => self.transactions.end(&frame).map(drop),
             b"DISCONNECT" => {
+                self.client.note_goodbye();
                 self.conclude(Ok(()));
                 return self.close();
             }
@@ -215,6 +217,7 @@ impl Connection {
     pub(super) fn fail(&mut self, refusal: Refusal) {
         if self.phase == Phase::Open {
             tracing::warn!(peer = %self.client.info().peer, reason = %refusal, "closing a STOMP connection");
+            self.client.note_end(&refusal);
         }
         self.final_error = self.final_error.take().or(Some((refusal, self.receipt.take())));
         self.close();
@@ -253,6 +256,10 @@ impl Protocol for Connection {
 
     fn output(&mut self) -> &mut driver::Output {
         &mut self.output.bytes
+    }
+
+    fn subscribers(&self) -> Vec<(u16, &Subscriber)> {
+        self.subscriptions.values().map(|one| (self.channel.number(), &one.subscriber)).collect()
     }
 
     fn phase(&self) -> Phase {

@@ -99,7 +99,7 @@ impl Connection {
     fn cancelled(&mut self, consumer: &Arc<Consumer>) {
         let tag = &consumer.spec.tag;
         let Some(own) = self.subscriptions.get_mut(tag).filter(|own| own.subscriber.has(consumer)) else { return };
-        own.subscriber.remove(&mut self.channel, consumer);
+        own.subscriber.remove(&self.client, &mut self.channel, consumer);
         own.subscriber.settle_all(&mut self.channel, Settlement::Requeue, &mut self.client.batch);
         let id = self.subscriptions.remove(tag).and_then(|ended| ended.id);
         self.reply_queues.remove(tag);

@@ -217,6 +217,7 @@ impl Connection {
             }
             Request::Close { id, .. } => {
                 tracing::info!(peer = %self.client.info().peer, "connection closed");
+                self.client.note_goodbye();
                 self.shut();
                 self.respond((key, id), Code::OK, ());
                 self.phase = Phase::Closed;
@@ -271,6 +272,7 @@ impl Connection {
         if self.phase == Phase::Open {
             let reason = reason.to_string();
             tracing::warn!(peer = %self.client.info().peer, %reason, "closing a stream connection");
+            self.client.note_end(&reason);
             self.shut();
             put_frame(self.output.buffer(), key::CLOSE, (self.correlation_id.wrapping_add(1), code, &*reason));
             self.phase = Phase::Closing;

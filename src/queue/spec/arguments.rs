@@ -44,6 +44,8 @@ pub struct Settings {
     pub backoff: Option<Box<Backoff>>,
     pub deduplication: Option<Box<Deduplication>>,
     pub group_header: Option<String>,
+    /// For how long messages are kept after they have left.
+    pub rewind_window: Option<u64>,
     /// Whether this is a delayed exchange's queue.
     pub delays: bool,
     /// Set by a restore, and not by an argument.
@@ -150,6 +152,7 @@ const ARGUMENTS: &[Argument] = arguments! {
         to.group_header = Some(name.ok_or("the name of a header has 1 to 255 bytes")?.into());
         Ok(())
     };
+    "x-rewind-window", QUEUES, |to, value| number(value, 1, MAX_TTL).map(|n| to.rewind_window = Some(n));
     "x-max-age", &[Stream], |to, value| {
         interval(text(value)?).map(|age| to.message_ttl = Some(age)).ok_or_else(|| "invalid_max_age".into())
     };

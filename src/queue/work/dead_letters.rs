@@ -14,6 +14,7 @@ use crate::journal::{IdSet, LaneId, Lanes, Read, Returns};
 use crate::message::{Entries, Stamp};
 use crate::metrics::DropReason;
 use crate::queue::consumers::Consumer;
+use crate::queue::kept::{Departure, KeptMark};
 use crate::queue::ready::{Head, Order, Ready};
 use crate::queue::span::{Span, Spans};
 use crate::queue::spec::arguments::Overflow;
@@ -47,9 +48,10 @@ impl DeathMark {
         Returns { count: !Self::MAX_COUNT | reason, ..Returns::default() }
     }
 
-    /// `None` for a live message's delivery count.
+    /// `None` for a live message's delivery count, and for a kept message's mark.
     pub fn decode(count: u32) -> Option<Self> {
-        (count > Self::MAX_COUNT).then_some(Self(Self::REASONS[count as usize % Self::REASONS.len()]))
+        (count > Self::MAX_COUNT && !KeptMark::is_mark(count))
+            .then_some(Self(Self::REASONS[count as usize % Self::REASONS.len()]))
     }
 }
 
@@ -325,7 +327,7 @@ impl<C: Consumer> WorkQueue<C> {
             letters.remove(&span);
             turn.note_drop(&span, DropReason::PendingLimit.name());
             self.common.count_drops(turn.now, DropReason::PendingLimit, span.count());
-            span.settle(&mut turn.lanes);
+            self.keep_or_settle(turn, span, Departure::ByRule);
         }
         letters.offered = Offered { lanes: offered, runs: 0 };
         self.dead_letters = Some(letters);

@@ -52,15 +52,27 @@ impl<C: Consumer> WorkQueue<C> {
     }
 
     /// When all sizes are exact and no message is with a consumer, a lane's own estimate can be replaced too.
-    pub(super) fn correct_lane_sizes(&self, lanes: &mut Lanes<'_>) {
+    pub(super) fn correct_lane_sizes(&mut self, lanes: &mut Lanes<'_>) {
+        let mut kept = self.kept.take();
         let is_estimated = |lane: &&LaneSummary| lane.estimated && lane.id.number().is_none();
         while let Some(lane) = { lanes.summaries().find(is_estimated).map(|lane| lane.id) } {
-            let parked = self.groups.iter().map(|groups| &groups.parked);
-            let retries = self.retries.iter().map(|retries| &retries.waiting);
-            let dead = self.dead_letters.iter().map(|letters| &letters.pending);
-            let sets = [&self.ready].into_iter().chain(parked).chain(retries).chain(dead);
-            lanes.correct_size(lane, sets.map(|set| set.bytes_in(lane)).sum());
+            let kept_bytes = kept.as_ref().and_then(|kept| kept.lane(lane)).map_or(0, |kept| kept.bytes);
+            lanes.correct_size(lane, self.waiting_bytes(lane) + kept_bytes);
         }
+        for lane in kept.iter_mut().flat_map(|kept| &mut kept.lanes).filter(|lane| lane.is_guessed) {
+            let rest = lanes.summary(lane.id).live_bytes.saturating_sub(self.waiting_bytes(lane.id));
+            lane.bytes = if lane.ids.is_empty() { 0 } else { rest };
+            lane.is_guessed = false;
+            lanes.correct_size(lane.id, self.waiting_bytes(lane.id) + lane.bytes);
+        }
+        self.kept = kept;
+    }
+
+    fn waiting_bytes(&self, lane: LaneId) -> u64 {
+        let parked = self.groups.iter().map(|groups| &groups.parked);
+        let retries = self.retries.iter().map(|retries| &retries.waiting);
+        let dead = self.dead_letters.iter().map(|letters| &letters.pending);
+        [&self.ready].into_iter().chain(parked).chain(retries).chain(dead).map(|set| set.bytes_in(lane)).sum()
     }
 
     /// Sets the first of `head` aside if it may not go out yet, or else narrows `head` to those that may.

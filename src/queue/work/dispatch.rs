@@ -6,6 +6,7 @@ use crate::journal::Returns;
 use crate::message::{Entries, Millis};
 use crate::queue::consumers::Consumer;
 use crate::queue::delivery::{Annotation, Delivery};
+use crate::queue::kept::Departure;
 use crate::queue::ready::{Head, Order};
 use crate::queue::span::Span;
 use crate::queue::spec::QueueType;
@@ -173,7 +174,7 @@ impl<C: Consumer> WorkQueue<C> {
             .as_ref()
             .map_or(matches!(taker, Taker::Get { no_ack: true, .. }), |consumer| consumer.terms().no_ack)
         {
-            span.settle(&mut turn.lanes);
+            self.keep_or_settle(turn, span.clone(), Departure::ByRule);
             self.pass_turns_on(&span);
         } else {
             self.groups.iter_mut().for_each(|groups| groups.mark_seen(&span));

@@ -7,12 +7,14 @@ mod dispatch;
 mod groups;
 mod intake;
 mod retry;
+mod rewind;
 
 use super::common::Common;
 use super::consumers::Consumer;
 use super::delivery::{Delivery, Settlement};
+use super::kept::{Departure, Kept, KeptMark};
 use super::ready::{Order, Ready};
-use super::span::Span;
+use super::span::{Span, Spans};
 use super::spec::QueueType;
 use super::spec::arguments::Settings;
 use super::turn::{Reason, Turn};
@@ -35,6 +37,7 @@ pub struct WorkQueue<C> {
     /// A queue that does not use one of these has none.
     retries: Option<Box<Retries>>,
     groups: Option<Box<Groups>>,
+    kept: Option<Box<Kept>>,
     /// Whether those have been brought into line with the settings.
     adapted: bool,
     /// When the head expires. Zero if the head has changed since it was last looked at.
@@ -51,9 +54,10 @@ impl<C: Consumer> WorkQueue<C> {
     /// Takes up whatever the lanes already hold.
     pub fn recover(common: Common<C>, lanes: &mut Lanes<'_>) -> Self {
         let expiring = lanes.summaries().any(|lane| lane.expiring);
-        let mut ready = Ready::recover(lanes);
+        let (mut ready, kept) = (Ready::recover(lanes), Kept::recover(lanes));
+        kept.iter().flat_map(|kept| &kept.lanes).for_each(|lane| ready.leave_out(lane.id, &lane.ids, lane.bytes));
         let (dead_letters, annotations) = (DeadLetters::recover(lanes, &mut ready), Annotations::unread(lanes));
-        Self { dead_letters, annotations, ready, expiring, ..Self::empty(common) }
+        Self { dead_letters, annotations, ready, kept, expiring, ..Self::empty(common) }
     }
 
     pub fn empty(common: Common<C>) -> Self {
@@ -65,6 +69,7 @@ impl<C: Consumer> WorkQueue<C> {
             lacks_dead_letter_route: false,
             retries: None,
             groups: None,
+            kept: None,
             adapted: false,
             head_expires: Millis(0),
             expiring: false,
@@ -78,6 +83,7 @@ impl<C: Consumer> WorkQueue<C> {
         self.common.configure(settings);
         (self.head_expires, self.adapted) = (Millis(0), false);
         self.groups.iter_mut().for_each(|groups| groups.expires = Millis(0));
+        self.kept.iter_mut().for_each(|kept| kept.next_release = Millis(0));
         // They may have given stuck dead letters a way out.
         self.dead_letters.iter_mut().for_each(|letters| letters.obstacle = None);
     }
@@ -88,6 +94,9 @@ impl<C: Consumer> WorkQueue<C> {
             self.recover_retries(turn);
         }
         self.advance_clock(turn);
+        if self.kept.is_some() {
+            self.release_kept(turn);
+        }
         if self.measure(&mut turn.lanes) && self.common.unacked == 0 {
             self.correct_lane_sizes(&mut turn.lanes);
         }
@@ -114,10 +123,11 @@ impl<C: Consumer> WorkQueue<C> {
         turn.note_death(&span, reason);
         self.pass_turns_on(&span);
         if self.common.settings.dead_letter_exchange.is_some() {
+            self.common.drops.get_or_insert_default().add_dead_letters(reason.into(), span.count());
             return self.dead_letters.get_or_insert_default().add(&mut turn.lanes, span, reason);
         }
         self.common.count_drops(turn.now, reason.into(), span.count());
-        span.settle(&mut turn.lanes);
+        self.keep_or_settle(turn, span, Departure::ByRule);
     }
 
     /// Takes the settlement on delivered messages.
@@ -125,7 +135,8 @@ impl<C: Consumer> WorkQueue<C> {
         if let Some(letters) = self.dead_letters.as_mut().filter(|letters| letters.is_offered(&span)) {
             // Some may have been purged meanwhile. After any other settlement they stay pending.
             let moved = if settlement == Settlement::Moved { letters.remove(&span) } else { Vec::new() };
-            return moved.into_iter().for_each(|part| part.settle(&mut turn.lanes));
+            self.common.drops.get_or_insert_default().passed_on += moved.iter().map(Span::count).sum::<u64>();
+            return moved.into_iter().for_each(|part| self.keep_or_settle(turn, part, Departure::ByRule));
         }
         self.common.unacked = self.common.unacked.saturating_sub(span.count());
         if let Some(consumer) = consumer {
@@ -133,21 +144,31 @@ impl<C: Consumer> WorkQueue<C> {
         }
         turn.note_settlement(&span, settlement);
         match settlement {
-            Settlement::Ack | Settlement::Moved => self.remove(turn, span),
+            Settlement::Ack => self.remove(turn, span, Departure::ByRule),
+            // It lives on in another queue.
+            Settlement::Moved => self.remove_for_good(turn, span),
             Settlement::Reject => self.dead_letter(turn, span, Reason::Rejected),
             Settlement::Requeue | Settlement::Return => self.requeue(turn, span, settlement),
-            Settlement::Unseen if is_dead(&mut turn.lanes, &span) => {
-                self.dead_letters.get_or_insert_default().put_back(span)
-            }
             Settlement::Unseen => {
-                self.head_expires = Millis(0);
-                self.ready.put_back(span);
+                match turn.lanes.summary(span.lane).returns.get(&span.ids.start).unwrap_or_default().count {
+                    mark if KeptMark::is_mark(mark) => self.kept.get_or_insert_default().put_back(span),
+                    mark if mark > DeathMark::MAX_COUNT => self.dead_letters.get_or_insert_default().put_back(span),
+                    _ => {
+                        self.head_expires = Millis(0);
+                        self.ready.put_back(span);
+                    }
+                }
             }
         }
     }
 
     #[inline]
-    fn remove(&mut self, turn: &mut Turn<'_, C>, span: Span) {
+    fn remove(&mut self, turn: &mut Turn<'_, C>, span: Span, how: Departure) {
+        self.pass_turns_on(&span);
+        self.keep_or_settle(turn, span, how);
+    }
+
+    fn remove_for_good(&mut self, turn: &mut Turn<'_, C>, span: Span) {
         self.pass_turns_on(&span);
         span.settle(&mut turn.lanes);
     }
@@ -197,7 +218,8 @@ impl<C: Consumer> WorkQueue<C> {
         let now = turn.now;
         for lane in turn.lanes.summaries() {
             let mean_size = lane.live_bytes / lane.live.len().max(1);
-            for (run, returns) in lane.returns.iter().filter(|(_, returns)| returns.due > now) {
+            for (run, returns) in lane.returns.iter().filter(|(_, one)| one.due > now && !KeptMark::is_mark(one.count))
+            {
                 // The head deals with a time that is later than the settings allow.
                 let latest = [Settlement::Requeue, Settlement::Return]
                     .map(|settlement| backoff.due(now, settlement, returns.count));
@@ -218,22 +240,35 @@ impl<C: Consumer> WorkQueue<C> {
         }
     }
 
-    /// Removes all in the `chosen` lanes that no consumer has, and returns how many those were.
-    pub fn purge(&mut self, turn: &mut Turn<'_, C>, chosen: fn(LaneId) -> bool) -> u64 {
+    /// Removes all that no consumer has, and returns how many those were.
+    pub fn purge(&mut self, turn: &mut Turn<'_, C>) -> u64 {
+        let spans = self.take_waiting(|_| true);
+        let count = spans.messages();
+        spans.drain().for_each(|span| self.remove(turn, span, Departure::ByOperator));
+        count
+    }
+
+    /// Lets go of all that would not outlast a restart.
+    pub fn purge_transient(&mut self, turn: &mut Turn<'_, C>) {
+        self.take_waiting(|lane| !lane.durable()).drain().for_each(|span| self.remove_for_good(turn, span));
+        self.kept.iter_mut().for_each(|kept| _ = kept.release(&mut turn.lanes, |lane, _| !lane.durable()));
+        self.common.forget_transient_ids();
+    }
+
+    fn take_waiting(&mut self, chosen: fn(LaneId) -> bool) -> Spans {
         self.head_expires = Millis(0);
         let mut spans = self.ready.take(chosen);
         spans.extend(self.groups.iter_mut().flat_map(|groups| groups.unpark_all(chosen).drain()));
         spans.extend(self.retries.iter_mut().flat_map(|retries| retries.waiting.take(chosen).drain()));
         spans.extend(self.dead_letters.iter_mut().flat_map(|letters| letters.purge(chosen).drain()));
-        let count = spans.messages();
-        spans.drain().for_each(|span| self.remove(turn, span));
-        count
+        spans
     }
 
     /// Forgets the waiting messages. Dead letters that are on their way still leave.
     pub fn close(&mut self, now: Millis) {
         self.drop_stuck_dead_letters(now);
-        (self.ready, self.retries, self.groups) = (Ready::default(), None, None);
+        (self.ready, self.retries, self.groups, self.kept) = (Ready::default(), None, None, None);
+        self.common.settings.rewind_window = None;
     }
 
     /// For a queue that has been deleted.
@@ -260,11 +295,8 @@ impl<C: Consumer> WorkQueue<C> {
             self.expires_at(),
             self.groups.as_ref().and_then(|groups| head(groups.parked.len, groups.expires)),
             self.retries.as_ref().and_then(|retries| retries.next_due()),
+            self.kept.as_ref().map(|kept| kept.next_release),
         ];
         times.into_iter().flatten().min()
     }
-}
-
-fn is_dead(lanes: &mut Lanes<'_>, span: &Span) -> bool {
-    lanes.summary(span.lane).returns.get(&span.ids.start).is_some_and(|one| one.count > DeathMark::MAX_COUNT)
 }

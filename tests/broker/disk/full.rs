@@ -14,10 +14,10 @@ const NO_ALARM: &str = "alarms.disk_free_limit = '0B'";
 const MIB: usize = 1 << 20;
 
 /// A tmpfs in a namespace that a process holds open, and that others reach through that process's directory.
-struct SmallDisk(Child);
+pub struct SmallDisk(Child);
 
 impl SmallDisk {
-    fn mount(mebibytes: usize) -> Option<Self> {
+    pub fn mount(mebibytes: usize) -> Option<Self> {
         Self::mount_as("tmpfs", mebibytes)
     }
 
@@ -41,7 +41,7 @@ impl SmallDisk {
         format!("/proc/{}/cwd", self.0.id()).into()
     }
 
-    fn broker(&self, config: &str) -> Broker {
+    pub fn broker(&self, config: &str) -> Broker {
         let script = r#"mkdir "$0/data" && ln -s "$0/data" data && exec "$@""#;
         Broker::wrapped(config, &["sh", "-c", script, self.path().to_str().unwrap()])
     }

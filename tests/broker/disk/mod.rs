@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use crate::support::*;
+pub use full::SmallDisk;
 
 fn body(number: usize, size: usize) -> String {
     format!("{number:08}").repeat(size / 8)

@@ -20,6 +20,7 @@ impl Connection {
     pub(super) fn close(&mut self, fault: &Fault) {
         if self.phase == Phase::Open {
             tracing::warn!(peer = %self.link.client.info().peer, reason = %fault.exception, "closing a connection");
+            self.link.client.note_end(&fault.exception);
             self.shut();
             self.link.output.method(0, fault.close_method(0, &mut String::new()));
             self.phase = Phase::Closing;
@@ -30,6 +31,7 @@ impl Connection {
     pub(super) fn lose(&mut self, reason: &dyn Display, next: Phase) {
         if self.phase == Phase::Open {
             tracing::warn!(peer = %self.link.client.info().peer, %reason, "connection lost");
+            self.link.client.note_end(reason);
             self.shut();
         }
         self.phase = next;

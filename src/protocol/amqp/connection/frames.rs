@@ -156,6 +156,7 @@ impl Connection {
             (_, Some(Ok(Method::ConnectionClose { .. }))) => {
                 if self.phase == Phase::Open {
                     tracing::info!(peer = %self.link.client.info().peer, "connection closed");
+                    self.link.client.note_goodbye();
                     self.shut();
                 }
                 self.link.output.method(0, Method::ConnectionCloseOk {});

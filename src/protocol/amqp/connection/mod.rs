@@ -15,6 +15,7 @@ use bytes::{Buf, BytesMut};
 use super::channel::Channel;
 use super::link::Link;
 use crate::broker::Event;
+use crate::client::Subscriber;
 use crate::client::{OpenConnection, Request};
 use crate::protocol::driver::{Cause, Driver, Heartbeats, Output, Pause, Phase, Pipe, Protocol};
 
@@ -151,6 +152,10 @@ impl Protocol for Connection {
 
     fn output(&mut self) -> &mut Output {
         &mut self.link.output.bytes
+    }
+
+    fn subscribers(&self) -> Vec<(u16, &Subscriber)> {
+        self.channels.iter().map(|(&number, channel)| (number, &channel.subscriber)).collect()
     }
 
     fn phase(&self) -> Phase {

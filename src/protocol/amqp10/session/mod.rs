@@ -25,7 +25,7 @@ use send::Unsent;
 /// Links have the client's handles at both ends, as the session has its channel.
 pub struct AmqpSession {
     open: OpenChannel,
-    subscriber: Subscriber,
+    pub(super) subscriber: Subscriber,
     windows: Windows,
     handle_max: u32,
     links: foldhash::HashMap<u32, Link>,

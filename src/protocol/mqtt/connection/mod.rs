@@ -246,6 +246,11 @@ impl Connection {
     async fn finish_closing(&mut self, end: End) {
         let (peer, client_id) = (self.client.info().peer, self.client.session.client_id());
         match &end {
+            End::Goodbye => self.client.note_goodbye(),
+            End::Lost => self.client.note_end("the connection was lost"),
+            End::Fault(fault) => self.client.note_end(&fault.text),
+        }
+        match &end {
             End::Goodbye => tracing::info!(%peer, client_id, "MQTT connection closed"),
             End::Lost => tracing::info!(%peer, client_id, "MQTT connection lost"),
             End::Fault(Fault { reason, text }) if reason.is_dismissal() => {
@@ -313,6 +318,10 @@ impl Protocol for Connection {
 
     fn output(&mut self) -> &mut driver::Output {
         &mut self.output.bytes
+    }
+
+    fn subscribers(&self) -> Vec<(u16, &Subscriber)> {
+        vec![(self.channel.number(), &self.subscriber)]
     }
 
     fn phase(&self) -> Phase {
