@@ -40,6 +40,7 @@ pub struct TraceEvent {
 pub struct Excerpt {
     pub exchange: String,
     pub routing_key: String,
+    pub message_id: Option<String>,
     pub size: usize,
     /// The start of the body.
     pub body: Vec<u8>,
@@ -67,6 +68,7 @@ impl<'a> TraceEventRef<'a> {
             Excerpt {
                 exchange: String::from_utf8_lossy(message.exchange).into(),
                 routing_key: String::from_utf8_lossy(message.routing_key).into(),
+                message_id: message.message_id().map(|id| String::from_utf8_lossy(&id[..id.len().min(EXCERPT)]).into()),
                 size: payload.len(),
                 body: payload.iter().take(EXCERPT).copied().collect(),
             }

@@ -47,6 +47,8 @@ pub struct Trace {
     lines: Incoming,
     as_json: bool,
     left: u64,
+    /// The nodes whose events are missing, as was last said.
+    unreachable: Vec<String>,
 }
 
 pub async fn begin(Context { client, output, vhost, .. }: &Context, options: Options) -> Result<Trace, Failure> {
@@ -60,7 +62,12 @@ pub async fn begin(Context { client, output, vhost, .. }: &Context, options: Opt
     let query = Vec::from_iter(filters.into_iter().filter_map(pair)).join("&");
     let lines = client.stream(&["trace", vhost], &query).await?;
     output.banner(format_args!("Tracing messages in vhost \"{vhost}\" ..."))?;
-    Ok(Trace { lines, as_json: output.format == Format::Json, left: options.count.unwrap_or(u64::MAX) })
+    Ok(Trace {
+        lines,
+        as_json: output.format == Format::Json,
+        left: options.count.unwrap_or(u64::MAX),
+        unreachable: Vec::new(),
+    })
 }
 
 impl Trace {
@@ -88,7 +95,10 @@ impl Trace {
             let event: Event = serde_json::from_str(line)?;
             match event.event.as_str() {
                 _ if self.left == 0 => break,
-                "watching" => continue,
+                "watching" => {
+                    self.warn_of(event.unreachable);
+                    continue;
+                }
                 "lost" => {}
                 _ => self.left -= 1,
             }
@@ -99,6 +109,16 @@ impl Trace {
             }?;
         }
         out.flush()
+    }
+
+    fn warn_of(&mut self, unreachable: Vec<String>) {
+        for node in unreachable.iter().filter(|node| !self.unreachable.contains(node)) {
+            _ = writeln!(io::stderr(), "Warning: node {} is out of reach, and its events are missing", Printable(node));
+        }
+        for node in self.unreachable.iter().filter(|node| !unreachable.contains(node)) {
+            _ = writeln!(io::stderr(), "Node {} is no longer missing from the trace", Printable(node));
+        }
+        self.unreachable = unreachable;
     }
 }
 
@@ -125,6 +145,9 @@ struct Event {
     consumer: Option<String>,
     reason: Option<String>,
     body: Option<String>,
+    message_id: Option<String>,
+    node: Option<String>,
+    unreachable: Vec<String>,
 }
 
 /// Whatever a client chose is in quotes, so that it cannot pass for another field.
@@ -139,6 +162,7 @@ impl Display for Event {
         let quoted = |f: &mut fmt::Formatter<'_>, name, text: &Option<String>| {
             text.iter().try_for_each(|text| write!(f, " {name}={text:?}"))
         };
+        quoted(f, "node", &self.node)?;
         quoted(f, "exchange", &self.exchange)?;
         quoted(f, "key", &self.routing_key)?;
         self.queues.iter().try_for_each(|queue| write!(f, " queue={queue:?}"))?;
@@ -146,6 +170,7 @@ impl Display for Event {
             write!(f, " more_queues={more_queues}")?;
         }
         quoted(f, "consumer", &self.consumer)?;
+        quoted(f, "id", &self.message_id)?;
         self.reason.iter().try_for_each(|reason| write!(f, " reason={reason}"))?;
         match self.size {
             Some(size) => write!(f, " size={size}")?,

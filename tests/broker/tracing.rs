@@ -278,3 +278,38 @@ fn counts_follow_commits_chains_and_closed_channels() {
     assert_eq!(http.get("exchanges/%2F/amq.direct")["message_stats"]["publish_out"], 1);
     assert_eq!(http.get("connections")[0]["message_stats"]["ack"], 1);
 }
+
+#[test]
+fn a_trace_covers_the_cluster_once_and_says_which_node_it_misses() {
+    let mut cluster = Cluster::start(3);
+    let (mut publisher, mut consumer) = (cluster[1].client(), cluster[2].client());
+    publisher.run([queue("q").args(json!({"x-queue-type": "quorum"}))]);
+    consumer.run([consume("q", "c")]);
+    let mut watcher = Watcher::new(&cluster[0].http(), "%2F");
+    let (mut process, lines) = follow(&cluster[0], "--count 3 -q");
+    eventually(true, || {
+        publisher.run([put("nowhere", "ready?")]);
+        process.try_wait().unwrap().is_some()
+    });
+    assert!(lines.map(Result::unwrap).all(|line| line.contains(r#"unroutable    node="n1""#)));
+
+    let mut next = || std::iter::from_fn(|| watcher.next()).find(|event| event["event"] != "unroutable").unwrap();
+    for id in ["first", "second"] {
+        publisher.run([put("q", "m").properties(|own| own.with_message_id(id.into()))]);
+        let tag = consumer.receive(1)[0].tag;
+        consumer.run([ack(tag)]);
+        let mut seen = [(); 3].map(|()| next()).map(|event| format!("{} {}", event["event"], event["message_id"]));
+        seen.sort();
+        assert_eq!(seen, ["acked", "delivered", "published"].map(|what| format!("\"{what}\" \"{id}\"")));
+    }
+
+    drop((publisher, consumer));
+    cluster[1].kill();
+    let mut await_line =
+        |wanted: &str| assert!(watcher.0.by_ref().take(15).any(|line| line.unwrap() == wanted), "{wanted}");
+    await_line(r#"{"event":"watching","unreachable":["n1"]}"#);
+    cluster.resume(1);
+    await_line(r#"{"event":"watching"}"#);
+    cluster[1].client().run([put("nowhere", "back")]);
+    watcher.expect("unroutable back");
+}

@@ -12,6 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::Value;
 use tokio::time::timeout;
@@ -200,6 +201,17 @@ impl Others {
         })
     }
 
+    /// Asks one node for a reply that has no end, with the login that the caller has now.
+    pub fn open(&self, node: String, caller: &Caller) -> impl Future<Output = Option<Incoming>> + use<> {
+        let relay = self.0.clone().and_then(|relay| Some(Relay { login: relayed_login(caller).ok()?, ..relay }));
+        async move {
+            let relay = relay?;
+            let (target, limit) = (relay.uri.to_string(), QUERY_TIMEOUT + relay.login_time);
+            let answer = timeout(limit, relay.begin(&node, &target, Bytes::new())).await.ok()?.ok()?;
+            answer.status().is_success().then(|| answer.into_body())
+        }
+    }
+
     /// Has that node answer the request.
     pub async fn forward_to(&self, node: &str, body: Bytes) -> Result<axum::response::Response, Error> {
         let relay = self.0.as_ref().filter(|relay| relay.nodes.iter().any(|one| one == node));
@@ -241,6 +253,11 @@ impl Relay {
     }
 
     async fn exchange(&self, node: &str, target: &str, body: Bytes) -> Result<Response<Bytes>, axum::BoxError> {
+        let (head, body) = self.begin(node, target, body).await?.into_parts();
+        Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_SIZE).collect().await?.to_bytes()))
+    }
+
+    async fn begin(&self, node: &str, target: &str, body: Bytes) -> Result<Response<Incoming>, axum::BoxError> {
         let method = if self.method == Method::HEAD { &Method::GET } else { &self.method };
         let head = Request::builder().method(method).uri(target).header(header::HOST, "localhost");
         let head = self.reason.iter().fold(head.header(RELAYED, &self.user), |head, text| head.header(REASON, text));
@@ -249,7 +266,6 @@ impl Relay {
             .iter()
             .fold(head.header(RELAYED_FROM, &self.address), |head, login| head.header(RELAYED_LOGIN, login));
         let (request, stream) = (head.body(body.into())?, self.cluster.dial_operator(node).await?);
-        let (head, body) = endpoint::exchange(stream, request).await?.into_parts();
-        Ok(Response::from_parts(head, Limited::new(body, MAX_REPLY_SIZE).collect().await?.to_bytes()))
+        Ok(endpoint::exchange(stream, request).await?)
     }
 }

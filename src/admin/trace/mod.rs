@@ -1,4 +1,6 @@
-//! `/api/trace`: what happens to a vhost's messages, as it happens, in one line of JSON for each event.
+//! `/api/trace`: what happens to a vhost's messages on any node, as it happens, in one line of JSON for each event.
+
+mod elsewhere;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -9,16 +11,19 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header;
 use axum::response::IntoResponse;
+use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use serde_json::json;
+use tokio::time::sleep;
 
 use super::exchanges::Name;
 use super::http::Standing;
-use super::{Api, Error, Routes, State, Who};
+use super::{Api, Error, Others, Routes, State, Who};
 use crate::auth::Access;
 use crate::broker::{TraceEvent, TraceFilter, Watch};
 use crate::client::Session;
+use elsewhere::{Elsewhere, WATCHING};
 
 /// Between two writes. With the watch's backlog, it bounds the time that the fastest reader can take from traffic.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -58,49 +63,76 @@ async fn follow(
     login: Standing,
     Path(vhost): Path<String>,
     Query(filter): Query<Filter>,
+    others: Others,
 ) -> Result<impl IntoResponse, Error> {
     let session = login.caller.session(&api.connections, &vhost).await?;
     let watch = session.watch(filter.try_into()?).await?;
-    let rest = stream::unfold(Follower { api: api.0, login, session, watch }, async |mut follower| {
-        let stop = follower.api.stop.clone();
-        Some((stop.run_until_cancelled(follower.next_lines()).await??, follower))
-    });
-    let lines = stream::iter([WATCHING.to_vec()]).chain(rest).map(Ok::<_, Infallible>);
+    let elsewhere = Elsewhere::begin(api.0.clone(), others, &login.caller).await;
+    let unreachable = elsewhere.unreachable();
+    let first = watching(&unreachable);
+    let rest =
+        stream::unfold(Follower { api: api.0, login, session, watch, elsewhere, unreachable }, async |mut follower| {
+            let stop = follower.api.stop.clone();
+            Some((stop.run_until_cancelled(follower.next_lines()).await??, follower))
+        });
+    let lines = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
     // The last asks nginx to pass each line on at once.
     let headers = [(header::CONTENT_TYPE.as_str(), "application/x-ndjson"), ("x-accel-buffering", "no")];
     Ok((headers, Body::from_stream(lines)))
 }
 
-const WATCHING: &[u8] = b"{\"event\":\"watching\"}\n";
+fn watching(unreachable: &[String]) -> Vec<u8> {
+    match unreachable {
+        [] => WATCHING.into(),
+        _ => format!("{}\n", json!({"event": "watching", "unreachable": unreachable})).into(),
+    }
+}
 
 struct Follower {
     api: Arc<Api>,
     login: Standing,
     session: Session,
     watch: Watch,
+    elsewhere: Elsewhere,
+    /// As the caller was last told.
+    unreachable: Vec<String>,
 }
 
 impl Follower {
     /// `None` once the caller could not begin this trace again.
     async fn next_lines(&mut self) -> Option<Vec<u8>> {
         sleep(PAUSE).await;
-        let (mut events, mut lines) = (Vec::new(), Vec::new());
-        _ = timeout(KEEP_ALIVE, self.watch.events.recv_many(&mut events, usize::MAX)).await;
+        let (mut events, mut pieces, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+        let (own, theirs) = (&mut self.watch.events, &mut self.elsewhere.pieces);
+        tokio::select! {
+            _ = own.recv_many(&mut events, usize::MAX) => {}
+            _ = theirs.recv_many(&mut pieces, usize::MAX) => {}
+            () = sleep(KEEP_ALIVE) => {}
+        }
+        // So that a busy side does not keep the other waiting.
+        own.recv_many(&mut events, usize::MAX).now_or_never();
+        theirs.recv_many(&mut pieces, usize::MAX).now_or_never();
         let lost = self.watch.take_lost();
         if !self.is_allowed().await {
             return None;
         }
-        let mut readable = Readable::default();
+        let (mut readable, node) = (Readable::default(), self.api.cluster().map(|_| self.api.name()));
         for event in &events {
             if readable.has(&self.session, event).await {
-                serde_json::to_writer(&mut lines, &Line::of(event)).ok()?;
+                serde_json::to_writer(&mut lines, &Line::of(event, node)).ok()?;
                 lines.push(b'\n');
             }
         }
         if lost > 0 {
             lines.extend(format!("{{\"event\":\"lost\",\"count\":{lost}}}\n").bytes());
         }
-        Some(if lines.is_empty() { WATCHING.to_vec() } else { lines })
+        lines.extend(pieces.concat());
+        self.elsewhere.reconnect(&self.login.caller);
+        let before = std::mem::replace(&mut self.unreachable, self.elsewhere.unreachable());
+        if lines.is_empty() || self.unreachable != before {
+            lines.extend(watching(&self.unreachable));
+        }
+        Some(lines)
     }
 
     async fn is_allowed(&mut self) -> bool {
@@ -161,10 +193,15 @@ struct Line<'a> {
     consumer: Option<&'a str>,
     reason: Option<&'static str>,
     body: Option<std::borrow::Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_id: Option<&'a str>,
+    /// Only in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<&'a str>,
 }
 
 impl<'a> Line<'a> {
-    fn of(event: &'a TraceEvent) -> Self {
+    fn of(event: &'a TraceEvent, node: Option<&'a str>) -> Self {
         let message = event.message.as_ref();
         Self {
             event: event.what.name(),
@@ -178,6 +215,8 @@ impl<'a> Line<'a> {
             consumer: event.consumer.as_deref(),
             reason: event.reason,
             body: message.map(|message| String::from_utf8_lossy(&message.body)),
+            message_id: message.and_then(|message| message.message_id.as_deref()),
+            node,
         }
     }
 }
