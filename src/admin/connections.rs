@@ -91,9 +91,22 @@ pub async fn show(
     view: View,
 ) -> Result<Response, Error> {
     match find(&api, &caller, &name) {
-        Ok(connection) => view.show(move |out| describe(&api, &connection, out)).await,
+        Ok(connection) => {
+            view.show(move |out| {
+                describe(&api, &connection, out);
+                out.put_with("exclusive_queues", || exclusive_queues(&api, &connection));
+            })
+            .await
+        }
         Err(failure) => others.fall_back(failure).await,
     }
+}
+
+/// What goes when the connection does.
+fn exclusive_queues(api: &Api, connection: &Connection) -> Vec<Value> {
+    let queues = api.broker.vhost(&connection.vhost).map(|vhost| vhost.queues()).unwrap_or_default();
+    let own = queues.iter().filter(|queue| queue.spec.owner == Some(connection.id) && queue.is_served_here());
+    own.map(|queue| json!({"name": queue.spec.name, "messages": queue.counts().messages()})).collect()
 }
 
 fn reason(headers: &HeaderMap) -> String {

@@ -101,6 +101,9 @@ fn draw(connections: &Connections, vhost: &Vhost, name: &str, limit: usize) -> V
     let (queues, omitted_queues) = highest_ranked(queues.collect(), limit, |queue| &queue.spec.name);
     let mut shown = BTreeSet::from_iter(queues.iter().map(|one| Destination::Queue(one.object.spec.name.clone())));
 
+    let dead_letter_routes = queues.iter().filter_map(|one| one.object.dead_letter_route());
+    near.extend(dead_letter_routes.map(|(exchange, _)| Destination::Exchange(exchange)));
+
     let feeders = BTreeSet::from_iter(edges.keys().filter(|(_, to)| shown.contains(to)).map(|(source, _)| source));
     let exchanges = exchanges.into_iter().filter_map(|object| {
         let (own, traffic) = (&object.spec.name, object.traffic(now));
@@ -242,6 +245,7 @@ fn consumers_of(connections: &Connections, queue: &Queue, now: Millis) -> Vec<Va
 fn describe_queue(Candidate { object: queue, traffic, .. }: &Candidate<Queue>) -> Value {
     let counts @ Counts { unacked, consumers, .. } = queue.counts();
     let is_known = queue.freshness() != Freshness::Unknown;
+    let (exchange, routing_key) = queue.dead_letter_route().unzip();
     json!({
         "name": queue.spec.name,
         "type": queue.kind.name(),
@@ -251,6 +255,9 @@ fn describe_queue(Candidate { object: queue, traffic, .. }: &Candidate<Queue>) -
         "consumers": is_known.then_some(consumers),
         "rate_in": traffic[Stat::Publish].rate,
         "rate_out": traffic.deliver_get().rate,
+        "dead_letter_exchange": exchange,
+        "dead_letter_routing_key": routing_key.flatten(),
+        "dead_end": queue.dead_end().is_some(),
     })
 }
 

@@ -56,4 +56,4 @@ pub use site::Site;
 
 use crate::message::json as fields;
 use http::body::Body;
-use http::{Caller, Error, Object, Others, Routes, Scope, State, View, Who, body, change, progress};
+use http::{Caller, Error, Object, Others, Precondition, Routes, Scope, State, View, Who, body, change, progress};

@@ -1,13 +1,11 @@
 //! `/api/permissions` and `/api/topic-permissions`.
 
-use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{Body, Error, Routes, Scope, State, View, Who, change};
+use super::{Body, Error, Precondition, Routes, Scope, State, View, Who, change};
 use crate::auth::{PermissionSpec, TopicPermissionSpec};
 use crate::broker::{Definition, Key};
 use crate::ops::definitions::describe;
@@ -26,10 +24,12 @@ pub fn routes() -> Routes {
         .get("/api/topic-permissions/{vhost}/{user}", Who::Administrator, show_topics)
         .put("/api/topic-permissions/{vhost}/{user}", Who::Administrator, put_topic)
         .delete("/api/topic-permissions/{vhost}/{user}", Who::Administrator, clear_topics)
+        .get("/api/topic-permissions/{vhost}/{user}/{exchange}", Who::Administrator, show_topic)
         .delete("/api/topic-permissions/{vhost}/{user}/{exchange}", Who::Administrator, clear_topic)
 }
 
 type VhostAndUser = Path<(String, String)>;
+type VhostUserAndExchange = Path<(String, String, String)>;
 
 #[derive(Deserialize)]
 struct Patterns {
@@ -55,14 +55,20 @@ async fn reply(view: View, all: Vec<Definition>) -> Result<Response, Error> {
     view.values(|| all.into_iter().filter_map(describe::permission).collect()).await
 }
 
-async fn show(api: State, Path((vhost, user)): VhostAndUser) -> Result<Json<Value>, Error> {
-    let key = Key::Permission { vhost, user };
-    Ok(Json(api.broker.definition(&key).and_then(describe::permission).ok_or_else(|| key.not_found())?))
+async fn show(api: State, Path((vhost, user)): VhostAndUser) -> Result<Response, Error> {
+    Precondition::show(&api, &Key::Permission { vhost, user }, describe::permission)
 }
 
-async fn put(api: State, Path((vhost, user)): VhostAndUser, Body(new): Body<Patterns>) -> Result<StatusCode, Error> {
+async fn put(
+    api: State,
+    Path((vhost, user)): VhostAndUser,
+    only: Precondition,
+    Body(new): Body<Patterns>,
+) -> Result<StatusCode, Error> {
+    let key = Key::Permission { vhost: vhost.clone(), user: user.clone() };
+    only.current(&api, &key)?;
     let spec = PermissionSpec { user, configure: new.configure, write: new.write, read: new.read };
-    change::declare(&api, Definition::Permission { vhost, spec }).await.map_err(Error::missing_is_bad)
+    only.replace(&api, key, Some(Definition::Permission { vhost, spec })).await.map_err(Error::missing_is_bad)
 }
 
 async fn clear(api: State, Path((vhost, user)): VhostAndUser) -> Result<StatusCode, Error> {
@@ -87,13 +93,20 @@ async fn show_topics(api: State, scope: Scope, view: View) -> Result<Response, E
     reply(view, some_topics(&api, &scope)?).await
 }
 
+async fn show_topic(api: State, Path((vhost, user, exchange)): VhostUserAndExchange) -> Result<Response, Error> {
+    Precondition::show(&api, &Key::TopicPermission { vhost, user, exchange }, describe::permission)
+}
+
 async fn put_topic(
     api: State,
     Path((vhost, user)): VhostAndUser,
+    only: Precondition,
     Body(TopicPatterns { exchange, write, read }): Body<TopicPatterns>,
 ) -> Result<StatusCode, Error> {
+    let key = Key::TopicPermission { vhost: vhost.clone(), user: user.clone(), exchange: exchange.clone() };
+    only.current(&api, &key)?;
     let spec = TopicPermissionSpec { user, exchange, write, read };
-    change::declare(&api, Definition::TopicPermission { vhost, spec }).await.map_err(Error::missing_is_bad)
+    only.replace(&api, key, Some(Definition::TopicPermission { vhost, spec })).await.map_err(Error::missing_is_bad)
 }
 
 async fn clear_topics(api: State, scope: Scope) -> Result<StatusCode, Error> {
@@ -103,9 +116,6 @@ async fn clear_topics(api: State, scope: Scope) -> Result<StatusCode, Error> {
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn clear_topic(
-    api: State,
-    Path((vhost, user, exchange)): Path<(String, String, String)>,
-) -> Result<StatusCode, Error> {
+async fn clear_topic(api: State, Path((vhost, user, exchange)): VhostUserAndExchange) -> Result<StatusCode, Error> {
     change::remove(&api, Key::TopicPermission { vhost, user, exchange }).await
 }

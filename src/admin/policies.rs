@@ -1,12 +1,11 @@
 //! `/api/policies` and `/api/operator-policies`, which differ in one flag.
 
-use axum::Json;
 use axum::extract::Path;
 use axum::response::Response;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::losses::LimitChange;
-use super::{Body, Error, Routes, Scope, State, View, Who, change};
+use super::{Body, Error, Precondition, Routes, Scope, State, View, Who};
 use crate::broker::{Broker, Definition, Key};
 use crate::ops::definitions::describe;
 use crate::ops::definitions::forms::Policy;
@@ -22,6 +21,7 @@ fn of_kind<const OPERATOR: bool>(all: &str, author: Who) -> Routes {
         .get(all, Who::Management, list::<OPERATOR>)
         .get(&format!("{all}/{{vhost}}"), Who::Management, list::<OPERATOR>)
         .get(one, author, show::<OPERATOR>)
+        .get(&format!("{one}/matches"), Who::Management, list_matches::<OPERATOR>)
         .put(one, author, put::<OPERATOR>)
         .delete(one, author, clear::<OPERATOR>)
 }
@@ -34,19 +34,31 @@ async fn list<const OPERATOR: bool>(api: State, scope: Scope, view: View) -> Res
     view.values(|| all.into_iter().filter_map(describe::policy).collect()).await
 }
 
-async fn show<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndName) -> Result<Json<Value>, Error> {
-    let key = Key::Policy { vhost, operator: OPERATOR, name };
-    Ok(Json(api.broker.definition(&key).and_then(describe::policy).ok_or_else(|| key.not_found())?))
+async fn show<const OPERATOR: bool>(api: State, Path((vhost, name)): VhostAndName) -> Result<Response, Error> {
+    Precondition::show(&api, &Key::Policy { vhost, operator: OPERATOR, name }, describe::policy)
+}
+
+async fn list_matches<const OPERATOR: bool>(
+    api: State,
+    Path((vhost, name)): VhostAndName,
+    view: View,
+) -> Result<Response, Error> {
+    let broker = api.broker.clone();
+    let all = api.offload(move || broker.policy_matches(&vhost, OPERATOR, &name)).await??;
+    view.list(|| all, |one| one.name.clone(), |one, out| out.extend(json!(one))).await
 }
 
 async fn put<const OPERATOR: bool>(
     api: State,
     Path((vhost, name)): VhostAndName,
+    only: Precondition,
     request: LimitChange,
     Body(policy): Body<Policy>,
 ) -> Result<Response, Error> {
+    let key = Key::Policy { vhost: vhost.clone(), operator: OPERATOR, name: name.clone() };
+    only.current(&api, &key)?;
     let (body, spec) = (json!(policy), policy.named(name, OPERATOR));
-    let change = change::declare(&api, Definition::Policy { vhost: vhost.clone(), spec: spec.clone() });
+    let change = only.replace(&api, key, Some(Definition::Policy { vhost: vhost.clone(), spec: spec.clone() }));
     let preview = move |broker: &Broker| {
         spec.check_pattern()?;
         broker.preview_policies(&vhost, &[spec], None)
@@ -58,9 +70,11 @@ async fn put<const OPERATOR: bool>(
 async fn clear<const OPERATOR: bool>(
     api: State,
     Path((vhost, name)): VhostAndName,
+    only: Precondition,
     request: LimitChange,
 ) -> Result<Response, Error> {
     let key = Key::Policy { vhost: vhost.clone(), operator: OPERATOR, name };
-    let change = change::remove(&api, key.clone());
+    only.current(&api, &key)?;
+    let change = only.replace(&api, key.clone(), None);
     request.carry_out(json!({}), move |broker: &Broker| broker.preview_policies(&vhost, &[], Some(&key)), change).await
 }

@@ -23,6 +23,7 @@ use crate::exception::Resource;
 use crate::message::Millis;
 use crate::metrics::{Reading, Stat};
 use crate::ops::definitions::describe;
+use crate::queue::arguments;
 
 /// What each node knows a part of, since it concerns that node's clients.
 const RELATIONS: &str = "columns=consumer_details,incoming,deliveries,exclusive_consumer_tag,single_active_consumer_tag,owner_pid,owner_pid_details";
@@ -96,6 +97,7 @@ async fn show(
     let theirs = others.ask_and_count(RELATIONS).await;
     view.show(move |out| {
         describe(&api, api.cluster().and_then(|cluster| cluster.view()).as_ref(), &queue, out);
+        describe_arguments(&queue, out);
         describe_relations(&api, &queue, out);
         theirs.iter().for_each(|theirs| out.add(theirs));
         theirs.iter().filter_map(|theirs| theirs.get(OWNER)).for_each(|owner| out.put(OWNER, owner));
@@ -194,6 +196,16 @@ fn describe(api: &Api, cluster: Option<&cluster::View>, queue: &Queue, out: &mut
         Figures::All if queue.freshness() == Freshness::Stale => describe_last_known(queue.counts(), out),
         Figures::All => describe_figures(queue, out),
     }
+}
+
+fn describe_arguments(queue: &Queue, out: &mut Object<'_>) {
+    out.put_with("effective_arguments", || fields::to_json(&queue.effective_arguments()));
+    out.put_with("unknown_arguments", || {
+        let own = queue.arguments();
+        Value::from_iter(
+            own.iter().map(|(key, _)| String::from_utf8_lossy(key)).filter(|key| !arguments::is_known(key)),
+        )
+    });
 }
 
 fn describe_last_known(counts: Counts, out: &mut Object<'_>) {

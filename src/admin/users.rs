@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::change;
-use super::{Body, Error, Routes, State, View, Who};
+use super::{Body, Error, Precondition, Routes, State, View, Who};
 use crate::auth::{Attempt, Credentials, Hashing, Password, Proof};
 use crate::broker::{Applied, Change, Definition, Key};
 use crate::exception::{Exception, ReplyCode};
@@ -59,33 +59,29 @@ fn all(api: &State, wanted: impl Fn(&str) -> bool) -> Vec<Value> {
     users.into_iter().filter_map(describe::user).collect()
 }
 
-async fn show(api: State, Path(name): Path<String>) -> Result<Json<Value>, Error> {
-    let key = Key::User(name);
-    Ok(Json(api.broker.definition(&key).and_then(describe::user).ok_or_else(|| key.not_found())?))
+async fn show(api: State, Path(name): Path<String>) -> Result<Response, Error> {
+    Precondition::show(&api, &Key::User(name), describe::user)
 }
 
-/// With `If-None-Match: *` it only creates, and with `If-Match: *` it only updates.
 async fn put(
     api: State,
     Path(name): Path<String>,
-    headers: HeaderMap,
+    only: Precondition,
     Body(new): Body<UserSettings>,
 ) -> Result<StatusCode, Error> {
-    let [must_exist, must_be_new] = [header::IF_MATCH, header::IF_NONE_MATCH].map(|name| headers.contains_key(name));
     let key = Key::User(name.clone());
-    let update = move |current| match current {
-        Some(_) if must_be_new => {
+    let update = move |current: Option<Definition>| match current {
+        Some(_) if only.must_be_new => {
             Err(ReplyCode::ResourceLocked.because(format_args!("User \"{name}\" already exists")))
         }
-        None if must_exist => Err(Key::User(name.clone()).not_found()),
-        current => new.clone().onto(name.clone(), current),
-    };
-    let refused = |refusal: Exception| match refusal.code {
-        ReplyCode::ResourceLocked => Error::exists(refusal.text),
-        _ => refusal.into(),
+        current => {
+            only.check(&Key::User(name.clone()), current.as_ref())?;
+            new.clone().onto(name.clone(), current)
+        }
     };
     let broker = api.broker.clone();
-    let applied = change::durably(&api, async move { broker.update(&key, update).await.map_err(refused) }).await;
+    let applied =
+        change::durably(&api, async move { broker.update(&key, update).await.map_err(Precondition::refused) }).await;
     Ok(change::put_status(applied?.changed))
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::samples::Sampling;
 use super::traffic::{self, Elsewhere};
-use super::{Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who};
+use super::{Api, Body, Caller, Error, Object, Others, Precondition, Routes, Scope, State, View, Who};
 use super::{change, placement};
 use crate::auth::PermissionSpec;
 use crate::broker::{Applied, Change, Definition, Key, Vhost, VhostSpec};
@@ -33,12 +33,13 @@ async fn list(api: State, scope: Scope, others: Others, sampling: Sampling, view
     let samples =
         sampling.fetch(&api, &others, || scope.observed_vhosts().iter().map(|vhost| subject(vhost)).collect()).await?;
     let (elsewhere, ()) = tokio::join!(Elsewhere::ask(&others, &view), others.refresh_counts());
-    let (all, cluster) = (move || scope.observed_vhosts(), api.cluster().and_then(|cluster| cluster.view()));
+    let (observed, cluster) = (scope.observed_vhosts(), api.cluster().and_then(|cluster| cluster.view()));
     view.list(
-        all,
+        move || observed,
         |vhost| vhost.name.clone(),
         move |vhost, out| {
             describe(&api, cluster.as_ref(), vhost, &elsewhere, out);
+            out.put_with("accessible", || scope.has_vhost(&vhost.name));
             samples.add_sums(&[subject(vhost)], &[], out);
         },
     )
@@ -70,23 +71,25 @@ async fn put(
     api: State,
     caller: Caller,
     Path(name): Path<String>,
+    only: Precondition,
     Body(new): Body<VhostSettings>,
 ) -> Result<StatusCode, Error> {
     let broker = api.broker.clone();
     let applied = change::durably(&api, async move {
-        let tracing = new.tracing;
-        let change = |current| new.clone().onto(broker.new_vhost(name.clone()), current);
-        let applied = broker.update(&Key::Vhost(name.clone()), change).await?;
+        let (tracing, key) = (new.tracing, Key::Vhost(name.clone()));
+        let change = |current: Option<Definition>| {
+            only.check(&key, current.as_ref())?;
+            new.clone().onto(broker.new_vhost(name.clone()), current)
+        };
+        let applied = broker.update(&key, change).await.map_err(Precondition::refused)?;
         if let Some(on) = tracing {
             broker.vhost(&name)?.set_tracing(on);
         }
         let Some(user) = caller.stored_name().filter(|_| applied.changed) else { return Ok(applied) };
         let [configure, write, read] = [".*"; 3].map(String::from);
         let spec = PermissionSpec { user: user.into(), configure, write, read };
-        broker
-            .apply(Change::Declare(Definition::Permission { vhost: name, spec }))
-            .await
-            .map(|granted| Applied { changed: true, ..granted })
+        let granted = broker.apply(Change::Declare(Definition::Permission { vhost: name, spec })).await?;
+        Ok::<_, Error>(Applied { changed: true, ..granted })
     });
     Ok(change::put_status(applied.await?.changed))
 }

@@ -157,18 +157,35 @@ impl PolicySpec {
     }
 
     /// `queue` is `None` for an exchange.
-    fn suits(&self, queue: Option<QueueType>) -> bool {
+    fn is_meant_for(&self, queue: Option<QueueType>) -> bool {
         let Some(kind) = queue else {
             return !self.operator && matches!(self.apply_to, ApplyTo::All | ApplyTo::Exchanges);
         };
-        let meant = match self.apply_to {
+        match self.apply_to {
             ApplyTo::All | ApplyTo::Queues => true,
             ApplyTo::Exchanges => false,
             ApplyTo::ClassicQueues => kind == QueueType::Classic,
             ApplyTo::QuorumQueues => kind == QueueType::Quorum,
             ApplyTo::Streams => kind == QueueType::Stream,
-        };
-        meant && self.definition.keys().all(|key| takes_policy_key(kind, key))
+        }
+    }
+
+    /// Those of its keys that keep it off a queue of this type.
+    pub(super) fn unsupported_keys(&self, queue: Option<QueueType>) -> impl Iterator<Item = &String> {
+        self.definition.keys().filter(move |key| queue.is_some_and(|kind| !takes_policy_key(kind, key)))
+    }
+
+    fn suits(&self, queue: Option<QueueType>) -> bool {
+        self.is_meant_for(queue) && self.unsupported_keys(queue).next().is_none()
+    }
+
+    /// Tests whether it asks for a name and a type, whatever other policies do.
+    pub(super) fn matcher(&self) -> impl Fn(&str, Option<QueueType>) -> bool {
+        let pattern = Pattern::new(&self.pattern);
+        move |name, queue| {
+            self.is_meant_for(queue)
+                && pattern.matches(name, &mut Budget::new(STEPS_FOR_A_NAME, STEPS_FOR_A_POLICY)) == Ok(true)
+        }
     }
 }
 

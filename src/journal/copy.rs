@@ -20,6 +20,11 @@ impl Cursors {
         self.0.retain(|(other, _)| *other != lane);
         self.0.push((lane, next));
     }
+
+    /// In each lane, whichever has come less far.
+    pub fn min(&self, other: &Self) -> Self {
+        Self(self.0.iter().map(|&(lane, next)| (lane, next.min(other.of(lane)))).collect())
+    }
 }
 
 impl Lanes<'_> {

@@ -27,6 +27,16 @@ struct Cursor {
     redriven: Redriven,
 }
 
+impl Cursor {
+    fn new(walk: Walk) -> Self {
+        Self { walk, matched: 0, deleted: 0, redriven: Redriven::default() }
+    }
+
+    fn encode(&self) -> Result<String, Error> {
+        Ok(BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(self).map_err(Error::internal)?))
+    }
+}
+
 /// One request's work, on the node that serves the queue.
 pub struct Browser {
     queue: Arc<Queue>,
@@ -50,7 +60,7 @@ impl Browser {
         let decode = |text| postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(text).ok()?).ok().filter(is_alike);
         let cursor = match cursor {
             Some(text) => decode(text).ok_or_else(|| Error::Invalid("cursor: no reply has given this one".into()))?,
-            None => Cursor { walk: queue.walk(among)?, matched: 0, deleted: 0, redriven: Redriven::default() },
+            None => Cursor::new(queue.walk(among)?),
         };
         Ok(Self { queue, filter, limit, cursor, began: Instant::now(), finished: false })
     }
@@ -70,9 +80,22 @@ impl Browser {
 
     pub fn report(&self) -> Result<Value, Error> {
         let Cursor { walk, matched, .. } = &self.cursor;
-        let cursor = BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(&self.cursor).map_err(Error::internal)?);
-        let cursor = (!self.finished).then_some(cursor);
+        let cursor = (!self.finished).then(|| self.cursor.encode()).transpose()?;
         Ok(json!({"seen": walk.seen, "total": walk.total, "matched": matched, "cursor": cursor}))
+    }
+
+    /// A finished dry run also has the cursor with which the real one sees no other messages.
+    fn report_of_change(&self, dry_run: bool) -> Result<Value, Error> {
+        let mut report = self.report()?;
+        if dry_run && self.finished {
+            report["selection"] = Cursor::new(self.cursor.walk.again()).encode()?.into();
+        }
+        Ok(report)
+    }
+
+    /// The cursor with which a request sees only this message.
+    pub fn selection(&self, found: &Found) -> Result<String, Error> {
+        Cursor::new(self.cursor.walk.only(found)).encode()
     }
 
     /// Moves the messages to the queue `to`, or each to the one that it last died in. It must run to its end, or a
@@ -96,7 +119,7 @@ impl Browser {
         carried?;
         queue.stored().await?;
         self.cursor.redriven = redrive.report;
-        let (mut report, Redriven { moved, left }) = (self.report()?, &self.cursor.redriven);
+        let (mut report, Redriven { moved, left, .. }) = (self.report_of_change(dry_run)?, &self.cursor.redriven);
         (report["moved"], report["left"]) = (json!(moved), json!(left));
         Ok(report)
     }
@@ -124,7 +147,7 @@ impl Browser {
         }
         deleted?;
         self.queue.stored().await?;
-        let mut report = self.report()?;
+        let mut report = self.report_of_change(dry_run)?;
         report["deleted"] = self.cursor.deleted.into();
         Ok(report)
     }

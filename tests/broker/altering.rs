@@ -52,3 +52,13 @@ fn a_wrong_value_or_a_change_that_needs_a_new_queue_changes_nothing() {
     let unchanged = json!({"x-max-priority": 3, "x-queue-type": "classic"});
     assert_eq!(broker.api("GET queues/%2F/q", Value::Null).1["arguments"], unchanged);
 }
+
+#[test]
+fn a_misspelt_argument_is_named_and_can_be_removed() {
+    let broker = Broker::start();
+    broker.client().run([queue("q").args(json!({"x-max-lenght": 3, "x-max-priority": 3}))]);
+    assert_eq!(broker.http().get("queues/%2F/q")["unknown_arguments"], json!(["x-max-lenght"]));
+    broker.script("alter_queue q --unset x-max-lenght");
+    assert_eq!(broker.http().get("queues/%2F/q")["arguments"], json!({"x-max-priority": 3, "x-queue-type": "classic"}));
+    broker.assert_ctl_fails(&[("alter_queue q --unset x-max-lenght", 69, "no queue has such an argument")]);
+}

@@ -117,11 +117,23 @@ fn a_dry_run_counts_and_changes_nothing() {
     let broker = Broker::start();
     let before = export(&broker);
     let dry_run = |text: &str| import(&broker, text, &["--dry-run", "--formatter", "json"]).json();
-    assert_eq!(dry_run(LIBRARY), json!({"added": 20, "updated": 0, "unchanged": 0, "warnings": []}));
+    let mut first = dry_run(LIBRARY);
+    let changes = first["changes"].take();
+    assert_eq!(first, json!({"added": 20, "updated": 0, "unchanged": 0, "warnings": [], "changes": null}));
+    assert_eq!(
+        changes.as_array().unwrap().iter().filter(|line| line.as_str().unwrap().starts_with("add ")).count(),
+        20
+    );
     assert_eq!(export(&broker), before);
     import(&broker, LIBRARY, &[]).output();
     let edited = LIBRARY.replace("night-shift", "day-shift");
-    assert_eq!(dry_run(&edited), json!({"added": 0, "updated": 1, "unchanged": 19, "warnings": []}));
+    let mut second = dry_run(&edited);
+    let change = second["changes"].take()[0].as_str().unwrap().to_owned();
+    assert_eq!(second, json!({"added": 0, "updated": 1, "unchanged": 19, "warnings": [], "changes": null}));
+    assert!(
+        change.starts_with("update ") && change.contains("night-shift") && change.contains("day-shift"),
+        "{change}"
+    );
 }
 
 #[test]

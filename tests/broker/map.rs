@@ -70,3 +70,15 @@ fn a_name_or_a_limit_narrows_it() {
         assert_eq!(broker.http().send(&format!("GET map/{path}"), "").status, status, "{path}");
     }
 }
+
+#[test]
+fn a_queue_brings_its_dead_letter_exchange_along() {
+    let broker = Broker::start();
+    broker.client().run([exchange("dlx", "fanout"), queue("q").args(json!({"x-dead-letter-exchange": "dlx"}))]);
+    let map = broker.http().get("map/%2F?name=q");
+    assert!(map["exchanges"].as_array().unwrap().iter().any(|one| one["name"] == "dlx"), "{map}");
+    assert_eq!(
+        (&map["queues"][0]["dead_letter_exchange"], &map["queues"][0]["dead_end"]),
+        (&json!("dlx"), &json!(true))
+    );
+}

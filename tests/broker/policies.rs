@@ -104,3 +104,28 @@ fn a_refused_policy_names_its_fault() {
     ]);
     assert_eq!(broker.script("list_policies -s \n list_operator_policies -s"), "");
 }
+
+#[test]
+fn a_policy_lists_what_it_covers_and_what_keeps_it_from_the_rest() {
+    let broker = Broker::start();
+    let stream = json!({"x-queue-type": "stream"});
+    let own = json!({"x-max-length": 50});
+    broker.client().run([
+        queue("j1").args(own),
+        queue("j2"),
+        queue("j3").args(stream),
+        queue("J4"),
+        exchange("j5", "direct"),
+    ]);
+    let http = broker.http();
+    http.ok("PUT policies/%2F/low", json!({"pattern": "^j", "apply-to": "queues", "definition": {"max-length": 5}}));
+    http.ok("PUT policies/%2F/high", json!({"pattern": "2", "priority": 1, "definition": {"max-length": 9}}));
+    let expected = json!([
+        {"name": "j1", "kind": "queue", "applies": true, "policy": "low", "unsupported_keys": []},
+        {"name": "j2", "kind": "queue", "applies": false, "policy": "high", "unsupported_keys": []},
+        {"name": "j3", "kind": "queue", "applies": false, "policy": null, "unsupported_keys": ["max-length"]},
+    ]);
+    assert_eq!(http.get("policies/%2F/low/matches"), expected);
+    assert_eq!(http.get("queues/%2F/j1")["effective_arguments"]["x-max-length"], 5);
+    assert_eq!(http.send("GET operator-policies/%2F/low/matches", "").status, 404);
+}

@@ -132,3 +132,38 @@ fn a_long_backlog_is_redriven_whole_and_in_order_although_the_broker_is_killed()
     client.run([consume("q", "c").with(NoAck)]);
     assert!(client.receive(COUNT).iter().map(|one| one.text().parse::<usize>().unwrap()).eq(0..COUNT));
 }
+
+#[test]
+fn a_selection_holds_only_what_was_counted_or_peeked_at() {
+    let broker = Broker::start();
+    let (http, mut client) = (broker.http(), broker.client());
+    let post = |route: &str, body| http.ok(&format!("POST queues/%2F/q/{route}"), body);
+    let delete_from = |selection: &Value| post("delete-messages", json!({"cursor": selection}))["deleted"].clone();
+    client.run([queue("q")]);
+    client.fill("q", "a b c d");
+    let two = post("delete-messages", json!({"limit": 2, "dry_run": true}))["selection"].clone();
+    let all = post("delete-messages", json!({"dry_run": true}))["selection"].clone();
+    let last = post("peek", json!({}))["messages"][3]["selection"].clone();
+    client.run([get("q").with(NoAck), put("q", "e")]);
+    assert_eq!((delete_from(&two), peeked(&broker, "q")), (json!(1), "c d e".into()));
+    assert_eq!((delete_from(&last), peeked(&broker, "q")), (json!(1), "c e".into()));
+    assert_eq!((delete_from(&all), peeked(&broker, "q")), (json!(1), "e".into()));
+    client.run([delete("q"), queue("q"), put("q", "new")]);
+    assert_eq!((delete_from(&all), peeked(&broker, "q")), (json!(0), "new".into()));
+}
+
+#[test]
+fn a_dry_run_counts_only_what_its_target_has_room_for() {
+    let cluster = Cluster::start(2);
+    let (http, mut client) = (cluster[0].http(), cluster[0].client());
+    client.run([queue("q")]);
+    client.fill("q", "aa bb cc");
+    for (name, limit, room) in
+        [("short", json!({"x-max-length": 3}), 2), ("small", json!({"x-max-length-bytes": 4}), 1)]
+    {
+        cluster[1].client().run([queue(name).args(limit), put(name, "m")]);
+        let counted = http.ok("POST queues/%2F/q/redrive", json!({"to": name, "dry_run": true}));
+        let full = format!("queue '{name}' in vhost '/' is full or out of reach");
+        assert_eq!((&counted["moved"][name], &counted["left"][&full]), (&json!(room), &json!(3 - room)), "{counted}");
+    }
+}

@@ -37,7 +37,7 @@ pub struct Api {
 impl Api {
     pub fn new(connections: Arc<Connections>, node: Node, stop: CancellationToken) -> Arc<Self> {
         let permits = |count| Arc::new(Semaphore::new(count));
-        Arc::new(Self {
+        let api = Arc::new(Self {
             broker: connections.broker.clone(),
             connections,
             node,
@@ -47,7 +47,10 @@ impl Api {
             logins: Logins::default(),
             offloaded: permits(MAX_OFFLOADED),
             restores: permits(1),
-        })
+        });
+        let weak = Arc::downgrade(&api);
+        api.broker.observe(move |event| _ = weak.upgrade().inspect(|api| api.logins.follow(&api.broker, event)));
+        api
     }
 
     /// This node's name.

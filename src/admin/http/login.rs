@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::caller::Offered;
+use super::caller::{Evidence, Offered};
 use super::peer::{Peer, Remote};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
-use crate::auth::Refusal;
 use crate::auth::oauth2::OpenIdSession;
-use crate::broker::generated_name;
+use crate::auth::{BackendKind, Refusal};
+use crate::broker::{AppliedEvent, Broker, Key, generated_name};
 use crate::client::{self, FailedLogin};
 use crate::transport::is_proxied;
 
@@ -45,6 +45,8 @@ struct Login {
     token: String,
     source: Source,
     since: Instant,
+    /// Why it holds no longer. It is kept so that its browser can be told.
+    ended: Option<&'static str>,
 }
 
 /// What each request of a session is checked by.
@@ -85,11 +87,35 @@ impl Logins {
         if own.len() == MAX_PER_USER {
             own.pop_front();
         }
-        own.push_back(Login { token, source, since: Instant::now() });
+        own.push_back(Login { token, source, since: Instant::now(), ended: None });
     }
 
-    fn find(&self, token: &str) -> Option<Source> {
-        self.0.lock().values().flatten().find(|one| one.is(token)).map(|one| one.source.clone())
+    /// The error says why there is no such session.
+    fn find(&self, token: &str) -> Result<Source, &'static str> {
+        let all = self.0.lock();
+        let login = all.values().flatten().find(|one| one.is(token));
+        let login = login.ok_or("the node has restarted, or it was logged out or too old")?;
+        login.ended.map_or_else(|| Ok(login.source.clone()), Err)
+    }
+
+    /// Ends sessions for good, even if an import brings their user or the old password back.
+    pub(super) fn follow(&self, broker: &Broker, event: AppliedEvent<'_>) {
+        let (AppliedEvent::Set(Key::User(name)) | AppliedEvent::Removed(Key::User(name))) = event else { return };
+        let (user, mut all) = (broker.user(name), self.0.lock());
+        for login in all.get_mut(&BackendKind::Internal.qualify(name)).into_iter().flatten() {
+            login.ended = login.ended.or(match (&user, &login.source) {
+                (None, _) => Some("its user was deleted"),
+                (Some(now), Source::Caller(Caller::User(_, evidence))) => {
+                    matches!(&**evidence, Evidence::Local(then) if *then != now.password)
+                        .then_some("its user's password was changed")
+                }
+                _ => None,
+            });
+        }
+    }
+
+    fn end(&self, token: &str, why: &'static str) {
+        self.0.lock().values_mut().flatten().filter(|login| login.is(token)).for_each(|login| login.ended = Some(why));
     }
 
     fn remove(&self, token: &str) {
@@ -117,15 +143,17 @@ pub async fn identify(api: &Api, parts: &Parts) -> Result<Caller, Error> {
         return log_in(api, remote, parts, offered).await;
     }
     let token = token(parts, remote).ok_or_else(|| Error::unauthorized("log in with a user and a password"))?;
-    let caller = match api.logins.find(token) {
-        Some(source) => source.caller(api).await?,
-        None => None,
-    };
-    if caller.is_none() {
+    let Some(caller) = api.logins.find(token).map_err(ended)?.caller(api).await? else {
         // Trying an old password again and again would lock its account in a directory.
-        api.logins.remove(token);
-    }
+        let why = "its login has expired, or is now refused";
+        api.logins.end(token, why);
+        return Err(ended(why));
+    };
     unless_kept_out(api, remote, parts, caller)
+}
+
+fn ended(why: &str) -> Error {
+    Error::unauthorized(format_args!("the session has ended: {why}"))
 }
 
 fn is_relayed(parts: &Parts) -> bool {
@@ -145,10 +173,10 @@ pub(super) async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: O
 }
 
 /// For the caller of a session, which may have moved to another address.
-fn unless_kept_out(api: &Api, remote: &Remote, parts: &Parts, caller: Option<Caller>) -> Result<Caller, Error> {
+fn unless_kept_out(api: &Api, remote: &Remote, parts: &Parts, caller: Caller) -> Result<Caller, Error> {
     let origin = if is_relayed(parts) { Ipv4Addr::UNSPECIFIED.into() } else { remote.address.ip() };
-    let caller = caller.filter(|caller| !api.broker.is_kept_out(caller.name().unwrap_or_default(), Some(origin)));
-    caller.ok_or_else(|| Error::unauthorized("the session has ended; log in again"))
+    let is_kept_out = api.broker.is_kept_out(caller.name().unwrap_or_default(), Some(origin));
+    if is_kept_out { Err(ended("its user can only connect from loopback")) } else { Ok(caller) }
 }
 
 /// A request's login, for a reply that may outlast it.
@@ -174,7 +202,7 @@ impl Standing {
     /// The caller of now, if the same login would still be taken for `who`.
     pub async fn again(&self, api: &Api, who: Who) -> Option<Caller> {
         let source = match &self.token {
-            Some(token) => api.logins.find(token)?,
+            Some(token) => api.logins.find(token).ok()?,
             None => Source::Caller(self.caller.clone()),
         };
         source.caller(api).await.ok()?.filter(|now| now.is(who))
@@ -244,7 +272,7 @@ async fn end(api: State, Extension(peer): Extension<Peer>, parts: Parts) -> Resp
     let (token, cookie) = (token(&parts, &remote).unwrap_or_default(), set_cookie(&remote, "", Duration::ZERO));
     let source = api.logins.find(token);
     api.logins.remove(token);
-    if let Some(Source::OpenId(session)) = source
+    if let Ok(Source::OpenId(session)) = source
         && let Some(url) = session.end().await
     {
         return (cookie, Json(json!({"url": url.as_str()}))).into_response();

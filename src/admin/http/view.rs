@@ -20,7 +20,7 @@ use crate::pattern::{Budget, Pattern};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
-const MAX_SORT_FIELDS: usize = 8;
+const MAX_FIELDS: usize = 8;
 /// What a regular expression may take over a whole list, and what each row adds to that.
 const STEPS_FOR_A_LIST: u64 = 1_000_000;
 const STEPS_FOR_A_ROW: u64 = 500;
@@ -41,6 +41,8 @@ struct Page {
     size: usize,
     name: String,
     use_regex: bool,
+    /// The fields to look for `name` in, between commas. If it is empty, that is the row's name.
+    search_in: String,
 }
 
 /// Tools send parameters with no value, which count as left out.
@@ -56,6 +58,7 @@ struct Parameters {
     page_size: String,
     name: String,
     use_regex: String,
+    search_in: String,
 }
 
 fn is_on(flag: &str) -> bool {
@@ -76,14 +79,22 @@ impl FromRequestParts<Arc<Api>> for View {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
         let Query(asked) = Query::<Parameters>::try_from_uri(&parts.uri).map_err(Error::bad_request)?;
-        if asked.sort.split(',').count() > MAX_SORT_FIELDS {
-            return Err(Error::bad_request(format_args!("sort takes at most {MAX_SORT_FIELDS} fields")));
+        for (name, fields) in [("sort", &asked.sort), ("search_in", &asked.search_in)] {
+            if fields.split(',').count() > MAX_FIELDS {
+                return Err(Error::bad_request(format_args!("{name} takes at most {MAX_FIELDS} fields")));
+            }
         }
         let page = match number("page", &asked.page, u32::MAX as usize)? {
             None => None,
             Some(page) => {
                 let size = number("page_size", &asked.page_size, MAX_PAGE_SIZE)?.unwrap_or(DEFAULT_PAGE_SIZE);
-                Some(Page { number: page, size, name: asked.name, use_regex: is_on(&asked.use_regex) })
+                Some(Page {
+                    number: page,
+                    size,
+                    name: asked.name,
+                    use_regex: is_on(&asked.use_regex),
+                    search_in: asked.search_in,
+                })
             }
         };
         Ok(Self {
@@ -159,9 +170,10 @@ impl View {
 
     /// Asks another node for all its rows, with no more than it takes to filter, sort and show them here.
     fn query_for_rows(&self, key: &str) -> String {
+        let searched = self.page.as_ref().map_or("", |page| &page.search_in);
         let columns = match self.asked_columns.as_str() {
             "" => String::new(),
-            asked => [asked, key, self.sort.as_deref().unwrap_or(key)].join(","),
+            asked => [asked, key, self.sort.as_deref().unwrap_or(key), searched].join(","),
         };
         format!(
             "columns={}&disable_stats={}",
@@ -190,16 +202,18 @@ impl View {
         describe: Describe<'_>,
     ) -> Result<(Vec<usize>, Option<Value>), Error> {
         let mut rows = match &self.page {
-            Some(page) if !page.name.is_empty() => page.matching(total, name)?,
+            Some(page) if !page.name.is_empty() && page.search_in.is_empty() => {
+                page.matching(total, &|row| vec![name(row)])?
+            }
+            Some(page) if !page.name.is_empty() => page.matching(
+                total,
+                &reader(&page.search_in, describe, |value| value.as_str().unwrap_or_default().to_owned()),
+            )?,
             _ => (0..total).collect(),
         };
         if let Some(fields) = &self.sort {
-            let columns = Columns::parse(fields);
-            let key = |row| {
-                let object = Object::build(&columns, Figures::All, |out| describe(row, out));
-                fields.split(',').map(|path| path.split('.').fold(&object, |value, name| &value[name]).into()).collect()
-            };
-            rows.sort_by_cached_key::<Vec<SortKey>, _>(|&row| key(row));
+            let key = reader(fields, describe, |value| SortKey::from(value));
+            rows.sort_by_cached_key(|&row| key(row));
         }
         if self.reverse {
             rows.reverse();
@@ -245,14 +259,29 @@ enum Row<T> {
 
 type Describe<'a> = &'a dyn Fn(usize, &mut Object<'_>);
 
+/// Reads these fields of a row, and works out no others.
+fn reader<T>(fields: &str, describe: Describe<'_>, convert: fn(&Value) -> T) -> impl Fn(usize) -> Vec<T> {
+    let columns = Columns::parse(fields);
+    move |row| {
+        let object = Object::build(&columns, Figures::All, |out| describe(row, out));
+        fields.split(',').map(|path| convert(path.split('.').fold(&object, |value, name| &value[name]))).collect()
+    }
+}
+
 impl Page {
-    fn matching(&self, total: usize, name: &dyn Fn(usize) -> String) -> Result<Vec<usize>, Error> {
+    fn matching(&self, total: usize, texts: &dyn Fn(usize) -> Vec<String>) -> Result<Vec<usize>, Error> {
         if !self.use_regex {
             let text = self.name.to_lowercase();
-            return Ok((0..total).filter(|&row| name(row).to_lowercase().contains(&text)).collect());
+            return Ok((0..total)
+                .filter(|&row| texts(row).iter().any(|one| one.to_lowercase().contains(&text)))
+                .collect());
         }
         let (pattern, mut budget) = (Pattern::caseless(&self.name), Budget::new(STEPS_FOR_A_LIST, STEPS_FOR_A_ROW));
-        let matches = |row| pattern.matches(&name(row), &mut budget).map(|found| found.then_some(row)).transpose();
+        let matches = |row| {
+            texts(row)
+                .iter()
+                .find_map(|one| pattern.matches(one, &mut budget).map(|found| found.then_some(row)).transpose())
+        };
         let rows = pattern.check().and_then(|()| (0..total).filter_map(matches).collect());
         rows.map_err(|cause| Error::bad_request(format_args!("the pattern in name {cause}")))
     }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
-use crate::admin::{Api, Caller, Error, Others, body, placement};
+use crate::admin::{Api, Caller, Error, Others, State, body, placement};
 use crate::broker::{Among, Filter, Found, Queue};
 use crate::client::Session;
 use crate::events::{Actor, parse_time};
@@ -163,13 +163,16 @@ pub async fn show(browsing: Browsing<Peek>, among: Among) -> Result<Response, Er
     while size < MAX_REPLY / 16
         && let Some(found) = browser.next_matches().await?
     {
-        for Found { lane, redelivered, returns, due, death, entries, left_at } in found {
+        for one in found {
+            let selection = browser.selection(&one)?;
+            let Found { lane, redelivered, returns, due, death, entries, left_at } = one;
             let Some(entry) = entries.iter().next() else { continue };
             let mut message = shown::describe(&entry.message(), redelivered, encoding, truncate.unwrap_or(usize::MAX));
             message["delivery_count"] = returns.into();
             message["arrived_at"] = entry.stamp().time().to_rfc3339().into();
             message["due_at"] = due.map(Millis::to_rfc3339).into();
             message["dead_letter_reason"] = death.into();
+            message["selection"] = selection.into();
             match among {
                 Among::Waiting => {}
                 Among::Unacked => message["place"] = json!([lane, entry.id()]),
@@ -184,16 +187,25 @@ pub async fn show(browsing: Browsing<Peek>, among: Among) -> Result<Response, Er
     Ok(permit.reply(serde_json::to_vec(&report).map_err(Error::internal)?))
 }
 
-pub async fn redrive(browsing: Browsing<Move>) -> Result<Json<Value>, Error> {
+pub async fn redrive(api: State, browsing: Browsing<Move>) -> Result<Json<Value>, Error> {
     let (Move { to, dry_run }, session, browser) = browsing.begin(Among::Waiting)?;
+    learn_room(&api, dry_run).await;
     finish(browser.redrive(session, to, dry_run)).await
 }
 
-pub async fn rewind(browsing: Browsing<Kept>) -> Result<Json<Value>, Error> {
+pub async fn rewind(api: State, browsing: Browsing<Kept>) -> Result<Json<Value>, Error> {
     let (browsing, among) = browsing.narrowed()?;
     let own = browsing.queue.spec.name.clone();
     let (Move { to, dry_run }, session, browser) = browsing.begin(among)?;
+    learn_room(&api, dry_run).await;
     finish(browser.redrive(session, to.or(Some(own)), dry_run)).await
+}
+
+/// A dry run goes by the counts of its targets, which other nodes may serve.
+async fn learn_room(api: &Api, dry_run: bool) {
+    if let Some(cluster) = api.cluster().filter(|_| dry_run) {
+        cluster.refresh_counts().await;
+    }
 }
 
 pub async fn delete(browsing: Browsing<Delete>) -> Result<Json<Value>, Error> {

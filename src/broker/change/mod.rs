@@ -181,7 +181,7 @@ impl Broker {
     }
 
     /// Declares what `update` makes of the definition with this key. If another change comes in between, it is asked
-    /// again. The definition must have no pattern.
+    /// again.
     pub async fn update(
         self: &Arc<Self>,
         key: &Key,

@@ -29,6 +29,7 @@ impl Change {
             Self::SetPolicies { vhost, .. }
             | Self::Declare(Definition::Policy { vhost, .. })
             | Self::Restore(Definition::Policy { vhost, .. })
+            | Self::Swap { key: Key::Policy { vhost, .. }, .. }
             | Self::Remove(Key::Policy { vhost, .. }) => Some(vhost),
             _ => None,
         }
@@ -38,6 +39,7 @@ impl Change {
     pub(super) fn check_patterns(&self, tolerated: Option<PatternError>) -> Result<(), Exception> {
         let unusable = match self {
             Self::Declare(definition) => definition.check_patterns().err(),
+            Self::Swap { new: Some(definition), .. } => definition.check_patterns().err(),
             Self::SetPolicies { specs, .. } => specs.iter().find_map(|spec| spec.check_pattern().err()),
             _ => None,
         };

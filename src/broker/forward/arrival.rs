@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::broker::queue::Queue;
+use crate::broker::queue::{Counts, Queue};
 use crate::broker::{Batch, Outcome};
 use crate::exception::Exception;
 use crate::message::Message;
@@ -12,7 +12,10 @@ impl Queue {
     /// How many more messages, and bytes, it takes before it refuses any or drops its oldest: `u64::MAX` where it has
     /// no limit. Asking counts as use.
     pub async fn room(self: &Arc<Self>) -> Result<(u64, u64), Exception> {
-        let counts = self.touch().await?;
+        Ok(self.room_beside(&self.touch().await?))
+    }
+
+    pub(super) fn room_beside(&self, counts: &Counts) -> (u64, u64) {
         let state = self.state.lock();
         let settings = state.rules.settings();
         let left = |limit: Option<u64>, used| {
@@ -20,7 +23,7 @@ impl Queue {
             limit.filter(|_| self.kind != QueueType::Stream).map_or(u64::MAX, |limit| limit.saturating_sub(used))
         };
         let used = (counts.messages() - counts.unacked, counts.bytes - counts.unacked_bytes());
-        Ok((left(settings.max_length, used.0), left(settings.max_bytes, used.1)))
+        (left(settings.max_length, used.0), left(settings.max_bytes, used.1))
     }
 
     /// After how many milliseconds without use it is deleted.

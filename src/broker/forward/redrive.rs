@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::death;
-use crate::broker::queue::{Found, InFlight, Locked, Queue};
+use crate::broker::queue::{Found, Freshness, InFlight, Locked, Queue};
 use crate::broker::{Batch, Broker, delay};
 use crate::exception::Exception;
 use crate::message::Message;
@@ -19,6 +19,8 @@ pub struct Redriven {
     pub moved: BTreeMap<String, u64>,
     /// How many stay where they were, for each reason.
     pub left: BTreeMap<String, u64>,
+    /// In a dry run, the size of the bodies that would go to each queue.
+    bytes: BTreeMap<String, u64>,
 }
 
 /// So that a report has a bound, whatever the headers say.
@@ -88,11 +90,31 @@ impl<'a> Redrive<'a> {
             let no_origin = || Err("no x-death header names a queue".into());
             match name.map_or_else(no_origin, |name| self.target(&name).map_err(|why| why.text)) {
                 Err(why) => self.report.leave(why, parcel.len()),
-                Ok(target) if self.dry_run => self.count(&target, parcel.len(), 0),
+                Ok(target) if self.dry_run => self.rehearse(&target, &parcel),
                 Ok(target) => self.carry_to(&target, parcel).await?,
             }
         }
         Ok(())
+    }
+
+    /// Counts those that the target has room for now. A consumer that waits makes room as they come.
+    fn rehearse(&mut self, target: &Arc<Queue>, parcel: &[Found]) {
+        let (counts, name) = (target.counts(), &target.spec.name);
+        let stays = Arc::ptr_eq(target, self.source) && parcel.iter().all(|one| one.left_at.is_none());
+        let (length, bytes) = match target.freshness() {
+            Freshness::Current if stays || counts.has_ready_consumer => (u64::MAX, u64::MAX),
+            Freshness::Current => target.room_beside(&counts),
+            Freshness::Stale | Freshness::Unknown => (0, 0),
+        };
+        let earlier = self.report.moved.get(name).copied().unwrap_or(0);
+        let (taken, mut fitted) = (self.report.bytes.entry(name.clone()).or_default(), 0);
+        for size in parcel.iter().map(|one| u64::from(one.entry().body_size())) {
+            if earlier.saturating_add(fitted as u64) >= length || taken.saturating_add(size) > bytes {
+                break;
+            }
+            (fitted, *taken) = (fitted + 1, taken.saturating_add(size));
+        }
+        self.count(target, fitted, parcel.len() - fitted);
     }
 
     fn count(&mut self, target: &Queue, moved: usize, refused: usize) {

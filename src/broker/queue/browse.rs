@@ -72,12 +72,36 @@ impl Among {
 /// How far a walk has come. It means the same on every replica, so a later request can carry on with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Walk {
+    start: Cursors,
     from: Cursors,
     until: Cursors,
+    /// It passes over what has arrived later, such as the messages of another queue that has taken this one's name.
+    latest_arrival: Millis,
+    /// Of those that it has found.
+    last_found: Millis,
     pub among: Among,
     /// How many messages it has passed, of about how many.
     pub seen: u64,
     pub total: u64,
+}
+
+impl Walk {
+    fn new(among: Among, (start, until): (Cursors, Cursors), latest_arrival: Millis, total: u64) -> Self {
+        Self { from: start.clone(), start, until, latest_arrival, last_found: Millis(0), among, seen: 0, total }
+    }
+
+    /// A walk over just the messages that this one has passed.
+    pub fn again(&self) -> Self {
+        Self::new(self.among, (self.start.clone(), self.from.min(&self.until)), self.last_found, self.seen)
+    }
+
+    /// A walk to just this message.
+    pub fn only(&self, found: &Found) -> Self {
+        let (entry, mut start, mut until) = (found.entry(), Cursors::default(), Cursors::default());
+        start.set(found.lane, entry.id());
+        until.set(found.lane, entry.end());
+        Self::new(self.among, (start, until), entry.stamp().time(), 1)
+    }
 }
 
 /// A message that a walk has come to.
@@ -167,7 +191,7 @@ impl Queue {
             Among::Unacked => counts.unacked,
             Among::Kept { .. } => counts.kept,
         };
-        Ok(Walk { from: Cursors::default(), until, among, seen: 0, total })
+        Ok(Walk::new(among, (Cursors::default(), until), Millis::NEVER, total))
     }
 
     /// Goes on for about a page, or until it has found `most`. `None` at the end.
@@ -191,7 +215,12 @@ impl Queue {
                 }
                 walk.from.set(lane, one.entry().end());
                 walk.seen = walk.seen.saturating_add(1);
-                found.extend(filter.admits(&one.entry().message()).then_some(one));
+                let (entry, arrival) = (one.entry(), one.entry().stamp().time());
+                if entry.id() < walk.until.of(lane) && arrival <= walk.latest_arrival && filter.admits(&entry.message())
+                {
+                    walk.last_found = walk.last_found.max(arrival);
+                    found.push(one);
+                }
             }
             if stored.entry().is_chunk() {
                 walk.from.set(lane, reached);

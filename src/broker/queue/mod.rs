@@ -164,6 +164,11 @@ impl Queue {
         self.state.lock().arguments.clone()
     }
 
+    /// Its own and the policies', as they hold.
+    pub fn effective_arguments(&self) -> Table {
+        self.policy().merged(&self.arguments(), self.kind)
+    }
+
     pub fn argument(&self, key: &str) -> Option<Value> {
         self.state.lock().arguments.get(key).cloned()
     }

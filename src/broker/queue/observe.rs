@@ -155,6 +155,13 @@ impl Queue {
         state.is_served_here()
     }
 
+    /// Its dead-letter exchange, and the routing key if it sets one.
+    pub fn dead_letter_route(&self) -> Option<(String, Option<String>)> {
+        let state = self.state.lock();
+        let settings = state.rules.settings();
+        Some((settings.dead_letter_exchange.clone()?, settings.dead_letter_routing_key.clone()))
+    }
+
     /// Its dead-letter exchange, if it is certain that no dead letter would reach a queue through it.
     pub fn dead_end(&self) -> Option<String> {
         let (state, services) = (self.state.lock(), self.services.upgrade()?);

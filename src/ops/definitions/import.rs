@@ -12,7 +12,7 @@ use super::access::Access;
 use super::budget::Budget;
 use super::findings::{Findings, Place, Remarks};
 use super::plan::{Changes, Plan, Tally};
-use super::read;
+use super::{read, review};
 use crate::broker::{Broker, Change, Definition, Key};
 use crate::ops::{Error, json};
 
@@ -38,6 +38,9 @@ pub struct Report {
     #[serde(flatten)]
     tally: Tally,
     pub warnings: Vec<String>,
+    /// Only after a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<String>>,
     #[serde(skip)]
     pub access_left_out: Vec<String>,
 }
@@ -118,13 +121,20 @@ impl Checked {
         if faults.count() > 0 {
             return Err(list_faults(REFUSED, faults, &file));
         }
-        Ok(Self { changes, report: Report { tally, warnings: warnings.into_lines(&file), access_left_out }, file })
+        Ok(Self {
+            changes,
+            report: Report { tally, warnings: warnings.into_lines(&file), changes: None, access_left_out },
+            file,
+        })
     }
 
     async fn carry_out(self, broker: &Arc<Broker>, dry_run: bool) -> Result<Report, Error> {
         let Self { changes, report, file } = self;
         if dry_run {
-            return Ok(report);
+            let broker = broker.clone();
+            let lines =
+                spawn_blocking(move || review::lines(&broker, changes.iter())).await.map_err(Error::internal)?;
+            return Ok(Report { changes: Some(lines), ..report });
         }
         let mut faults = Remarks::default();
         broker.synced(changes.apply(broker, &mut faults).await).await.map_err(Error::internal)?;

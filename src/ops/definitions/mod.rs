@@ -10,6 +10,7 @@ mod import;
 pub mod limits;
 mod plan;
 mod read;
+mod review;
 mod settings;
 mod topology;
 

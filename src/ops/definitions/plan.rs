@@ -347,6 +347,10 @@ fn twice(difference: Exception) -> Exception {
 pub struct Changes(Vec<(Place, Change)>);
 
 impl Changes {
+    pub fn iter(&self) -> impl Iterator<Item = &Change> {
+        self.0.iter().map(|(_, change)| change)
+    }
+
     /// Takes the broker's lock for each, so that clients go on meanwhile. Only a change of theirs can make one fail.
     pub async fn apply(self, broker: &Arc<Broker>, failed: &mut Remarks) -> Position {
         let mut position = Position::default();

@@ -189,14 +189,17 @@ fn for_policy(key: &str) -> Option<&'static Argument> {
     ARGUMENTS.iter().find(|argument| argument.key.strip_prefix("x-") == Some(key)).filter(|_| !fixed.contains(&key))
 }
 
+/// A declare may have others, which have no effect.
+pub fn is_known(key: &str) -> bool {
+    key == "x-queue-type" || ARGUMENTS.iter().any(|known| known.key == key)
+}
+
 /// Says why a live queue cannot have this argument changed, if so.
 pub fn check_alterable(key: &str) -> Result<(), &'static str> {
     let placing = ["x-initial-cluster-size", "x-queue-leader-locator", "x-queue-master-locator"];
     match key.strip_prefix("x-").and_then(for_policy) {
         Some(_) if !placing.contains(&key) => Ok(()),
-        None if key != "x-queue-type" && ARGUMENTS.iter().all(|known| known.key != key) => {
-            Err("no queue has such an argument")
-        }
+        None if !is_known(key) => Err("no queue has such an argument"),
         _ => Err("it is fixed when the queue is declared; declare another queue, and redrive the messages to it"),
     }
 }

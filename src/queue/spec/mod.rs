@@ -95,7 +95,9 @@ impl QueueSpec {
         let mut arguments = self.arguments.clone();
         for (key, value) in unset.iter().map(|key| (key.into(), None)).chain(set) {
             let same = |old: &Value| value.is_some_and(|value| value.equivalent(old));
-            if !arguments.get(&key).is_some_and(same) {
+            if value.is_none() && !arguments::is_known(&key) && arguments.remove(&key).is_some() {
+                continue;
+            } else if !arguments.get(&key).is_some_and(same) {
                 arguments::check_alterable(&key).map_err(|why| of.invalid_argument(&key, why))?;
                 match value {
                     Some(value) => arguments.insert(&key, value.clone()),

@@ -87,3 +87,30 @@ fn counts_are_current_wherever_they_are_shown() {
         queue["message_stats"]["publish_details"]["rate"].as_f64() > Some(0.0) && queue["oldest_message_age"].is_u64()
     );
 }
+
+#[test]
+fn a_search_looks_in_the_fields_that_it_names_on_any_node() {
+    let cluster = Cluster::start(2);
+    let (http, mut client) = (cluster[0].http(), cluster[1].client());
+    client.run([queue("own").with(Exclusive), put("own", "m"), queue("shared")]);
+    for (query, count) in
+        [("guest", 0), ("GUEST&search_in=name,user", 1), ("%5Eguest$&use_regex=true&search_in=name,user", 1)]
+    {
+        assert_eq!(
+            http.get(&format!("connections?page=1&columns=pid&name={query}"))["filtered_count"],
+            count,
+            "{query}"
+        );
+    }
+    let name = http.get("connections")[0]["name"].as_str().unwrap().replace(' ', "%20").replace('>', "%3E");
+    assert_eq!(http.get(&format!("connections/{name}"))["exclusive_queues"], json!([{"name": "own", "messages": 1}]));
+}
+
+#[test]
+fn a_vhost_says_whether_its_queues_are_hidden_from_the_caller() {
+    let broker = Broker::start();
+    broker
+        .script("add_vhost own\n add_user ann p\n set_user_tags ann monitoring\n set_permissions -p own ann ^$ ^$ ^$");
+    let listed = broker.http().login("ann", "p").get("vhosts?columns=name,accessible");
+    assert_eq!(listed, json!([{"name": "/", "accessible": false}, {"name": "own", "accessible": true}]));
+}

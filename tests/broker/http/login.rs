@@ -125,3 +125,20 @@ fn every_reply_has_the_security_policy() {
         assert_eq!(reply.header("x-content-type-options"), Some("nosniff"), "{request}");
     }
 }
+
+#[test]
+fn a_session_says_why_it_has_ended_and_no_import_revives_it() {
+    let broker = with_user("management");
+    let (http, definitions) = (broker.http(), broker.http().get("definitions"));
+    for (change, why) in
+        [("delete_user ann", "its user was deleted"), ("change_password ann new", "password was changed")]
+    {
+        let browser = console(&broker);
+        broker.script("set_user_tags ann monitoring");
+        assert_eq!(browser.get("whoami")["tags"], json!(["monitoring"]));
+        broker.script(change);
+        http.ok("POST definitions", definitions.clone());
+        let reply = browser.send("GET whoami", "");
+        assert!(reply.status == 401 && reply.text.contains(why), "{reply:?}");
+    }
+}

@@ -1,5 +1,6 @@
 //! The HTTP API, over TCP.
 
+mod conditions;
 mod listeners;
 mod lists;
 mod login;

@@ -36,7 +36,7 @@ fn whatever_has_left_comes_back_in_order_after_a_crash() {
 
     eventually("1\t5\t7".into(), || figures(&broker));
     assert!(broker.http().get("queues/%2F/q")["oldest_message_age"].is_u64());
-    assert_eq!(broker.script("rewind q --since 10m --dry-run -s"), "Would move 7 messages to 'q'\n");
+    broker.try_ctl(&["rewind", "q", "--since", "10m", "--dry-run"]).assert_fails(69, "4 messages");
     assert_eq!(broker.script("peek q --kept 10m").matches(", left 20").count(), 7);
     // A rewind pushes nothing out.
     broker.try_ctl(&["rewind", "q", "--since", "10m"]).assert_fails(69, "4 messages");
