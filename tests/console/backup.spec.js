@@ -17,6 +17,7 @@ test('messages are migrated, backed up and restored', async ({ ui, page, broker 
     await ui.press('Dry run', ui.panel('Migrate'));
     await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '0', '3']);
     await ui.press('Migrate');
+    await expect(ui.dialog).toContainText("add queue '<b>orders'");
     await ui.submit('Migrate');
     await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '3', '0']);
   } finally {
@@ -30,11 +31,14 @@ test('messages are migrated, backed up and restored', async ({ ui, page, broker 
   async function restore(buffer) {
     await page.getByLabel('Backup file').setInputFiles({ name: 'b', mimeType: 'application/octet-stream', buffer });
     await ui.press('Restore');
-    await ui.submit('Restore');
   }
   await restore(backup.subarray(0, -1));
-  await expect(ui.panel('Restoring')).toContainText('nothing was restored: it is cut short');
+  await expect(ui.panel('Restoring: dry run')).toContainText('nothing was restored: it is cut short');
+  await page.setViewportSize({ width: 1280, height: 500 });
   await restore(backup);
+  await expect(ui.dialog).toContainText(/add queue '<b>orders'.*<b>orders in vhost \/: 3/);
+  await ui.submit('Restore');
+  await expect(ui.panel('Restoring').getByText('Definitions: 1 added')).toBeInViewport();
   await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '0']);
   expect(await broker.get('queues/%2F/%3Cb%3Eorders')).toMatchObject({ messages: 3 });
 
@@ -44,8 +48,10 @@ test('messages are migrated, backed up and restored', async ({ ui, page, broker 
   await expect(page.getByText('keeps its access')).toContainText("user 'leaver'");
   await page.getByLabel('Only these queues').fill('absent');
   await restore(backup);
-  await expect(ui.panel('Restoring')).toContainText("the backup has no queue 'absent'");
+  await expect(ui.panel('Restoring: dry run')).toContainText("the backup has no queue 'absent'");
   await page.getByLabel('Only these queues').fill('<b>orders');
   await restore(backup);
+  await ui.submit('Restore');
+  await expect(ui.panel('Restoring')).toContainText('Definitions:');
   await expect(ui.rows.getByRole('cell')).toHaveText(['/', '<b>orders', '3', '0']);
 });

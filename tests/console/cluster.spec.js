@@ -31,7 +31,30 @@ test('one node shows the leaders and replicas of all three, and the loss of one'
   await expect(ui.panel('Cluster')).toContainText(/Queues led0Replicas1/);
   await expect(ui.panel('Memory')).toContainText(/Used[\d.]+ MiB/);
 
+  await ui.open('trace?vhost=%2F&queue=scratch');
+  await expect(page.getByText('watching', { exact: true })).toBeVisible();
+  const far = await cedar.channel('far away');
+  far.sendToQueue('scratch', Buffer.from('elsewhere'));
+  await expect(ui.row('elsewhere')).toHaveText([/published.*on cedar/]);
+  await ui.open('connections?q=far');
+  await expect(ui.rows).toHaveText([/far away/]);
+  await ui.open('queues/%2F/scratch');
+  await ui.press('Purge');
+  await expect(ui.dialog).toContainText('will lose 1 message');
+  await ui.submit('Purge queue');
+  await expect(ui.row('queue.purged', ui.panel('Events'))).toContainText('guest');
+
+  await ui.open('trace?vhost=%2F&queue=scratch');
   await cedar.stop();
+  await expect(page.getByRole('main')).toContainText('Out of reach: "cedar"');
+  for (const address of ['events', 'connections']) {
+    await ui.open(address);
+    await expect(page.getByRole('main')).toContainText('Out of reach: "cedar"');
+  }
+  await ui.open('map');
+  await expect(page.locator('.box.down')).toContainText(['scratchdown']);
+  await ui.open('nodes/cedar');
+  await expect(ui.panel('Disk').locator('.key')).toHaveText('Freeunknown');
   await ui.open('nodes');
   await expect(ui.rows.locator('.state')).toHaveText(['running', 'running', 'down']);
   await expect(ui.row('cedar')).not.toContainText('NaN');

@@ -15,7 +15,7 @@ test('the keyboard alone finds, opens and declares', async ({ ui, page, broker }
 
   await keyboard.press('Control+k');
   await keyboard.type('amq.');
-  await expect(page.getByRole('option', { selected: true })).toContainText('amq.direct');
+  await expect(ui.dialog.getByRole('option', { selected: true })).toContainText('amq.direct');
   for (const key of ['ArrowDown', 'Enter']) await keyboard.press(key);
   await expect(ui.title).toHaveText('amq.fanout');
 
@@ -100,10 +100,19 @@ test('no page is wider than a phone', async ({ ui, page, broker }) => {
   await ui.press('Menu');
   await page.getByRole('navigation').getByRole('link', { name: 'Users' }).click();
   await expect(page.getByRole('navigation')).toBeHidden();
-  for (const address of ['', 'queues', 'queues/%2F/orders', 'channels', 'map', 'trace', 'users/guest']) {
+  for (const address of ['', 'queues', 'queues/%2F/orders', 'channels', 'map', 'trace', 'events', 'users/guest']) {
     await ui.open(address);
     await expect(page.locator('main :is(table, .map svg)').first()).toBeVisible();
     expect(await page.evaluate(() => document.documentElement.scrollWidth), address).toBe(390);
+  }
+  for (const address of ['queues', 'channels', 'consumers']) {
+    await ui.open(address);
+    await expect(page.getByRole('columnheader', { name: 'Unacked' })).toBeInViewport({ ratio: 1 });
+    const below = await ui.rows
+      .locator('td')
+      .first()
+      .evaluate((cell) => getComputedStyle(cell, '::after').content);
+    expect(below, address).toBe('"vhost /"');
   }
 });
 

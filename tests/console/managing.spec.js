@@ -5,7 +5,7 @@ test('a vhost is added, edited, limited and deleted', async ({ ui, broker }) => 
   await ui.open('vhosts');
   await ui.press('New vhost');
   await ui.fill({ Name: '/' });
-  await ui.refused('Save', 'taken');
+  await ui.refused('Save', 'already exists');
   await ui.submit('Save', { Name: 'shop', Description: 'The shop', Tags: 'eu, live', 'Default queue type': 'quorum' });
   await ui.press('Edit', ui.page.locator('.page-header'));
   await ui.submit('Save', { Firehose: true });
@@ -80,8 +80,7 @@ for (const [list, noun] of [
     const policy = { pattern: '^jobs\\.', 'apply-to': 'queues', priority: 2, definition: { 'max-length': 20 } };
     expect(await broker.get(`${list}/%2F/cap`)).toMatchObject(policy);
 
-    await page.getByRole('link', { name: 'Matching queues' }).click();
-    await expect(ui.rows).toHaveText([/jobs\.mail/]);
+    await expect(ui.rows).toHaveText([/jobs\.mail.*applies/]);
     await ui.rows.getByRole('link').click();
     await page.getByRole('link', { name: 'cap' }).click();
     await ui.press('Delete');
@@ -104,7 +103,7 @@ test('definitions go down to a file and up again', async ({ ui, page, broker }) 
   await review(exported.subarray(0, 40));
   await expect(ui.panel('Import')).toContainText('nothing was imported');
   await review(exported);
-  await expect(ui.dialog).toContainText('1 added, 0 updated');
+  await expect(ui.dialog).toContainText(/1 added, 0 updated.*add queue 'kept'/);
   expect(await broker.get('queues/%2F/kept')).toBeNull();
   await ui.submit('Import');
   expect(await broker.get('queues/%2F/kept')).toMatchObject({ durable: true });

@@ -7,7 +7,7 @@ test('a queue is declared with typed arguments, and a refusal keeps the form', a
   await ui.addEntry('argument', 'x-max-length', 'many');
   await ui.refused('Declare', '"x-max-length" must be a number');
   await ui.fill({ Value: '5' });
-  await ui.refused('Declare', /durable/);
+  await ui.refused('Declare', /classic queue can be other than durable/);
   await ui.submit('Declare', { Durable: true });
   await expect(ui.title).toHaveText('jobs');
   await expect(page.getByRole('status')).toHaveText('Queue declared.');
@@ -124,8 +124,7 @@ test('dead letters are peeked at, redriven and deleted, and their queue is alter
   await ui.fill({ 'Body contains': 'mend' });
   await ui.refused('Count', 'no x-death header');
   await ui.fill({ 'To queue': 'jobs' });
-  await ui.press('Count', ui.dialog);
-  await expect(page.getByRole('dialog', { name: 'Redrive messages?' })).toContainText('1 message to jobs');
+  await ui.asked('Count', '1 message to jobs');
   await ui.submit('Redrive');
   expect((await channel.get('jobs')).content.toString()).toBe('mend');
 
@@ -150,7 +149,7 @@ test('a queue shows its pending dead letters and what it has dropped', async ({ 
   for (const body of ['stuck', 'refused']) channel.sendToQueue('jobs', Buffer.from(body));
   await expect(channel.waitForConfirms()).rejects.toThrow();
   await ui.open('queues/%2F/jobs');
-  await expect(page.getByText('Pending dead letters')).toBeVisible();
+  await expect(ui.tile('Pending dead letters')).toHaveText('1');
   await expect(ui.panel('Details')).toContainText('refused: 1');
   await ui.press('Peek');
   await ui.submit('Peek');

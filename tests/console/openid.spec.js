@@ -86,7 +86,7 @@ test('without a refresh token, the console says when the session has expired', a
   await page.goto(ui.url);
   await signIn(ui, 'management');
   await expect(ui.title).toHaveText('Overview');
-  await expect(page.getByRole('alert')).toContainText('Your session has expired');
+  await expect(page.getByRole('alert')).toContainText('its login has expired');
 });
 
 test('a login that fails is explained', async ({ ui, page, provider }) => {

@@ -27,10 +27,12 @@ test('hostile names and bodies are text on every page, and their links work', as
     await expect(ui.title).toHaveText(HOSTILE);
     await showsText(ui.panel('Details'));
   }
+  await ui.open('events');
+  await showsText(ui.row('queue.created'));
   await ui.open('connections');
   await showsText(ui.rows);
   await ui.open(`map?vhost=${name}`);
-  await expect(page.locator('.box strong')).toHaveText([HOSTILE, HOSTILE, HOSTILE]);
+  await expect(page.locator('.box strong')).toHaveText(Array(3).fill(/^<img src=x o.*%2F\?#é$/));
 
   await channel.cancel(consumerTag);
   await ui.open(`trace?vhost=${name}`);

@@ -16,11 +16,55 @@ test('a deep link opens after the login, and survives a reload but not a logout'
   await expect(ui.title).toHaveText('Log in to leveret');
 });
 
-test('a user who is deleted is back at the login', async ({ ui, broker }) => {
+test('a user who is deleted is told so, and no import revives the session', async ({ ui, page, broker }) => {
   await broker.addUser('leaver', 'management');
   await ui.open('queues', 'leaver');
+  await ui.press('Live');
+  const definitions = await broker.get('definitions');
   await broker.api('DELETE', 'users/leaver');
-  await expect(ui.title).toHaveText('Log in to leveret');
+  await broker.api('POST', 'definitions', definitions);
+  await ui.press('Paused');
+  await expect(page.getByRole('alert')).toHaveText('Your session has ended: its user was deleted. Log in again.');
+});
+
+test('a logout and a login in another tab show in this one', async ({ ui, page, context, broker }) => {
+  await broker.addUser('other', 'management');
+  await ui.open();
+  const second = new ui.constructor(await context.newPage(), broker);
+  await second.open();
+  await second.press('Log out');
+  await expect(page.getByRole('alert')).toContainText('logged out in another tab');
+  await second.logIn('other', 'other');
+  await expect(page.locator('.sidebar footer .name')).toHaveText('other');
+});
+
+test('what a user may not see is called hidden, and gets no all-clear', async ({ ui, page, broker }) => {
+  await broker.api('PUT', 'users/watcher', { password: 'watcher', tags: 'monitoring' });
+  await broker.fill('jobs', ['m']);
+  await ui.open('', 'watcher');
+  await expect(ui.panel('Needs attention')).toContainText('no permissions in the vhost "/"');
+  await expect(page.locator('.concern.good')).toHaveCount(0);
+  await ui.open('queues');
+  await expect(page.getByRole('main')).toContainText(/hidden from you.*None that you can see/);
+});
+
+test('a frozen broker is not live, and a purge that is cancelled meanwhile does not happen', async ({
+  ui,
+  page,
+  broker,
+}) => {
+  const jobs = await broker.fill('jobs', ['m']);
+  await ui.open('queues/%2F/jobs');
+  await ui.press('Purge');
+  await expect(ui.dialog).toContainText('will lose 1 message');
+  broker.freeze();
+  await ui.press('Purge queue');
+  await ui.press('Cancel');
+  await expect(page.getByRole('alert')).toContainText(/does not answer\. What is shown is from \d\d:/);
+  await expect(ui.button('Stale')).toBeVisible();
+  broker.thaw();
+  await expect(ui.button('Live')).toBeVisible();
+  expect(await jobs.depth()).toBe(1);
 });
 
 for (const [tag, extraPages, writesPolicies] of [
@@ -80,5 +124,5 @@ test('a bad address, a missing object and a stopped broker are each explained', 
   await ui.open('exchanges');
   await expect(ui.row('amq.topic')).toBeVisible();
   await broker.stop();
-  await expect(page.getByRole('alert')).toHaveText('The broker cannot be reached.');
+  await expect(page.getByRole('alert')).toContainText('The broker cannot be reached.');
 });

@@ -40,8 +40,9 @@ test("a stream's page shows each reader's lag, and a connection its readers and 
   await channel.assertQueue('orders', { arguments: { 'x-queue-type': 'stream' } });
   for (const body of ['a', 'b', 'c']) channel.sendToQueue('orders', Buffer.from(body));
   await channel.waitForConfirms();
-  const [host, port] = broker.streamAddress.split(':');
-  const socket = connect(Number(port), host).resume();
+  const { listeners } = await broker.get('overview');
+  const { ip_address: host, port } = listeners.find(({ protocol }) => protocol === 'stream');
+  const socket = connect(port, host).resume();
   await once(socket, 'connect');
   socket.write(request(0x13, sized(2, 'PLAIN'), sized(4, '\0guest\0guest')));
   socket.write(request(0x15, sized(2, '/')));

@@ -53,11 +53,14 @@ test('links lead from a consumer to its channel and connection, which can be clo
 
   const { closed } = await broker.channel('unwanted');
   await ui.open('connections');
+  await page.getByRole('searchbox').fill(' unwanted ');
+  await expect(ui.rows).toHaveCount(1);
   await ui.row('unwanted').getByRole('link').click();
   await ui.press('Close connection');
   await ui.submit('Close connection', { Reason: 'à bientôt ✓' });
   expect((await closed).message).toContain('à bientôt ✓');
-  await expect(ui.rows).toHaveCount(2);
+  await expect(page.getByRole('main')).toContainText('Nothing matches.');
+  await expect(page.getByRole('searchbox')).toHaveValue('unwanted');
 });
 
 test('the map shows the rate on each edge, and narrows to a search', async ({ ui, page, broker }) => {
@@ -78,6 +81,44 @@ test('the map shows the rate on each edge, and narrows to a search', async ({ ui
   await expect(names).toHaveText(['shop', 'audit']);
   await page.getByRole('link', { name: /^audit/ }).click();
   await expect(ui.title).toHaveText('audit');
+});
+
+test('the map draws the ways of dead letters, and keeps long names apart', async ({ ui, page, broker }) => {
+  const long = (region) => `com.example.orders.fulfilment.${region}.priority.retry.after.failure.v2`;
+  const channel = await broker.fill('dead', []);
+  await channel.assertQueue(long('east'), { deadLetterExchange: '', deadLetterRoutingKey: 'dead' });
+  await channel.assertQueue(long('west'), { deadLetterExchange: 'amq.fanout' });
+  await ui.open('map');
+  await expect(page.locator('.edge.dead')).toHaveCount(2);
+  await expect(page.locator('.box', { hasText: 'east' })).toHaveCount(1);
+  await expect(page.locator('.box', { hasText: 'west' })).toContainText('dead end');
+});
+
+test('the trace counts all queues, names message and consumer, pauses, and outlasts Back', async ({
+  ui,
+  page,
+  broker,
+}) => {
+  const channel = await broker.channel();
+  for (let number = 0; number < 40; number++) {
+    await channel.assertQueue(`q${number}`);
+    await channel.bindQueue(`q${number}`, 'amq.fanout', '');
+  }
+  await channel.consume('q0', () => {}, { consumerTag: 'packer' });
+  await ui.open('trace');
+  await expect(page.getByText('watching', { exact: true })).toBeVisible();
+  channel.publish('amq.fanout', '', Buffer.from('body'), { messageId: 'm-1' });
+  await expect(ui.row('published')).toContainText('+38');
+  await expect(ui.row('delivered')).toContainText('id m-1to packerbody');
+  await ui.press('Live');
+  channel.sendToQueue('q1', Buffer.from('later'));
+  await expect(page.getByText('3 events')).toBeVisible();
+  await expect(ui.rows).toHaveCount(2);
+  await ui.press('Paused');
+  await ui.row('later').getByRole('link', { name: 'q1' }).click();
+  await expect(ui.title).toHaveText('q1');
+  await page.goBack();
+  await expect(ui.rows).toHaveCount(3);
 });
 
 test('the trace follows messages, filters them, and stops', async ({ ui, page, broker }) => {

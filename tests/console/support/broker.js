@@ -32,7 +32,6 @@ export class Broker {
     const addresses = await Promise.race([listening(broker.process), broker.ended]);
     broker.url = `http://${addresses.HTTP}`;
     broker.amqpUrl = `amqp://${addresses.AMQP}`;
-    broker.streamAddress = addresses.streams;
     broker.clusterAddress = addresses['other nodes'];
     return broker;
   }
@@ -41,8 +40,29 @@ export class Broker {
     this.#timers.forEach(clearInterval);
     await Promise.allSettled(this.#connections.splice(0).map((connection) => connection.close()));
     this.process.kill();
+    this.thaw();
     await this.ended;
     await rm(this.folder, { recursive: true, force: true });
+  }
+
+  freeze() {
+    this.process.kill('SIGSTOP');
+  }
+
+  thaw() {
+    this.process.kill('SIGCONT');
+  }
+
+  /** Declares a queue with these messages. Returns the channel, which can also tell the queue's `depth`. */
+  async fill(queue, bodies, options) {
+    const channel = await this.channel();
+    await channel.assertQueue(queue, options);
+    async function put(more, properties) {
+      for (const body of more) channel.sendToQueue(queue, Buffer.from(body), properties);
+      await channel.waitForConfirms();
+    }
+    await put(bodies);
+    return Object.assign(channel, { put, depth: async () => (await channel.checkQueue(queue)).messageCount });
   }
 
   /** A request as guest. Returns the reply's JSON, or null for an empty reply or a 404. */

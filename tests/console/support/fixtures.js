@@ -11,6 +11,7 @@ class Console {
     this.url = broker.url;
     this.dialog = page.getByRole('dialog').last();
     this.title = page.getByRole('heading', { level: 1 });
+    this.toasts = page.locator('.toasts');
     this.rows = page.locator('tbody tr');
   }
 
@@ -68,6 +69,13 @@ class Console {
     await this.fill(values);
     await this.press(action, this.dialog);
     await expect(this.page.getByRole('dialog')).toHaveCount(0);
+  }
+
+  /** Submits the open dialog, and waits for the question that follows. */
+  async asked(action, question, values = {}) {
+    await this.fill(values);
+    await this.press(action, this.dialog);
+    await expect(this.page.locator('dialog.question')).toContainText(question);
   }
 
   /** Submits the open dialog, and waits for it to say why not. */

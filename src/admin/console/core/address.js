@@ -39,3 +39,17 @@ export function setParameters(changes) {
   const { target, query } = split();
   history.replaceState(null, '', withQuery(`#/${target}`, { ...Object.fromEntries(query), ...changes }));
 }
+
+/** @type {Map<string, string>} */
+const lists = new Map();
+
+/** Notes the search, order and page of the list that is on screen. */
+export function rememberList() {
+  lists.set(split().target, location.hash);
+}
+
+/**
+ * A section's list, as the user has left it.
+ * @param {string} section
+ */
+export const listAddress = (section) => lists.get(section) ?? href(section);

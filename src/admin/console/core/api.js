@@ -1,5 +1,11 @@
 // Requests to the broker's HTTP API.
 
+import { parseJson } from './json.js';
+import { inPlainWords } from './wording.js';
+
+/** In milliseconds: how long the broker may take to begin an answer. A change may wait for a disk or an election. */
+const TIMEOUT = { read: 30_000, change: 60_000 };
+
 /** A request that the broker refused, or that never reached it (status 0). */
 export class ApiError extends Error {
   /**
@@ -14,7 +20,7 @@ export class ApiError extends Error {
 
 /** Told of each 401, which means either a lack of rights or the end of the session. */
 export const refusals = {
-  /** @type {(target: string) => void} */
+  /** @type {(target: string, reason: string) => void} */
   onUnauthorized: () => {},
 };
 
@@ -38,30 +44,54 @@ export function withQuery(target, parameters) {
 }
 
 /**
+ * @typedef {object} Options
+ * @property {object} [body] A file, or what is sent as JSON.
+ * @property {Record<string, string>} [headers]
+ * @property {AbortSignal} [signal]
+ * @property {boolean} [patient] It has no timeout, since it takes as long as its file does.
+ */
+
+/**
  * @param {string} method
  * @param {string} target Relative to `api/`.
- * @param {{body?: object, headers?: Record<string, string>, signal?: AbortSignal}} [options] A body is a file, or is
- *   sent as JSON.
+ * @param {Options} [options]
  */
-export async function request(method, target, { body, headers, signal } = {}) {
+export async function request(method, target, { body, headers, signal, patient = body instanceof Blob } = {}) {
   // A browser resolves such a segment even when it is escaped, and the request would hit another object.
   if (/\/\.\.?(\/|\?|$)/.test(target)) {
     throw new ApiError(400, 'A browser cannot address the names "." and "..". Use leveretctl for them.');
   }
+  const [late, isRead] = [new AbortController(), method === 'GET'];
+  const timer = patient ? 0 : setTimeout(() => late.abort(), isRead ? TIMEOUT.read : TIMEOUT.change);
   const response = await fetch(`api/${target}`, {
     method,
-    signal,
+    signal: AbortSignal.any([late.signal, signal ?? late.signal]),
     cache: 'no-store',
     headers: { 'X-Requested-With': 'leveret', ...(body && { 'Content-Type': 'application/json' }), ...headers },
     body: body instanceof Blob ? body : JSON.stringify(body),
-  }).catch(() => {
-    throw new ApiError(0, 'The broker cannot be reached.');
-  });
+  }).catch(() => null);
+  clearTimeout(timer);
+  if (!response) {
+    const what = late.signal.aborted ? 'The broker has not answered in time.' : 'The broker cannot be reached.';
+    throw new ApiError(0, isRead ? what : `${what} Whether it has carried this out is not known.`);
+  }
   if (response.ok) return response;
-  if (response.status === 401) refusals.onUnauthorized(target);
   // A proxy in between may answer with something other than the API's JSON.
-  const refusal = await response.json().catch(() => null);
-  throw new ApiError(response.status, refusal?.reason ?? `${response.status} ${response.statusText}`);
+  const reason = (await response.json().catch(() => null))?.reason ?? `${response.status} ${response.statusText}`;
+  if (response.status === 401) refusals.onUnauthorized(target, reason);
+  throw new ApiError(response.status, inPlainWords(reason));
+}
+
+/**
+ * A request that is answered with JSON.
+ * @template T
+ * @param {string} method
+ * @param {string} target
+ * @param {Options} [options]
+ * @returns {Promise<T>}
+ */
+export async function call(method, target, options) {
+  return parseJson(await (await request(method, target, options)).text());
 }
 
 /**
@@ -70,8 +100,46 @@ export async function request(method, target, { body, headers, signal } = {}) {
  * @param {AbortSignal} [signal]
  * @returns {Promise<T>}
  */
-export async function get(target, signal) {
-  return (await request('GET', target, { signal })).json();
+export const get = (target, signal) => call('GET', target, { signal });
+
+/**
+ * For `catch`: what does not exist is null.
+ * @param {unknown} error
+ */
+export function ifMissing(error) {
+  if (error instanceof ApiError && error.status === 404) return null;
+  throw error;
+}
+
+/**
+ * A definition, and the headers with which a change fails if anybody else has changed or deleted it since.
+ * @template T
+ * @typedef {{value: T, unchanged: Record<string, string>}} Version
+ */
+
+/**
+ * @template T
+ * @param {string} target
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Version<T>>}
+ */
+export async function getVersion(target, signal) {
+  const response = await request('GET', target, { signal });
+  return { value: parseJson(await response.text()), unchanged: { 'If-Match': response.headers.get('ETag') ?? '*' } };
+}
+
+/** The headers with which a PUT refuses to replace what is there. */
+export const ONLY_NEW = { 'If-None-Match': '*' };
+
+/**
+ * How many items a list has.
+ * @param {string} list
+ * @param {AbortSignal} signal
+ */
+export async function lengthOf(list, signal) {
+  /** @type {{total_count: number}} */
+  const page = await get(withQuery(list, { page: 1, page_size: 1, columns: 'name' }), signal);
+  return page.total_count;
 }
 
 /**
@@ -80,27 +148,14 @@ export async function get(target, signal) {
  * @param {string} list
  * @param {string} name
  * @param {AbortSignal} signal
+ * @param {Record<string, number>} [query]
  * @returns {Promise<T>}
  */
-export async function findIn(list, name, signal) {
+export async function findIn(list, name, signal, query) {
   const exactly = `^${name.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')}$`;
   /** @type {{items: T[]}} */
-  const { items } = await get(withQuery(list, { page: 1, name: exactly, use_regex: true }), signal);
+  const { items } = await get(withQuery(list, { page: 1, name: exactly, use_regex: true, ...query }), signal);
   return items.find((item) => item.name === name) ?? Promise.reject(new ApiError(404, `'${name}' was not found`));
-}
-
-/**
- * A PUT that refuses to replace what is there.
- * @param {string} target
- * @param {object} body
- */
-export async function create(target, body) {
-  const exists = await get(target).then(
-    () => true,
-    (error) => (error.status === 404 ? false : Promise.reject(error)),
-  );
-  if (exists) throw new Error('That name is taken.');
-  await request('PUT', target, { body });
 }
 
 /**
@@ -112,13 +167,26 @@ export async function create(target, body) {
  * @returns {AsyncGenerator<T[]>}
  */
 export async function* follow(target, signal, body) {
-  const response = await request(body ? 'POST' : 'GET', target, { signal, body });
+  const silent = new AbortController();
+  const options = { signal: AbortSignal.any([signal, silent.signal]), body, patient: Boolean(body) };
+  const response = await request(body ? 'POST' : 'GET', target, options);
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  async function read() {
+    // The broker sends a line every few seconds, even when it has nothing to tell.
+    const timer = setTimeout(() => silent.abort(), TIMEOUT.read);
+    try {
+      return (await reader?.read())?.value;
+    } catch {
+      throw new ApiError(0, silent.signal.aborted ? 'The broker has fallen silent.' : 'The broker has gone.');
+    } finally {
+      clearTimeout(timer);
+    }
+  }
   let rest = '';
-  for (let chunk = await reader?.read(); chunk?.value; chunk = await reader?.read()) {
-    const lines = (rest + chunk.value).split('\n');
+  for (let text = await read(); text; text = await read()) {
+    const lines = (rest + text).split('\n');
     rest = lines.pop() ?? '';
-    yield lines.map((line) => JSON.parse(line));
+    yield lines.map(parseJson);
   }
 }
 

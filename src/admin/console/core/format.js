@@ -56,3 +56,28 @@ export function clock(time, fractionalSecondDigits) {
  * @param {unknown} value
  */
 export const field = (value) => (typeof value === 'string' ? value : JSON.stringify(value));
+
+/**
+ * The local date and time.
+ * @param {number | string} time
+ */
+export const moment = (time) => new Date(time).toLocaleString('en-GB');
+
+/** @param {number} time */
+export const day = (time) => new Date(time).toLocaleDateString('en-GB', { weekday: 'short', day: 'numeric' });
+
+/**
+ * With a mark for each space at either end, which would otherwise make it look like another name.
+ * @param {string} text
+ */
+export function name(text) {
+  const [start, end] = [text.length - text.trimStart().length, text.trimEnd().length];
+  return text.trim() ? '␣'.repeat(start) + text.trim() + '␣'.repeat(text.length - end) : '␣'.repeat(text.length);
+}
+
+/**
+ * A setting or an age, which may be under a second.
+ * @param {number} milliseconds
+ */
+export const span = (milliseconds) =>
+  milliseconds > 0 && milliseconds < 1000 ? `${count(milliseconds)} ms` : duration(milliseconds).replace(/ 0\w$/, '');

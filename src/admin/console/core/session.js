@@ -1,7 +1,8 @@
 // Who is logged in, and what their tags allow. The broker decides; the console only hides what it would refuse.
 
 /** @import {Caller, LoginMethods} from './types.js' */
-import { get, reasonOf, refusals, request, utf8 } from './api.js';
+import { ApiError, get, reasonOf, refusals, request, utf8 } from './api.js';
+import { same } from './json.js';
 import { finishLogin } from './openid.js';
 
 /** @typedef {'management' | 'policymaker' | 'monitoring' | 'administrator'} Role */
@@ -15,6 +16,10 @@ export const session = {
   trouble: '',
   onChange: () => {},
 };
+
+/** All tabs share one cookie, so each tells the others of a login or a logout. */
+const tabs = new BroadcastChannel('leveret.session');
+tabs.onmessage = () => checkSession().catch(() => {});
 
 /** @param {Caller | null} user */
 function become(user, trouble = '') {
@@ -34,7 +39,13 @@ export async function restoreSession() {
     session.trouble = reasonOf(error);
     return null;
   });
-  session.user = arrived ?? (await get('whoami').catch(() => null));
+  if (arrived) tabs.postMessage('changed');
+  /** @param {unknown} error */
+  const nobody = (error) => {
+    if (!(error instanceof ApiError && error.status === 401)) session.trouble ||= reasonOf(error);
+    return null;
+  };
+  session.user = arrived ?? (await get('whoami').catch(nobody));
   session.methods = await methods;
 }
 
@@ -45,18 +56,32 @@ export async function restoreSession() {
 export async function logIn(name, password) {
   const headers = { Authorization: `Basic ${btoa(utf8(`${name}:${password}`))}` };
   become(await (await request('POST', 'session', { headers })).json());
+  tabs.postMessage('changed');
 }
 
 export async function logOut() {
   const reply = await request('DELETE', 'session');
   become(null);
+  tabs.postMessage('changed');
   // Or the provider would let the next person at this browser in without a question.
   if (reply.status === 200) location.assign((await reply.json()).url);
 }
 
-refusals.onUnauthorized = (target) => {
+/**
+ * Takes up another name or other tags, if the broker has those for this browser now.
+ * @param {AbortSignal} [signal]
+ */
+export async function checkSession(signal) {
+  const before = session.user;
+  /** @type {Caller} */
+  const user = await get('whoami', signal);
+  if (session.user === before && !same([user.name, user.tags], [before?.name, before?.tags])) become(user);
+}
+
+refusals.onUnauthorized = (target, reason) => {
   if (!session.user) return;
-  if (target === 'whoami') become(null, 'Your session has expired or was ended. Log in again.');
   // If this is refused too, the session is over. Any other failure shows in the request that led here.
-  else get('whoami').catch(() => {});
+  if (target !== 'whoami') return void get('whoami').catch(() => {});
+  const why = reason.startsWith('log in with') ? 'it was logged out in another tab, or is too old' : reason;
+  become(null, `Your session has ended: ${why.replace('the session has ended: ', '')}. Log in again.`);
 };

@@ -1,7 +1,8 @@
 // The fields of the API's replies that the console reads.
 
 /** @typedef {Record<string, unknown>} Table */
-/** @typedef {{[details: `${string}_details`]: {rate: number} | undefined}} Stats */
+/** @typedef {{[details: `${string}_details`]: {rate: number} & Sampled | undefined}} Stats */
+/** @typedef {{samples?: {sample: number, timestamp: number}[]}} Sampled The newest comes first. */
 /** @typedef {{message_stats?: Stats}} Metered */
 /** @typedef {{messages: number, messages_ready: number, messages_unacknowledged: number, stale?: boolean}} Depths */
 /** @typedef {{vhost: string, name: string}} Named */
@@ -31,6 +32,7 @@
  * @typedef {{
  *   kind: string, severity: 'critical' | 'warning' | 'notice', summary: string, remedy: string,
  *   cause?: string, node?: string, vhost: string | null, queue: string | null, exchange: string | null,
+ *   consumer?: string, connection?: string,
  * }} Concern
  */
 
@@ -56,6 +58,8 @@
  *   consumers: number, memory: number, message_bytes: number, oldest_message_age: number | null,
  *   messages_delayed: number, messages_parked: number, deduplication_ids: number, duplicates_dropped: number,
  *   messages_overdue: number, messages_dlx: number, messages_dropped: number, messages_dropped_by_reason: Table,
+ *   messages_dead_lettered: number, messages_dead_lettered_by_reason: Table, messages_kept: number,
+ *   message_bytes_kept: number, rewind_window?: number, effective_arguments: Table, unknown_arguments: string[],
  *   consumer_details?: Consumer[], incoming?: Flow[],
  *   leader?: string | null, term?: number | null, replicas?: Replica[],
  * }} Queue While it is `stale`, it lacks the figures that are unknown.
@@ -64,7 +68,7 @@
 /**
  * @typedef {Named & Metered & {
  *   type: string, durable: boolean, auto_delete: boolean, internal: boolean, arguments: Table, policy?: string | null,
- *   outgoing?: Flow[], delay_queue?: string, messages_delayed?: number,
+ *   outgoing?: Flow[], delay_queue?: string, messages_delayed?: number | null, stale?: boolean,
  * }} Exchange
  */
 
@@ -85,14 +89,14 @@
  * }} RouteStep
  */
 
-/** @typedef {{routed: boolean, summary: string, steps: RouteStep[], step_count: number}} Explanation */
+/** @typedef {{routed: boolean, queues: string[], summary: string, steps: RouteStep[], step_count: number}} Explanation */
 
 /**
  * @typedef {Named & {
  *   user: string, state: string, protocol: string, node: string, connected_at: number, channels: number,
  *   user_provided_name?: string | null, client_properties: Table, auth_mechanism: string, timeout: number,
  *   channel_max: number, frame_max: number, ssl: boolean, ssl_protocol: string | null, ssl_cipher: string | null,
- *   peer_cert_subject: string | null, container_id?: string,
+ *   peer_cert_subject: string | null, container_id?: string, exclusive_queues?: {name: string, messages: number}[],
  * }} Connection
  */
 
@@ -139,7 +143,7 @@
 /**
  * @typedef {Metered & {
  *   consumer_tag: string, queue: Named, active: boolean, ack_required: boolean, exclusive: boolean,
- *   prefetch_count: number, arguments: Table,
+ *   prefetch_count: number, messages_unacknowledged: number, arguments: Table,
  *   channel_details: {name?: string, connection_name?: string, user?: string},
  * }} Consumer
  */
@@ -147,6 +151,7 @@
 /**
  * @typedef {Metered & Partial<Depths> & {
  *   name: string, description: string, tags: string[], default_queue_type: string, tracing: boolean,
+ *   protected_from_deletion: boolean, accessible: boolean, cluster_state: Record<string, string>,
  * }} Vhost
  */
 
@@ -160,7 +165,12 @@
  *   exchange: string, routing_key: string, redelivered: boolean, properties: Table & {headers?: Table},
  *   payload: string, payload_encoding: 'string' | 'base64', payload_bytes: number,
  *   delivery_count?: number, arrived_at?: string, dead_letter_reason?: string | null, due_at?: string | null,
+ *   left_at?: string | null, selection?: string, holder?: Holder | null,
  * }} Message
+ * @typedef {{
+ *   consumer_tag: string | null, channel: string, connection: string, connection_name: string | null, user: string,
+ *   held_for: number | null,
+ * }} Holder
  */
 
 /**
@@ -168,7 +178,8 @@
  *   exchanges: {name: string, type: string, rate_in: number, rate_out: number}[],
  *   queues: {
  *     name: string, type: string, stale: boolean, messages: number | null, consumers: number | null,
- *     rate_in: number, rate_out: number,
+ *     rate_in: number, rate_out: number, dead_letter_exchange: string | null, dead_letter_routing_key: string | null,
+ *     dead_end: boolean,
  *   }[],
  *   bindings: {
  *     source: string, destination: string, destination_type: 'queue' | 'exchange',
@@ -183,7 +194,22 @@
  * @typedef {{
  *   event: string, time: number, exchange: string | null, routing_key: string | null, queues: string[],
  *   size: number | null, count: number, consumer: string | null, reason: string | null, body: string | null,
+ *   more_queues: number, message_id?: string, node?: string, unreachable?: string[],
  * }} TraceEvent
+ */
+
+/**
+ * @typedef {{
+ *   id: string, time: string, kind: string, node: string, vhost: string | null, name: string | null,
+ *   user: string | null, address: string | null, protocol: string | null, messages: number | null,
+ *   reason: string | null, details: Table,
+ * }} LoggedEvent
+ * @typedef {{events: LoggedEvent[], more: boolean, nodes: string[], unreachable: string[]}} EventPage Oldest first.
+ */
+
+/**
+ * @typedef {{added: number, updated: number, unchanged: number, warnings: string[], changes?: string[]}} Review What an
+ *   import has changed or, with `changes`, would change.
  */
 
 export {};

@@ -3,13 +3,27 @@
 /** @import {Content} from './dom.js' */
 import { ApiError, get, reasonOf } from './api.js';
 import { h, patch } from './dom.js';
+import { clock } from './format.js';
 
 /** Milliseconds between the end of one poll and the start of the next. */
 export const INTERVAL = 2000;
 
-/** @type {Set<{refresh(): unknown}>} */
+/** A load that takes longer counts as failed until it ends. */
+const OVERDUE = 5000;
+
+/** @type {Set<{refresh(): unknown, error: unknown}>} */
 const feeds = new Set();
 let paused = false;
+
+/** Has the event `change` when a load has ended or is overdue, and when updates are paused or resumed. */
+export const updates = new EventTarget();
+
+/** Whether something on screen is older than it seems. What does not exist, or is not for this user, is an answer. */
+export function isStale() {
+  return [...feeds].some(
+    ({ error }) => error && !(error instanceof ApiError && error.status >= 400 && error.status < 500),
+  );
+}
 
 export function refreshAll() {
   for (const feed of feeds) feed.refresh();
@@ -22,6 +36,7 @@ export function isPaused() {
 export function togglePause() {
   paused = !paused;
   if (!paused) refreshAll();
+  updates.dispatchEvent(new Event('change'));
 }
 
 document.addEventListener('visibilitychange', () => {
@@ -37,6 +52,8 @@ export class Feed {
   value;
   /** @type {unknown} */
   error;
+  /** When the value came, or 0. */
+  loadedAt = 0;
   /** @type {((value: T) => void)[]} */
   #listeners = [];
   #attempt = new AbortController();
@@ -73,15 +90,23 @@ export class Feed {
     this.#cancel();
     if (!feeds.has(this)) return;
     const { signal } = (this.#attempt = new AbortController());
+    this.#timer = setTimeout(() => this.#end(new ApiError(0, 'The broker does not answer.')), OVERDUE);
     const [outcome] = await Promise.allSettled([this.#load(signal)]);
     if (signal.aborted) return;
+    clearTimeout(this.#timer);
     this.#timer = setTimeout(() => document.hidden || paused || this.refresh(), this.#interval);
-    this.error = outcome.status === 'rejected' ? outcome.reason : undefined;
     if (outcome.status === 'fulfilled') {
-      this.value = outcome.value;
+      [this.value, this.loadedAt] = [outcome.value, Date.now()];
       for (const listener of this.#listeners) listener(outcome.value);
     }
+    this.#end(outcome.status === 'rejected' ? outcome.reason : undefined);
+  }
+
+  /** @param {unknown} error */
+  #end(error) {
+    this.error = error;
     this.#settled();
+    updates.dispatchEvent(new Event('change'));
   }
 
   /** @param {(value: T) => void} listener */
@@ -104,7 +129,7 @@ export class Feed {
 /** Owns the feeds of one page, and reports their failures in `problems`. */
 export class View {
   problems = h('div', { class: 'problems', role: 'alert' });
-  /** @type {{error: unknown}[]} */
+  /** @type {{error: unknown, loadedAt: number}[]} */
   #feeds = [];
 
   /** @param {AbortSignal} signal Aborts when the user leaves. */
@@ -127,8 +152,10 @@ export class View {
 
   /** The first failure is enough: the others tend to follow from it. */
   #report() {
-    const error = this.#feeds.find((feed) => feed.error)?.error;
-    this.problems.classList.toggle('missing', error instanceof ApiError && error.status === 404);
-    patch(this.problems, error ? h('p', { class: 'notice critical' }, reasonOf(error)) : null);
+    const { error, loadedAt = 0 } = this.#feeds.find((feed) => feed.error) ?? {};
+    const isMissing = error instanceof ApiError && error.status === 404;
+    const age = loadedAt > 0 && !isMissing && ` What is shown is from ${clock(loadedAt)}.`;
+    this.problems.classList.toggle('missing', isMissing);
+    patch(this.problems, error ? h('p', { class: 'notice critical' }, reasonOf(error), age) : null);
   }
 }

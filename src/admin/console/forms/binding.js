@@ -1,10 +1,11 @@
 // Binding and unbinding.
 
-/** @import {Binding} from '../core/types.js' */
-import { path, request } from '../core/api.js';
+/** @import {Binding, Exchange} from '../core/types.js' */
+import { get, lengthOf, path, request } from '../core/api.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { nameField, selectField, textField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
+import { delayedLoss } from './exchange.js';
 import { confirmRemoval } from './removal.js';
 
 /** @param {{vhost: string, source: string, destination_type: string, destination: string}} ends */
@@ -21,8 +22,10 @@ export function bind({ vhost, source, destination, destination_type = 'queue' })
   const kind = selectField('To', ['queue', 'exchange'], { value: destination_type, half: true });
   const to = nameField('Destination', () => path`${`${kind.value()}s`}/${vhost}`, { value: destination, half: true });
   const key = textField('Routing key', { hint: 'For a topic exchange, * is one word and # is any number of them.' });
-  const extra = tableField('Arguments', 'argument', { known: { 'x-match': 'text' } });
-  openForm({
+  const extra = tableField('Arguments', 'argument', {
+    known: { 'x-match': { kind: 'text', hint: 'For a headers exchange: all, any, all-with-x or any-with-x.' } },
+  });
+  return openForm({
     title: source ? `Bind from ${source}` : `Bind to ${destination}`,
     action: 'Bind',
     fields: [...(source ? [kind, to] : [from]), key, extra],
@@ -36,11 +39,19 @@ export function bind({ vhost, source, destination, destination_type = 'queue' })
 
 /** @param {Binding} binding */
 export function unbind(binding) {
-  const { source, destination, routing_key, properties_key } = binding;
+  const { vhost, source, destination, routing_key, properties_key } = binding;
   const key = routing_key ? [' by the key ', quoted(routing_key)] : [' by this binding'];
-  confirmRemoval({
+  return confirmRemoval({
     action: 'Unbind',
-    text: [quoted(source), ' will no longer route to ', quoted(destination), ...key, '.'],
+    async assess(signal) {
+      const text = [quoted(source), ' will no longer route to ', quoted(destination), ...key, '.'];
+      const target = path`exchanges/${vhost}/${source}`;
+      /** @type {Exchange} */
+      const exchange = await get(target, signal);
+      if (!exchange.auto_delete || (await lengthOf(`${target}/bindings/source`, signal)) > 1) return { text };
+      const goes = ' That is its last binding, so the exchange will be deleted too.';
+      return { terms: goes, size: exchange.messages_delayed ?? 0, text: [...text, goes, delayedLoss(exchange)] };
+    },
     target: between(binding) + path`/${properties_key}`,
     done: 'Unbound.',
   });

@@ -1,15 +1,18 @@
 // Declaring and deleting an exchange.
 
-/** @import {Named} from '../core/types.js' */
+/** @import {Exchange, Named} from '../core/types.js' */
 import { go, href } from '../core/address.js';
-import { get, path, request } from '../core/api.js';
+import { get, lengthOf, path, request } from '../core/api.js';
+import { plural } from '../core/format.js';
 import { openForm, quoted } from '../parts/dialog.js';
-import { checkField, selectField, textField, vhostField } from '../parts/fields.js';
+import { checkField, newNameField, selectField, vhostField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
+import { messageCount } from './queue.js';
 import { confirmRemoval } from './removal.js';
+import { text } from './settings.js';
 
 export async function declareExchange() {
-  const name = textField('Name', { required: true });
+  const name = newNameField();
   const vhost = await vhostField();
   /** @type {{exchange_types: {name: string}[]}} */
   const { exchange_types: types } = await get('overview?columns=exchange_types');
@@ -19,9 +22,12 @@ export async function declareExchange() {
   const autoDelete = checkField('Auto-delete', false, 'Is deleted when its last binding goes.');
   const internal = checkField('Internal', false, 'Takes messages only from other exchanges.');
   const extra = tableField('Arguments', 'argument', {
-    known: { 'alternate-exchange': 'text', 'x-delayed-type': 'text' },
+    known: {
+      'alternate-exchange': text('Gets what matches no binding.'),
+      'x-delayed-type': text('How a delayed exchange routes, such as direct.'),
+    },
   });
-  openForm({
+  return openForm({
     title: 'Declare an exchange',
     action: 'Declare',
     fields: [name, vhost, type, durable, autoDelete, internal, extra],
@@ -30,23 +36,34 @@ export async function declareExchange() {
       const body = { type: type.value(), ...flags, arguments: extra.value() };
       const { status } = await request('PUT', path`exchanges/${vhost.value()}/${name.value()}`, { body });
       go(href('exchanges', vhost.value(), name.value()));
-      return status === 201 ? 'Exchange declared.' : 'That exchange already exists.';
+      return status === 201
+        ? 'Exchange declared.'
+        : { tone: 'warning', text: 'That exchange already exists, and is left as it is.' };
     },
   });
 }
 
+/** @param {Exchange} exchange */
+export const delayedLoss = ({ delay_queue, messages_delayed, stale }) =>
+  delay_queue && ` What waits in it for its time will be lost: ${messageCount(messages_delayed, stale)}.`;
+
 /** @param {Named} exchange */
 export function deleteExchange({ vhost, name }) {
-  confirmRemoval({
+  const target = path`exchanges/${vhost}/${name}`;
+  return confirmRemoval({
     action: 'Delete exchange',
-    text: [
-      quoted(name),
-      ' of vhost ',
-      quoted(vhost),
-      ' will be deleted with its bindings. Publishing to it will fail.',
-    ],
-    target: path`exchanges/${vhost}/${name}`,
+    target,
     done: 'Exchange deleted.',
-    then: href('exchanges'),
+    section: 'exchanges',
+    async assess(signal) {
+      const ends = Promise.all(['source', 'destination'].map((end) => lengthOf(`${target}/bindings/${end}`, signal)));
+      /** @type {[Exchange, number[]]} */
+      const [exchange, [from, to]] = await Promise.all([get(target, signal), ends]);
+      const lost = ` will be deleted with ${plural(from + to, 'binding')}. Publishing to it will fail.`;
+      return {
+        size: exchange.messages_delayed ?? 0,
+        text: [quoted(name), ' of vhost ', quoted(vhost), lost, delayedLoss(exchange)],
+      };
+    },
   });
 }

@@ -1,23 +1,28 @@
 // The question before a DELETE, which is the same for most objects.
 
 /** @import {Content} from '../core/dom.js' */
-import { go } from '../core/address.js';
+/** @import {Question} from '../parts/loss.js' */
+import { go, listAddress } from '../core/address.js';
 import { request } from '../core/api.js';
 import { confirmDestruction } from '../parts/dialog.js';
+import { confirmLoss } from '../parts/loss.js';
 
 /**
- * @param {{action: string, text: Content, target: string, done: string, then?: string}} removal `target` is a path of
- *   the API, and `then` is where to go once the object of the page is gone.
+ * @typedef {object} Removal
+ * @property {string} action
+ * @property {string | (() => string)} target A path of the API.
+ * @property {() => Record<string, string>} [headers]
+ * @property {string} done
+ * @property {string} [section] Whose list to go to, once the object of the page is gone.
  */
-export function confirmRemoval({ action, text, target, done, then }) {
-  confirmDestruction({
-    title: `${action}?`,
-    action,
-    text,
-    async submit() {
-      await request('DELETE', target);
-      if (then) go(then);
-      return done;
-    },
-  });
+
+/** @param {Removal & ({text: Content} | Pick<Question, 'assess' | 'fields' | 'validate'>)} removal */
+export function confirmRemoval({ action, target, headers, done, section, ...question }) {
+  async function submit() {
+    await request('DELETE', typeof target === 'string' ? target : target(), { headers: headers?.() });
+    if (section) go(listAddress(section));
+    return done;
+  }
+  const form = { title: `${action}?`, action, submit };
+  return 'assess' in question ? confirmLoss({ ...form, ...question }) : confirmDestruction({ ...form, ...question });
 }

@@ -1,15 +1,26 @@
 // Asking where a message would go.
 
 /** @import {Explanation, Named} from '../core/types.js' */
-/** @import {Kind} from '../parts/table-field.js' */
-import { path, request } from '../core/api.js';
+/** @import {Setting} from '../parts/table-field.js' */
+import { call, path } from '../core/api.js';
 import { openForm } from '../parts/dialog.js';
 import { textField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
 import { exchangeSegment, exchangeTitle } from '../parts/values.js';
+import { number, text } from './settings.js';
 
-/** @type {Record<string, Kind>} */
-const HASHED = { message_id: 'text', correlation_id: 'text', timestamp: 'number' };
+/** @type {Record<string, Setting>} */
+const HASHED = { message_id: text(), correlation_id: text(), timestamp: number('In seconds since 1970.') };
+
+/**
+ * Where the broker would route such a message now.
+ * @param {Named} exchange
+ * @param {{routing_key: string, properties: object}} body
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Explanation>}
+ */
+export const explain = ({ vhost, name }, body, signal) =>
+  call('POST', path`exchanges/${vhost}/${exchangeSegment(name)}/explain`, { body, signal });
 
 /**
  * Returns what opens the form, which starts with the last question.
@@ -26,12 +37,12 @@ export function routeExplainer({ vhost, name }, show) {
       action: 'Explain',
       text: 'Nothing is published or counted.',
       fields: [key, headers, hashed],
-      async submit() {
+      async check(signal) {
         const unknown = Object.keys(hashed.value()).find((each) => !Object.hasOwn(HASHED, each));
         if (unknown) throw new Error(`No hash takes "${unknown}". Use ${Object.keys(HASHED).join(', ')}.`);
         const body = { routing_key: key.value(), properties: { ...hashed.value(), headers: headers.value() } };
-        const reply = await request('POST', path`exchanges/${vhost}/${exchangeSegment(name)}/explain`, { body });
-        show(body.routing_key, await reply.json());
+        return explain({ vhost, name }, body, signal);
       },
+      submit: async (explanation) => show(key.value(), explanation),
     });
 }

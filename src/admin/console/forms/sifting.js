@@ -1,122 +1,87 @@
-// Peeking at, redriving and deleting those of a queue's messages that match a filter.
+// Going through those of a queue's messages that match a filter, which takes a deep queue several requests.
 
-/** @import {Message, Named} from '../core/types.js' */
+/** @import {Message, Named, Table} from '../core/types.js' */
 /** @import {Field} from '../parts/fields.js' */
-import { path, request } from '../core/api.js';
+import { call, path } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { count, plural } from '../core/format.js';
-import { confirmDestruction, openForm, quoted } from '../parts/dialog.js';
-import { nameField, numberField, textField } from '../parts/fields.js';
+import { checkField, numberField, textField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
-import { MOST_MESSAGES, SHOWN_BYTES } from './messages.js';
 
 /**
  * @typedef {{
  *   seen: number, total: number, matched: number, cursor: string | null, messages: Message[], deleted: number,
- *   moved: Record<string, number>, left: Record<string, number>,
- * }} Report
+ *   moved: Record<string, number>, left: Record<string, number>, selection: string,
+ * }} Report It has a `cursor` only if it was stopped. A dry run's `selection` is a cursor over just what it has seen.
  */
 
-/** @param {Field<number | null>} limit */
-function filter(limit = numberField('At most', { min: 1, placeholder: 'All', half: true })) {
-  const contains = textField('Body contains', { half: true });
-  const headers = tableField('With these headers', 'header');
+/**
+ * @typedef {{
+ *   limit?: number | null, contains?: string, headers?: Table, cursor?: string, since?: string, until?: string | null,
+ *   purged?: boolean,
+ * }} Filter
+ */
+
+export const MOST_MESSAGES = 100;
+export const SHOWN_BYTES = 50_000;
+
+/**
+ * @param {Filter} start
+ * @param {Field<number | null>} [limit]
+ */
+export function filterFields(start, limit = numberField('At most', { min: 1, placeholder: 'All', half: true })) {
+  const contains = textField('Body contains', { half: true, value: start.contains });
+  const headers = tableField('With these headers', 'header', { value: start.headers });
   const value = () => ({ limit: limit.value(), contains: contains.value(), headers: headers.value() });
   return { fields: [limit, contains, headers], value };
 }
 
 /**
- * The function repeats a request until the node has finished, or the dialog with the element has been closed.
- * @param {Named} queue
- * @param {string} route
+ * When the messages have left, for those that are kept for a rewind.
+ * @param {Filter} start
  */
-function sifter({ vhost, name }, route) {
-  const element = h('small', {});
-  /** @param {object} body */
-  async function run(body) {
-    /** @type {Message[]} */
-    const messages = [];
-    /** @type {string | null} */
-    let cursor = null;
-    for (;;) {
-      const reply = await request('POST', path`queues/${vhost}/${name}/${route}`, { body: { ...body, cursor } });
-      /** @type {Report} */
-      const report = await reply.json();
-      messages.push(...(report.messages ?? []));
-      cursor = report.cursor;
-      element.textContent = cursor ? `Looked at ${count(report.seen)} of ${plural(report.total, 'message')}.` : '';
-      if (!cursor) return { ...report, messages };
-      if (!element.isConnected) throw new Error(`Stopped after ${plural(report.seen, 'message')}.`);
-    }
-  }
-  return { element, run };
+export function periodFields(start) {
+  const hint = 'Such as 10m ago, or 2026-03-01T03:00:00Z.';
+  const since = textField('Left since', { required: true, half: true, value: start.since ?? '10m', hint });
+  const until = textField('Left until', { half: true, value: start.until, placeholder: 'Now' });
+  const purged = checkField('Only those that were purged or deleted', start.purged);
+  const time = (/** @type {Field<string>} */ field) => field.value().trim().replace(/ ago$/, '');
+  const value = () => ({ since: time(since), until: time(until) || null, purged: purged.value() });
+  return { fields: [since, until, purged], value };
 }
 
 /**
+ * Its element shows how far it has come.
  * @param {Named} queue
- * @param {(messages: Message[]) => void} show
+ * @param {string} route
  */
-export function peek(queue, show) {
-  const chosen = filter(numberField('At most', { value: 10, min: 1, max: MOST_MESSAGES, required: true, half: true }));
-  const search = sifter(queue, 'peek');
-  openForm({
-    title: `Peek at ${queue.name}`,
-    action: 'Peek',
-    text: 'The messages keep their order, flags and counts.',
-    fields: [...chosen.fields, search],
-    submit: async () => show((await search.run({ ...chosen.value(), truncate: SHOWN_BYTES })).messages),
-  });
-}
-
-/** @param {Report} report */
-function destinations({ moved, left }) {
-  const going = Object.entries(moved).map(([name, number]) => `${plural(number, 'message')} to ${name}.`);
-  const staying = Object.entries(left).map(([why, number]) => `${plural(number, 'message')} not moved: ${why}.`);
-  return [...going, ...staying].join(' ');
-}
-
-/** @param {Named} queue */
-export function redrive(queue) {
-  const hint = 'Left empty, each message goes back to the queue that it died in.';
-  const to = nameField('To queue', () => path`queues/${queue.vhost}`, { required: false, hint });
-  const [chosen, trial, move] = [filter(), sifter(queue, 'redrive'), sifter(queue, 'redrive')];
-  openForm({
-    title: `Redrive from ${queue.name}`,
-    action: 'Count',
-    fields: [to, ...chosen.fields, trial],
-    async submit() {
-      const body = { ...chosen.value(), to: to.value() || null };
-      const counted = await trial.run({ ...body, dry_run: true });
-      if (!Object.keys(counted.moved).length) throw new Error(destinations(counted) || 'No message matches.');
-      openForm({
-        title: 'Redrive messages?',
-        action: 'Redrive',
-        text: destinations(counted),
-        fields: [move],
-        submit: async () => `Done. ${destinations(await move.run({ ...body, limit: counted.matched }))}`,
-      });
-    },
-  });
-}
-
-/** @param {Named} queue */
-export function deleteMessages(queue) {
-  const [chosen, trial, removal] = [filter(), sifter(queue, 'delete-messages'), sifter(queue, 'delete-messages')];
-  openForm({
-    title: `Delete from ${queue.name}`,
-    action: 'Count',
-    fields: [...chosen.fields, trial],
-    async submit() {
-      const { matched } = await trial.run({ ...chosen.value(), dry_run: true });
-      if (!matched) throw new Error('No message matches.');
-      const body = { ...chosen.value(), limit: matched };
-      confirmDestruction({
-        title: 'Delete messages?',
-        action: 'Delete messages',
-        text: [`${plural(matched, 'message')} will leave `, quoted(queue.name), ' for good.'],
-        fields: [removal],
-        submit: async () => `${plural((await removal.run(body)).deleted, 'message')} deleted.`,
-      });
-    },
-  });
+export function sifter({ vhost, name }, route) {
+  const element = h('small', { class: 'progress' });
+  /**
+   * Repeats a request until the broker has finished.
+   * @param {Filter & Table} body
+   * @param {{signal?: AbortSignal, stop?: AbortSignal}} [ends] `stop` lets the request that is under way end first, so
+   *   that the report has all that was done.
+   */
+  async function run(body, { signal, stop } = {}) {
+    /** @type {Message[]} */
+    const messages = [];
+    let cursor = body.cursor;
+    try {
+      for (;;) {
+        /** @type {Report} */
+        const report = await call('POST', path`queues/${vhost}/${name}/${route}`, {
+          body: { ...body, cursor },
+          signal,
+        });
+        messages.push(...(report.messages ?? []));
+        if (!report.cursor || stop?.aborted) return { ...report, messages };
+        cursor = report.cursor;
+        element.textContent = `Looked at ${count(report.seen)} of ${plural(report.total, 'message')}.`;
+      }
+    } finally {
+      element.textContent = '';
+    }
+  }
+  return { element, run };
 }

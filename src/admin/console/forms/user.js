@@ -1,11 +1,13 @@
 // Adding, editing and deleting a user.
 
 /** @import {User} from '../core/types.js' */
+/** @import {Version} from '../core/api.js' */
 import { go, href } from '../core/address.js';
-import { path, request } from '../core/api.js';
+import { get, getVersion, ONLY_NEW, path, request } from '../core/api.js';
+import { plural } from '../core/format.js';
 import { session } from '../core/session.js';
-import { openForm, quoted } from '../parts/dialog.js';
-import { checkField, textField, words } from '../parts/fields.js';
+import { confirmDestruction, openForm, quoted } from '../parts/dialog.js';
+import { checkField, newNameField, textField, words } from '../parts/fields.js';
 import { confirmRemoval } from './removal.js';
 
 const ROLES = {
@@ -15,9 +17,12 @@ const ROLES = {
   administrator: 'All of these, and manages users, vhosts and definitions.',
 };
 
-/** @param {User} [old] Without it, the user is new. */
-export function editUser(old) {
-  const name = textField('Name', { required: true, value: old?.name });
+/** @param {string} [existing] Without it, the user is new. */
+export async function editUser(existing) {
+  /** @type {Version<User> | null} */
+  const version = existing === undefined ? null : await getVersion(path`users/${existing}`);
+  const old = version?.value;
+  const name = newNameField({ value: old?.name });
   const secret = { type: 'password', autocomplete: 'new-password', half: true };
   const password = textField('Password', {
     ...secret,
@@ -29,7 +34,7 @@ export function editUser(old) {
     ...checkField(tag, old?.tags.includes(tag), hint),
   }));
   const others = textField('Other tags', { value: old?.tags.filter((tag) => !Object.hasOwn(ROLES, tag)).join(', ') });
-  openForm({
+  return openForm({
     title: old ? `Edit ${old.name}` : 'New user',
     action: 'Save',
     fields: [!old && name, password, again, ...roles, others],
@@ -37,12 +42,18 @@ export function editUser(old) {
       if (password.value() !== again.value()) throw new Error('The two passwords differ.');
       const tags = [...roles.filter((role) => role.value()).map(({ tag }) => tag), ...words(others.value())];
       const body = { tags, password: old && !password.value() ? undefined : password.value() };
-      await request('PUT', path`users/${name.value()}`, {
-        body,
-        headers: { [old ? 'If-Match' : 'If-None-Match']: '*' },
-      });
-      go(href('users', name.value()));
-      return 'User saved.';
+      async function submit() {
+        await request('PUT', path`users/${name.value()}`, { body, headers: version?.unchanged ?? ONLY_NEW });
+        go(href('users', name.value()));
+        return 'User saved.';
+      }
+      const warnings = [
+        !tags.includes('administrator') &&
+          'You will no longer be an administrator, and cannot give yourself that tag back. ',
+        Boolean(body.password) && 'The new password ends your session.',
+      ].filter(Boolean);
+      if (!old || old.name !== session.user?.name || !warnings.length) return submit();
+      return confirmDestruction({ title: 'Change your own access?', action: 'Save anyway', text: warnings, submit });
     },
   });
 }
@@ -50,11 +61,20 @@ export function editUser(old) {
 /** @param {string} name */
 export function deleteUser(name) {
   const self = name === session.user?.name && ' That is you: you will be logged out.';
-  confirmRemoval({
+  return confirmRemoval({
     action: 'Delete user',
-    text: [quoted(name), ' will be deleted with its permissions. Its connections will close.', self],
     target: path`users/${name}`,
     done: 'User deleted.',
-    then: href('users'),
+    section: 'users',
+    async assess(signal) {
+      const lists = [path`users/${name}/permissions?columns=vhost`, path`connections/username/${name}?columns=name`];
+      /** @type {unknown[][]} */
+      const [vhosts, connections] = await Promise.all(lists.map((list) => get(list, signal)));
+      const lost = ` will be deleted with its permissions in ${plural(vhosts.length, 'vhost')}.`;
+      const closed =
+        connections.length > 0 &&
+        ` ${plural(connections.length, 'connection')} will close, and any exclusive queues go with them.`;
+      return { text: [quoted(name), lost, closed, self] };
+    },
   });
 }

@@ -2,27 +2,36 @@
 
 /** @import {Vhost} from '../core/types.js' */
 import { go, href } from '../core/address.js';
-import { create, path, request } from '../core/api.js';
-import { confirmDestruction, openForm, quoted } from '../parts/dialog.js';
-import { checkField, selectField, textField, words } from '../parts/fields.js';
-import { QUEUE_TYPES } from './queue.js';
+import { get, lengthOf, ONLY_NEW, path, request } from '../core/api.js';
+import { plural } from '../core/format.js';
+import { changesFrom } from '../core/json.js';
+import { openForm, quoted } from '../parts/dialog.js';
+import { checkField, newNameField, selectField, textField, words } from '../parts/fields.js';
+import { messageCount } from './queue.js';
+import { confirmRemoval } from './removal.js';
+import { QUEUE_TYPES } from './settings.js';
 
 /** @param {Vhost} [old] Without it, the vhost is new. */
 export function editVhost(old) {
-  const name = textField('Name', { required: true, value: old?.name });
+  const name = newNameField({ value: old?.name });
   const description = textField('Description', { value: old?.description });
   const tags = textField('Tags', { value: old?.tags.join(', '), half: true });
   const type = selectField('Default queue type', QUEUE_TYPES, { value: old?.default_queue_type, half: true });
   const tracing = checkField('Firehose', old?.tracing, 'Copies each publish and delivery to amq.rabbitmq.trace.');
-  openForm({
+  const read = () => ({
+    description: description.value(),
+    tags: words(tags.value()),
+    default_queue_type: type.value(),
+    tracing: tracing.value(),
+  });
+  const before = old ? read() : {};
+  return openForm({
     title: old ? `Edit ${old.name}` : 'New vhost',
     action: 'Save',
     fields: [!old && name, description, tags, type, tracing],
     async submit() {
-      const about = { description: description.value(), tags: words(tags.value()) };
-      const body = { ...about, default_queue_type: type.value(), tracing: tracing.value() };
-      const target = path`vhosts/${name.value()}`;
-      await (old ? request('PUT', target, { body }) : create(target, body));
+      const options = { body: changesFrom(before, read()), headers: old ? { 'If-Match': '*' } : ONLY_NEW };
+      await request('PUT', path`vhosts/${name.value()}`, options);
       go(href('vhosts', name.value()));
       return 'Vhost saved.';
     },
@@ -32,19 +41,24 @@ export function editVhost(old) {
 /** @param {string} name */
 export function deleteVhost(name) {
   const typed = textField('Type its name to confirm', { required: true });
-  confirmDestruction({
-    title: 'Delete vhost?',
+  const target = path`vhosts/${name}`;
+  return confirmRemoval({
     action: 'Delete vhost',
-    text: [
-      quoted(name),
-      ' will be deleted with all its queues, messages, exchanges and policies. Its connections will close.',
-    ],
+    target,
+    done: 'Vhost deleted.',
+    section: 'vhosts',
     fields: [typed],
-    async submit() {
+    validate() {
       if (typed.value() !== name) throw new Error('That is not the name of this vhost.');
-      await request('DELETE', path`vhosts/${name}`);
-      go(href('vhosts'));
-      return 'Vhost deleted.';
+    },
+    async assess(signal) {
+      const lengths = Promise.all(
+        [path`queues/${name}`, `${target}/connections`].map((list) => lengthOf(list, signal)),
+      );
+      /** @type {[Vhost, number[]]} */
+      const [{ messages, stale }, [queues, connections]] = await Promise.all([get(target, signal), lengths]);
+      const lost = ` will be deleted with its exchanges and policies, ${plural(queues, 'queue')} and ${messageCount(messages, stale)}.`;
+      return { size: messages, text: [quoted(name), lost, ` ${plural(connections, 'connection')} will close.`] };
     },
   });
 }

@@ -7,6 +7,9 @@ import * as format from '../core/format.js';
 import { icon } from '../parts/icons.js';
 import { BOX, LABEL, layOut } from './layout.js';
 
+/** About how many characters two lines of a box hold. */
+const NAME_LENGTH = 32;
+
 /**
  * @param {Graph} graph
  * @param {number} room
@@ -38,7 +41,7 @@ export function drawMap(graph, room, chosen) {
     svg(
       'g',
       {},
-      boxes.map((each) => box(each, !focus || near.has(each.id))),
+      boxes.map((each) => box(each, !focus || near.has(each.id), boxes)),
     ),
   );
 }
@@ -51,7 +54,7 @@ export function drawMap(graph, room, chosen) {
 function edgeAttributes({ from, to, rate }, part, near) {
   return {
     'data-key': JSON.stringify([from, to]),
-    class: `${part} ${rate > 0 ? 'busy' : 'idle'} ${near ? '' : 'far'}`,
+    class: `${part} ${rate === null ? 'dead' : rate > 0 ? 'busy' : 'idle'} ${near ? '' : 'far'}`,
   };
 }
 
@@ -60,7 +63,7 @@ function edgeAttributes({ from, to, rate }, part, near) {
  * @param {boolean} near
  */
 function line(edge, near) {
-  const thickness = Math.min(1.25 + Math.log10(1 + edge.rate) * 0.9, 6).toFixed(1);
+  const thickness = Math.min(1.25 + Math.log10(1 + (edge.rate ?? 0)) * 0.9, 6).toFixed(1);
   return svg('path', { ...edgeAttributes(edge, 'edge', near), d: edge.path, 'stroke-width': thickness });
 }
 
@@ -70,7 +73,8 @@ function line(edge, near) {
  */
 function label(edge, near) {
   const { width, height } = LABEL;
-  const text = edge.rate < 1000 ? format.rate(edge.rate) : `${format.compact(edge.rate)}/s`;
+  const { rate } = edge;
+  const text = rate === null ? 'dead' : rate < 1000 ? format.rate(rate) : `${format.compact(rate)}/s`;
   return svg(
     'g',
     { ...edgeAttributes(edge, 'rate', near), transform: `translate(${edge.label.x} ${edge.label.y})` },
@@ -81,14 +85,37 @@ function label(edge, near) {
 }
 
 /**
+ * A long name keeps its start, and the part in which it differs from the one that is most like it.
+ * @param {string} name
+ * @param {PlacedBox[]} boxes
+ */
+function shortened(name, boxes) {
+  if (name.length <= NAME_LENGTH) return format.name(name);
+  let shared = 0;
+  for (const { name: other } of boxes)
+    while (other !== name && shared < name.length && other.startsWith(name.slice(0, shared + 1))) shared++;
+  const [head, rest] = [12, NAME_LENGTH - 14];
+  const start = shared < head ? name.length - rest : Math.max(head, Math.min(shared - rest / 2, name.length - rest));
+  const [before, after] = [start > head ? '…' : '', start + rest < name.length ? '…' : ''];
+  return format.name(name.slice(0, head) + before + name.slice(start, start + rest) + after);
+}
+
+/**
  * @param {PlacedBox} box
  * @param {boolean} near
+ * @param {PlacedBox[]} all
  */
-function box({ id, kind, name, note, link, stuck, x, y }, near) {
-  const classes = ['box', kind, stuck && 'stuck', !near && 'far'].filter(Boolean).join(' ');
+function box({ id, kind, name, note, link, trouble, x, y }, near, all) {
+  const classes = ['box', kind, trouble, !near && 'far'].filter(Boolean).join(' ');
   return svg(
     'foreignObject',
     { 'data-key': id, x, y: y - BOX.height / 2, ...BOX },
-    h('a', { class: classes, href: link, title: name }, icon(kind), h('strong', {}, name), h('small', {}, note)),
+    h(
+      'a',
+      { class: classes, href: link, title: name },
+      icon(kind),
+      h('strong', {}, shortened(name, all)),
+      h('small', {}, note),
+    ),
   );
 }

@@ -6,8 +6,8 @@ import * as format from '../core/format.js';
 import { exchangeSegment, exchangeTitle } from '../parts/values.js';
 
 /** @typedef {'exchange' | 'queue' | 'consumer'} Kind */
-/** @typedef {{id: string, kind: Kind, name: string, note: string, link: string, stuck: boolean}} Box */
-/** @typedef {{from: string, to: string, rate: number, about: string}} Edge */
+/** @typedef {{id: string, kind: Kind, name: string, note: string, link: string, trouble: '' | 'stuck' | 'down'}} Box */
+/** @typedef {{from: string, to: string, rate: number | null, about: string}} Edge One for dead letters has no rate. */
 /** @typedef {{boxes: Box[], edges: Edge[]}} Graph */
 
 /**
@@ -36,6 +36,18 @@ export function graphOf(vhost, { exchanges, queues, bindings, consumers }) {
       rate,
       about: format.plural(count, 'consumer'),
     })),
+    ...queues.flatMap(({ name, dead_letter_exchange: exchange, dead_letter_routing_key: key }) => {
+      if (exchange === null) return [];
+      const to = exchange === '' && key !== null ? idOf('queue', key) : idOf('exchange', exchange);
+      return [
+        {
+          from: idOf('queue', name),
+          to,
+          rate: null,
+          about: `Dead letters${key === null ? '' : `, with the key ${key}`}`,
+        },
+      ];
+    }),
   ];
   const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
   // Each vhost has the built-in exchanges, and most of them are never used.
@@ -51,26 +63,25 @@ export function graphOf(vhost, { exchanges, queues, bindings, consumers }) {
         name: exchangeTitle(name),
         note: `${type} · ${format.rate(rate_in)} in`,
         link: href('exchanges', vhost, exchangeSegment(name)),
-        stuck: rate_in > 0 && rate_out === 0,
+        trouble: rate_in > 0 && rate_out === 0 ? 'stuck' : '',
       }),
     ),
-    ...queues.map(({ name, stale, messages, consumers: count }) =>
-      box('queue', name, {
+    ...queues.map(({ name, stale, messages, consumers: count, dead_end }) => {
+      const depth = messages === null ? 'unknown' : format.compact(messages);
+      const remark = dead_end ? '· dead end' : count ? 'queued' : '· no consumer';
+      return box('queue', name, {
         name,
-        note:
-          messages === null
-            ? 'unknown'
-            : `${format.compact(messages)} ${stale ? '· stale' : count ? 'queued' : '· no consumer'}`,
+        note: stale ? `down · ${messages === null ? 'depth unknown' : `last had ${depth}`}` : `${depth} ${remark}`,
         link: href('queues', vhost, name),
-        stuck: stale || (Boolean(messages) && count === 0),
-      }),
-    ),
+        trouble: stale ? 'down' : dead_end || (messages && !count) ? 'stuck' : '',
+      });
+    }),
     ...[...connections].map(([connection, name]) =>
       box('consumer', connection, {
         name: name ?? 'Unnamed client',
         note: connection.split(' -> ')[0],
         link: href('connections', connection),
-        stuck: false,
+        trouble: '',
       }),
     ),
   ];

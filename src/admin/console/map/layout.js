@@ -7,9 +7,9 @@
 /** @typedef {Box & Point} PlacedBox The point is the middle of its left side. */
 /** @typedef {Edge & {path: string, label: Point}} PlacedEdge */
 
-export const BOX = { width: 184, height: 46 };
+export const BOX = { width: 184, height: 58 };
 export const LABEL = { width: 50, height: 18 };
-const ROW = 60;
+const ROW = 70;
 const PADDING = { side: 20, top: 44, bottom: 16 };
 const LEAST_GAP = 96;
 const MOST_EXCHANGE_COLUMNS = 3;
@@ -24,12 +24,13 @@ export function layOut({ boxes, edges }, room) {
   const [exchanges, queues, consumers] = ['exchange', 'queue', 'consumer'].map((kind) =>
     boxes.filter((box) => box.kind === kind).sort((a, b) => a.id.localeCompare(b.id)),
   );
-  const depths = depthsOf(exchanges, edges);
+  const forward = edges.filter(({ rate }) => rate !== null);
+  const depths = depthsOf(exchanges, forward);
   const queueColumn = Math.max(0, ...depths.values()) + 1;
   const pitch = Math.max((room - 2 * PADDING.side - BOX.width) / (queueColumn + 1), BOX.width + LEAST_GAP);
   const left = (/** @type {number} */ column) => PADDING.side + column * pitch;
 
-  const rows = rowsOf(exchanges, queues, consumers, edges);
+  const rows = rowsOf(exchanges, queues, consumers, forward);
   /** @type {Map<string, PlacedBox>} */
   const placed = new Map();
   for (const box of [...exchanges, ...queues, ...consumers]) {
@@ -42,7 +43,9 @@ export function layOut({ boxes, edges }, room) {
     .toSorted((a, b) => a.from.localeCompare(b.from) || a.to.localeCompare(b.to))
     .flatMap((edge) => {
       const [from, to] = [placed.get(edge.from), placed.get(edge.to)];
-      return from && to ? [{ ...edge, ...route(from, to, pitch - BOX.width, labels) }] : [];
+      return from && to
+        ? [{ ...edge, ...(edge.rate === null ? routeBack : route)(from, to, pitch - BOX.width, labels) }]
+        : [];
     });
   return {
     boxes: [...placed.values()],
@@ -131,6 +134,25 @@ function route(from, to, gap, labels) {
   // Edges fan out of an exchange and into a consumer, so there is most room near the queues.
   const label = labels.place(LABEL_SPOTS.map((t) => at(from.kind === 'queue' ? 1 - t : t)));
   return { path: `M${start},${from.y}H${bend}C${x1},${from.y} ${x2},${to.y} ${to.x},${to.y}`, label };
+}
+
+/**
+ * The way of dead letters, which leave a queue on its left, below what comes in. It ends in an arrowhead.
+ * @param {PlacedBox} from
+ * @param {PlacedBox} to An exchange, or another queue.
+ * @param {number} gap
+ * @param {Labels} labels
+ */
+function routeBack(from, to, gap, labels) {
+  const [y1, y2, isQueue] = [from.y + 18, to.y + (to.kind === 'queue' ? -18 : 18), to.kind === 'queue'];
+  const end = isQueue ? to.x : to.x + BOX.width;
+  const [bend, reach, barb] = isQueue ? [end, from.x - 48, -6] : [from.x - gap, from.x - gap / 2, 6];
+  const path = `M${from.x},${y1}C${reach},${y1} ${reach},${y2} ${bend},${y2}H${end}m${barb},-4l${-barb},4l${barb},4`;
+  const spots = (isQueue ? [0.5, 0.3, 0.7] : [0.5]).map((t) => ({
+    x: isQueue ? from.x - 32 : reach,
+    y: y1 + (y2 - y1) * t,
+  }));
+  return { path, label: labels.place(spots) };
 }
 
 /** The spots that labels have taken, in bands of one label's height, so that a search meets only a few of them. */

@@ -5,14 +5,18 @@
 /** @import {Screen} from '../parts/panel.js' */
 import { reasonOf, request } from '../core/api.js';
 import { h, patch, save } from '../core/dom.js';
-import { bytes } from '../core/format.js';
+import { bytes, count, name as shownName } from '../core/format.js';
 import { runJob } from '../panels/arrival.js';
-import { button } from '../parts/controls.js';
+import { changesOf, tallyOf } from '../panels/review.js';
+import { attempt, button } from '../parts/controls.js';
 import { confirmDestruction } from '../parts/dialog.js';
-import { checkField, textArea, textField } from '../parts/fields.js';
+import { checkField, fileField, textArea, textField } from '../parts/fields.js';
+import { bullets } from '../parts/loss.js';
 import { columns, notice, panel } from '../parts/panel.js';
 
-/** @typedef {(job: Job) => void} Start */
+/** @typedef {(job: Job) => ReturnType<typeof runJob>} Start */
+
+const MOST_NAMED = 100;
 
 const MIGRATES =
   'Messages leave the source, and its policies replace those of the same names. ' +
@@ -28,12 +32,12 @@ const RESTORES =
 export function backupPage(view) {
   const region = h('div', { class: 'live', role: 'status' });
   /** @type {Start} */
-  const start = (job) => {
+  const start = async (job) => {
     if (region.ariaBusy) return;
     region.ariaBusy = 'true';
-    runJob(region, job, view.signal).finally(() => (region.ariaBusy = null));
+    return runJob(region, job, view.signal).finally(() => (region.ariaBusy = null));
   };
-  return { title: 'Backup', body: [columns(copier(view), restorer(start)), migrator(start), region] };
+  return { title: 'Backup', body: [region, columns(copier(view), restorer(start)), migrator(start)] };
 }
 
 /** @param {View} view */
@@ -43,7 +47,7 @@ function copier({ signal }) {
 
   async function download() {
     say('info', 'Copying …');
-    const response = await request('GET', 'backup', { signal });
+    const response = await request('GET', 'backup', { signal, patient: true });
     const file = await response.blob().catch(() => {
       throw new Error("No backup was made: it broke off, or is too large for this browser. See the broker's log.");
     });
@@ -58,11 +62,13 @@ function copier({ signal }) {
 }
 
 /**
- * A form that starts its job as a dry run, or for real once the user has agreed.
+ * A form that starts its job as a dry run. The real one follows if the user has asked for it, and agrees to what the
+ * dry run has found.
  * @param {{action: string, text: string, warning: string, fields: {element: Element}[]}} words
- * @param {(dryRun: boolean) => void} start
+ * @param {Start} start
+ * @param {() => Promise<(dryRun: boolean) => Job>} prepare Reads the fields.
  */
-function jobForm({ action, text, warning, fields }, start) {
+function jobForm({ action, text, warning, fields }, start, prepare) {
   const real = h('button', { class: 'primary' }, action);
   const form = h(
     'form',
@@ -72,17 +78,42 @@ function jobForm({ action, text, warning, fields }, start) {
     // Enter presses the first.
     h('div', { class: 'actions' }, h('button', {}, 'Dry run'), real),
   );
+  /** @param {boolean} isReal */
+  async function run(isReal) {
+    const job = await prepare();
+    const found = await start(job(true));
+    if (!found || !isReal) return;
+    const [field] = Object.values(job(true).counts);
+    const line = (/** @type {(typeof found.queues)[number]} */ row) => {
+      const amount = row[field] === null ? 'unknown' : count(Number(row[field]));
+      return `${shownName(row.name)} in vhost ${shownName(row.vhost)}: ${amount}${row.note ? ` (${row.note})` : ''}`;
+    };
+    const element = h(
+      'div',
+      { class: 'loss' },
+      h('p', {}, `Definitions: ${tallyOf(found.definitions)}.`),
+      changesOf(found.definitions),
+      found.queues.length > 0 && h('p', {}, 'Messages for each queue:'),
+      bullets(found.queues.slice(0, MOST_NAMED).map(line), found.queues.length),
+    );
+    confirmDestruction({
+      title: `${action}?`,
+      action,
+      text: warning,
+      fields: [{ element }],
+      submit: async () => void start(job(false)),
+    });
+  }
   form.onsubmit = (event) => {
     event.preventDefault();
-    if (event.submitter !== real) start(true);
-    else confirmDestruction({ title: `${action}?`, action, text: warning, submit: async () => start(false) });
+    attempt(() => run(event.submitter === real));
   };
   return panel(action, form);
 }
 
 /** @param {Start} start */
 function restorer(start) {
-  const picker = textField('Backup file', { type: 'file', required: true });
+  const picker = fileField('Backup file');
   const skip = checkField('Skip queues that have had messages on this node');
   const access = checkField(
     'Also restore users, permissions, limits and shovels',
@@ -97,13 +128,13 @@ function restorer(start) {
     warning: RESTORES,
     fields: [picker, skip, access, queues, vhost],
   };
-  return jobForm(words, (dryRun) => {
-    const flags = { dry_run: dryRun, skip_used: skip.value(), with_access: access.value() };
+  return jobForm(words, start, async () => {
+    const flags = { skip_used: skip.value(), with_access: access.value() };
     const query = new URLSearchParams(Object.entries(flags).map(([name, flag]) => [name, String(flag)]));
     for (const name of queues.value().split('\n').filter(Boolean)) query.append('queue', name);
     if (vhost.value()) query.append('vhost', vhost.value());
-    const [body, target] = [picker.input.files?.[0], `restore?${query}`];
-    if (body) start({ title: 'Restoring', target, body, dryRun, counts: { Restored: 'restored', Skipped: 'skipped' } });
+    const [body, counts] = [await picker.value(), { Restored: 'restored', Skipped: 'skipped' }];
+    return (dryRun) => ({ title: 'Restoring', target: `restore?${query}&dry_run=${dryRun}`, body, dryRun, counts });
   });
 }
 
@@ -138,7 +169,7 @@ function migrator(start) {
     warning: MIGRATES,
     fields: [url, vhost, username, password, amqp, authorities, access, retained],
   };
-  return jobForm(words, (dryRun) => {
+  return jobForm(words, start, async () => {
     const body = {
       url: url.value(),
       username: username.value(),
@@ -148,9 +179,15 @@ function migrator(start) {
       ca_file: authorities.value() || null,
       with_access: access.value(),
       ignore_retained: retained.value(),
-      dry_run: dryRun,
     };
     const counts = { Found: 'found', Moved: 'moved', Left: 'left' };
-    start({ title: 'Migration', target: 'migrate', body, dryRun, counts, stoppable: true });
+    return (dryRun) => ({
+      title: 'Migration',
+      target: 'migrate',
+      body: { ...body, dry_run: dryRun },
+      dryRun,
+      counts,
+      stoppable: true,
+    });
   });
 }

@@ -10,7 +10,8 @@ import { RATES } from '../parts/charts.js';
 import { listing, underVhost } from '../parts/listing.js';
 import { columns, facts, panel, tiles } from '../parts/panel.js';
 import { plot } from '../parts/plot.js';
-import { countColumn, minor, rateColumn, textColumn } from '../parts/table.js';
+import { hiddenClients } from '../parts/scope.js';
+import { countColumn, minor, rateColumn, textColumn, VHOST } from '../parts/table.js';
 import { flags, link, state } from '../parts/values.js';
 import { consumersPanel } from './consumers.js';
 
@@ -24,13 +25,13 @@ export const CHANNELS = {
   columns: [
     { title: 'Name', sort: 'name', cell: ({ name }) => link(name, 'channels', name) },
     minor(textColumn('User', 'user')),
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     minor({ title: 'Mode', cell: mode }),
     minor(countColumn('Consumers', 'consumer_count')),
     minor(countColumn('Prefetch', 'prefetch_count')),
-    minor(countColumn('Unacked', 'messages_unacknowledged')),
+    countColumn('Unacked', 'messages_unacknowledged'),
     rateColumn('Published', 'publish'),
-    rateColumn('Delivered', 'deliver_get'),
+    minor(rateColumn('Delivered', 'deliver_get')),
   ],
 };
 
@@ -40,7 +41,10 @@ export const CHANNELS = {
  */
 export function channelsPage(view) {
   const source = { path: underVhost('channels'), layout: CHANNELS, sort: 'name' };
-  return { title: 'Channels', body: listing(view, { ...source, search: 'Search by address', perVhost: true }) };
+  return {
+    title: 'Channels',
+    body: listing(view, { ...source, search: 'Search by address', perVhost: true, gaps: hiddenClients }),
+  };
 }
 
 /**

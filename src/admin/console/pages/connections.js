@@ -1,22 +1,25 @@
 // The list of connections, and the page of one.
 
-/** @import {Connection} from '../core/types.js' */
+/** @import {Channel, Connection} from '../core/types.js' */
 /** @import {Feed, View} from '../core/view.js' */
 /** @import {Screen} from '../parts/panel.js' */
 /** @import {Layout} from '../parts/table.js' */
-import { go, href } from '../core/address.js';
-import { path, request, utf8 } from '../core/api.js';
+import { get, path, utf8 } from '../core/api.js';
 import { h } from '../core/dom.js';
 import * as format from '../core/format.js';
+import { LargeInteger } from '../core/json.js';
 import { may, session } from '../core/session.js';
+import { confirmRemoval } from '../forms/removal.js';
 import { sessionPanels } from '../panels/sessions.js';
 import { streamsOfConnection } from '../panels/streams.js';
 import { button } from '../parts/controls.js';
-import { confirmDestruction, quoted } from '../parts/dialog.js';
+import { quoted } from '../parts/dialog.js';
 import { textField } from '../parts/fields.js';
 import { listing, sublisting, underVhost } from '../parts/listing.js';
+import { bullets } from '../parts/loss.js';
 import { columns, empty, facts, panel } from '../parts/panel.js';
-import { countColumn, minor, onSeveralNodes, textColumn } from '../parts/table.js';
+import { hiddenClients } from '../parts/scope.js';
+import { countColumn, minor, onSeveralNodes, textColumn, VHOST } from '../parts/table.js';
 import { badge, faint, flags, link, nodeLink, pairs, plain, state } from '../parts/values.js';
 import { CHANNELS } from './channels.js';
 
@@ -35,12 +38,12 @@ const CONNECTIONS = {
   columns: [
     { title: 'Name', sort: 'name', cell: ({ name }) => link(name, 'connections', name) },
     { title: 'Client', sort: 'user_provided_name', cell: client },
-    textColumn('User', 'user'),
-    minor(textColumn('Vhost', 'vhost')),
+    minor({ ...textColumn('User', 'user'), below: ({ user }) => user }),
+    VHOST,
     minor({ title: 'Node', sort: 'node', when: onSeveralNodes, cell: ({ node }) => nodeLink(node) }),
     { title: 'State', sort: 'state', cell: (connection) => state(connection.state) },
     minor({ title: 'Protocol', sort: 'protocol', cell: ({ protocol, ssl }) => [protocol, ...flags({ TLS: ssl })] }),
-    countColumn('Channels', 'channels'),
+    minor(countColumn('Channels', 'channels')),
     minor({ title: 'Age', sort: 'connected_at', numeric: true, cell: age }),
   ],
 };
@@ -51,7 +54,16 @@ const CONNECTIONS = {
  */
 export function connectionsPage(view) {
   const source = { path: underVhost('connections'), layout: CONNECTIONS, sort: 'name' };
-  return { title: 'Connections', body: listing(view, { ...source, search: 'Search by address', perVhost: true }) };
+  return {
+    title: 'Connections',
+    body: listing(view, {
+      ...source,
+      search: 'Search by client, user or address',
+      searchIn: 'name,user_provided_name,user',
+      perVhost: true,
+      gaps: hiddenClients,
+    }),
+  };
 }
 
 /**
@@ -113,7 +125,7 @@ function details(connection) {
 function properties({ client_properties }) {
   const rows = Object.entries(client_properties).map(([name, value]) => [
     name,
-    value instanceof Object ? pairs({ ...value }) : format.field(value),
+    value instanceof Object && !(value instanceof LargeInteger) ? pairs({ ...value }) : format.field(value),
   ]);
   return rows.length ? facts(Object.fromEntries(rows)) : empty('The client sent none.');
 }
@@ -121,15 +133,33 @@ function properties({ client_properties }) {
 /** @param {string} name */
 function close(name) {
   const reason = textField('Reason', { value: 'Closed from the console', hint: 'The client is told this.' });
-  confirmDestruction({
-    title: 'Close connection?',
+  const target = path`connections/${name}`;
+  return confirmRemoval({
     action: 'Close connection',
-    text: [quoted(name), ' will be closed. Its unacked messages are requeued, and its exclusive queues deleted.'],
+    target,
+    headers: () => ({ 'X-Reason': utf8(reason.value()) }),
+    done: 'Connection closed.',
+    section: 'connections',
     fields: [reason],
-    async submit() {
-      await request('DELETE', path`connections/${name}`, { headers: { 'X-Reason': utf8(reason.value()) } });
-      go(href('connections'));
-      return 'Connection closed.';
+    async assess(signal) {
+      /** @type {[Connection, Channel[]]} */
+      const [{ exclusive_queues: queues = [] }, channels] = await Promise.all([
+        get(target, signal),
+        get(`${target}/channels?columns=messages_unacknowledged`, signal),
+      ]);
+      const held = channels.reduce((sum, channel) => sum + channel.messages_unacknowledged, 0);
+      const lost = queues.map((queue) => [
+        'Its exclusive queue ',
+        quoted(queue.name),
+        ` will be deleted with ${format.plural(queue.messages, 'message')}.`,
+      ]);
+      const start = h(
+        'p',
+        {},
+        quoted(name),
+        ` will be closed, and ${format.plural(held, 'unacked message')} requeued.`,
+      );
+      return { size: queues.reduce((sum, queue) => sum + queue.messages, 0), text: [start, bullets(lost)] };
     },
   });
 }

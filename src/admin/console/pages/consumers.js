@@ -11,6 +11,7 @@ import { rateSeries } from '../parts/charts.js';
 import { inVhost, listing } from '../parts/listing.js';
 import { columns, facts, panel } from '../parts/panel.js';
 import { plot } from '../parts/plot.js';
+import { hiddenClients } from '../parts/scope.js';
 import { countColumn, firstRows, minor, rateColumn } from '../parts/table.js';
 import { flags, link, pairs, plain, queueLink, state } from '../parts/values.js';
 
@@ -37,10 +38,17 @@ const CONSUMERS = {
     },
     { title: 'Queue', sort: 'queue.name', cell: ({ queue }) => queueLink(queue.vhost, queue.name) },
     minor({ title: 'Channel', sort: 'channel_details.name', cell: channelLink }),
-    { title: 'State', sort: 'active', cell: activity },
+    minor({
+      title: 'Vhost',
+      sort: 'queue.vhost',
+      cell: ({ queue }) => plain(queue.vhost),
+      below: ({ queue }) => `vhost ${queue.vhost}`,
+    }),
+    minor({ title: 'State', sort: 'active', cell: activity }),
     minor({ title: 'Mode', cell: mode }),
-    countColumn('Prefetch', 'prefetch_count'),
-    rateColumn('Delivered', 'deliver_get'),
+    minor(countColumn('Prefetch', 'prefetch_count')),
+    countColumn('Unacked', 'messages_unacknowledged'),
+    minor(rateColumn('Delivered', 'deliver_get')),
   ],
 };
 
@@ -64,7 +72,10 @@ export function consumersPanel(feed) {
  */
 export function consumersPage(view) {
   const source = { path: inVhost('consumers'), layout: CONSUMERS, sort: 'queue.name' };
-  return { title: 'Consumers', body: listing(view, { ...source, search: 'Search by tag', perVhost: true }) };
+  return {
+    title: 'Consumers',
+    body: listing(view, { ...source, search: 'Search by tag', perVhost: true, gaps: hiddenClients }),
+  };
 }
 
 /**
@@ -99,6 +110,7 @@ function details(consumer) {
     User: channel.user,
     State: activity(consumer),
     Prefetch: consumer.prefetch_count ? count(consumer.prefetch_count) : 'No limit',
+    Unacked: count(consumer.messages_unacknowledged),
     Arguments: pairs(consumer.arguments),
   });
 }

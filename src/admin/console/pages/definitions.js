@@ -1,16 +1,18 @@
 // Definitions down to a file, and up from one.
 
+/** @import {Review} from '../core/types.js' */
 /** @import {View} from '../core/view.js' */
 /** @import {Screen} from '../parts/panel.js' */
 import { parameter } from '../core/address.js';
-import { reasonOf, request } from '../core/api.js';
+import { call, reasonOf, request } from '../core/api.js';
 import { h, patch, save } from '../core/dom.js';
-import { count } from '../core/format.js';
+import { changesOf, tallyOf } from '../panels/review.js';
 import { button } from '../parts/controls.js';
-import { confirmDestruction, quoted } from '../parts/dialog.js';
-import { textField } from '../parts/fields.js';
+import { quoted } from '../parts/dialog.js';
+import { fileField } from '../parts/fields.js';
 import { toolbar, vhostFilter } from '../parts/filters.js';
 import { inVhost } from '../parts/listing.js';
+import { confirmLoss } from '../parts/loss.js';
 import { columns, notice, panel } from '../parts/panel.js';
 
 const target = () => inVhost('definitions')(parameter('vhost'));
@@ -35,28 +37,28 @@ function exporter() {
 }
 
 function importer() {
-  const picker = textField('Definitions file', { type: 'file', accept: '.json,application/json', required: true });
+  const picker = fileField('Definitions file', { accept: '.json,application/json' });
   const outcome = h('div', { class: 'outcome', role: 'alert' });
 
-  /** @param {File} file */
-  async function review(file) {
-    const [into, vhost] = [target(), parameter('vhost')];
-    /** @type {{added: number, updated: number, unchanged: number, warnings: string[]}} */
-    const { added, updated, unchanged, warnings } = await (
-      await request('POST', `${into}?dry_run=true`, { body: file })
-    ).json();
+  async function review() {
+    const [into, vhost, file] = [target(), parameter('vhost'), await picker.value()];
+    // A copy, so that what is imported is what was reviewed.
+    const body = new Blob([await file.arrayBuffer()]);
+    /** @param {AbortSignal} [signal] */
+    async function assess(signal) {
+      /** @type {Review} */
+      const review = await call('POST', `${into}?dry_run=true`, { body, signal });
+      const where = vhost ? quoted(vhost) : 'the broker';
+      const summary = h('p', {}, quoted(file.name), ' is sound. In ', where, ` it means: ${tallyOf(review)}.`);
+      return { terms: JSON.stringify(review.changes), text: [summary, changesOf(review)] };
+    }
+    const first = await assess();
     patch(outcome);
-    const effect = `${count(added)} added, ${count(updated)} updated and ${count(unchanged)} unchanged`;
-    confirmDestruction({
-      title: 'Import definitions?',
-      action: 'Import',
-      text: [quoted(file.name), ' is sound. In ', vhost ? quoted(vhost) : 'the broker', ` it means: ${effect}.`],
-      fields: [warnings.length > 0 && { element: notice('warning', warnings.join('\n')) }],
-      async submit() {
-        await request('POST', into, { body: file });
-        return 'Definitions imported.';
-      },
-    });
+    async function submit() {
+      await request('POST', into, { body });
+      return 'Definitions imported.';
+    }
+    await confirmLoss({ title: 'Import definitions?', action: 'Import', assess, first, submit });
   }
 
   const text =
@@ -69,10 +71,12 @@ function importer() {
     h('button', { class: 'primary' }, 'Review'),
     outcome,
   );
-  form.onsubmit = (event) => {
+  form.onsubmit = async (event) => {
     event.preventDefault();
-    const file = picker.input.files?.[0];
-    if (file) review(file).catch((error) => patch(outcome, notice('critical', reasonOf(error))));
+    if (form.ariaBusy) return;
+    form.ariaBusy = 'true';
+    await review().catch((error) => patch(outcome, notice('critical', reasonOf(error))));
+    form.ariaBusy = null;
   };
   return panel('Import', form);
 }

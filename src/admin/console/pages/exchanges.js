@@ -8,9 +8,9 @@
 import { href } from '../core/address.js';
 import { path, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
-import { plural } from '../core/format.js';
 import { declareExchange, deleteExchange } from '../forms/exchange.js';
-import { publish } from '../forms/messages.js';
+import { publish } from '../forms/publish.js';
+import { messageCount } from '../forms/queue.js';
 import { routeExplainer } from '../forms/route.js';
 import { bindingsFrom, bindingsTo } from '../panels/bindings.js';
 import { flowsPanel } from '../panels/flows.js';
@@ -20,8 +20,18 @@ import { addButton, button, linkButton } from '../parts/controls.js';
 import { inVhost, listing } from '../parts/listing.js';
 import { columns, empty, facts, panel } from '../parts/panel.js';
 import { plot } from '../parts/plot.js';
-import { minor, rateColumn, textColumn } from '../parts/table.js';
-import { badge, exchangeLink, exchangeSegment, exchangeTitle, flags, link, pairs } from '../parts/values.js';
+import { hiddenVhosts } from '../parts/scope.js';
+import { minor, rateColumn, textColumn, VHOST } from '../parts/table.js';
+import {
+  badge,
+  exchangeLink,
+  exchangeSegment,
+  exchangeTitle,
+  flags,
+  link,
+  pairs,
+  vhostBadge,
+} from '../parts/values.js';
 
 /** @param {Exchange} exchange */
 function features(exchange) {
@@ -34,7 +44,7 @@ const EXCHANGES = {
   none: 'No exchanges.',
   columns: [
     { title: 'Name', sort: 'name', cell: (exchange) => exchangeLink(exchange.vhost, exchange.name) },
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     textColumn('Type', 'type'),
     minor({ title: 'Features', cell: (each) => [...features(each), each.policy && badge(each.policy, 'accent')] }),
     rateColumn('In', 'publish_in'),
@@ -58,7 +68,7 @@ export function exchangesPage(view) {
   return {
     title: 'Exchanges',
     actions: addButton('Declare exchange', declareExchange),
-    body: listing(view, { ...source, search: 'Search exchanges', perVhost: true }),
+    body: listing(view, { ...source, search: 'Search exchanges', perVhost: true, gaps: hiddenVhosts }),
   };
 }
 
@@ -81,12 +91,12 @@ export function exchangePage(view, vhost, segment) {
   });
   return {
     title: exchangeTitle(name),
-    badges: feed.show((exchange) => [badge(exchange.type, 'accent'), ...features(exchange)]),
+    badges: feed.show((exchange) => [vhostBadge(vhost), badge(exchange.type, 'accent'), ...features(exchange)]),
     actions: [
       linkButton('Map', withQuery(href('map'), { vhost, q: name })),
       linkButton('Trace', withQuery(href('trace'), { vhost, exchange: segment })),
       button('Explain route', explain),
-      button('Publish', () => publish({ vhost, name })),
+      feed.show(({ internal }) => !internal && button('Publish', () => publish({ vhost, name }))),
       name && !name.startsWith('amq.') && button('Delete', () => deleteExchange({ vhost, name }), 'danger'),
     ],
     body: [
@@ -107,7 +117,7 @@ function details({ vhost, policy, delay_queue, ...exchange }) {
     Vhost: link(vhost, 'vhosts', vhost),
     Type: exchange.type,
     Arguments: pairs(exchange.arguments),
-    Delayed: delay_queue && link(plural(exchange.messages_delayed ?? 0, 'message'), 'queues', vhost, delay_queue),
+    Delayed: delay_queue && link(messageCount(exchange.messages_delayed, exchange.stale), 'queues', vhost, delay_queue),
     Policy: policy && link(policy, 'policies', vhost, policy),
   });
 }

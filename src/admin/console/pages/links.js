@@ -12,7 +12,7 @@ import { button } from '../parts/controls.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { sublisting } from '../parts/listing.js';
 import { panel } from '../parts/panel.js';
-import { countColumn, minor, onSeveralNodes, textColumn } from '../parts/table.js';
+import { countColumn, minor, onSeveralNodes, textColumn, VHOST } from '../parts/table.js';
 import { exchangeLink, pairs, plain, queueLink, state } from '../parts/values.js';
 
 /**
@@ -34,6 +34,7 @@ const restartButton = (name, target) =>
     openForm({
       title: 'Restart?',
       action: 'Restart',
+      question: true,
       text: [quoted(name), ' will connect anew. The messages that it holds go back to their source.'],
       submit: () => request('DELETE', target).then(() => 'Restarted.'),
     }),
@@ -53,7 +54,7 @@ const LINKS = {
       cell: ({ type, vhost, name }) => (type === 'queue' ? queueLink : exchangeLink)(vhost, name),
     },
     minor(textColumn('Type', 'type')),
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     textColumn('Upstream', 'upstream'),
     minor({ ...textColumn('Node', 'node'), when: onSeveralNodes }),
     { title: 'State', sort: 'status', cell: (link) => condition(link.status, link.blocked, link.error) },
@@ -94,7 +95,7 @@ const SHOVELS = {
   none: 'No shovel is running.',
   columns: [
     textColumn('Name', 'name'),
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     minor({ title: 'From', cell: (shovel) => end(shovel, 'src') }),
     minor({ title: 'To', cell: (shovel) => end(shovel, 'dest') }),
     minor({ ...textColumn('Node', 'node'), when: onSeveralNodes }),
@@ -114,7 +115,7 @@ const UPSTREAMS = {
   none: 'No upstream is defined.',
   columns: [
     textColumn('Name', 'name'),
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     {
       title: 'URI',
       cell: ({ value }) =>

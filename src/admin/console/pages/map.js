@@ -11,6 +11,7 @@ import { drawMap } from '../map/draw.js';
 import { graphOf } from '../map/graph.js';
 import { choice, searchBox, toolbar, vhostFilter } from '../parts/filters.js';
 import { empty } from '../parts/panel.js';
+import { gapNotice, hiddenVhosts, pollScope } from '../parts/scope.js';
 
 /** @param {AbortSignal} signal */
 async function load(signal) {
@@ -66,7 +67,8 @@ export function mapPage(view) {
     vhostFilter(view, refresh),
   );
   const footer = feed.show((value) => value && omissions(value.omitted));
-  return { title: 'Map', body: [filters, h('section', { class: 'panel' }, canvas, footer)] };
+  const gaps = pollScope(view).show((vhosts) => gapNotice(hiddenVhosts(vhosts)));
+  return { title: 'Map', body: [filters, gaps, h('section', { class: 'panel' }, canvas, footer)] };
 }
 
 /** @param {Topology['omitted']} omitted */

@@ -34,7 +34,9 @@ const memory = ifAnswered(({ mem_used, mem_limit }) =>
 );
 
 const disk = ifAnswered(({ disk_free, disk_free_limit }) =>
-  gauge('Disk', disk_free_limit / disk_free, `${bytes(disk_free)} free, alarm at ${bytes(disk_free_limit)}`),
+  disk_free == null
+    ? faint('unknown')
+    : gauge('Disk', disk_free_limit / disk_free, `${bytes(disk_free)} free, alarm at ${bytes(disk_free_limit)}`),
 );
 
 const files = ifAnswered(({ fd_used, fd_total }) =>
@@ -62,7 +64,7 @@ export const NODES = {
     { title: 'Memory', sort: 'mem_used', cell: memory },
     { title: 'Disk', sort: 'disk_free', cell: disk },
     { title: 'Open files', sort: 'fd_used', cell: files, minor: true },
-    { title: 'Uptime', sort: 'uptime', numeric: true, cell: uptime },
+    { title: 'Uptime', sort: 'uptime', numeric: true, cell: uptime, minor: true },
   ],
 };
 
@@ -79,8 +81,12 @@ const LISTENERS = {
 
 /** @type {Chart<BrokerNode>[]} */
 const CHARTS = [
-  { title: 'Memory', unit: 'bytes', series: [{ label: 'Used', colour: 'indigo', read: (node) => node.mem_used ?? 0 }] },
-  { title: 'Disk', unit: 'bytes', series: [{ label: 'Free', colour: 'teal', read: (node) => node.disk_free ?? 0 }] },
+  { title: 'Memory', unit: 'bytes', series: [{ label: 'Used', colour: 'indigo', read: (node) => node.mem_used }] },
+  {
+    title: 'Disk',
+    unit: 'bytes',
+    series: [{ label: 'Free', colour: 'teal', read: (node) => node.disk_free ?? undefined }],
+  },
 ];
 
 /**

@@ -1,29 +1,38 @@
 // The list of queues, and the page of one.
 
-/** @import {Message, Queue} from '../core/types.js' */
+/** @import {Queue} from '../core/types.js' */
 /** @import {Feed, View} from '../core/view.js' */
 /** @import {Screen} from '../parts/panel.js' */
 /** @import {Column, Layout} from '../parts/table.js' */
 import { href } from '../core/address.js';
-import { path, withQuery } from '../core/api.js';
+import { get, path, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
 import * as format from '../core/format.js';
-import { getMessages, publish } from '../forms/messages.js';
+import { getMessages } from '../forms/get.js';
+import { deleteMessages, moveMessages } from '../forms/mending.js';
+import { peek } from '../forms/peek.js';
+import { publish } from '../forms/publish.js';
 import { alterQueue, declareQueue, deleteQueue, purgeQueue } from '../forms/queue.js';
-import { deleteMessages, peek, redrive } from '../forms/sifting.js';
+import { ARGUMENTS, overridden } from '../forms/settings.js';
+import { queueAttention } from '../panels/attention.js';
 import { bindingsTo } from '../panels/bindings.js';
+import { queueEvents } from '../panels/events.js';
 import { flowsPanel } from '../panels/flows.js';
-import { messagesPanel } from '../panels/messages.js';
+import { historyPlots } from '../panels/history.js';
+import { holdsDelayed, MessagesPanel } from '../panels/messages.js';
 import { place, replicasPanel } from '../panels/replicas.js';
 import { clientsOfStream } from '../panels/streams.js';
-import { depthChart, QUEUE_RATES } from '../parts/charts.js';
+import { QUEUE_RATES } from '../parts/charts.js';
 import { addButton, button, linkButton } from '../parts/controls.js';
 import { inVhost, listing } from '../parts/listing.js';
 import { columns, facts, panel, tiles } from '../parts/panel.js';
-import { plot } from '../parts/plot.js';
-import { minor, onSeveralNodes, rateColumn, textColumn } from '../parts/table.js';
-import { badge, faint, figure, flags, link, nodeLink, pairs, queueLink, state } from '../parts/values.js';
+import { hiddenVhosts } from '../parts/scope.js';
+import { doubt } from '../parts/table-field.js';
+import { minor, onSeveralNodes, rateColumn, textColumn, VHOST } from '../parts/table.js';
+import { badge, faint, figure, flags, link, nodeLink, pairs, queueLink, state, vhostBadge } from '../parts/values.js';
 import { consumersPanel } from './consumers.js';
+
+const SAMPLED = 'message_stats,messages_ready_details,messages_unacknowledged_details,oldest_message_age_details';
 
 /** @param {Queue} queue */
 function features(queue) {
@@ -31,7 +40,8 @@ function features(queue) {
 }
 
 /** @param {Queue} queue */
-function age({ oldest_message_age }) {
+function age({ oldest_message_age, stale }) {
+  if (stale && oldest_message_age === undefined) return 'unknown';
   return oldest_message_age == null ? '–' : format.duration(oldest_message_age);
 }
 
@@ -62,14 +72,30 @@ const QUEUES = {
   none: 'No queues yet.',
   columns: [
     { title: 'Name', sort: 'name', cell: (queue) => queueLink(queue.vhost, queue.name) },
-    minor(textColumn('Vhost', 'vhost')),
+    VHOST,
     minor(textColumn('Type', 'type')),
     minor({ title: 'Features', cell: (queue) => [...features(queue), queue.policy && badge(queue.policy, 'accent')] }),
-    { title: 'Node', sort: 'node', when: areSpread, cell: place },
+    minor({
+      title: 'Node',
+      sort: 'node',
+      when: areSpread,
+      cell: place,
+      below: ({ state, stale }) => (stale ? `${state}, stale figures` : null),
+    }),
     knownColumn('Ready', 'messages_ready'),
     knownColumn('Unacked', 'messages_unacknowledged'),
-    { ...knownColumn('Delayed', 'messages_delayed'), when: (all) => all.some((queue) => queue.messages_delayed) },
-    { ...knownColumn('Dead letters', 'messages_dlx'), when: (all) => all.some((queue) => queue.messages_dlx) },
+    {
+      ...knownColumn('Delayed', 'messages_delayed'),
+      minor: true,
+      below: ({ messages_delayed: number }) => (number ? `${format.count(number)} delayed` : null),
+      when: (all) => all.some((queue) => queue.messages_delayed),
+    },
+    {
+      ...knownColumn('Dead letters', 'messages_dlx'),
+      minor: true,
+      below: ({ messages_dlx: number }) => (number ? format.plural(number, 'dead letter') : null),
+      when: (all) => all.some((queue) => queue.messages_dlx),
+    },
     knownColumn('Consumers', 'consumers'),
     minor({ title: 'Oldest', sort: 'oldest_message_age', numeric: true, cell: (queue) => faint(age(queue)) }),
     minor(rateColumn('In', 'publish')),
@@ -91,6 +117,7 @@ export function queuesPage(view) {
       sort: 'name',
       search: 'Search queues',
       perVhost: true,
+      gaps: hiddenVhosts,
     }),
   };
 }
@@ -102,21 +129,17 @@ export function queuesPage(view) {
  * @returns {Screen}
  */
 export function queuePage(view, vhost, name) {
+  const target = path`queues/${vhost}/${name}`;
   /** @type {Feed<Queue>} */
-  const feed = view.poll(path`queues/${vhost}/${name}`);
-  const holdsDelayed = name.startsWith('amq.delayed.');
-  const [fetched, clients] = [h('div', { class: 'live' }), h('div', { class: 'live' })];
+  const feed = view.poll(target);
+  const [messages, clients] = [new MessagesPanel(), h('div', { class: 'live' })];
   feed.each(
     (queue) => queue.type !== 'stream' || clients.hasChildNodes() || clients.append(...clientsOfStream(view, queue)),
   );
-  /** @param {Message[]} messages */
-  function showMessages(messages) {
-    fetched.replaceChildren(messagesPanel(vhost, messages, () => fetched.replaceChildren()));
-    fetched.firstElementChild?.scrollIntoView({ block: 'nearest' });
-  }
   return {
     title: name,
     badges: feed.show((queue) => [
+      vhostBadge(vhost),
       badge(queue.type, 'accent'),
       ...features(queue),
       queue.state !== 'running' && state(queue.state),
@@ -124,38 +147,64 @@ export function queuePage(view, vhost, name) {
     ]),
     actions: [
       linkButton('Trace', withQuery(href('trace'), { vhost, queue: name })),
-      button('Peek', () => peek({ vhost, name }, showMessages)),
-      !holdsDelayed && [
-        button('Publish', () => publish({ vhost, name: '' }, name)),
-        button('Get messages', () => getMessages({ vhost, name }, showMessages)),
-        button('Redrive', () => redrive({ vhost, name })),
-        button('Alter', () => alterQueue({ vhost, name })),
-      ],
-      button('Delete messages', () => deleteMessages({ vhost, name }), 'danger'),
-      button('Purge', () => purgeQueue({ vhost, name }), 'danger'),
-      !holdsDelayed && button('Delete', () => deleteQueue({ vhost, name }), 'danger'),
+      feed.show((queue) => actions(queue, messages)),
     ],
     body: [
+      queueAttention(view, { vhost, name }),
       feed.show(figures),
-      fetched,
-      columns(
-        plot(view, feed, QUEUE_RATES),
-        plot(
-          view,
-          feed,
-          depthChart((/** @type {Queue} */ queue) => queue),
-        ),
-      ),
+      messages.element,
+      ...historyPlots(view, feed, {
+        load: (query, signal) => get(withQuery(target, { ...query, columns: SAMPLED }), signal),
+        rates: QUEUE_RATES,
+        events: { vhost, name },
+      }),
       feed.show(replicasPanel),
       clients,
       consumersPanel(feed),
-      bindingsTo(view, { vhost, destination: name, destination_type: 'queue' }),
+      !holdsDelayed({ name }) && bindingsTo(view, { vhost, destination: name, destination_type: 'queue' }),
       columns(
         panel('Details', feed.show(details)),
         flowsPanel('Incoming', feed, (queue) => queue.incoming),
       ),
+      queueEvents(view, { vhost, name }),
     ],
   };
+}
+
+/**
+ * Only those that can work for such a queue.
+ * @param {Queue} queue
+ * @param {MessagesPanel} messages
+ */
+function actions(queue, messages) {
+  const isUp = queue.state === 'running';
+  // Only its own connection may read or change an exclusive queue.
+  const mayRead = isUp && !queue.exclusive;
+  const mayTake = mayRead && queue.type !== 'stream';
+  const isOrdinary = !holdsDelayed(queue);
+  /** @type {(label: string, open: () => Promise<boolean>, look?: string) => Element} */
+  const change = (label, open, look) => button(label, () => messages.after(queue, open()), look);
+  const offered = [
+    mayRead && button('Peek', () => peek(queue, messages.look, (...found) => messages.showPeeked(queue, ...found))),
+    mayTake &&
+      isOrdinary &&
+      button('Unacked', () => messages.load(queue, { route: 'peek-unacked', filter: { limit: 25 } })),
+    isUp && isOrdinary && change('Publish', () => publish({ vhost: queue.vhost, name: '' }, queue.name)),
+    mayTake &&
+      isOrdinary &&
+      button('Get messages', () => getMessages(queue, (...got) => messages.showGot(queue, ...got))),
+    mayTake && isOrdinary && change('Redrive', () => moveMessages(queue, 'Redrive', messages.look.filter)),
+    mayTake &&
+      Boolean(queue.rewind_window) &&
+      change('Rewind', () => moveMessages(queue, 'Rewind', messages.look.filter)),
+    !queue.exclusive && isOrdinary && change('Alter', () => alterQueue(queue)),
+    mayTake && change('Delete messages', () => deleteMessages(queue, messages.look.filter), 'danger'),
+    mayTake && change('Purge', () => purgeQueue(queue), 'danger'),
+    !queue.exclusive && isOrdinary && button('Delete', () => deleteQueue(queue), 'danger'),
+  ];
+  // So that no button turns into another under the pointer.
+  for (const control of offered) if (control) control.setAttribute('data-key', control.textContent ?? '');
+  return offered;
 }
 
 /** @param {Queue} queue */
@@ -165,6 +214,7 @@ function figures(queue) {
     { label: 'Unacked', value: known(queue.messages_unacknowledged) },
     ...(queue.messages_delayed ? [{ label: 'Delayed', value: format.count(queue.messages_delayed) }] : []),
     ...(queue.messages_dlx ? [{ label: 'Pending dead letters', value: format.count(queue.messages_dlx) }] : []),
+    ...(queue.rewind_window ? [{ label: 'Kept for a rewind', value: known(queue.messages_kept) }] : []),
     { label: 'Consumers', value: known(queue.consumers) },
     { label: 'Oldest message', value: age(queue) },
     { label: 'Size of bodies', value: known(queue.message_bytes, format.bytes) },
@@ -179,12 +229,20 @@ function details({ vhost, policy, operator_policy, ...queue }) {
     Node: nodeLink(queue.node),
     State: state(queue.state),
     Arguments: pairs(queue.arguments),
+    'Without effect':
+      queue.unknown_arguments.length > 0 &&
+      queue.unknown_arguments.map((key) => h('p', { class: 'doubt' }, `${key}: ${doubt(key, Object.keys(ARGUMENTS))}`)),
+    'Overridden by a policy': pairs(overridden(queue)),
     Policy: policy && link(policy, 'policies', vhost, policy),
     'Operator policy': operator_policy && link(operator_policy, 'operator-policies', vhost, operator_policy),
     'Set by policies': pairs(queue.effective_policy_definition),
     'Due, and waiting for their queue': queue.messages_overdue > 0 && format.count(queue.messages_overdue),
     'Waiting for their group': queue.messages_parked > 0 && format.count(queue.messages_parked),
     'Messages dropped': queue.messages_dropped > 0 && pairs(queue.messages_dropped_by_reason),
+    'Dead-lettered': queue.messages_dead_lettered > 0 && pairs(queue.messages_dead_lettered_by_reason),
+    'Rewind window':
+      queue.rewind_window &&
+      `${format.span(queue.rewind_window)}, with ${known(queue.message_bytes_kept, format.bytes)} kept`,
     'Ids remembered': queue.deduplication_ids > 0 && format.count(queue.deduplication_ids),
     'Duplicates dropped': queue.duplicates_dropped > 0 && format.count(queue.duplicates_dropped),
   });

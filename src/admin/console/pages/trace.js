@@ -1,21 +1,21 @@
 // Follows the messages of a vhost as they move.
 
-/** @import {TraceEvent} from '../core/types.js' */
 /** @import {View} from '../core/view.js' */
+/** @import {Row} from '../panels/recording.js' */
 /** @import {Screen} from '../parts/panel.js' */
 /** @import {Layout} from '../parts/table.js' */
 import { parameter } from '../core/address.js';
-import { follow, path, reasonOf, withQuery } from '../core/api.js';
 import { h, patch } from '../core/dom.js';
 import * as format from '../core/format.js';
+import { session } from '../core/session.js';
+import { isPaused, updates } from '../core/view.js';
+import { Recording } from '../panels/recording.js';
 import { button } from '../parts/controls.js';
 import { choice, searchBox, toolbar, vhostFilter } from '../parts/filters.js';
+import { gapNotice, hiddenVhosts, outOfReach, pollScope } from '../parts/scope.js';
 import { table } from '../parts/table.js';
 import { badge, code, exchangeLink, faint, queueLink, state } from '../parts/values.js';
 
-/** @typedef {TraceEvent & {id: number, vhost: string}} Row */
-
-const KEPT = 200;
 const REDRAW_TIME = 400;
 const SHOWN_QUEUES = 2;
 
@@ -36,8 +36,9 @@ const TONES = {
 const nameOf = (event) => event.replace('_', '-');
 
 /** @param {Row} row */
-function queuesOf({ vhost, queues }) {
-  const more = queues.length > SHOWN_QUEUES && faint(`+${queues.length - SHOWN_QUEUES}`);
+function queuesOf({ vhost, queues, more_queues }) {
+  const others = queues.length + more_queues - SHOWN_QUEUES;
+  const more = others > 0 && faint(`+${format.count(others)}`);
   return [...queues.slice(0, SHOWN_QUEUES).map((queue) => queueLink(vhost, queue)), more];
 }
 
@@ -57,65 +58,23 @@ const EVENTS = {
     { title: 'Size', numeric: true, minor: true, cell: (row) => row.size !== null && format.bytes(row.size) },
     {
       title: 'Detail',
-      cell: (row) => [row.reason && badge(row.reason), row.body ? code(row.body) : faint(row.consumer ?? '')],
+      cell: ({ reason, message_id: id, consumer, node, body }) => [
+        reason && badge(reason),
+        id !== undefined && faint(`id ${id}`),
+        consumer !== null && faint(`to ${consumer}`),
+        node !== undefined && faint(`on ${node}`),
+        body && h('code', { title: body }, body),
+      ],
     },
   ],
 };
 
-/** The newest events that match the filters in the address. */
-class Recording {
-  /** @type {Row[]} Newest first. */
-  rows = [];
-  seen = 0;
-  lost = 0;
-  /** @type {'connecting' | 'watching' | 'stopped'} */
-  state = 'stopped';
-  failure = '';
-  #run = new AbortController();
-  #changed;
+/** What Back comes back to. */
+const last = { recording: new Recording(), subject: '', wasRunning: false };
 
-  /** @param {() => void} changed */
-  constructor(changed) {
-    this.#changed = changed;
-  }
-
-  clear() {
-    [this.rows, this.seen, this.lost] = [[], 0, 0];
-    this.#changed();
-  }
-
-  /** @param {string} [failure] */
-  stop(failure = '') {
-    this.#run.abort();
-    [this.state, this.failure] = ['stopped', failure];
-    this.#changed();
-  }
-
-  async start() {
-    this.stop();
-    const [vhost, kind] = [parameter('vhost'), parameter('event')];
-    if (!vhost) return;
-    const { signal } = (this.#run = new AbortController());
-    const filters = Object.fromEntries(['exchange', 'queue', 'routing_key'].map((name) => [name, parameter(name)]));
-    this.state = 'connecting';
-    try {
-      /** @type {AsyncGenerator<TraceEvent[]>} */
-      const batches = follow(withQuery(path`trace/${vhost}`, filters), signal);
-      for await (const events of batches) {
-        if (signal.aborted) return;
-        const wanted = events.filter(({ event }) => (kind ? event === kind : event !== 'watching' && event !== 'lost'));
-        const rows = wanted.map((event) => ({ ...event, vhost, id: ++this.seen }));
-        this.rows = [...rows.reverse(), ...this.rows].slice(0, KEPT);
-        for (const { event, count } of events) if (event === 'lost') this.lost += count;
-        this.state = 'watching';
-        this.#changed();
-      }
-      this.stop('The broker ended the trace.');
-    } catch (error) {
-      if (!signal.aborted) this.stop(reasonOf(error));
-    }
-  }
-}
+/** Whose trace it is, and of what. */
+const subject = () =>
+  JSON.stringify([session.user?.name, ['vhost', 'exchange', 'queue', 'routing_key', 'event'].map(parameter)]);
 
 /**
  * @param {View} view
@@ -125,16 +84,28 @@ export function tracePage(view) {
   const [status, controls, failure] = [0, 1, 2].map(() => h('div', { class: 'live' }));
   const log = h('section', { class: 'panel trace', 'aria-label': 'Events' });
   let timer = 0;
-  const recording = new Recording(() => (timer ||= setTimeout(draw, REDRAW_TIME)));
+  const { recording } = last;
+  recording.onChange = () => (timer ||= setTimeout(draw, REDRAW_TIME));
+  /** @type {Row[]} */
+  let shown = [];
 
   function draw() {
     clearTimeout(timer);
     timer = 0;
-    const { rows, seen, lost } = recording;
+    const { rows, seen, lost, unreachable, resumedAt } = recording;
     const stopped = recording.state === 'stopped';
+    const condition =
+      recording.state !== 'watching'
+        ? recording.state
+        : isPaused()
+          ? 'paused'
+          : unreachable.length
+            ? 'partial'
+            : 'watching';
+    if (!isPaused() || !rows.length) shown = rows;
     patch(
       status,
-      state(recording.state),
+      state(condition),
       badge(format.plural(seen, 'event')),
       lost > 0 && badge(`${format.count(lost)} lost`, 'warning'),
     );
@@ -143,8 +114,14 @@ export function tracePage(view) {
       button('Clear', () => act(() => recording.clear())),
       button(stopped ? 'Start' : 'Stop', () => act(() => (stopped ? recording.start() : recording.stop())), 'primary'),
     );
-    patch(failure, recording.failure && h('p', { class: 'notice critical', role: 'alert' }, recording.failure));
-    patch(log, table(EVENTS, rows));
+    patch(
+      failure,
+      recording.failure && h('p', { class: 'notice critical', role: 'alert' }, recording.failure),
+      gapNotice(outOfReach(unreachable)),
+    );
+    const gap =
+      resumedAt !== null && `The trace began again at ${format.clock(resumedAt)}, and missed what came just before.`;
+    patch(log, table(EVENTS, shown), gap && h('footer', { class: 'pager' }, gap));
   }
 
   /** @param {() => unknown} action */
@@ -154,6 +131,7 @@ export function tracePage(view) {
   }
 
   function restart() {
+    last.subject = subject();
     recording.clear();
     act(() => recording.start());
   }
@@ -166,7 +144,14 @@ export function tracePage(view) {
     choice('event', 'Event', [['', 'All events'], ...kinds], restart),
     vhostFilter(view, restart),
   );
-  view.signal.addEventListener('abort', () => recording.stop());
-  restart();
-  return { title: 'Trace', badges: status, actions: controls, body: [filters, failure, log] };
+  view.signal.addEventListener('abort', () => {
+    last.wasRunning = recording.state !== 'stopped';
+    recording.stop();
+  });
+  updates.addEventListener('change', draw, { signal: view.signal });
+  shown = recording.rows;
+  if (last.subject === subject()) act(() => (last.wasRunning || !recording.rows.length) && recording.start());
+  else restart();
+  const gaps = pollScope(view).show((vhosts) => !vhosts.length && gapNotice(hiddenVhosts(vhosts)));
+  return { title: 'Trace', badges: status, actions: controls, body: [filters, gaps, failure, log] };
 }

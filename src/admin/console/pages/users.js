@@ -56,8 +56,8 @@ export function userPage(view, name) {
   const details = feed.show((user) => facts({ Tags: tags(user), Password: password(user) }));
   return {
     title: name,
-    actions: feed.show((user) => [
-      button('Edit', () => editUser(user)),
+    actions: feed.show(() => [
+      button('Edit', () => editUser(name)),
       button('Delete', () => deleteUser(name), 'danger'),
     ]),
     body: [columns(panel('Details', details), limitsPanel(view, 'user', name)), permissionPanels(view, 'user', name)],

@@ -8,19 +8,21 @@ import { href } from '../core/address.js';
 import { findIn, withQuery } from '../core/api.js';
 import { may } from '../core/session.js';
 import { deleteVhost, editVhost } from '../forms/vhost.js';
+import { historyPlots } from '../panels/history.js';
 import { limitsPanel } from '../panels/limits.js';
 import { permissionPanels } from '../panels/permissions.js';
-import { depthChart, RATES } from '../parts/charts.js';
+import { RATES } from '../parts/charts.js';
 import { addButton, button, linkButton } from '../parts/controls.js';
 import { listing } from '../parts/listing.js';
 import { columns, facts, panel } from '../parts/panel.js';
-import { plot } from '../parts/plot.js';
 import { countColumn, minor, rateColumn, textColumn } from '../parts/table.js';
 import { badge, link } from '../parts/values.js';
 
 /** @param {Vhost} vhost */
-const badges = ({ tags, tracing, stale }) => [
+const badges = ({ tags, tracing, stale, accessible, protected_from_deletion }) => [
   ...tags.map((tag) => badge(tag)),
+  protected_from_deletion && badge('protected'),
+  !accessible && badge('no permissions', 'warning'),
   tracing && badge('firehose', 'warning'),
   stale && badge('stale figures', 'warning'),
 ];
@@ -32,7 +34,7 @@ const VHOSTS = {
   columns: [
     { title: 'Name', sort: 'name', cell: ({ name }) => link(name, 'vhosts', name) },
     minor(textColumn('Description', 'description')),
-    minor({ title: 'Tags', cell: badges }),
+    minor({ title: 'Tags', cell: badges, below: ({ stale }) => (stale ? 'stale figures' : null) }),
     countColumn('Ready', 'messages_ready'),
     countColumn('Unacked', 'messages_unacknowledged'),
     rateColumn('Published', 'publish'),
@@ -62,7 +64,7 @@ export function vhostPage(view, name) {
   const feed = view.poll((signal) => findIn('vhosts', name, signal));
   const manage = feed.show((vhost) => [
     button('Edit', () => editVhost(vhost)),
-    button('Delete', () => deleteVhost(name), 'danger'),
+    !vhost.protected_from_deletion && button('Delete', () => deleteVhost(name), 'danger'),
   ]);
   return {
     title: name,
@@ -73,14 +75,11 @@ export function vhostPage(view, name) {
       may('administrator') && manage,
     ],
     body: [
-      columns(
-        plot(view, feed, RATES),
-        plot(
-          view,
-          feed,
-          depthChart((/** @type {Vhost} */ vhost) => vhost),
-        ),
-      ),
+      historyPlots(view, feed, {
+        load: (query, signal) => findIn('vhosts', name, signal, query).then((vhost) => /** @type {Vhost} */ (vhost)),
+        rates: RATES,
+        events: { vhost: name },
+      }),
       columns(panel('Details', feed.show(details)), limitsPanel(view, 'vhost', name)),
       may('administrator') && permissionPanels(view, 'vhost', name),
     ],

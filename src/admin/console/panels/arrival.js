@@ -1,6 +1,7 @@
 // A restore or a migration while it runs, and then what it has brought to each queue.
 
 /** @import {Content} from '../core/dom.js' */
+/** @import {Review} from '../core/types.js' */
 /** @import {Column} from '../parts/table.js' */
 import { follow, reasonOf } from '../core/api.js';
 import { h, patch } from '../core/dom.js';
@@ -9,13 +10,13 @@ import { button } from '../parts/controls.js';
 import { notice, panel } from '../parts/panel.js';
 import { firstRows } from '../parts/table.js';
 import { figure, plain } from '../parts/values.js';
+import { changesOf, tallyOf } from './review.js';
 
 const MOST_ROWS = 500;
 
 /** @typedef {{note?: string, failed?: boolean, done?: boolean}} Outcome */
 /** @typedef {{vhost: string, name: string} & Outcome & Record<string, unknown>} Row */
-/** @typedef {{added: number, updated: number, unchanged: number, warnings: string[]}} Tally */
-/** @typedef {{definitions: Tally, queues: Row[], access_left_out?: string[]}} Result */
+/** @typedef {{definitions: Review, queues: Row[], access_left_out?: string[]}} Result */
 /** @typedef {{done?: number, total?: number, result?: Result, error?: string}} Line */
 
 /**
@@ -32,7 +33,7 @@ const MOST_ROWS = 500;
 const prose = (...content) => h('div', { class: 'prose' }, h('div', { class: 'outcome' }, ...content));
 
 /**
- * Shows the job in `region` until it has ended.
+ * Shows the job in `region` until it has ended. Returns its result, if it has one.
  * @param {HTMLElement} region
  * @param {Job} job
  * @param {AbortSignal} lifetime
@@ -42,26 +43,32 @@ export async function runJob(region, job, lifetime) {
   const title = job.dryRun ? `${job.title}: dry run` : job.title;
   const show = (/** @type {Content} */ body, /** @type {Content} */ actions = null) =>
     patch(region, panel(title, body, actions));
+  const reveal = () => region.querySelector('header')?.scrollIntoView({ block: 'center' });
   const progress = (/** @type {Line} */ { done = 0, total = 0 }) => {
     const text = total ? `${count(done)} of ${count(total)} messages` : 'Checking …';
     const bar = h('progress', { 'aria-label': text, ...(total && { value: done, max: total }) });
     show(prose(h('p', {}, text), bar), job.stoppable && button('Stop', () => stop.abort()));
   };
   progress({});
-  region.firstElementChild?.scrollIntoView({ block: 'nearest' });
+  reveal();
   try {
     /** @type {AsyncGenerator<Line[]>} */
     const batches = follow(job.target, AbortSignal.any([lifetime, stop.signal]), job.body);
     for await (const lines of batches) {
       const line = lines.at(-1) ?? {};
       if (line.error) throw new Error(line.error);
-      if (line.result) return show(outcome(job, line.result));
+      if (line.result) {
+        show(outcome(job, line.result));
+        return line.result;
+      }
       if (lines.length) progress(line);
     }
     throw new Error('The broker has gone before the end. Run it again.');
   } catch (error) {
     const stopped = notice('warning', 'Stopped. Another run carries on from here.');
     show(prose(stop.signal.aborted ? stopped : notice('critical', reasonOf(error))));
+  } finally {
+    reveal();
   }
 }
 
@@ -70,11 +77,10 @@ export async function runJob(region, job, lifetime) {
  * @param {Result} result
  */
 function outcome({ dryRun, counts }, { definitions, queues, access_left_out: leftOut = [] }) {
-  const { added, updated, unchanged, warnings } = definitions;
   const access = `This node is in use, and keeps its access. Left out (${count(leftOut.length)}):`;
   const isLeft = (/** @type {Row} */ row) => row.failed || (!dryRun && row.done === false);
   const left = queues.filter(isLeft);
-  const tally = `${count(added)} added, ${count(updated)} updated and ${count(unchanged)} unchanged`;
+  const tally = tallyOf(definitions);
   const summary = dryRun ? `Nothing was changed. Definitions would be ${tally}.` : `Definitions: ${tally}.`;
   /** @type {Column<Row>[]} */
   const columns = [
@@ -94,9 +100,9 @@ function outcome({ dryRun, counts }, { definitions, queues, access_left_out: lef
   const layout = { columns, key: (/** @type {Row} */ row) => [row.vhost, row.name], none: 'There are no messages.' };
   return [
     prose(
-      notice('good', summary),
+      notice(left.length ? 'info' : 'good', summary),
       leftOut.length > 0 && notice('info', [access, ...leftOut.slice(0, MOST_ROWS)].join('\n')),
-      warnings.length > 0 && notice('warning', warnings.join('\n')),
+      changesOf(definitions),
       left.length > 0 && notice('critical', `Not every queue is done (${count(left.length)} left). Run it again.`),
     ),
     ...firstRows(layout, [...left, ...queues.filter((row) => !isLeft(row))], MOST_ROWS),

@@ -3,6 +3,7 @@
 /** @import {Feed, View} from '../core/view.js' */
 import { path, request } from '../core/api.js';
 import { count } from '../core/format.js';
+import { changesFrom } from '../core/json.js';
 import { may } from '../core/session.js';
 import { button } from '../parts/controls.js';
 import { openForm } from '../parts/dialog.js';
@@ -39,13 +40,14 @@ export function limitsPanel(view, kind, owner) {
       name,
       ...numberField(label, { value: inEffect(set[name]), ...options }),
     }));
-    openForm({
+    const read = () => Object.fromEntries(fields.map(({ name, value }) => [name, value()]));
+    const before = read();
+    return openForm({
       title: `Limits of ${owner}`,
       action: 'Save',
       fields,
       async submit() {
-        const body = Object.fromEntries(fields.map(({ name, value }) => [name, value() ?? null]));
-        await request('PATCH', target, { body });
+        await request('PATCH', target, { body: changesFrom(before, read()) });
         return 'Limits saved.';
       },
     });

@@ -1,8 +1,16 @@
 // The charts that several pages share, so that a colour means the same on each.
 
-/** @import {Depths, Metered} from '../core/types.js' */
+/** @import {Metered} from '../core/types.js' */
 /** @import {Chart} from './plot.js' */
 import { rateOf } from './values.js';
+
+/**
+ * Unknown if any part is.
+ * @param {(number | undefined)[]} parts
+ */
+export const sum = (parts) => parts.reduce((a, b) => (a === undefined || b === undefined ? undefined : a + b), 0);
+
+/** @typedef {Omit<Chart<Metered>, 'series'> & {series: ReturnType<typeof rateSeries>[]}} RateChart */
 
 /**
  * @param {string} label
@@ -10,11 +18,11 @@ import { rateOf } from './values.js';
  * @param {string[]} counters Their rates are summed.
  */
 export function rateSeries(label, colour, ...counters) {
-  const read = (/** @type {Metered} */ object) => counters.reduce((sum, counter) => sum + rateOf(object, counter), 0);
-  return { label, colour, read };
+  const read = (/** @type {Metered} */ object) => sum(counters.map((counter) => rateOf(object, counter)));
+  return { label, colour, read, counters };
 }
 
-/** @type {Chart<Metered>} */
+/** @type {RateChart} */
 export const QUEUE_RATES = {
   title: 'Message rates',
   unit: 'rate',
@@ -26,24 +34,8 @@ export const QUEUE_RATES = {
   ],
 };
 
-/** @type {Chart<Metered>} */
+/** @type {RateChart} */
 export const RATES = {
   ...QUEUE_RATES,
   series: [...QUEUE_RATES.series, rateSeries('Unroutable', 'rose', 'drop_unroutable', 'return_unroutable')],
 };
-
-/**
- * @template T
- * @param {(value: T) => Partial<Depths>} depths
- * @returns {Chart<T>}
- */
-export function depthChart(depths) {
-  return {
-    title: 'Queued messages',
-    unit: 'count',
-    series: [
-      { label: 'Ready', colour: 'indigo', read: (value) => depths(value).messages_ready ?? 0 },
-      { label: 'Unacked', colour: 'amber', read: (value) => depths(value).messages_unacknowledged ?? 0 },
-    ],
-  };
-}

@@ -5,11 +5,11 @@ import { reasonOf } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { icon } from './icons.js';
 
-const TOAST_TIME = { good: 4000, critical: 10000 };
+const TOAST_TIME = { good: 4000, warning: 15000, critical: 10000 };
 
 /**
  * @param {string} text
- * @param {'good' | 'critical'} [tone]
+ * @param {keyof typeof TOAST_TIME} [tone]
  */
 export function toast(text, tone = 'good') {
   const element = h('p', { class: `toast ${tone}` }, icon(tone), h('span', {}, text));
@@ -29,13 +29,29 @@ export async function attempt(action) {
   }
 }
 
+/** @type {WeakSet<EventTarget>} The buttons whose actions have yet to end. */
+const busy = new WeakSet();
+
+/**
+ * A handler that a double click, or another click while it works, does not run again.
+ * @param {() => unknown} action
+ */
+const once =
+  (action) =>
+  async (/** @type {MouseEvent} */ { currentTarget: control, detail }) => {
+    if (!control || detail > 1 || busy.has(control)) return;
+    busy.add(control);
+    await attempt(action);
+    busy.delete(control);
+  };
+
 /**
  * @param {string} label
  * @param {() => unknown} action
  * @param {string} [look] Any of `primary`, `danger` and `quiet`.
  */
 export function button(label, action, look) {
-  return h('button', { type: 'button', class: look, onclick: () => attempt(action) }, label);
+  return h('button', { type: 'button', class: look, onclick: once(action) }, label);
 }
 
 /**
@@ -43,7 +59,7 @@ export function button(label, action, look) {
  * @param {() => unknown} action
  */
 export function addButton(label, action) {
-  return h('button', { type: 'button', class: 'primary', onclick: () => attempt(action) }, icon('plus'), label);
+  return h('button', { type: 'button', class: 'primary', onclick: once(action) }, icon('plus'), label);
 }
 
 /**

@@ -4,6 +4,7 @@
 import { parameter } from '../core/address.js';
 import { get, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
+import * as format from '../core/format.js';
 import { vhostNames } from './filters.js';
 
 /**
@@ -40,6 +41,42 @@ export function textField(label, { hint, half, ...attributes } = {}) {
 }
 
 /**
+ * The name of something new.
+ * @param {Options} [options]
+ */
+export function newNameField(options) {
+  const [field, note] = [textField('Name', { required: true, ...options }), h('small', { class: 'doubt' })];
+  field.input.oninput = () => {
+    note.textContent =
+      field.value() === field.value().trim() ? '' : 'It has a space at one end, which will be part of it.';
+  };
+  field.element.append(note);
+  return field;
+}
+
+/**
+ * A file that the user has chosen. A browser refuses to read one that has been edited since.
+ * @param {string} label
+ * @param {Options} [options]
+ * @returns {Field<Promise<File>>}
+ */
+export function fileField(label, options) {
+  const { element, input } = textField(label, { type: 'file', required: true, ...options });
+  async function value() {
+    const file = input.files?.[0];
+    if (!file) throw new Error('Choose a file.');
+    const reader = file.stream().getReader();
+    await reader.read().catch(() => {
+      input.value = '';
+      throw new Error(`${file.name} has changed or gone since you chose it. Choose it again.`);
+    });
+    reader.cancel();
+    return file;
+  }
+  return { element, value };
+}
+
+/**
  * A whole number, or null when left empty.
  * @param {string} label
  * @param {Options} [options]
@@ -67,7 +104,7 @@ export function textArea(label) {
  */
 export function selectField(label, choices, { hint, half, value: chosen, ...attributes } = {}) {
   const all = choices.map((choice) => {
-    const [value, text] = typeof choice === 'string' ? [choice, choice] : choice;
+    const [value, text] = typeof choice === 'string' ? [choice, format.name(choice)] : choice;
     return h('option', { value, selected: value === chosen }, text);
   });
   const select = h('select', attributes, all);

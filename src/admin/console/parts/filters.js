@@ -5,6 +5,7 @@
 import { parameter, setParameters } from '../core/address.js';
 import { get } from '../core/api.js';
 import { h } from '../core/dom.js';
+import * as format from '../core/format.js';
 import { icon } from './icons.js';
 
 const TYPING_PAUSE = 200;
@@ -28,7 +29,7 @@ export function searchBox(name, label, changed) {
     clearTimeout(timer);
     timer = setTimeout(() => {
       if (!input.isConnected) return;
-      setParameters({ [name]: input.value });
+      setParameters({ [name]: input.value.trim() });
       changed();
     }, TYPING_PAUSE);
   };
@@ -104,7 +105,7 @@ export function vhostFilter(view, changed, all) {
       changed();
     }
     /** @type {[string, string][]} */
-    const options = names.map((name) => [name, `Vhost ${name}`]);
+    const options = names.map((name) => [name, `Vhost ${format.name(name)}`]);
     offer(select, 'vhost', all ? [['', all], ...options] : options);
   });
   return select;

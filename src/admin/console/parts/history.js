@@ -1,6 +1,6 @@
-// The samples behind the plots. The broker keeps no history, so the browser gathers it while the console is open.
+// The samples of what the broker keeps no history of. The browser gathers them while the console is open.
 
-/** @typedef {{time: number, values: number[]}} Sample */
+/** @typedef {{time: number, values: (number | undefined)[]}} Sample A value is undefined while it is not known. */
 
 const KEPT_TIME = 10 * 60_000;
 const KEPT_SUBJECTS = 40;
@@ -15,7 +15,7 @@ export function samplesOf(subject) {
 
 /**
  * @param {string} subject
- * @param {number[]} values
+ * @param {Sample['values']} values
  */
 export function record(subject, values) {
   const time = Date.now();

@@ -8,6 +8,8 @@ const PATHS = {
   overview: 'M2.5 2.5h4v6h-4zM9.5 2.5h4v3h-4zM2.5 11.5h4v2h-4zM9.5 8.5h4v5h-4z',
   map: 'M1.5 6.5h3v3h-3zM11.5 2h3v3h-3zM11.5 11h3v3h-3zM4.5 8c4 0 3-4.5 7-4.5M4.5 8c4 0 3 4.5 7 4.5',
   trace: 'M1.5 8h3l2-5 3 10 2-5h3',
+  event: `${RING}M8 4.5V8l2.5 1.5`,
+  refresh: 'M13.5 8a5.5 5.5 0 1 1-1.8-4.1M12 1.5v2.7H9.3',
   queue: 'M1.5 4.5h13v7h-13zM7 4.5v7M9.5 4.5v7M12 4.5v7',
   exchange: 'M2 8h4l4-4.5h4M6 8l4 4.5h4M12 1.5l2 2-2 2M12 10.5l2 2-2 2',
   connection: 'M6 1.5v3M10 1.5v3M4 4.5h8v3a4 4 0 0 1-8 0zM8 11.5v3',

@@ -3,13 +3,15 @@
 
 /** @import {Page} from '../core/types.js' */
 /** @import {View} from '../core/view.js' */
+/** @import {Scope} from './scope.js' */
 /** @import {Layout, Order, Sorting} from './table.js' */
-import { parameter, setParameters } from '../core/address.js';
+import { parameter, rememberList, setParameters } from '../core/address.js';
 import { ApiError, get, path, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { count } from '../core/format.js';
 import { iconButton } from './controls.js';
 import { searchBox, toggle, toolbar, vhostFilter } from './filters.js';
+import { gapNotice, pollScope } from './scope.js';
 import { table } from './table.js';
 
 /**
@@ -21,24 +23,42 @@ import { table } from './table.js';
  */
 
 /**
+ * @typedef {object} Search
+ * @property {string} search Labels the search box.
+ * @property {string} [searchIn] The fields that it looks in, between commas, if more than the name.
+ * @property {boolean} [perVhost]
+ * @property {(scope: Scope) => string} [gaps] Says why rows may be missing.
+ */
+
+/**
  * The list that a page is about.
  * @template Row
  * @param {View} view
- * @param {Source<Row> & {search: string, perVhost?: boolean}} source `search` labels the search box.
+ * @param {Source<Row> & Search} source
  */
 export function listing(view, source) {
-  const filter = () => ({ name: parameter('q'), use_regex: parameter('regex') === 'true' });
-  const { element, refresh } = paged(view, source, { prefix: '', size: 50, filter });
+  function filter() {
+    rememberList();
+    return { name: parameter('q'), use_regex: parameter('regex') === 'true', search_in: source.searchIn ?? '' };
+  }
+  const { gaps } = source;
+  const scope = gaps && pollScope(view);
+  const isPartial = () => Boolean(scope && (!scope.value || gaps(scope.value)));
+  const { element, refresh } = paged(view, source, { prefix: '', size: 50, filter, isPartial });
+  // What an empty list says depends on it.
+  let wasPartial = true;
+  scope?.each(() => wasPartial !== (wasPartial = isPartial()) && refresh());
   const changed = () => {
     setParameters({ page: '' });
     refresh();
+    scope?.refresh();
   };
   const filters = toolbar(
     searchBox('q', source.search, changed),
     toggle('regex', 'Regex', changed),
     source.perVhost && vhostFilter(view, changed, 'All vhosts'),
   );
-  return [filters, h('section', { class: 'panel' }, element)];
+  return [filters, scope?.show((vhosts) => gapNotice(gaps?.(vhosts) ?? '')), h('section', { class: 'panel' }, element)];
 }
 
 /**
@@ -56,9 +76,9 @@ export function sublisting(view, name, source) {
  * @template Row
  * @param {View} view
  * @param {Source<Row>} source
- * @param {{prefix: string, size: number, filter: () => Record<string, string | boolean>}} options
+ * @param {{prefix: string, size: number, filter: () => Record<string, string | boolean>, isPartial?: () => boolean}} options
  */
-function paged(view, source, { prefix, size, filter }) {
+function paged(view, source, { prefix, size, filter, isPartial }) {
   const [pageKey, sortKey] = [`${prefix}page`, `${prefix}sort`];
   const wantedPage = () => Number(parameter(pageKey)) || 1;
 
@@ -110,7 +130,7 @@ function paged(view, source, { prefix, size, filter }) {
   }
 
   const element = feed.show((page) => {
-    const none = page.total_count ? 'Nothing matches.' : source.layout.none;
+    const none = page.total_count ? 'Nothing matches.' : isPartial?.() ? 'None that you can see.' : source.layout.none;
     return [
       table({ ...source.layout, none }, page.items, { ...order(), choose }),
       page.items.length > 0 && (page.page_count > 1 || !prefix) && pager(page, size, turn),

@@ -1,31 +1,42 @@
-// A live plot of a few series over time, with a legend that follows the pointer.
+// A plot of a few series over time, with a legend that follows the pointer.
 
 /** @import {Feed, View} from '../core/view.js' */
 /** @import {Sample} from './history.js' */
+/** @import {Scales, Unit} from './scales.js' */
 import { segments } from '../core/address.js';
 import { h, onWidth, patch, svg } from '../core/dom.js';
 import * as format from '../core/format.js';
 import { INTERVAL } from '../core/view.js';
 import { record, samplesOf } from './history.js';
 import { panel } from './panel.js';
+import { axes, HEIGHT, MARGIN, scalesFor } from './scales.js';
 
 /**
  * @template T
  * @typedef {object} Chart
  * @property {string} title
- * @property {'count' | 'rate' | 'bytes'} unit
- * @property {{label: string, colour: string, read: (value: T) => number}[]} series
+ * @property {Unit} unit
+ * @property {{label: string, colour: string, read: (value: T) => number | undefined}[]} series
  */
 
-const HEIGHT = 184;
-const MARGIN = { top: 10, right: 16, bottom: 24, left: 58 };
-const SHORTEST_SPAN = 12_000;
-const TIME_STEPS = [2, 5, 10, 15, 30, 60, 120, 300].map((seconds) => seconds * 1000);
-/** Samples further apart than this were taken around a pause, and no line joins them. */
-const GAP = 5 * INTERVAL;
+/** @typedef {{time: number, tone: string, text: string}} Mark */
 
 /**
- * A panel that plots the feed. Coming back to the same page brings its earlier samples back.
+ * @typedef {object} Shown
+ * @property {Sample[]} samples Oldest first.
+ * @property {number} end
+ * @property {number} span
+ * @property {number} gap No line joins samples that are further apart.
+ * @property {Sample['values']} latest For the legend.
+ * @property {Mark[]} [marks]
+ */
+
+const SHORTEST_SPAN = 12_000;
+/** In pixels: how close the pointer has to be to a mark. */
+const MARK_REACH = 6;
+
+/**
+ * A panel that plots what the browser has seen of a feed. Coming back to the same page brings its earlier samples back.
  * @template T
  * @param {View} view
  * @param {Feed<T>} feed
@@ -33,35 +44,66 @@ const GAP = 5 * INTERVAL;
  */
 export function plot(view, feed, chart) {
   const subject = JSON.stringify([segments(), chart.title]);
-  const canvas = h('div', { class: 'plot' });
-  const legend = h('div', { class: 'legend' });
+  const { element, show } = plotPanel(view, chart);
+  feed.each((value) => {
+    const latest = chart.series.map(({ read }) => read(value));
+    record(subject, latest);
+    const samples = samplesOf(subject);
+    const end = samples[samples.length - 1].time;
+    show({ samples, latest, end, span: Math.max(end - samples[0].time, SHORTEST_SPAN), gap: 5 * INTERVAL });
+  });
+  return element;
+}
+
+/**
+ * @param {View} view
+ * @param {Chart<never>} chart
+ */
+export function plotPanel(view, { title, unit, series }) {
+  const [canvas, legend] = [h('div', { class: 'plot' }), h('div', { class: 'legend' })];
   let width = 0;
   /** @type {number | null} */
   let pointer = null;
+  /** @type {Shown | undefined} */
+  let shown;
 
   function draw() {
-    const samples = samplesOf(subject);
-    if (!samples.length || !width) return;
-    const scales = scalesFor(samples, width, chart.unit);
-    const marked = pointer === null ? null : nearest(samples, scales, pointer);
-    const lines = chart.series.map(({ colour }, index) => line(samples, index, colour, scales, marked));
-    const attributes = { width, height: HEIGHT, role: 'img', 'aria-label': `${chart.title} over time` };
+    if (!shown || !width) return;
+    const { samples, gap, latest, marks = [] } = shown;
+    const scales = scalesFor(shown, width, unit);
+    const distance = (/** @type {{time: number}} */ { time }) => Math.abs(scales.x(time) - (pointer ?? Infinity));
+    const pointed =
+      pointer !== null && samples.length ? samples.reduce((a, b) => (distance(a) < distance(b) ? a : b)) : null;
+    const lines = series.map(({ colour }, index) => line(samples, index, gap, scales, pointed, colour));
+    const known = samples.filter(({ values }) => values.some((value) => value !== undefined)).length;
+    const remark = known === 0 ? 'Nothing is known of this time.' : known === 1 && 'Gathering samples…';
+    const near = marks.filter((each) => distance(each) <= MARK_REACH);
     patch(
       canvas,
       svg(
         'svg',
-        attributes,
-        axes(scales, width, chart.unit),
+        { width, height: HEIGHT, role: 'img', 'aria-label': `${title} over time` },
+        known > 0 && axes(scales, width, unit),
+        svg(
+          'g',
+          {},
+          marks.map((each) => mark(each, scales)),
+        ),
         lines.reverse(),
-        marked && cursor(marked, scales),
-        samples.length < 2 && svg('text', { x: '50%', y: '42%', 'text-anchor': 'middle' }, 'Gathering samples…'),
+        pointed && cursor(pointed, scales, shown.span),
+        remark && svg('text', { x: '50%', y: '42%', 'text-anchor': 'middle' }, remark),
       ),
+      near.length > 0 && h('p', { class: 'caption' }, caption(near)),
     );
-
-    const { values } = marked ?? samples[samples.length - 1];
-    const keys = chart.series.map(({ label, colour }, index) =>
-      h('span', { class: `key ${colour}` }, label, h('strong', {}, format[chart.unit](values[index]))),
-    );
+    const keys = series.map(({ label, colour }, index) => {
+      const value = (pointed?.values ?? latest)[index];
+      return h(
+        'span',
+        { class: `key ${colour}` },
+        label,
+        h('strong', {}, value === undefined ? 'unknown' : format[unit](value)),
+      );
+    });
     patch(legend, keys);
   }
 
@@ -71,112 +113,56 @@ export function plot(view, feed, chart) {
     draw();
   }
 
-  canvas.onpointermove = (event) => point(event.clientX - canvas.getBoundingClientRect().left);
-  canvas.onpointerleave = () => point(null);
+  canvas.onpointermove = canvas.onpointerdown = (event) => point(event.clientX - canvas.getBoundingClientRect().left);
+  canvas.onpointerleave = ({ pointerType }) => pointerType === 'touch' || point(null);
   onWidth(canvas, view.signal, (now) => {
     width = now;
     draw();
   });
-  feed.each((value) => {
-    record(
-      subject,
-      chart.series.map(({ read }) => read(value)),
-    );
+  /** @param {Shown} now */
+  function show(now) {
+    shown = now;
     draw();
-  });
-  return panel(chart.title, [canvas, legend]);
+  }
+  return { element: panel(title, [canvas, legend]), show };
+}
+
+/** @param {Mark[]} marks */
+function caption(marks) {
+  const lines = marks.slice(-3).map(({ time, text }) => `${format.clock(time)} ${text}`);
+  return [...(marks.length > 3 ? [`${format.count(marks.length - 3)} more, and then:`] : []), ...lines].join('\n');
 }
 
 /**
- * @param {Sample[]} samples
- * @param {number} width
- * @param {Chart<never>['unit']} unit
- */
-function scalesFor(samples, width, unit) {
-  const end = samples[samples.length - 1].time;
-  const span = Math.max(end - samples[0].time, SHORTEST_SPAN);
-  const highest = Math.max(...samples.flatMap(({ values }) => values), 4);
-  // Sizes get steps that are round in KiB, MiB and so on.
-  const base = unit === 'bytes' ? 1024 ** Math.floor(Math.log2(highest / 4) / 10) : 1;
-  const step = roundUp(highest / 4 / base) * base;
-  const top = Math.ceil(highest / step) * step;
-  const inner = width - MARGIN.left - MARGIN.right;
-  const timeStep = TIME_STEPS.find((each) => (each / span) * inner >= 84) ?? span;
-  return {
-    x: (/** @type {number} */ time) => MARGIN.left + inner * (1 - (end - time) / span),
-    y: (/** @type {number} */ value) => MARGIN.top + (HEIGHT - MARGIN.top - MARGIN.bottom) * (1 - value / top),
-    values: multiples(step, 0, top),
-    times: multiples(timeStep, end - span, end),
-  };
-}
-
-/** @typedef {ReturnType<typeof scalesFor>} Scales */
-
-/**
- * To 1, 2 or 5 times a power of ten.
- * @param {number} value
- */
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10);
-}
-
-/**
- * @param {number} step
- * @param {number} from
- * @param {number} to
- */
-function multiples(step, from, to) {
-  const first = Math.ceil(from / step);
-  return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, index) => (first + index) * step);
-}
-
-/**
- * @param {Sample[]} samples
+ * @param {Mark} mark
  * @param {Scales} scales
- * @param {number} pointer
  */
-function nearest(samples, { x }, pointer) {
-  return samples.reduce((a, b) => (Math.abs(x(a.time) - pointer) < Math.abs(x(b.time) - pointer) ? a : b));
-}
-
-/**
- * @param {Scales} scales
- * @param {number} width
- * @param {Chart<never>['unit']} unit
- */
-function axes({ x, y, values, times }, width, unit) {
-  const write = unit === 'bytes' ? format.bytes : format.compact;
-  const levels = values.flatMap((value) => {
-    const level = Math.round(y(value)) + 0.5;
-    return [
-      svg('line', { x1: MARGIN.left, x2: width - MARGIN.right, y1: level, y2: level }),
-      svg('text', { x: MARGIN.left - 8, y: level + 3.5, 'text-anchor': 'end' }, write(value), unit === 'rate' && '/s'),
-    ];
-  });
-  const moments = times
-    .filter((time) => x(time) < width - 28)
-    .map((time) => svg('text', { x: x(time), y: HEIGHT - 6, 'text-anchor': 'middle' }, format.clock(time)));
-  return svg('g', { class: 'axes' }, levels, moments);
+function mark({ time, tone, text }, { x, y }) {
+  const shape = svg('path', { d: `M${x(time) - 4},2h8l-4,7zm4,7V${y(0)}` });
+  return svg('g', { class: `mark ${tone}`, 'aria-label': text }, shape);
 }
 
 /**
  * @param {Sample[]} samples
  * @param {number} index
- * @param {string} colour
+ * @param {number} gap
  * @param {Scales} scales
- * @param {Sample | null} marked
+ * @param {Sample | null} pointed
+ * @param {string} colour
  */
-function line(samples, index, colour, { x, y }, marked) {
-  /** @type {Sample[][]} */
+function line(samples, index, gap, { x, y }, pointed, colour) {
+  /** @type {number[][][]} */
   const runs = [];
-  samples.forEach((sample, at) => {
-    if (at === 0 || sample.time - samples[at - 1].time > GAP) runs.push([]);
-    runs[runs.length - 1].push(sample);
+  samples.forEach(({ time, values }, at) => {
+    const [value, before] = [values[index], samples[at - 1]];
+    if (value === undefined) return;
+    if (before?.values[index] === undefined || time - before.time > gap) runs.push([]);
+    runs[runs.length - 1].push([x(time), y(value)]);
   });
-  const strokes = runs.map((run) => `M${run.map(({ time, values }) => `${x(time)},${y(values[index])}`).join('L')}`);
-  const areas = runs.map((run, at) => `${strokes[at]}V${y(0)}H${x(run[0].time)}Z`);
-  const dot = marked ?? samples[samples.length - 1];
+  const strokes = runs.map((run) => `M${(run.length > 1 ? run : [run[0], run[0]]).join('L')}`);
+  const areas = runs.map((run, at) => `${strokes[at]}V${y(0)}H${run[0][0]}Z`);
+  const dot = pointed ?? samples.at(-1);
+  const value = dot?.values[index];
   // Series that stay at zero would hide each other and the axis. The legend still has them.
   const silent = index > 0 && samples.every(({ values }) => !values[index]);
   return svg(
@@ -184,17 +170,23 @@ function line(samples, index, colour, { x, y }, marked) {
     { class: `series ${colour}`, visibility: silent && 'hidden' },
     svg('path', { class: 'area', d: areas.join('') }),
     svg('path', { class: 'stroke', d: strokes.join('') }),
-    svg('circle', { cx: x(dot.time), cy: y(dot.values[index]), r: 3 }),
+    dot && value !== undefined && svg('circle', { cx: x(dot.time), cy: y(value), r: 3 }),
   );
 }
 
 /**
  * @param {Sample} sample
  * @param {Scales} scales
+ * @param {number} span
  */
-function cursor({ time }, { x, y }) {
-  const flip = x(time) > MARGIN.left + 70;
+function cursor({ time }, { x, y }, span) {
+  const flip = x(time) > MARGIN.left + 100;
   const place = { x: x(time) + (flip ? -6 : 6), y: MARGIN.top + 12, 'text-anchor': flip ? 'end' : 'start' };
   const rule = svg('line', { x1: x(time), x2: x(time), y1: MARGIN.top, y2: y(0) });
-  return svg('g', { class: 'cursor' }, rule, svg('text', place, format.clock(time)));
+  return svg(
+    'g',
+    { class: 'cursor' },
+    rule,
+    svg('text', place, span > 3_600_000 && `${format.day(time)}, `, format.clock(time)),
+  );
 }

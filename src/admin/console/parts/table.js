@@ -15,6 +15,7 @@ import { figure, plain, rateOf } from './values.js';
  * @property {string} [sort] The field that orders it, as a dotted path.
  * @property {boolean} [numeric] Aligned right, and sorted largest first.
  * @property {boolean} [minor] Hidden on a narrow screen.
+ * @property {(row: Row) => string | null} [below] What a narrow screen shows in its place, under the first cell.
  * @property {(rows: Row[]) => boolean} [when] Whether it has anything to say about these rows.
  */
 
@@ -43,7 +44,10 @@ export function table({ columns: all, key, none }, rows, sorting) {
   );
   const head = columns.map((column, index) => heading(column, classes[index], sorting));
   const body = rows.map((row) => {
-    const cells = columns.map((column, index) => h('td', { class: classes[index] }, column.cell(row)));
+    const below = columns.flatMap((column) => column.below?.(row) ?? []).join(' · ');
+    const cells = columns.map((column, index) =>
+      h('td', { class: classes[index], 'data-below': (index === 0 && below) || null }, column.cell(row)),
+    );
     return h('tr', { 'data-key': JSON.stringify(key(row)) }, cells);
   });
   return h('div', { class: 'scroller' }, h('table', {}, h('thead', {}, h('tr', {}, head)), h('tbody', {}, body)));
@@ -114,6 +118,9 @@ export function rateColumn(title, counter) {
 export function minor(column) {
   return { ...column, minor: true };
 }
+
+/** @type {Column<{vhost: string}>} */
+export const VHOST = { ...minor(textColumn('Vhost', 'vhost')), below: ({ vhost }) => `vhost ${format.name(vhost)}` };
 
 /**
  * @param {{node: string}[]} rows

@@ -11,7 +11,7 @@ import { may } from '../core/session.js';
  * @param {string[]} segments
  */
 export function link(text, ...segments) {
-  return h('a', { class: 'name', href: href(...segments), title: text }, text);
+  return h('a', { class: 'name', href: href(...segments), title: text }, format.name(text));
 }
 
 /**
@@ -46,6 +46,9 @@ export function badge(text, tone = '') {
   return h('span', { class: `badge ${tone}` }, text);
 }
 
+/** @param {string} vhost */
+export const vhostBadge = (vhost) => badge(`vhost ${format.name(vhost)}`);
+
 /**
  * A badge for each name whose flag is set.
  * @param {Record<string, unknown>} named
@@ -68,26 +71,29 @@ export function state(name) {
     minority: 'critical',
     partitioned: 'critical',
     drained: 'warning',
+    paused: 'warning',
+    partial: 'warning',
   }[name];
   return h('span', { class: `state ${tone ?? ''}` }, name);
 }
 
 /** @param {string} text */
-export const code = (text) => (text ? h('code', { title: text }, text) : faint('(empty)'));
+export const code = (text) => (text ? h('code', { title: text }, format.name(text)) : faint('(empty)'));
 
 /** @param {string} text */
 export const faint = (text) => h('span', { class: 'faint' }, text);
 
 /** @param {string} text */
-export const plain = (text) => h('span', { class: 'name', title: text }, text);
+export const plain = (text) => h('span', { class: 'name', title: text }, format.name(text));
 
 /**
- * Zeros recede, so that the eye finds the other figures.
- * @param {number | undefined} value
+ * Zeros recede, so that the eye finds the other figures. What is not known is no zero.
+ * @param {number | null | undefined} value
  * @param {(value: number) => string} [write]
  */
 export function figure(value, write = format.count) {
-  return h('span', { class: value ? null : 'faint' }, write(value ?? 0));
+  if (value == null) return h('span', { class: 'faint', title: 'Unknown' }, '–');
+  return h('span', { class: value ? null : 'faint' }, write(value));
 }
 
 /**
@@ -95,7 +101,7 @@ export function figure(value, write = format.count) {
  * @param {string} counter
  */
 export function rateOf(object, counter) {
-  return object.message_stats?.[`${counter}_details`]?.rate ?? 0;
+  return object.message_stats?.[`${counter}_details`]?.rate;
 }
 
 /**

@@ -34,7 +34,10 @@ export function loginScreen() {
   );
   form.onsubmit = (event) => {
     event.preventDefault();
+    if (form.ariaBusy) return;
+    form.ariaBusy = 'true';
     logIn(name.value(), password.value()).catch((error) => {
+      form.ariaBusy = null;
       fail(error);
       password.input.select();
     });

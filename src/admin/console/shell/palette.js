@@ -54,11 +54,11 @@ export function openPalette() {
   input.oninput = async () => {
     search.abort();
     const { signal } = (search = new AbortController());
-    [places, chosen] = [pages(input.value), 0];
+    [places, chosen] = [pages(input.value.trim()), 0];
     draw('Searching…');
-    if (!input.value) return;
+    if (!input.value.trim()) return;
     try {
-      const found = await objects(input.value, signal);
+      const found = await objects(input.value.trim(), signal);
       if (signal.aborted) return;
       places = [...places, ...found];
       draw();

@@ -2,8 +2,9 @@
 
 /** @import {Screen} from '../parts/panel.js' */
 /** @import {Section} from './sections.js' */
-import { href, segments } from '../core/address.js';
+import { listAddress, segments } from '../core/address.js';
 import { h } from '../core/dom.js';
+import * as format from '../core/format.js';
 import { View } from '../core/view.js';
 import { empty } from '../parts/panel.js';
 import { isOpen, SECTIONS } from './sections.js';
@@ -21,8 +22,8 @@ export function route(signal) {
   const header = h(
     'header',
     { class: 'page-header' },
-    section && names.length > 0 && h('a', { class: 'crumb', href: href(section.path) }, section.title),
-    h('h1', { title }, title),
+    section && names.length > 0 && h('a', { class: 'crumb', href: listAddress(section.path) }, section.title),
+    h('h1', { title }, format.name(title)),
     h('div', { class: 'badges' }, badges),
     h('div', { class: 'actions' }, actions),
   );

@@ -11,6 +11,7 @@ import { channelPage, channelsPage } from '../pages/channels.js';
 import { connectionPage, connectionsPage } from '../pages/connections.js';
 import { consumerPage, consumersPage } from '../pages/consumers.js';
 import { definitionsPage } from '../pages/definitions.js';
+import { eventsPage } from '../pages/events.js';
 import { exchangePage, exchangesPage } from '../pages/exchanges.js';
 import { linksPage } from '../pages/links.js';
 import { mapPage } from '../pages/map.js';
@@ -40,6 +41,7 @@ export const GROUPS = {
     { path: '', title: 'Overview', icon: 'overview', key: 'o', pages: { 0: overviewPage } },
     { path: 'map', title: 'Map', icon: 'map', key: 'm', pages: { 0: mapPage } },
     { path: 'trace', title: 'Trace', icon: 'trace', key: 't', pages: { 0: tracePage } },
+    { path: 'events', title: 'Events', icon: 'event', key: 'a', pages: { 0: eventsPage } },
   ],
   Messaging: [
     { path: 'queues', title: 'Queues', icon: 'queue', key: 'q', pages: { 0: queuesPage, 2: queuePage } },

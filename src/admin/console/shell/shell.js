@@ -4,9 +4,9 @@
 /** @import {Section} from './sections.js' */
 import { href } from '../core/address.js';
 import { h, patch } from '../core/dom.js';
-import { logOut } from '../core/session.js';
+import { checkSession, logOut } from '../core/session.js';
 import { switchTheme } from '../core/theme.js';
-import { isPaused, togglePause } from '../core/view.js';
+import { isPaused, isStale, togglePause, updates, View } from '../core/view.js';
 import { button, iconButton } from '../parts/controls.js';
 import { forgetHistory } from '../parts/history.js';
 import { icon } from '../parts/icons.js';
@@ -15,6 +15,8 @@ import { openPalette } from './palette.js';
 import { route } from './router.js';
 import { GROUPS, isOpen } from './sections.js';
 
+const SESSION_INTERVAL = 5000;
+
 /**
  * @param {Caller} user
  * @param {AbortSignal} signal Aborts when the session ends.
@@ -22,7 +24,9 @@ import { GROUPS, isOpen } from './sections.js';
 export function shell(user, signal) {
   const main = h('main', { tabindex: -1 });
   const links = h('nav', { 'aria-label': 'Pages' });
-  const pause = pauseButton();
+  const pause = pauseButton(signal);
+  // Also tells whether the broker answers, on a page that loads nothing.
+  new View(signal).poll(checkSession, SESSION_INTERVAL);
   /** @type {HTMLElement} */
   const sidebar = h(
     'aside',
@@ -96,16 +100,15 @@ function navigation(current) {
   ]);
 }
 
-function pauseButton() {
-  const control = h('button', { type: 'button', title: 'Pause or resume updates' });
-  const draw = () => {
-    control.className = `quiet small state ${isPaused() ? 'warning' : 'good'}`;
-    control.textContent = isPaused() ? 'Paused' : 'Live';
-  };
-  control.onclick = () => {
-    togglePause();
-    draw();
-  };
+/** @param {AbortSignal} signal */
+function pauseButton(signal) {
+  const control = h('button', { type: 'button', title: 'Pause or resume updates', onclick: togglePause });
+  function draw() {
+    const [text, tone] = isPaused() ? ['Paused', 'warning'] : isStale() ? ['Stale', 'critical'] : ['Live', 'good'];
+    control.className = `quiet small state ${tone}`;
+    patch(control, text);
+  }
+  updates.addEventListener('change', draw, { signal });
   draw();
   return control;
 }
