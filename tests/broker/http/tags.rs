@@ -51,7 +51,8 @@ fn needs(method: &str, path: &str) -> &'static str {
         | ("GET", ["deprecated-features" | "health" | "healthchecks" | "aliveness-test" | "user-limits", ..])
         | ("GET", ["attention" | "map" | "trace" | "channels", ..])
         | ("GET", ["policies" | "operator-policies"] | ["policies" | "operator-policies", _])
-        | ("GET", ["policies" | "operator-policies", _, _, "matches"])
+        | ("GET", ["policies" | "operator-policies", _, _, "matches"] | ["events"])
+        | ("POST", ["history"])
         | (_, ["session" | "queues" | "exchanges" | "bindings" | "connections", ..]) => "management",
         (_, ["shovels" | "federation-links", "vhost", ..]) => "policymaker",
         (_, ["shovels" | "federation-links", ..]) => "monitoring",
