@@ -24,6 +24,27 @@ fn main() {
     if support::is_chosen("latency") {
         latency();
     }
+    if support::is_chosen("history") {
+        history(10_000);
+    }
+}
+
+/// Each queue gets a message in each step of 5 s. What the node does for the rest of the step is to record them.
+fn history(queues: u64) {
+    let node = Node::start();
+    let (client, empty) = (&mut node.client(), node.memory());
+    for name in (0..queues).map(|nth| format!("q{nth}")) {
+        client.declare(&name);
+        client.bind(&name, "amq.fanout", "", true);
+    }
+    for _ in 0..6 {
+        repeat(client, 1, |client, _| client.publish("amq.fanout", "", Letter { size: 16, ..LETTER }));
+        node.measure(format_args!("a step of history for {queues} queues"), || {
+            thread::sleep(Duration::from_secs(5));
+            1
+        });
+    }
+    println!("    the queues, their messages and their history take {:.0} MiB", node.memory() - empty);
 }
 
 /// Passes messages through `client`, which consumes them too, a thousand at a time.
