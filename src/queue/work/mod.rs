@@ -295,7 +295,8 @@ impl<C: Consumer> WorkQueue<C> {
             self.expires_at(),
             self.groups.as_ref().and_then(|groups| head(groups.parked.len, groups.expires)),
             self.retries.as_ref().and_then(|retries| retries.next_due()),
-            self.kept.as_ref().map(|kept| kept.next_release),
+            // With none left, it may only be waiting for an exact size.
+            self.kept.as_ref().filter(|kept| kept.size().0 > 0).map(|kept| kept.next_release),
         ];
         times.into_iter().flatten().min()
     }

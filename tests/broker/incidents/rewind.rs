@@ -185,3 +185,22 @@ fn every_message_is_in_the_queue_or_kept_whatever_happens() {
         eventually(format!("0\t0\t{}", all.len()), || figures(&broker));
     }
 }
+
+#[test]
+fn a_node_sleeps_once_the_window_and_all_that_it_kept_have_gone() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    broker.ctl(&["set_policy", "keep", "^q$", r#"{"rewind-window": 3600000}"#]);
+    client.run([queue("q")]);
+    client.fill("q", "a b c");
+    // While one is unacked, the size of the kept ones stays a guess.
+    client.run([get("q"), purge("q")]);
+    broker.script("rewind q --since 1h --limit 1\nclear_policy keep");
+    client.outlast(5000);
+    eventually("2\t2\t0".into(), || figures(&broker));
+    eventually(true, || {
+        let before = broker.wake_ups();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        broker.wake_ups().abs_diff(before) < 10
+    });
+}
