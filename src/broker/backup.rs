@@ -1,13 +1,13 @@
 //! All queues as they are at one moment, and restoring them from such a copy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::queue::{Locked, Queue};
 use super::{Broker, Definition, MetadataWrite, Position};
-use crate::journal::{Id, Pinned, Record};
+use crate::journal::{Id, IdSet, LaneId, Pinned, Record};
 use crate::message::Millis;
-use crate::queue::{Excess, Size};
+use crate::queue::{Excess, KeptMark, Size};
 use crate::routing::Destination;
 
 /// The ids of the queues that are being filled. A start that finds it empties them.
@@ -106,15 +106,30 @@ pub struct Restored {
     pub size: Size,
     /// How many are past their deadline.
     pub expired: u64,
+    /// These are kept for a rewind, and count for neither.
+    kept: BTreeMap<LaneId, IdSet>,
 }
 
 impl Restored {
+    /// Marks follow their messages, so this must see all of the queue's records before any is [added](Restored::add).
+    pub fn note_kept(&mut self, record: Record) {
+        for record in record.unpack() {
+            if let Record::Return { lane, ids, returns, .. } = record
+                && KeptMark::is_mark(returns.count)
+            {
+                self.kept.entry(lane).or_default().insert(ids);
+            }
+        }
+    }
+
     pub fn add(&mut self, queue: &Queue, records: &[Record]) {
         let (state, now) = (queue.state.lock(), Millis::now());
         let settings = state.rules.settings();
         for record in records {
             let Record::Enqueue { lane, entries, .. } = record else { continue };
-            for entry in entries.iter().filter(|_| lane.holds_messages()) {
+            let kept = self.kept.get(lane);
+            let is_kept = |id| kept.is_some_and(|kept| kept.contains(id));
+            for entry in entries.iter().filter(|entry| lane.holds_messages() && !is_kept(entry.id())) {
                 self.size.length += entry.messages();
                 self.size.bytes += u64::from(entry.body_size());
                 if !settings.delays && settings.deadline(&entry) <= now {

@@ -45,7 +45,13 @@ impl Locked<'_> {
         // During recovery the policies, and so the limits, may not be there yet.
         let Some(services) = self.queue.active_services() else { return };
         let limits = self.state.rules.settings().drop_head_limits();
-        let has_ended = !self.is_open() || self.is_serving() && !Size::stored(&mut self.turn.lanes).exceeds(limits);
+        let mut held = Size::stored(&mut self.turn.lanes);
+        for kept in self.state.rules.kept().into_iter().flat_map(|kept| &kept.lanes) {
+            held.length = held.length.saturating_sub(kept.ids.len());
+            // A guess might end it too early, and that would drop messages.
+            held.bytes = held.bytes.saturating_sub(if kept.is_guessed { 0 } else { kept.bytes });
+        }
+        let has_ended = !self.is_open() || self.is_serving() && !held.exceeds(limits);
         if let Some(excess) = self.state.rules.common_mut().settings.excess.take_if(|_| has_ended) {
             services.discard_soon(excess.record(self.queue));
         }

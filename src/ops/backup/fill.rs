@@ -36,6 +36,8 @@ pub struct Fill<'a> {
     pub broker: &'a Arc<Broker>,
     pub plan: &'a Plan,
     pub file: File,
+    /// For each of the backup's queues, with its kept messages noted.
+    pub restored: &'a [Restored],
     pub progress: &'a Progress,
     pub stop: &'a CancellationToken,
 }
@@ -55,7 +57,7 @@ impl Fill<'_> {
     /// Returns a warning for each queue that has messages past their deadline, or is over its limit.
     pub fn run(&self, targets: &[Option<Arc<Queue>>], destination: &mut impl Destination) -> Result<Vec<String>> {
         (&self.file).rewind()?;
-        let (mut reader, mut restored) = (Reader::new(chunks(&self.file)), vec![Restored::default(); targets.len()]);
+        let (mut reader, mut restored) = (Reader::new(chunks(&self.file)), self.restored.to_vec());
         let amqp10_refusal = self.broker.check_amqp10().err();
         while let Some(frame) = reader.frame()? {
             ensure!(!self.stop.is_cancelled(), "the node is stopping");

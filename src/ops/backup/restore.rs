@@ -16,9 +16,10 @@ use super::options::Options;
 use super::plan::{Action, Plan, refused};
 use super::{into_cluster, into_node};
 use crate::backup::{Fault, Frame, Reader};
-use crate::broker::{Broker, KeyValue};
+use crate::broker::{Broker, KeyValue, Restored};
 use crate::cluster::Cluster;
 use crate::events::{Actor, Class, Event};
+use crate::journal::Record;
 use crate::ops::{Error, Progress};
 use crate::text::Printable;
 
@@ -29,6 +30,8 @@ pub struct Restore {
     plan: Plan,
     /// The indexes of the queues that the file has anything for.
     with_records: BTreeSet<usize>,
+    /// For each of its queues, with the kept messages noted.
+    restored: Vec<Restored>,
     /// A copy that has no name. `None` for a dry run.
     file: Option<File>,
 }
@@ -59,21 +62,28 @@ impl Restore {
             return Err(refused(Fault::Foreign));
         };
         let (plan, mut with_records) = (Plan::new(broker, cluster.as_deref(), contents, options)?, BTreeSet::new());
+        let mut restored = vec![Restored::default(); plan.queues.len()];
         while let Some(frame) = reader.frame().map_err(refused)? {
             match frame {
-                Frame::Records(index, _) | Frame::Sharing(index, _) => _ = with_records.insert(index as usize),
+                Frame::Records(index, mut bytes) => {
+                    with_records.insert(index as usize);
+                    if let Some(queue) = restored.get_mut(index as usize) {
+                        std::iter::from_fn(|| Record::decode(&mut bytes)).for_each(|record| queue.note_kept(record));
+                    }
+                }
+                Frame::Sharing(index, _) => _ = with_records.insert(index as usize),
                 Frame::Retained(messages) => _ = serde_json::from_slice::<Vec<KeyValue>>(&messages).map_err(refused)?,
                 _ => {}
             }
         }
         drop(reader);
-        Ok(Self { broker: broker.clone(), cluster, plan, with_records, file })
+        Ok(Self { broker: broker.clone(), cluster, plan, with_records, restored, file })
     }
 
     /// Returns the report. It blocks, and gives up if the node is to `stop`.
     pub fn run(self, progress: &Progress, stop: &CancellationToken) -> Result<Value, String> {
         let Some(file) = self.file else { return Ok(self.plan.result(Vec::new())) };
-        let fill = Fill { broker: &self.broker, plan: &self.plan, file, progress, stop };
+        let fill = Fill { broker: &self.broker, plan: &self.plan, file, restored: &self.restored, progress, stop };
         let warnings = match &self.cluster {
             Some(cluster) => into_cluster::run(&fill, cluster, &self.with_records)?,
             None => into_node::run(&fill)?,

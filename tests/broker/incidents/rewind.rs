@@ -204,3 +204,29 @@ fn a_node_sleeps_once_the_window_and_all_that_it_kept_have_gone() {
         broker.wake_ups().abs_diff(before) < 10
     });
 }
+
+#[test]
+fn a_restore_holds_kept_messages_against_no_limit() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([keeping("q", json!({"x-max-length": 2})), keeping("over", json!({"x-max-length": 2}))]);
+    client.run([put("q", "expired").expiration("0")]);
+    client.fill("q", "a b c d e");
+    // Unacked ones come back as waiting ones, so this queue really is over its limit.
+    client.fill("over", "a b");
+    client.run([get("over"), get("over")]);
+    client.fill("over", "c d");
+    let file = broker.data().with_file_name("backup");
+    broker.ctl(&["backup", file.to_str().unwrap()]);
+
+    let restored = Broker::start();
+    let Ended { stdout, stderr, .. } = restored.try_ctl(&["restore", file.to_str().unwrap()]);
+    let said = stdout + &stderr;
+    assert!(said.contains("queue 'over'") && !said.contains("queue 'q'"), "{said}");
+    let mut client = restored.client();
+    client.fill("q", "f g h");
+    assert_eq!(drained(&mut client, "q"), "g h");
+    assert_eq!(drained(&mut client, "over"), "a b c d");
+    client.fill("over", "e f g");
+    assert_eq!(drained(&mut client, "over"), "f g");
+}
