@@ -177,7 +177,7 @@ impl Kept {
         self.next_release = earliest.max(now.plus((window / RELEASES).max(SHORTEST_PERIOD)));
     }
 
-    /// Lets go of the older half, or a period more. Returns how many those were.
+    /// Lets go of the older half. Returns how many those were.
     pub fn release_half(&mut self, lanes: &mut Lanes<'_>) -> u64 {
         let mut runs = Vec::new();
         for lane in lanes.summaries() {
@@ -186,16 +186,29 @@ impl Kept {
             );
         }
         runs.sort_unstable();
-        let mut left = self.size().0.div_ceil(2);
+        let half = self.size().0.div_ceil(2);
+        let mut left = half;
         let last = runs.into_iter().find(|&(_, count)| {
             left = left.saturating_sub(count);
             left == 0
         });
-        self.release(lanes, |_, mark| last.is_none_or(|(last, _)| mark.period.start <= last))
+        let last = last.map_or(Millis::NEVER, |(start, _)| start);
+        let older = self.release(lanes, |_, mark| mark.period.start < last);
+        // One period may have them all, as after a purge.
+        older + self.release_at_most(lanes, half.saturating_sub(older), |_, mark| mark.period.start == last)
     }
 
     /// Returns how many were `chosen`.
-    pub fn release(&mut self, lanes: &mut Lanes<'_>, mut chosen: impl FnMut(LaneId, &KeptMark) -> bool) -> u64 {
+    pub fn release(&mut self, lanes: &mut Lanes<'_>, chosen: impl FnMut(LaneId, &KeptMark) -> bool) -> u64 {
+        self.release_at_most(lanes, u64::MAX, chosen)
+    }
+
+    fn release_at_most(
+        &mut self,
+        lanes: &mut Lanes<'_>,
+        most: u64,
+        mut chosen: impl FnMut(LaneId, &KeptMark) -> bool,
+    ) -> u64 {
         let mut released = 0;
         for KeptLane { id, ids: kept, bytes, .. } in &mut self.lanes {
             let summary = lanes.summary(*id);
@@ -205,6 +218,10 @@ impl Kept {
             let marked = KeptMark::within(summary, 0..u64::MAX).filter(|(_, mark)| chosen(*id, mark));
             let going = IdSet::from_iter(marked.flat_map(|(ids, _)| kept.within(ids)));
             for ids in going.ranges() {
+                let ids = ids.start..ids.end.min(ids.start.saturating_add(most - released));
+                if ids.is_empty() {
+                    break;
+                }
                 let size = share(*bytes, ids.end - ids.start, kept.len());
                 (*bytes, released) = (*bytes - size, released + kept.remove(ids.clone()));
                 // With the last, each replica learns that its lane's size has been guessed at.

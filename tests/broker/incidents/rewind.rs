@@ -230,3 +230,20 @@ fn a_restore_holds_kept_messages_against_no_limit() {
     client.fill("over", "e f g");
     assert_eq!(drained(&mut client, "over"), "f g");
 }
+
+#[test]
+fn a_purge_gives_way_by_halves_too() {
+    let Some(disk) = crate::disk::SmallDisk::mount(200) else { return };
+    let broker = disk.broker("");
+    let mut client = broker.client();
+    client.run([keeping("q", json!({})), queue("other"), confirm_select()]);
+    let shortened = || events(&broker.http(), "kind=queue.rewind.shortened");
+    for count in (1..1000).take_while(|_| shortened().is_empty()) {
+        client.send(&put(if count <= 200 { "q" } else { "other" }, vec![0; 200_000]));
+        client.confirms(count);
+        if count == 200 {
+            client.run([purge("q")]);
+        }
+    }
+    assert_eq!(shortened()[0], "queue.rewind.shortened q x100");
+}
