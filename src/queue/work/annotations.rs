@@ -9,6 +9,7 @@ use super::WorkQueue;
 use crate::journal::{LaneId, Lanes, Record};
 use crate::message::amqp10::{Map, Value, Writer};
 use crate::message::{Body, Entries, Entry, Message};
+use crate::queue::kept::KeptMark;
 use crate::queue::ready::Head;
 use crate::queue::span::Span;
 
@@ -125,7 +126,11 @@ impl Annotations {
 
     /// Forgets those of messages that have gone, and settles every entry that is no longer needed.
     fn sweep(&mut self, lanes: &mut Lanes<'_>) {
-        self.by_message.retain(|&(lane, id), _| lanes.summary(lane).live.contains(id));
+        self.by_message.retain(|&(lane, id), _| {
+            let summary = lanes.summary(lane);
+            // A kept message must take no memory, nor the room for those of waiting ones.
+            summary.live.contains(id) && !summary.returns.get(&id).is_some_and(|one| KeptMark::is_mark(one.count))
+        });
         self.size = self.by_message.values().map(|stored| stored.map.len() + OVERHEAD).sum();
         let (needed, mut from) = (BTreeSet::from_iter(self.by_message.values().map(|stored| stored.id)), 0);
         for id in needed.into_iter().chain([u64::MAX]) {

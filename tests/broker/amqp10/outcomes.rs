@@ -151,3 +151,24 @@ fn a_link_that_cannot_go_on_is_detached_alone_and_loses_nothing() {
     replies.sort();
     assert_eq!(replies, ["detach 2 resource-deleted", "detach 3 resource-deleted"]);
 }
+
+#[test]
+fn kept_messages_leave_room_for_the_annotations_of_others() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([typed("q", "quorum", json!({"x-rewind-window": 3_600_000}))]);
+    // Together they have more than a queue may hold.
+    let (count, why) = (1100, "w".repeat(16_000));
+    client.run((0..count).map(|_| put("q", "m")));
+    let mut raw = Raw::connect(&broker);
+    raw.attach(receiver(0, "/queues/q"));
+    for (first, second) in (0..count).map(|number: u32| (2 * number, 2 * number + 1)) {
+        raw.credit(0, (first, 1), "");
+        raw.expect(&format!("{first}:m"));
+        raw.settle(first, first, modified(false, false, &note("x-why", &why)));
+        raw.credit(0, (second, 1), "");
+        raw.expect(&format!("{second}:m*"));
+        assert_eq!(raw.annotation("x-why").map(str::len), Some(why.len()), "delivery {second}");
+        raw.settle(second, second, State::Accepted);
+    }
+}
