@@ -46,9 +46,13 @@ async fn publish(broker: Weak<Broker>, vhost: String, mut events: mpsc::Receiver
     }
 }
 
-fn headers(Event { node, vhost, name, user, protocol, messages, reason, details, .. }: Event, now: Millis) -> Table {
+fn headers(
+    Event { kind, node, vhost, name, user, protocol, messages, reason, details, .. }: Event,
+    now: Millis,
+) -> Table {
     let performer = user.unwrap_or_else(|| if protocol.is_some() { "rmq-cli" } else { "rmq-internal" }.into());
-    let common = [("name", name), ("vhost", vhost), ("node", Some(node)), ("reason", reason)];
+    let error = reason.clone().filter(|_| kind == "user.authentication.failure");
+    let common = [("name", name), ("vhost", vhost), ("node", Some(node)), ("reason", reason), ("error", error)];
     let mut fields = Map::from_iter(common.into_iter().map(|(key, value)| (key.into(), value.into())));
     fields.insert("user_who_performed_action".into(), performer.into());
     fields.insert("messages".into(), messages.into());

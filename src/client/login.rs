@@ -87,7 +87,7 @@ impl Login<'_> {
             Event::new(kind)
                 .named(self.shown_user())
                 .by(Some(&actor))
-                .with(json!({"peer_host": peer.ip(), "peer_port": peer.port()}))
+                .with(json!({"connection_type": "network", "peer_host": peer.ip(), "peer_port": peer.port()}))
         };
         let outcome = outcome.inspect(|_| throttle.succeeded(peer.ip(), credentials)).map_err(|refusals| FailedLogin {
             // A back end's reason may quote the name.
@@ -101,6 +101,8 @@ impl Login<'_> {
             Err(failed) => {
                 broker.events.record(Class::Logins, event("user.authentication.failure").because(&failed.cause))
             }
+            // Each request to the HTTP API is a login.
+            Ok(_) if entrance != Entrance::Messaging => {}
             Ok(user) => broker.events.announce(|| event("user.authentication.success").named(user.name())),
         }
         outcome

@@ -89,7 +89,7 @@ impl Edit<'_> {
         };
         self.tell(class, || {
             let event = Event::new("queue.deleted").of(&queue.vhost, &spec.name).affecting(messages);
-            Event { reason: reason.map(Into::into), ..event }.with(json!({"kind": module_name(queue.kind)}))
+            Event { reason: reason.map(Into::into), ..event }.with(json!({"type": module_name(queue.kind)}))
         });
     }
 
@@ -122,9 +122,12 @@ impl Edit<'_> {
 
     pub(super) fn tell_set(&self, key: &Key, old: Option<&Definition>, new: &Definition) {
         let tell = |kind, details| self.tell(Class::Changes, || about(kind, key).with(details));
-        let limits = |kinds: [&'static str; 2], limits: Value, old: Value| {
+        let limits = |kinds: [&'static str; 2], mut limits: Value, old: Value| {
             if limits != old {
                 let is_cleared = limits.as_object().is_some_and(|all| all.values().all(Value::is_null));
+                if let Key::User(name) = key {
+                    limits["username"] = json!(name);
+                }
                 tell(kinds[usize::from(is_cleared)], limits);
             }
         };

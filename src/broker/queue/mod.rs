@@ -199,8 +199,10 @@ impl Queue {
             } else {
                 "queue.policy.cleared"
             };
-            let details =
-                serde_json::json!({"policy": policy, "operator_policy": operator_policy, "definition": definition});
+            let details = serde_json::json!({
+                "policy": policy, "operator_policy": operator_policy, "definition": definition,
+                "type": format!("rabbit_{}_queue", self.kind.name()),
+            });
             crate::events::Event::new(kind).of(&self.vhost, &self.spec.name).with(details)
         });
     }

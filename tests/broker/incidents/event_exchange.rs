@@ -16,6 +16,8 @@ fn it_has_rabbitmqs_keys_and_headers_for_as_long_as_it_is_enabled() {
     watcher.read_until(|client| client.deliveries.iter().any(|one| one.key == "consumer.created"));
     watcher.deliveries.clear();
 
+    // As in RabbitMQ, a request is no event.
+    broker.http().get("overview");
     let client = broker.client();
     run_and_close(client, [queue("q"), bind("q", "amq.direct", "k"), consume("q", "tag"), cancel("tag"), delete("q")]);
     let got = watcher.receive(11);
@@ -32,11 +34,19 @@ fn it_has_rabbitmqs_keys_and_headers_for_as_long_as_it_is_enabled() {
             json!({"source_name": "amq.direct", "destination_name": "q", "destination_kind": "queue", "routing_key": "k"}),
         ),
         (5, json!({"consumer_tag": "tag", "queue": "q", "ack_required": true})),
+        (7, json!({"name": "q", "type": "rabbit_classic_queue"})),
     ] {
         let headers = got[index].headers();
         expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&headers[name], value, "{headers}"));
         assert!(headers["timestamp_in_ms"].is_i64() && got[index].properties.timestamp().is_some());
     }
+
+    assert_eq!(broker.http().login("guest", "wrong").status("GET overview", Value::Null), 401);
+    broker.ctl(&["set_user_limits", "guest", r#"{"max-channels": 50}"#]);
+    watcher.read_until(|client| client.deliveries.iter().any(|one| one.key == "user.limits.set"));
+    let headers = |key: &str| watcher.deliveries.iter().find(|one| one.key == key).unwrap().headers();
+    assert!(headers("user.authentication.failure")["error"].is_string());
+    assert_eq!(headers("user.limits.set")["username"], "guest");
 
     for request in [delete_exchange(EXCHANGE), publish(EXCHANGE, "k", "m")] {
         assert_refused(broker.client().attempt([request]), "channel 403");
