@@ -23,8 +23,9 @@ impl Broker {
     pub(super) fn is_short_of_disk(&self, free: u64, limit: u64) -> bool {
         let state = &mut *self.monitor.reclaim.lock();
         let reclaimable = self.reclaim_kept(state, free, limit);
-        // Only an alarm holds back the publishers on other nodes.
-        let is_short = free.saturating_add(reclaimable) < limit || self.is_clustered() && free < limit / 2;
+        // An alarm stays until the room is there. Only an alarm holds back the publishers on other nodes.
+        let is_short = free.saturating_add(if self.monitor.own.borrow().disk { 0 } else { reclaimable }) < limit
+            || self.is_clustered() && free < limit / 2;
         let is_pausing = free < limit && !is_short;
         match (std::mem::replace(&mut state.is_pausing, is_pausing), is_pausing) {
             (false, true) => _ = self.monitor.pauses.fetch_add(1, Relaxed),

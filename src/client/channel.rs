@@ -100,9 +100,9 @@ impl OpenChannel {
     /// Brings the listings up to date. The protocol gives all but the time and the counts of consumers and unacked
     /// messages.
     pub fn report(&mut self, report: ChannelReport) {
-        let mut record = self.record.lock();
-        record.report =
-            ChannelReport { consumers: self.consumers, unacked: self.unacked, time: Millis::now(), ..report };
+        let (mut record, time) = (self.record.lock(), Millis::now());
+        record.report = ChannelReport { consumers: self.consumers, unacked: self.unacked, time, ..report };
+        record.delivery_times.note(time, self.last_tag, self.unacked);
         record.traffic.record(&mut self.tally);
     }
 

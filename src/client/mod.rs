@@ -3,6 +3,7 @@
 mod channel;
 mod confirms;
 mod connection;
+mod delivery_times;
 mod events;
 mod expiry;
 mod firehose;

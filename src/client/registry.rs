@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::delivery_times::DeliveryTimes;
 use super::links::SessionRecord;
 use super::short_lived::{Churner, Opened, ShortLived};
 use super::stream_records::StreamRecords;
@@ -76,6 +77,7 @@ pub struct ChannelRecord {
     pub report: ChannelReport,
     pub traffic: ClientTraffic,
     opened_at: Millis,
+    pub(super) delivery_times: DeliveryTimes,
     /// If it is a session of AMQP 1.0.
     pub session: Option<Box<SessionRecord>>,
     /// If it stands for a connection of the stream protocol.
@@ -108,7 +110,7 @@ pub struct Holder {
     pub channel: u16,
     /// `None` after a get.
     pub consumer_tag: Option<String>,
-    /// `None` if no timeout held for it, since its time is then not kept.
+    /// About when it was delivered.
     pub since: Option<Millis>,
 }
 
@@ -197,6 +199,11 @@ impl Connection {
         inquiries.retain(|earlier| !earlier.reply.is_closed());
         inquiries.push(inquiry);
         self.inbox.interrupt();
+    }
+
+    pub(super) fn delivered_at(&self, channel: u16, tag: u64) -> Option<Millis> {
+        let channels = self.channels.lock();
+        channels[channels.binary_search_by_key(&channel, |(number, _)| *number).ok()?].1.lock().delivery_times.of(tag)
     }
 
     fn churner(&self) -> Churner {

@@ -427,15 +427,14 @@ impl Subscriber {
         for Inquiry { queue, wanted, reply } in std::mem::take(&mut *connection.inquiries.lock()) {
             let mut holders = Vec::new();
             for &(channel, subscriber) in subscribers {
-                for (held, ids, since) in subscriber.unacked.held().filter(|(held, ..)| held.queue.id == queue) {
+                for (held, ids, first_tag) in subscriber.unacked.held().filter(|(held, ..)| held.queue.id == queue) {
                     let [start, end] =
                         [ids.start, ids.end].map(|id| wanted.partition_point(|&place| place < (held.span.lane, id)));
-                    let consumer_tag = || held.consumer.as_ref().map(|consumer| consumer.spec.tag.clone());
                     holders.extend(wanted[start..end].iter().map(|&place| Holder {
                         place,
                         channel,
-                        consumer_tag: consumer_tag(),
-                        since,
+                        consumer_tag: held.consumer.as_ref().map(|consumer| consumer.spec.tag.clone()),
+                        since: connection.delivered_at(channel, first_tag + (place.1 - ids.start)),
                     }));
                 }
             }

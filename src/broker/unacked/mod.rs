@@ -297,13 +297,10 @@ impl Unacked {
         is_packed
     }
 
-    /// Each run's source, its ids and its [time](Taken::since).
-    pub fn held(&self) -> impl Iterator<Item = (&InFlight, Range<u64>, Option<Millis>)> {
-        let loose = self.runs.values().map(|run| (&run.held, run.held.span.ids.clone(), run.since));
-        let exact = |since: Millis| Millis(since.0.saturating_sub(TIME_SLACK));
-        loose
-            .chain(self.packed.iter().flat_map(|packed| packed.held()))
-            .map(move |(held, ids, since)| (held, ids, since.map(exact)))
+    /// Each run's source, its ids and its first tag.
+    pub fn held(&self) -> impl Iterator<Item = (&InFlight, Range<u64>, u64)> {
+        let loose = self.runs.values().map(|run| (&run.held, run.held.span.ids.clone(), run.first_tag));
+        loose.chain(self.packed.iter().flat_map(|packed| packed.held()))
     }
 
     /// The earliest of the deadlines that `deadline` gives for a run and its [time](Taken::since), and that run.

@@ -121,11 +121,11 @@ impl Packed {
         self.blocks.values().flat_map(Block::runs).map(|run| (run.tags, run.source))
     }
 
-    /// The source, the ids and the time of each part of a run that is still here.
-    pub fn held(&self) -> impl Iterator<Item = (&InFlight, Range<u64>, Option<Millis>)> {
-        self.blocks.values().flat_map(Block::runs).flat_map(|Run { tags, source, first_id, since, .. }| {
+    /// The source, the ids and the first tag of each part of a run that is still here.
+    pub fn held(&self) -> impl Iterator<Item = (&InFlight, Range<u64>, u64)> {
+        self.blocks.values().flat_map(Block::runs).flat_map(|Run { tags, source, first_id, .. }| {
             let id = move |tag| first_id + (tag - tags.start);
-            self.tags.within(tags.start..tags.end).map(move |part| (source, id(part.start)..id(part.end), since))
+            self.tags.within(tags.start..tags.end).map(move |part| (source, id(part.start)..id(part.end), part.start))
         })
     }
 

@@ -49,7 +49,8 @@ fn needs(method: &str, path: &str) -> &'static str {
         (_, ["stream", ..]) => "management",
         ("GET", ["overview" | "whoami" | "routes" | "cluster-name" | "extensions" | "feature-flags"])
         | ("GET", ["deprecated-features" | "health" | "healthchecks" | "aliveness-test" | "user-limits", ..])
-        | ("GET", ["attention" | "map" | "trace" | "channels", ..])
+        | ("POST", ["history"])
+        | ("GET", ["attention" | "events" | "map" | "trace" | "channels", ..])
         | ("GET", ["policies" | "operator-policies"] | ["policies" | "operator-policies", _])
         | ("GET", ["policies" | "operator-policies", _, _, "matches"] | ["events"])
         | ("POST", ["history"])
