@@ -130,9 +130,11 @@ fn machine(bytes: u64, plan: &Plan) -> Result<(Duration, Duration)> {
     }
     let (appended, listener) = (start.elapsed(), TcpListener::bind("127.0.0.1:0")?);
     drop_cache(plan)?;
-    let (mut source, mut sink, start) =
-        (File::open(&file)?, TcpStream::connect(listener.local_addr()?)?, Instant::now());
-    let sender = std::thread::spawn(move || io::copy(&mut source, &mut sink));
+    let (source, sink, start) = (File::open(&file)?, TcpStream::connect(listener.local_addr()?)?, Instant::now());
+    let sender = std::thread::spawn(move || {
+        while rustix::fs::sendfile(&sink, &source, None, BLOCK)? > 0 {}
+        io::Result::Ok(())
+    });
     let (mut socket, _) = listener.accept()?;
     while io::Read::read(&mut socket, &mut block[..256 << 10])? > 0 {}
     ensure!(sender.join().is_ok_and(|copied| copied.is_ok()), "the copy has failed");

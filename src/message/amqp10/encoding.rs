@@ -100,7 +100,7 @@ pub(super) struct Constructor<'a> {
 }
 
 impl<'a> Constructor<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(input: &'a [u8]) -> Split<'a, Self> {
         let (mut rest, mut depth) = (input, 0);
         loop {
@@ -128,7 +128,7 @@ pub(super) fn number(code: u8, input: &[u8]) -> Split<'_, usize> {
 }
 
 /// The data that follows a constructor, without its size.
-#[inline]
+#[inline(always)]
 pub(super) fn content(code: u8, input: &[u8]) -> Split<'_, &[u8]> {
     let (size, input) = match code {
         NULL..=LIST0 => (0, input),
@@ -157,13 +157,13 @@ pub(super) struct Checker {
 
 impl Checker {
     /// Checks all of one value, and returns what follows it.
-    #[inline]
+    #[inline(always)]
     pub fn value<'a>(&mut self, input: &'a [u8], depth: usize) -> Result<&'a [u8], DecodeError> {
         let (constructor, input) = Constructor::read(input)?;
         self.data(constructor, input, depth)
     }
 
-    #[inline]
+    #[inline(always)]
     fn data<'a>(&mut self, of: Constructor<'_>, input: &'a [u8], depth: usize) -> Result<&'a [u8], DecodeError> {
         let (content, rest) = content(of.code, input)?;
         self.values += 1 + usize::from(of.depth);

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::encoding::code::DESCRIBED;
+use super::encoding::code::{DESCRIBED, ULONG8};
 use super::encoding::{DecodeError, Split};
 use super::value::{List, Map, Value};
 use super::writer::Writer;
@@ -42,8 +42,15 @@ const SECTION_NAMES: [&str; 9] = [
 ];
 
 /// Reads the descriptor that a section begins with.
-#[inline]
+#[inline(always)]
 pub(super) fn section_code(input: &[u8]) -> Split<'_, u64> {
+    match *input {
+        [DESCRIBED, ULONG8, code @ 0x70..=0x78, ref rest @ ..] => Ok((code.into(), rest)),
+        _ => long_section_code(input),
+    }
+}
+
+fn long_section_code(input: &[u8]) -> Split<'_, u64> {
     let [DESCRIBED, rest @ ..] = input else { return Err(DecodeError::NoSection) };
     let (descriptor, rest) = Value::read(rest)?;
     let code = match descriptor {
@@ -69,13 +76,14 @@ pub struct Header {
 impl Header {
     #[inline]
     fn read(list: List<'_>) -> Result<Self, DecodeError> {
-        let [durable, priority, ttl, first_acquirer, delivery_count] = list.fields();
+        let mut items = list.iter();
         Ok(Self {
-            durable: nullable("durable", durable, Value::as_bool)?.unwrap_or(false),
-            priority: nullable("priority", priority, unsigned)?,
-            ttl: nullable("ttl", ttl, unsigned)?,
-            first_acquirer: nullable("first-acquirer", first_acquirer, Value::as_bool)?.unwrap_or(false),
-            delivery_count: nullable("delivery-count", delivery_count, unsigned)?.unwrap_or(0),
+            durable: nullable("durable", items.next().unwrap_or_default(), Value::as_bool)?.unwrap_or(false),
+            priority: nullable("priority", items.next().unwrap_or_default(), unsigned)?,
+            ttl: nullable("ttl", items.next().unwrap_or_default(), unsigned)?,
+            first_acquirer: nullable("first-acquirer", items.next().unwrap_or_default(), Value::as_bool)?
+                .unwrap_or(false),
+            delivery_count: nullable("delivery-count", items.next().unwrap_or_default(), unsigned)?.unwrap_or(0),
         })
     }
 
@@ -211,6 +219,16 @@ impl<'a> Head<'a> {
     #[inline]
     pub fn property(&self, index: usize) -> Value<'a> {
         self.properties.get(index)
+    }
+
+    #[inline]
+    pub fn to(&self) -> Value<'a> {
+        self.property(2)
+    }
+
+    #[inline]
+    pub fn subject(&self) -> Value<'a> {
+        self.property(3)
     }
 
     /// Whom the message claims to be from. A claim of any other type would reach consumers unchecked.

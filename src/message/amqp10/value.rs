@@ -44,13 +44,31 @@ impl<'a> Value<'a> {
     }
 
     /// Does not look inside the value. Iterating over a malformed one ends early.
-    #[inline]
+    ///
+    /// What every message has is read in line, since returning a value through memory costs more than reading it.
+    #[inline(always)]
     pub(super) fn read(input: &'a [u8]) -> Split<'a, Self> {
+        Ok(match *input {
+            [NULL, ref rest @ ..] => (Self::Null, rest),
+            [code @ (TRUE | FALSE), ref rest @ ..] => (Self::Bool(code == TRUE), rest),
+            [UINT0, ref rest @ ..] => (Self::UInt(0), rest),
+            [UINT8, number, ref rest @ ..] => (Self::UInt(number.into()), rest),
+            [UINT, a, b, c, d, ref rest @ ..] => (Self::UInt(u32::from_be_bytes([a, b, c, d])), rest),
+            [ULONG8, number, ref rest @ ..] => (Self::ULong(number.into()), rest),
+            _ => return Self::read_any(input),
+        })
+    }
+
+    fn read_any(input: &'a [u8]) -> Split<'a, Self> {
         let (constructor, input) = Constructor::read(input)?;
         Self::read_data(constructor, input)
     }
 
-    #[inline]
+    fn read_element(constructor: Constructor<'a>, input: &'a [u8]) -> Split<'a, Self> {
+        Self::read_data(constructor, input)
+    }
+
+    #[inline(always)]
     fn read_data(constructor: Constructor<'a>, input: &'a [u8]) -> Split<'a, Self> {
         let (content, rest) = encoding::content(constructor.code, input)?;
         let value = match constructor.depth {
@@ -60,6 +78,7 @@ impl<'a> Value<'a> {
         Ok((value, rest))
     }
 
+    #[inline(always)]
     fn of(code: u8, content: &'a [u8]) -> Option<Self> {
         let list = || encoding::number(code, content).ok().map(|(count, items)| List { count, items });
         Some(match code {
@@ -252,8 +271,11 @@ impl<'a> List<'a> {
     /// The first `N`, likewise.
     #[inline]
     pub fn fields<const N: usize>(self) -> [Value<'a>; N] {
-        let mut items = self.iter();
-        std::array::from_fn(|_| items.next().unwrap_or_default())
+        let (mut fields, mut items) = ([Value::Null; N], self.iter());
+        for field in &mut fields[..self.count.min(N)] {
+            *field = items.next().unwrap_or_default();
+        }
+        fields
     }
 
     /// Its items one after the other, for [`List::split_first`].
@@ -322,11 +344,11 @@ pub struct Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Value<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
         self.left = self.left.checked_sub(1)?;
         let read = match self.shared {
-            Some(constructor) => Value::read_data(constructor, self.rest),
+            Some(constructor) => Value::read_element(constructor, self.rest),
             None => Value::read(self.rest),
         };
         let value;
@@ -357,18 +379,22 @@ impl<'a> Described<'a> {
     pub fn value(self) -> Value<'a> {
         let Constructor { depth, code, .. } = self.constructor;
         let inner = Constructor { descriptors: self.split().1, depth: depth - 1, code };
-        Value::read_data(inner, self.data).unwrap_or_default().0
+        Value::read_element(inner, self.data).unwrap_or_default().0
     }
 
     /// The value within all of its descriptors.
     pub fn innermost(self) -> Value<'a> {
         let plain = Constructor { code: self.constructor.code, ..Constructor::default() };
-        Value::read_data(plain, self.data).unwrap_or_default().0
+        Value::read_element(plain, self.data).unwrap_or_default().0
     }
 
     /// Whether it has this descriptor, in either form.
+    #[inline]
     pub fn is(self, code: u64, name: &str) -> bool {
-        let descriptor = self.descriptor();
-        descriptor == Value::ULong(code) || descriptor == Value::Symbol(name.as_bytes())
+        match self.descriptor() {
+            Value::ULong(own) => own == code,
+            Value::Symbol(own) => own == name.as_bytes(),
+            _ => false,
+        }
     }
 }

@@ -393,11 +393,11 @@ fn publish(
     let (exchange, key) = match route {
         Route::Fixed { exchange, key } => (exchange.as_str(), key.as_deref()),
         Route::Relay => {
-            to = address_in(sections.head.properties().to)?;
+            to = address_in(sections.head.to())?;
             to.route()
         }
     };
-    let key = key.map_or_else(|| sections.head.properties().subject.as_text().unwrap_or_default(), str::as_bytes);
+    let key = key.map_or_else(|| sections.head.subject().as_text().unwrap_or_default(), str::as_bytes);
     let invalid = |refusal: Exception| Scope::Link.fault(INVALID_FIELD, refusal.text);
     let mut envelope = Envelope::amqp10((exchange.as_bytes(), key), sections).map_err(invalid)?;
     if !knows_rights && let Some(rights) = client.session.fetch_publish_rights(&client.batch, &envelope) {
