@@ -175,7 +175,8 @@ pub async fn show(browsing: Browsing<Peek>, among: Among) -> Result<Response, Er
             message["selection"] = selection.into();
             match among {
                 Among::Waiting => {}
-                Among::Unacked => message["place"] = json!([lane, entry.id()]),
+                // The queue knows only that it has been delivered, and not whether that was the first time.
+                Among::Unacked => (message["place"], message["redelivered"]) = (json!([lane, entry.id()]), Value::Null),
                 Among::Kept { .. } => message["left_at"] = left_at.map(Millis::to_rfc3339).into(),
             }
             size += 256 + entry.span() + message["payload"].as_str().map_or(0, str::len);

@@ -52,8 +52,7 @@ fn needs(method: &str, path: &str) -> &'static str {
         | ("POST", ["history"])
         | ("GET", ["attention" | "events" | "map" | "trace" | "channels", ..])
         | ("GET", ["policies" | "operator-policies"] | ["policies" | "operator-policies", _])
-        | ("GET", ["policies" | "operator-policies", _, _, "matches"] | ["events"])
-        | ("POST", ["history"])
+        | ("GET", ["policies" | "operator-policies", _, _, "matches"])
         | (_, ["session" | "queues" | "exchanges" | "bindings" | "connections", ..]) => "management",
         (_, ["shovels" | "federation-links", "vhost", ..]) => "policymaker",
         (_, ["shovels" | "federation-links", ..]) => "monitoring",

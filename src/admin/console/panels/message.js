@@ -59,7 +59,7 @@ function holderOf(holder) {
   return {
     'Held by': [tag === null ? 'A get' : link(tag, 'consumers', channel, tag), ` of user ${user}`],
     Connection: [link(connection, 'connections', connection), connection_name !== null && faint(connection_name)],
-    'Held for': held_for === null ? faint('Not known, since no ack timeout applies') : duration(held_for),
+    'Held for': held_for === null ? faint('Not known') : duration(held_for),
   };
 }
 
