@@ -133,3 +133,32 @@ test('a purge that the broker already has cannot be cancelled, and says so', asy
   await (await slow).continue();
   await expect(ui.toasts).toHaveText('Queue purged.');
 });
+
+test('a deletion names the auto-delete exchanges that go with it', async ({ ui, broker }) => {
+  const jobs = await broker.fill('jobs', ['a']);
+  await jobs.assertQueue('other');
+  const delayed = { autoDelete: true, arguments: { 'x-delayed-type': 'fanout' } };
+  await jobs.assertExchange('later', 'x-delayed-message', delayed);
+  for (const name of ['near', 'shared']) await jobs.assertExchange(name, 'fanout', { autoDelete: true });
+  await jobs.bindExchange('near', 'later', '');
+  await jobs.bindQueue('jobs', 'near', '');
+  for (const queue of ['jobs', 'other']) await jobs.bindQueue(queue, 'shared', '');
+  jobs.publish('later', '', Buffer.from('b'), { headers: { 'x-delay': 600_000 } });
+  await jobs.waitForConfirms();
+
+  await ui.open('exchanges/%2F/near');
+  await ui.press('Delete');
+  await expect(ui.dialog).toContainText(/later loses its last binding.*will be lost: 1 message/);
+  await ui.open('queues/%2F/jobs');
+  await ui.press('Unbind', ui.row('near', ui.page.getByRole('region', { name: 'Bindings' })));
+  await expect(ui.dialog).toContainText(/near loses.*later loses/);
+  await ui.press('Cancel');
+  await ui.press('Delete');
+  await expect(ui.dialog).toContainText(/near loses.*later loses.*will be lost: 1 message/);
+  await expect(ui.dialog).not.toContainText('shared');
+  await jobs.deleteQueue('other');
+  await ui.refused('Delete queue', 'this has changed');
+  await expect(ui.dialog).toContainText('shared loses');
+  await ui.submit('Delete queue');
+  expect((await broker.get('exchanges')).filter((one) => one.auto_delete)).toEqual([]);
+});

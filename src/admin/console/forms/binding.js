@@ -1,11 +1,11 @@
 // Binding and unbinding.
 
-/** @import {Binding, Exchange} from '../core/types.js' */
-import { get, lengthOf, path, request } from '../core/api.js';
+/** @import {Binding} from '../core/types.js' */
+import { path, request } from '../core/api.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { nameField, selectField, textField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
-import { delayedLoss } from './exchange.js';
+import { exchangesGoingWith } from './cascade.js';
 import { confirmRemoval } from './removal.js';
 
 /** @param {{vhost: string, source: string, destination_type: string, destination: string}} ends */
@@ -45,12 +45,8 @@ export function unbind(binding) {
     action: 'Unbind',
     async assess(signal) {
       const text = [quoted(source), ' will no longer route to ', quoted(destination), ...key, '.'];
-      const target = path`exchanges/${vhost}/${source}`;
-      /** @type {Exchange} */
-      const exchange = await get(target, signal);
-      if (!exchange.auto_delete || (await lengthOf(`${target}/bindings/source`, signal)) > 1) return { text };
-      const goes = ' That is its last binding, so the exchange will be deleted too.';
-      return { terms: goes, size: exchange.messages_delayed ?? 0, text: [...text, goes, delayedLoss(exchange)] };
+      const more = await exchangesGoingWith(vhost, binding, signal);
+      return { ...more, text: [...text, more.text] };
     },
     target: between(binding) + path`/${properties_key}`,
     done: 'Unbound.',

@@ -7,7 +7,7 @@ import { plural } from '../core/format.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { checkField, newNameField, selectField, vhostField } from '../parts/fields.js';
 import { tableField } from '../parts/table-field.js';
-import { messageCount } from './queue.js';
+import { delayedLoss, exchangesGoingWith } from './cascade.js';
 import { confirmRemoval } from './removal.js';
 import { text } from './settings.js';
 
@@ -43,10 +43,6 @@ export async function declareExchange() {
   });
 }
 
-/** @param {Exchange} exchange */
-export const delayedLoss = ({ delay_queue, messages_delayed, stale }) =>
-  delay_queue && ` What waits in it for its time will be lost: ${messageCount(messages_delayed, stale)}.`;
-
 /** @param {Named} exchange */
 export function deleteExchange({ vhost, name }) {
   const target = path`exchanges/${vhost}/${name}`;
@@ -59,10 +55,12 @@ export function deleteExchange({ vhost, name }) {
       const ends = Promise.all(['source', 'destination'].map((end) => lengthOf(`${target}/bindings/${end}`, signal)));
       /** @type {[Exchange, number[]]} */
       const [exchange, [from, to]] = await Promise.all([get(target, signal), ends]);
+      const more = await exchangesGoingWith(vhost, { destination_type: 'exchange', destination: name }, signal);
       const lost = ` will be deleted with ${plural(from + to, 'binding')}. Publishing to it will fail.`;
       return {
-        size: exchange.messages_delayed ?? 0,
-        text: [quoted(name), ' of vhost ', quoted(vhost), lost, delayedLoss(exchange)],
+        size: (exchange.messages_delayed ?? 0) + more.size,
+        terms: more.terms,
+        text: [quoted(name), ' of vhost ', quoted(vhost), lost, delayedLoss(exchange), more.text],
       };
     },
   });

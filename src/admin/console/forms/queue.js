@@ -10,6 +10,7 @@ import { openForm, quoted } from '../parts/dialog.js';
 import { checkField, nameField, newNameField, selectField, vhostField } from '../parts/fields.js';
 import { bullets, confirmLoss } from '../parts/loss.js';
 import { doubt, tableField } from '../parts/table-field.js';
+import { exchangesGoingWith, messageCount } from './cascade.js';
 import { lowering } from './lowering.js';
 import { confirmRemoval } from './removal.js';
 import { ARGUMENTS, overridden, QUEUE_TYPES } from './settings.js';
@@ -134,16 +135,6 @@ const waiting = (queue) => ({
   'waiting to be dead-lettered': queue.messages_dlx,
 });
 
-/**
- * How many messages something has, as far as the broker knows.
- * @param {number | null | undefined} number
- * @param {boolean} [stale]
- */
-export function messageCount(number, stale) {
-  if (number == null) return 'an unknown number of messages';
-  return plural(number, 'message') + (stale ? ', or more: the count is stale' : '');
-}
-
 /** @param {Named} queue */
 export function purgeQueue({ vhost, name }) {
   return confirmRemoval({
@@ -175,9 +166,10 @@ export function deleteQueue({ vhost, name }) {
     section: 'queues',
     fields: [ifEmpty, ifUnused],
     async assess(signal) {
-      const [queue, bindings] = await Promise.all([
+      const [queue, bindings, more] = await Promise.all([
         loadQueue({ vhost, name }, signal),
         lengthOf(`${target}/bindings`, signal),
+        exchangesGoingWith(vhost, { destination_type: 'queue', destination: name }, signal),
       ]);
       const { size, list } = tally({
         ...waiting(queue),
@@ -188,7 +180,8 @@ export function deleteQueue({ vhost, name }) {
       // Each queue has one from the default exchange.
       const lost = ` will be deleted with ${plural(bindings - 1, 'binding')} and ${amount}.`;
       const cancelled = queue.consumers > 0 && h('p', {}, `${plural(queue.consumers, 'consumer')} will be cancelled.`);
-      return { size, text: [h('p', {}, quoted(name), ' of vhost ', quoted(vhost), lost), list, cancelled] };
+      const start = h('p', {}, quoted(name), ' of vhost ', quoted(vhost), lost);
+      return { size: size + more.size, terms: more.terms, text: [start, list, cancelled, more.text] };
     },
   });
 }

@@ -7,7 +7,7 @@ import { plural } from '../core/format.js';
 import { changesFrom } from '../core/json.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { checkField, newNameField, selectField, textField, words } from '../parts/fields.js';
-import { messageCount } from './queue.js';
+import { messageCount } from './cascade.js';
 import { confirmRemoval } from './removal.js';
 import { QUEUE_TYPES } from './settings.js';
 

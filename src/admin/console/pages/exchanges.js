@@ -10,7 +10,7 @@ import { path, withQuery } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { declareExchange, deleteExchange } from '../forms/exchange.js';
 import { publish } from '../forms/publish.js';
-import { messageCount } from '../forms/queue.js';
+import { messageCount } from '../forms/cascade.js';
 import { routeExplainer } from '../forms/route.js';
 import { bindingsFrom, bindingsTo } from '../panels/bindings.js';
 import { flowsPanel } from '../panels/flows.js';
