@@ -162,3 +162,23 @@ test('a deletion names the auto-delete exchanges that go with it', async ({ ui, 
   await ui.submit('Delete queue');
   expect((await broker.get('exchanges')).filter((one) => one.auto_delete)).toEqual([]);
 });
+
+test('closing a connection, or deleting its user, counts the queues that go with it', async ({ ui, broker }) => {
+  const worker = await broker.fill('passing', ['a', 'b', 'c'], { autoDelete: true });
+  await worker.assertQueue('own', { exclusive: true });
+  await worker.assertQueue('shared', { autoDelete: true });
+  for (const queue of ['passing', 'shared']) await worker.consume(queue, () => {});
+  const [{ name }] = await broker.get('connections');
+  await (await broker.channel('second')).consume('shared', () => {});
+
+  await ui.open(`connections/${encodeURIComponent(name)}`);
+  await ui.page.getByRole('button', { name: /^Close/ }).click();
+  await expect(ui.dialog).toContainText('Its auto-delete queue passing will be deleted with 3 messages.');
+  await expect(ui.dialog).toContainText('Its exclusive queue own');
+  await expect(ui.dialog).not.toContainText('shared');
+  await ui.open('users/guest');
+  await ui.press('Delete');
+  await expect(ui.dialog).toContainText(/queue own.*passing will be deleted with 3 messages.*queue shared/);
+  await worker.put(['d']);
+  await ui.refused('Delete user', 'risen from 3 to 4');
+});

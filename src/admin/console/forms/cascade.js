@@ -1,7 +1,7 @@
 // What the broker deletes by itself when something else goes, so that a question can name that too.
 
 /** @import {Content} from '../core/dom.js' */
-/** @import {Binding, Exchange} from '../core/types.js' */
+/** @import {Binding, Connection, Consumer, Exchange, Queue} from '../core/types.js' */
 import { get, path } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { plural } from '../core/format.js';
@@ -75,4 +75,39 @@ export async function exchangesGoingWith(vhost, going, signal) {
     terms: JSON.stringify(exchanges.map(({ name, stale }) => [name, stale])),
     text: listOf(exchanges.map((one) => [quoted(one.name), fate, delayedLoss(one)])),
   };
+}
+
+/**
+ * The queues that go when these connections close: their exclusive ones, and the auto-delete ones that only they
+ * consume from.
+ * @param {Connection[]} connections Only the exclusive queues that each lists are counted.
+ * @param {AbortSignal} signal
+ */
+export async function queuesGoingWith(connections, signal) {
+  const columns = 'name,vhost,auto_delete,exclusive,consumers,messages,stale';
+  const names = new Set(connections.map(({ name }) => name));
+  /** @type {Queue[]} */
+  const gone = [];
+  for (const vhost of new Set(connections.map((connection) => connection.vhost))) {
+    /** @type {[Queue[], Consumer[]]} */
+    const [queues, consumers] = await Promise.all([
+      get(`${path`queues/${vhost}`}?columns=${columns}`, signal),
+      get(`${path`consumers/${vhost}`}?columns=queue,channel_details`, signal),
+    ]);
+    const own = consumers.filter(({ channel_details: { connection_name = '' } }) => names.has(connection_name));
+    const byQueue = Map.groupBy(own, ({ queue }) => queue.name);
+    const here = connections.filter((connection) => connection.vhost === vhost);
+    const owned = new Set(here.flatMap(({ exclusive_queues = [] }) => exclusive_queues.map(({ name }) => name)));
+    for (const queue of queues) {
+      const isAbandoned = queue.auto_delete && (byQueue.get(queue.name)?.length ?? 0) >= (queue.consumers || 1);
+      if (isAbandoned || owned.has(queue.name)) gone.push(queue);
+    }
+  }
+  /** @param {Queue} queue */
+  const line = ({ name, exclusive, messages, stale }) => [
+    `Its ${exclusive ? 'exclusive' : 'auto-delete'} queue `,
+    quoted(name),
+    ` will be deleted with ${messageCount(messages, stale)}.`,
+  ];
+  return { size: gone.reduce((sum, { messages = 0 }) => sum + messages, 0), text: listOf(gone.map(line)) };
 }

@@ -1,14 +1,18 @@
 // Adding, editing and deleting a user.
 
-/** @import {User} from '../core/types.js' */
+/** @import {Connection, User} from '../core/types.js' */
 /** @import {Version} from '../core/api.js' */
 import { go, href } from '../core/address.js';
-import { get, getVersion, ONLY_NEW, path, request } from '../core/api.js';
+import { get, getVersion, ifMissing, ONLY_NEW, path, request } from '../core/api.js';
 import { plural } from '../core/format.js';
 import { session } from '../core/session.js';
 import { confirmDestruction, openForm, quoted } from '../parts/dialog.js';
 import { checkField, newNameField, textField, words } from '../parts/fields.js';
+import { queuesGoingWith } from './cascade.js';
 import { confirmRemoval } from './removal.js';
+
+/** Each connection takes a request of its own. */
+const MOST_EXAMINED = 50;
 
 const ROLES = {
   management: 'Uses the console, in the vhosts where it has permissions.',
@@ -67,14 +71,25 @@ export function deleteUser(name) {
     done: 'User deleted.',
     section: 'users',
     async assess(signal) {
-      const lists = [path`users/${name}/permissions?columns=vhost`, path`connections/username/${name}?columns=name`];
-      /** @type {unknown[][]} */
-      const [vhosts, connections] = await Promise.all(lists.map((list) => get(list, signal)));
+      /** @type {[unknown[], Connection[]]} */
+      const [vhosts, connections] = await Promise.all([
+        get(path`users/${name}/permissions?columns=vhost`, signal),
+        get(path`connections/username/${name}?columns=name,vhost`, signal),
+      ]);
+      /** @type {(Connection | null)[]} */
+      const first = await Promise.all(
+        connections.slice(0, MOST_EXAMINED).map((one) => get(path`connections/${one.name}`, signal).catch(ifMissing)),
+      );
+      const { size, text } = await queuesGoingWith(
+        connections.map((one, at) => first[at] ?? one),
+        signal,
+      );
       const lost = ` will be deleted with its permissions in ${plural(vhosts.length, 'vhost')}.`;
-      const closed =
-        connections.length > 0 &&
-        ` ${plural(connections.length, 'connection')} will close, and any exclusive queues go with them.`;
-      return { text: [quoted(name), lost, closed, self] };
+      const closed = connections.length > 0 && ` ${plural(connections.length, 'connection')} will close.`;
+      const rest =
+        connections.length > MOST_EXAMINED &&
+        ` Their exclusive queues go too, and only those of the first ${MOST_EXAMINED} are counted.`;
+      return { size, text: [quoted(name), lost, closed, rest, self, text] };
     },
   });
 }

@@ -9,6 +9,7 @@ import { h } from '../core/dom.js';
 import * as format from '../core/format.js';
 import { LargeInteger } from '../core/json.js';
 import { may, session } from '../core/session.js';
+import { queuesGoingWith } from '../forms/cascade.js';
 import { confirmRemoval } from '../forms/removal.js';
 import { sessionPanels } from '../panels/sessions.js';
 import { streamsOfConnection } from '../panels/streams.js';
@@ -16,7 +17,6 @@ import { button } from '../parts/controls.js';
 import { quoted } from '../parts/dialog.js';
 import { textField } from '../parts/fields.js';
 import { listing, sublisting, underVhost } from '../parts/listing.js';
-import { bullets } from '../parts/loss.js';
 import { columns, empty, facts, panel } from '../parts/panel.js';
 import { hiddenClients } from '../parts/scope.js';
 import { countColumn, minor, onSeveralNodes, textColumn, VHOST } from '../parts/table.js';
@@ -143,23 +143,19 @@ function close(name) {
     fields: [reason],
     async assess(signal) {
       /** @type {[Connection, Channel[]]} */
-      const [{ exclusive_queues: queues = [] }, channels] = await Promise.all([
+      const [connection, channels] = await Promise.all([
         get(target, signal),
         get(`${target}/channels?columns=messages_unacknowledged`, signal),
       ]);
       const held = channels.reduce((sum, channel) => sum + channel.messages_unacknowledged, 0);
-      const lost = queues.map((queue) => [
-        'Its exclusive queue ',
-        quoted(queue.name),
-        ` will be deleted with ${format.plural(queue.messages, 'message')}.`,
-      ]);
+      const { size, text } = await queuesGoingWith([connection], signal);
       const start = h(
         'p',
         {},
         quoted(name),
         ` will be closed, and ${format.plural(held, 'unacked message')} requeued.`,
       );
-      return { size: queues.reduce((sum, queue) => sum + queue.messages, 0), text: [start, bullets(lost)] };
+      return { size, text: [start, text] };
     },
   });
 }
