@@ -182,3 +182,20 @@ test('closing a connection, or deleting its user, counts the queues that go with
   await worker.put(['d']);
   await ui.refused('Delete user', 'risen from 3 to 4');
 });
+
+test('a shorter rewind window asks before kept messages go', async ({ ui, broker }) => {
+  await broker.api('PUT', 'policies/%2F/keep', { pattern: 'ruled', definition: { 'rewind-window': 3_600_000 } });
+  await (await broker.fill('ruled', TEN)).purgeQueue('ruled');
+  await (await broker.fill('jobs', TEN, { arguments: { 'x-rewind-window': 3_600_000 } })).purgeQueue('jobs');
+  await ui.open('queues/%2F/jobs');
+  await ui.press('Alter');
+  await ui.asked('Alter', 'jobs loses up to 10 messages that it keeps for a rewind', { Value: '1000' });
+  await ui.press('Cancel', ui.dialog);
+  await ui.submit('Alter', { Value: '7200000' });
+  await ui.open('policies/%2F/keep');
+  await ui.press('Delete');
+  await expect(ui.dialog).toContainText('ruled loses up to 10 messages');
+  await ui.press('Cancel');
+  await ui.press('Edit');
+  await ui.asked('Save', 'ruled loses up to 10 messages', { Value: '1000' });
+});

@@ -1,6 +1,7 @@
 // A change that may lower the limits of queues. The broker counts what it would drop, and the user is asked first.
 
 /** @import {Content} from '../core/dom.js' */
+/** @import {Queue} from '../core/types.js' */
 /** @import {Outcome} from '../parts/dialog.js' */
 /** @import {Loss} from '../parts/loss.js' */
 import { call } from '../core/api.js';
@@ -40,11 +41,22 @@ function describe({ name, messages, dropped, expired, over_limit, dead_letters, 
 }
 
 /**
+ * Whether messages that a queue keeps for a rewind may go, once only these windows are set for it.
+ * @param {Queue} queue
+ * @param {unknown[]} windows The shortest holds.
+ */
+export function keepsLess({ messages_kept, rewind_window = 0 }, windows) {
+  const set = windows.filter((window) => window != null).map(Number);
+  return messages_kept > 0 && (!set.length || Math.min(...set) < rewind_window);
+}
+
+/**
  * @param {string} method
  * @param {string} target
  * @param {{body?: object, headers?: Record<string, string>}} options
+ * @param {(signal: AbortSignal) => Promise<Queue[]>} shortened The queues that it leaves with a shorter rewind window.
  */
-export function lowering(method, target, options) {
+export function lowering(method, target, options, shortened) {
   return {
     /**
      * @param {AbortSignal} signal
@@ -54,9 +66,16 @@ export function lowering(method, target, options) {
       /** @type {Report} */
       const { complete, queues, unknown } = await call(method, `${target}?dry_run=true`, { ...options, signal });
       const harmed = queues.filter((row) => row.dropped > 0 || row.deleted_in !== null);
+      const forgetful = await shortened(signal);
       const lines = [
         ...unknown.map((name) => [quoted(name), ' cannot be counted, since its node does not answer.']),
         ...harmed.slice(0, MOST_ROWS).map(describe),
+        ...forgetful
+          .slice(0, MOST_ROWS)
+          .map(({ name, messages_kept }) => [
+            quoted(name),
+            ` loses up to ${plural(messages_kept, 'message')} that it keeps for a rewind.`,
+          ]),
       ];
       const isHarmless = complete && !lines.length;
       return {
@@ -64,7 +83,7 @@ export function lowering(method, target, options) {
         size: harmed.reduce((sum, row) => sum + (row.deleted_in === null ? row.dropped : row.messages), 0),
         text: [
           isHarmless && h('p', {}, 'No waiting message is dropped by that.'),
-          bullets(lines, unknown.length + harmed.length),
+          bullets(lines, unknown.length + harmed.length + forgetful.length),
           !complete && h('p', {}, 'The count is not complete, so more may be lost.'),
         ],
       };
