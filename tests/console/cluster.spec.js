@@ -70,3 +70,17 @@ test('one node shows the leaders and replicas of all three, and the loss of one'
   await page.getByRole('button', { name: /Show all/ }).click();
   await expect(ui.panel('Needs attention')).toContainText('Its only node');
 });
+
+test('a yes to a count does not hold once a node that was counted is lost', async ({ ui, nodes }) => {
+  const [ash, , cedar] = nodes;
+  await cedar.fill('jobs', ['a', 'b', 'c']);
+  await ash.api('PUT', 'policies/%2F/cap', { pattern: 'jobs', definition: { 'max-length': 10 } });
+  await ui.open('policies/%2F/cap');
+  await ui.press('Edit');
+  await ui.asked('Save', 'loses 1 of its 3 messages', { Value: '2' });
+  cedar.process.kill('SIGKILL');
+  await cedar.ended;
+  await ui.refused('Save anyway', 'no longer certain');
+  await expect(ui.dialog).toContainText('jobs cannot be counted');
+  expect(await ash.get('policies/%2F/cap')).toMatchObject({ definition: { 'max-length': 10 } });
+});

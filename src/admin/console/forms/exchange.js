@@ -60,6 +60,7 @@ export function deleteExchange({ vhost, name }) {
       return {
         size: (exchange.messages_delayed ?? 0) + more.size,
         terms: more.terms,
+        isUncertain: exchange.stale,
         text: [quoted(name), ' of vhost ', quoted(vhost), lost, delayedLoss(exchange), more.text],
       };
     },

@@ -80,6 +80,7 @@ export function lowering(method, target, options, shortened) {
       const isHarmless = complete && !lines.length;
       return {
         isHarmless,
+        isUncertain: !complete,
         size: harmed.reduce((sum, row) => sum + (row.deleted_in === null ? row.dropped : row.messages), 0),
         text: [
           isHarmless && h('p', {}, 'No waiting message is dropped by that.'),

@@ -163,7 +163,7 @@ export function purgeQueue({ vhost, name }) {
         : 'They cannot be brought back.';
       const held = queue.messages_unacknowledged > 0 && ` The ${count(queue.messages_unacknowledged)} unacked stay.`;
       const start = h('p', {}, quoted(name), ' of vhost ', quoted(vhost), ` will lose ${amount}.`);
-      return { size, text: [start, list, h('p', {}, size > 0 && fate, held)] };
+      return { size, isUncertain: queue.stale, text: [start, list, h('p', {}, size > 0 && fate, held)] };
     },
   });
 }
@@ -194,7 +194,12 @@ export function deleteQueue({ vhost, name }) {
       const lost = ` will be deleted with ${plural(bindings - 1, 'binding')} and ${amount}.`;
       const cancelled = queue.consumers > 0 && h('p', {}, `${plural(queue.consumers, 'consumer')} will be cancelled.`);
       const start = h('p', {}, quoted(name), ' of vhost ', quoted(vhost), lost);
-      return { size: size + more.size, terms: more.terms, text: [start, list, cancelled, more.text] };
+      return {
+        size: size + more.size,
+        isUncertain: queue.stale,
+        terms: more.terms,
+        text: [start, list, cancelled, more.text],
+      };
     },
   });
 }

@@ -58,7 +58,11 @@ export function deleteVhost(name) {
       /** @type {[Vhost, number[]]} */
       const [{ messages, stale }, [queues, connections]] = await Promise.all([get(target, signal), lengths]);
       const lost = ` will be deleted with its exchanges and policies, ${plural(queues, 'queue')} and ${messageCount(messages, stale)}.`;
-      return { size: messages, text: [quoted(name), lost, ` ${plural(connections, 'connection')} will close.`] };
+      return {
+        size: messages,
+        isUncertain: stale,
+        text: [quoted(name), lost, ` ${plural(connections, 'connection')} will close.`],
+      };
     },
   });
 }

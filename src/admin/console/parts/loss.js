@@ -11,6 +11,7 @@ import { checkField } from './fields.js';
  * @typedef {object} Loss
  * @property {Content} text
  * @property {number} [size] How many messages it concerns.
+ * @property {boolean} [isUncertain] The broker could not count everything.
  * @property {string} [terms] The rest of what the user agrees to, which must not change either.
  */
 
@@ -49,6 +50,8 @@ export function confirmLoss({ action, title = `${action}?`, assess, first, valid
       const [before, now] = [shown, await assess(signal)];
       show(now);
       if (now.terms !== before?.terms) throw new Error('Nothing was done, since this has changed. Read it again.');
+      if (now.isUncertain && !before?.isUncertain)
+        throw new Error('Nothing was done, since the count is no longer certain. Read it again.');
       const [then, size] = [before?.size ?? 0, now.size ?? 0];
       if (size <= then || anyway.value()) return;
       anyway.element.hidden = false;
