@@ -199,3 +199,18 @@ test('a shorter rewind window asks before kept messages go', async ({ ui, broker
   await ui.press('Edit');
   await ui.asked('Save', 'ruled loses up to 10 messages', { Value: '1000' });
 });
+
+test('an import drops no more messages than its review has shown', async ({ ui, page, broker }) => {
+  const jobs = await broker.fill('jobs', ['a']);
+  const policies = [{ vhost: '/', name: 'cap', pattern: 'jobs', definition: { 'max-length': 3 } }];
+  const file = { name: 'cap.json', mimeType: 'application/json', buffer: Buffer.from(JSON.stringify({ policies })) };
+  await ui.open('definitions');
+  await page.getByLabel('Definitions file').setInputFiles(file);
+  await ui.press('Review');
+  await expect(ui.dialog).toContainText('is sound');
+  await jobs.put(TEN);
+  await ui.refused('Import', 'the count has changed');
+  expect(await jobs.depth()).toBe(11);
+  await ui.submit('Import');
+  await expect.poll(jobs.depth).toBe(3);
+});

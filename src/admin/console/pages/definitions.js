@@ -50,7 +50,11 @@ function importer() {
       const review = await call('POST', `${into}?dry_run=true`, { body, signal });
       const where = vhost ? quoted(vhost) : 'the broker';
       const summary = h('p', {}, quoted(file.name), ' is sound. In ', where, ` it means: ${tallyOf(review)}.`);
-      return { terms: JSON.stringify(review.changes), text: [summary, changesOf(review)] };
+      return {
+        terms: JSON.stringify(review.changes),
+        counts: review.warnings.join(),
+        text: [summary, changesOf(review)],
+      };
     }
     const first = await assess();
     patch(outcome);
@@ -62,7 +66,7 @@ function importer() {
   }
 
   const text =
-    'Adds and updates, and deletes nothing. The whole file is checked first, and you are told what it would change.';
+    'Adds and updates, and deletes no definition. The whole file is checked first, and you are told what it would change.';
   const form = h(
     'form',
     { class: 'prose' },

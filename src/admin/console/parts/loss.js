@@ -11,6 +11,7 @@ import { checkField } from './fields.js';
  * @typedef {object} Loss
  * @property {Content} text
  * @property {number} [size] How many messages it concerns.
+ * @property {string} [counts] In place of `size`, where the broker counts in words. Any change is taken for a rise.
  * @property {boolean} [isUncertain] The broker could not count everything.
  * @property {string} [terms] The rest of what the user agrees to, which must not change either.
  */
@@ -53,9 +54,10 @@ export function confirmLoss({ action, title = `${action}?`, assess, first, valid
       if (now.isUncertain && !before?.isUncertain)
         throw new Error('Nothing was done, since the count is no longer certain. Read it again.');
       const [then, size] = [before?.size ?? 0, now.size ?? 0];
-      if (size <= then || anyway.value()) return;
+      if ((size <= then && now.counts === before?.counts) || anyway.value()) return;
       anyway.element.hidden = false;
-      throw new Error(`Nothing was done, since the count has risen from ${count(then)} to ${count(size)}.`);
+      const how = size > then ? `risen from ${count(then)} to ${count(size)}` : 'changed';
+      throw new Error(`Nothing was done, since the count has ${how}.`);
     },
     submit,
   });
