@@ -214,3 +214,10 @@ test('an import drops no more messages than its review has shown', async ({ ui, 
   await ui.submit('Import');
   await expect.poll(jobs.depth).toBe(3);
 });
+
+test("a vhost's deletion counts the messages that are kept for a rewind", async ({ ui, broker }) => {
+  await (await broker.fill('jobs', TEN, { arguments: { 'x-rewind-window': 3_600_000 } })).purgeQueue('jobs');
+  await ui.open('vhosts/%2F');
+  await ui.press('Delete');
+  await expect(ui.dialog).toContainText('1 queue and 0 messages. It also loses 10 messages kept for a rewind.');
+});

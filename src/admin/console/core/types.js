@@ -152,6 +152,7 @@
  * @typedef {Metered & Partial<Depths> & {
  *   name: string, description: string, tags: string[], default_queue_type: string, tracing: boolean,
  *   protected_from_deletion: boolean, accessible: boolean, cluster_state: Record<string, string>,
+ *   retained_messages?: number,
  * }} Vhost
  */
 

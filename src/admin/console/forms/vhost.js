@@ -1,6 +1,6 @@
 // Adding, editing and deleting a vhost.
 
-/** @import {Vhost} from '../core/types.js' */
+/** @import {Queue, Vhost} from '../core/types.js' */
 import { go, href } from '../core/address.js';
 import { get, lengthOf, ONLY_NEW, path, request } from '../core/api.js';
 import { plural } from '../core/format.js';
@@ -52,17 +52,21 @@ export function deleteVhost(name) {
       if (typed.value() !== name) throw new Error('That is not the name of this vhost.');
     },
     async assess(signal) {
-      const lengths = Promise.all(
-        [path`queues/${name}`, `${target}/connections`].map((list) => lengthOf(list, signal)),
-      );
-      /** @type {[Vhost, number[]]} */
-      const [{ messages, stale }, [queues, connections]] = await Promise.all([get(target, signal), lengths]);
-      const lost = ` will be deleted with its exchanges and policies, ${plural(queues, 'queue')} and ${messageCount(messages, stale)}.`;
-      return {
-        size: messages,
-        isUncertain: stale,
-        text: [quoted(name), lost, ` ${plural(connections, 'connection')} will close.`],
-      };
+      /** @type {[Vhost, Queue[], number]} */
+      const [{ messages, stale, retained_messages: retained = 0 }, queues, connections] = await Promise.all([
+        get(target, signal),
+        get(path`queues/${name}?columns=name,messages_kept`, signal),
+        lengthOf(`${target}/connections`, signal),
+      ]);
+      const kept = queues.reduce((sum, { messages_kept = 0 }) => sum + messages_kept, 0);
+      const text = [
+        quoted(name),
+        ` will be deleted with its exchanges and policies, ${plural(queues.length, 'queue')} and ${messageCount(messages, stale)}.`,
+        kept > 0 && ` It also loses ${plural(kept, 'message')} kept for a rewind.`,
+        retained > 0 && ` It also loses ${plural(retained, 'retained MQTT message')}.`,
+        ` ${plural(connections, 'connection')} will close.`,
+      ];
+      return { size: (messages ?? 0) + kept + retained, isUncertain: stale, text };
     },
   });
 }
