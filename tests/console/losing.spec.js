@@ -70,6 +70,7 @@ test('Get says where rejected messages go, and hands out a removed one whole', a
   await ui.submit('Get and reject');
   await ui.press('Get messages');
   await ui.asked('Get', 'for good', { Afterwards: 'Remove them' });
+  await expect(ui.dialog).toContainText('until you get or peek again');
   await ui.submit('Get and remove');
   const [download] = await Promise.all([page.waitForEvent('download'), ui.press('Download')]);
   expect((await readFile(await download.path(), 'utf8')) === large).toBe(true);

@@ -104,7 +104,7 @@ export function getMessages(source, show) {
     const text = [
       h('p', {}, `The first ${plural(size, 'message')} will leave `, quoted(queue.name), fates.length ? '.' : end),
       bullets(fates),
-      h('p', {}, 'You can download each until you close the panel or leave the page.'),
+      h('p', {}, 'You can download each until you get or peek again, close the panel or leave the page.'),
     ];
     return { size, text, terms: fates.join() };
   }
