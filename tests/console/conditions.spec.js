@@ -12,16 +12,22 @@ import { expect, test } from './support/fixtures.js';
 
 const SELF_SIGNED = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1';
 
-test('a queue that takes several requests is gone through to its end', async ({ ui, page, broker }) => {
-  // A request works for a second, so the queue grows until this machine needs more for it.
-  const deep = await broker.fill('deep', []);
-  const [fans, contains] = [await broker.channel(), `${'ab'.repeat(20)}!`];
+const contains = `${'ab'.repeat(20)}!`;
+
+/** A request works for a second, so the queue grows until this machine needs more for it. */
+async function deepQueue(broker, first) {
+  const [deep, fans] = [await broker.fill('deep', first), await broker.channel()];
   const trial = () => broker.api('POST', 'queues/%2F/deep/delete-messages', { contains, dry_run: true });
   for (let report = await trial(); !report.cursor || report.seen > report.total / 2; report = await trial()) {
     for (let count = Math.max(report.total, 1000); count > 0; count--)
       fans.sendToQueue('deep', Buffer.from('ab'.repeat(1000)));
     await fans.waitForConfirms();
   }
+  return deep;
+}
+
+test('a queue that takes several requests is gone through to its end', async ({ ui, page, broker }) => {
+  const deep = await deepQueue(broker, []);
   await deep.put([contains]);
   const depth = await deep.depth();
   await ui.open('queues/%2F/deep');
@@ -31,6 +37,42 @@ test('a queue that takes several requests is gone through to its end', async ({ 
   await progress;
   await ui.submit('Delete messages');
   expect(await deep.depth()).toBe(depth - 1);
+});
+
+test('a deletion that is stopped, or whose broker dies, says how far it has come', async ({ ui, page, broker }) => {
+  const deep = await deepQueue(broker, [contains]);
+  await deep.put([contains]);
+  const depth = await deep.depth();
+  const isReal = (route) => !route.request().postDataJSON().dry_run;
+  let hold;
+  await page.route('**/delete-messages', (route) => (isReal(route) ? hold(route) : route.continue()));
+  const nextStep = () => new Promise((resolve) => (hold = resolve));
+
+  await ui.open('queues/%2F/deep');
+  await ui.press('Delete messages');
+  await ui.asked('Count', '2 messages will leave', { 'Body contains': contains });
+  let step = nextStep();
+  await ui.press('Delete messages', ui.dialog);
+  await ui.press('Stop', ui.dialog);
+  await (await step).continue();
+  await expect(ui.toasts.locator('.warning')).toContainText('Stopped. 1 message deleted.');
+  expect(await deep.depth()).toBe(depth - 1);
+
+  await ui.press('Delete messages');
+  await ui.asked('Count', 'messages will leave');
+  step = nextStep();
+  await ui.press('Delete messages', ui.dialog);
+  const first = await step;
+  step = nextStep();
+  await first.continue();
+  const second = await step;
+  deep.on('error', () => {});
+  broker.process.kill('SIGKILL');
+  await broker.ended;
+  await second.continue();
+  await expect(ui.dialog.getByRole('alert')).toContainText(
+    /is not known\. At least [\d,]+ messages had been dealt with/,
+  );
 });
 
 test('publishing under an alarm says why it fails, and works once that is over', async ({ ui, broker }) => {

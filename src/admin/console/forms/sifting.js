@@ -2,7 +2,7 @@
 
 /** @import {Message, Named, Table} from '../core/types.js' */
 /** @import {Field} from '../parts/fields.js' */
-import { call, path } from '../core/api.js';
+import { call, path, reasonOf } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { count, plural } from '../core/format.js';
 import { checkField, numberField, textField } from '../parts/fields.js';
@@ -66,7 +66,7 @@ export function sifter({ vhost, name }, route) {
   async function run(body, { signal, stop } = {}) {
     /** @type {Message[]} */
     const messages = [];
-    let cursor = body.cursor;
+    let [cursor, done] = [body.cursor, 0];
     try {
       for (;;) {
         /** @type {Report} */
@@ -77,8 +77,14 @@ export function sifter({ vhost, name }, route) {
         messages.push(...(report.messages ?? []));
         if (!report.cursor || stop?.aborted) return { ...report, messages };
         cursor = report.cursor;
+        done = Object.values(report.moved ?? {}).reduce((sum, number) => sum + number, report.deleted ?? 0);
         element.textContent = `Looked at ${count(report.seen)} of ${plural(report.total, 'message')}.`;
       }
+    } catch (cause) {
+      if (!done || body.dry_run) throw cause;
+      throw new Error(`${reasonOf(cause)} At least ${plural(done, 'message')} had been dealt with before that.`, {
+        cause,
+      });
     } finally {
       element.textContent = '';
     }
