@@ -126,3 +126,27 @@ test('a bad address, a missing object and a stopped broker are each explained', 
   await broker.stop();
   await expect(page.getByRole('alert')).toContainText('The broker cannot be reached.');
 });
+
+test('a request that gets no answer ends, and a change is then not said to have failed', async ({
+  ui,
+  page,
+  broker,
+}) => {
+  await broker.fill('jobs', ['a']);
+  await page.clock.install();
+  await ui.open('queues/%2F/jobs');
+  await ui.press('Purge');
+  const held = new Promise((resolve) => page.route('**/contents', resolve));
+  await ui.press('Purge queue');
+  await held;
+  await page.clock.fastForward(60_000);
+  const alert = ui.dialog.getByRole('alert');
+  await expect(alert).toHaveText('The broker has not answered in time. Whether it has carried this out is not known.');
+
+  broker.freeze();
+  await ui.press('Purge queue');
+  await expect(alert).toBeHidden();
+  await page.clock.fastForward(30_000);
+  await expect(alert).toHaveText('The broker has not answered in time.');
+  broker.thaw();
+});
