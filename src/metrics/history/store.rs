@@ -90,8 +90,8 @@ impl History {
         let directory = &*self.directory.write();
         fs::create_dir_all(directory)?;
         let is_old = |file: &Listed| file.end.saturating_add(TIERS[file.tier].kept_for) < end.0;
-        // Oldest first, so that a tier's frames stay in order.
-        while let Some(old) = list(directory)?.into_iter().find(is_old) {
+        // The finest first, so that a file has all its frames before it is merged in turn.
+        while let Some(old) = list(directory)?.into_iter().filter(is_old).min_by_key(|file| (file.tier, file.end)) {
             if let Some(next) = TIERS.get(old.tier + 1) {
                 coarsen(&HistoryFile::open(&old.path, false)?, next, directory)?;
             }
