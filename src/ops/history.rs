@@ -86,7 +86,8 @@ impl Recorder {
             let rows = subjects.chain([Subject::Node]).map(|subject| (subject.key(), Row::default()));
             _ = self.history.append(last.plus(STEP), &rows.collect());
         }
-        end.max(last)
+        // The step in which the node was stopped keeps its rows.
+        if last >= end { last.max(end.plus(STEP)) } else { end }
     }
 
     fn record(&mut self, end: Millis) {
