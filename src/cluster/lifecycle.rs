@@ -228,6 +228,8 @@ impl Cluster {
                 if member.dismissal.get().is_some() {
                     return drop(tokio::spawn(self.withdraw(member)));
                 }
+                // Its layout may still list it, and then only another leader would take it out of a group.
+                member.hand_over().await;
                 _ = member.await_release().await;
                 return self.expelled.notify_one();
             }
