@@ -99,7 +99,10 @@ impl Settings {
             .with_protocol_versions(self.min_version.and_newer())
             .expect("ring has cipher suites for both versions");
         let builder = builder.with_client_cert_verifier(self.clients.verifier(self.authorities.clone())?);
-        Ok(Arc::new(builder.with_cert_resolver(self.identity.resolver.clone())))
+        let mut config = builder.with_cert_resolver(self.identity.resolver.clone());
+        // As in RabbitMQ. A client that reads and writes on two threads, like stomp.py, can lose a write to a ticket.
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config))
     }
 }
 

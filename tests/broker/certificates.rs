@@ -38,6 +38,7 @@ fn ask(pki: &Pki, broker: &Broker, listener: &str, name: &str, message: &[u8]) -
     }
     let mut reply = vec![0; 4];
     tls.write_all(message).and_then(|()| tls.read_exact(&mut reply)).unwrap();
+    assert_eq!(tls.conn.tls13_tickets_received(), 0, "a ticket can cost stomp.py its first write");
     reply
 }
 
