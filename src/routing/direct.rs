@@ -1,6 +1,7 @@
 //! The types `direct` and `fanout`.
 
-use super::router::{Failed, Query, Router, Rule, Targets};
+use super::router::{Failed, Query, Router, Rule};
+use super::targets::Targets;
 use crate::journal::Id;
 use crate::message::Table;
 
@@ -16,16 +17,17 @@ impl<T: Send + Sync> Router<T> for Direct<T> {
     }
 
     fn unbind(&mut self, id: Id, key: &str) {
-        if let Some(targets) = self.0.get_mut(key.as_bytes())
-            && targets.remove(&id).is_some()
-            && targets.is_empty()
-        {
+        let Some(targets) = self.0.get_mut(key.as_bytes()) else { return };
+        targets.remove(id);
+        if targets.is_empty() {
             self.0.remove(key.as_bytes());
         }
     }
 
     fn route(&self, query: &Query<'_>, visit: &mut dyn FnMut((&Id, &T))) -> Result<(), Failed> {
-        self.0.get(query.key).into_iter().flatten().for_each(visit);
+        if let Some(targets) = self.0.get(query.key) {
+            targets.visit(visit);
+        }
         Ok(())
     }
 }
@@ -42,11 +44,11 @@ impl<T: Send + Sync> Router<T> for Fanout<T> {
     }
 
     fn unbind(&mut self, id: Id, _: &str) {
-        self.0.remove(&id);
+        self.0.remove(id);
     }
 
     fn route(&self, _: &Query<'_>, visit: &mut dyn FnMut((&Id, &T))) -> Result<(), Failed> {
-        self.0.iter().for_each(visit);
+        self.0.visit(visit);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 //! what has travelled far enough, or has come from where it would go.
 
 use super::direct::Fanout;
-use super::router::{Failed, Query, Router, Rule, Targets, text_argument};
+use super::router::{Failed, Query, Router, Rule, text_argument};
 use crate::exception::{Exception, Resource};
 use crate::journal::Id;
 use crate::message::{RawTable, RawValue, Table, Value};
@@ -48,7 +48,7 @@ impl<T> ToDownstream<T> {
             cluster: text_argument(of, arguments, CLUSTER)?.unwrap_or_default(),
             vhost: text_argument(of, arguments, VHOST)?.unwrap_or_default(),
         };
-        Ok(Self(downstream, Fanout(Targets::new())))
+        Ok(Self(downstream, Fanout(Default::default())))
     }
 }
 

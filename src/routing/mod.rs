@@ -6,7 +6,9 @@ mod headers;
 mod plugin;
 mod router;
 mod spread;
+mod targets;
 mod topic;
+mod word_map;
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use direct::{Direct, Fanout};
 pub use federation::{Downstream, MAX_HOPS, RECEIVED_FROM};
 pub use headers::demands;
 pub use plugin::{Plugin, PluginSpec};
-use router::{CONSISTENT_HASH, RANDOM, Targets};
+use router::{CONSISTENT_HASH, RANDOM};
 pub use router::{DELAYED, Destination, FEDERATION_UPSTREAM, Failed, KINDS, Named, Query, Router, Rule, text_argument};
 
 /// An empty router for an exchange. `plugin` is the one named after its type.
@@ -48,7 +50,7 @@ pub fn check_binding(kind: &str, key: &str, arguments: &Table) -> Result<(), Exc
 pub fn router<T: Send + Sync + 'static>(kind: &str) -> Option<Box<dyn Router<T>>> {
     Some(match kind {
         "direct" => Box::new(Direct(Default::default())),
-        "fanout" => Box::new(Fanout(Targets::new())),
+        "fanout" => Box::new(Fanout(Default::default())),
         "topic" => Box::new(topic::Topic::default()),
         "headers" => Box::new(headers::Headers::default()),
         _ => return None,

@@ -1,7 +1,5 @@
 //! What every type of exchange has in common.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::exception::{Exception, ReplyCode, Resource};
@@ -20,8 +18,6 @@ pub enum Destination {
 pub trait Named: Send + Sync + 'static {
     fn destination(&self) -> Destination;
 }
-
-pub type Targets<T> = BTreeMap<Id, T>;
 
 /// What a message is routed by.
 #[derive(Clone, Copy, Default)]

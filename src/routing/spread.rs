@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use sha2::{Digest, Sha256};
 
-use super::router::Targets;
 use super::{Destination, Failed, Named, Query, Router, Rule, text_argument};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::Id;
@@ -21,7 +20,7 @@ const HASH_PROPERTY: &str = "hash-property";
 pub struct ConsistentHash<T> {
     hashed: Hashed,
     /// Each target with the seed of its lots.
-    by_weight: BTreeMap<u32, Targets<(u64, T)>>,
+    by_weight: BTreeMap<u32, BTreeMap<Id, (u64, T)>>,
 }
 
 enum Hashed {

@@ -1,6 +1,7 @@
 //! Topic routing through a trie of words.
 
-use super::router::Targets;
+use super::targets::Targets;
+use super::word_map::WordMap;
 use super::{Failed, Query, Router, Rule};
 use crate::journal::Id;
 use crate::message::Table;
@@ -31,14 +32,14 @@ impl<'a> Words<'a> {
 /// A node of the trie. A key has at most 256 words, which bounds every recursion here.
 pub struct Topic<T> {
     targets: Targets<T>,
-    words: foldhash::HashMap<Box<[u8]>, Self>,
+    words: WordMap<Self>,
     star: Option<Box<Self>>,
     hash: Option<Box<Self>>,
 }
 
 impl<T> Default for Topic<T> {
     fn default() -> Self {
-        Self { targets: Targets::new(), words: Default::default(), star: None, hash: None }
+        Self { targets: Targets::default(), words: WordMap::default(), star: None, hash: None }
     }
 }
 
@@ -54,21 +55,17 @@ impl<T> Topic<T> {
     /// Returns whether the node is now useless.
     fn remove(&mut self, id: Id, words: Words<'_>) -> bool {
         match words.split_first() {
-            None => _ = self.targets.remove(&id),
+            None => self.targets.remove(id),
             Some((b"*", rest)) => _ = self.star.take_if(|child| child.remove(id, rest)),
             Some((b"#", rest)) => _ = self.hash.take_if(|child| child.remove(id, rest)),
-            Some((word, rest)) => {
-                if self.words.get_mut(word).is_some_and(|child| child.remove(id, rest)) {
-                    self.words.remove(word);
-                }
-            }
+            Some((word, rest)) => self.words.remove_if(word, |child| child.remove(id, rest)),
         }
         self.targets.is_empty() && self.is_leaf()
     }
 
     fn walk(&self, words: Words<'_>, below_hash: bool, tried: &mut Option<Tried<T>>, visit: &mut dyn FnMut((&Id, &T))) {
         match words.split_first() {
-            None => self.targets.iter().for_each(&mut *visit),
+            None => self.targets.visit(visit),
             Some((word, rest)) => {
                 for child in [self.words.get(word), self.star.as_deref()].into_iter().flatten() {
                     child.walk(rest, below_hash, tried, visit);
@@ -77,7 +74,7 @@ impl<T> Topic<T> {
         }
         let Some(hash) = self.hash.as_deref() else { return };
         if hash.is_leaf() {
-            return hash.targets.iter().for_each(visit);
+            return hash.targets.visit(visit);
         }
         let mut done = None;
         if below_hash {
@@ -103,7 +100,7 @@ impl<T: Send + Sync> Router<T> for Topic<T> {
             node = match word {
                 b"*" => node.star.get_or_insert_default(),
                 b"#" => node.hash.get_or_insert_default(),
-                _ => node.words.entry(word.into()).or_default(),
+                _ => node.words.get_or_insert_default(word),
             };
             words = rest;
         }
@@ -170,6 +167,21 @@ mod tests {
             numbered().for_each(|(id, (pattern, _))| topic.unbind(id, pattern));
             prop_assert!(topic.is_leaf());
         }
+    }
+
+    #[test]
+    fn a_node_keeps_its_children_as_they_grow_in_number() {
+        let mut topic = Topic::default();
+        for last in 0..20 {
+            topic.bind(last, &format!("a.{last}"), &Table::default(), last);
+            (0..=last).for_each(|id| assert_eq!(routed(&topic, &format!("a.{id}")), BTreeSet::from([id])));
+        }
+        for id in 0..20 {
+            assert_eq!(routed(&topic, "a.19"), BTreeSet::from([19]));
+            topic.unbind(id, &format!("a.{id}"));
+            assert_eq!(routed(&topic, &format!("a.{id}")), BTreeSet::new());
+        }
+        assert!(topic.is_leaf());
     }
 
     #[test]
