@@ -30,6 +30,6 @@ impl Vhost {
 impl Broker {
     /// The binding with this id that ends at `target`. `None` if it has been removed.
     pub fn binding(&self, target: &Target, id: Id) -> Option<BindingSpec> {
-        self.definitions.lock().bindings.get(target.id(), id).map(|binding| binding.spec.clone())
+        self.definitions.lock().bindings.get(target.id(), id).map(|binding| binding.spec())
     }
 }

@@ -167,7 +167,7 @@ impl Broker {
     /// The bindings that start at `exchange`. The default exchange's are implied, and not listed.
     pub fn bindings(&self, exchange: &Exchange) -> Vec<BindingSpec> {
         let bindings = Vec::from_iter(self.definitions.lock().bindings.from(exchange.id).cloned());
-        bindings.iter().map(|binding| binding.spec.clone()).collect()
+        bindings.iter().map(|binding| binding.spec()).collect()
     }
 
     pub fn sync_times(&self) -> SyncTimes {
@@ -180,7 +180,7 @@ impl Broker {
             Destination::Queue(name) => vhost.queue(name)?.id,
             Destination::Exchange(name) => vhost.exchange(name)?.id,
         };
-        Ok(self.definitions.lock().bindings.to(id).map(|binding| binding.spec.clone()).collect())
+        Ok(self.definitions.lock().bindings.to(id).map(|binding| binding.spec()).collect())
     }
 
     /// Like [`Broker::synced`], but outlasts a failing disk.

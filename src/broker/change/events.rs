@@ -108,7 +108,7 @@ impl Edit<'_> {
     pub(super) fn tell_binding(&self, kind: &'static str, vhost: &str, binding: &Binding, is_asked: bool) {
         let is_lasting = is_asked && !matches!(&binding.target, Target::Queue(queue) if is_temporary(&queue.spec));
         self.tell(class_of_change(!is_lasting), || {
-            let spec = &binding.spec;
+            let spec = binding.spec();
             let (destination_kind, name) = match &spec.destination {
                 Destination::Queue(name) => ("queue", name),
                 Destination::Exchange(name) => ("exchange", name),

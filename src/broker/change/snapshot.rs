@@ -32,7 +32,7 @@ impl Broker {
             );
             all.extend(host.sessions.0.lock().values().map(|(id, one)| (*id, Definition::Record(one.clone()))));
             let bindings = exchanges.iter().flat_map(|exchange| definitions.bindings.from(exchange.id));
-            all.extend(bindings.map(|one| (one.id, Definition::Binding { vhost: vhost(), spec: one.spec.clone() })));
+            all.extend(bindings.map(|one| (one.id, Definition::Binding { vhost: vhost(), spec: one.spec() })));
         }
         all
     }

@@ -136,7 +136,7 @@ impl Edit<'_> {
         if self.definitions.bindings.find(&source, &target, spec).is_none() {
             source.routes.read().router.check(&spec.routing_key, &spec.arguments)?;
             let id = self.record(definition, None)?;
-            let binding = Binding { id, spec: spec.clone(), source, target };
+            let binding = Binding::new(id, source, target, spec);
             self.tell_binding("binding.created", &vhost.name, &binding, true);
             self.definitions.bindings.insert(binding);
         }
