@@ -120,7 +120,8 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     }
     // sled cannot carry on after a failed write, so it is not led into one.
     let size: usize = writes.iter().filter_map(|(_, value)| value.as_ref()).map(Vec::len).sum();
-    if !engine.reserve.make_room(&*engine.disk, 2 * size as u64 + engine.sizes.manifest_headroom)? {
+    let room = 2 * size as u64 + engine.manifest.overhead(&writes) + engine.sizes.manifest_headroom;
+    if !engine.reserve.make_room(&*engine.disk, room)? {
         return Err(io::Error::from(ErrorKind::StorageFull).into());
     }
     writes.push((Key::Checkpoint, Some(checkpoint.encode())));
