@@ -125,8 +125,8 @@ pub struct Lane {
     pub segments: VecDeque<Segment>,
     /// Every live message before this id is in a segment.
     pub written: u64,
-    /// The pages in RAM, under their first ids.
-    pages: BTreeMap<u64, Page>,
+    /// The pages in RAM, under their first ids. They are boxed since a tree has room for eleven, and most lanes have one.
+    pages: BTreeMap<u64, Box<Page>>,
     pages_cost: usize,
     tail: Tail,
     last_read: u64,
@@ -231,7 +231,8 @@ impl Lane {
     pub fn add_page(&mut self, ids: Range<u64>, entries: Entries, spare: usize) {
         let cost = entries.size() + spare + PAGE_OVERHEAD;
         self.pages_cost += cost;
-        self.pages.insert(ids.start, Page { end: ids.end, entries, cost, bookmark: (0, 0), spared_evictions: 0 });
+        let page = Page { end: ids.end, entries, cost, bookmark: (0, 0), spared_evictions: 0 };
+        self.pages.insert(ids.start, page.into());
     }
 
     /// Takes in a page from disk, where pages may be cut differently than they were in RAM.

@@ -54,7 +54,13 @@ impl Unwritten {
                     (last.ids, last.messages, last.size) = (new.ids, new.messages, new.size);
                     (last.bodies, last.body_bytes) = (new.bodies, new.body_bytes);
                 }
-                None => lane.segments.push_back(new),
+                None => {
+                    // Most lanes never have a second, and a push alone would make room for four.
+                    if lane.segments.is_empty() {
+                        lane.segments.reserve_exact(1);
+                    }
+                    lane.segments.push_back(new);
+                }
             }
         }
         lane.written = self.end;
