@@ -19,8 +19,8 @@ impl<T: Send + 'static> Request<T> {
     }
 
     /// A declare or the like. It sees every earlier change of definitions, and is answered once the position that it
-    /// returns is on disk.
-    pub fn change<F: Future<Output = Result<(T, Position), Exception>> + Send>(
+    /// returns is on disk. It returns none if the client wants no answer.
+    pub fn change<P: Into<Option<Position>> + Send, F: Future<Output = Result<(T, P), Exception>> + Send>(
         session: &Arc<Session>,
         work: impl FnOnce(Arc<Session>) -> F + Send + 'static,
     ) -> Self {
@@ -28,7 +28,10 @@ impl<T: Send + 'static> Request<T> {
         Self::new(async move {
             session.broker.catch_up().await;
             let (answer, position) = work(session.clone()).await?;
-            session.synced(position).await?;
+            let position: Option<Position> = position.into();
+            if let Some(position) = position {
+                session.synced(position).await?;
+            }
             Ok(answer)
         })
     }

@@ -227,7 +227,7 @@ impl Session {
     /// As in RabbitMQ, `onward` need not allow it if the declare only finds what exists.
     async fn declare(&self, definition: Definition, onward: Result<(), Exception>) -> Result<Applied, Exception> {
         match onward {
-            Ok(()) => self.apply(Change::Declare(definition)).await,
+            Ok(()) => self.create(definition).await,
             Err(refusal) => self.broker.redeclare(definition).unwrap_or(Err(refusal)),
         }
     }
@@ -287,6 +287,12 @@ impl Session {
     async fn apply(&self, change: Change) -> Result<Applied, Exception> {
         self.broker.catch_up().await;
         Actor::scope(self.actor(), self.broker.apply(change)).await
+    }
+
+    /// Leaves the wait for the event log to [`Self::synced`].
+    async fn create(&self, definition: Definition) -> Result<Applied, Exception> {
+        self.broker.catch_up().await;
+        Actor::scope(self.actor(), self.broker.apply_ahead_of_events(Change::Declare(definition))).await
     }
 
     /// Whom the event log puts its doings down to.
@@ -459,7 +465,7 @@ impl Session {
 
     pub async fn bind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
         self.check_binding(&spec).await?;
-        self.apply(Change::Declare(Definition::Binding { vhost: self.vhost_name(), spec })).await
+        self.create(Definition::Binding { vhost: self.vhost_name(), spec }).await
     }
 
     pub async fn unbind(&self, spec: BindingSpec) -> Result<Applied, Exception> {
@@ -542,9 +548,11 @@ impl Session {
         self.vhost.watch(filter)
     }
 
-    /// Resolves once the position is on disk.
+    /// Resolves once the position is on disk, and the event log has what the session has declared.
     pub async fn synced(&self, position: Position) -> Result<(), Exception> {
-        Ok(self.broker.synced(position).await?)
+        self.broker.synced(position).await?;
+        self.broker.events.written().await;
+        Ok(())
     }
 
     /// Resolves once each of a batch's messages is either safe or among the refused.

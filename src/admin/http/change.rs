@@ -31,6 +31,7 @@ pub async fn durably<T: Logged, E: Into<Error> + Send + 'static>(
 ) -> Result<T, Error> {
     let outcome = tokio::spawn(Actor::inherit(change)).await.map_err(Error::internal)?.map_err(Into::into)?;
     api.broker.synced(outcome.position()).await.map_err(Error::internal)?;
+    api.broker.events.written().await;
     Ok(outcome)
 }
 

@@ -13,6 +13,7 @@ mod topology;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::definition::Definitions;
@@ -88,6 +89,16 @@ impl Broker {
     /// Resolves once the change holds on this node. It holds no thread while it waits for a cluster. The event log puts
     /// it down to the task's [actor](crate::events::Actor::current).
     pub async fn apply(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
+        let applied = self.apply_ahead_of_events(change).await?;
+        if applied.changed {
+            self.events.written().await;
+        }
+        Ok(applied)
+    }
+
+    /// The same, but the caller must wait for the event log before it answers a client. It can then wait once for many
+    /// changes, or after the journal's sync, when the events are usually written already.
+    pub async fn apply_ahead_of_events(self: &Arc<Self>, change: Change) -> Result<Applied, Exception> {
         let (changed_policies, cause) = (change.changes_policies_of().map(String::from), Cause::current());
         let attempt = if change.is_quick() {
             self.apply_unless_clustered(change, &cause)
@@ -105,9 +116,6 @@ impl Broker {
         };
         if let Some(vhost) = changed_policies {
             self.await_policies(&vhost).await;
-        }
-        if applied.changed {
-            self.events.written().await;
         }
         Ok(applied)
     }
@@ -285,7 +293,8 @@ impl<'a> Edit<'a> {
         let id = self.restoring.or(replaced).unwrap_or_else(|| self.broker.journal.new_id());
         if self.keeps(self.durable) && self.restoring.is_none() {
             let value = serde_json::to_vec(definition).map_err(|error| ReplyCode::InternalError.because(error))?;
-            self.definitions.position = self.broker.journal.define(vec![(id, Some(value.into()))]);
+            // It stays in memory until the next checkpoint, so it is copied without the spare capacity.
+            self.definitions.position = self.broker.journal.define(vec![(id, Some(Bytes::copy_from_slice(&value)))]);
         }
         Ok(id)
     }

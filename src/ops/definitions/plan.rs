@@ -356,11 +356,12 @@ impl Changes {
         let mut position = Position::default();
         for (place, change) in self.0 {
             tokio::task::consume_budget().await;
-            match broker.apply(change).await {
+            match broker.apply_ahead_of_events(change).await {
                 Ok(applied) => position = position.max(applied.position),
                 Err(error) => failed.add(place, error.text),
             }
         }
+        broker.events.written().await;
         position
     }
 }

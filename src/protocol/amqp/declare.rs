@@ -78,8 +78,8 @@ impl Declarer {
         Ok(binding(exchange, Destination::Queue(name), &key, arguments))
     }
 
-    /// Returns what the reply has to wait for.
-    async fn run(&mut self, method: Method<'_>, session: &Arc<Session>) -> Result<Position, Exception> {
+    /// Returns what the reply has to wait for, if there is a reply.
+    async fn run(&mut self, method: Method<'_>, session: &Arc<Session>) -> Result<Option<Position>, Exception> {
         let declared;
         let (position, no_wait, reply) = match method {
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
@@ -143,9 +143,9 @@ impl Declarer {
             _ => return Err(ReplyCode::CommandInvalid.because("unimplemented method")),
         };
         if no_wait {
-            return Ok(Position::default());
+            return Ok(None);
         }
         self.finished.reply.method(self.channel, reply);
-        Ok(position)
+        Ok(Some(position))
     }
 }

@@ -6,6 +6,20 @@ use std::process::Stdio;
 use super::*;
 
 #[test]
+fn a_creation_that_was_answered_is_in_the_log_after_a_crash() {
+    let mut broker = Broker::start();
+    broker.client().run([queue("declared")]);
+    broker.crash();
+    broker.http().ok("PUT queues/%2F/put", json!({"durable": true}));
+    broker.crash();
+    broker.http().ok("POST definitions", json!({"queues": [{"vhost": "/", "name": "imported", "durable": true}]}));
+    broker.crash();
+    for name in ["declared", "put", "imported"] {
+        assert_eq!(events(&broker.http(), &format!("name={name}")), [format!("queue.created {name}")]);
+    }
+}
+
+#[test]
 fn who_did_what_to_how_many_messages_outlasts_a_crash() {
     let mut broker = Broker::start();
     let mut client = broker.client();
