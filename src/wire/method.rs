@@ -13,6 +13,7 @@ impl MethodId {
     pub const CONNECTION_UPDATE_SECRET: Self = Self(10, 70);
     pub const BASIC_CONSUME: Self = Self(60, 20);
     pub const BASIC_PUBLISH: Self = Self(60, 40);
+    pub const BASIC_DELIVER: Self = Self(60, 60);
     pub const BASIC_GET: Self = Self(60, 70);
 }
 

@@ -1,13 +1,14 @@
 //! Publishes and consumes over AMQP 0-9-1.
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Buf;
 
 use super::confirms::Confirms;
 use super::connection::Connection;
 use super::meter::Stamp;
 use super::options::Options;
 use crate::ops::shovel::{self, Client, Uri};
-use crate::wire::{ContentHeader, FrameKind, FrameStart, Method};
+use crate::wire::{ContentHeader, Frame, FrameKind, FrameStart, Method, MethodId};
 
 /// Properties in wire form: a delivery mode and no more.
 const TRANSIENT: [u8; 3] = [0x10, 0, 1];
@@ -91,11 +92,24 @@ impl Connection for Amqp091 {
 
     fn take_deliveries(&mut self, stamps: &mut Vec<Stamp>) -> Result<()> {
         let mut last = None;
-        while let Some((kind, payload)) = self.client.take_frame()? {
-            if let Some(stamp) = self.delivery.take(kind, &payload)? {
+        let mut take = |kind, payload: &[u8]| -> Result<()> {
+            if let Some(stamp) = self.delivery.take(kind, payload)? {
                 stamps.push(stamp);
                 last = Some(self.delivery.tag);
             }
+            Ok(())
+        };
+        while let Some((kind, payload)) = self.client.take_frame()? {
+            take(kind, &payload)?;
+            // Deliveries are read in place, which is quicker. Any other frame, and any fault, is left to the client.
+            let (input, mut used) = (&mut self.client.socket.input, 0);
+            while let Ok(Some(frame)) = Frame::decode(&input[used..], shovel::FRAME_MAX as usize)
+                && (frame.kind != FrameKind::Method || frame.is_method(MethodId::BASIC_DELIVER))
+            {
+                take(frame.kind, frame.payload)?;
+                used += frame.size();
+            }
+            input.advance(used);
         }
         if let Some(delivery_tag) = last.filter(|_| self.acks) {
             self.client.send(Method::BasicAck { delivery_tag, multiple: true });

@@ -36,7 +36,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use client::{CLOSE_TIMEOUT, Client, Closed};
+pub use client::{CLOSE_TIMEOUT, Client, Closed, FRAME_MAX};
 pub use connect::{Connector, dial, open};
 pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
 pub use keys::Keys;
