@@ -1,4 +1,5 @@
-//! The cost of one operation on a node of a usual size and of ten times that, and a quiet queue beside a busy one.
+//! The cost of one operation on a node of a usual size and of ten times that, a quiet queue beside a busy one, and
+//! the memory that many queues and bindings take.
 
 mod support;
 
@@ -8,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use leveret::message::{RawTable, Table};
+use leveret::message::Table;
 use leveret::wire::Method;
 use support::{Client, Letter, Node};
 
@@ -27,6 +28,48 @@ fn main() {
     if support::is_chosen("history") {
         history(10_000);
     }
+    if support::is_chosen("memory") {
+        memory("20,000 queues with six bindings and ten messages each", 20_000, many_queues);
+        memory("100,000 direct bindings", 100_000, |client, count| many_bindings(client, count, "amq.direct"));
+        memory("100,000 topic bindings", 100_000, |client, count| many_bindings(client, count, "amq.topic"));
+    }
+    if support::is_chosen("declare") {
+        let node = Node::start();
+        let client = &mut node.client();
+        node.measure("5,000 queues: declare, waiting for each", || {
+            (0..5000).for_each(|nth| _ = client.declare(&format!("q{nth}")));
+            5000
+        });
+    }
+}
+
+fn memory(name: &str, count: u64, fill: fn(&mut Client, u64)) {
+    // Long enough for a checkpoint, a step of history, and the heap's return of free pages.
+    let at_rest = |node: &Node| {
+        thread::sleep(Duration::from_secs(10));
+        node.memory()
+    };
+    let mut node = Node::start();
+    fill(&mut node.client(), count);
+    let (filled, peak) = (at_rest(&node), node.peak_memory());
+    node.crash();
+    println!("  {name:<58}{filled:>6.0} MiB, at most {peak:.0}; {:.0} after a restart", at_rest(&node));
+}
+
+fn many_queues(client: &mut Client, count: u64) {
+    repeat(client, count, |client, nth| {
+        let queue = &format!("q{nth}");
+        client.declare_without_waiting(queue);
+        (0..6).for_each(|kind| client.bind(queue, "amq.topic", &format!("eu.shop{nth}.order.{kind}"), true));
+    });
+    let letter = Letter { persistent: true, ..LETTER };
+    repeat(client, 10 * count, |client, nth| client.publish("", &format!("q{}", nth % count), letter));
+}
+
+/// The keys share only their first word, which is the worst case for a topic exchange.
+fn many_bindings(client: &mut Client, count: u64, exchange: &str) {
+    client.declare("orders");
+    repeat(client, count, |client, nth| client.bind("orders", exchange, &format!("app.{nth}.order.*.created.#"), true));
 }
 
 /// Each queue gets a message in each step of 5 s. What the node does for the rest of the step is to record them.
@@ -83,20 +126,7 @@ fn queues(size: u64) {
     let (node, mut random) = (Node::start(), fastrand::Rng::with_seed(1));
     let client = &mut node.client();
     node.measure(format_args!("{size} queues: declare"), || {
-        repeat(client, size, |client, nth| {
-            let ([passive, exclusive, auto_delete], [durable, no_wait]) = ([false; 3], [true; 2]);
-            let (queue, arguments) = (&format!("q{nth}"), RawTable::default());
-            client.send(Method::QueueDeclare {
-                ticket: 0,
-                queue,
-                passive,
-                durable,
-                exclusive,
-                auto_delete,
-                no_wait,
-                arguments,
-            });
-        })
+        repeat(client, size, |client, nth| client.declare_without_waiting(&format!("q{nth}")))
     });
     node.measure("    a connection with an exclusive, bound queue", || {
         for _ in 0..3000 {

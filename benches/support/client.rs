@@ -9,7 +9,23 @@ use leveret::message::{Properties, RawTable, Table};
 use leveret::wire::{ContentHeader, Frame, FrameKind, Long, Method, Method::*, PROTOCOL_HEADER};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-const FRAME_MAX: usize = 128 << 10;
+pub const FRAME_MAX: usize = 128 << 10;
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Where a broker is, and who logs in there.
+#[derive(Clone)]
+pub struct Login {
+    pub address: SocketAddr,
+    pub user: String,
+    pub password: String,
+    pub vhost: String,
+}
+
+impl Login {
+    pub fn guest(address: SocketAddr) -> Self {
+        Self { address, user: "guest".into(), password: "guest".into(), vhost: "/".into() }
+    }
+}
 
 /// A message whose body starts with its serial number.
 #[derive(Clone, Copy)]
@@ -32,8 +48,10 @@ pub struct Client {
     pub unbuffered: bool,
     /// Written when it is large, and before any read.
     pub output: Vec<u8>,
+    /// What has been read and not yet taken is `input[start..end]`.
     input: Vec<u8>,
     start: usize,
+    end: usize,
     published: u64,
     confirmed: u64,
 }
@@ -45,24 +63,39 @@ impl Client {
     }
 
     pub fn connect_with(address: SocketAddr, tls: Option<Arc<ClientConfig>>) -> Self {
+        Self::log_in(&Login::guest(address), tls)
+    }
+
+    /// Waits for each of the broker's answers, as client libraries do.
+    pub fn log_in(Login { address, user, password, vhost }: &Login, tls: Option<Arc<ClientConfig>>) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-        let mut output = PROTOCOL_HEADER.to_vec();
-        let (properties, response) = (RawTable::default(), Long(b"\0guest\0guest"));
-        ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: b"en_US" }.encode_frame(0, &mut output);
-        ConnectionTuneOk { channel_max: 2047, frame_max: FRAME_MAX as u32, heartbeat: 0 }.encode_frame(0, &mut output);
-        ConnectionOpen { vhost: "/", reserved: b"", insist: false }.encode_frame(0, &mut output);
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         let stream: Box<dyn Stream> = match (tls, socket.try_clone().unwrap()) {
             (None, plain) => Box::new(plain),
             (Some(tls), plain) => {
                 Box::new(StreamOwned::new(ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap(), plain))
             }
         };
-        let (input, channel, unbuffered) = (Vec::new(), 1, false);
-        let mut client =
-            Self { socket, stream, channel, unbuffered, output, input, start: 0, published: 0, confirmed: 0 };
-        (0..3).for_each(|_| _ = client.method());
+        let mut client = Self {
+            socket,
+            stream,
+            channel: 0,
+            unbuffered: false,
+            output: PROTOCOL_HEADER.to_vec(),
+            input: vec![0; 1024],
+            start: 0,
+            end: 0,
+            published: 0,
+            confirmed: 0,
+        };
+        client.method();
+        let plain = format!("\0{user}\0{password}");
+        let (properties, response) = (RawTable::default(), Long(plain.as_bytes()));
+        client.call(ConnectionStartOk { properties, mechanism: "PLAIN", response, locale: b"en_US" });
+        client.send(ConnectionTuneOk { channel_max: 2047, frame_max: FRAME_MAX as u32, heartbeat: 0 });
+        client.call(ConnectionOpen { vhost, reserved: b"", insist: false });
         client.open(1);
         client
     }
@@ -93,19 +126,37 @@ impl Client {
         self.output.clear();
     }
 
-    fn frame(&mut self) -> Frame<'_> {
-        while Frame::decode(&self.input[self.start..], FRAME_MAX).unwrap().is_none() {
-            self.flush();
-            self.input.drain(..std::mem::take(&mut self.start));
-            let mut buffer = [0; 64 << 10];
-            let size = self.stream.read(&mut buffer).unwrap();
-            assert!(size > 0, "the broker hung up");
-            self.input.extend_from_slice(&buffer[..size]);
+    /// Writes the output and then reads once. Returns false at the end of the input.
+    pub fn read(&mut self) -> bool {
+        self.flush();
+        if self.end == self.input.len() && self.end < 4 * FRAME_MAX {
+            self.input.resize(2 * self.end, 0);
         }
-        let frame = Frame::decode(&self.input[self.start..], FRAME_MAX).unwrap().unwrap();
+        self.input.copy_within(self.start..self.end, 0);
+        self.end -= std::mem::take(&mut self.start);
+        let size = self.stream.read(&mut self.input[self.end..]).unwrap();
+        self.end += size;
+        size > 0
+    }
+
+    /// The next frame, if all of it has been read.
+    #[inline]
+    pub fn take_frame(&mut self) -> Option<Frame<'_>> {
+        let frame = Frame::decode(&self.input[self.start..self.end], FRAME_MAX).unwrap()?;
         self.start += frame.size();
         self.channel = if frame.channel == 0 { self.channel } else { frame.channel };
-        frame
+        Some(frame)
+    }
+
+    fn has_frame(&self) -> bool {
+        Frame::decode(&self.input[self.start..self.end], FRAME_MAX).unwrap().is_some()
+    }
+
+    fn frame(&mut self) -> Frame<'_> {
+        while !self.has_frame() {
+            assert!(self.read(), "the broker hung up");
+        }
+        self.take_frame().unwrap()
     }
 
     /// Skips heartbeats and content.
@@ -139,6 +190,13 @@ impl Client {
             QueueDeclareOk { messages, .. } => messages.into(),
             other => panic!("{other:?}"),
         }
+    }
+
+    /// Declares a durable queue, and asks for no answer.
+    pub fn declare_without_waiting(&mut self, queue: &str) {
+        let ([passive, exclusive, auto_delete], [durable, no_wait]) = ([false; 3], [true; 2]);
+        let arguments = RawTable::default();
+        self.send(QueueDeclare { ticket: 0, queue, passive, durable, exclusive, auto_delete, no_wait, arguments });
     }
 
     pub fn delete(&mut self, queue: &str) {
@@ -175,13 +233,26 @@ impl Client {
         self.published += 1;
     }
 
+    /// Writes the frames of this many messages at once.
+    pub fn publish_frames(&mut self, frames: &[u8], messages: u64) {
+        self.flush();
+        self.stream.write_all(frames).unwrap();
+        self.published += messages;
+    }
+
     pub fn await_confirms(&mut self) {
-        while self.confirmed < self.published {
+        self.await_room(1);
+    }
+
+    /// Waits until fewer than `window` messages are unconfirmed, and returns how many more fit in it.
+    pub fn await_room(&mut self, window: u64) -> u64 {
+        while self.published - self.confirmed >= window || self.confirmed < self.published && self.has_frame() {
             self.confirmed = match self.method() {
                 BasicAck { delivery_tag, .. } => delivery_tag,
                 other => panic!("{other:?}"),
             }
         }
+        window - (self.published - self.confirmed)
     }
 
     /// A prefetch of 0 is no limit.

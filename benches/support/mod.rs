@@ -1,7 +1,10 @@
 //! The real binary, its figures from `/proc`, and a verdict on each.
 #![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
 
+pub mod broker;
 mod client;
+mod process;
+pub mod workload;
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -13,12 +16,14 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-pub use client::{Client, Letter};
+pub use client::{Client, Letter, Login};
+pub use process::{Process, word_after};
 
 pub struct Node {
     process: Child,
     folder: TempDir,
     pub address: SocketAddr,
+    workers: Option<usize>,
     /// Of the processes before this one.
     earlier_peak: f64,
 }
@@ -30,10 +35,19 @@ impl Node {
     }
 
     pub fn start_with(config: &str) -> Self {
+        Self::launch(config, None)
+    }
+
+    /// With this many worker threads, however many cores there are.
+    pub fn start_on(workers: usize) -> Self {
+        Self::launch("", Some(workers))
+    }
+
+    fn launch(config: &str, workers: Option<usize>) -> Self {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("leveret.toml"), config).unwrap();
-        let (process, address) = spawn(folder.path());
-        Self { process, folder, address, earlier_peak: 0.0 }
+        let (process, address) = spawn(folder.path(), workers);
+        Self { process, folder, address, workers, earlier_peak: 0.0 }
     }
 
     /// Kills the process, and returns the seconds from starting another until it has opened a channel.
@@ -42,7 +56,7 @@ impl Node {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
         let start = Instant::now();
-        (self.process, self.address) = spawn(self.folder.path());
+        (self.process, self.address) = spawn(self.folder.path(), self.workers);
         self.client();
         start.elapsed().as_secs_f64()
     }
@@ -78,19 +92,21 @@ impl Node {
         println!("  {:<58}{rate:>10.0}/s {each:>8.2} µs of CPU each", name.to_string());
     }
 
+    pub fn process(&self) -> Process {
+        Process(self.process.id())
+    }
+
     fn cpu_seconds(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
-        let times = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-        times.filter_map(|line| line.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+        self.process().cpu_seconds().unwrap()
     }
 
     /// Sizes are in MiB.
     pub fn memory(&self) -> f64 {
-        self.status("VmRSS:")
+        self.process().mebibytes("VmRSS:").unwrap()
     }
 
     pub fn peak_memory(&self) -> f64 {
-        self.status("VmHWM:").max(self.earlier_peak)
+        self.process().mebibytes("VmHWM:").unwrap().max(self.earlier_peak)
     }
 
     pub fn disk(&self) -> f64 {
@@ -105,11 +121,6 @@ impl Node {
         let log = fs::read_to_string(self.folder.path().join("log")).unwrap();
         log.lines().filter(|line| line.contains("ERROR")).inspect(|line| eprintln!("{line}")).count() as f64
     }
-
-    fn status(&self, label: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        word_after(&status, label).unwrap().parse::<f64>().unwrap() / 1024.0
-    }
 }
 
 impl Drop for Node {
@@ -119,13 +130,14 @@ impl Drop for Node {
     }
 }
 
-fn spawn(folder: &Path) -> (Child, SocketAddr) {
+fn spawn(folder: &Path, workers: Option<usize>) -> (Child, SocketAddr) {
     let mut process = Command::new("sh")
         .args(["-c", "ulimit -n 1024 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_leveret")])
         .args(["--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--metrics-listen", "off", "--data-dir"])
         .arg(folder.join("data"))
         .arg("--config")
         .arg(folder.join("leveret.toml"))
+        .envs(workers.map(|workers| ("TOKIO_WORKER_THREADS", workers.to_string())))
         .stderr(File::create(folder.join("log")).unwrap())
         .spawn()
         .unwrap();
@@ -137,10 +149,6 @@ fn spawn(folder: &Path) -> (Child, SocketAddr) {
         assert!(process.try_wait().unwrap().is_none(), "the node did not start: {log}");
         std::thread::sleep(Duration::from_millis(2));
     }
-}
-
-fn word_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
-    Some(text.split_once(label)?.1.trim_start().split_once(char::is_whitespace)?.0)
 }
 
 /// Files may go while they are counted.
