@@ -142,8 +142,7 @@ impl Session {
     /// Deletes the streams that its exchange is bound to, and then that. It takes the right to delete all of them.
     pub async fn delete_super_stream(&self, name: &str) -> Result<Position, Exception> {
         self.ask_exchange(Access::Configure, name).await?;
-        let mut partitions = self.partitions(name)?;
-        partitions.retain(|partition| self.find_stream(partition).is_ok());
+        let partitions = self.partitions(name)?;
         for partition in &partitions {
             self.ask_queue(Access::Configure, partition).await?;
         }
@@ -156,7 +155,7 @@ impl Session {
         Ok(self.delete_exchange(name, false).await?.position)
     }
 
-    /// In their order. Those whose binding gives none come last.
+    /// In their order. Those whose binding gives none come last. A bound queue of another type is no partition.
     pub fn partitions(&self, super_stream: &str) -> Result<Vec<String>, Exception> {
         let order = |value: &Value| value.as_integer().or_else(|| value.as_str()?.parse().ok());
         let mut bindings = self.broker.bindings(&*self.vhost.exchange(super_stream)?);
@@ -165,7 +164,7 @@ impl Session {
             Destination::Queue(name) => Some(name),
             Destination::Exchange(_) => None,
         };
-        Ok(bindings.into_iter().filter_map(queue).collect())
+        Ok(bindings.into_iter().filter_map(queue).filter(|name| self.find_stream(name).is_ok()).collect())
     }
 
     /// The partitions that a message with this key belongs in.
@@ -177,6 +176,7 @@ impl Session {
             self.vhost.rehearse(&exchange, &envelope).matches.map_err(|why| ReplyCode::InternalError.because(why))?;
         let name = |target| if let Target::Queue(queue) = target { Some(queue.spec.name.clone()) } else { None };
         let mut names = Vec::from_iter(targets.into_values().filter_map(name));
+        names.retain(|name| self.find_stream(name).is_ok());
         names.dedup();
         Ok(names)
     }

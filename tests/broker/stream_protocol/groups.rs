@@ -91,3 +91,15 @@ fn a_super_stream_is_created_routed_and_deleted_whole() {
     assert_eq!([(); 2].map(|()| client.code(0x1e, fields().text("shop"))), [OK, NO_STREAM]);
     assert_eq!(broker.script("list_queues -s name"), "");
 }
+
+#[test]
+fn a_queue_that_is_bound_to_a_super_stream_is_no_partition() {
+    let broker = start();
+    broker.script("add_super_stream orders --partitions 2");
+    broker.client().run([queue("audit"), bind("audit", "orders", "0")]);
+    let mut client = StreamClient::connect(&broker);
+    assert_eq!(client.streams(0x19, fields().text("orders")), Ok("orders-0 orders-1".into()));
+    assert_eq!(client.streams(0x18, fields().text("0").text("orders")), Ok("orders-0".into()));
+    assert_eq!(client.code(0x1e, fields().text("orders")), OK);
+    assert_eq!(broker.script("list_queues -s name"), "audit\n");
+}
