@@ -51,8 +51,9 @@ pub fn stream_arguments<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>)
 }
 
 fn check_name(name: &str) -> Result<(), Exception> {
-    if name.is_empty() || name.len() > 255 || name.starts_with("amq.") {
-        return Err(invalid(format_args!("'{name:.255}' must have 1 to 255 bytes, and not start with 'amq.'")));
+    if name.is_empty() || name.len() > 255 || name.contains(['\r', '\n']) || name.starts_with("amq.") {
+        let rule = "must have 1 to 255 bytes and no line end, and not start with 'amq.'";
+        return Err(invalid(format_args!("'{name:.255}' {rule}")));
     }
     Ok(())
 }

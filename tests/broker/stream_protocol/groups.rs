@@ -79,6 +79,8 @@ fn a_super_stream_is_created_routed_and_deleted_whole() {
     assert_eq!(create("shop", &["other"], &["k"]), EXISTS);
     assert_eq!(create("new", &["new-1", "shop-eu"], &["1", "2"]), EXISTS);
     assert_eq!(create("new", &["new-1"], &[]), PRECONDITION);
+    assert_eq!(create("new", &["new\n1"], &["1"]), PRECONDITION);
+    assert_eq!(create("new\n", &["new-1"], &["1"]), PRECONDITION);
     assert_eq!(broker.script("list_queues -s name"), "shop-eu\nshop-us\n");
 
     assert_eq!(client.streams(0x19, fields().text("shop")), Ok("shop-us shop-eu".into()));
