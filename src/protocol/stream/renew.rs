@@ -34,7 +34,10 @@ pub async fn log_in(
     let (user, proof) = credentials(settings, client, mechanism, response)?;
     let credentials = Credentials::new(&user, proof);
     let login = Login { credentials, protocol: STREAM_PROTOCOL, peer: client.peer, is_relayed: false };
-    login.check(broker).await.ok_or(Code::AUTHENTICATION_FAILURE)
+    // Whatever the password, so that the code does not tell a stranger that it is right.
+    let is_kept_out = broker.is_kept_out(&user, login.origin());
+    let refusal = if is_kept_out { Code::AUTHENTICATION_FAILURE_LOOPBACK } else { Code::AUTHENTICATION_FAILURE };
+    login.check(broker).await.ok_or(refusal)
 }
 
 async fn log_in_again(

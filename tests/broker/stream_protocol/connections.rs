@@ -40,6 +40,18 @@ fn a_user_can_do_only_what_its_permissions_allow() {
 }
 
 #[test]
+fn a_user_who_is_kept_to_loopback_is_told_so_whatever_its_password() {
+    let broker = Broker::with_config(&format!("{STREAM}stream.proxy_protocol = true"));
+    for (host, password, refusal) in
+        [("127.0.0.9", "guest", None), ("192.0.2.1", "guest", Some(0x0b)), ("192.0.2.1", "wrong", Some(0x0b))]
+    {
+        let mut socket = Client::connect(broker.listener("stream").unwrap());
+        socket.write(format!("PROXY TCP4 {host} 127.0.0.1 7 5552\r\n").as_bytes());
+        assert_eq!(StreamClient::over(socket).open("guest", password, "/").err(), refusal, "{host} {password}");
+    }
+}
+
+#[test]
 fn a_bad_frame_closes_only_its_connection_with_its_code() {
     let broker = start();
     let mut bystander = StreamClient::writer(&broker, "", "s");
