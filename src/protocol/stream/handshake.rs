@@ -23,6 +23,9 @@ const MAX_FRAME_SIZE: u32 = 64 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
+    /// Health checks do this all day.
+    #[error("the client left without a word")]
+    Probe,
     /// The log has the cause already, or the client has said goodbye.
     #[error("the handshake has ended")]
     Ended,
@@ -69,6 +72,7 @@ pub async fn run(
             return Some(Driver::new(pipe, connection, input, heartbeats));
         }
         Ok(Err(Failure::Ended)) => {}
+        Ok(Err(Failure::Probe)) => tracing::debug!(%peer, "a client left without a word"),
         Ok(Err(reason)) => tracing::warn!(%peer, %reason, "refused a stream connection"),
         Err(_) => tracing::warn!(%peer, "refused a stream connection: the handshake took too long"),
     }
@@ -78,6 +82,7 @@ pub async fn run(
 
 impl Handshake<'_> {
     async fn run(&mut self, pipe: &mut Pipe, input: &mut Vec<u8>) -> Result<Connection, Failure> {
+        pipe.read(|bytes| input.extend_from_slice(bytes)).await.map_err(|_| Failure::Probe)?;
         loop {
             let Some(frame) = Frame::decode(input, MAX_FRAME_SIZE).map_err(|cause| self.malformed(cause))? else {
                 pipe.write_all(&std::mem::take(&mut self.output)).await?;

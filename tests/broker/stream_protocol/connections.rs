@@ -52,6 +52,14 @@ fn a_user_who_is_kept_to_loopback_is_told_so_whatever_its_password() {
 }
 
 #[test]
+fn a_health_check_is_no_warning() {
+    let broker = Broker::with_config(&format!("{STREAM}log.level = 'debug'"));
+    drop(Client::connect(broker.listener("stream").unwrap()));
+    eventually(true, || broker.log().contains("left without a word"));
+    assert!(!broker.log().contains("refused a stream connection"));
+}
+
+#[test]
 fn a_bad_frame_closes_only_its_connection_with_its_code() {
     let broker = start();
     let mut bystander = StreamClient::writer(&broker, "", "s");
