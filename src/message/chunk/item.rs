@@ -37,4 +37,16 @@ impl<'a> Item<'a> {
     pub fn is_compressed(&self) -> bool {
         self.compression.is_some_and(|codec| codec > 0)
     }
+
+    /// Whether it is a sub-batch that does not hold as many messages as it says. A compressed one is not looked into.
+    #[inline]
+    pub fn is_miscounted(&self) -> bool {
+        self.compression == Some(0) && !self.consists_of(self.content)
+    }
+
+    /// Whether `plain` is just as many single messages as the item says it has.
+    pub(super) fn consists_of(&self, mut plain: &[u8]) -> bool {
+        (0..self.messages).all(|_| Item::take(&mut plain).is_some_and(|one| one.compression.is_none()))
+            && plain.is_empty()
+    }
 }

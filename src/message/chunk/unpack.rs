@@ -53,13 +53,13 @@ pub fn each_message(item: &Item<'_>, mut each: impl FnMut(&[u8])) -> io::Result<
         return Ok(());
     }
     let plain = decompress(item)?;
-    let mut rest = &*plain;
-    let found = std::iter::from_fn(|| Item::take(&mut rest).filter(|one| one.compression.is_none()));
-    let messages = Vec::from_iter(found.take(item.messages.into()));
-    if messages.len() < item.messages.into() || !rest.is_empty() {
+    if !item.consists_of(&plain) {
         return Err(io::Error::other(format!("it does not consist of {} messages", item.messages)));
     }
-    messages.iter().for_each(|message| each(message.content));
+    let mut rest = &*plain;
+    while let Some(message) = Item::take(&mut rest) {
+        each(message.content);
+    }
     Ok(())
 }
 

@@ -99,11 +99,11 @@ impl Connection {
         if self.client.session.check_queue(Access::Write, &publisher.record.stream.spec.name).is_err() {
             return self.refuse(id, all(), Code::ACCESS_REFUSED);
         }
-        let (most, mut too_large) = (self.settings.common.max_message_size, Vec::new());
+        let (most, mut refused) = (self.settings.common.max_message_size, Vec::new());
         let is_named = !publisher.record.name.is_empty();
         for (publishing_id, filter_value, item) in messages.items() {
-            if item.content.len() > most {
-                too_large.push(publishing_id);
+            if item.content.len() > most || item.is_miscounted() {
+                refused.push(publishing_id);
                 continue;
             }
             let chunk = publisher.chunk.get_or_insert_with(|| {
@@ -123,8 +123,8 @@ impl Connection {
                 self.sent.extend(publisher.seal(id, &mut self.client.batch));
             }
         }
-        if !too_large.is_empty() {
-            self.refuse(id, too_large.into_iter(), Code::PRECONDITION_FAILED);
+        if !refused.is_empty() {
+            self.refuse(id, refused.into_iter(), Code::PRECONDITION_FAILED);
         }
     }
 

@@ -48,6 +48,17 @@ fn a_sub_entry_has_one_id_and_an_offset_for_each_message_and_is_sent_as_it_came(
 }
 
 #[test]
+fn an_uncompressed_sub_entry_with_a_wrong_count_is_refused_and_takes_no_offset() {
+    let broker = start();
+    let mut writer = StreamClient::writer(&broker, "", "s");
+    let two = [entry("a"), entry("b")].concat();
+    let claiming = |count: u16| fields().raw([0x80]).raw(count.to_be_bytes()).count(two.len()).sized(&two).0;
+    writer.publish(0, 0, &[claiming(1), claiming(2), claiming(u16::MAX)]);
+    assert_eq!(writer.answered(3), [PRECONDITION, OK, PRECONDITION]);
+    assert_eq!(broker.client().ready("s"), 2);
+}
+
+#[test]
 fn a_publisher_is_told_what_is_wrong() {
     let broker = Broker::with_config(&format!("{STREAM}amqp.max_message_size = '1KiB'"));
     broker.client().run([queue("classic")]);
