@@ -13,6 +13,8 @@ const MAX_TEXT: usize = 107;
 const BINARY_START: &[u8] = b"\r\n\r\n\0\r";
 /// It ends with the length of the rest.
 const BINARY_HEAD: usize = 16;
+/// The start of the command `LOCAL`: the balancer's own connection, whose address family and addresses do not count.
+const LOCAL: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x20";
 
 impl Accepted {
     /// Reads the header and not a byte more, and takes its addresses for the client's.
@@ -27,12 +29,15 @@ impl Accepted {
             self.read_onto(&mut header, BINARY_HEAD - BINARY_START.len()).await?;
             let rest = u16::from_be_bytes([header[BINARY_HEAD - 2], header[BINARY_HEAD - 1]]);
             self.read_onto(&mut header, rest.into()).await?;
+            if header.starts_with(LOCAL) {
+                return Ok(());
+            }
         } else {
             return Err(Failure::Proxy("the listener expects one, and the client has sent none".into()));
         }
         let (parsed, _) = ProxyHeader::parse(&header, ParseConfig::default())
             .map_err(|_| Failure::Proxy("it is malformed".into()))?;
-        // A balancer's own health check has no addresses.
+        // A balancer may not know its client's address.
         if let Some(proxied) = parsed.proxied_address() {
             let (client, balancer) = (canonical(proxied.source), self.ends.peer);
             // Loopback on the balancer's machine is not loopback here.

@@ -33,6 +33,8 @@ fn the_headers_address_is_listed_and_decides_who_is_local() {
         (LOCAL.to_vec(), "127.0.0.9", true),
         (b"PROXY UNKNOWN\r\n".to_vec(), "127.0.0.1", true),
         (binary(0, 0, &[]), "127.0.0.1", true),
+        (binary(0, 0x11, &[]), "127.0.0.1", true),
+        (binary(0, 0x11, &with_extension), "127.0.0.1", true),
     ] {
         assert_eq!(connect(&header, b"\0guest\0guest").is_ok(), is_local, "{host}");
         let _client = connect(&header, b"\0a\0b").unwrap();
