@@ -2,12 +2,15 @@
 
 use std::fmt::Display;
 
+use super::properties::OwnMap;
 use crate::exception::{Exception, ReplyCode};
 use crate::wire::amqp10::condition::*;
 use crate::wire::amqp10::{Error, Malformed, Symbol};
 
 /// A longer description is cut, so that its frame fits any client's limit.
 const MAX_DESCRIPTION: usize = 400;
+/// The same beside a delivery's tag.
+const MAX_DESCRIPTION_WITH_TAG: usize = 340;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -22,6 +25,7 @@ pub struct Fault {
     pub scope: Scope,
     pub condition: &'static str,
     description: String,
+    info: Option<OwnMap>,
 }
 
 impl Scope {
@@ -29,13 +33,21 @@ impl Scope {
     pub fn fault(self, condition: &'static str, description: impl Display) -> Fault {
         let mut description = description.to_string();
         description.truncate(description.floor_char_boundary(MAX_DESCRIPTION));
-        Fault { scope: self, condition, description }
+        Fault { scope: self, condition, description, info: None }
     }
 }
 
 impl Fault {
     pub fn error(&self) -> Error<'_> {
-        Error { condition: Symbol(self.condition), description: Some(&self.description), info: None }
+        let info = self.info.as_ref().and_then(OwnMap::get);
+        Error { condition: Symbol(self.condition), description: Some(&self.description), info }
+    }
+
+    /// Names the delivery that has caused it.
+    pub fn of_delivery(mut self, tag: &[u8]) -> Self {
+        self.description.truncate(self.description.floor_char_boundary(MAX_DESCRIPTION_WITH_TAG));
+        self.info = Some(OwnMap::new(|entries| _ = entries.symbol("delivery-tag").binary(tag)));
+        self
     }
 }
 

@@ -24,6 +24,8 @@ use crate::wire::amqp10::{Attach, Disposition, Flow, Performative, Rejected, Sta
 /// RabbitMQ's grant. It doubles each time that it is topped up, so that it soon ceases to pace a busy sender.
 const FIRST_GRANT: u32 = 170;
 const LARGEST_GRANT: u32 = 8192;
+/// The specification's limit on a delivery's tag.
+const MAX_TAG: usize = 32;
 
 pub enum Sink {
     Publish(Route),
@@ -38,6 +40,8 @@ pub struct Incoming {
     credit: u32,
     grant: u32,
     pub echo: bool,
+    /// That of the current delivery, if the link is the anonymous relay.
+    tag: Vec<u8>,
     partial: Option<Partial>,
     postponed: Option<Box<Postponed>>,
     /// Transfers that wait for that or for an alarm to clear, each after its size.
@@ -104,6 +108,7 @@ impl Incoming {
             credit: 0,
             grant: 0,
             echo: false,
+            tag: Vec::new(),
             partial: None,
             postponed: None,
             held: BytesMut::new(),
@@ -240,6 +245,10 @@ impl Incoming {
         } else if transfer.rcv_settle_mode == Some(Attach::SECOND) && !transfer.settled {
             return fault(NOT_IMPLEMENTED, "rcv-settle-mode second is not supported");
         }
+        if matches!(self.sink, Sink::Publish(Route::Relay)) {
+            self.tag.clear();
+            self.tag.extend_from_slice(transfer.delivery_tag.filter(|tag| tag.len() <= MAX_TAG).unwrap_or_default());
+        }
         (self.credit, self.delivery_count) = (self.credit - 1, self.delivery_count.wrapping_add(1));
         Ok(Delivery { id, settled: transfer.settled })
     }
@@ -278,7 +287,11 @@ impl Incoming {
                 self.expect_outcome(delivery.id, number, reached > 0);
             }
             // On the relay, one message's bad address says nothing of the next one's.
-            Err(fault) if matches!(route, Route::Relay) && fault.scope == Scope::Link && !delivery.settled => {
+            Err(fault) if matches!(route, Route::Relay) && fault.scope == Scope::Link => {
+                // A settled one gets no outcome, so only the link's error can say which it was.
+                if delivery.settled {
+                    return Err(fault.of_delivery(&self.tag));
+                }
                 let rejected = State::Rejected(Rejected { error: Some(fault.error()) });
                 delivery.settle(rejected, channel.number(), &mut shared.output);
             }

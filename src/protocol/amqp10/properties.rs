@@ -7,6 +7,7 @@ use crate::message::{self, Table};
 const DEPTH: usize = 4;
 
 /// A map that has been written here.
+#[derive(Clone, Debug)]
 pub struct OwnMap(Vec<u8>);
 
 impl OwnMap {

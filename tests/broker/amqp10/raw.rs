@@ -323,7 +323,11 @@ fn describe(performative: Performative<'_>) -> String {
                 other => format!("{other:?} {ids}"),
             }
         }
-        Performative::Detach(Detach { handle, error, .. }) => format!("detach {handle}{}", condition(error)),
+        Performative::Detach(Detach { handle, error, .. }) => {
+            let tag = error.and_then(|error| error.info?.get("delivery-tag")?.as_binary());
+            let tag = tag.map(|tag| format!(" for {}", tag.escape_ascii())).unwrap_or_default();
+            format!("detach {handle}{}{tag}", condition(error))
+        }
         Performative::End(End { error }) => format!("end{}", condition(error)),
         Performative::Close(Close { error }) => format!("close{}", condition(error)),
         Performative::Open(_) => "open".into(),

@@ -58,9 +58,9 @@ fn each_form_of_target_reaches_its_queue() {
         raw.publish(20, &payload);
         raw.expect(outcome);
     }
-    let transfer = Transfer { settled: true, ..raw.delivery(20) };
+    let transfer = Transfer { settled: true, delivery_tag: Some(b"lost"), ..raw.delivery(20) };
     raw.transfer(transfer, &to("/exchanges/none"));
-    raw.expect("detach 20 not-found");
+    raw.expect("detach 20 not-found for lost");
     client.run([delete_exchange("x y")]);
     raw.publish(1, &message("m"));
     raw.expect("released 6, detach 1 not-found");
