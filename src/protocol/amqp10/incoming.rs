@@ -1,4 +1,4 @@
-//! A link on which the client sends: its transfers become messages, and the queues' answers become outcomes.
+//! A link on which the client sends: its transfers become messages, within the credit that it is granted.
 
 use std::task::{Context, Poll};
 
@@ -7,19 +7,20 @@ use tokio_util::sync::DropGuard;
 
 use super::address::Address;
 use super::fault::{Fault, Scope};
+use super::outcomes::{Outcomes, send_disposition};
 use super::paired::Requests;
 use super::shared::Shared;
 use super::terminus::Route;
 use super::windows::Windows;
-use crate::broker::{Envelope, Outcome};
-use crate::client::{Confirms, Decided, IncomingLinkRecord, OpenChannel, Request, Reservation};
+use crate::broker::Envelope;
+use crate::client::{IncomingLinkRecord, OpenChannel, Request, Reservation};
 use crate::exception::{Exception, ReplyCode};
 use crate::message::amqp10::{Sections, Value};
 use crate::message::{Body, LARGE_BODY};
 use crate::metrics::Stat;
 use crate::protocol::driver::Output;
 use crate::wire::amqp10::condition::*;
-use crate::wire::amqp10::{Attach, Disposition, Flow, Performative, Rejected, State, Transfer};
+use crate::wire::amqp10::{Attach, Flow, Performative, Rejected, State, Transfer};
 
 /// RabbitMQ's grant. It doubles each time that it is topped up, so that it soon ceases to pace a busy sender.
 const FIRST_GRANT: u32 = 170;
@@ -48,10 +49,7 @@ pub struct Incoming {
     held: BytesMut,
     /// Whether any of those is settled, so that the client will not send it again.
     holds_settled: bool,
-    /// The unsettled messages in the connection's batch.
-    batched: Vec<Run>,
-    confirms: Confirms<Vec<Run>>,
-    pub unconfirmed: u64,
+    pub outcomes: Outcomes,
     /// It is cancelled when the target's queue is deleted.
     pub deletion: Option<DropGuard>,
 }
@@ -82,22 +80,6 @@ enum Published {
     AwaitsRights(Request<()>),
 }
 
-/// Messages with consecutive delivery ids, and consecutive numbers in their batch.
-struct Run {
-    first_id: u32,
-    first_number: u32,
-    count: u32,
-    is_routed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Accepted,
-    Released,
-    Refused,
-    NotStored,
-}
-
 impl Incoming {
     pub fn new(attach: &Attach<'_>, sink: Sink, shared: &Shared) -> Self {
         Self {
@@ -113,9 +95,7 @@ impl Incoming {
             postponed: None,
             held: BytesMut::new(),
             holds_settled: false,
-            batched: Vec::new(),
-            confirms: Confirms::new(&shared.client),
-            unconfirmed: 0,
+            outcomes: Outcomes::new(shared),
             deletion: None,
         }
     }
@@ -284,7 +264,7 @@ impl Incoming {
             Ok(Published::Routed(_)) if delivery.settled => {}
             Ok(Published::Routed(reached)) => {
                 channel.tally.add(Stat::PublishConfirming, 1);
-                self.expect_outcome(delivery.id, number, reached > 0);
+                self.outcomes.expect(delivery.id, number, reached > 0);
             }
             // On the relay, one message's bad address says nothing of the next one's.
             Err(fault) if matches!(route, Route::Relay) && fault.scope == Scope::Link => {
@@ -303,52 +283,6 @@ impl Incoming {
             }
         }
         Ok(())
-    }
-
-    #[inline]
-    fn expect_outcome(&mut self, id: u32, number: u32, is_routed: bool) {
-        self.unconfirmed += 1;
-        match self.batched.last_mut() {
-            Some(run)
-                if (run.id(run.count), run.first_number + run.count, run.is_routed) == (id, number, is_routed) =>
-            {
-                run.count += 1
-            }
-            _ => self.batched.push(Run { first_id: id, first_number: number, count: 1, is_routed }),
-        }
-    }
-
-    /// The connection's batch has gone to the queues.
-    pub fn flushed(&mut self, outcome: &Outcome, shared: &Shared) {
-        if !self.batched.is_empty() {
-            let size = size_of_val(&self.batched[..]) + size_of_val(&outcome.refused[..]);
-            self.confirms.push(&shared.client.session, std::mem::take(&mut self.batched), size, outcome.clone());
-        }
-    }
-
-    /// Sends the outcomes that are known, in as few frames as can say them. Returns whether there were any.
-    pub fn poll_outcomes(&mut self, channel: &mut OpenChannel, output: &mut Output, context: &mut Context<'_>) -> bool {
-        let (before, mut outcomes) = (self.unconfirmed, Outcomes { unsent: None, channel, output });
-        while let Some(Decided { replies, outcome, synced }) = self.confirms.poll_next(context) {
-            for run in replies {
-                let usual = match synced {
-                    _ if !run.is_routed => Fate::Released,
-                    Ok(()) => Fate::Accepted,
-                    Err(_) => Fate::NotStored,
-                };
-                let refused = &outcome.refused[outcome.refused.partition_point(|&number| number < run.first_number)..];
-                let mut next = 0;
-                for index in refused.iter().map(|number| number - run.first_number).take_while(|&at| at < run.count) {
-                    outcomes.add(run.id(next), index - next, usual);
-                    outcomes.add(run.id(index), 1, Fate::Refused);
-                    next = index + 1;
-                }
-                outcomes.add(run.id(next), run.count - next, usual);
-                self.unconfirmed -= u64::from(run.count);
-            }
-        }
-        outcomes.send();
-        self.unconfirmed < before
     }
 
     /// A sender may use up credit without sending, by moving its count on.
@@ -389,7 +323,7 @@ impl Incoming {
 
     pub fn report(&self, record: &mut IncomingLinkRecord) {
         (record.delivery_count, record.credit) = (self.delivery_count, self.credit);
-        record.unconfirmed_messages = self.unconfirmed;
+        record.unconfirmed_messages = self.outcomes.unconfirmed;
     }
 }
 
@@ -448,63 +382,5 @@ impl Delivery {
         if !self.settled {
             send_disposition((self.id, self.id), state, channel, output);
         }
-    }
-}
-
-impl Run {
-    fn id(&self, index: u32) -> u32 {
-        self.first_id.wrapping_add(index)
-    }
-}
-
-fn send_disposition((first, last): (u32, u32), state: State<'_>, channel: u16, output: &mut Output) {
-    let last = Some(last).filter(|&last| last != first);
-    let disposition = Disposition { is_receiver: true, first, last, settled: true, state: Some(state) };
-    disposition.encode_frame(channel, &[], output.buffer());
-}
-
-/// Joins neighbours that have the same fate.
-struct Outcomes<'a> {
-    /// The first id and the last.
-    unsent: Option<(u32, u32, Fate)>,
-    channel: &'a mut OpenChannel,
-    output: &'a mut Output,
-}
-
-impl Outcomes<'_> {
-    fn add(&mut self, first: u32, count: u32, fate: Fate) {
-        let Some(more) = count.checked_sub(1) else { return };
-        self.channel.tally.add(Stat::Confirm, if fate == Fate::Accepted { count.into() } else { 0 });
-        // Some clients mistake a range that wraps around for an empty one.
-        let Some(last) = first.checked_add(more) else {
-            self.extend((first, u32::MAX), fate);
-            return self.extend((0, first.wrapping_add(more)), fate);
-        };
-        self.extend((first, last), fate);
-    }
-
-    fn extend(&mut self, (first, last): (u32, u32), fate: Fate) {
-        match &mut self.unsent {
-            Some((_, end, same)) if *same == fate && end.checked_add(1) == Some(first) => *end = last,
-            _ => {
-                self.send();
-                self.unsent = Some((first, last, fate));
-            }
-        }
-    }
-
-    fn send(&mut self) {
-        let Some((first, last, fate)) = self.unsent.take() else { return };
-        let why = match fate {
-            Fate::Accepted | Fate::Released => None,
-            Fate::Refused => Some(Scope::Link.fault(RESOURCE_LIMIT_EXCEEDED, "a queue is full, or cannot be reached")),
-            Fate::NotStored => Some(Scope::Link.fault(INTERNAL_ERROR, "the message could not be written to disk")),
-        };
-        let state = match fate {
-            Fate::Accepted => State::Accepted,
-            Fate::Released => State::Released,
-            Fate::Refused | Fate::NotStored => State::Rejected(Rejected { error: why.as_ref().map(Fault::error) }),
-        };
-        send_disposition((first, last), state, self.channel.number(), self.output);
     }
 }

@@ -8,6 +8,7 @@ mod handshake;
 mod incoming;
 mod link;
 mod management;
+mod outcomes;
 mod outgoing;
 mod paired;
 mod properties;

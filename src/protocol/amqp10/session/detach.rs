@@ -55,7 +55,7 @@ impl AmqpSession {
     pub(super) fn poll_detach(&mut self, handle: u32, shared: &mut Shared) -> bool {
         let Some(link @ Link { ending: Some(_), .. }) = self.links.get_mut(&handle) else { return false };
         match (&link.role, &mut link.ending) {
-            (Role::Incoming(link), _) if link.unconfirmed > 0 => return false,
+            (Role::Incoming(link), _) if link.outcomes.unconfirmed > 0 => return false,
             // What is still in the inbox must go back first, so that the next consumer has all in their order.
             (Role::Outgoing(_), Some(Ending { is_quiet: is_quiet @ false, .. })) => {
                 *is_quiet = true;

@@ -102,7 +102,7 @@ impl AmqpSession {
     pub fn flushed(&mut self, outcome: &Outcome, shared: &Shared) {
         for handle in &self.busy {
             if let Some(Link { role: Role::Incoming(link), .. }) = self.links.get_mut(handle) {
-                link.flushed(outcome, shared);
+                link.outcomes.flushed(outcome, shared);
             }
         }
     }
@@ -135,9 +135,10 @@ impl AmqpSession {
                     self.open.report_session(|record| {
                         record.incoming_mut(handle).into_iter().for_each(|one| link.report(one))
                     });
-                    (unconfirmed, is_holding) = (unconfirmed + link.unconfirmed, is_holding || link.is_holding());
+                    (unconfirmed, is_holding) =
+                        (unconfirmed + link.outcomes.unconfirmed, is_holding || link.is_holding());
                     let has_requests = matches!(&link.sink, Sink::Management(requests) if requests.count() > 0);
-                    link.unconfirmed > 0 || link.is_holding() || has_requests
+                    link.outcomes.unconfirmed > 0 || link.is_holding() || has_requests
                 }
                 Role::Outgoing(link) => {
                     self.open.report_session(|record| {
@@ -162,7 +163,7 @@ impl AmqpSession {
         let mut advanced = self.poll_attach(handle, shared, context)?;
         let Some(Link { role, ending, unanswered, .. }) = self.links.get_mut(&handle) else { return Ok(advanced) };
         match role {
-            Role::Incoming(link) => advanced |= link.poll_outcomes(&mut self.open, &mut shared.output, context),
+            Role::Incoming(link) => advanced |= link.outcomes.poll(&mut self.open, &mut shared.output, context),
             Role::Outgoing(link) if ending.is_none() && unanswered.is_none() => {
                 advanced |= link.advance(&mut self.windows, &mut shared.output)
             }
