@@ -34,14 +34,6 @@ impl<'a> Sections<'a> {
         let head = Head::read(stored_head)?;
         Ok(Self { head, user_id: head.user_id()?, stored_head, stored_body })
     }
-
-    /// The body, if that is an amqp-value section.
-    pub fn value(&self) -> Result<Option<Value<'a>>, DecodeError> {
-        match section_code(self.stored_body) {
-            Ok((section::VALUE, content)) if !self.head.opens_data => Ok(Some(Value::decode(content)?.0)),
-            _ => Ok(None),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

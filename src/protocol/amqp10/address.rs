@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 pub const MANAGEMENT: &str = "/management";
 const TOPICS: &str = "amq.topic";
 /// For a name or a routing key.
-const MAX_LENGTH: usize = 255;
+pub const MAX_LENGTH: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address<'a> {
@@ -75,11 +75,15 @@ pub fn has_line_end(name: &str) -> bool {
     name.contains(['\r', '\n'])
 }
 
-fn decode(part: &str) -> Option<Cow<'_, str>> {
+/// `None` unless it is UTF-8, and each `%` is followed by two hexadecimal digits.
+pub fn percent_decode(part: &str) -> Option<Cow<'_, str>> {
     let is_escape =
         |rest: &str| rest.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-    let decoded = percent_decode_str(part).decode_utf8().ok()?;
-    (decoded.len() <= MAX_LENGTH && part.split('%').skip(1).all(is_escape)).then_some(decoded)
+    percent_decode_str(part).decode_utf8().ok().filter(|_| part.split('%').skip(1).all(is_escape))
+}
+
+fn decode(part: &str) -> Option<Cow<'_, str>> {
+    percent_decode(part).filter(|decoded| decoded.len() <= MAX_LENGTH)
 }
 
 /// Version 1 escapes nothing but the slash.

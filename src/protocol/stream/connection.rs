@@ -55,7 +55,7 @@ pub struct Connection {
     pub(super) has_warned_of_offset: bool,
 }
 
-pub fn code_of(exception: &Exception) -> Code {
+fn code_of(exception: &Exception) -> Code {
     match exception.code {
         ReplyCode::AccessRefused => Code::ACCESS_REFUSED,
         ReplyCode::NotFound => Code::STREAM_DOES_NOT_EXIST,

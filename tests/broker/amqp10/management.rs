@@ -79,7 +79,9 @@ impl Manager {
         let reply = Sections::decode(&self.raw.payload).unwrap();
         let properties = reply.head.properties();
         assert_eq!(properties.correlation_id, message_id);
-        (properties.subject.as_str().unwrap().parse().unwrap(), read(reply.value().unwrap().unwrap()))
+        let section = Item::decode(reply.stored_body).unwrap().0.as_described().unwrap();
+        assert_eq!(section.descriptor(), Item::ULong(section::VALUE));
+        (properties.subject.as_str().unwrap().parse().unwrap(), read(section.value()))
     }
 
     fn ask(&mut self, request: &str, body: Value) -> (u16, Value) {

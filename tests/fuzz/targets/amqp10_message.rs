@@ -28,7 +28,6 @@ fn transfer(message: &Message<'_>) -> Vec<u8> {
 
 fn amqp10(input: &[u8]) {
     let Ok(sections) = Sections::decode(input) else { return };
-    _ = sections.value();
     let Ok(envelope) = Envelope::amqp10((b"exchange", b"key"), &sections) else { return };
     let (message, annotations) = (envelope.message, sections.head.annotations);
     assert!(envelope.routing_keys().eq(Envelope::stored(message).routing_keys()));

@@ -1,26 +1,20 @@
 //! The names in a request, and those that it may not use.
 
-use percent_encoding::percent_decode_str;
-
 use super::reply::{Failure, Status};
 use crate::broker::check_not_default;
 use crate::exception::Resource;
-use crate::protocol::amqp10::address::has_line_end;
-
-const LONGEST: usize = 255;
+use crate::protocol::amqp10::address::{MAX_LENGTH, has_line_end, percent_decode};
 
 /// A percent-encoded part of a path.
 pub fn decode(encoded: &str) -> Result<String, Failure> {
-    let has_digits = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
-    let decoded = percent_decode_str(encoded).decode_utf8().ok().filter(|_| encoded.split('%').skip(1).all(has_digits));
     let invalid = || Status::BadRequest.because(format_args!("'{encoded:.300}' is not percent-encoded UTF-8"));
-    Ok(decoded.ok_or_else(invalid)?.into())
+    Ok(percent_decode(encoded).ok_or_else(invalid)?.into())
 }
 
 /// Every protocol must be able to name a queue or an exchange.
 pub fn check(name: &str) -> Result<(), Failure> {
-    if name.len() > LONGEST {
-        Err(Status::BadRequest.because(format_args!("a name has at most {LONGEST} bytes, not {}", name.len())))
+    if name.len() > MAX_LENGTH {
+        Err(Status::BadRequest.because(format_args!("a name has at most {MAX_LENGTH} bytes, not {}", name.len())))
     } else if has_line_end(name) {
         let why = "line feed and carriage return characters not allowed";
         Err(Status::BadRequest.because(format_args!("Bad name '{name}': {why}")))
