@@ -3,6 +3,8 @@
 use super::*;
 use crate::amqp10::management::Manager;
 use crate::amqp10::raw::receiver;
+use crate::stream_protocol::STREAM;
+use crate::stream_protocol::client::{OK, StreamClient};
 
 fn update_secret(token: &str) -> Request {
     Request::new(10, 70).text(token.as_bytes()).name("renewal")
@@ -59,6 +61,23 @@ fn an_amqp10_connection_ends_with_its_token_unless_it_is_renewed() {
     owner.await_ready("expiring", 1);
     owner.fill("renewed", "later");
     renewing.raw.expect("1:later");
+}
+
+#[test]
+fn a_stream_connection_ends_with_its_token_and_a_new_one_brings_its_own_rights() {
+    let provider = Provider::start();
+    let broker = Broker::with_config(&format!("{STREAM}{}", provider.config("")));
+    let brief = provider.token(json!({"exp": from_now(6)}));
+    let [mut expiring, mut renewing] = [(); 2].map(|()| StreamClient::log_in(&broker, "any", &brief, "/").unwrap());
+    assert_eq!(renewing.authenticate("any", &provider.token(json!({}))), Ok(()));
+    assert_eq!([renewing.create("s", &[]), renewing.declare(0, "", "s")], [OK; 2]);
+
+    expiring.expect("close 0x08");
+    renewing.store(0, "later");
+    assert_eq!(renewing.authenticate("any", &provider.token(json!({"scope": "mq.read:*/*"}))), Ok(()));
+    renewing.expect("lost s");
+    assert_eq!(renewing.authenticate("any", &provider.token(json!({"sub": "bob"}))), Err(0x08));
+    renewing.expect("close 0x08");
 }
 
 #[test]

@@ -52,6 +52,20 @@ fn a_user_who_is_kept_to_loopback_is_told_so_whatever_its_password() {
 }
 
 #[test]
+fn limits_hold_and_a_deleted_user_is_cut_off() {
+    let broker = start();
+    broker.script("add_user ann secret\nset_permissions ann .* .* .*");
+    broker.script("set_user_limits ann {\"max-connections\":1}\nset_vhost_limits {\"max-queues\":1}");
+    let log_in = || StreamClient::log_in(&broker, "ann", "secret", "/");
+    let mut ann = log_in().unwrap();
+    assert_eq!(log_in().err(), Some(0x0c));
+    let two = fields().text("shop").texts(&["shop-0", "shop-1"]).texts(&["0", "1"]).pairs(&[]);
+    assert_eq!([ann.code(0x1d, two), ann.create("s", &[]), ann.create("t", &[])], [PRECONDITION, OK, PRECONDITION]);
+    broker.script("delete_user ann");
+    ann.expect("EOF");
+}
+
+#[test]
 fn a_health_check_is_no_warning() {
     let broker = Broker::with_config(&format!("{STREAM}log.level = 'debug'"));
     drop(Client::connect(broker.listener("stream").unwrap()));
