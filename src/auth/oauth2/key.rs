@@ -73,7 +73,16 @@ impl Key {
         }
     }
 
-    pub fn from_jwk(jwk: &Value) -> Result<Self, String> {
+    /// Anyone can download a provider's keys, and so could sign with a secret among them (OpenID Connect Discovery, 3).
+    pub fn from_published(jwk: &Value) -> Result<Self, String> {
+        let key = Self::from_jwk(jwk)?;
+        if matches!(key.material, Material::Shared(_)) || jwk.get("d").is_some() {
+            return Err("the provider publishes its secret, so anyone could sign with it".into());
+        }
+        Ok(key)
+    }
+
+    fn from_jwk(jwk: &Value) -> Result<Self, String> {
         let text = |name: &str| jwk[name].as_str().ok_or_else(|| format!("the JWK lacks '{name}'"));
         // Some providers pad their values, or use the other alphabet.
         let bytes = |name: &str| {

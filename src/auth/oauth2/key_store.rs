@@ -118,7 +118,7 @@ async fn download(fetcher: Fetcher, source: Source) -> Result<KeySet, String> {
         let id = jwk["kid"].as_str().map(String::from);
         // A key for encryption may have the same id.
         if !keys.get(&id).is_some_and(Result::is_ok) {
-            keys.insert(id, Key::from_jwk(&jwk));
+            keys.insert(id, Key::from_published(&jwk));
         }
     }
     Ok(KeySet { keys, issuer })

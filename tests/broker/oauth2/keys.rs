@@ -52,6 +52,25 @@ fn each_algorithm_works_with_each_form_of_key() {
 }
 
 #[test]
+fn a_published_key_serves_only_if_it_is_public_and_for_signatures() {
+    let provider = Provider::start();
+    let shared = Signer { id: "shared", algorithm: "HS256", secret: b"a shared secret".into() };
+    let key = |id| provider.key.with(id, "ES256");
+    let rows =
+        [(shared, json!({}), "publishes its secret"), (key("private"), json!({"d": "AQAB"}), "publishes its secret")];
+    let good = provider.key.jwk();
+    let keys = rows.iter().map(|(key, fields, _)| changed(key.jwk(), fields.clone()));
+    provider.serve(KEYS, json!({"keys": Vec::from_iter(keys.chain([good]))}));
+    let broker = Broker::with_config(&provider.config(""));
+    assert!(whoami(&broker, &provider.token(json!({}))).is_some());
+    for (key, _, reason) in rows {
+        let token = key.sign(&provider.claims(json!({})));
+        assert_eq!(whoami(&broker, &token), None, "{}", key.id);
+        assert_explained(&broker, &token, reason);
+    }
+}
+
+#[test]
 fn a_new_key_works_at_once_and_unknown_ones_cause_few_downloads() {
     let provider = Provider::start();
     let broker = Broker::with_config(&provider.config("key_refresh = '1h'"));
