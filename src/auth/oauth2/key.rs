@@ -90,7 +90,8 @@ impl Key {
             BASE64_URL_SAFE_NO_PAD.decode(encoded).map_err(|_| format!("the JWK's '{name}' is not base64"))
         };
         let point = || Ok::<_, String>([vec![UNCOMPRESSED], bytes("x")?, bytes("y")?].concat());
-        if jwk["use"].as_str().is_some_and(|purpose| purpose != "sig") {
+        let may_verify = jwk["key_ops"].as_array().is_none_or(|uses| uses.iter().any(|one| one == "verify"));
+        if !may_verify || jwk["use"].as_str().is_some_and(|purpose| purpose != "sig") {
             return Err("the JWK is not for signatures".into());
         }
         let material = match (text("kty")?, jwk["crv"].as_str()) {
