@@ -50,7 +50,7 @@ impl Oauth2 {
             return Err(denied("the token's algorithm is not among those allowed"));
         }
         let found = keys.find(token.key_id().map_err(denied)?.or(settings.default_key.as_deref())).await?;
-        token.verify(&found.key).map_err(denied)?;
+        token.verify(&found.keys).map_err(denied)?;
 
         let claims = &token.claims;
         check_issuer(claims, settings, found.issuer.as_deref()).map_err(denied)?;

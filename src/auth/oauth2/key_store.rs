@@ -20,7 +20,8 @@ pub struct KeyStore {
 }
 
 pub struct Found {
-    pub key: Key,
+    /// A provider may give one id to several, such as an RSA key and an EC key (RFC 7517, 4.5).
+    pub keys: Vec<Key>,
     /// What the provider calls itself, if the key was found by discovery.
     pub issuer: Option<String>,
 }
@@ -33,7 +34,7 @@ enum Source {
 
 struct KeySet {
     /// By id. One that cannot be used stays, so that a token which names it is refused with the reason.
-    keys: BTreeMap<Option<String>, Result<Key, String>>,
+    keys: BTreeMap<Option<String>, Result<Vec<Key>, String>>,
     issuer: Option<String>,
 }
 
@@ -60,9 +61,10 @@ impl KeyStore {
     /// Without an `id`, it is the provider's key that has none.
     pub async fn find(&self, id: Option<&str>) -> Result<Found, Refusal> {
         if let Some(key) = id.and_then(|id| self.fixed.get(id)) {
-            return Ok(Found { key: key.clone(), issuer: None });
+            return Ok(Found { keys: vec![key.clone()], issuer: None });
         } else if let Some((id, file)) = id.and_then(|id| self.files.get_key_value(id)) {
-            return Ok(Found { key: read_again(file, id).await.map_err(Refusal::Unavailable)?, issuer: None });
+            let key = read_again(file, id).await.map_err(Refusal::Unavailable)?;
+            return Ok(Found { keys: vec![key], issuer: None });
         }
         let unknown = || match id {
             Some(id) => Refusal::Denied(format!("there is no key '{id:.100}'")),
@@ -72,7 +74,7 @@ impl KeyStore {
         let set = self.published.as_ref().ok_or_else(unknown)?.get(|set| set.keys.contains_key(&id)).await;
         let set = set.map_err(Refusal::Unavailable)?;
         match set.keys.get(&id).ok_or_else(unknown)? {
-            Ok(key) => Ok(Found { key: key.clone(), issuer: set.issuer.clone() }),
+            Ok(keys) => Ok(Found { keys: keys.clone(), issuer: set.issuer.clone() }),
             Err(reason) => Err(Refusal::Denied(format!("the token's key cannot be used: {reason}"))),
         }
     }
@@ -113,12 +115,13 @@ async fn download(fetcher: Fetcher, source: Source) -> Result<KeySet, String> {
             (discovered("jwks_uri", &metadata.jwks_uri)?, Some(metadata.issuer))
         }
     };
-    let mut keys = BTreeMap::new();
+    let mut keys = BTreeMap::<_, Result<Vec<Key>, String>>::new();
     for jwk in get_json::<Jwks>(&fetcher, &address).await?.keys {
-        let id = jwk["kid"].as_str().map(String::from);
-        // A key for encryption may have the same id.
-        if !keys.get(&id).is_some_and(Result::is_ok) {
-            keys.insert(id, Key::from_published(&jwk));
+        let (id, key) = (jwk["kid"].as_str().map(String::from), Key::from_published(&jwk));
+        match keys.get_mut(&id) {
+            // One that cannot be used, such as a key for encryption, does not spoil the others of its id.
+            Some(Ok(others)) => others.extend(key.ok()),
+            _ => _ = keys.insert(id, key.map(|key| vec![key])),
         }
     }
     Ok(KeySet { keys, issuer })

@@ -58,12 +58,14 @@ impl<'a> Token<'a> {
         self.header.get("kid").map(|id| id.as_str().ok_or("the token's 'kid' is not a string")).transpose()
     }
 
-    /// Keys and addresses of keys that the token itself offers are never used.
-    pub fn verify(&self, key: &Key) -> Result<(), &'static str> {
+    /// One of the `keys` is enough. Keys and addresses of keys that the token itself offers are never used.
+    pub fn verify(&self, keys: &[Key]) -> Result<(), &'static str> {
         if self.header.contains_key("crit") {
             return Err("the token depends on an extension of JWS");
         }
-        key.verify(self.algorithm()?, self.signed.as_bytes(), &self.signature)
+        let algorithm = self.algorithm()?;
+        let outcomes = keys.iter().map(|key| key.verify(algorithm, self.signed.as_bytes(), &self.signature));
+        outcomes.reduce(Result::or).unwrap_or(Err("there is no key"))
     }
 }
 

@@ -71,6 +71,17 @@ fn a_published_key_serves_only_if_it_is_public_and_for_signatures() {
 }
 
 #[test]
+fn keys_that_share_an_id_each_work() {
+    let provider = Provider::start();
+    let twin = Signer::new(&provider.pki, "twin", "EdDSA").with("first", "EdDSA");
+    let forger = Signer::new(&provider.pki, "forger", "ES256").with("first", "ES256");
+    provider.publish(&[&provider.key, &twin]);
+    let (broker, claims) = (Broker::with_config(&provider.config("")), provider.claims(json!({})));
+    let verdicts = [&provider.key, &twin, &forger].map(|key| whoami(&broker, &key.sign(&claims)).is_some());
+    assert_eq!(verdicts, [true, true, false]);
+}
+
+#[test]
 fn a_new_key_works_at_once_and_unknown_ones_cause_few_downloads() {
     let provider = Provider::start();
     let broker = Broker::with_config(&provider.config("key_refresh = '1h'"));
