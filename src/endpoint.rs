@@ -171,18 +171,17 @@ impl Fetcher {
     }
 
     pub async fn post_form(&self, url: &url::Url, form: String) -> Result<(StatusCode, Bytes), String> {
-        self.post_form_from(None, url, form).await
+        self.post_form_with(&[], url, form).await
     }
 
-    /// As a page from `origin` would.
-    pub async fn post_form_from(
+    pub async fn post_form_with(
         &self,
-        origin: Option<&str>,
+        headers: &[(header::HeaderName, String)],
         url: &url::Url,
         form: String,
     ) -> Result<(StatusCode, Bytes), String> {
         let head = Request::post(url.as_str()).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-        self.fetch(origin.into_iter().fold(head, |head, origin| head.header(header::ORIGIN, origin)), form.into()).await
+        self.fetch(headers.iter().fold(head, |head, (name, value)| head.header(name, value)), form.into()).await
     }
 
     async fn fetch(&self, head: Builder, body: Body) -> Result<(StatusCode, Bytes), String> {

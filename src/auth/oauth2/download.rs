@@ -35,6 +35,15 @@ pub struct Metadata {
     pub revocation_endpoint: Option<String>,
     #[serde(default)]
     pub authorization_response_iss_parameter_supported: bool,
+    token_endpoint_auth_methods_supported: Option<Vec<String>>,
+}
+
+impl Metadata {
+    /// Whether a client's secret can go only in a header. Otherwise it goes in the body, as RabbitMQ's does.
+    pub fn needs_basic_auth(&self) -> bool {
+        let takes = |method: &str| self.token_endpoint_auth_methods_supported.iter().flatten().any(|one| one == method);
+        takes("client_secret_basic") && !takes("client_secret_post")
+    }
 }
 
 /// One of the addresses that discovery has found.

@@ -4,7 +4,8 @@
 
 use std::time::SystemTime;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use hyper::header;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -16,6 +17,7 @@ use super::settings::{Address, Console, ResourceServer};
 use super::token::{Token, words};
 use crate::auth::backend::Refusal::{self, Denied, Unavailable};
 use crate::endpoint::Fetcher;
+use crate::secret::Secret;
 
 /// RabbitMQ's, so that a client that is registered for it needs no change.
 pub const CALLBACK_PATH: &str = "js/oidc-oauth/login-callback.html";
@@ -180,7 +182,8 @@ impl OpenIdClient {
             (refresh_token, discovered("revocation_endpoint", &metadata.revocation_endpoint))
         {
             // The token was only ever on this node, so a failure leaves nobody with it.
-            _ = self.post(&address, console, &[("token", token), ("token_type_hint", "refresh_token")]).await;
+            let fields = [("token", token), ("token_type_hint", "refresh_token")];
+            _ = self.post(&metadata, &address, console, &fields).await;
         }
         let given = &self.settings.end_session_endpoint;
         let Address(mut url) = endpoint("end_session_endpoint", given, &metadata.end_session_endpoint).ok()?;
@@ -197,22 +200,32 @@ impl OpenIdClient {
         let more = self.settings.token_params.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let fields = Vec::from_iter(grant.iter().copied().chain(more));
         // The parser's message could quote a token.
-        Tokens::deserialize(self.post(&address, console, &fields).await?)
+        Tokens::deserialize(self.post(&metadata, &address, console, &fields).await?)
             .map_err(|_| Unavailable(format!("{address} sent no access token")))
     }
 
-    async fn post(&self, address: &Address, console: &str, fields: &[(&str, &str)]) -> Result<Value, Refusal> {
-        let secret = self.settings.client_secret.as_ref().map(|secret| ("client_secret", secret.reveal()));
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(fields)
-            .append_pair("client_id", &self.settings.client_id)
-            .extend_pairs(secret)
-            .finish();
+    async fn post(
+        &self,
+        metadata: &Metadata,
+        address: &Address,
+        console: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<Value, Refusal> {
+        let (id, secret) = (self.settings.client_id.as_str(), self.settings.client_secret.as_ref().map(Secret::reveal));
+        let (mut fields, mut headers) = ([fields, &[("client_id", id)]].concat(), Vec::new());
+        match secret {
+            Some(secret) if metadata.needs_basic_auth() => {
+                headers.push((header::AUTHORIZATION, basic_auth(id, secret)))
+            }
+            Some(secret) => fields.push(("client_secret", secret)),
+            None => {}
+        }
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         // Entra serves a single-page application, which has no secret, only if the request has an origin.
         let is_entra = address.0.domain().is_some_and(|host| ENTRA_DOMAINS.iter().any(|domain| host.ends_with(domain)));
         let origin = Url::parse(console).ok().filter(|_| is_entra && secret.is_none());
-        let origin = origin.map(|url| url.origin().ascii_serialization());
-        let reply = timeout(TIMEOUT, self.fetcher.post_form_from(origin.as_deref(), &address.0, form)).await;
+        headers.extend(origin.map(|url| (header::ORIGIN, url.origin().ascii_serialization())));
+        let reply = timeout(TIMEOUT, self.fetcher.post_form_with(&headers, &address.0, form)).await;
         let unavailable = |reason| Unavailable(format!("cannot ask {address}: {reason}"));
         let (status, body) = reply.unwrap_or_else(|_| Err(timed_out())).map_err(unavailable)?;
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -222,6 +235,12 @@ impl OpenIdClient {
             _ => Err(unavailable(format!("it answered {status}"))),
         }
     }
+}
+
+/// Unlike a user's, a client's id and secret are encoded as in a form first (RFC 6749, 2.3.1).
+fn basic_auth(id: &str, secret: &str) -> String {
+    let parts = [id, secret].map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
+    format!("Basic {}", BASE64_STANDARD.encode(parts.join(":")))
 }
 
 fn endpoint(name: &str, given: &Option<Address>, found: &Option<String>) -> Result<Address, Refusal> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::*;
@@ -42,7 +43,7 @@ impl<'a> Browser<'a> {
         if reply.status == 200 {
             let sent = fields(&self.provider.requests("/token").pop().unwrap());
             assert_eq!(base64(Sha256::digest(&sent["code_verifier"])), asked["code_challenge"]);
-            assert_eq!([&sent["code"], &sent["client_secret"], &sent["resource"]], ["the-code", "hunter2", "mq"]);
+            assert_eq!([&sent["code"], &sent["resource"]], ["the-code", "mq"]);
         }
         reply
     }
@@ -85,9 +86,27 @@ fn an_answer_that_does_not_fit_the_attempt_begins_no_session() {
     let leave = session.ok("DELETE session", Value::Null)["url"].as_str().unwrap().to_owned();
     let asked = fields(leave.split_once("/leave?").unwrap().1);
     assert_eq!(json!(asked), json!({"client_id": "web", "post_logout_redirect_uri": CONSOLE}));
-    assert_eq!(fields(&provider.requests("/revoke")[0])["token"], "r-1");
+    let revoked = fields(&provider.requests("/revoke")[0]);
+    assert_eq!([&revoked["token"], &revoked["client_secret"]], ["r-1", "hunter2"]);
     assert_eq!(session.status("GET whoami", Value::Null), 401);
     assert!(["eyJ", "hunter2", "the-code", "r-1 "].iter().all(|secret| !broker.log().contains(secret)));
+}
+
+#[test]
+fn the_clients_secret_goes_where_the_provider_takes_it() {
+    let provider = Provider::start();
+    let basic = format!("Basic {}", BASE64_STANDARD.encode("web:a%3A%2B"));
+    for (methods, in_body, in_headers) in [
+        (json!(["client_secret_basic", "client_secret_post"]), Some("a:+"), vec![]),
+        (json!(["client_secret_basic"]), None, vec![basic]),
+    ] {
+        let metadata = changed(provider.metadata(), json!({"token_endpoint_auth_methods_supported": methods}));
+        provider.serve(DISCOVERY, metadata);
+        let broker = Broker::with_config(&provider.config(&CLIENT.replace("hunter2", "a:+")));
+        Browser::new(&provider, &broker).session(json!({}));
+        let sent = fields(&provider.requests("/token").pop().unwrap());
+        assert_eq!((sent.get("client_secret").map(String::as_str), provider.logins()), (in_body, in_headers));
+    }
 }
 
 #[test]

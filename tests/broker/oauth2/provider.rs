@@ -36,6 +36,8 @@ struct Site {
     replies: BTreeMap<String, Option<(u16, String)>>,
     /// Each one's path and query, and its body.
     requests: Vec<(String, String)>,
+    /// The `Authorization` headers of those that had one.
+    logins: Vec<String>,
 }
 
 impl Provider {
@@ -93,6 +95,10 @@ impl Provider {
         site.requests.iter().filter(|(other, _)| other == path).map(|(_, body)| body.clone()).collect()
     }
 
+    pub fn logins(&self) -> Vec<String> {
+        self.site.lock().unwrap().logins.clone()
+    }
+
     /// The resource server `mq`, and then `more`, in which `@/` is the folder of the keys.
     pub fn config(&self, more: &str) -> String {
         self.pki.fill(&format!(
@@ -126,6 +132,7 @@ fn answer(stream: StreamOwned<ServerConnection, TcpStream>, site: &Mutex<Site>) 
     let reply = {
         let mut site = site.lock().unwrap();
         site.requests.push((path.into(), String::from_utf8(body).unwrap()));
+        site.logins.extend(head.iter().filter_map(|line| line.strip_prefix("authorization: ")).map(String::from));
         site.replies.get(path).cloned().unwrap_or(Some((404, String::new())))
     };
     if let Some((status, text)) = reply {
