@@ -138,5 +138,11 @@ fn values(dn: &str, attribute: &str, reply: Reply) -> Fact {
     if returned.iter().any(|(name, _)| name.contains(";range=")) {
         return Err(Refusal::Denied(format!("the server gives only a part of {attribute} in '{dn}'")));
     }
+    // Asked for `surname`, a server answers with `sn`. That must not pass for an entry without the attribute.
+    let kinds = Vec::from_iter(returned.iter().filter_map(|(name, _)| name.split(';').next()));
+    let asked = attribute.split(';').next().unwrap_or_default();
+    if let Some(other) = kinds.first().filter(|_| !kinds.iter().any(|kind| kind.eq_ignore_ascii_case(asked))) {
+        return Err(Refusal::Denied(format!("the server answers for {attribute} with {other:.100}; use that name")));
+    }
     Ok(returned.into_iter().filter(|(name, _)| name.eq_ignore_ascii_case(attribute)).flat_map(|(_, all)| all).collect())
 }

@@ -176,6 +176,16 @@ fn a_user_is_found_by_pattern_or_by_lookup_and_no_name_finds_another() {
 }
 
 #[test]
+fn an_attribute_that_the_server_calls_otherwise_allows_nothing_under_not() {
+    let slapd = Slapd::start();
+    let query = r#"{'not', {equals, {attribute, "${user_dn}", "rfc822Mailbox"}, "ann@test"}}"#;
+    let broker = start(&slapd, &format!("{BY_PATTERN}vhost_query = '''{query}'''"));
+    // The second has no such attribute, by any name.
+    assert_verdicts(&broker, "no ann hunter2-ann /\nyes service hunter2-service /");
+    assert!(broker.log().contains("answers for rfc822Mailbox with mail"));
+}
+
+#[test]
 fn the_directory_authorises_a_user_whom_something_else_has_authenticated() {
     let slapd = Slapd::start();
     slapd.pki.issue("ann", Recipe { subject: "/CN=ann", ..Recipe::USUAL });
