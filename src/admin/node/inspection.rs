@@ -29,7 +29,7 @@ async fn environment(api: State) -> Json<Value> {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
     let variables = variables.filter(|(name, _)| name.starts_with("RABBITMQ_") || name.starts_with("LEVERET_"));
-    let variables = variables.map(|(name, value)| match SECRET.iter().any(|part| name.contains(part)) {
+    let variables = variables.map(|(name, value)| match may_hold_secret(&name, &value) {
         true => (name, "(hidden)".to_owned()),
         false => (name, value),
     });
@@ -38,6 +38,11 @@ async fn environment(api: State) -> Json<Value> {
         "variables": Value::from_iter(variables),
         "arguments": Value::from_iter(std::env::args_os().map(text)),
     }))
+}
+
+/// Whatever its name, a URI may have a password.
+fn may_hold_secret(name: &str, value: &str) -> bool {
+    SECRET.iter().any(|part| name.contains(part)) || value.contains("://")
 }
 
 #[derive(Deserialize)]

@@ -39,3 +39,12 @@ fn a_health_check_fails_with_its_reason() {
         [200, 404]
     );
 }
+
+#[test]
+fn the_environment_shows_no_password_in_a_uri() {
+    let variables = ["RABBITMQ_URI=amqp://u:hunter2@h", "RABBITMQ_OWNER=a@b"];
+    let broker = Broker::wrapped("", &[&["env"][..], &variables[..]].concat());
+    let shown = broker.http().get("node/environment");
+    assert!(!shown.to_string().contains("hunter2"), "{shown}");
+    assert_eq!([&shown["variables"]["RABBITMQ_URI"], &shown["variables"]["RABBITMQ_OWNER"]], ["(hidden)", "a@b"]);
+}
