@@ -11,7 +11,6 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
@@ -22,6 +21,7 @@ use tower_http::timeout::TimeoutBody;
 use super::http::{Api, Peer, Remote};
 use super::paths::Paths;
 use super::site::Site;
+use crate::endpoint::Stream;
 use crate::tls::{Acceptor, Audience};
 use crate::transport::accept;
 use crate::trust;
@@ -63,7 +63,13 @@ pub async fn listen_for_owner(listener: UnixListener, api: Arc<Api>) {
 pub async fn serve_operators(mut streams: mpsc::Receiver<trust::Stream>, api: Arc<Api>) {
     let (router, connections) = (Site::Management.routes().into_router(&api), TaskTracker::new());
     while let Some(Some(stream)) = api.stop.run_until_cancelled(streams.recv()).await {
-        connections.spawn(serve_http(stream, Peer::Owner, router.clone(), OPERATOR_TIMEOUT, api.stop.clone()));
+        connections.spawn(serve_http(
+            Box::new(stream),
+            Peer::Owner,
+            router.clone(),
+            OPERATOR_TIMEOUT,
+            api.stop.clone(),
+        ));
     }
     connections.close();
     _ = timeout(GRACE, connections.wait()).await;
@@ -99,21 +105,18 @@ async fn serve(socket: TcpStream, address: SocketAddr, router: Router, settings:
     let _ =
         rustix::net::sockopt::set_tcp_user_timeout(&socket, settings.timeout.as_millis().min(i32::MAX as u128) as u32);
     let remote = Peer::Remote(Remote { address, local_port: local.port(), tls: settings.tls.is_some() });
-    let Some(acceptor) = &settings.tls else { return serve_http(socket, remote, router, settings.timeout, stop).await };
+    let Some(acceptor) = &settings.tls else {
+        return serve_http(Box::new(socket), remote, router, settings.timeout, stop).await;
+    };
     match stop.run_until_cancelled(timeout(settings.timeout, acceptor.accept(socket, Audience::Web))).await {
-        Some(Ok(Ok((stream, _)))) => serve_http(stream, remote, router, settings.timeout, stop).await,
+        Some(Ok(Ok((stream, _)))) => serve_http(Box::new(stream), remote, router, settings.timeout, stop).await,
         Some(Ok(Err(error))) => tracing::info!(peer = %address, %error, "an HTTPS handshake failed"),
         Some(Err(_)) | None => {}
     }
 }
 
-async fn serve_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: Peer,
-    router: Router,
-    limit: Duration,
-    stop: CancellationToken,
-) {
+/// The stream is boxed, so that hyper's server is compiled once for all kinds.
+async fn serve_http(stream: Box<dyn Stream>, peer: Peer, router: Router, limit: Duration, stop: CancellationToken) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<_>| {
         request.extensions_mut().insert(peer);

@@ -85,6 +85,12 @@ impl Api {
 
     /// Builds a reply away from the threads that carry messages, and only a few at a time.
     pub async fn offload<T: Send + 'static>(&self, build: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+        // Tokio's task is compiled anew for each type of closure.
+        let build: Box<dyn FnOnce() -> T + Send> = Box::new(build);
+        self.offload_boxed(build).await
+    }
+
+    async fn offload_boxed<T: Send + 'static>(&self, build: Box<dyn FnOnce() -> T + Send>) -> Result<T, Error> {
         let permit = self.offloaded.clone().acquire_owned().await.map_err(Error::internal)?;
         tokio::task::spawn_blocking(move || (build(), drop(permit)).0).await.map_err(Error::internal)
     }

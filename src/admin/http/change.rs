@@ -1,6 +1,7 @@
 //! What the routes that change something share: the wait for the disk, and the status code.
 
 use axum::http::StatusCode;
+use futures_util::FutureExt;
 
 use crate::admin::{Error, State};
 use crate::broker::{Applied, Change, Definition, Key, Position};
@@ -29,7 +30,8 @@ pub async fn durably<T: Logged, E: Into<Error> + Send + 'static>(
     api: &State,
     change: impl Future<Output = Result<T, E>> + Send + 'static,
 ) -> Result<T, Error> {
-    let outcome = tokio::spawn(Actor::inherit(change)).await.map_err(Error::internal)?.map_err(Into::into)?;
+    // Boxed, since tokio's task is compiled anew for each type of future.
+    let outcome = tokio::spawn(Actor::inherit(change.boxed())).await.map_err(Error::internal)?.map_err(Into::into)?;
     api.broker.synced(outcome.position()).await.map_err(Error::internal)?;
     api.broker.events.written().await;
     Ok(outcome)

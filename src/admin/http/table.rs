@@ -6,10 +6,11 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, RawPathParams, Request, State};
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state, map_request, map_response};
+use axum::middleware::{map_request, map_response};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{self, MethodRouter};
+use axum::routing::{self, MethodFilter};
 use axum::{Json, Router};
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::{Who, browser, error, login, others};
@@ -21,16 +22,23 @@ pub struct Routes(Vec<Route>);
 
 struct Route {
     method: Method,
+    filter: MethodFilter,
     path: String,
     who: Who,
-    handler: MethodRouter<Arc<Api>>,
+    handler: AnyHandler,
+}
+
+/// One type for all, so that axum's routing is compiled once and not for each handler.
+type AnyHandler = Arc<dyn Fn(Request, Arc<Api>) -> BoxFuture<'static, Response> + Send + Sync>;
+
+fn erase<T: 'static>(handler: impl Handler<T, Arc<Api>>) -> AnyHandler {
+    Arc::new(move |request, api| Box::pin(handler.clone().call(request, api)))
 }
 
 macro_rules! methods {
     ($($name:ident $method:ident),*) => {$(
-        pub fn $name<T: 'static>(mut self, path: &str, who: Who, handler: impl Handler<T, Arc<Api>>) -> Self {
-            self.0.push(Route { method: Method::$method, path: path.into(), who, handler: routing::$name(handler) });
-            self
+        pub fn $name<T: 'static>(self, path: &str, who: Who, handler: impl Handler<T, Arc<Api>>) -> Self {
+            self.with(Method::$method, MethodFilter::$method, path, who, erase(handler))
         }
     )*};
 }
@@ -41,6 +49,11 @@ impl Routes {
     }
 
     methods!(get GET, put PUT, post POST, patch PATCH, delete DELETE);
+
+    fn with(mut self, method: Method, filter: MethodFilter, path: &str, who: Who, handler: AnyHandler) -> Self {
+        self.0.push(Route { method, filter, path: path.into(), who, handler });
+        self
+    }
 
     pub fn merge(mut self, more: Self) -> Self {
         self.0.extend(more.0);
@@ -71,8 +84,10 @@ impl Routes {
 
     pub fn into_router(self, api: &Arc<Api>) -> Router {
         let options = self.options();
-        let guarded = self.0.into_iter().fold(options, |router, Route { path, who, handler, .. }| {
-            router.route(&path, handler.route_layer(from_fn_with_state((api.clone(), who), guard)))
+        let guarded = self.0.into_iter().fold(options, |router, Route { filter, path, who, handler, .. }| {
+            let guarded =
+                move |State(api): State<Arc<Api>>, request: Request| guard(api, who, handler.clone(), request);
+            router.route(&path, routing::on(filter, guarded))
         });
         let guarded = guarded
             .method_not_allowed_fallback(async || {
@@ -90,7 +105,7 @@ impl Routes {
 }
 
 /// Runs before any of the body is read.
-async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next: Next) -> Result<Response, Error> {
+async fn guard(api: Arc<Api>, who: Who, handler: AnyHandler, request: Request) -> Result<Response, Error> {
     let (mut parts, body) = request.into_parts();
     browser::refuse_other_sites(&parts)?;
     let mut actor = None;
@@ -116,7 +131,7 @@ async fn guard(State((api, who)): State<(Arc<Api>, Who)>, request: Request, next
         actor = Some(others::actor(&caller, &parts).into());
         parts.extensions.insert(caller);
     }
-    Ok(Actor::scope(actor, next.run(Request::from_parts(parts, body))).await)
+    Ok(Actor::scope(actor, handler(Request::from_parts(parts, body), api)).await)
 }
 
 /// Clients write `queues/` for `queues`. In a DELETE it may stand for an empty name, and must not widen the request.

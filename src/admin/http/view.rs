@@ -116,7 +116,7 @@ impl FromRequestParts<Arc<Api>> for View {
 impl View {
     /// One object.
     pub async fn show(self, describe: impl FnOnce(&mut Object<'_>) + Send + 'static) -> Result<Response, Error> {
-        self.offload(|view| Ok(Object::build(&view.columns, view.figures, describe).to_string().into())).await
+        self.offload(Box::new(|view| Ok(Object::build(&view.columns, view.figures, describe).to_string().into()))).await
     }
 
     /// A list of things that are few, or cheap to describe.
@@ -132,12 +132,12 @@ impl View {
         name: impl Fn(&T) -> String + Send + 'static,
         describe: impl Fn(&T, &mut Object<'_>) + Send + 'static,
     ) -> Result<Response, Error> {
-        self.offload(move |view| {
+        self.offload(Box::new(move |view| {
             let rows = all();
             let (order, summary) =
                 view.select(rows.len(), &|row| name(&rows[row]), &|row, out| describe(&rows[row], out))?;
             view.write(&order, summary, &|row, out| describe(&rows[row], out)).map_err(Error::internal)
-        })
+        }))
         .await
     }
 
@@ -186,10 +186,7 @@ impl View {
         self.figures
     }
 
-    async fn offload(
-        self,
-        build: impl FnOnce(&Self) -> Result<Vec<u8>, Error> + Send + 'static,
-    ) -> Result<Response, Error> {
+    async fn offload(self, build: Build) -> Result<Response, Error> {
         let json = self.api.clone().offload(move || build(&self)).await??;
         Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
     }
@@ -257,6 +254,8 @@ enum Row<T> {
     Theirs(Value),
 }
 
+/// Boxed, so that all replies share the code that runs it.
+type Build = Box<dyn FnOnce(&View) -> Result<Vec<u8>, Error> + Send>;
 type Describe<'a> = &'a dyn Fn(usize, &mut Object<'_>);
 
 /// Reads these fields of a row, and works out no others.
