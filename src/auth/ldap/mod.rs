@@ -8,13 +8,16 @@ mod evaluate;
 mod facts;
 mod names;
 mod query;
+mod rights;
 mod rules;
+mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use backend::{Bind, Ldap, Lookup, Settings};
+pub use backend::Ldap;
 pub use connection::{Identity, Server, Transport};
 pub use directory::Pooling;
 pub use names::Template;
 pub use query::{Query, TagQueries};
 pub use rules::{Groups, Policy, Rule};
+pub use settings::{Bind, Lookup, Settings};
