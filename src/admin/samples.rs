@@ -18,7 +18,7 @@ use crate::metrics::history::{COUNTED, Levels, Row, STEP, Series, Subject};
 const PATH: &str = "/api/history";
 const MAX_SAMPLES: u64 = 10_000;
 /// A longer list has no samples.
-pub const MAX_SUBJECTS: usize = 500;
+const MAX_SUBJECTS: usize = 500;
 /// For all subjects of a request together.
 const MAX_SAMPLES_IN_ALL: usize = 100_000;
 /// How many milliseconds after its end a step has been written.

@@ -1,9 +1,7 @@
 //! Logins: a password or a token with each request or, for the console, a cookie from `/api/session`.
 
-use std::collections::{HashMap, VecDeque};
 use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -11,23 +9,16 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
-use subtle::ConstantTimeEq;
 
-use super::caller::{Evidence, Offered};
+use super::caller::Offered;
 use super::peer::{Peer, Remote};
+use super::session_store::{LIFETIME, Source};
 use super::{Caller, Routes, Who, browser, others};
 use crate::admin::{Api, Error, State};
-use crate::auth::oauth2::OpenIdSession;
-use crate::auth::{BackendKind, Refusal};
-use crate::broker::{AppliedEvent, Broker, Key, generated_name};
+use crate::broker::generated_name;
 use crate::client::{self, FailedLogin};
 use crate::transport::is_proxied;
-
-const LIFETIME: Duration = Duration::from_secs(8 * 60 * 60);
-/// One more ends the user's oldest.
-const MAX_PER_USER: usize = 100;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -35,92 +26,6 @@ pub fn routes() -> Routes {
         .post("/api/session", Who::Management, begin)
         // The cookie is enough, so that a logout works while a back end is down.
         .delete("/api/session", Who::Anyone, end)
-}
-
-/// The browsers that have logged in, by user and oldest first.
-#[derive(Default)]
-pub struct Logins(Mutex<HashMap<String, VecDeque<Login>>>);
-
-struct Login {
-    token: String,
-    source: Source,
-    since: Instant,
-    /// Why it holds no longer. It is kept so that its browser can be told.
-    ended: Option<&'static str>,
-}
-
-/// What each request of a session is checked by.
-#[derive(Clone)]
-pub enum Source {
-    /// As they were then.
-    Caller(Caller),
-    OpenId(Arc<OpenIdSession>),
-}
-
-impl Source {
-    /// `None` if the login holds no longer.
-    async fn caller(self, api: &Api) -> Result<Option<Caller>, Error> {
-        match self {
-            Self::Caller(then) => then.again(&api.broker).await,
-            Self::OpenId(session) => match session.access_token().await {
-                Ok(token) => Offered::bearer(&token).repeat(&api.broker, None).await,
-                Err(Refusal::Denied(_)) => Ok(None),
-                Err(Refusal::Unavailable(_)) => {
-                    Err(Error::unavailable("the session's token has expired, and the provider does not answer"))
-                }
-            },
-        }
-    }
-}
-
-impl Login {
-    fn is(&self, token: &str) -> bool {
-        bool::from(self.token.as_bytes().ct_eq(token.as_bytes())) && self.since.elapsed() < LIFETIME
-    }
-}
-
-impl Logins {
-    fn add(&self, user: String, source: Source, token: String) {
-        let mut all = self.0.lock();
-        all.retain(|_, own| own.back().is_some_and(|newest| newest.since.elapsed() < LIFETIME));
-        let own = all.entry(user).or_default();
-        if own.len() == MAX_PER_USER {
-            own.pop_front();
-        }
-        own.push_back(Login { token, source, since: Instant::now(), ended: None });
-    }
-
-    /// The error says why there is no such session.
-    fn find(&self, token: &str) -> Result<Source, &'static str> {
-        let all = self.0.lock();
-        let login = all.values().flatten().find(|one| one.is(token));
-        let login = login.ok_or("the node has restarted, or it was logged out or too old")?;
-        login.ended.map_or_else(|| Ok(login.source.clone()), Err)
-    }
-
-    /// Ends sessions for good, even if an import brings their user or the old password back.
-    pub(super) fn follow(&self, broker: &Broker, event: AppliedEvent<'_>) {
-        let (AppliedEvent::Set(Key::User(name)) | AppliedEvent::Removed(Key::User(name))) = event else { return };
-        let (user, mut all) = (broker.user(name), self.0.lock());
-        for login in all.get_mut(&BackendKind::Internal.qualify(name)).into_iter().flatten() {
-            login.ended = login.ended.or(match (&user, &login.source) {
-                (None, _) => Some("its user was deleted"),
-                (Some(now), Source::Caller(Caller::User(_, evidence))) => {
-                    matches!(&**evidence, Evidence::Local(then) if *then != now.password)
-                        .then_some("its user's password was changed")
-                }
-                _ => None,
-            });
-        }
-    }
-
-    fn end(&self, token: &str, why: &'static str) {
-        self.0.lock().values_mut().flatten().filter(|login| login.is(token)).for_each(|login| login.ended = Some(why));
-    }
-
-    fn remove(&self, token: &str) {
-        self.0.lock().values_mut().for_each(|own| own.retain(|login| !login.is(token)));
-    }
 }
 
 /// Tags and the password are looked up for each request, so a change holds at once.

@@ -12,9 +12,9 @@ use url::Url;
 
 use super::body::Body;
 use super::caller::Offered;
-use super::login::{self, Source};
 use super::peer::Peer;
-use super::{Routes, Who};
+use super::session_store::Source;
+use super::{Routes, Who, login};
 use crate::admin::{Api, Error, State};
 use crate::auth::Refusal;
 use crate::auth::oauth2::{Attempt, CALLBACK_PATH, Callback, OpenIdClient, OpenIdSession};
