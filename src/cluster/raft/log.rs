@@ -321,7 +321,7 @@ impl RaftLogReader<Types> for Log {
         self.read_slots(slots).await
     }
 
-    /// One at a time, since a restart may have a long way to apply.
+    /// openraft applies what this gives, so a missing entry is an error even at either end of the range.
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
