@@ -56,8 +56,11 @@ fn a_published_key_serves_only_if_it_is_public_and_for_signatures() {
     let provider = Provider::start();
     let shared = Signer { id: "shared", algorithm: "HS256", secret: b"a shared secret".into() };
     let key = |id| provider.key.with(id, "ES256");
-    let rows =
-        [(shared, json!({}), "publishes its secret"), (key("private"), json!({"d": "AQAB"}), "publishes its secret")];
+    let rows = [
+        (shared, json!({}), "publishes its secret"),
+        (key("private"), json!({"d": "AQAB"}), "publishes its secret"),
+        (key("deriving"), json!({"key_ops": ["deriveKey"]}), "not for signatures"),
+    ];
     let good = changed(provider.key.jwk(), json!({"key_ops": ["verify"]}));
     let keys = rows.iter().map(|(key, fields, _)| changed(key.jwk(), fields.clone()));
     provider.serve(KEYS, json!({"keys": Vec::from_iter(keys.chain([good]))}));
