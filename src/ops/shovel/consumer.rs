@@ -1,22 +1,18 @@
 //! A shovel's source in AMQP 0-9-1.
 
-use std::time::Duration;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::bookmark::{Bookmark, Checksum, Start};
 use super::client::{Client, Closed};
 use super::incoming::{Assembly, Incoming, STREAM_OFFSET};
+use super::resume;
 use super::settings::{AckMode, Intake, Settings};
 use super::uri::Uri;
 use crate::exception::ReplyCode;
 use crate::message::{Millis, Value};
 use crate::wire::{FrameKind, Method};
-
-/// A stream that does not deliver the message at the bookmark within this time does not have it.
-const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Consumer<'a> {
     pub client: Client,
@@ -111,7 +107,7 @@ impl<'a> Consumer<'a> {
         let starts_at_end = defined.is_none_or(|offset| offset.as_str() == Some("next"));
         match bookmark.resume_at() {
             _ if self.is_stream.is_some() => {}
-            Some((offset, checksum)) => self.check_bookmark(offset, checksum).await?,
+            Some(place) => self.check_bookmark(place).await?,
             None if starts_at_end && bookmark.start == Start::AsDefined => self.restart_at(Start::Since(now)),
             None => {}
         }
@@ -182,30 +178,19 @@ impl<'a> Consumer<'a> {
         });
     }
 
-    /// In a stream that has been declared anew, the bookmark would skip messages.
-    async fn check_bookmark(&mut self, offset: u64, checksum: Checksum) -> Result<()> {
-        self.next_offset = Some(offset);
+    async fn check_bookmark(&mut self, place: (u64, Checksum)) -> Result<()> {
+        self.next_offset = Some(place.0);
         self.first = self.await_message().await?;
-        let differs = |message: &Incoming| message.checksum().zip(checksum).is_some_and(|(now, then)| now != then);
-        match self.first.as_ref().map(|message| (message.offset, differs(message))) {
-            // The broker has no streams, and has ignored the argument.
-            Some((None, _)) => {}
-            Some((Some(first), differs)) if first > offset || first == offset && !differs => {
-                self.is_resumed = true;
-                self.bookmark.send_modify(|bookmark| bookmark.forget_before(first));
-            }
-            _ => {
-                self.restart_at(Start::First);
-                bail!("the stream no longer has the message at offset {offset}, so it will be read from its start");
-            }
+        // A broker without streams ignores the argument, and its messages have no offset.
+        if self.first.as_ref().is_none_or(|message| message.offset.is_some()) {
+            resume::check(self.bookmark, place, self.first.as_ref())?;
+            self.is_resumed = true;
         }
         Ok(())
     }
 
     async fn await_message(&mut self) -> Result<Option<Incoming>> {
-        // The whole attempt to connect has a timeout too.
-        let timeouts = self.settings.source.uris.iter().map(|uri| uri.connection_timeout / 2);
-        let deadline = Instant::now() + timeouts.fold(RESUME_TIMEOUT, Duration::min);
+        let deadline = resume::deadline(&self.settings.source);
         loop {
             if let Some(message) = self.read_message()? {
                 return Ok(Some(message));

@@ -13,6 +13,7 @@ mod keys;
 mod lease;
 mod pump;
 mod receiver;
+mod resume;
 mod rewrite;
 mod runner;
 mod sections;

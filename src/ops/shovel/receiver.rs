@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 use tokio::sync::watch;
+use tokio::time::timeout_at;
 
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Start};
 use super::incoming::{Incoming, STREAM_OFFSET, TooLarge};
+use super::resume;
 use super::session::{HANDLE, Session};
-use super::settings::{AckMode, Settings};
-use crate::message::Format;
+use super::settings::{AckMode, End, Settings};
 use crate::message::amqp10::{Sections, Value, Writer};
+use crate::message::{Format, Millis};
 use crate::wire::amqp10::{Attach, Disposition, LinkTarget, Performative, Source, State, Target};
 
 const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
@@ -28,6 +30,18 @@ pub struct Receiver<'a> {
     delivery_id: u32,
     size: usize,
     payload: Vec<u8>,
+    /// The message that was read to check the bookmark.
+    first: Option<Incoming>,
+}
+
+/// Where to start in a stream. `None` is its next message.
+fn start_of(bookmark: &Bookmark) -> Option<Value<'static>> {
+    match (bookmark.resume_at(), bookmark.start) {
+        (Some((offset, _)), _) => Some(Value::ULong(offset)),
+        (None, Start::Since(seconds)) => Some(Value::Timestamp(seconds.saturating_mul(1000) as i64)),
+        (None, Start::First) => Some(Value::String(b"first")),
+        (None, Start::AsDefined | Start::NotStream) => None,
+    }
 }
 
 impl<'a> Receiver<'a> {
@@ -52,18 +66,18 @@ impl<'a> Receiver<'a> {
             delivery_id,
             size,
             payload,
+            first: None,
         }
     }
 
     /// `remaining` is how many messages the shovel has yet to move.
-    pub async fn attach(&mut self, name: &str, address: &str, remaining: Option<u64>) -> Result<()> {
+    pub async fn attach(&mut self, name: &str, source: &End, remaining: Option<u64>) -> Result<()> {
         self.prefetch = self.prefetch.min(remaining.unwrap_or(u64::MAX));
-        let (resume_at, mut filters) = (self.bookmark.borrow().resume_at(), Vec::new());
+        let (bookmark, now) = (self.bookmark.borrow().clone(), Millis::now().seconds());
+        let (address, mut filters) = (source.address.as_deref().unwrap_or_default(), Vec::new());
         Writer::new(&mut filters).map(|map| {
-            if let Some((offset, _)) = resume_at {
-                map.symbol(OFFSET_FILTER)
-                    .described_by(Value::Symbol(OFFSET_FILTER.as_bytes()))
-                    .put(Value::ULong(offset));
+            if let Some(start) = start_of(&bookmark) {
+                map.symbol(OFFSET_FILTER).described_by(Value::Symbol(OFFSET_FILTER.as_bytes())).put(start);
             }
         });
         let filter = Value::decode(&filters)?.0.as_map().filter(|map| !map.is_empty());
@@ -78,7 +92,30 @@ impl<'a> Receiver<'a> {
         };
         let offered = self.session.attach(attach).await?;
         self.is_stream = offered.iter().any(|capability| capability.starts_with("AMQP_FILTEX_"));
+        if !self.is_stream || self.prefetch == 0 {
+            return Ok(());
+        }
+        if let Some(place) = bookmark.resume_at() {
+            self.first = self.await_message(source).await?;
+            resume::check(self.bookmark, place, self.first.as_ref())?;
+        } else if start_of(&bookmark).is_none() {
+            self.bookmark.send_replace(Bookmark::new(Start::Since(now)));
+        }
         Ok(())
+    }
+
+    async fn await_message(&mut self, source: &End) -> Result<Option<Incoming>> {
+        let deadline = resume::deadline(source);
+        self.renew_credit(0);
+        loop {
+            if let Some(message) = self.read_message()? {
+                return Ok(Some(message));
+            } else if self.size > 0 {
+                self.session.socket.transfer(true).await?;
+            } else if timeout_at(deadline, self.session.socket.transfer(true)).await.ok().transpose()?.is_none() {
+                return Ok(None);
+            }
+        }
     }
 
     /// Those that are `refused` stay unsettled, and take nothing from the prefetch count.
@@ -91,11 +128,13 @@ impl<'a> Receiver<'a> {
     }
 
     pub fn take_message(&mut self) -> Result<Option<Incoming>> {
-        while let Some(message) = self.read_message()? {
+        while let Some(message) = self.first.take().map_or_else(|| self.read_message(), |first| Ok(Some(first)))? {
             match message.offset {
                 Some(offset) if self.bookmark.borrow().is_confirmed(offset) => self.accept(message.tag),
                 offset => {
-                    offset.inspect(|&offset| self.bookmark.send_modify(|bookmark| bookmark.deliver(offset, None)));
+                    if let Some(offset) = offset {
+                        self.bookmark.send_modify(|bookmark| bookmark.deliver(offset, message.checksum()));
+                    }
                     return Ok(Some(message));
                 }
             }

@@ -243,8 +243,8 @@ impl<'a> Worker<'a> {
             }
             match self.source.insert(source) {
                 Source::Amqp10(receiver) => {
-                    let address = settings.source.address.as_deref().unwrap_or_default();
-                    receiver.attach(&shovel.spec.name, address, remaining(shovel, settings.delete_after, None)?).await
+                    let remaining = remaining(shovel, settings.delete_after, None)?;
+                    receiver.attach(&shovel.spec.name, &settings.source, remaining).await
                 }
                 Source::Amqp091(consumer) => {
                     let (queue, ready) = declare::source(&mut consumer.client, &settings.source).await?;

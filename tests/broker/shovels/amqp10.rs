@@ -96,3 +96,20 @@ fn a_stream_is_read_on_from_where_it_was_and_a_message_too_large_holds_up_no_oth
     there.await_ready("to", 1);
     await_status(&runner, "refused", "1");
 }
+
+#[test]
+fn a_stream_is_read_whole_before_its_first_offset_is_known_and_after_it_is_declared_anew() {
+    let (mut runner, other) = (Broker::start(), Broker::start());
+    let (mut there, stream) = (other.client(), || queue("from").args(json!({"x-queue-type": "stream"})));
+    there.run([stream()]);
+    set_amqp10(&runner, &other, &["src"], json!({}));
+    await_status(&runner, "state", "running");
+    for (words, count) in [("a b", 2), ("c d e", 3)] {
+        runner.terminate();
+        there.fill("from", words);
+        runner.resume();
+        await_status(&runner, "forwarded", &count.to_string());
+        assert_eq!(runner.client().drain("to").replace('*', ""), words);
+        there.run([delete("from"), stream()]);
+    }
+}
