@@ -32,6 +32,13 @@ pub struct Bound {
     bindings: BTreeSet<Binding>,
 }
 
+/// Of a link's queue.
+#[derive(Default, PartialEq)]
+pub struct Counts {
+    pub ready: u32,
+    pub consumers: u32,
+}
+
 /// A connection to the upstream, for declarations alone.
 pub struct Binder<'a> {
     pub client: Client,
@@ -51,9 +58,15 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     timeout(limit, work).await.unwrap_or_else(|_| Err(anyhow!("it did not answer in time")))
 }
 
+/// Of an exclusive queue, unless it is `passive`.
+fn declare_transient(queue: &str, passive: bool) -> Method<'_> {
+    let ([durable, auto_delete, no_wait], exclusive, arguments) = ([false; 3], !passive, RawTable::default());
+    Method::QueueDeclare { ticket: 0, queue, passive, durable, exclusive, auto_delete, no_wait, arguments }
+}
+
 impl Binder<'_> {
     fn queue(&self) -> String {
-        self.key.source_queue(&self.uri.vhost)
+        self.key.source_queue(&self.here.cluster, &self.uri.vhost)
     }
 
     fn internal(&self, suffix: &str) -> String {
@@ -182,11 +195,53 @@ impl Binder<'_> {
         Ok(())
     }
 
-    /// Deletes what the link has made there. Returns how many messages were still waiting.
-    pub async fn remove_all(&mut self) -> Result<u32> {
+    /// `None` if there is no such queue.
+    async fn find_queue(&mut self, queue: &str) -> Result<Option<Counts>> {
+        self.client.send(declare_transient(queue, true));
+        let counts = |reply: Method<'_>| match reply {
+            Method::QueueDeclareOk { messages, consumers, .. } => Some(Counts { ready: messages, consumers }),
+            _ => None,
+        };
+        let limit = self.uri.connection_timeout;
+        match within(limit, self.client.reply(counts)).await {
+            Err(error) if Closed::channel_with(&error, ReplyCode::NotFound) => {
+                within(limit, self.client.open_channel()).await.map(|()| None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    /// `None` if the link's queue is gone.
+    pub async fn counts(&mut self) -> Result<Option<Counts>> {
+        let queue = self.queue();
+        self.find_queue(&queue).await
+    }
+
+    /// Two URIs may lead to one broker, and two brokers may have one name. So this looks for an exclusive queue that
+    /// the other connection has just declared.
+    pub async fn has_queue_of(&mut self, other: &mut Binder<'_>) -> Result<bool> {
+        if self.queue() != other.queue() {
+            return Ok(false);
+        }
+        let probe = format!("federation: probe {:016x}", getrandom::u64().map_err(anyhow::Error::msg)?);
+        other.call(declare_transient(&probe, false)).await?;
+        match self.find_queue(&probe).await {
+            Err(error) if Closed::channel_with(&error, ReplyCode::ResourceLocked) => Ok(true),
+            found => found.map(|counts| counts.is_some()),
+        }
+    }
+
+    /// Ends the flow of messages into the link's queue.
+    pub async fn unbind(&mut self) -> Result<()> {
         for suffix in SUFFIXES {
             self.delete(suffix).await?;
         }
+        Ok(())
+    }
+
+    /// Deletes what the link has made there. Returns how many messages were still waiting.
+    pub async fn remove_all(&mut self) -> Result<u32> {
+        self.unbind().await?;
         let queue = &self.queue();
         self.client.send(Method::QueueDelete { ticket: 0, queue, if_unused: false, if_empty: false, no_wait: false });
         let count =

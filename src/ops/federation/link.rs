@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -33,7 +32,7 @@ pub struct Link {
     pub spec: LinkSpec,
     shovel: Shovel,
     /// Of an exchange's bindings.
-    bindings: Mutex<State>,
+    bindings: watch::Sender<State>,
     here: Downstream,
     use_is_due: Arc<Notify>,
 }
@@ -49,8 +48,12 @@ impl Link {
         let kind = Kind::Link { connection_name, trusts_user_id: upstream.trusts_user_id };
         Self {
             shovel: Shovel::new(kind, key.vhost.clone(), parameter),
-            bindings: Mutex::new(if let Target::Queue(_) = spec.target { State::Running } else { State::Starting }),
-            here: Downstream { cluster: key.cluster.clone(), vhost: key.vhost.clone(), max_hops: upstream.max_hops },
+            bindings: watch::Sender::new(if let Target::Queue(_) = spec.target {
+                State::Running
+            } else {
+                State::Starting
+            }),
+            here: Downstream { cluster: spec.cluster.clone(), vhost: key.vhost.clone(), max_hops: upstream.max_hops },
             use_is_due: Arc::default(),
             key,
             spec,
@@ -60,7 +63,16 @@ impl Link {
     /// It is running only once its bindings are upstream.
     pub fn status(&self) -> Status {
         let status = self.shovel.status.lock().clone();
-        if status.state == State::Running { Status { state: self.bindings.lock().clone(), ..status } } else { status }
+        if status.state == State::Running { Status { state: self.bindings.borrow().clone(), ..status } } else { status }
+    }
+
+    /// Resolves once an exchange's messages go to its queue upstream.
+    pub(super) async fn await_bindings(&self) {
+        _ = self.bindings.subscribe().wait_for(|state| *state == State::Running).await;
+    }
+
+    fn source_queue(&self, uri: &Uri) -> String {
+        self.key.source_queue(&self.spec.cluster, &uri.vhost)
     }
 
     pub fn consumer_tag(&self) -> String {
@@ -73,7 +85,7 @@ impl Link {
     fn settings(self: &Arc<Self>) -> Settings {
         let (upstream, link) = (&self.spec.member.upstream, self.clone());
         let mut source = End::new(upstream.uris.clone());
-        source.queue = upstream.uris.first().map(|uri| self.key.source_queue(&uri.vhost));
+        source.queue = upstream.uris.first().map(|uri| self.source_queue(uri));
         let mut destination = End::new(vec![Uri { vhost: self.key.vhost.clone(), ..Uri::default() }]);
         destination.predeclared = true;
         let mut settings = Settings::between(source, destination);
@@ -140,6 +152,11 @@ impl Link {
         tasks.wait().await;
     }
 
+    /// Runs it once more after it has been stopped, without sending any binding.
+    pub(super) async fn drain(self: &Arc<Self>, connector: &Connector, tasks: &TaskTracker, stop: &CancellationToken) {
+        shovel::move_messages(connector, (&self.shovel, &self.settings()), tasks, stop).await;
+    }
+
     fn check(&self, settings: &Settings) -> Result<(), String> {
         let (queue, uris) = (settings.source.queue.as_deref().unwrap_or_default(), &settings.source.uris);
         let is_itself =
@@ -149,7 +166,7 @@ impl Link {
             Target::Exchange(_) if queue.len() > MAX_QUEUE_NAME => {
                 Err(format!("the name of its queue upstream would have more than {MAX_QUEUE_NAME} bytes"))
             }
-            Target::Exchange(_) if uris.iter().any(|uri| self.key.source_queue(&uri.vhost) != queue) => {
+            Target::Exchange(_) if uris.iter().any(|uri| self.source_queue(uri) != queue) => {
                 Err("either all of the upstream's URIs must name this vhost, or none".into())
             }
             _ => Ok(()),
@@ -175,7 +192,12 @@ impl Link {
         }
     }
 
-    async fn connect<'a>(&'a self, connector: &Connector, tasks: &TaskTracker, is_plain: bool) -> Result<Binder<'a>> {
+    pub(super) async fn connect<'a>(
+        &'a self,
+        connector: &Connector,
+        tasks: &TaskTracker,
+        is_plain: bool,
+    ) -> Result<Binder<'a>> {
         let (uris, current) = (&self.spec.member.upstream.uris, self.shovel.status.lock().uris[0].clone());
         let uri = uris.iter().find(|uri| uri.to_string() == current).or(uris.first()).context("it has no URI")?;
         let connecting = timeout(uri.connection_timeout, connector.connect(&self.shovel, uri, tasks));
@@ -204,14 +226,17 @@ impl Link {
                     self.note_failure(format!("cannot send the bindings upstream: {error:#}"));
                     sleep(self.spec.member.upstream.reconnect_delay).await;
                 }
-                None => (*self.bindings.lock(), is_plain) = (State::Starting, false),
+                None => {
+                    self.bindings.send_replace(State::Starting);
+                    is_plain = false;
+                }
             }
         }
     }
 
     fn note_failure(&self, reason: String) {
         let (link, vhost, state) = (self.key.to_string(), &self.key.vhost, State::Terminated(reason.clone()));
-        if std::mem::replace(&mut *self.bindings.lock(), state.clone()) != state {
+        if self.bindings.send_replace(state.clone()) != state {
             tracing::warn!(link, vhost, reason, "a federation link has failed");
         }
     }
@@ -231,7 +256,7 @@ impl Link {
             let (link, vhost) = (self.key.to_string(), &self.key.vhost);
             tracing::warn!(link, vhost, reason, "a link's queue upstream keeps its old settings until it is deleted");
         }
-        *self.bindings.lock() = State::Running;
+        self.bindings.send_replace(State::Running);
         let mut repair_at = Instant::now() + REPAIR_EVERY;
         loop {
             let is_connected = slot.is_some();

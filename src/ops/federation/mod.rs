@@ -1,6 +1,7 @@
 //! Federation: links that bring an upstream broker's messages to the exchanges and queues that policies name.
 
 mod bindings;
+mod former;
 mod headers;
 mod link;
 mod plan;
@@ -12,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -25,18 +26,41 @@ pub use upstream::{QUEUES, check};
 use super::shovel::{Connector, REVIEW_EVERY, runs_here};
 use crate::broker::{AppliedEvent, Key, Target};
 use crate::cluster::{Cluster, NodeView};
+use former::FormerQueue;
 use plan::{LinkKey, LinkSpec, Plan};
 
 /// A link that is defined again within this time keeps its queue upstream.
 const GRACE: Duration = Duration::from_secs(1);
 /// Planning visits every queue of a federated vhost, so it then pauses for this many times as long as that took.
 const PAUSE_FACTOR: u32 = 20;
+/// How many former queues of one link may wait to be retired.
+const MAX_FORMER: usize = 16;
+
+/// The URI and the name of each queue upstream that some link is to use.
+type QueuesInUse = BTreeSet<(String, String)>;
 
 /// A link's latest task. It starts only when the one before has ended.
 struct Worker {
     task: JoinHandle<()>,
     link: Arc<Link>,
     is_removed: Arc<AtomicBool>,
+    former: Vec<Arc<FormerQueue>>,
+}
+
+impl Worker {
+    /// What the link that replaces it has to retire, the latest first.
+    fn former_queues(&self, in_use: &QueuesInUse) -> Vec<Arc<FormerQueue>> {
+        let own = FormerQueue::of(self.link.clone()).map(Arc::new);
+        let mut all = Vec::from_iter(own.into_iter().chain(self.former.iter().cloned()));
+        spare(&all, in_use);
+        all.retain(|queue| !queue.done.is_cancelled());
+        all.truncate(MAX_FORMER);
+        all
+    }
+}
+
+fn spare(former: &[Arc<FormerQueue>], in_use: &QueuesInUse) {
+    former.iter().filter(|queue| in_use.contains(&queue.place)).for_each(|queue| queue.done.cancel());
 }
 
 /// Keeps this node running the links that are its own.
@@ -128,9 +152,10 @@ impl Federation {
             Target::Exchange(_) => runs_here(&self.connector.broker, nodes.as_deref(), &key.id()),
         };
         let own = Vec::from_iter(links.iter().filter(is_own));
-        let queues_in_use = BTreeSet::from_iter(links.iter().filter_map(|(key, spec)| spec.upstream_queue(key)));
+        let queues_in_use = QueuesInUse::from_iter(links.iter().filter_map(|(key, spec)| spec.upstream_queue(key)));
         workers.retain(|_, worker| !worker.task.is_finished());
-        for (key, Worker { link, is_removed, .. }) in workers.iter() {
+        for (key, Worker { link, is_removed, former, .. }) in workers.iter() {
+            spare(former, &queues_in_use);
             let is_unused = |queue| !queues_in_use.contains(&queue);
             is_removed.store(!links.contains_key(key) && link.upstream_queue().is_some_and(is_unused), SeqCst);
         }
@@ -138,10 +163,8 @@ impl Federation {
         let mut before = std::mem::take(running);
         for (key, spec) in own {
             let kept = before.remove(key).filter(|(link, _)| link.spec.is_like(spec));
-            running.insert(
-                key.clone(),
-                kept.unwrap_or_else(|| self.start(Link::new(key.clone(), spec.clone()), workers, stop)),
-            );
+            let start = || self.start(Link::new(key.clone(), spec.clone()), workers, &queues_in_use, stop);
+            running.insert(key.clone(), kept.unwrap_or_else(start));
         }
     }
 
@@ -149,26 +172,32 @@ impl Federation {
         &self,
         link: Link,
         workers: &mut BTreeMap<LinkKey, Worker>,
+        queues_in_use: &QueuesInUse,
         node_stops: &CancellationToken,
     ) -> (Arc<Link>, DropGuard) {
         let (link, stop, is_removed) = (Arc::new(link), CancellationToken::new(), Arc::new(AtomicBool::new(false)));
+        let former = workers.get(&link.key).map(|worker| worker.former_queues(queues_in_use)).unwrap_or_default();
         let previous = workers.remove(&link.key).map(|worker| worker.task);
         let task = tokio::spawn({
             let (link, stop, is_removed) = (link.clone(), stop.clone(), is_removed.clone());
-            let (connector, node_stops) = (self.connector.clone(), node_stops.clone());
+            let (connector, node_stops, former) = (self.connector.clone(), node_stops.clone(), former.clone());
             async move {
                 join_all(previous).await;
-                link.run(&connector, &stop).await;
+                let retire = join_all(former.iter().map(|queue| queue.retire(&link, &connector, &stop)));
+                join(link.run(&connector, &stop), retire).await;
                 stop.cancelled().await;
                 if is_removed.load(SeqCst) {
                     node_stops.run_until_cancelled(sleep(GRACE)).await;
                 }
                 if is_removed.load(SeqCst) {
                     node_stops.run_until_cancelled(link.remove_upstream(&connector)).await;
+                    for queue in &former {
+                        node_stops.run_until_cancelled(queue.remove(&connector)).await;
+                    }
                 }
             }
         });
-        workers.insert(link.key.clone(), Worker { task, link: link.clone(), is_removed });
+        workers.insert(link.key.clone(), Worker { task, link: link.clone(), is_removed, former });
         (link, stop.drop_guard())
     }
 }

@@ -25,8 +25,6 @@ pub struct LinkKey {
     pub upstream: String,
     /// Of the exchange or the queue there.
     pub name_there: String,
-    /// This cluster's name, by which an exchange's link is known upstream. Empty for a queue's.
-    pub cluster: String,
 }
 
 impl LinkKey {
@@ -37,8 +35,8 @@ impl LinkKey {
     }
 
     /// The queue that it consumes from, in the vhost `there`. An exchange's has the name that RabbitMQ gives it.
-    pub fn source_queue(&self, there: &str) -> String {
-        let Self { vhost, name, name_there, cluster, .. } = self;
+    pub fn source_queue(&self, cluster: &str, there: &str) -> String {
+        let Self { vhost, name, name_there, .. } = self;
         match self.kind {
             "queue" => name_there.clone(),
             _ if vhost != there => format!("federation: {name_there} -> {cluster}:{vhost}:{name}"),
@@ -66,18 +64,20 @@ pub struct LinkSpec {
     pub target: Target,
     pub member: Arc<Member>,
     pub policy: String,
+    /// This cluster's name, by which an exchange's link is known upstream. Empty for a queue's.
+    pub cluster: String,
 }
 
 impl LinkSpec {
     /// Whether a link that runs by one can go on by the other.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.target.id() == other.target.id() && self.member.spec == other.member.spec
+        self.target.id() == other.target.id() && self.member.spec == other.member.spec && self.cluster == other.cluster
     }
 
     /// For an exchange: the upstream's URI, and the name of the queue that the link makes there.
     pub fn upstream_queue(&self, key: &LinkKey) -> Option<(String, String)> {
         let uri = self.member.upstream.uris.first().filter(|_| matches!(self.target, Target::Exchange(_)))?;
-        Some((uri.to_string(), key.source_queue(&uri.vhost)))
+        Some((uri.to_string(), key.source_queue(&self.cluster, &uri.vhost)))
     }
 }
 
@@ -187,12 +187,12 @@ impl Plan {
             name: name.clone(),
             upstream: member.spec.name.clone(),
             name_there: other_name.as_ref().unwrap_or(name).clone(),
-            cluster: cluster.into(),
         };
         self.links.entry(key).or_insert_with(|| LinkSpec {
             target: target.clone(),
             member: member.clone(),
             policy: policy.into(),
+            cluster: cluster.into(),
         });
     }
 }

@@ -149,3 +149,49 @@ fn a_setting_that_the_queue_upstream_cannot_take_is_named() {
     up.client().run([delete("federation: x -> down")]);
     eventually(json!(90_000), || up.http().get("queues")[0]["arguments"]["x-message-ttl"].clone());
 }
+
+/// The names of the queues that links have made there.
+fn link_queues(broker: &Broker) -> String {
+    broker.script("list_queues -s name")
+}
+
+#[test]
+fn another_uri_or_cluster_name_empties_the_former_queue_upstream_and_deletes_it() {
+    let (first, second, down) = (Site::start("up"), Site::start("up"), Site::start("down"));
+    let mut client = subscriber(&down, "k");
+    set_upstream(&down, "u", first.uri(), json!({}));
+    federate(&down, "^x$");
+    await_running(&down, 1);
+    // The link is away meanwhile, so these wait upstream.
+    let store_unmoved = |site: &Site, bodies: [&str; 2]| {
+        set_upstream(&down, "u", format!("amqp://guest:guest@{}/missing", site.port.address()), json!({}));
+        eventually("0\n".into(), || site.script("list_queues -s consumers"));
+        store(site, bodies.map(|body| publish("x", "k", body.to_owned())));
+    };
+
+    store_unmoved(&first, ["a", "b"]);
+    set_upstream(&down, "u", second.uri(), json!({}));
+    eventually(String::new(), || link_queues(&first));
+    assert_eq!((client.drain("q"), bound_keys(&first, "x")), ("a b".into(), String::new()));
+
+    store_unmoved(&second, ["c", "d"]);
+    down.script("set_cluster_name renamed");
+    set_upstream(&down, "u", second.uri(), json!({}));
+    eventually("federation: x -> renamed\n".into(), || link_queues(&second));
+    assert_eq!((client.drain("q"), bound_keys(&second, "x")), ("c d".into(), "k".into()));
+}
+
+#[test]
+fn another_uri_for_the_same_broker_keeps_the_queue_there() {
+    let (up, down) = (Site::start("up"), Site::start("down"));
+    let mut client = subscriber(&down, "k");
+    set_upstream(&down, "u", up.uri(), json!({}));
+    federate(&down, "^x$");
+    await_running(&down, 1);
+    // The same address, written as one number.
+    let std::net::SocketAddr::V4(address) = up.port.address() else { panic!("not IPv4") };
+    set_upstream(&down, "u", format!("amqp://guest:guest@{}:{}", address.ip().to_bits(), address.port()), json!({}));
+    eventually(true, || down.log().contains("a link's new URI leads to the queue that it had"));
+    store(&up, [publish("x", "k", "a")]);
+    client.await_ready("q", 1);
+}
