@@ -76,13 +76,14 @@ impl Report {
 }
 
 fn describe(losses: &Losses) -> Option<String> {
-    let &Losses { messages, expired, over_limit, dead_lettered, dead_letters, deleted_in, complete } = losses;
+    let &Losses { messages, expired, over_limit, dead_lettered, dead_letters, kept, deleted_in, complete } = losses;
     let causes = [(expired, "too old"), (over_limit, "over the limit")].into_iter().filter(|(count, _)| *count > 0);
     let mut parts = Vec::from_iter(causes.map(|(count, cause)| format!("{count} {cause}")));
     if let Some(last) = parts.last_mut() {
         _ = write!(last, ", of {messages}{}", if dead_lettered { ", to its dead-letter exchange" } else { "" });
     }
     parts.extend((dead_letters > 0).then(|| format!("{dead_letters} dead letters that cannot leave")));
+    parts.extend((kept > 0).then(|| format!("up to {kept} that it keeps for a rewind")));
     parts.extend((!complete).then(|| "not counted to the end".into()));
     let seconds = deleted_in.filter(|_| messages > 0).map(|millis| millis.div_ceil(1000));
     parts.extend(

@@ -73,12 +73,14 @@ impl Harm {
     async fn of(limits: &NewLimits, deadline: Instant) -> Option<Self> {
         let losses = limits.losses(deadline).await.ok();
         let is_harmless = match &losses {
+            Some(losses) if losses.kept > 0 => false,
             Some(losses) => {
                 losses.messages == 0 || losses.complete && losses.dropped() == 0 && losses.deleted_in.is_none()
             }
             // Only the node that serves a queue can count its losses, but an empty one has none.
             None => {
-                matches!(timeout_at(deadline, limits.queue.touch()).await, Ok(Ok(counts)) if counts.messages() == 0)
+                let counts = timeout_at(deadline, limits.queue.touch()).await;
+                matches!(counts, Ok(Ok(counts)) if counts.messages() == 0 && limits.kept_losses(counts.kept) == 0)
             }
         };
         (!is_harmless).then(|| Self { queue: limits.queue.spec.name.clone(), losses })
@@ -102,6 +104,9 @@ impl fmt::Display for Harm {
         write!(out, "drop {at_least}{dropped} of the {messages} messages in queue '{queue}'")?;
         if losses.dead_lettered && losses.expired + losses.over_limit > 0 {
             out.write_str(", to its dead-letter exchange")?;
+        }
+        if losses.kept > 0 {
+            write!(out, ", and up to {} that it keeps for a rewind", losses.kept)?;
         }
         let seconds = losses.deleted_in.map(|millis| millis.div_ceil(1000));
         seconds.map_or(Ok(()), |seconds| write!(out, ", and delete it in {seconds} s unless it is used"))

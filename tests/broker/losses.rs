@@ -160,3 +160,21 @@ fn an_import_says_what_its_policies_drop() {
         assert_eq!(client.ready("q"), left);
     }
 }
+
+#[test]
+fn a_shorter_rewind_window_counts_what_is_kept() {
+    let broker = Broker::start();
+    broker.script(r#"set_policy keep ^q {"rewind-window":3600000}"#);
+    ten(&broker, queue("q"), "q").run([purge("q")]);
+    let line = "Queue 'q': up to 10 that it keeps for a rewind\n";
+    for (change, is_counted) in [
+        ("alter_queue q x-rewind-window=1000", true),
+        ("clear_policy keep", true),
+        (r#"set_policy other ^q {"max-length":5} --priority 1"#, true),
+        (r#"set_policy keep ^q {"rewind-window":7200000}"#, false),
+        (r#"set_policy keep ^q {"rewind-window":3600000,"max-length":5}"#, false),
+    ] {
+        let printed = broker.script(&format!("{change} -q --dry-run"));
+        assert_eq!(printed.starts_with(line), is_counted, "{change}: {printed}");
+    }
+}

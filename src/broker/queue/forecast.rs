@@ -32,6 +32,8 @@ pub struct Losses {
     pub dead_lettered: bool,
     /// Pending dead letters that cannot leave, and would no longer be kept.
     pub dead_letters: u64,
+    /// Kept for a rewind. A shorter window lets go of them early, or at once.
+    pub kept: u64,
     /// In how many milliseconds the new `x-expires` deletes the queue, unless somebody uses it.
     pub deleted_in: Option<u64>,
     /// False if the time for counting ran out, so that there may be more.
@@ -47,6 +49,10 @@ impl Losses {
 
 fn is_lower(new: Option<u64>, old: Option<u64>) -> bool {
     new.unwrap_or(u64::MAX) < old.unwrap_or(u64::MAX)
+}
+
+fn shortens_rewind(new: &Settings, old: &Settings) -> bool {
+    new.rewind_window.unwrap_or(0) < old.rewind_window.unwrap_or(0)
 }
 
 impl Queue {
@@ -68,6 +74,7 @@ impl Queue {
         let new = Settings { excess: old.excess.clone(), ..Settings::new(&spec, self.resource())? };
         let lowers = is_lower(new.message_ttl, old.message_ttl)
             || is_lower(new.expires, old.expires)
+            || shortens_rewind(&new, &old)
             || old.at_least_once && !new.at_least_once
             || old.capacity().exceeds(new.capacity());
         Ok(lowers.then(|| NewLimits { queue: self.clone(), old, new }))
@@ -75,6 +82,11 @@ impl Queue {
 }
 
 impl NewLimits {
+    /// How many of so many `kept` messages it lets go of early.
+    pub fn kept_losses(&self, kept: u64) -> u64 {
+        if shortens_rewind(&self.new, &self.old) { kept } else { 0 }
+    }
+
     /// The queue's pending dead letters, and how much of them the new settings keep.
     fn dead_letters(&self, rules: &Rules<Consumer>) -> (Size, Size) {
         let (length, bytes) = rules.pending_dead_letters();
@@ -93,8 +105,10 @@ impl NewLimits {
     /// Fails unless this node serves the queue.
     pub async fn losses(&self, deadline: Instant) -> Result<Losses, Exception> {
         let Self { queue, old, new } = self;
-        let (now, messages) = (Millis::now(), queue.counts().messages());
-        let mut losses = Losses { messages, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
+        let (now, counts) = (Millis::now(), queue.counts());
+        let (messages, kept) = (counts.messages(), self.kept_losses(counts.kept));
+        let mut losses =
+            Losses { messages, kept, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };
         let (mut left, is_oldest_first, (mut letters, kept_letters)) = queue.run_here(|locked| {
             let rules = &locked.state.rules;
             losses.deleted_in =

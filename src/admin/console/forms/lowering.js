@@ -1,7 +1,6 @@
 // A change that may lower the limits of queues. The broker counts what it would drop, and the user is asked first.
 
 /** @import {Content} from '../core/dom.js' */
-/** @import {Queue} from '../core/types.js' */
 /** @import {Outcome} from '../parts/dialog.js' */
 /** @import {Loss} from '../parts/loss.js' */
 import { call } from '../core/api.js';
@@ -13,7 +12,7 @@ import { bullets } from '../parts/loss.js';
 /**
  * @typedef {{
  *   name: string, messages: number, dropped: number, expired: number, over_limit: number, dead_letters: number,
- *   dead_lettered: boolean, deleted_in: number | null,
+ *   dead_lettered: boolean, kept: number, deleted_in: number | null,
  * }} Row
  * @typedef {{dropped: number, complete: boolean, queues: Row[], unknown: string[]}} Report
  */
@@ -41,22 +40,11 @@ function describe({ name, messages, dropped, expired, over_limit, dead_letters, 
 }
 
 /**
- * Whether messages that a queue keeps for a rewind may go, once only these windows are set for it.
- * @param {Queue} queue
- * @param {unknown[]} windows The shortest holds.
- */
-export function keepsLess({ messages_kept, rewind_window = 0 }, windows) {
-  const set = windows.filter((window) => window != null).map(Number);
-  return messages_kept > 0 && (!set.length || Math.min(...set) < rewind_window);
-}
-
-/**
  * @param {string} method
  * @param {string} target
  * @param {{body?: object, headers?: Record<string, string>}} options
- * @param {(signal: AbortSignal) => Promise<Queue[]>} shortened The queues that it leaves with a shorter rewind window.
  */
-export function lowering(method, target, options, shortened) {
+export function lowering(method, target, options) {
   return {
     /**
      * @param {AbortSignal} signal
@@ -66,15 +54,15 @@ export function lowering(method, target, options, shortened) {
       /** @type {Report} */
       const { complete, queues, unknown } = await call(method, `${target}?dry_run=true`, { ...options, signal });
       const harmed = queues.filter((row) => row.dropped > 0 || row.deleted_in !== null);
-      const forgetful = await shortened(signal);
+      const forgetful = queues.filter((row) => row.kept > 0);
       const lines = [
         ...unknown.map((name) => [quoted(name), ' cannot be counted, since its node does not answer.']),
         ...harmed.slice(0, MOST_ROWS).map(describe),
         ...forgetful
           .slice(0, MOST_ROWS)
-          .map(({ name, messages_kept }) => [
+          .map(({ name, kept }) => [
             quoted(name),
-            ` loses up to ${plural(messages_kept, 'message')} that it keeps for a rewind.`,
+            ` loses up to ${plural(kept, 'message')} that it keeps for a rewind.`,
           ]),
       ];
       const isHarmless = complete && !lines.length;

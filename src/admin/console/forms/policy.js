@@ -1,15 +1,15 @@
 // Adding, editing and deleting a policy or an operator policy.
 
-/** @import {Named, Policy, Queue} from '../core/types.js' */
+/** @import {Named, Policy} from '../core/types.js' */
 /** @import {Setting} from '../parts/table-field.js' */
 import { go, href, listAddress } from '../core/address.js';
-import { get, getVersion, ONLY_NEW, path } from '../core/api.js';
+import { getVersion, ONLY_NEW, path } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { openForm, quoted } from '../parts/dialog.js';
 import { newNameField, numberField, selectField, textField, vhostField } from '../parts/fields.js';
 import { confirmLoss } from '../parts/loss.js';
 import { tableField } from '../parts/table-field.js';
-import { keepsLess, lowering } from './lowering.js';
+import { lowering } from './lowering.js';
 import { number, QUEUE_SETTINGS, text } from './settings.js';
 
 /** @typedef {{path: string, noun: string, targets: string[], known: Record<string, Setting>}} PolicyKind */
@@ -54,21 +54,6 @@ export const OPERATOR_POLICY = {
 };
 
 /**
- * Finds the queues that follow a policy, and would keep less for a rewind with this window in it.
- * @param {PolicyKind} kind
- * @param {Named} policy
- * @param {unknown} [window]
- */
-const shortenedBy =
-  (kind, { vhost, name }, window) =>
-  async (/** @type {AbortSignal} */ signal) => {
-    const field = kind === POLICY ? 'policy' : 'operator_policy';
-    /** @type {Queue[]} */
-    const all = await get(path`queues/${vhost}?columns=name,arguments,messages_kept,rewind_window,${field}`, signal);
-    return all.filter((one) => one[field] === name && keepsLess(one, [window, one.arguments['x-rewind-window']]));
-  };
-
-/**
  * @param {PolicyKind} kind
  * @param {Named} [policy] Without it, the policy is new.
  */
@@ -92,10 +77,7 @@ export async function editPolicy(kind, policy) {
     async check(signal) {
       const rule = { pattern: pattern.value(), 'apply-to': target.value(), priority: priority.value() };
       const options = { body: { ...rule, definition: definition.value() }, headers: version?.unchanged ?? ONLY_NEW };
-      const window = options.body.definition['rewind-window'];
-      const shortened =
-        old && window !== old.definition['rewind-window'] ? shortenedBy(kind, old, window) : async () => [];
-      const change = lowering('PUT', path`${kind.path}/${vhost.value()}/${name.value()}`, options, shortened);
+      const change = lowering('PUT', path`${kind.path}/${vhost.value()}/${name.value()}`, options);
       return { change, first: await change.assess(signal) };
     },
     submit({ change, first }) {
@@ -117,7 +99,7 @@ export async function editPolicy(kind, policy) {
  * @param {Named} policy
  */
 export function deletePolicy(kind, { vhost, name }) {
-  const change = lowering('DELETE', path`${kind.path}/${vhost}/${name}`, {}, shortenedBy(kind, { vhost, name }));
+  const change = lowering('DELETE', path`${kind.path}/${vhost}/${name}`, {});
   return confirmLoss({
     action: `Delete ${kind.noun}`,
     async assess(signal) {

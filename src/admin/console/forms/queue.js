@@ -11,7 +11,7 @@ import { checkField, nameField, newNameField, selectField, vhostField } from '..
 import { bullets, confirmLoss } from '../parts/loss.js';
 import { doubt, tableField } from '../parts/table-field.js';
 import { exchangesGoingWith, messageCount } from './cascade.js';
-import { keepsLess, lowering } from './lowering.js';
+import { lowering } from './lowering.js';
 import { confirmRemoval } from './removal.js';
 import { ARGUMENTS, overridden, QUEUE_TYPES } from './settings.js';
 
@@ -85,20 +85,7 @@ export async function alterQueue(queue) {
       const changes = changesFrom(before, after.value());
       const names = Object.keys(changes);
       if (!names.length) throw new Error('You have changed nothing.');
-      /** @param {AbortSignal} signal */
-      async function shortened(signal) {
-        if (!names.includes('x-rewind-window')) return [];
-        const now = await loadQueue(queue, signal);
-        return keepsLess(now, [changes['x-rewind-window'], now.effective_policy_definition['rewind-window']])
-          ? [now]
-          : [];
-      }
-      const change = lowering(
-        'PATCH',
-        path`queues/${queue.vhost}/${queue.name}`,
-        { body: { arguments: changes } },
-        shortened,
-      );
+      const change = lowering('PATCH', path`queues/${queue.vhost}/${queue.name}`, { body: { arguments: changes } });
       /** @param {AbortSignal} signal */
       async function assess(signal) {
         const now = (await loadQueue(queue, signal)).arguments;
