@@ -56,11 +56,18 @@ pub struct Listed {
     pub vhost: String,
     pub name: String,
     pub messages: u64,
+    /// How many of those have left the queue, and are kept for a rewind.
+    #[serde(default)]
+    pub kept: u64,
 }
 
 impl Contents {
     pub fn messages(&self) -> u64 {
         self.queues.iter().fold(0, |sum, queue| sum.saturating_add(queue.messages))
+    }
+
+    pub fn kept(&self) -> u64 {
+        self.queues.iter().fold(0, |sum, queue| sum.saturating_add(queue.kept))
     }
 }
 

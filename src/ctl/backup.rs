@@ -24,6 +24,7 @@ use super::client::Client;
 use super::definitions::list_faults;
 use super::failure::{Exit, Failure};
 use super::global::Global;
+use super::output::items;
 use super::progress::Progress;
 use super::{Context, node, streaming};
 use crate::backup::{Decoder, Fault, Frame, Reader, chunks};
@@ -131,13 +132,14 @@ async fn back_up(Context { client, output, timeout: limit, .. }: &Context, path:
 
     let failed = |fault: Fault| Exit::Unavailable.because(format!("no backup was written: {fault}"));
     let (mut decoder, mut progress, mut size) = (Decoder::default(), Progress::new("Copying"), 0);
-    let mut missing = Vec::new();
+    let (mut missing, mut kept) = (Vec::new(), 0);
     while let Some(bytes) = source.next_chunk(*limit).await? {
         file.write_all(&bytes).map_err(unwritable)?;
         size += bytes.len() as u64;
         decoder.push(&bytes);
         while let Some(frame) = decoder.frame().map_err(failed)? {
             if let Frame::Contents(contents) = frame {
+                kept = contents.kept();
                 missing = contents.missing;
             }
         }
@@ -150,12 +152,17 @@ async fn back_up(Context { client, output, timeout: limit, .. }: &Context, path:
     drop(progress);
     warnings.extend(missing.iter().map(ToString::to_string));
     warnings.iter().for_each(|warning| _ = writeln!(io::stderr(), "Warning: {}", Printable(warning)));
-    let messages = decoder.messages;
+    let messages = decoder.messages.saturating_sub(kept);
     let mut report = json!({"messages": messages, "bytes": size});
     if let Source::Files { .. } = source {
         report["missing"] = json!(missing);
     }
-    output.report(&report, &format!("Messages: {messages}, in {}\n", ByteSize(size)))
+    let mut prose = format!("Messages: {messages}, in {}\n", ByteSize(size));
+    if kept > 0 {
+        report["kept"] = kept.into();
+        prose += &format!("Also kept for a rewind: {kept}\n");
+    }
+    output.report(&report, &prose)
 }
 
 /// Where a backup's bytes come from.
@@ -199,7 +206,11 @@ async fn restore(context: &Context, options: &Restore, vhost: Option<&str>) -> R
     timeout(*limit, node::name(client)).await.map_err(|_| streaming::silent(*limit))??;
     let reply = send(context, file, size, &options.query(vhost)).await.map_err(list_faults)?;
     let result = streaming::follow(reply, verb, *limit).await.map_err(list_faults)?;
-    streaming::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)
+    streaming::show(output, &result, &["vhost", "name", "restored", "skipped"], dry_run)?;
+    match items(&result["queues"]).filter_map(|queue| queue["kept"].as_u64()).fold(0, u64::saturating_add) {
+        0 => Ok(()),
+        kept => output.banner(format_args!("Also kept for a rewind: {kept}")),
+    }
 }
 
 /// The node checks it too, but only as it is sent. Returns the file and its size.

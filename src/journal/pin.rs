@@ -53,6 +53,17 @@ impl Pinned {
         self.lanes.iter().filter(|lane| lane.id.holds_messages()).map(|lane| lane.live.len()).sum()
     }
 
+    /// How many of its messages have a count of returns that is `chosen`.
+    pub fn messages_with(&self, chosen: impl Fn(u32) -> bool) -> u64 {
+        let count = |record| {
+            let Record::Return { lane, ids, returns, .. } = record else { return None };
+            let lane =
+                self.lanes.iter().find(|one| one.id == lane && lane.holds_messages() && chosen(returns.count))?;
+            Some(lane.live.within(ids).map(|run| run.end - run.start).sum::<u64>())
+        };
+        self.rest.iter().cloned().flat_map(Record::unpack).filter_map(count).sum()
+    }
+
     /// Hands `each` the records that fill an empty store alike. It blocks.
     pub fn read(&self, mut each: impl FnMut(&Record) -> io::Result<()>) -> io::Result<()> {
         for lane in &self.lanes {

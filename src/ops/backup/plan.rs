@@ -170,9 +170,14 @@ impl Plan {
 
     pub fn result(mut self, warnings: Vec<String>) -> Value {
         self.report.warnings.extend(warnings);
-        let row = |(Listed { vhost, name, messages }, action): &(Listed, Action)| {
-            let (restored, skipped) = if *action == Action::Restore { (*messages, 0) } else { (0, *messages) };
-            json!({"vhost": vhost, "name": name, "restored": restored, "skipped": skipped})
+        let row = |(Listed { vhost, name, messages, kept }, action): &(Listed, Action)| {
+            let is_restored = *action == Action::Restore;
+            let (restored, skipped) = if is_restored { (messages.saturating_sub(*kept), 0) } else { (0, *messages) };
+            let mut row = json!({"vhost": vhost, "name": name, "restored": restored, "skipped": skipped});
+            if is_restored && *kept > 0 {
+                row["kept"] = (*kept).into();
+            }
+            row
         };
         let mut queues = Vec::from_iter(
             self.queues.iter().filter(|(listed, action)| listed.messages > 0 && *action != Action::Ignore),

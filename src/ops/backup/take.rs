@@ -16,6 +16,7 @@ use crate::broker::{Broker, Definition, PinnedRetained, Queue, Snapshot};
 use crate::journal::Pinned;
 use crate::message::Millis;
 use crate::ops::Error;
+use crate::queue::KeptMark;
 
 /// A reader that pauses for longer loses its backup, which keeps settled segments on the disk.
 const READER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -47,7 +48,8 @@ pub async fn snapshot(broker: &Arc<Broker>) -> Result<Snapshot, Error> {
 }
 
 pub fn list((queue, pinned): &(Arc<Queue>, Pinned)) -> Listed {
-    Listed { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), messages: pinned.messages() }
+    let kept = pinned.messages_with(KeptMark::is_mark);
+    Listed { vhost: queue.vhost.clone(), name: queue.spec.name.clone(), messages: pinned.messages(), kept }
 }
 
 pub fn of_queues(

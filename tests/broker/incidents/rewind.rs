@@ -247,3 +247,18 @@ fn a_purge_gives_way_by_halves_too() {
     }
     assert_eq!(shortened()[0], "queue.rewind.shortened q x100");
 }
+
+#[test]
+fn a_backup_and_a_restore_count_kept_messages_apart() {
+    let (broker, restored) = (Broker::start(), Broker::start());
+    let mut client = broker.client();
+    client.run([keeping("q", json!({}))]);
+    client.fill("q", "a b c");
+    client.run([purge("q"), put("q", "d")]);
+    let file = broker.data().with_file_name("backup");
+    let printed = broker.script(&format!("backup {}", file.display()));
+    assert!(printed.contains("Messages: 1, in ") && printed.ends_with("Also kept for a rewind: 3\n"), "{printed}");
+    let printed = restored.script(&format!("restore {}", file.display()));
+    assert!(printed.ends_with("/\tq\t1\t0\nAlso kept for a rewind: 3\n"), "{printed}");
+    eventually("1\t1\t3".into(), || figures(&restored));
+}
