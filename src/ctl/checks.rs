@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::input::Matcher;
-use super::output::{Cell, items};
+use super::output::items;
 use super::{Context, node};
 
 #[derive(clap::Subcommand)]

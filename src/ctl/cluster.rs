@@ -7,8 +7,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::member::Named;
-use super::output::{Cell, items};
+use super::output::items;
 use super::{Context, force, node};
 use crate::flavor::Flavor;
 use crate::text::Printable;

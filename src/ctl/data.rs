@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Context;
 use super::client::Client;
 use super::failure::{Exit, Failure};
-use super::output::Cell;
+use super::formats::Cell;
 
 /// Reads a data directory and reports on it. The binary supplies it, since ctl knows nothing of the formats.
 pub type CheckData = fn(&Path) -> Result<Value, String>;

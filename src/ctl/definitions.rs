@@ -10,8 +10,9 @@ use tempfile::NamedTempFile;
 
 use super::Context;
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::input::read_upload;
-use super::output::{Cell, print};
+use super::output::print;
 use crate::text::Printable;
 
 const MAX_FILE_MIB: usize = 256;

@@ -7,8 +7,9 @@ use bytesize::ByteSize;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::node::{self, STATUS, Unit};
-use super::output::{Cell, items};
+use super::output::items;
 use super::{Context, list, queues, streaming};
 use crate::text::Printable;
 

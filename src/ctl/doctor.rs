@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::Context;
 use super::failure::{Exit, Failure};
-use super::output::{Cell, Format, print};
+use super::formats::Cell;
+use super::output::{Format, print};
 
 const COLUMNS: [&str; 11] =
     ["severity", "kind", "node", "vhost", "queue", "exchange", "summary", "remedy", "cause", "consumer", "connection"];

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::failure::Failure;
-use super::output::Cell;
+use super::formats::Cell;
 
 const PATH: &[&str] = &["node", "cluster", "force-new"];
 

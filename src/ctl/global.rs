@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::member::{Member, Named};
 use super::node::{POLL, STATUS};
-use super::output::{Cell, Style};
+use super::output::Style;
 use super::remote;
 use crate::data_dir::{self, DEFAULT_NODE_NAME};
 use crate::flavor::{CookieSource, Environment};

@@ -7,7 +7,7 @@ use hyper::Method;
 use serde_json::Value;
 
 use super::failure::{Exit, Failure};
-use super::output::Cell;
+use super::formats::Cell;
 use super::process::Process;
 use super::{Context, node};
 

@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 
 use super::failure::Failure;
-use super::output::Cell;
+use super::formats::Cell;
 use super::{Context, node};
 
 const QUEUES: &str = "name messages messages_ready messages_unacknowledged consumers durable auto_delete exclusive \

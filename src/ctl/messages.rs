@@ -6,8 +6,9 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use serde_json::{Map, Value, json};
 
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::input::name_and_value;
-use super::output::{Cell, Format, print};
+use super::output::{Format, print};
 use super::progress::Progress;
 use super::{Context, events, streaming};
 use crate::text::Printable;

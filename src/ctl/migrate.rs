@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::definitions::list_faults;
 use super::failure::{Exit, Failure};
-use super::output::Cell;
+use super::formats::Cell;
 use super::{Context, remote, streaming};
 use crate::endpoint::Url;
 

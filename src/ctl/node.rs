@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Context;
 use super::client::Client;
 use super::failure::Failure;
-use super::output::Cell;
+use super::formats::Cell;
 use crate::flavor::Flavor;
 use crate::protocol::amqp::RABBITMQ_VERSION;
 

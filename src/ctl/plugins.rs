@@ -9,8 +9,8 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::input::read_upload;
-use super::output::Cell;
 use super::{Context, list};
 
 const MAX_MODULE_MIB: usize = 4;

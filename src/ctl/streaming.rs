@@ -9,7 +9,8 @@ use hyper::body::Incoming;
 use serde_json::Value;
 
 use super::failure::{Exit, Failure};
-use super::output::{Cell, Output};
+use super::formats::Cell;
+use super::output::Output;
 use super::progress::Progress;
 
 /// How much of the access that was left out is named.

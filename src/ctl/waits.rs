@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::checks::{self, QUORUM_CRITICAL};
 use super::client::Client;
 use super::failure::{Exit, Failure};
+use super::formats::Cell;
 use super::global::{self, Global};
 use super::node::{self, STATUS};
-use super::output::{Cell, Output, items};
+use super::output::{Output, items};
 use super::process::Process;
 
 const POLL: Duration = Duration::from_millis(100);

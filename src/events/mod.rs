@@ -5,8 +5,10 @@ mod event;
 mod files;
 mod log;
 mod query;
+mod store;
 
 pub use actor::Actor;
 pub use event::{Class, Event};
-pub use log::{EventLog, Limits};
+pub use log::EventLog;
 pub use query::{Query, parse_time};
+pub use store::Limits;
