@@ -2,10 +2,17 @@
 
 use std::io::{self, Read};
 
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use serde_json::{Map, Value};
 
 use super::failure::{Exit, Failure};
 use crate::pattern::{Budget, Pattern, PatternError};
+
+#[derive(clap::Args)]
+pub struct Name {
+    #[arg(value_parser = NonEmpty::new())]
+    pub name: String,
+}
 
 pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")

@@ -5,6 +5,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
+use super::input::Name;
 use super::{Context, list};
 
 #[derive(clap::Subcommand)]
@@ -41,12 +42,6 @@ pub struct Parameter {
     /// federation-upstream, federation-upstream-set, operator_policy, shovel or vhost-limits
     #[arg(value_parser = NonEmpty::new())]
     component: String,
-    #[arg(value_parser = NonEmpty::new())]
-    name: String,
-}
-
-#[derive(clap::Args)]
-pub struct Name {
     #[arg(value_parser = NonEmpty::new())]
     name: String,
 }

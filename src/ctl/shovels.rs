@@ -1,10 +1,10 @@
 //! Commands about shovels. One is defined with `set_parameter shovel`.
 
-use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use hyper::Method;
 use serde_json::Value;
 
 use super::failure::{Exit, Failure};
+use super::input::Name;
 use super::{Context, list};
 
 const COLUMNS: [&str; 12] = [
@@ -33,12 +33,6 @@ pub enum Command {
     /// Stop a shovel and remove its definition
     #[command(name = "delete_shovel")]
     Delete(Name),
-}
-
-#[derive(clap::Args)]
-pub struct Name {
-    #[arg(value_parser = NonEmpty::new())]
-    name: String,
 }
 
 pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {

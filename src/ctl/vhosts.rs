@@ -5,7 +5,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::failure::{Exit, Failure};
-use super::input::json_object;
+use super::input::{Name, json_object};
 use super::{Context, list, node};
 
 const COLUMNS: [&str; 8] = [
@@ -61,12 +61,6 @@ pub enum Command {
         #[arg(long)]
         global: bool,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Name {
-    #[arg(value_parser = NonEmpty::new())]
-    name: String,
 }
 
 #[derive(clap::Args)]
