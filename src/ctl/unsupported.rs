@@ -49,7 +49,7 @@ const UNSUPPORTED: &[Row] = &[
          reset_node_auth_attempt_metrics",
         "the counts are in the metrics and at /api/auth/attempts/NODE, and the log has each refused login's address",
     ),
-    ("consume_event_stream", "there is no stream of events; the log has them, and trace follows messages"),
+    ("consume_event_stream", "use events --follow, or bind a queue to amq.rabbitmq.event"),
     ("erlang_cookie_hash", "a hash would help to guess the cookie; compare the files"),
     ("erlang_cookie_sources", "the tools use --erlang-cookie, RABBITMQ_ERLANG_COOKIE or else ~/.erlang.cookie"),
     (
