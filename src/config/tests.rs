@@ -71,8 +71,8 @@ fn the_sample_and_the_manual_show_every_key_and_no_other() {
     let shown = sample.differences(&none).map(String::from).filter(is_fixed);
     assert_eq!(BTreeSet::from_iter(shown), every_key().into_iter().filter(is_fixed).collect());
 
-    let table = MANUAL.lines().skip_while(|line| !line.starts_with("| Key |")).take_while(|line| !line.is_empty());
-    let listed = table.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    let rows = MANUAL.split("\n\n").filter(|block| block.starts_with("| Key |")).flat_map(str::lines);
+    let listed = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
     assert_eq!(BTreeSet::from_iter(listed.map(String::from)), every_key());
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
-const MANUAL: &str = include_str!("../../docs/architecture.md");
+const MANUAL: &str = include_str!("../../docs/internals/architecture.md");
 /// Stands for what a module defines in its own file.
 const OWN_FILE: &str = "mod.rs";
 
