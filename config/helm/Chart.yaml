@@ -1,5 +1,5 @@
 apiVersion: v2
 name: leveret
 description: A cluster of leveret, a message broker that stands in for RabbitMQ
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

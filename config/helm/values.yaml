@@ -1,5 +1,5 @@
 # Built from config/docker/Dockerfile, and pushed where the cluster can pull it.
-image: leveret:0.1.0
+image: leveret:0.2.0
 
 # An odd number. Before lowering it, retire the last nodes with `stop_app` and `reset`.
 replicas: 3
