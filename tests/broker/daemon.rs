@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -124,12 +124,11 @@ fn a_start_that_fails_says_why_in_one_line() {
         assert_refused(quiet_leveret(home.path()).args(flags), cause);
     }
 
-    // Modes do not bind root.
-    if !geteuid().is_root() {
-        let dir = tempdir().unwrap();
-        fs::set_permissions(&dir, Permissions::from_mode(0o500)).unwrap();
-        assert_refused(quiet_leveret(home.path()).arg("--data-dir").arg(dir.path()), "Permission denied");
-    }
+    // In a user namespace without a mapping, modes bind even root.
+    let (dir, mut unshare) = (tempdir().unwrap(), confined("unshare", home.path()));
+    fs::set_permissions(&dir, Permissions::from_mode(0o500)).unwrap();
+    unshare.args(["--user", env!("CARGO_BIN_EXE_leveret"), "--amqp-listen", "127.0.0.1:0", "--data-dir"]);
+    assert_refused(unshare.arg(dir.path()), "Permission denied");
 }
 
 #[test]

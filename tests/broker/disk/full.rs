@@ -17,11 +17,11 @@ const MIB: usize = 1 << 20;
 pub struct SmallDisk(Child);
 
 impl SmallDisk {
-    pub fn mount(mebibytes: usize) -> Option<Self> {
+    pub fn mount(mebibytes: usize) -> Self {
         Self::mount_as("tmpfs", mebibytes)
     }
 
-    fn mount_as(kind: &str, mebibytes: usize) -> Option<Self> {
+    fn mount_as(kind: &str, mebibytes: usize) -> Self {
         let script = format!("mount -t {kind} -o size={mebibytes}m small /mnt && cd /mnt && echo mounted && exec cat");
         let mut command = Command::new("unshare");
         command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &script]);
@@ -29,12 +29,8 @@ impl SmallDisk {
             (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(), String::new());
         BufReader::new(holder.stdout.take().unwrap()).read_line(&mut said).unwrap();
         let disk = Self(holder);
-        if said.is_empty() {
-            // Past the test runner's capture, so that it is seen.
-            _ = writeln!(std::io::stderr(), "skipped: cannot mount a tmpfs in a user namespace");
-            return None;
-        }
-        Some(disk)
+        assert!(!said.is_empty(), "cannot mount a {kind}; the tests need user namespaces");
+        disk
     }
 
     fn path(&self) -> PathBuf {
@@ -70,7 +66,7 @@ fn a_backlog_that_fills_the_disk_pauses_its_publisher_until_it_is_drained() {
     const SIZE: usize = 100_000;
     const COUNT: usize = 400;
     for persistent in [true, false] {
-        let Some(disk) = SmallDisk::mount(32) else { return };
+        let disk = SmallDisk::mount(32);
         let broker = disk.broker(NO_ALARM);
         let mut publisher = broker.client();
         publisher.run([queue("orders"), confirm_select()]);
@@ -94,7 +90,7 @@ fn a_backlog_that_fills_the_disk_pauses_its_publisher_until_it_is_drained() {
 #[test]
 fn a_disk_that_something_else_fills_is_drained_and_used_again() {
     const SIZE: usize = 100_000;
-    let Some(disk) = SmallDisk::mount(32) else { return };
+    let disk = SmallDisk::mount(32);
     let broker = disk.broker(NO_ALARM);
     let mut publisher = broker.client();
     publisher.run([queue("orders"), confirm_select()]);
@@ -127,7 +123,7 @@ fn a_disk_that_something_else_fills_is_drained_and_used_again() {
 fn a_node_starts_deletes_and_drains_with_no_byte_free_and_again_when_that_room_is_taken_too() {
     const SIZE: usize = 100_000;
     for stop in [Broker::kill, Broker::terminate] {
-        let Some(disk) = SmallDisk::mount(200) else { return };
+        let disk = SmallDisk::mount(200);
         let mut broker = disk.broker("");
         let mut client = broker.client();
         client.run([queue("orders"), queue("a"), queue("b"), confirm_select()]);
@@ -155,7 +151,7 @@ fn a_node_starts_deletes_and_drains_with_no_byte_free_and_again_when_that_room_i
 
 #[test]
 fn what_the_disk_can_never_hold_is_refused_and_costs_nobody_else() {
-    let Some(disk) = SmallDisk::mount(64) else { return };
+    let disk = SmallDisk::mount(64);
     let mut broker = disk.broker("amqp.max_message_size = '128MiB'");
     let mut client = broker.client();
     client.run([queue("orders"), confirm_select(), put("orders", "before")]);
@@ -193,7 +189,7 @@ fn cluster_on(disks: &[SmallDisk]) -> Cluster {
 
 #[test]
 fn a_cluster_refuses_a_fanout_that_its_disks_cannot_hold_and_still_deletes_and_drains() {
-    let Some(disks) = [200; 3].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let disks = [200; 3].map(SmallDisk::mount);
     let (mut cluster, names) = (cluster_on(&disks), Vec::from_iter((0..24).map(|number| format!("q{number}"))));
     let quorum = |name: &str| queue(name).args(json!({"x-queue-type": "quorum"}));
     let mut client = cluster[0].client();
@@ -217,7 +213,7 @@ fn a_cluster_refuses_a_fanout_that_its_disks_cannot_hold_and_still_deletes_and_d
 
 #[test]
 fn a_follower_refuses_an_entry_that_its_disk_cannot_hold_and_keeps_serving() {
-    let Some(disks) = [400, 400, 32].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let disks = [400, 400, 32].map(SmallDisk::mount);
     let cluster = cluster_on(&disks);
     let (mut near, mut far) = (cluster[0].client(), cluster[2].client());
     near.run([queue("large").args(json!({"x-queue-type": "quorum"})), confirm_select()]);
@@ -232,7 +228,7 @@ fn a_follower_refuses_an_entry_that_its_disk_cannot_hold_and_keeps_serving() {
 #[test]
 fn a_follower_whose_disk_fills_as_it_catches_up_recovers_once_there_is_room_or_the_queue_is_drained() {
     const SIZE: usize = 200_000;
-    let Some(disks) = [600, 600, 64].map(SmallDisk::mount).into_iter().collect::<Option<Vec<_>>>() else { return };
+    let disks = [600, 600, 64].map(SmallDisk::mount);
     let mut cluster = cluster_on(&disks);
     let local = json!({"x-queue-type": "quorum", "x-queue-leader-locator": "client-local"});
     let mut publisher = cluster[0].client();
@@ -271,7 +267,7 @@ fn a_follower_whose_disk_fills_as_it_catches_up_recovers_once_there_is_room_or_t
 
 #[test]
 fn dead_letters_that_the_disk_has_no_room_for_wait_and_hold_nothing_up() {
-    let Some(disk) = SmallDisk::mount(64) else { return };
+    let disk = SmallDisk::mount(64);
     let broker = disk.broker("");
     let mut client = broker.client();
     client.run([queue("source").args(dead_letters_to("dead", json!({}))), queue("dead"), queue("other")]);
@@ -292,7 +288,7 @@ fn dead_letters_that_the_disk_has_no_room_for_wait_and_hold_nothing_up() {
 #[test]
 fn the_default_alarm_leaves_room_for_a_checkpoint_on_any_disk() {
     for (mebibytes, limit) in [(1024, 128 * MIB), (200, 50 * MIB)] {
-        let Some(disk) = SmallDisk::mount(mebibytes) else { return };
+        let disk = SmallDisk::mount(mebibytes);
         let node = disk.broker("").http().get("nodes")[0].take();
         assert_eq!((&node["disk_free_limit"], &node["disk_free_alarm"]), (&json!(limit), &json!(false)));
     }
@@ -301,7 +297,7 @@ fn the_default_alarm_leaves_room_for_a_checkpoint_on_any_disk() {
 #[test]
 fn the_reserve_takes_its_space_where_fallocate_is_missing() {
     // ramfs has no `fallocate`.
-    let Some(disk) = SmallDisk::mount_as("ramfs", 0) else { return };
+    let disk = SmallDisk::mount_as("ramfs", 0);
     let broker = disk.broker("");
     assert!(broker.data().join("reserve").metadata().unwrap().blocks() * 512 >= 64 * MIB as u64);
     let reserve = fs::read(broker.data().join("reserve")).unwrap();

@@ -124,7 +124,7 @@ fn drops_a_dead_end_and_needless_connections_are_named() {
 
 #[test]
 fn a_disk_that_will_fill_names_the_queue_that_fills_it() {
-    let Some(disk) = crate::disk::SmallDisk::mount(200) else { return };
+    let disk = crate::disk::SmallDisk::mount(200);
     let broker = disk.broker("");
     let mut client = broker.client();
     client.run([queue("quiet"), put("quiet", "m"), queue("backlog")]);

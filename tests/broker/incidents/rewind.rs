@@ -107,7 +107,7 @@ fn kept_messages_go_after_their_window() {
 
 #[test]
 fn kept_messages_give_way_before_publishers_are_blocked() {
-    let Some(disk) = crate::disk::SmallDisk::mount(200) else { return };
+    let disk = crate::disk::SmallDisk::mount(200);
     let broker = disk.broker("");
     let (mut client, mut consumer) = (broker.client(), broker.client());
     client.run([keeping("q", json!({})), confirm_select()]);
@@ -233,7 +233,7 @@ fn a_restore_holds_kept_messages_against_no_limit() {
 
 #[test]
 fn a_purge_gives_way_by_halves_too() {
-    let Some(disk) = crate::disk::SmallDisk::mount(200) else { return };
+    let disk = crate::disk::SmallDisk::mount(200);
     let broker = disk.broker("");
     let mut client = broker.client();
     client.run([keeping("q", json!({})), queue("other"), confirm_select()]);
