@@ -67,7 +67,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("etc/enabled_plugins");
         assert!(read(&file).unwrap().is_empty());
-        let names = BTreeSet::from(["rabbitmq_mqtt".into(), "It's".into()]);
+        let names = BTreeSet::from(["rabbitmq_mqtt".into(), "It's\r".into()]);
         write(&file, &names).unwrap();
         assert_eq!(read(&file).unwrap(), names);
         for (text, count) in [("", 0), ("[].", 0), ("\u{feff}% a\r\n[a,\r\n b\r\n].\r\n", 2)] {

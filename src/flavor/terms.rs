@@ -36,7 +36,9 @@ impl Term {
 /// How an atom is written.
 pub(super) fn atom(name: &str) -> String {
     let is_bare = name.starts_with(|c: char| c.is_ascii_lowercase()) && name.chars().all(is_in_atom);
-    if is_bare { name.into() } else { format!("'{}'", name.replace('\\', r"\\").replace('\'', r"\'")) }
+    // A file's CR is read as LF.
+    let escaped = name.replace('\\', r"\\").replace('\'', r"\'").replace('\r', r"\r");
+    if is_bare { escaped } else { format!("'{escaped}'") }
 }
 
 /// The one term of a file, which ends with a full stop. `None` if there are only comments.
