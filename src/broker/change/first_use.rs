@@ -1,7 +1,7 @@
 //! Whether a node has only what its first start gave it. The definitions cannot tell: one whose users and queues have
 //! been deleted again looks the same.
 
-use crate::broker::{Broker, CLUSTER_NAME, Change, Definition, MetadataWrite};
+use crate::broker::{Broker, CLUSTER_NAME, Change, Definition, EVENT_EXCHANGE, MetadataWrite};
 
 /// Kept from the first start until the first change.
 const KEY: &str = "new";
@@ -31,6 +31,8 @@ impl Broker {
             Change::Declare(Definition::GlobalParameter { name, value }) => {
                 name != CLUSTER_NAME || *value != self.node_name
             }
+            // Its plugin has to be enabled before a restore, which would otherwise leave its bindings out.
+            Change::Declare(Definition::Exchange { spec, .. }) => spec.name != EVENT_EXCHANGE,
             _ => true,
         };
         if is_use && self.is_new() {

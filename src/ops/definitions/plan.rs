@@ -11,7 +11,8 @@ use super::access::Access;
 use super::budget::Footprint;
 use super::findings::{Findings, Place, Remarks};
 use crate::broker::{
-    BindingSpec, Broker, Change, Definition, ExchangeSpec, Key, PolicySpec, Position, QueueSpec, VhostSpec,
+    BindingSpec, Broker, Change, Definition, EVENT_EXCHANGE, ExchangeSpec, Key, PolicySpec, Position, QueueSpec,
+    VhostSpec,
 };
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::ops::losses;
@@ -164,7 +165,9 @@ impl<'a> Plan<'a> {
         } else {
             self.exchanges.insert(named(of), spec.clone());
             if self.needs_plugin(&spec.name, Some(spec.routes_as())) {
-                let warning = format!("{of}, of type '{}', is left out: it needs a RabbitMQ plugin", spec.kind);
+                let needed =
+                    if spec.name == EVENT_EXCHANGE { "the plugin event_exchange" } else { "a RabbitMQ plugin" };
+                let warning = format!("{of}, of type '{}', is left out: it needs {needed}", spec.kind);
                 self.findings.warnings.add(place, warning);
             } else {
                 if let Some(queue) = spec.delay_queue_name() {

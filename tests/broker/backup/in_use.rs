@@ -57,6 +57,19 @@ fn a_node_is_new_until_its_first_change_even_if_that_is_undone() {
 }
 
 #[test]
+fn a_node_is_still_new_once_it_has_the_event_exchange_that_a_backup_needs() {
+    let (source, new) = (Broker::start(), Broker::start());
+    source.script("add_user ann secret\nplugins enable event_exchange");
+    source.client().run([queue("audit"), bind("audit", "amq.rabbitmq.event", "alarm.#")]);
+    let file = back_up(&source);
+    restore(&new, &file, &["--dry-run"]).assert_fails(0, "it needs the plugin event_exchange");
+    new.script("plugins enable event_exchange");
+    restore(&new, &file, &[]).output();
+    assert!(new.script("list_users -s").contains("ann"));
+    assert!(new.script("list_bindings -s").contains("alarm.#"));
+}
+
+#[test]
 fn named_queues_come_back_alone_with_their_bindings() {
     let broker = Broker::start();
     broker.script("add_vhost shop\nset_permissions -p shop guest .* .* .*\nadd_user ann secret");
