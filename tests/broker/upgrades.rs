@@ -1,102 +1,220 @@
-//! Data directories that releases have written, which every later version must open whole.
+//! Data directories and backups that releases have written, which every later version must open whole.
 //!
-//! An archive in `fixtures/` is never changed. A release that stores something new adds one, with
-//! `cargo test --test broker write_this_version -- --ignored`. The waits in them are ten years, the longest allowed.
+//! An archive in `fixtures/` is never changed. A release that stores something new adds its own, with `fixtures/write.py`.
+//! Each is opened by a clock that says a minute after it was written.
 
-use std::fs;
-use std::path::Path;
 use std::process::Command;
 
-use crate::delays::{delayed_exchange, later};
-use crate::mqtt::client::{RETAIN, message, v3, v5};
+use fe2o3_amqp::types::messaging::MessageId;
+use fe2o3_amqp::types::primitives::SimpleValue;
+
+use crate::amqp10::client::{Peer, in_time};
+use crate::mqtt::client::{v3, v5};
 use crate::sifting::peeked;
+use crate::stream_protocol::client::{OK, Start, StreamClient, fields};
 use crate::support::*;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/fixtures");
-const MQTT: &str = "mqtt.listen = '127.0.0.1:0'";
+const LISTENERS: &str = "mqtt.listen = '127.0.0.1:0'\nstream.listen = '127.0.0.1:0'";
 const TEN_YEARS: i64 = 315_360_000_000;
 /// More than the manifest keeps of one queue, so that there is a segment.
 const BACKLOG: usize = 300;
+
+struct Fixture {
+    archive: String,
+    clock: WallClock,
+}
+
+impl Fixture {
+    fn new(name: &str) -> Self {
+        let archive = format!("{FIXTURES}/{name}.tar.gz");
+        Self { clock: WallClock::after(&archive), archive }
+    }
+
+    /// Starts a node where the archive's `member` has been unpacked, without the folder that it is in.
+    fn launch(&self, member: &str, config: &str) -> Broker {
+        let strip = member.matches('/').count();
+        let script = format!(r#"tar xzf "$0" --strip-components={strip} {member} && exec "$@""#);
+        let wrapper = [&["sh", "-c", &script, &self.archive][..], &self.clock.wrapper()].concat();
+        Broker::launched(&format!("{LISTENERS}\n{config}"), &wrapper)
+    }
+
+    fn open(&self, member: &str, config: &str) -> Broker {
+        let mut broker = self.launch(member, config);
+        broker.await_listener();
+        self.assert_definitions(&broker);
+        broker
+    }
+
+    fn restore(&self) -> Broker {
+        let mut broker = self.launch("backup", "");
+        broker.await_listener();
+        broker.script("plugins enable event_exchange");
+        broker.ctl(&["restore", broker.data().with_file_name("backup").to_str().unwrap()]);
+        self.assert_definitions(&broker);
+        broker
+    }
+
+    /// Members know each other's addresses, so they need the ports that they had, from `first_port` on.
+    fn open_cluster(&self, first_port: u16) -> ([Broker; 3], [Port; 3]) {
+        let ports = [0, 1, 2].map(|node| Port::fixed(first_port + node));
+        let mut nodes = [0, 1, 2].map(|node| {
+            let config = format!("node_name = 'n{node}'\ncluster.listen = '{}'", ports[node].address());
+            self.launch(&format!("n{node}/data"), &config)
+        });
+        nodes.iter_mut().for_each(Broker::await_listener);
+        let is_whole = |queue: &Value| {
+            let replicas = queue["replicas"].as_array().into_iter().flatten();
+            let ready = replicas.filter(|one| one["online"] == true && one["voter"] == true && one["lag"] == 0).count();
+            let is_replicated = queue["type"] != "classic" || queue["name"] == "mqtt-subscription-sleeperqos1";
+            queue["state"] == "running" && (ready == 3 || !is_replicated)
+        };
+        for node in &nodes {
+            eventually(true, || get_json(node, "queues").as_array().is_some_and(|all| all.iter().all(is_whole)));
+            self.assert_definitions(node);
+        }
+        let mut client = nodes[0].client();
+        for (node, kind) in [(1, "classic"), (1, "quorum"), (2, "classic"), (2, "quorum")] {
+            assert_eq!(bodies(&mut client, &format!("n{node}-{kind}")), kind);
+        }
+        (nodes, ports)
+    }
+
+    fn assert_definitions(&self, broker: &Broker) {
+        let exported = Ended::run(Command::new("tar").args(["xzOf", &self.archive, "definitions.json"])).json();
+        assert_holds(&get_json(broker, "definitions"), &exported, &self.archive);
+    }
+}
+
+fn get_json(broker: &Broker, path: &str) -> Value {
+    broker.api(&format!("GET {path}"), Value::Null).1
+}
+
+/// Empties the queue.
+fn bodies(client: &mut Client, queue: &str) -> String {
+    client.drain(queue).replace('*', "")
+}
 
 /// What is left of a cluster is one member, so that it has a majority at any address.
 #[test]
 fn a_lone_node_and_a_member_of_0_1_0_open_whole() {
     for role in ["alone", "member"] {
-        let archive = format!("{FIXTURES}/data-0.1.0-{role}.tar.gz");
-        let port = Port::claim();
+        let (fixture, port) = (Fixture::new(&format!("data-0.1.0-{role}")), Port::claim());
         let cluster = format!("node_name = 'n0'\ncluster.listen = '{}'", port.address());
-        let config = format!("{MQTT}\n{}", if role == "member" { &cluster } else { "" });
-        let (clock, unpack) = (WallClock::after(&archive), ["sh", "-c", r#"tar xzf "$0" && exec "$@""#, &archive]);
-        let mut broker = Broker::wrapped(&config, &[&unpack[..], &clock.wrapper()].concat());
-        let exported = fs::read(broker.data().with_file_name("definitions.json")).unwrap();
-        let exported: Value = serde_json::from_slice(&exported).unwrap();
-        assert_holds(&broker.api("GET definitions", Value::Null).1, &exported, role);
-        assert_whole(&broker);
+        let mut broker = fixture.open("data", if role == "member" { &cluster } else { "" });
+        assert_eq!(broker.listener("http/prometheus"), None);
+        assert_messages_whole(&broker);
         broker.restart();
         assert!(!broker.log().contains("ERROR"));
     }
 }
 
 #[test]
-#[ignore = "writes fixtures, for a release"]
-fn write_this_version() {
-    let mut broker = Broker::with_config(MQTT);
-    fill(&mut broker);
-    pack(&mut broker, "alone");
-
-    let mut cluster = Cluster::empty().grown(2, MQTT);
-    cluster[1].script("stop_app\nreset");
-    fill(&mut cluster[0]);
-    pack(&mut cluster[0], "member");
+fn a_cluster_of_0_1_0_opens_whole() {
+    let fixture = Fixture::new("data-0.1.0-cluster");
+    let (nodes, _ports) = fixture.open_cluster(25910);
+    assert_messages_whole(&nodes[0]);
 }
 
-/// What comes before the restart is in the manifest and a segment, and the rest in the log.
-fn fill(broker: &mut Broker) {
-    broker.ctl(&["import_definitions", &format!("{FIXTURES}/definitions.json")]);
-    broker.ctl(&["plugins", "install", concat!(env!("CARGO_MANIFEST_DIR"), "/config/prefix.wat")]);
-    broker.script("add_user keeper secret\nset_permissions keeper .* .* .*\nset_cluster_name kept");
-    broker.script("plugins disable rabbitmq_prometheus");
-    let mut client = broker.client();
-    let kinds = ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-random", "x-prefix"];
-    client.run(kinds.map(|kind| exchange(kind, kind)));
-    client.run([queue("routed"), queue("backlog"), queue("dead"), queue("shovelled"), queue("gone")]);
-    client.run(kinds.map(|kind| bind("routed", kind, "1")));
-    client.run([delayed_exchange("later", "fanout"), bind("routed", "later", ""), later("delayed", TEN_YEARS)]);
-    client.run(
-        [
-            ("classic", json!({})),
-            ("quorum", json!({"x-queue-type": "quorum"})),
-            ("stream", json!({"x-queue-type": "stream"})),
-            ("priorities", json!({"x-max-priority": 5})),
-            ("dying", dead_letters_to("dead", json!({}))),
-            ("retries", json!({"x-delayed-retry-min": TEN_YEARS})),
-            ("once", json!({"x-deduplication-window": TEN_YEARS})),
-            ("groups", json!({"x-group-header": "customer"})),
-            ("altered", json!({"x-max-length": 1})),
-        ]
-        .map(|(name, arguments)| queue(name).args(arguments)),
+#[test]
+fn a_backup_of_0_1_0_is_restored_whole() {
+    let fixture = Fixture::new("backup-0.1.0");
+    assert_messages_whole(&fixture.restore());
+}
+
+#[tokio::test]
+async fn a_lone_node_of_0_2_0_opens_whole() {
+    let fixture = Fixture::new("data-0.2.0-alone");
+    let broker = fixture.open("data", "");
+    assert_events_and_history(&broker);
+    assert_whole_0_2_0(&broker).await;
+}
+
+#[tokio::test]
+async fn a_cluster_of_0_2_0_opens_whole() {
+    let fixture = Fixture::new("data-0.2.0-cluster");
+    let (nodes, _ports) = fixture.open_cluster(25920);
+    assert_events_and_history(&nodes[0]);
+    assert_whole_0_2_0(&nodes[0]).await;
+}
+
+#[tokio::test]
+async fn a_backup_of_0_2_0_is_restored_whole() {
+    let fixture = Fixture::new("backup-0.2.0");
+    assert_whole_0_2_0(&fixture.restore()).await;
+}
+
+/// A backup has none of this.
+fn assert_events_and_history(broker: &Broker) {
+    let purges = get_json(broker, "events?name=kept-classic&kind=queue.purged");
+    assert_eq!(
+        Vec::from_iter(purges["events"].as_array().unwrap().iter().map(|event| event["messages"].clone())),
+        [1, 1]
     );
-    broker.script("alter_queue altered x-max-length=2");
-    broker.script(r#"set_parameter shovel s {"src-uri":"amqp://","src-queue":"shovelled","dest-uri":"amqp://","dest-queue":"routed"}"#);
-    client.run((0..BACKLOG).map(|number| put("backlog", format!("{number:1000}"))));
-    v5("sleeper").resuming(u32::MAX).to(broker).subscribed("news/+", 2).disconnect();
-    publish_round(broker, "old");
-    broker.restart();
-    broker.client().run([delete("gone"), queue("new")]);
-    publish_round(broker, "new");
+    assert_eq!(get_json(broker, "exchanges/%2F/amq.rabbitmq.event")["type"], "topic");
+    // It has had two messages since before the node was stopped.
+    eventually(true, || {
+        let queue = get_json(broker, "queues/%2F/amqp10-classic?lengths_age=600&lengths_incr=5");
+        queue["messages_details"]["samples"].as_array().is_some_and(|all| all.iter().any(|one| one["sample"] == 1))
+    });
 }
 
-fn publish_round(broker: &Broker, age: &str) {
+async fn assert_whole_0_2_0(broker: &Broker) {
+    assert_messages_whole(broker);
+    assert_amqp10_messages(broker).await;
+    assert_streams(broker);
+    assert_eq!(get_json(broker, "vhosts/library")["protected_from_deletion"], true);
+
     let mut client = broker.client();
-    client.run([tx_select(), put("classic", age), rich(), put("classic", large())]);
-    client.run(["quorum", "stream", "dying", "retries"].map(|name| put(name, age)));
-    client.run([1, 4].map(|priority| put("priorities", format!("{age}{priority}")).priority(priority)));
-    client.run([put("once", age).message_id(age), put("groups", age).headers(json!({"customer": 7})), commit()]);
-    let [dying, retried, settled, _] = ["dying", "retries", "once", "backlog"].map(|name| client.fetch(name).tag);
-    client.run([reject(dying), reject(retried).with(Requeue), ack(settled), commit()]);
-    client.await_ready("dead", if age == "old" { 1 } else { 2 });
-    // Its PUBACK comes after a sync of all the above.
-    v3("publisher").to(broker).publish(message(&format!("news/{age}"), age, 1).flagged(RETAIN));
+    for kind in ["classic", "quorum"] {
+        assert_eq!(bodies(&mut client, &format!("scattered-{kind}")), [["old"; 10], ["new"; 10]].concat().join(" "));
+        for copy in ["copy1", "copy2"] {
+            let shared = ["old", "new"].map(|age| age.repeat(20_000)).join(" ");
+            assert!(bodies(&mut client, &format!("{copy}-{kind}")) == shared, "{copy}-{kind}");
+        }
+        assert_eq!(peeked(broker, &format!("kept-{kind} --kept 1h")), "acked-old purged-old acked-new purged-new");
+        broker.script(&format!("rewind kept-{kind} --since 1h --purged"));
+        assert_eq!(bodies(&mut client, &format!("kept-{kind}")), "purged-old purged-new");
+    }
+    for age in ["old", "new"] {
+        assert_eq!(client.fetch(&format!("annotated-{age}")).headers()["x-reason"], age);
+    }
+    eventually(json!(2), || get_json(broker, "queues/%2F/stuck")["messages_dlx"].take());
+    assert_eq!(client.drain("stuck"), "");
+
+    // The shovel from a stream goes on where it was.
+    client.run([put("source", "next"), put("upstream", "far")]);
+    assert_eq!([(); 2].map(|()| client.fetch("followed").text().to_owned()), ["old", "next"]);
+    client.run([consume("federated", "all").with(NoAck)]);
+    assert_eq!(client.receive(1)[0].text(), "far");
+}
+
+/// A conversion to AMQP 0-9-1 would have changed the types of the id and of the property.
+async fn assert_amqp10_messages(broker: &Broker) {
+    let mut peer = Peer::connect(broker).await;
+    for kind in ["classic", "quorum"] {
+        let mut receiver = peer.receiver(&format!("/queues/amqp10-{kind}")).await;
+        for age in ["old", "new"] {
+            let message = in_time(receiver.recv::<String>()).await.unwrap().into_message();
+            assert_eq!(message.body, age);
+            assert_eq!(message.properties.unwrap().message_id, Some(MessageId::Ulong(7)));
+            assert_eq!(message.application_properties.unwrap().get("colour"), Some(&SimpleValue::Symbol("red".into())));
+        }
+        in_time(receiver.close()).await.unwrap();
+    }
+}
+
+/// In each round a chunk has a filter value, and the next is a sub-entry in gzip.
+fn assert_streams(broker: &Broker) {
+    const PARTITIONS: u16 = 0x19;
+    assert_eq!(peeked(broker, "chunks"), "old1 old2 old3 new1 new2 new3");
+    assert_eq!(peeked(broker, "orders-1"), "old new");
+    let mut client = StreamClient::connect(broker);
+    eventually([Ok(1), Ok(2)], || ["old", "new"].map(|name| client.offset(name, "chunks")));
+    eventually(Ok(21), || client.sequence("writer", "chunks"));
+    assert_eq!(client.streams(PARTITIONS, fields().text("orders")).unwrap(), "orders-0 orders-1");
+    assert_eq!(client.subscribe(0, "chunks", (Start::First, 9), &[("filter.0", "new")]), OK);
+    client.expect_messages("3:new1");
 }
 
 fn rich() -> Request {
@@ -109,19 +227,6 @@ fn rich() -> Request {
 /// Larger than a page.
 fn large() -> Vec<u8> {
     (0..=250).cycle().take(200_000).collect()
-}
-
-fn pack(broker: &mut Broker, role: &str) {
-    let folder = broker.data().with_file_name("");
-    let mut definitions = broker.api("GET definitions", Value::Null).1;
-    definitions.as_object_mut().unwrap().retain(|_, list| list.is_array());
-    fs::write(folder.join("definitions.json"), definitions.to_string()).unwrap();
-    broker.kill();
-    let archive = format!("{FIXTURES}/data-{}-{role}.tar.gz", env!("CARGO_PKG_VERSION"));
-    assert!(!Path::new(&archive).exists(), "{archive} is a release's");
-    let mut tar = Command::new("tar");
-    tar.args(["czf", &archive, "--owner=0", "--group=0", "--numeric-owner", "--exclude=reserve", "--exclude=*.sock"]);
-    Ended::run(tar.args(["data", "definitions.json"]).current_dir(folder)).output();
 }
 
 /// A later version may export more fields.
@@ -138,21 +243,17 @@ fn assert_holds(now: &Value, then: &Value, path: &str) {
     }
 }
 
-fn assert_whole(broker: &Broker) {
-    assert_eq!(broker.listener("http/prometheus"), None);
-    assert_messages_whole(broker);
-}
-
+/// All that 0.1.0 could store. Every archive has it.
 pub fn assert_messages_whole(broker: &Broker) {
     let mut client = broker.login("keeper", "secret", "/").unwrap();
     for (name, bodies) in [("amq.delayed.later", "delayed"), ("stream", "old new"), ("retries", "old new")] {
         assert_eq!(peeked(broker, name), bodies, "{name}");
     }
     client.run(["old", "new", "next"].map(|id| put("once", id).message_id(id)));
-    for (name, bodies) in
+    for (name, expected) in
         [("quorum", "old new"), ("priorities", "old4 new4 old1 new1"), ("once", "next"), ("retries", "")]
     {
-        assert_eq!(client.drain(name).replace('*', ""), bodies, "{name}");
+        assert_eq!(bodies(&mut client, name), expected, "{name}");
     }
     assert_eq!(client.fetch("groups").text(), "old");
     assert_eq!(client.drain("groups"), "");

@@ -36,6 +36,16 @@ impl Port {
         Self((0..1000).find_map(claim).expect("no port is free"))
     }
 
+    /// One that stored data names, and that [`Port::claim`] never takes. Another run of the tests may have it for a while.
+    pub fn fixed(port: u16) -> Self {
+        let mut socket = None;
+        eventually(true, || {
+            socket = UdpSocket::bind(("127.0.0.1", port)).ok();
+            socket.is_some()
+        });
+        Self(socket.unwrap())
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap()
     }

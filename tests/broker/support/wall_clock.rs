@@ -1,7 +1,9 @@
 //! A wall clock for one broker that a test can set, through libfaketime.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use leveret::journal::Journal;
 use tempfile::TempDir;
@@ -35,8 +37,8 @@ impl WallClock {
     pub fn after(archive: &str) -> Self {
         let clock = Self::new();
         Ended::run(Command::new("tar").args(["xzf", archive, "definitions.json"]).current_dir(&clock.folder)).output();
-        let written = fs::metadata(clock.folder.path().join("definitions.json")).unwrap().modified().unwrap();
-        clock.set(60 - written.elapsed().unwrap().as_secs() as i64);
+        let written = fs::metadata(clock.folder.path().join("definitions.json")).unwrap().mtime();
+        clock.set(written + 60 - UNIX_EPOCH.elapsed().unwrap().as_secs() as i64);
         clock
     }
 
