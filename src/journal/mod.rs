@@ -38,7 +38,8 @@ mod reserve;
 mod scan;
 mod segment;
 mod signal;
-#[cfg(any(test, fuzzing))]
+// A debug build has it too, so that the fuzz targets can be built on the library that the tests use.
+#[cfg(any(test, debug_assertions, fuzzing))]
 #[cfg_attr(not(test), allow(unused))]
 mod sim;
 mod sizes;
@@ -67,7 +68,7 @@ pub use scan::{Located, Scan};
 pub use segment::Reference;
 #[cfg(test)]
 pub use sim::TimedDisk;
-#[cfg(fuzzing)]
+#[cfg(any(debug_assertions, fuzzing))]
 pub use sim::recover_from_edits;
 pub use sizes::segment_descriptors;
 pub use store::Store;

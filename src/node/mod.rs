@@ -32,7 +32,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use protocols::amqp_settings;
+pub use protocols::{amqp_settings, mqtt_settings};
 
 use crate::admin::{self, CommandError, NodeCommand};
 use crate::broker::{Broker, Defaults};

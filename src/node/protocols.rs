@@ -128,7 +128,7 @@ pub fn stream_addresses(config: &Config, listeners: &[Listener]) -> StreamAddres
     }
 }
 
-fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
+pub fn mqtt_settings(Config { amqp, mqtt, .. }: &Config) -> mqtt::Settings {
     mqtt::Settings {
         vhost: mqtt.vhost.clone(),
         anonymous: mqtt.allow_anonymous.then(|| anonymous(&mqtt.anonymous_user, &mqtt.anonymous_pass)),

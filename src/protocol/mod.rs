@@ -4,6 +4,6 @@ pub mod amqp;
 pub mod amqp10;
 pub mod amqp_port;
 mod driver;
-pub(crate) mod mqtt;
+pub mod mqtt;
 pub mod stomp;
 pub mod stream;

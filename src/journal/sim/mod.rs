@@ -2,15 +2,19 @@
 
 #[cfg(test)]
 mod bodies;
+#[cfg(test)]
 mod clients;
+#[cfg(test)]
 mod damage;
 mod edits;
 mod machine;
 mod manifest;
 mod model;
+#[cfg(test)]
 mod real;
 #[cfg(test)]
 mod replicas;
+#[cfg(test)]
 mod run;
 #[cfg(test)]
 mod timed;
@@ -22,7 +26,7 @@ use bytes::Bytes;
 use super::sizes::Sizes;
 use super::threads::Threads;
 use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery, startup};
-#[cfg(fuzzing)]
+#[cfg(any(debug_assertions, fuzzing))]
 pub use edits::recover_from_edits;
 use machine::Machine;
 use model::Letter;
