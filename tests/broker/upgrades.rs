@@ -1,7 +1,7 @@
 //! Data directories and backups that releases have written, which every later version must open whole.
 //!
-//! An archive in `fixtures/` is never changed. A release that stores something new adds its own, with `fixtures/write.py`.
-//! Each is opened by a clock that says a minute after it was written.
+//! An archive in `fixtures/` is never changed. A release that stores something new adds its own, with
+//! `fixtures/write.py`. Each is opened by a clock that says a minute after it was written.
 
 use std::process::Command;
 
