@@ -58,6 +58,12 @@ pub async fn flood(
         strike.take_if(|_| accepted.len() >= before).into_iter().for_each(|strike| strike());
         if accepted.len() >= after {
             break;
+        } else if strike.is_none() && after == usize::MAX {
+            // The client may never resolve a send that races the end of its connection.
+            while let Ok(Some((number, Ok(outcome)))) = tokio::time::timeout(PATIENCE / 20, outcomes.next()).await {
+                accepted.extend(outcome.is_accepted().then_some(number));
+            }
+            break;
         }
     }
     assert!(strike.is_none(), "only {} were accepted", accepted.len());

@@ -38,6 +38,7 @@ fn a_range_settles_the_deliveries_of_several_links() {
     // A detach gives back only its own link's.
     raw.detach(0);
     raw.expect("detach 0");
+    client.await_ready("dead", 1);
     assert_eq!(["dead", "one", "two"].map(|name| client.drain(name)), ["a", "d*", "z*"]);
     raw.send(Performative::End(End::default()));
     raw.expect("end");
