@@ -11,12 +11,18 @@ use serde_json::{Value, json};
 
 use super::{Api, Body, Error, ListenerPlugin, NodeCommand, Routes, State, View, Who, body, change};
 use crate::broker::{Definition, EVENT_PLUGIN, Key};
+use crate::flavor::catalog::{self, Support};
 use crate::routing::PluginSpec;
 
 /// RabbitMQ's name for a plugin is this and leveret's.
 const RABBITMQ: &str = "rabbitmq_";
 /// What is a plugin in RabbitMQ, and always there in leveret.
-const BUILT_IN: [&str; 10] = [
+const BUILT_IN: [&str; 15] = [
+    "amqp1_0",
+    "auth_backend_cache",
+    "auth_backend_http",
+    "auth_backend_ldap",
+    "auth_backend_oauth2",
     "auth_mechanism_ssl",
     "consistent_hash_exchange",
     "delayed_message_exchange",
@@ -104,14 +110,16 @@ async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Res
     let (mut plugins, mut built_in, mut has_events) = (Vec::new(), Vec::new(), false);
     for given in &names {
         let name = given.strip_prefix(RABBITMQ).unwrap_or(given);
+        // The catalog also has the parts that these bring along.
+        let is_built_in = catalog::support(&rabbitmq_name(name)) == Some(Support::BuiltIn);
         if let Some(plugin) = ListenerPlugin::ALL.into_iter().find(|plugin| plugin.name() == name) {
             plugins.push(plugin);
             plugins.extend(plugin.dependent().filter(|dependent| !on && !dependent.listeners(&api).is_empty()));
         } else if name == EVENT_PLUGIN {
             has_events = true;
-        } else if BUILT_IN.contains(&name) && on {
+        } else if is_built_in && on {
             built_in.push(describe_built_in(name));
-        } else if BUILT_IN.contains(&name) {
+        } else if is_built_in {
             return Err(Error::bad_request(format_args!("{given} is built in, and cannot be disabled")));
         } else if api.broker.plugin(given).is_some() {
             return Err(Error::bad_request(format_args!("{given} is on for as long as it is installed")));

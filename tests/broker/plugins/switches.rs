@@ -79,6 +79,9 @@ fn a_switch_that_cannot_be_made_changes_nothing() {
     let port = Port::claim();
     let mut broker = Broker::with_config(&format!("mqtt.listen = '{}'", port.address()));
     assert_eq!(broker.script("plugins enable rabbitmq_shovel"), "shovel is always on\n");
+    for name in ["amqp1_0", "auth_backend_http", "stream_management"] {
+        assert_eq!(broker.script(&format!("plugins enable {name}")), format!("{name} is always on\n"));
+    }
     broker.script("plugins disable mqtt prometheus");
     let _squatter = TcpListener::bind(port.address()).unwrap();
     broker.assert_ctl_fails(&[
