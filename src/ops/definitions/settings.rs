@@ -63,7 +63,7 @@ pub fn topic_permission(entry: &mut Entry<'_, '_>) -> Outcome {
 
 pub fn global_parameter(entry: &mut Entry<'_, '_>) -> Outcome {
     let (name, value) = (entry.text("name")?, entry.take_value()?);
-    if name.starts_with("mqtt_") {
+    if name.starts_with("mqtt_") && name != "mqtt_default_vhosts" {
         entry.warn(format_args!("'{name}' is stored, and is not acted on"));
     }
     entry.add(Definition::GlobalParameter { name, value })
