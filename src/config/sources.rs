@@ -154,6 +154,10 @@ impl Config {
             notes.extend(rabbitmq::warn_if_unused(&name).filter(|_| environment.is_none() && !value.is_empty()));
             if let Some((section, key)) = key_of_variable(&name).filter(|_| !describes_service(&name, value)) {
                 let wrong = |reason: &str| Error::Wrong(format!("{name}: {reason}"));
+                if key == "shovels" {
+                    // Before parsing, whose error would quote the passwords.
+                    return Err(wrong("shovels can be set only in the config file"));
+                }
                 let text = value.to_str().ok_or_else(|| wrong("the value is not UTF-8"))?;
                 config = set(&mut keys, section, &key, text).map_err(|error| wrong(error.message()))?;
             }
