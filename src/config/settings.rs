@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::MIB;
@@ -22,6 +22,7 @@ use crate::flavor::{CookieSource, Flavor};
 use crate::logging;
 use crate::protocol::amqp::Mechanism;
 use crate::resources::Watermark;
+use crate::resources::total_memory;
 use crate::tls::CertificateName;
 use crate::trust::Cookie;
 
@@ -468,8 +469,12 @@ impl Default for Events {
     }
 }
 
+/// Each core may keep a few busy queues going, so the budget grows with their number.
 impl Default for Storage {
     fn default() -> Self {
-        Self { page_memory: 16 << 20 }
+        const LEAST: usize = 16 << 20;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let share = total_memory(Path::new("/")).map_or(LEAST, |total| (total / 32) as usize);
+        Self { page_memory: (cores * (4 << 20)).min(share).max(LEAST) }
     }
 }

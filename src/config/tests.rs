@@ -39,6 +39,8 @@ fn the_sample_shows_the_defaults() {
     let shown = Config { auth, https: tls.clone(), cluster_name: None, pid_file: None, plugins: None, ..shown };
     let shown = Config {
         shovels: Default::default(),
+        // Its default depends on the machine.
+        storage: Default::default(),
         events: Events { exchange_vhost: None, ..shown.events.clone() },
         ..shown
     };
@@ -166,6 +168,8 @@ fn the_variables_of_a_kubernetes_service_are_not_settings() {
         ("LEVERET_MQTT_EDGE_SERVICE_PORT", "1883"),
     ];
     assert_eq!(load("", &variables, &[]).unwrap(), load("", &[], &[]).unwrap());
+    let shovels = load("", &[("LEVERET_SHOVELS", "amqp://a:secret@b")], &[]).unwrap_err();
+    assert_eq!(shovels, "LEVERET_SHOVELS: shovels can be set only in the config file");
     assert!(load("", &[("LEVERET_AMQP_PORT", "5673")], &[]).unwrap_err().starts_with("LEVERET_AMQP_PORT: "));
 }
 
