@@ -21,6 +21,10 @@ impl Broker {
     /// Whether there is too little even without the kept messages. Until those have gone, publishers only wait as they do
     /// for a disk that is behind.
     pub(super) fn is_short_of_disk(&self, free: u64, limit: u64) -> bool {
+        // With publishers held back, the log would never grow long enough for its checkpoint.
+        if free < limit {
+            self.journal.shorten_log();
+        }
         let state = &mut *self.monitor.reclaim.lock();
         let reclaimable = self.reclaim_kept(state, free, limit);
         // An alarm stays until the room is there. Only an alarm holds back the publishers on other nodes.

@@ -60,6 +60,8 @@ pub struct Engine {
     pub log_files: Mutex<LogFiles>,
     /// The bytes of log that a restart would replay.
     pub log_length: AtomicU64,
+    /// The length at which the next checkpoint is due.
+    pub checkpoint_at: AtomicU64,
     /// The bytes of log that large batches are about to append.
     pub claimed: AtomicUsize,
     pub sync_times: Mutex<SyncTimes>,
@@ -75,6 +77,8 @@ pub struct Engine {
     memory: AtomicUsize,
     /// The queue stores that have had pages in RAM since the pager last looked, so that idle ones cost it nothing.
     pub holders: Mutex<BTreeMap<Id, Arc<QueueStore>>>,
+    /// Those whose new pages are to go to disk, whatever room the budget has.
+    pub backlogs: Mutex<BTreeMap<Id, Arc<QueueStore>>>,
     pub loads: Mutex<VecDeque<Arc<QueueStore>>>,
     pub pager_due: Signal,
 
@@ -104,6 +108,7 @@ impl Engine {
             log: Arc::default(),
             log_files: Mutex::new(LogFiles::new(&sizes)),
             log_length: AtomicU64::new(0),
+            checkpoint_at: AtomicU64::new(sizes.checkpoint),
             claimed: AtomicUsize::new(0),
             sync_times: Mutex::default(),
             queue_stores: Mutex::default(),
@@ -113,6 +118,7 @@ impl Engine {
             damaged: AtomicBool::new(false),
             memory: AtomicUsize::new(0),
             holders: Mutex::default(),
+            backlogs: Mutex::default(),
             loads: Mutex::default(),
             pager_due: Signal::default(),
             changes: Mutex::default(),
@@ -186,7 +192,7 @@ impl Engine {
         // A failure abandons a file, and only a checkpoint gives it back.
         let bytes = result.inspect_err(|_| self.collect_soon())? as u64;
         let before = self.log_length.fetch_add(bytes, Relaxed);
-        if (before + 1..=before + bytes).contains(&self.sizes.checkpoint) {
+        if (before + 1..=before + bytes).contains(&self.checkpoint_at.load(Relaxed)) {
             self.checkpoint_due.now();
         }
         self.room.notify_waiters();

@@ -110,6 +110,13 @@ impl Journal {
         2 * self.engine.sizes.checkpoint
     }
 
+    /// Asks for a checkpoint if that would give files of the log back.
+    pub fn shorten_log(&self) {
+        if self.engine.log_length.load(Relaxed) > self.engine.sizes.log_file {
+            self.engine.collect_soon();
+        }
+    }
+
     /// Resolves once the journal is not congested.
     pub async fn room(&self) {
         self.until(|| !self.congested()).await;

@@ -15,6 +15,8 @@ const PAGE_OVERHEAD: usize = 256;
 /// How many evictions pass over a page whose reader has yet to come for it. Otherwise a message larger than the
 /// budget would be loaded and dropped for ever.
 const SPARED_EVICTIONS: u8 = 100;
+/// A tail that has gained this much becomes a page, which the log shares instead of copying it.
+const WORTH_A_PAGE: usize = 16 * 1024;
 /// In place of the size of settled messages, if it is not known exactly.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
@@ -147,11 +149,28 @@ impl Lane {
     }
 
     /// Adds an entry under the next id. `coming` is how many bytes may follow at once, this entry included.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, entry: &Entry<'_>, stamp: Stamp, coming: usize) {
+        let (id, Tail { bytes, first, .. }) = (self.summary.next, &self.tail);
+        let ends_page = id - first >= PAGE_MESSAGES || bytes.len() + entry.span() > PAGE_BYTES;
+        let ends_page = ends_page || entry.large_body().is_some();
+        if ends_page || bytes.is_empty() || bytes.capacity() - bytes.len() < entry.span() {
+            self.make_room(entry, ends_page, coming);
+        }
+        entry.copy_as(id, stamp, &mut self.tail.bytes);
+        self.summary.next += entry.messages().max(1);
+        self.summary.last_stamp = stamp;
+        self.summary.live_bytes += u64::from(entry.body_size());
+        self.summary.expiring |= entry.ttl().is_some();
+        if let Some(body) = entry.large_body() {
+            self.seal(Some(body.clone()));
+        }
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, entry: &Entry<'_>, ends_page: bool, coming: usize) {
         let (id, span) = (self.summary.next, entry.span());
-        let full = id - self.tail.first >= PAGE_MESSAGES || self.tail.bytes.len() + span > PAGE_BYTES;
-        if full || entry.large_body().is_some() {
+        if ends_page {
             self.seal(None);
         }
         let Tail { bytes, first, .. } = &mut self.tail;
@@ -162,14 +181,6 @@ impl Lane {
             let room = (span * (PAGE_MESSAGES - (id - *first)) as usize).min(PAGE_BYTES - bytes.len());
             let wanted = if entry.large_body().is_some() { span } else { coming.max(bytes.len()) };
             bytes.reserve_exact(wanted.min(room).max(span));
-        }
-        entry.copy_as(id, stamp, bytes);
-        self.summary.next += entry.messages().max(1);
-        self.summary.last_stamp = stamp;
-        self.summary.live_bytes += u64::from(entry.body_size());
-        self.summary.expiring |= entry.ttl().is_some();
-        if let Some(body) = entry.large_body() {
-            self.seal(Some(body.clone()));
         }
     }
 
@@ -208,7 +219,9 @@ impl Lane {
     /// Moves what the tail has gained to `unlogged`.
     pub fn log_tail(&mut self) {
         let Tail { bytes, logged, .. } = &mut self.tail;
-        if self.summary.id.durable() && *logged < bytes.len() {
+        if self.summary.id.durable() && bytes.len() - *logged >= WORTH_A_PAGE {
+            self.seal(None);
+        } else if self.summary.id.durable() && *logged < bytes.len() {
             self.unlogged.push(Entries::new(Bytes::copy_from_slice(&bytes[*logged..]), None));
             *logged = bytes.len();
         }

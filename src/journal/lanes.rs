@@ -31,6 +31,26 @@ pub struct Lanes<'a> {
     pub(super) records: Vec<Record>,
 }
 
+/// Adds messages that arrive together to one lane.
+pub struct Appender<'a> {
+    lane: &'a mut Lane,
+    last_stamp: &'a mut Stamp,
+    now: Millis,
+}
+
+impl Appender<'_> {
+    #[inline]
+    pub fn next_id(&self) -> u64 {
+        self.lane.summary.next
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, entry: &Entry<'_>, coming: usize) {
+        *self.last_stamp = self.last_stamp.next(self.now);
+        self.lane.append(entry, *self.last_stamp, coming);
+    }
+}
+
 impl Lanes<'_> {
     pub fn summaries(&mut self) -> impl Iterator<Item = &LaneSummary> {
         self.contents.lanes.iter_mut().map(|lane| {
@@ -48,15 +68,21 @@ impl Lanes<'_> {
     /// Adds a message and returns its id. `coming` is how many bytes may follow at once, this entry included.
     #[inline]
     pub fn append(&mut self, lane: LaneId, entry: &Entry<'_>, now: Millis, coming: usize) -> u64 {
-        let stamp = self.contents.last_stamp.next(now);
-        self.contents.last_stamp = stamp;
-        let lane = self.contents.lane_or_new(lane);
-        let id = lane.summary.next;
-        lane.append(entry, stamp, coming);
+        let mut appender = self.appender(lane, now);
+        let id = appender.next_id();
+        appender.append(entry, coming);
         id
     }
 
+    #[inline]
+    pub fn appender(&mut self, lane: LaneId, now: Millis) -> Appender<'_> {
+        let index = self.contents.index_or_new(lane);
+        let Contents { lanes, last_stamp, .. } = &mut *self.contents;
+        Appender { lane: &mut lanes[index], last_stamp, now }
+    }
+
     pub fn read(&mut self, lane: LaneId, id: u64) -> Read {
+        self.contents.note_read();
         let (read, wanted) = self.contents.lane_or_new(lane).read(id);
         wanted.into_iter().for_each(|id| self.request_page(lane, id));
         if let Read::Page(entries) = &read
@@ -257,6 +283,10 @@ impl Drop for Lanes<'_> {
         if memory != before {
             self.queue_store.memory.store(memory, Ordering::Relaxed);
             self.engine.count_memory(before, memory);
+            if self.contents.is_backlog_after(before, memory, self.engine.sizes.unread) {
+                self.engine.backlogs.lock().insert(self.queue_store.id, self.queue_store.clone());
+                self.engine.pager_due.now();
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::message::Entries;
 /// How much is read ahead of a consumer, and spared when its queue is evicted, while memory allows.
 const READ_AHEAD: usize = 512 * 1024;
 
-/// If pages are over their budget, frees an eighth of it, from the queues that hold the most.
+/// Writes backlogs out. If pages are then over their budget, frees an eighth of it, from the queues that hold the most.
 /// Returns whether it fell short because of pages that readers are about to take.
 pub fn spill(engine: &Engine) -> io::Result<bool> {
     let mut result = Ok(());
@@ -36,6 +36,11 @@ pub fn evict(engine: &Engine) {
 }
 
 fn free_memory(engine: &Engine, mut write: impl FnMut(&Arc<QueueStore>)) -> bool {
+    let backlogs = std::mem::take(&mut *engine.backlogs.lock());
+    for queue_store in backlogs.values() {
+        write(queue_store);
+        queue_store.lock(engine).contents.lanes.iter_mut().for_each(|lane| _ = lane.evict(READ_AHEAD));
+    }
     let budget = engine.sizes.page_memory;
     if engine.memory() <= budget {
         return false;
@@ -115,6 +120,7 @@ fn load(engine: &Engine, queue_store: &Arc<QueueStore>, lane_id: LaneId, id: u64
     }
     listed.bookmark = pages.last().map_or((0, 0), |(ids, _)| (ids.end, offset));
     pages.into_iter().for_each(|(ids, entries)| lane.add_loaded_page(ids, entries));
+    lanes.contents.note_read();
     if found > id {
         lanes.lose(lane_id, id..found, Some(damaged));
         drop(lanes);

@@ -38,6 +38,11 @@ pub struct Contents {
     pub discarded: bool,
     /// Whether the pager has this queue store on its list.
     pub paged: bool,
+    pub was_read: bool,
+    /// Whether the next change in the memory of its pages comes with a read.
+    pub is_being_read: bool,
+    /// By how many bytes its pages have grown since the last read.
+    pub unread: usize,
     /// Messages whose pages have been asked for, and who wants to know when they come.
     pub wanted: Vec<(LaneId, u64)>,
     pub waiters: Vec<Waker>,
@@ -57,12 +62,39 @@ impl Contents {
 
     #[inline]
     pub fn lane_or_new(&mut self, id: LaneId) -> &mut Lane {
-        let index = self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).unwrap_or_else(|index| {
+        let index = self.index_or_new(id);
+        &mut self.lanes[index]
+    }
+
+    #[inline]
+    pub fn note_read(&mut self) {
+        (self.was_read, self.is_being_read, self.unread) = (true, true, 0);
+    }
+
+    /// Notes a change in the memory of its pages. Returns whether they have grown by `most` with no reader in sight:
+    /// none has ever come, or it is still busy with what is on disk. A replica's are soon settled without a read.
+    pub fn is_backlog_after(&mut self, before: usize, after: usize, most: usize) -> bool {
+        // One large message may exceed `most`, though a reader has just taken it or asked for it.
+        if std::mem::take(&mut self.is_being_read) {
+            return false;
+        }
+        self.unread = (self.unread + after).saturating_sub(before);
+        let is_backlog = self.unread > most
+            && !self.replica
+            && (!self.was_read || self.lanes.iter().any(|lane| !lane.segments.is_empty()));
+        if is_backlog {
+            self.unread = 0;
+        }
+        is_backlog
+    }
+
+    #[inline]
+    pub fn index_or_new(&mut self, id: LaneId) -> usize {
+        self.lanes.binary_search_by_key(&id, |lane| lane.summary.id).unwrap_or_else(|index| {
             self.lanes.reserve_exact(1);
             self.lanes.insert(index, Lane::new(LaneSummary { id, ..LaneSummary::default() }, Default::default()));
             index
-        });
-        &mut self.lanes[index]
+        })
     }
 }
 

@@ -42,6 +42,7 @@ impl Scan {
         if live > id {
             return Located::GoneUntil(live);
         }
+        lanes.contents.note_read();
         let lane = lanes.contents.lane_or_new(self.lane);
         if !lane.is_only_on_disk(id) {
             return Located::Pages(lane.share_pages(id, STEP));

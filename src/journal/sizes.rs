@@ -5,6 +5,8 @@ use rustix::process::{Resource, getrlimit};
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub page_memory: usize,
+    /// A backlog keeps about this much of new pages in RAM, which leaves the budget to queues that are being read.
+    pub unread: usize,
     pub log_file: u64,
     /// Damage costs a whole block of the log, so a block ends here unless an atomic unit goes on.
     pub log_block: usize,
@@ -30,16 +32,23 @@ pub fn segment_descriptors() -> usize {
 }
 
 impl Sizes {
+    /// How much log brings on the next checkpoint, if the last one stored so many queues. Each may cost a sync, so
+    /// the log may grow longer while the disk has plenty of room.
+    pub fn checkpoint_after(&self, queues: usize, free: u64) -> u64 {
+        (queues as u64 * (self.checkpoint / 512)).min(free / 16).clamp(self.checkpoint, self.checkpoint * 5 / 2)
+    }
+
     /// On a disk of less than 512 MiB the files shrink with it.
     pub fn new(page_memory: usize, disk: u64) -> Self {
         let file = (disk / 32).clamp(256 << 10, 16 << 20);
         Self {
             page_memory,
+            unread: (page_memory / 16).max(1 << 20),
             log_file: file,
             log_block: 256 << 10,
             segment: file,
             checkpoint: 4 * file,
-            unsynced: 4 << 20,
+            unsynced: (page_memory / 4).min(2 * file as usize).max(4 << 20),
             inline: 64 << 10,
             all_inline: 2 << 20,
             manifest_headroom: 2 << 20,

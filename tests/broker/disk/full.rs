@@ -88,6 +88,26 @@ fn a_backlog_that_fills_the_disk_pauses_its_publisher_until_it_is_drained() {
 }
 
 #[test]
+fn a_disk_alarm_that_the_log_alone_has_raised_clears() {
+    // Not enough for a checkpoint.
+    const COUNT: usize = 380;
+    let disk = SmallDisk::mount(32);
+    let broker = disk.broker("");
+    let limit = disk.free() - 5 * MIB / 2;
+    broker.ctl(&["set_disk_free_limit", &limit.to_string()]);
+    let mut client = broker.client();
+    client.run([queue("orders").args(json!({"x-max-length": 1})), confirm_select()]);
+    // The first round may meet the checkpoint that follows the declare.
+    for round in 0..2 {
+        for number in round * COUNT..(round + 1) * COUNT {
+            client.send(&put("orders", body(number, 10_000)));
+            client.confirms(number + 1);
+        }
+        eventually(true, || disk.free() >= limit);
+    }
+}
+
+#[test]
 fn a_disk_that_something_else_fills_is_drained_and_used_again() {
     const SIZE: usize = 100_000;
     let disk = SmallDisk::mount(32);
@@ -238,7 +258,8 @@ fn a_follower_whose_disk_fills_as_it_catches_up_recovers_once_there_is_room_or_t
 
     for (numbers, is_drained) in [(0..100, false), (100..400, true)] {
         eventually(false, || is_critical(&cluster[1]));
-        cluster[2].terminate();
+        // Not a clean stop, whose last checkpoint may still lack room after the first round.
+        cluster[2].kill();
         for number in numbers {
             publisher.send(&put("orders", body(number, SIZE)));
             assert_eq!(publisher.confirms(number + 1).last(), Some(&true));
