@@ -43,7 +43,7 @@ mod vhost;
 
 pub use alarms::BackPressure;
 pub use backup::{QueueRestore, Restored, Snapshot};
-pub use batch::{Batch, Outcome};
+pub use batch::{Batch, Outcome, SHARABLE_BODY};
 pub use binding::BindingSpec;
 pub use change::{Agreed, Cause, Prepared};
 pub use clock::{CLOCK_KEY, ClockReading};

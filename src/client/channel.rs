@@ -73,6 +73,19 @@ impl OpenChannel {
         Ok(reached)
     }
 
+    /// Follows [`Self::publish`] with messages that differ from that one only in their bodies, and so need no checks.
+    /// It takes none of them unless they are sure to go the same way.
+    #[inline]
+    pub fn publish_alike<'b>(&mut self, session: &Session, batch: &mut Batch, bodies: impl Iterator<Item = &'b [u8]>) {
+        if batch.can_publish_alike() && !session.vhost.tracer.is_watched() && !session.vhost.is_tracing() {
+            let before = batch.published();
+            let reached = batch.publish_alike(bodies.inspect(|body| self.tally.count_size(body.len())));
+            let count = u64::from(batch.published() - before);
+            self.tally.add(Stat::Publish, count);
+            self.tally.add(Stat::Routed, count * reached as u64);
+        }
+    }
+
     /// Counts and traces `count` of a delivery's messages, from the one at `offset` on, as sent to the client.
     #[inline]
     pub fn count_sent(

@@ -95,6 +95,16 @@ impl<'a> Entry<'a> {
         out[start..start + 4].copy_from_slice(&size.to_le_bytes());
     }
 
+    /// Appends the entry at `earlier` in `out` once more, with another body. Neither body is large.
+    #[inline]
+    pub fn encode_like(earlier: Range<usize>, body: &[u8], out: &mut Vec<u8>) {
+        let (start, body_size) = (out.len(), Entry::new(&out[earlier.clone()], None).body_size() as usize);
+        out.extend_from_within(earlier.start..earlier.end - body_size);
+        out.extend_from_slice(body);
+        let sizes = (out.len() - start) as u64 | (body.len() as u64) << 32;
+        out[start..start + 8].copy_from_slice(&sizes.to_le_bytes());
+    }
+
     pub(super) fn encode_chunk(stream: &[u8], head: &[u8], data: &Bytes) -> Entries {
         let (body, mut bytes) = (Body::Shared(data), Vec::new());
         let parts = Message { routing_key: stream, properties: head, body, persistent: true, ..Message::default() };
@@ -203,6 +213,18 @@ impl<'a> Entry<'a> {
         self.field::<1>(24)[0] & flag != 0
     }
 
+    /// Whether both are known to have the same exchange and routing key, without decoding either.
+    #[inline(always)]
+    pub fn has_address_of(&self, other: &Self) -> bool {
+        let [exchange, key] = self.field(26);
+        let address = HEADER..HEADER + usize::from(exchange) + usize::from(key);
+        let is_plain = |entry: &Self| !entry.has(HAS_TTL | HAS_DEATHS | HAS_DUE | HAS_BCC);
+        is_plain(self)
+            && is_plain(other)
+            && other.field(26) == [exchange, key]
+            && self.bytes.get(address.clone()) == other.bytes.get(address)
+    }
+
     /// Whether an operator has moved it out of another queue.
     #[inline]
     pub fn is_redriven(&self) -> bool {
@@ -229,17 +251,17 @@ impl<'a> Entry<'a> {
     }
 
     /// An empty one for a chunk.
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Message<'a> {
         self.decode().unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self) -> Option<Message<'a>> {
         self.decode_as(Format::from_tag(self.field::<1>(24)[0] >> FORMAT_SHIFT)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_as(&self, format: Format) -> Option<Message<'a>> {
         let (header, mut rest) = self.bytes.split_first_chunk::<HEADER>()?;
         let (mut bcc, mut deaths, mut due): (&[u8], _, _) = (&[], 0, None);

@@ -20,7 +20,7 @@ pub struct Converted {
 
 impl<'a> Message<'a> {
     /// `added` is a header that its queue gives it.
-    #[inline]
+    #[inline(always)]
     pub fn to_amqp091<'b>(self, added: Option<(&str, i64)>, converted: &'b mut Converted) -> Message<'b>
     where
         'a: 'b,

@@ -233,12 +233,17 @@ impl Tally {
     #[inline]
     pub fn published(&mut self, size: usize, queues: usize, mandatory: bool) {
         self.add(Stat::Publish, 1);
-        self.sizes.buckets[SIZE_BOUNDS.iter().take_while(|&&bound| bound < size as u64).count()] += 1;
-        self.sizes.sum += size as u64;
+        self.count_size(size);
         match queues {
             0 => self.add(if mandatory { Stat::ReturnUnroutable } else { Stat::DropUnroutable }, 1),
             _ => self.add(Stat::Routed, queues as u64),
         }
+    }
+
+    #[inline]
+    pub fn count_size(&mut self, size: usize) {
+        self.sizes.buckets[SIZE_BOUNDS.iter().take_while(|&&bound| bound < size as u64).count()] += 1;
+        self.sizes.sum += size as u64;
     }
 
     /// Counts messages that have this size together.

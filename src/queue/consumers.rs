@@ -23,12 +23,25 @@ pub trait Consumer {
     /// none, it waits for some, and its caller [resumes](ConsumerSet::resume) it then.
     fn take_credit(self: &Arc<Self>, weight: u64) -> bool;
 
+    /// About how much of that credit is left.
+    fn room(&self) -> Room;
+
+    /// Takes credit for several deliveries, if there is enough. It does not wait.
+    fn take_room(&self, taken: Room) -> bool;
+
     fn stop_waiting(&self);
 
     /// Whether it wants only some of a stream's messages.
     fn is_filtered(&self) -> bool;
 
     fn membership(&self) -> Option<&Membership>;
+}
+
+/// An amount of credit. The last of its deliveries may overshoot the weight.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub deliveries: u64,
+    pub weight: u64,
 }
 
 /// What a consumer has asked for.
@@ -326,6 +339,31 @@ impl<C: Consumer> ConsumerSet<C> {
             member.state = State::Ready;
             join(&mut self.rotation, (member.consumer.terms().priority, id));
         }
+    }
+
+    /// The ready consumer and what it could take, if there is no other to take turns with.
+    #[inline]
+    pub fn only_ready(&self) -> Option<(u64, Room)> {
+        let &(_, id) = self.rotation.front().filter(|_| self.rotation.len() == 1 && !self.halted)?;
+        let Member { consumer, unacked, link, .. } = self.members.get(&id)?;
+        let (Terms { prefetch, no_ack, .. }, room) = (consumer.terms(), consumer.room());
+        let own = if prefetch == 0 || no_ack { u64::MAX } else { u64::from(prefetch).saturating_sub(*unacked) };
+        let deliveries = room.deliveries.min(own).min(link.flow.limit.saturating_sub(link.taken));
+        Some((id, Room { deliveries, ..room }))
+    }
+
+    /// Gives that consumer several messages, unless its credit has gone to another queue meanwhile.
+    pub fn assign_run(&mut self, id: u64, run: Room) -> bool {
+        let Some(member) = self.members.get_mut(&id).filter(|member| member.consumer.take_room(run)) else {
+            return false;
+        };
+        member.unacked += if member.consumer.terms().no_ack { 0 } else { run.deliveries };
+        member.link.taken += run.deliveries;
+        if !member.has_credit() {
+            member.state = State::Resting;
+            leave(&mut self.rotation, id);
+        }
+        true
     }
 
     /// Gives `entry` to the consumer whose turn it is, passing over those that cannot take it.

@@ -35,7 +35,7 @@ pub enum Annotation {
 
 impl Delivery {
     /// One of its messages for a client of AMQP 0-9-1, or of a protocol that goes by that one's properties.
-    #[inline]
+    #[inline(always)]
     pub fn to_amqp091<'a>(&self, entry: &Entry<'a>, converted: &'a mut Converted) -> Message<'a> {
         let added = match self.annotation {
             Annotation::None => None,

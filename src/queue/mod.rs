@@ -24,7 +24,7 @@ mod work;
 
 pub use common::Admission;
 pub use consumer_groups::Membership;
-pub use consumers::{Consumer, FormerMember, Terms};
+pub use consumers::{Consumer, FormerMember, Room, Terms};
 pub use deduplication::IdCache;
 pub use delivery::{Delivery, Settlement};
 pub use kept::{Departure, Kept, KeptMark};

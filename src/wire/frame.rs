@@ -1,10 +1,8 @@
 //! Frames, and the content header that one kind of frame carries.
 
-use nom::Parser;
-use nom::number::complete::{be_u16, be_u64};
+use std::ops::Range;
 
 use super::{Method, MethodId};
-use crate::message::Parsed;
 
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
 pub const FRAME_END: u8 = 0xCE;
@@ -111,7 +109,7 @@ impl<'a> Frame<'a> {
         self.payload.len() + FRAME_OVERHEAD
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.start());
         out.extend_from_slice(self.payload);
@@ -134,6 +132,15 @@ fn put_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16, payload: impl FnO
     out.push(FRAME_END);
 }
 
+/// Appends the `basic.deliver` frame at `earlier` in `out` once more, under another delivery tag.
+#[inline(always)]
+pub fn repeat_deliver_frame(earlier: Range<usize>, consumer_tag: &str, delivery_tag: u64, out: &mut Vec<u8>) {
+    // After the class, the method and the consumer tag with its length.
+    let at = out.len() + FrameStart::SIZE + 5 + consumer_tag.len();
+    out.extend_from_within(earlier);
+    out[at..at + 8].copy_from_slice(&delivery_tag.to_be_bytes());
+}
+
 impl Method<'_> {
     #[inline(always)]
     pub fn encode_frame(&self, channel: u16, out: &mut Vec<u8>) {
@@ -152,19 +159,24 @@ pub struct ContentHeader<'a> {
 impl<'a> ContentHeader<'a> {
     /// The only class that has content.
     pub const BASIC: u16 = 60;
+    /// What it holds before its properties: the class, the weight and the size of the body.
+    pub const FIXED: usize = 12;
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Option<Self> {
-        let parsed: Parsed<'_, _> = (be_u16, be_u16, be_u64).parse(payload);
-        parsed.ok().map(|(properties, (class, _weight, body_size))| Self { class, body_size, properties })
+        let (&[c0, c1, _, _, body_size @ ..], properties) = payload.split_first_chunk::<12>()?;
+        Some(Self { class: u16::from_be_bytes([c0, c1]), body_size: u64::from_be_bytes(body_size), properties })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode_frame(&self, channel: u16, out: &mut Vec<u8>) {
-        put_frame(out, FrameKind::Header, channel, |out| {
-            out.extend_from_slice(&(u32::from(self.class) << 16).to_be_bytes());
-            out.extend_from_slice(&self.body_size.to_be_bytes());
-            out.extend_from_slice(self.properties);
-        });
+        let frame = FrameStart { kind: FrameKind::Header, channel, size: Self::FIXED + self.properties.len() };
+        let mut start = [0; 19];
+        start[..7].copy_from_slice(&frame.encode());
+        start[7..9].copy_from_slice(&self.class.to_be_bytes());
+        start[11..].copy_from_slice(&self.body_size.to_be_bytes());
+        out.extend_from_slice(&start);
+        out.extend_from_slice(self.properties);
+        out.push(FRAME_END);
     }
 }

@@ -64,6 +64,7 @@ mod rabbitmq_tools;
 mod restart;
 mod retries;
 mod routing;
+mod runs;
 mod scattered;
 mod shovels;
 mod sifting;

@@ -25,7 +25,7 @@ use crate::queue::{QueueType, Settlement};
 use crate::resources::SpareBuffer;
 
 /// A body under [`LARGE_BODY`] is shared too if it has this size, and its copies would come to [`LARGE_BATCH`].
-const SHARABLE_BODY: usize = 4 << 10;
+pub const SHARABLE_BODY: usize = 4 << 10;
 /// From this many bytes of log on, a batch makes sure that the disk has room for it.
 const LARGE_BATCH: usize = 1 << 20;
 /// How often a move between queues asks again for that room.
@@ -196,22 +196,60 @@ impl Batch {
         if !self.route.serves(envelope) && !self.find_route(vhost, envelope, wanted) {
             return 0;
         }
-        let Self { route, hops, .. } = self;
-        let (first, reached) = (&mut hops[route.first], route.parcels.len());
-        (first.entered, first.routed) = (first.entered + u64::from(!route.resumed), first.routed + reached as u64);
-        first.unroutable += u64::from(reached == 0);
-        hops[route.onward.clone()].iter_mut().for_each(|hop| hop.entered += 1);
-        self.published += 1;
-        if reached == 0 {
-            return 0;
-        }
-        let (index, size) = self.stage(number, &envelope.message, reached);
-        for &(parcel, hop) in &self.route.parcels {
-            let parcel = &mut self.parcels[parcel];
-            parcel.messages.push((index, hop));
-            parcel.bytes += size;
+        let (reached, index) = (self.route.parcels.len(), self.messages.len() as u32);
+        self.count_routed(1);
+        if reached > 0 {
+            let (_, size) = self.stage(number, &envelope.message, reached);
+            self.add_to_parcels(index..index + 1, size);
         }
         reached
+    }
+
+    /// Whether the last message has reached a queue, by a way that one with another body would take too.
+    #[inline]
+    pub fn can_publish_alike(&self) -> bool {
+        self.route.reusable
+            && self.messages.last().is_some_and(|last| last.number + 1 == self.published && last.large_body.is_none())
+    }
+
+    /// Publishes the last message again with each of these bodies, which are under [`SHARABLE_BODY`]. Returns how many
+    /// queues each has reached.
+    #[inline]
+    pub fn publish_alike<'b>(&mut self, bodies: impl Iterator<Item = &'b [u8]>) -> usize {
+        let Some(model) = self.messages.last().map(|last| last.bytes.clone()) else { return 0 };
+        let (first, start, reached) = (self.messages.len(), self.encoded.len(), self.route.parcels.len());
+        self.messages.reserve((self.encoded.capacity() - start).min(LARGE_BODY * 2) / model.len());
+        for (body, number) in bodies.zip(self.published..) {
+            let at = self.encoded.len();
+            Entry::encode_like(model.clone(), body, &mut self.encoded);
+            self.messages.push(Staged { number, bytes: at..self.encoded.len(), large_body: None });
+        }
+        let (count, size) = (self.messages.len() - first, self.encoded.len() - start);
+        self.size += size + count * (size_of::<Staged>() + 8 * reached);
+        self.count_routed(count as u32);
+        self.add_to_parcels(first as u32..self.messages.len() as u32, size);
+        reached
+    }
+
+    #[inline]
+    fn count_routed(&mut self, messages: u32) {
+        let (Self { route, hops, .. }, count) = (&mut *self, u64::from(messages));
+        let first = &mut hops[route.first];
+        first.entered += if route.resumed { 0 } else { count };
+        first.routed += count * route.parcels.len() as u64;
+        first.unroutable += if route.parcels.is_empty() { count } else { 0 };
+        hops[route.onward.clone()].iter_mut().for_each(|hop| hop.entered += count);
+        self.published += messages;
+    }
+
+    /// Gives the staged messages with these indexes, and this size together, to the queues at the route's end.
+    #[inline]
+    fn add_to_parcels(&mut self, indexes: Range<u32>, size: usize) {
+        for &(parcel, hop) in &self.route.parcels {
+            let parcel = &mut self.parcels[parcel];
+            parcel.messages.extend(indexes.clone().map(|index| (index, hop)));
+            parcel.bytes += size;
+        }
     }
 
     /// Adds a message for one queue, past all exchanges.

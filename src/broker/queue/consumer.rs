@@ -13,7 +13,7 @@ use crate::exception::{Exception, ReplyCode};
 use crate::filter::{self, StreamFilter};
 use crate::message::{Millis, Table, Value};
 use crate::metrics::Meter;
-use crate::queue::{LinkCredit, Membership, Offset, QueueType, Settings, Terms, arguments};
+use crate::queue::{LinkCredit, Membership, Offset, QueueType, Room, Settings, Terms, arguments};
 
 /// The arguments with a [`Membership`]. They count only with link credit, whose protocols choose the arguments themselves.
 pub const GROUP: &str = "x-stream-group";
@@ -183,6 +183,24 @@ impl crate::queue::Consumer for Consumer {
             spec.inbox.window.charge(weight);
         }
         admitted
+    }
+
+    #[inline]
+    fn room(&self) -> Room {
+        let left = self.spec.channel_credit.left();
+        Room {
+            deliveries: if self.spec.no_ack && left > 0 { u64::MAX } else { left },
+            weight: self.spec.inbox.window.left(),
+        }
+    }
+
+    #[inline]
+    fn take_room(&self, taken: Room) -> bool {
+        let is_taken = self.spec.no_ack || self.spec.channel_credit.take(taken.deliveries);
+        if is_taken {
+            self.spec.inbox.window.charge(taken.weight);
+        }
+        is_taken
     }
 
     fn stop_waiting(&self) {

@@ -125,8 +125,19 @@ impl Credit {
     /// Like [`Credit::admits`] and a charge of one, but as one step: the limit is never passed.
     #[inline]
     pub(crate) fn admits_one(&self, consumer: &Arc<Consumer>) -> bool {
-        let take = |used| (used < self.limit.load(SeqCst)).then_some(used + 1);
-        self.pass_or_wait(consumer, || self.used.fetch_update(SeqCst, SeqCst, take).is_ok())
+        self.pass_or_wait(consumer, || self.take(1))
+    }
+
+    /// Charges all of `amount` if that much is left, and else nothing.
+    #[inline]
+    pub(crate) fn take(&self, amount: u64) -> bool {
+        let take = |used: u64| used.checked_add(amount).filter(|&sum| sum <= self.limit.load(SeqCst));
+        self.used.fetch_update(SeqCst, SeqCst, take).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn left(&self) -> u64 {
+        self.limit.load(SeqCst).saturating_sub(self.used.load(SeqCst))
     }
 
     #[inline]

@@ -126,7 +126,7 @@ impl Channel {
         let method = Fault::expect_method(&frame)?;
         match method {
             Method::BasicPublish { exchange, routing_key, mandatory, immediate, .. } => {
-                self.begin_publish((exchange, routing_key), mandatory, immediate, rest, link)
+                self.begin_publish(&frame, (exchange, routing_key), mandatory, immediate, rest, link)
             }
             Method::BasicAck { delivery_tag, multiple } => match self.take_following_acks(delivery_tag, rest) {
                 Some(last) => self.settle(last, true, Settlement::Ack, link),

@@ -47,11 +47,11 @@ impl ConfirmMode {
     }
 
     #[inline]
-    pub fn published(&mut self, number: u32) {
-        self.last_published += 1;
+    pub fn published(&mut self, numbers: Range<u32>) {
+        self.last_published += numbers.len() as u64;
         match self.batched.last_mut() {
-            Some(run) if run.end == number => run.end += 1,
-            _ => self.batched.push(number..number + 1),
+            Some(run) if run.end == numbers.start => run.end = numbers.end,
+            _ => self.batched.push(numbers),
         }
     }
 

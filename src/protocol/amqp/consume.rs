@@ -1,5 +1,6 @@
 //! Consuming: consumers, gets, deliveries, and the client's settlements on them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -12,9 +13,9 @@ use crate::auth::Access;
 use crate::broker::{Consumer, Delivery, Got, Queue, REPLY_TO, Settlement, generated_name};
 use crate::client::{ConsumeRequest, Operation, Request, Source};
 use crate::exception::{Exception, ReplyCode};
-use crate::message::{Converted, Message, RawTable};
+use crate::message::{Converted, Entry, Message, RawTable};
 use crate::metrics::Stat;
-use crate::wire::{Method, ack_frame};
+use crate::wire::{Method, ack_frame, repeat_deliver_frame};
 
 impl Channel {
     pub(super) fn qos(&mut self, count: u16, global: bool, link: &mut Link) {
@@ -99,12 +100,22 @@ impl Channel {
         let first_tag = self.subscriber.deliver(&mut link.client, &mut self.open, Source::consumer(consumer), delivery);
         let (consumer_tag, redelivered) = (&consumer.spec.tag, delivery.redelivered);
         let mut converted = Converted::default();
+        // The last method frame that was encoded, and the entry that it was for.
+        let mut model: Option<(Range<usize>, Entry<'_>)> = None;
         for (delivery_tag, entry) in (first_tag..).zip(delivery.entries.iter()) {
             let Message { exchange, routing_key, properties, body, .. } = delivery.to_amqp091(&entry, &mut converted);
-            link.output.method(
-                self.number,
-                Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
-            );
+            let out = link.output.bytes.buffer();
+            match &model {
+                Some((frame, earlier)) if earlier.has_address_of(&entry) => {
+                    repeat_deliver_frame(frame.clone(), consumer_tag, delivery_tag, out);
+                }
+                _ => {
+                    let start = out.len();
+                    Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }
+                        .encode_frame(self.number, out);
+                    model = Some((start..out.len(), entry));
+                }
+            }
             if !link.output.content(self.number, properties, body) {
                 link.report_trimming(Some(&consumer.queue.spec.name));
             }

@@ -9,8 +9,6 @@ use crate::wire::{ContentHeader, FRAME_END, FRAME_OVERHEAD, Frame, FrameKind, Me
 pub const MAX_REPLIES: usize = 8 << 20;
 /// Below this a frame's part of a shared body is copied all the same, which is cheaper than one more slice to write.
 const WORTH_SHARING: usize = 16 * 1024;
-/// What a content header holds before its properties: the class, the weight and the size of the body.
-const BEFORE_PROPERTIES: usize = 12;
 
 pub struct Output {
     max_payload: usize,
@@ -38,16 +36,26 @@ impl Output {
     }
 
     /// A content header and its body frames. Returns false if headers had to be left out for the frame to fit.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn content(&mut self, channel: u16, properties: &[u8], body: Body<'_>) -> bool {
         let header = ContentHeader { class: ContentHeader::BASIC, body_size: body.bytes().len() as u64, properties };
-        let fits = BEFORE_PROPERTIES + properties.len() <= self.max_payload || self.whole_headers;
+        let fits = ContentHeader::FIXED + properties.len() <= self.max_payload || self.whole_headers;
         if fits {
             header.encode_frame(channel, self.bytes.buffer());
         } else {
             self.trimmed_header(channel, header);
         }
+        match body {
+            Body::Borrowed(payload) if (1..=self.max_payload).contains(&payload.len()) => {
+                Frame { kind: FrameKind::Body, channel, payload }.encode(self.bytes.buffer());
+            }
+            _ => self.body_frames(channel, body),
+        }
+        fits
+    }
+
+    fn body_frames(&mut self, channel: u16, body: Body<'_>) {
         for payload in body.bytes().chunks(self.max_payload) {
             let frame = Frame { kind: FrameKind::Body, channel, payload };
             match body {
@@ -59,12 +67,11 @@ impl Output {
                 _ => frame.encode(self.bytes.buffer()),
             }
         }
-        fits
     }
 
     #[cold]
     fn trimmed_header(&mut self, channel: u16, header: ContentHeader<'_>) {
-        let properties = &trimmed(header.properties, self.max_payload - BEFORE_PROPERTIES);
+        let properties = &trimmed(header.properties, self.max_payload - ContentHeader::FIXED);
         ContentHeader { properties, ..header }.encode_frame(channel, self.bytes.buffer());
     }
 

@@ -8,12 +8,12 @@ use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
 use super::wait::{Postponed, Wait};
-use crate::broker::{Envelope, REPLY_TO};
+use crate::broker::{Envelope, REPLY_TO, SHARABLE_BODY};
 use crate::client::Reservation;
 use crate::exception::{Exception, ReplyCode};
 use crate::message::{Body, MAX_NESTING, Properties};
 use crate::metrics::Stat;
-use crate::wire::{ContentHeader, Frame, FrameKind, Method, MethodId};
+use crate::wire::{AlikePublishes, ContentHeader, Frame, FrameKind, Method, MethodId};
 
 /// An exchange and a routing key.
 type Address<'a> = (&'a [u8], &'a [u8]);
@@ -62,6 +62,7 @@ impl Channel {
     #[inline]
     pub(super) fn begin_publish(
         &mut self,
+        method: &Frame<'_>,
         address: Address<'_>,
         mandatory: bool,
         immediate: bool,
@@ -77,12 +78,34 @@ impl Channel {
                 link.client.batch.reserve(rest.len());
             }
             *rest = after;
-            return self.publish(address, mandatory, properties, Body::Borrowed(body), Rights::Unknown, link);
+            let before = link.client.batch.published();
+            self.publish(address, mandatory, properties, Body::Borrowed(body), Rights::Unknown, link)?;
+            if link.client.batch.published() > before && !link.client.throttle.is_under_pressure() {
+                self.publish_alike(method, properties, rest, link);
+            }
+            return Ok(());
         }
         let (exchange, routing_key) = (address.0.into(), address.1.into());
         let (header, body, memory) = (None, Vec::new(), link.client.reserve_memory());
         self.incoming = Some(Box::new(Incoming { exchange, routing_key, mandatory, header, body, memory }));
         Ok(())
+    }
+
+    /// Takes the publishes at the start of `rest` that differ from the last one only in their bodies, as most do.
+    #[inline]
+    fn publish_alike(&mut self, method: &Frame<'_>, properties: &[u8], rest: &mut &[u8], link: &mut Link) {
+        let most = link.max_message_size.min(link.frame_max as usize).min(SHARABLE_BODY - 1);
+        let mut alike = AlikePublishes::new(method, properties, most, rest);
+        if !alike.any_follow() {
+            return;
+        }
+        let (first, client) = (link.client.batch.published(), &mut link.client);
+        self.open.publish_alike(&client.session, &mut client.batch, &mut alike);
+        *rest = alike.rest;
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            confirms.published(first..client.batch.published());
+            self.open.tally.add(Stat::PublishConfirming, (client.batch.published() - first).into());
+        }
     }
 
     /// The usual case: a sound header and the whole body follow at once, and need no copy to be put together.
@@ -176,7 +199,7 @@ impl Channel {
             link.report_trimming(None);
         }
         if let Mode::Confirm(confirms) = &mut self.mode {
-            confirms.published(number_in_batch);
+            confirms.published(number_in_batch..number_in_batch + 1);
             self.open.tally.add(Stat::PublishConfirming, 1);
         }
         Ok(())

@@ -4,7 +4,7 @@ use super::WorkQueue;
 use super::groups::Standing;
 use crate::journal::Returns;
 use crate::message::{Entries, Millis};
-use crate::queue::consumers::Consumer;
+use crate::queue::consumers::{Consumer, Room};
 use crate::queue::delivery::{Annotation, Delivery};
 use crate::queue::kept::Departure;
 use crate::queue::ready::{Head, Order};
@@ -102,10 +102,42 @@ impl<C: Consumer> WorkQueue<C> {
         self.common.settings.message_ttl.is_some() || self.expiring
     }
 
+    /// Where no message can have a fate of its own, the only ready consumer takes its credit once for all that it has
+    /// room for. Returns whether any left.
+    fn deliver_run(&mut self, turn: &mut Turn<'_, C>, head: &Head) -> bool {
+        let taker = self.common.consumers.only_ready().filter(|_| !self.may_expire() && !self.shedding);
+        let Some((consumer, room)) = taker.filter(|(_, room)| room.deliveries > 1) else { return false };
+        let summary = turn.lanes.summary(head.lane);
+        if !summary.returns.is_empty() {
+            return false;
+        }
+        let redelivered = !head.unseen && head.ids.start < summary.delivered;
+        let end = if redelivered { head.ids.end.min(summary.delivered) } else { head.ids.end };
+        let (mut span, mut run, mut size) = (Span::starting_at(head.lane, head.ids.start), Room::default(), 0);
+        for entry in head.entries.iter() {
+            let is_next = entry.id() == span.ids.end && entry.id() < end && entry.stamp() <= head.until;
+            if !is_next || run.deliveries == room.deliveries || run.weight >= room.weight {
+                break;
+            }
+            (span.ids.end, span.bytes) = (span.ids.end + 1, span.bytes + u64::from(entry.body_size()));
+            run = Room { deliveries: run.deliveries + 1, weight: run.weight + Delivery::weight_of(&entry) };
+            size += entry.span();
+        }
+        if run.deliveries == 0 || !self.common.consumers.assign_run(consumer, run) {
+            return false;
+        }
+        let fate = Fate::Deliver { consumer: Some(consumer), redelivered, annotation: Annotation::None };
+        self.carry_out(turn, fate, span, || head.entries.slice(0..size), &mut Taker::Consumers);
+        true
+    }
+
     /// Decides the fate of one message after another, until one has to stay. Returns whether any left.
     fn take_from(&mut self, turn: &mut Turn<'_, C>, head: &Head, order: Order, taker: &mut Taker<'_>) -> bool {
         let annotated = self.annotations.as_ref().map(|annotations| annotations.apply_to_head(head));
         let head = annotated.as_ref().unwrap_or(head);
+        if matches!(taker, Taker::Consumers) && annotated.is_none() && self.deliver_run(turn, head) {
+            return true;
+        }
         let (mut length, mut bytes) = (self.ready.len, self.ready.sure_bytes());
         let summary = turn.lanes.summary(head.lane);
         let (delivered, any_returns) = (if head.unseen { 0 } else { summary.delivered }, !summary.returns.is_empty());

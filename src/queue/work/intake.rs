@@ -29,12 +29,16 @@ impl<C: Consumer> WorkQueue<C> {
         let mut order = if self.ready.len == 0 { Order::Arrival } else { Order::Priority };
         let limited = self.common.settings.max_length.is_some() || self.common.settings.max_bytes.is_some();
         let needs_admission = limited || self.common.id_cache.is_some();
+        if !needs_admission {
+            self.take_all(turn, entries, coming);
+            return self.dispatch_now(turn, &mut order);
+        }
         for (index, entry) in entries.enumerate() {
             let (lane, bytes) = (self.lane_for(&entry), u64::from(entry.body_size()));
             if limited && self.is_full(&entry, (0, 0)) {
                 self.dispatch_now(turn, &mut order);
             }
-            let admission = if needs_admission { self.admit(turn, lane, &entry, (0, 0)) } else { Admission::Taken };
+            let admission = self.admit(turn, lane, &entry, (0, 0));
             if admission.is_refused() {
                 refused(index);
             }
@@ -50,6 +54,30 @@ impl<C: Consumer> WorkQueue<C> {
         }
         self.common.store_ids(turn);
         self.dispatch_now(turn, &mut order);
+    }
+
+    /// Neighbours that go to the same lane are added as one run.
+    fn take_all<'e>(
+        &mut self,
+        turn: &mut Turn<'_, C>,
+        mut entries: impl Iterator<Item = Entry<'e>>,
+        mut coming: usize,
+    ) {
+        let mut next = entries.next();
+        while let Some(first) = &next {
+            let (lane, mut bytes, mut expiring) = (self.lane_for(first), 0, false);
+            let mut appender = turn.lanes.appender(lane, turn.now);
+            let start = appender.next_id();
+            while let Some(entry) = next.filter(|entry| self.lane_for(entry) == lane) {
+                appender.append(&entry, coming);
+                (bytes, expiring) = (bytes + u64::from(entry.body_size()), expiring || entry.ttl().is_some());
+                (coming, next) = (coming.saturating_sub(entry.span()), entries.next());
+            }
+            if self.ready.push_run(lane, start, appender.next_id() - start, bytes) {
+                self.head_expires = Millis(0);
+            }
+            self.expiring |= expiring;
+        }
     }
 
     /// Decides about a message for `lane`, with this many, of this size, on their way in.
