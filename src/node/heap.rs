@@ -31,12 +31,10 @@ fn limit_arenas() {
     let set = |option, value| _ = unsafe { libc::mallopt(option, value) };
     let arenas = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_ARENAS));
     set(libc::M_ARENA_MAX, arenas as c_int);
-    // A trim shrinks the top of the first arena only, and glibc's own threshold for the others rises to 64 MiB. Fixing
-    // it also fixes the size from which an allocation is a mapping of its own, so that is set too.
-    if arenas > 1 {
-        set(libc::M_TRIM_THRESHOLD, TOP_SLACK);
-        set(libc::M_MMAP_THRESHOLD, TOP_SLACK / 2);
-    }
+    // glibc's own threshold starts so low that each burst's pages are returned and faulted in again, and may rise to
+    // 64 MiB. Fixing it also fixes the size from which an allocation is a mapping of its own, so that is set too.
+    set(libc::M_TRIM_THRESHOLD, TOP_SLACK);
+    set(libc::M_MMAP_THRESHOLD, TOP_SLACK / 2);
 }
 
 #[expect(unsafe_code, reason = "the allocator has no safe interface for this, and it returns hundreds of MiB")]
