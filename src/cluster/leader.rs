@@ -102,7 +102,7 @@ impl Group {
         loop {
             tokio::select! {
                 chunk = proposal_queue.next(), if in_flight.len() < IN_FLIGHT && shared_bytes < SHARED_IN_FLIGHT => {
-                    let Chunk { records, bodies, claims, waiters } = chunk;
+                    let Chunk { records, bodies, claims, waiters, .. } = chunk;
                     let shared: usize = bodies.iter().map(|body| body.len()).sum();
                     let committed = self.append(member, member.proposal(records, bodies).ok()?, leader).await?;
                     drop(claims);

@@ -6,11 +6,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use super::server::{Caller, Server};
 use super::{EventKind, PlacementId};
@@ -22,6 +24,8 @@ use crate::queue::{Admission, DeathMark, IdCache, Reason, Tracking};
 
 /// A chunk is closed at this size.
 const CHUNK: usize = 256 * 1024;
+/// How long settlements wait for a publish whose entry and sync they can share.
+const SETTLEMENT_DELAY: Duration = Duration::from_millis(2);
 /// From this many bytes of log on, a publish makes sure that the disk has room for it.
 const LARGE_PUBLISH: usize = 64 * 1024;
 /// A body of this size is sent to the followers before its entry, which would otherwise hold up the group's log.
@@ -53,6 +57,8 @@ pub struct Chunk {
     pub claims: Vec<Claim>,
     /// To be told once it is committed.
     pub waiters: Vec<oneshot::Sender<()>>,
+    /// Whether somebody waits for its commit.
+    pub is_urgent: bool,
 }
 
 impl Chunk {
@@ -93,10 +99,13 @@ impl ProposalQueue {
     /// `shared` are the shared bodies of the records that `write` adds.
     fn write(&self, shared: &[&Bytes], write: impl FnOnce(&mut Chunk)) {
         let mut chunks = self.chunks.lock();
-        let mut chunk = chunks.pop_back_if(|last| last.has_room_for(shared)).unwrap_or_default();
+        let last = chunks.pop_back_if(|last| last.has_room_for(shared));
+        let (is_new, mut chunk) = (last.is_none(), last.unwrap_or_default());
         write(&mut chunk);
+        if is_new || chunk.is_urgent {
+            self.due.notify_one();
+        }
         chunks.push_back(chunk);
-        self.due.notify_one();
     }
 
     /// Offers records that are encoded already. The answer comes once they, and all before them, are committed.
@@ -105,6 +114,7 @@ impl ProposalQueue {
         self.write(&[], |chunk| {
             chunk.records.extend_from_slice(records);
             chunk.waiters.push(done);
+            chunk.is_urgent = true;
         });
         answer
     }
@@ -116,6 +126,7 @@ impl ProposalQueue {
         }
         let (done, answer) = oneshot::channel();
         chunk.waiters.push(done);
+        chunk.is_urgent = true;
         self.chunks.lock().push_back(chunk);
         self.due.notify_one();
         answer
@@ -135,11 +146,23 @@ impl ProposalQueue {
     }
 
     pub async fn next(&self) -> Chunk {
+        let mut deadline = None;
         loop {
-            if let Some(chunk) = self.chunks.lock().pop_front() {
-                return chunk;
+            let is_overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
+            let is_waiting = {
+                let mut chunks = self.chunks.lock();
+                let is_due = is_overdue || chunks.len() > 1;
+                if let Some(chunk) = chunks.pop_front_if(|first| is_due || first.is_urgent) {
+                    return chunk;
+                }
+                !chunks.is_empty()
+            };
+            if is_waiting {
+                let deadline = *deadline.get_or_insert_with(|| Instant::now() + SETTLEMENT_DELAY);
+                _ = timeout_at(deadline, self.due.notified()).await;
+            } else {
+                self.due.notified().await;
             }
-            self.due.notified().await;
         }
     }
 }
@@ -199,17 +222,18 @@ impl QueueLeader {
         let mut proposal = Proposal { lead: self, now, records: Vec::new(), encoded: Vec::new(), runs: Vec::new() };
         let id = proposal.add(lanes, lane, entry);
         proposal.make_records();
-        proposal.lead.offer(&proposal.records);
+        proposal.lead.offer_publish(&proposal.records, &[], None);
         id
     }
 
-    /// Like [`QueueLeader::offer`], but the `shared` bodies stand apart from the records.
+    /// Like [`QueueLeader::offer`], but with no delay, and the `shared` bodies stand apart from the records.
     fn offer_publish(&self, records: &[Record], shared: &[&Bytes], claim: Option<Claim>) {
         if records.is_empty() {
             return;
         }
         self.proposal_queue.write(shared, |chunk| {
             chunk.claims.extend(claim);
+            chunk.is_urgent = true;
             let is_shared = |body: &Bytes| shared.iter().any(|one| std::ptr::eq(&***one, &**body));
             records.iter().for_each(|record| chunk.add(self.placement_id, record, is_shared));
         });

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -16,14 +17,16 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 
 use super::Types;
-use crate::cluster::layout::{GroupId, NodeId};
+use crate::cluster::layout::{DEFINITIONS, GroupId, NodeId};
 use crate::cluster::net::{Call, Link, Links, Traffic};
 use crate::cluster::raft_types::{self as own, AppendResponse, Applied};
 
 /// How many appends may be on their way to one follower.
 const PIPELINE: usize = 8;
+const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(2);
 
 pub trait Transport: Send + Sync + 'static {
     /// `None` while the node is out of reach. The log may know of a node before the layout does, so it gives the address.
@@ -51,6 +54,26 @@ type Answer<T> = Result<T, RPCError<Types>>;
 
 fn unreachable(error: io::Error) -> Unreachable<Types> {
     Unreachable::new(&error)
+}
+
+/// openraft follows each commit with a request that has no entries. The next request says all that it does, so it is
+/// held for a moment, and dropped if another comes. openraft matches answers to requests by log id, not by count.
+fn fold_commit_notices<S>(requests: S) -> impl Stream<Item = AppendEntriesRequest<Types>>
+where
+    S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+{
+    stream::unfold((requests.fuse(), false), |(mut requests, follows_entries)| async move {
+        let mut request = requests.next().await?;
+        let deadline = Instant::now() + COMMIT_NOTICE_DELAY;
+        while follows_entries
+            && request.entries.is_empty()
+            && let Ok(Some(later)) = timeout_at(deadline, requests.next()).await
+        {
+            request = later;
+        }
+        let follows_entries = follows_entries || !request.entries.is_empty();
+        Some((request, (requests, follows_entries)))
+    })
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -105,6 +128,9 @@ impl RaftNetworkV2<Types> for Client {
             let call = link.map(|link| link.call::<AppendResponse>(Call::Append(client.network.group, request.into())));
             async move { Ok(call?.await.map_err(unreachable)?.into_openraft()) }
         };
+        // A change of definitions is answered only once every node knows of its commit.
+        let requests =
+            if client.network.group == DEFINITIONS { requests.boxed() } else { fold_commit_notices(requests).boxed() };
         std::future::ready(Ok(requests.map(send).buffered(PIPELINE).boxed())).boxed()
     }
 
