@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::client::AlwaysResolvesClientRawPublicKeys;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -35,6 +35,9 @@ const MAX_COOKIE: u64 = 4096;
 const STRETCH: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 /// What PKCS #8 puts before an Ed25519 seed (RFC 8410).
 const KEY_PREFIX: [u8; 16] = [0x30, 0x2E, 2, 1, 0, 0x30, 5, 6, 3, 0x2B, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+/// rustls would read one record at most with each system call.
+const READ_SIZE: usize = 64 * 1024;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
@@ -143,7 +146,10 @@ impl Trust {
             &mut seed,
         );
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // It matches the strength of the keys, and takes less CPU than the default with 256 bits.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
         let key = provider
             .key_provider
             .load_private_key(PrivatePkcs8KeyDer::from([&KEY_PREFIX[..], &seed].concat()).into())?;
@@ -167,7 +173,7 @@ impl Trust {
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<(Stream, Purpose)> {
         socket.set_nodelay(true)?;
-        let stream = self.acceptor.accept(socket).await?;
+        let stream = self.acceptor.accept(BufReader::with_capacity(READ_SIZE, socket)).await?;
         let is_peer = stream.get_ref().1.alpn_protocol() == Some(&Purpose::Peer.protocol());
         Ok((Box::new(stream), if is_peer { Purpose::Peer } else { Purpose::Operator }))
     }
@@ -179,12 +185,13 @@ impl Trust {
         let name = ServerName::try_from(caller.replace('@', ".")).unwrap_or(socket.peer_addr()?.ip().into());
         let mut config = self.client.clone();
         config.alpn_protocols = vec![purpose.protocol()];
-        let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(|error| {
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let stream = TlsConnector::from(Arc::new(config))
+            .connect(name, BufReader::with_capacity(READ_SIZE, socket))
+            .await
+            .map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => io::Error::other("it has another cookie"),
                 _ => error,
-            }
-        })?;
+            })?;
         Ok(Box::new(stream))
     }
 }
