@@ -18,6 +18,7 @@ mod setup;
 mod socket;
 mod supervisor;
 mod switch;
+mod workers;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -49,6 +50,7 @@ use http::Web;
 use pid_file::PidFile;
 use setup::{Setup, certificates};
 use socket::Socket;
+use workers::Workers;
 
 /// Does what the command line says.
 pub fn main(flags: Flags) -> anyhow::Result<()> {
@@ -75,7 +77,13 @@ pub fn main(flags: Flags) -> anyhow::Result<()> {
     let mut runtime = runtime::Builder::new_multi_thread();
     // Before the log starts its thread.
     #[cfg(target_env = "gnu")]
-    runtime.on_thread_unpark(heap::manage()?);
+    let note_activity = heap::manage()?;
+    static WORKERS: Workers = Workers::new();
+    runtime.on_thread_park(|| WORKERS.before_park()).on_thread_unpark(move || {
+        WORKERS.after_unpark();
+        #[cfg(target_env = "gnu")]
+        note_activity();
+    });
     let log = Log::start(&config.log.settings())?;
     for note in &config.notes {
         match note.is_warning {
