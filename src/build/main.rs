@@ -10,6 +10,7 @@ fn main() {
     let own_linker = var("RUSTC_LINKER").is_ok()
         || var("CARGO_ENCODED_RUSTFLAGS").is_ok_and(|flags| flags.contains("link") || flags.contains("fuse-ld"));
     if is("PROFILE", "release") && is("CARGO_CFG_TARGET_OS", "linux") && !own_linker {
-        println!("cargo::rustc-link-arg-bin=leveret=-T{}/src/build/common.ld", env!("CARGO_MANIFEST_DIR"));
+        let root = var("CARGO_MANIFEST_DIR").expect("Cargo sets it");
+        println!("cargo::rustc-link-arg-bin=leveret=-T{root}/src/build/common.ld");
     }
 }
