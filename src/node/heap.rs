@@ -24,15 +24,23 @@ const MOST_ARENAS: usize = 8;
 /// The most free memory that stays at the top of an arena.
 const TOP_SLACK: c_int = 4 << 20;
 
-/// One arena for each core lets the runtime's threads allocate at the same time. glibc would make eight for each.
 #[expect(unsafe_code, reason = "the allocator has no safe interface for its settings")]
-fn limit_arenas() {
+fn set(option: c_int, value: c_int) {
     // SAFETY: `mallopt` takes two integers, and locks the heap itself.
-    let set = |option, value| _ = unsafe { libc::mallopt(option, value) };
+    unsafe { libc::mallopt(option, value) };
+}
+
+/// One arena for each core lets the runtime's threads allocate at the same time. glibc would make eight for each.
+fn limit_arenas() {
     let arenas = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_ARENAS));
     set(libc::M_ARENA_MAX, arenas as c_int);
-    // glibc's own threshold starts so low that each burst's pages are returned and faulted in again, and may rise to
-    // 64 MiB. Fixing it also fixes the size from which an allocation is a mapping of its own, so that is set too.
+}
+
+/// glibc's own threshold starts so low that each burst's pages are returned and faulted in again, and may rise to
+/// 64 MiB. Fixing it also fixes the size from which an allocation is a mapping of its own, so that is set too.
+///
+/// Comes after sled is opened. It makes megabytes of tables that it never uses, which cost nothing only as mappings.
+pub fn keep_slack() {
     set(libc::M_TRIM_THRESHOLD, TOP_SLACK);
     set(libc::M_MMAP_THRESHOLD, TOP_SLACK / 2);
 }

@@ -152,6 +152,8 @@ fn run(
     // `leveretctl stop` takes the journal's lock to mean that the directory is busy, but sled's own lock can outlive
     // a drop. So both last until the process ends.
     std::mem::forget(broker.clone());
+    #[cfg(target_env = "gnu")]
+    heap::keep_slack();
     events::open_log(&config, &broker);
     broker.set_up_logins(chain, auth::throttle(&config));
     *broker.defaults.write() =
