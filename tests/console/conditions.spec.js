@@ -18,7 +18,7 @@ const contains = `${'ab'.repeat(20)}!`;
 async function deepQueue(broker, first) {
   const [deep, fans] = [await broker.fill('deep', first), await broker.channel()];
   const trial = () => broker.api('POST', 'queues/%2F/deep/delete-messages', { contains, dry_run: true });
-  for (let report = await trial(); !report.cursor || report.seen > report.total / 2; report = await trial()) {
+  for (let report = await trial(); !report.cursor || report.seen > report.total / 3; report = await trial()) {
     for (let count = Math.max(report.total, 1000); count > 0; count--)
       fans.sendToQueue('deep', Buffer.from('ab'.repeat(1000)));
     await fans.waitForConfirms();
@@ -64,7 +64,9 @@ test('a deletion that is stopped, or whose broker dies, says how far it has come
   await ui.press('Delete messages', ui.dialog);
   const first = await step;
   step = nextStep();
-  await first.continue();
+  // Without a filter a fast machine is through in one request, so the console is told that there is more.
+  const report = await (await first.fetch()).json();
+  await first.fulfill({ json: { ...report, cursor: report.cursor ?? 'more' } });
   const second = await step;
   deep.on('error', () => {});
   broker.process.kill('SIGKILL');
