@@ -3,53 +3,31 @@
 #![no_main]
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use leveret::broker::{Broker, Change, Condition};
-use leveret::client::Connections;
 use leveret::protocol::{amqp, amqp_port, amqp10};
-use leveret::transport::{Accepted, Ends};
 use leveret::wire::amqp10::*;
+use leveret_fuzz::{NODE, pipe};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 
 const ADDRESSES: [&str; 7] = ["a", "b", "/queues/a", "/topic/k", "/exchanges/amq.topic/k", "/queue", "/management"];
 const MESSAGE: &[u8] = b"\x00\x53\x73\xc0\x0e\x03\x40\x40\xa1\x09/queues/a\x00\x53\x75\xa0\x01m";
 
-struct Node {
-    runtime: Runtime,
-    connections: Arc<Connections>,
-    settings: Arc<amqp10::Settings>,
-    _folder: tempfile::TempDir,
-}
-
-static NODE: LazyLock<Node> = LazyLock::new(|| {
-    let (runtime, folder) = (Builder::new_current_thread().enable_all().build().unwrap(), tempfile::tempdir().unwrap());
-    let broker =
-        Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone(), leveret::cluster::new_proxy)
-            .unwrap();
-    broker.seed("/", "guest", "guest").unwrap();
+static SETTINGS: LazyLock<Arc<amqp10::Settings>> = LazyLock::new(|| {
     let usual = leveret::node::amqp_settings(&Default::default());
     let common = Arc::new(amqp::Settings { max_message_size: 2000, max_connection_memory: 3000, ..usual });
-    let settings = Arc::new(amqp10::Settings { common, vhost: "/".into(), max_sessions: 2, max_links: 4 });
-    Node { runtime, connections: Connections::new(broker), settings, _folder: folder }
+    Arc::new(amqp10::Settings { common, vhost: "/".into(), max_sessions: 2, max_links: 4 })
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     _ = Frame::decode(input, 512);
     check_round_trip(input);
-    let limited = async { tokio::time::timeout(Duration::from_secs(30), converse(Unstructured::new(input))).await };
-    NODE.runtime.block_on(limited).expect("a connection outlived its client");
-    let broker = &NODE.connections.broker;
-    for queue in broker.vhost("/").unwrap().queues() {
-        assert!(queue.spec.owner.is_none(), "a temporary queue outlived its connection");
-        let counts = queue.counts();
-        assert_eq!((counts.consumers, counts.unacked), (0, 0), "a link outlived its connection");
-        let name = queue.spec.name.clone();
-        broker.apply_alone(Change::DeleteQueue { vhost: "/".into(), name, condition: Condition::ALWAYS }).unwrap();
+    NODE.run(converse(Unstructured::new(input)));
+    for queue in NODE.connections.broker.vhost("/").unwrap().queues() {
+        assert_eq!(queue.counts().unacked, 0, "a delivery outlived its connection");
     }
+    NODE.delete_queues();
 });
 
 fn encoded(performative: Performative<'_>, channel: u16, payload: &[u8]) -> Vec<u8> {
@@ -66,10 +44,9 @@ fn check_round_trip(body: &[u8]) {
 }
 
 async fn converse(mut input: Unstructured<'_>) {
-    let ((near, far), peer) = (tokio::io::duplex(16 << 10), ([127, 0, 0, 1], 1).into());
-    let client = Accepted::plain(far, Ends { peer, local: peer });
-    let (connections, settings) = (NODE.connections.clone(), NODE.settings.clone());
-    let served = tokio::spawn(amqp_port::serve(client, connections, settings, CancellationToken::new()));
+    let (near, client) = pipe();
+    let served =
+        tokio::spawn(amqp_port::serve(client, NODE.connections.clone(), SETTINGS.clone(), CancellationToken::new()));
     let (mut reader, mut writer) = tokio::io::split(near);
     let checked = tokio::spawn(async move {
         let mut output = Vec::new();

@@ -1,16 +1,13 @@
 //! Two MQTT clients of a real broker, over pipes. Whatever they send, the broker must answer in whole packets and let go.
 #![no_main]
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
-use leveret::broker::{Broker, Change, Definition, Key};
-use leveret::client::Connections;
+use leveret::broker::{Change, Key};
 use leveret::protocol::mqtt::{self, Settings, Shared};
-use leveret::transport::{Accepted, Ends};
+use leveret_fuzz::{NODE, pipe};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
-use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -23,36 +20,18 @@ const OF_PUBLISH: [&[u8]; 6] =
     [b"\x01\x01", b"\x02\0\0\0\0", b"\x23\0\x01", b"\x08\0\x01a", b"\x09\0\x01\xff", b"\x26\0\x01k\0\x01v"];
 const OF_SUBSCRIBE: [&[u8]; 1] = [b"\x0b\x07"];
 
-struct Node {
-    runtime: Runtime,
-    connections: Arc<Connections>,
-    /// The vhost and the permissions in it.
-    definitions: [Definition; 2],
-    _folder: tempfile::TempDir,
-}
-
-static NODE: LazyLock<Node> = LazyLock::new(|| {
-    let (runtime, folder) = (Builder::new_current_thread().enable_all().build().unwrap(), tempfile::tempdir().unwrap());
-    let broker =
-        Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone(), leveret::cluster::new_proxy)
-            .unwrap();
-    broker.seed("/", "guest", "guest").unwrap();
-    let keys = [Key::Vhost("/".into()), Key::Permission { vhost: "/".into(), user: "guest".into() }];
-    let definitions = keys.map(|key| broker.definition(&key).unwrap());
-    Node { runtime, connections: Connections::new(broker), definitions, _folder: folder }
-});
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let limited = async { tokio::time::timeout(Duration::from_secs(30), converse(Unstructured::new(input))).await };
-    NODE.runtime.block_on(limited).expect("a connection outlived its client");
+    NODE.run(converse(Unstructured::new(input)));
     let broker = &NODE.connections.broker;
     for queue in broker.vhost("/").unwrap().queues() {
         let counts = queue.counts();
         assert_eq!((counts.consumers, counts.unacked), (0, 0), "a subscriber outlived its connection");
     }
     // Sessions and retained messages go with the vhost, so each input stands alone.
+    let keys = [Key::Vhost("/".into()), Key::Permission { vhost: "/".into(), user: "guest".into() }];
+    let definitions = keys.map(|key| broker.definition(&key).unwrap());
     broker.apply_alone(Change::Remove(Key::Vhost("/".into()))).unwrap();
-    NODE.definitions.iter().for_each(|one| _ = broker.apply_alone(Change::Declare(one.clone())).unwrap());
+    definitions.into_iter().for_each(|one| _ = broker.apply_alone(Change::Declare(one)).unwrap());
 });
 
 async fn converse(mut input: Unstructured<'_>) {
@@ -91,8 +70,7 @@ async fn converse(mut input: Unstructured<'_>) {
 }
 
 fn connect(tasks: &mut JoinSet<()>, shared: &Arc<Shared>) -> WriteHalf<DuplexStream> {
-    let ((near, far), peer) = (tokio::io::duplex(16 << 10), ([127, 0, 0, 1], 1).into());
-    let client = Accepted::plain(far, Ends { peer, local: peer });
+    let (near, client) = pipe();
     tasks.spawn(mqtt::serve(client, NODE.connections.clone(), shared.clone(), CancellationToken::new()));
     let (mut reader, writer) = tokio::io::split(near);
     tasks.spawn(async move {

@@ -4,48 +4,31 @@
 mod script;
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use leveret::broker::{Broker, Change, Condition};
-use leveret::client::Connections;
+use leveret::broker::{Broker, Change};
 use leveret::protocol::amqp::{self, Settings};
-use leveret::transport::{Accepted, Ends};
 use leveret::wire::{Frame, FrameKind, Method};
+use leveret_fuzz::{NODE, pipe};
 use libfuzzer_sys::arbitrary::Unstructured;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
-use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-struct Node {
-    runtime: Runtime,
-    connections: Arc<Connections>,
-    settings: Arc<Settings>,
-    _folder: tempfile::TempDir,
-}
-
-static NODE: LazyLock<Node> = LazyLock::new(|| {
-    let (runtime, folder) = (Builder::new_current_thread().enable_all().build().unwrap(), tempfile::tempdir().unwrap());
-    let broker =
-        Broker::recover("fuzz".into(), folder.path(), 64 << 10, runtime.handle().clone(), leveret::cluster::new_proxy)
-            .unwrap();
-    broker.seed("/", "guest", "guest").unwrap();
-    let connections = Connections::new(broker);
-    connections.set_limit(Some(2));
-    let settings = Settings {
+static SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
+    Arc::new(Settings {
         max_message_size: 50_000,
         max_transaction_size: 100_000,
         max_connection_memory: 120_000,
         consumer_max_per_channel: 4,
         ..leveret::node::amqp_settings(&Default::default())
-    };
-    Node { runtime, connections, settings: Arc::new(settings), _folder: folder }
+    })
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let limited = async { tokio::time::timeout(Duration::from_secs(30), converse(Unstructured::new(input))).await };
-    NODE.runtime.block_on(limited).expect("a connection outlived its client");
-    clear(&NODE.connections.broker);
+    NODE.connections.set_limit(Some(2));
+    NODE.run(converse(Unstructured::new(input)));
+    NODE.delete_queues();
+    delete_exchanges(&NODE.connections.broker);
 });
 
 async fn converse(mut input: Unstructured<'_>) {
@@ -70,10 +53,8 @@ async fn converse(mut input: Unstructured<'_>) {
 }
 
 fn connect(tasks: &mut JoinSet<()>) -> WriteHalf<DuplexStream> {
-    let (near, far) = tokio::io::duplex(16 << 10);
-    let (connections, settings, peer) = (NODE.connections.clone(), NODE.settings.clone(), ([127, 0, 0, 1], 1).into());
-    let client = Accepted::plain(far, Ends { peer, local: peer });
-    tasks.spawn(amqp::serve(client, connections, settings, CancellationToken::new()));
+    let (near, client) = pipe();
+    tasks.spawn(amqp::serve(client, NODE.connections.clone(), SETTINGS.clone(), CancellationToken::new()));
     let (mut reader, writer) = tokio::io::split(near);
     tasks.spawn(async move {
         let mut output = Vec::new();
@@ -87,16 +68,9 @@ fn connect(tasks: &mut JoinSet<()>) -> WriteHalf<DuplexStream> {
     writer
 }
 
-/// Leaves the broker as it was, so that each input stands alone.
-fn clear(broker: &Arc<Broker>) {
+/// Leaves only the built-in exchanges, without bindings.
+fn delete_exchanges(broker: &Arc<Broker>) {
     let vhost = broker.vhost("/").unwrap();
-    for queue in vhost.queues() {
-        assert!(queue.spec.owner.is_none(), "an exclusive queue outlived its connection");
-        let counts = queue.counts();
-        assert_eq!(counts.consumers, 0, "a consumer outlived its connection");
-        let name = queue.spec.name.clone();
-        broker.apply_alone(Change::DeleteQueue { vhost: "/".into(), name, condition: Condition::ALWAYS }).unwrap();
-    }
     for exchange in vhost.exchanges() {
         for spec in broker.bindings(&exchange) {
             broker.apply_alone(Change::Unbind { vhost: "/".into(), spec }).unwrap();
