@@ -164,17 +164,18 @@ impl<'a> ContentHeader<'a> {
 
     #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Option<Self> {
-        let (&[c0, c1, _, _, body_size @ ..], properties) = payload.split_first_chunk::<12>()?;
+        let (&[c0, c1, _, _, body_size @ ..], properties) = payload.split_first_chunk::<{ ContentHeader::FIXED }>()?;
         Some(Self { class: u16::from_be_bytes([c0, c1]), body_size: u64::from_be_bytes(body_size), properties })
     }
 
     #[inline(always)]
     pub fn encode_frame(&self, channel: u16, out: &mut Vec<u8>) {
         let frame = FrameStart { kind: FrameKind::Header, channel, size: Self::FIXED + self.properties.len() };
-        let mut start = [0; 19];
-        start[..7].copy_from_slice(&frame.encode());
-        start[7..9].copy_from_slice(&self.class.to_be_bytes());
-        start[11..].copy_from_slice(&self.body_size.to_be_bytes());
+        let mut start = [0; FrameStart::SIZE + ContentHeader::FIXED];
+        let (frame_start, fixed) = start.split_at_mut(FrameStart::SIZE);
+        frame_start.copy_from_slice(&frame.encode());
+        fixed[..2].copy_from_slice(&self.class.to_be_bytes());
+        fixed[4..].copy_from_slice(&self.body_size.to_be_bytes());
         out.extend_from_slice(&start);
         out.extend_from_slice(self.properties);
         out.push(FRAME_END);
