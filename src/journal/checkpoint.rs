@@ -50,16 +50,10 @@ fn checkpoint(engine: &Engine, clean: bool) -> Result<(), Failure> {
     }
 
     let busy = log_length >= engine.sizes.checkpoint;
-    let next_at =
-        engine.sizes.checkpoint_after(changes.queue_stores.len(), engine.disk.space().map_or(0, |space| space.free));
-    engine.checkpoint_at.store(next_at, Relaxed);
-    let spares = if engine.reserve.is_spent() || !busy {
-        1
-    } else {
-        (next_at + engine.sizes.checkpoint) / engine.sizes.log_file
-    };
+    let spares =
+        if engine.reserve.is_spent() || !busy { 1 } else { 2 * engine.sizes.checkpoint / engine.sizes.log_file };
     let surplus = engine.log_files.lock().trim(first_block, spares as usize);
-    if engine.log_length.fetch_sub(log_length, Relaxed) - log_length >= next_at {
+    if engine.log_length.fetch_sub(log_length, Relaxed) - log_length >= engine.sizes.checkpoint {
         engine.checkpoint_due.now();
     } else if busy {
         // If the traffic ends here, one more round gives the spare files back.

@@ -60,8 +60,6 @@ pub struct Engine {
     pub log_files: Mutex<LogFiles>,
     /// The bytes of log that a restart would replay.
     pub log_length: AtomicU64,
-    /// The length at which the next checkpoint is due.
-    pub checkpoint_at: AtomicU64,
     /// The bytes of log that large batches are about to append.
     pub claimed: AtomicUsize,
     pub sync_times: Mutex<SyncTimes>,
@@ -108,7 +106,6 @@ impl Engine {
             log: Arc::default(),
             log_files: Mutex::new(LogFiles::new(&sizes)),
             log_length: AtomicU64::new(0),
-            checkpoint_at: AtomicU64::new(sizes.checkpoint),
             claimed: AtomicUsize::new(0),
             sync_times: Mutex::default(),
             queue_stores: Mutex::default(),
@@ -192,7 +189,7 @@ impl Engine {
         // A failure abandons a file, and only a checkpoint gives it back.
         let bytes = result.inspect_err(|_| self.collect_soon())? as u64;
         let before = self.log_length.fetch_add(bytes, Relaxed);
-        if (before + 1..=before + bytes).contains(&self.checkpoint_at.load(Relaxed)) {
+        if (before + 1..=before + bytes).contains(&self.sizes.checkpoint) {
             self.checkpoint_due.now();
         }
         self.room.notify_waiters();

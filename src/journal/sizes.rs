@@ -32,12 +32,6 @@ pub fn segment_descriptors() -> usize {
 }
 
 impl Sizes {
-    /// How much log brings on the next checkpoint, if the last one stored so many queues. Each may cost a sync, so
-    /// the log may grow longer while the disk has plenty of room.
-    pub fn checkpoint_after(&self, queues: usize, free: u64) -> u64 {
-        (queues as u64 * (self.checkpoint / 512)).min(free / 16).clamp(self.checkpoint, self.checkpoint * 5 / 2)
-    }
-
     /// On a disk of less than 512 MiB the files shrink with it.
     pub fn new(page_memory: usize, disk: u64) -> Self {
         let file = (disk / 32).clamp(256 << 10, 16 << 20);
