@@ -38,8 +38,7 @@ mod reserve;
 mod scan;
 mod segment;
 mod signal;
-// A debug build has it too, so that the fuzz targets can be built on the library that the tests use.
-#[cfg(any(test, debug_assertions, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 #[cfg_attr(not(test), allow(unused))]
 mod sim;
 mod sizes;
@@ -68,7 +67,7 @@ pub use scan::{Located, Scan};
 pub use segment::Reference;
 #[cfg(test)]
 pub use sim::TimedDisk;
-#[cfg(any(debug_assertions, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use sim::recover_from_edits;
 pub use sizes::segment_descriptors;
 pub use store::Store;

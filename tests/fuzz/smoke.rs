@@ -1,5 +1,5 @@
 //! Builds the fuzz targets without instrumentation, and runs each on a few inputs. With `--workspace` they use the
-//! library that the other tests have built: `cargo test --workspace --test fuzz_targets`.
+//! library that `tests/run` has built: `cargo test --workspace --test fuzz_targets`.
 
 use std::fs;
 use std::path::Path;

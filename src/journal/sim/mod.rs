@@ -26,7 +26,6 @@ use bytes::Bytes;
 use super::sizes::Sizes;
 use super::threads::Threads;
 use super::{Error, Id, IdSet, Journal, LaneId, Position, Store, checkpoint, pager, recovery, startup};
-#[cfg(any(debug_assertions, fuzzing))]
 pub use edits::recover_from_edits;
 use machine::Machine;
 use model::Letter;
