@@ -27,7 +27,7 @@ impl Broker {
         let (host, key) = (self.vhost(vhost)?, Key::Policy { vhost: vhost.into(), operator, name: name.into() });
         let Some(Definition::Policy { spec, .. }) = self.definition(&key) else { return Err(key.not_found()) };
         let matches = spec.matcher();
-        let judge = |object: &str, kind: Option<QueueType>, followed: Effective| {
+        let match_of = |object: &str, kind: Option<QueueType>, followed: Effective| {
             let policy = if operator { followed.operator_policy } else { followed.policy };
             matches(object, kind).then(|| PolicyMatch {
                 name: object.into(),
@@ -39,8 +39,8 @@ impl Broker {
         };
         let queues = host.queues().into_iter().filter(|queue| delay::exchange_of(&queue.spec.name).is_none());
         let exchanges = host.exchanges().into_iter().filter(|exchange| !exchange.is_default());
-        let mut all = Vec::from_iter(queues.filter_map(|one| judge(&one.spec.name, Some(one.kind), one.policy())));
-        all.extend(exchanges.filter_map(|one| judge(&one.spec.name, None, one.policy())));
+        let mut all = Vec::from_iter(queues.filter_map(|one| match_of(&one.spec.name, Some(one.kind), one.policy())));
+        all.extend(exchanges.filter_map(|one| match_of(&one.spec.name, None, one.policy())));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
     }

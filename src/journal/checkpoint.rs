@@ -99,7 +99,7 @@ fn store(engine: &Engine, changes: &mut Changes, first_block: u64, clean: bool) 
     let mut writes: Writes =
         definitions.map(|(&id, value)| (Key::Definition(id), value.as_deref().map(Vec::from))).collect();
     let mut unsynced = Vec::new();
-    // Shared bodies are mended before a queue's rewrite reads them, and gathered after every queue has stored its own.
+    // Shared bodies are repaired before a queue's rewrite reads them, and gathered after every queue has stored its own.
     bodies.map_or(Ok(()), |bodies| collect::rewrite(engine, &bodies, &mut changes.replaced))?;
     for queue_store in &changes.queue_stores {
         collect::rewrite(engine, queue_store, &mut changes.replaced)?;

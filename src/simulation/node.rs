@@ -81,7 +81,7 @@ impl Node {
     pub fn start(&mut self, peers: &[usize]) {
         let (number, runtime, _span) = (self.number, new_runtime(), self.span.clone().entered());
         let entered = runtime.enter();
-        self.disk.mend();
+        self.disk.repair();
         let journal = self.disk.open().expect("a node cannot start");
         let broker =
             Broker::recover_from(name(number), Stored::new(journal), Handle::current(), cluster::new_proxy).unwrap();

@@ -43,7 +43,7 @@ enum Fault {
     Drain,
     Rebalance,
     Mirror,
-    Mend,
+    Repair,
 }
 
 const FAULTS: [Fault; 29] = [
@@ -74,8 +74,8 @@ const FAULTS: [Fault; 29] = [
     Rebalance,
     Mirror,
     Mirror,
-    Mend,
-    Mend,
+    Repair,
+    Repair,
 ];
 const MOST_NODES: usize = 5;
 
@@ -84,7 +84,7 @@ pub fn run(world: &mut World) {
     world.boot(size);
     world.form(size, Duration::ZERO);
     world.clients.is_unruly.store(true, Relaxed);
-    world.mend_faults();
+    world.repair_faults();
     for _ in 0..world.random.u8(3..9) {
         let longest = world.random.choice([300, 2000, 6000]).unwrap();
         let pause = world.time_up_to(longest);
@@ -114,11 +114,11 @@ impl World {
             let (node, pause) = (self.random.usize(..size), self.time_up_to(400));
             self.start(node);
             self.run_for(pause);
-            if let Some(&fault) = [Kill, PowerCut, Isolate, Mend].get(self.random.usize(..16)) {
+            if let Some(&fault) = [Kill, PowerCut, Isolate, Repair].get(self.random.usize(..16)) {
                 self.suffer(fault, node);
             }
         }
-        self.mend_faults();
+        self.repair_faults();
     }
 
     fn suffer(&mut self, fault: Fault, node: usize) {
@@ -174,7 +174,7 @@ impl World {
                 let change = topology::mirror(queue.unwrap(), replicas.unwrap());
                 self.command(node, |broker, _| async move { broker.apply(change).await.is_ok() });
             }
-            Mend => self.mend_faults(),
+            Repair => self.repair_faults(),
         }
     }
 
@@ -248,21 +248,21 @@ impl World {
     }
 
     /// Even without a fault, disks and links take a little time.
-    fn mend_faults(&mut self) {
+    fn repair_faults(&mut self) {
         let delay = self.time_up_to(20);
         self.network.lock().delay = delay;
         self.network.lock().stalled.clear();
         for member in self.members.clone() {
             self.nodes[member].disk.sync_time = self.time_up_to(30);
-            self.nodes[member].disk.mend();
+            self.nodes[member].disk.repair();
             self.nodes[member].process.iter_mut().for_each(|process| process.is_frozen = false);
             self.start(member);
         }
     }
 
-    /// Mends every fault, and returns once the cluster is whole.
+    /// Repairs every fault, and returns once the cluster is whole.
     fn recover(&mut self) {
-        self.mend_faults();
+        self.repair_faults();
         self.is_supervised = true;
         self.run_until(|world| {
             let is_stopping = |&member: &usize| world.process(member).stop.is_cancelled();

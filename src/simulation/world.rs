@@ -17,7 +17,7 @@ use crate::cluster::{QueueView, View};
 use crate::host::SIMULATED_TIME;
 
 /// Whatever is waited for has to come about in this much simulated time.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 /// A condition is looked at after so many ticks.
 const TICKS_PER_CHECK: u32 = 10;
 
@@ -118,7 +118,7 @@ impl World {
             }
             match check(self) {
                 Ok(found) => return found,
-                Err(why) => assert!(now() - began < PATIENCE, "{why}"),
+                Err(why) => assert!(now() - began < TIMEOUT, "{why}"),
             }
             self.run_for(TICKS_PER_CHECK * TICK);
         }

@@ -94,7 +94,7 @@ impl TimedDisk {
         true
     }
 
-    /// The process dies, somewhere in the commit that is under way. Nothing reaches the disk until it is mended.
+    /// The process dies, somewhere in the commit that is under way. Nothing reaches the disk until it is repaired.
     pub fn kill(&mut self, Journal { engine, .. }: &Journal, random: &mut Rng) {
         if let Some(commit) = self.commit.take() {
             self.machine.state().dies_in = Some(random.u32(..3));
@@ -118,7 +118,7 @@ impl TimedDisk {
         self.machine.state().failure_odds = Some(odds);
     }
 
-    pub fn mend(&self) {
+    pub fn repair(&self) {
         let mut state = self.machine.state();
         (state.dies_in, state.dead, state.failure_odds, state.capacity) = (None, false, None, ROOMY);
     }

@@ -75,7 +75,7 @@ impl<C: Consumer> WorkQueue<C> {
         [&self.ready].into_iter().chain(parked).chain(retries).chain(dead).map(|set| set.bytes_in(lane)).sum()
     }
 
-    /// Sets the first of `head` aside if it may not go out yet, or else narrows `head` to those that may.
+    /// Defers the first of `head` if it may not go out yet, or else narrows `head` to those that may.
     pub(super) fn screen(&mut self, turn: &mut Turn<'_, C>, head: &mut Head) -> Standing {
         let (summary, Some(entry)) = (turn.lanes.summary(head.lane), head.entries.iter().next()) else {
             return Standing::Blocked;
@@ -154,9 +154,9 @@ impl<C: Consumer> WorkQueue<C> {
 
     /// Whether a message that is stored is neither with a consumer nor being passed on.
     pub fn has_waiting(&self, lane: LaneId, id: u64) -> bool {
-        let aside = self.groups.iter().map(|one| &one.parked).chain(self.retries.iter().map(|one| &one.waiting));
+        let deferred = self.groups.iter().map(|one| &one.parked).chain(self.retries.iter().map(|one| &one.waiting));
         self.dead_letters.as_ref().is_some_and(|letters| letters.holds(lane, id))
-            || [&self.ready].into_iter().chain(aside).any(|set| set.first_within(lane, id..id + 1).is_some())
+            || [&self.ready].into_iter().chain(deferred).any(|set| set.first_within(lane, id..id + 1).is_some())
     }
 
     pub fn is_parked(&self, lane: LaneId, id: u64) -> bool {
