@@ -89,10 +89,6 @@ impl Cookie {
         }
     }
 
-    pub fn read_or_make(directory: &Path) -> io::Result<Self> {
-        Self::read_or_make_file(&directory.join(Self::FILE))
-    }
-
     pub fn read_or_make_file(path: &Path) -> io::Result<Self> {
         let directory = path.parent().unwrap_or(path);
         if fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {

@@ -184,7 +184,7 @@ mod tests {
     /// The end that has dialled, and the other.
     async fn connection() -> (Stream, Stream) {
         let folder = tempfile::tempdir().unwrap();
-        let trust = Trust::new(&Cookie::read_or_make(folder.path()).unwrap()).unwrap();
+        let trust = Trust::new(&Cookie::read_or_make_file(&folder.path().join(Cookie::FILE)).unwrap()).unwrap();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let accept = async { Ok(trust.accept(listener.accept().await?.0).await?.0) };
