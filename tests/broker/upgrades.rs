@@ -9,7 +9,7 @@ use fe2o3_amqp::types::messaging::MessageId;
 use fe2o3_amqp::types::primitives::SimpleValue;
 
 use crate::amqp10::client::{Peer, in_time};
-use crate::mqtt::client::{v3, v5};
+use crate::mqtt::client::{DUP, Message, PUBCOMP, PUBREC, PUBREL, message, v3, v5};
 use crate::sifting::peeked;
 use crate::stream_protocol::client::{OK, Start, StreamClient, fields};
 use crate::support::*;
@@ -187,6 +187,44 @@ async fn assert_whole_0_2_0(broker: &Broker) {
     assert_eq!([(); 2].map(|()| client.fetch("followed").text().to_owned()), ["old", "next"]);
     client.run([consume("federated", "all").with(NoAck)]);
     assert_eq!(client.receive(1)[0].text(), "far");
+
+    assert_qos_2_resumes(broker);
+    assert_migration_resumes(broker);
+}
+
+/// The sender owes a PUBREL for ids 1 and 2. The receiver owes a PUBCOMP for id 1, and a PUBREC for id 2.
+fn assert_qos_2_resumes(broker: &Broker) {
+    const UNKNOWN_ID: u8 = 0x92;
+    // Only MQTT 5 says whether it knows an id.
+    let mut sender = v5("sender").resuming(u32::MAX).to(broker);
+    sender.send(&Message { id: 2, ..message("exact", "sent", 2) }.flagged(DUP));
+    assert_eq!(sender.answered(PUBREC, 2), 0);
+    for (id, reason) in [(1, 0), (2, 0), (3, UNKNOWN_ID)] {
+        sender.answer(PUBREL, id);
+        assert_eq!(sender.answered(PUBCOMP, id), reason, "id {id}");
+    }
+
+    let mut receiver = v3("receiver").resuming(0).to(broker);
+    receiver.answered(PUBREL, 1);
+    receiver.answer(PUBCOMP, 1);
+    assert_eq!(receiver.receive(), Message { id: 2, ..message("exact", "sent", 2) }.flagged(DUP));
+    sender.publish(message("exact", "next", 2));
+    receiver.expect("exact=next/2");
+}
+
+/// The bookmark is after "new". It has a checksum of that message, so the source publishes as `write.py` has.
+fn assert_migration_resumes(broker: &Broker) {
+    let source = Broker::with_config(LISTENERS);
+    source.client().run([queue("migrated").args(json!({"x-queue-type": "stream"}))]);
+    let api = source.http();
+    for body in ["old", "new", "next"] {
+        let properties = json!({"delivery_mode": 2});
+        let sent =
+            json!({"routing_key": "migrated", "properties": properties, "payload": body, "payload_encoding": "string"});
+        api.ok("POST exchanges/%2F/amq.default/publish", sent);
+    }
+    broker.ctl(&["migrate", "-s", &format!("http://guest:guest@{}", api.address)]);
+    assert_eq!(peeked(broker, "migrated"), "old new next");
 }
 
 /// A conversion to AMQP 0-9-1 would have changed the types of the id and of the property.
