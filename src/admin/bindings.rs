@@ -195,7 +195,11 @@ async fn bind(
 
 async fn unbind(api: State, caller: Caller, Path(ends): Path<Ends>) -> Result<StatusCode, Error> {
     let session = caller.session(&api.connections, &ends.vhost).await?;
-    change::delete(&api, ends.not_found(), async move { session.unbind(ends.find(&session.broker)?).await }).await
+    change::delete(&api, ends.not_found(), async move {
+        let spec = session.broker.find_to_delete(|| ends.find(&session.broker)).await?;
+        session.unbind(spec).await
+    })
+    .await
 }
 
 fn describe(vhost: &str, binding: &BindingSpec) -> Value {

@@ -22,6 +22,9 @@ pub trait Peers: Send + Sync {
     /// Resolves once the changes that nobody waits for have been applied.
     fn catch_up(&self) -> BoxFuture<'static, ()>;
 
+    /// Resolves once this node has every change that the cluster had made by the call. That takes a majority.
+    fn refresh_definitions(&self) -> BoxFuture<'static, Result<(), Exception>>;
+
     fn has_member(&self, node: &str) -> bool;
 
     /// Whether every member can read a message in the format of AMQP 1.0. Once true, it stays so.

@@ -243,6 +243,22 @@ impl Broker {
         }
     }
 
+    /// See [`Peers::refresh_definitions`].
+    pub async fn refresh_definitions(&self) -> Result<(), Exception> {
+        let Some(peers) = self.peers() else { return Ok(()) };
+        peers.refresh_definitions().await
+    }
+
+    /// Looks up what is to be deleted. A node that is cut off or behind may not know of it, so it fails only once the
+    /// definitions are up to date.
+    pub async fn find_to_delete<T>(&self, find: impl Fn() -> Result<T, Exception>) -> Result<T, Exception> {
+        if let Ok(found) = find() {
+            return Ok(found);
+        }
+        self.refresh_definitions().await?;
+        find()
+    }
+
     /// Fails while a member of the cluster cannot read a message in the format of AMQP 1.0.
     pub fn check_amqp10(&self) -> Result<(), Exception> {
         self.check_upgraded("cannot store the messages of AMQP 1.0 or the stream protocol")

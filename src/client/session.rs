@@ -426,6 +426,20 @@ impl Session {
 
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
         self.ask_queue(Access::Configure, name).await?;
+        let applied = self.delete_known_queue(name, if_unused, if_empty).await?;
+        if applied.changed {
+            return Ok(applied);
+        }
+        // The cluster may have a queue of that name which this node has not heard of.
+        self.broker.refresh_definitions().await?;
+        if self.vhost.queue(name).is_ok() {
+            self.delete_known_queue(name, if_unused, if_empty).await
+        } else {
+            Ok(applied)
+        }
+    }
+
+    async fn delete_known_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
         self.check_owner_if_exists(name).and(delay::check_not_internal(Resource::queue(&self.vhost.name, name)))?;
         if let Ok(queue) = self.vhost.queue(name) {
             queue.flush_dead_letters().await;

@@ -95,7 +95,7 @@ impl Session {
 
     pub async fn delete_stream(&self, name: &str) -> Result<Position, Exception> {
         self.ask_queue(Access::Configure, name).await?;
-        self.find_stream(name)?;
+        self.broker.find_to_delete(|| self.find_stream(name)).await?;
         Ok(self.delete_queue(name, false, false).await?.position)
     }
 
@@ -143,7 +143,7 @@ impl Session {
     /// Deletes the streams that its exchange is bound to, and then that. It takes the right to delete all of them.
     pub async fn delete_super_stream(&self, name: &str) -> Result<Position, Exception> {
         self.ask_exchange(Access::Configure, name).await?;
-        let partitions = self.partitions(name)?;
+        let partitions = self.broker.find_to_delete(|| self.partitions(name)).await?;
         for partition in &partitions {
             self.ask_queue(Access::Configure, partition).await?;
         }

@@ -76,3 +76,8 @@ pub enum Command {
     /// A step of the restore with this id.
     Restore(u64, RestoreStep),
 }
+
+impl Command {
+    /// Changes nothing, in any version of the protocol. Its commit shows how far the log has come.
+    pub const NOTHING: Self = Self::Spread(Vec::new());
+}

@@ -256,6 +256,7 @@ impl Applier<'_> {
                 self.place(queue, Placement { placement_id, site, moving: None, bound_for: None, ..placement });
                 self.member.misplaced.notify_one();
             }
+            Command::Spread(leaders) if leaders.is_empty() => {}
             Command::Spread(leaders) => {
                 for (placement_id, leader) in leaders {
                     if let Ok(Placed { queue, placement, .. }) =

@@ -160,6 +160,19 @@ impl Peers for Arc<Member> {
         async move { _ = broker.timeout(PEER_TIMEOUT, counts.wait_for(|&(_, done)| done >= asked)).await }.boxed()
     }
 
+    fn refresh_definitions(&self) -> BoxFuture<'static, Result<(), Exception>> {
+        let member = self.clone();
+        async move {
+            let count = member.commit(&Command::NOTHING).await.ok()?;
+            member.broker.timeout(MAJORITY_TIMEOUT, member.await_definitions(count)).await.ok()?.ok()
+        }
+        .map(|done| {
+            let text = "no majority of the cluster's disc nodes has answered in time";
+            done.ok_or_else(|| ReplyCode::InternalError.because(text))
+        })
+        .boxed()
+    }
+
     fn has_member(&self, node: &str) -> bool {
         self.state.lock().layout.node(node).is_some()
     }

@@ -218,14 +218,30 @@ fn a_leader_that_is_cut_off_answers_what_it_can_and_expires_no_queue_that_is_in_
     await_log(&cluster[0], "lost a group's majority");
 
     // Meanwhile it answers from its own copy, unless it needs counts that another node has.
-    cluster[1].client().run([queue("unheard")]);
-    cluster[0].client().run([exchange("x", "direct"), bind("far", "x", ""), queue("near"), delete("unheard")]);
+    cluster[1].client().run([queue("unheard"), queue("unwanted"), exchange("y", "direct"), bind("far", "x", "new")]);
+    cluster[0].client().run([exchange("x", "direct"), bind("far", "x", ""), queue("near")]);
     cluster[0].assert_refuses([
         (vec![exchange("x", "topic")], "channel 406"),
         (vec![queue("far")], "channel 404 NOT_FOUND - home node 'n1'"),
         (vec![queue("unheard").with(Passive)], "channel 404"),
     ]);
+    // A deletion waits for the majority, which may have what this node has not heard of.
+    let deleters =
+        [delete("unwanted"), delete("absent"), delete_exchange("y"), unbind("far", "x", "new")].map(|request| {
+            let mut deleter = cluster[0].client();
+            deleter.send(&request);
+            deleter.open_channel(2);
+            deleter.channel = 1;
+            deleter
+        });
     cluster.network().heal();
+    for mut deleter in deleters {
+        deleter.reply().unwrap();
+    }
+    let http = cluster[1].http();
+    for path in ["queues/%2F/unwanted", "exchanges/%2F/y", "bindings/%2F/e/x/q/far/new"] {
+        eventually(404, || http.send(&format!("GET {path}"), "").status);
+    }
     // Once this is through, so is whatever the node had to say before.
     cluster[0].client().run([queue("later")]);
     store(&cluster[0], "q", "b");

@@ -47,7 +47,11 @@ pub async fn unbind(session: &Session, segment: &str) -> Answer {
         return Ok(Reply::no_content(session.unbind(plain).await?.position));
     }
     session.check_binding(&plain).await?;
-    Ok(Reply::no_content(match alike(session, &plain).into_iter().find(|one| hash_of(&one.arguments) == hash) {
+    let find = || alike(session, &plain).into_iter().find(|one| hash_of(&one.arguments) == hash);
+    if find().is_none() {
+        session.broker.refresh_definitions().await?;
+    }
+    Ok(Reply::no_content(match find() {
         Some(spec) => session.unbind(spec).await?.position,
         None => Position::default(),
     }))
