@@ -56,7 +56,7 @@ pub use key::Key;
 pub use metadata::{MetadataWrite, SWITCHES_KEY};
 pub use names::generated_name;
 pub use observers::AppliedEvent;
-pub use peers::{MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine, StreamAddresses};
+pub use peers::{ClientCounts, MEMBERSHIP_KEY, Peers, QueueNodes, ReplyLine, StreamAddresses};
 pub use policy::{ALTERNATE, ApplyTo, Effective, PolicySpec, UPSTREAM, UPSTREAM_PATTERN, UPSTREAM_SET};
 pub use queue::{
     Among, Bounds, Condition, Consumer, ConsumerSpec, Counts, Credit, Depths, Event, Filter, Found, Freshness, GROUP,

@@ -35,6 +35,9 @@ pub trait Peers: Send + Sync {
     /// Of the other nodes that can be reached and are not drained, by name.
     fn stream_addresses(&self) -> BoxFuture<'static, Vec<(String, StreamAddresses)>>;
 
+    /// The sum over the other nodes that answer, as of now.
+    fn count_clients(&self, user: &str, vhost: &str) -> BoxFuture<'static, ClientCounts>;
+
     /// `None` if that node cannot be reached.
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>>;
 }
@@ -53,6 +56,27 @@ impl QueueNodes {
         Self { leader: Some(node.into()), replicas: vec![node.into()] }
     }
 }
+
+/// What counts towards the limits of one user and one vhost.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ClientCounts {
+    pub vhost_connections: u64,
+    pub user_connections: u64,
+    pub user_channels: u64,
+}
+
+impl ClientCounts {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            vhost_connections: self.vhost_connections.saturating_add(other.vhost_connections),
+            user_connections: self.user_connections.saturating_add(other.user_connections),
+            user_channels: self.user_channels.saturating_add(other.user_channels),
+        }
+    }
+}
+
+/// Counts this node's clients, given the names of a user and a vhost.
+pub type ClientCounter = Box<dyn Fn(&str, &str) -> ClientCounts + Send + Sync>;
 
 /// The host and port that a node advertises for the stream protocol, if it listens for that.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -113,6 +113,7 @@ impl Broker {
             logins: Default::default(),
             login_attempts: Default::default(),
             stream_addresses: Default::default(),
+            client_counter: Default::default(),
             defaults: RwLock::default(),
             delayed_traffic: Mutex::default(),
             definitions: Mutex::default(),

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
@@ -18,7 +19,7 @@ use super::exchange::Exchange;
 use super::metadata::{Metadata, MetadataWrite};
 use super::monitor::Monitor;
 use super::observers::{AppliedEvent, Observers};
-use super::peers::{Peers, QueueNodes, StreamAddresses};
+use super::peers::{ClientCounter, ClientCounts, Peers, QueueNodes, StreamAddresses};
 use super::queue::{NewProxy, Services, synced_at_last};
 use super::vhost::{self, Vhost, VhostSpec};
 use super::{Key, Queue, clock};
@@ -63,6 +64,7 @@ pub struct Broker {
     pub login_attempts: Attempts,
     pub defaults: RwLock<Defaults>,
     pub stream_addresses: RwLock<StreamAddresses>,
+    pub client_counter: RwLock<Option<ClientCounter>>,
     /// The due messages of delayed exchanges that reached no queue, which no connection is there to count.
     pub delayed_traffic: Mutex<Option<ClientTraffic>>,
     pub(super) definitions: Mutex<Definitions>,
@@ -284,6 +286,15 @@ impl Broker {
     pub async fn stream_addresses_of_peers(&self) -> Vec<(String, StreamAddresses)> {
         let Some(peers) = self.peers() else { return Vec::new() };
         peers.stream_addresses().await
+    }
+
+    pub fn count_own_clients(&self, user: &str, vhost: &str) -> ClientCounts {
+        self.client_counter.read().as_ref().map(|count| count(user, vhost)).unwrap_or_default()
+    }
+
+    /// See [`Peers::count_clients`]. `None` on a lone node.
+    pub fn count_clients_of_peers(&self, user: &str, vhost: &str) -> Option<BoxFuture<'static, ClientCounts>> {
+        Some(self.peers()?.count_clients(user, vhost))
     }
 
     pub(super) fn peers(&self) -> Option<Arc<dyn Peers>> {

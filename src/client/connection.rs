@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::channel::OpenChannel;
 use super::expiry::Expiry;
+use super::peer_counts::{self, PeerChannels};
 use super::quota::{Quota, Reservation};
 use super::registration::Registration;
 use super::registry::{Client, Connection};
@@ -52,6 +53,7 @@ pub struct OpenConnection {
     unwritten: Unwritten,
     memory: Quota,
     expiry: Expiry,
+    peer_channels: PeerChannels,
     /// Not after the earliest deadline for a settlement. Each subscriber renews it when its timeout is checked.
     pub ack_deadline: Option<Millis>,
 }
@@ -67,8 +69,14 @@ struct Unwritten {
 
 impl OpenConnection {
     /// Lists the connection, unless a limit forbids it. Cancelling `stop` is how it is told to close.
-    pub fn new(session: Session, client: Client, limits: Limits, stop: CancellationToken) -> Result<Self, Exception> {
-        let registration = Registration::new(&session, client, stop)?;
+    pub async fn new(
+        session: Session,
+        client: Client,
+        limits: Limits,
+        stop: CancellationToken,
+    ) -> Result<Self, Exception> {
+        let elsewhere = peer_counts::for_connection(&session).await;
+        let registration = Registration::new(&session, client, stop, elsewhere)?;
         Ok(Self {
             throttle: Throttle::new(session.broker.clone(), registration.connection.clone()),
             session: Arc::new(session),
@@ -79,6 +87,7 @@ impl OpenConnection {
             unwritten: Unwritten::default(),
             memory: Quota::new(limits.max_connection_memory),
             expiry: Expiry::default(),
+            peer_channels: PeerChannels::new(elsewhere.user_channels),
             ack_deadline: None,
         })
     }
@@ -113,8 +122,19 @@ impl OpenConnection {
         self.expiry.poll(principal.expires()?, context).then(|| principal.expired())
     }
 
+    /// Comes just before each channel that the client asks for. If false, other nodes are being asked for the user's
+    /// channels: call it again once [`Self::poll_channel_count`] has returned true.
+    pub fn has_channel_count(&mut self) -> bool {
+        self.peer_channels.refresh(&self.session)
+    }
+
+    #[inline]
+    pub fn poll_channel_count(&mut self, context: &mut Context<'_>) -> bool {
+        self.peer_channels.poll(context)
+    }
+
     pub fn open_channel(&self, number: u16) -> Result<OpenChannel, Exception> {
-        Ok(OpenChannel::new(number, self.registration.open_channel(number)?))
+        Ok(OpenChannel::new(number, self.registration.open_channel(number, self.peer_channels.count)?))
     }
 
     pub fn close_channel(&self, number: u16) {

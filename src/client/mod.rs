@@ -11,6 +11,7 @@ mod holders;
 mod links;
 mod login;
 mod one_off;
+mod peer_counts;
 mod quota;
 mod registration;
 mod registry;

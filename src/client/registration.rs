@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::registry::{ChannelRecord, Client, Connection, Connections};
 use super::session::Session;
-use crate::broker::Vhost;
+use crate::broker::{ClientCounts, Vhost};
 use crate::events::Class;
 use crate::exception::Exception;
 
@@ -18,16 +18,21 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn new(session: &Session, client: Client, stop: CancellationToken) -> Result<Self, Exception> {
+    pub fn new(
+        session: &Session,
+        client: Client,
+        stop: CancellationToken,
+        elsewhere: ClientCounts,
+    ) -> Result<Self, Exception> {
         let user = (session.user(), session.backend());
         let connection = Arc::new(Connection::new(session.id, user, &session.vhost.name, client, stop));
-        session.connections.add(&session.vhost, &connection, || session.check_admitted())?;
+        session.connections.add(&session.vhost, &connection, elsewhere, || session.check_admitted())?;
         session.broker.events.announce(|| connection.opened());
         Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })
     }
 
-    pub fn open_channel(&self, number: u16) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
-        let record = self.connections.add_channel(&self.connection, number)?;
+    pub fn open_channel(&self, number: u16, elsewhere: u64) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
+        let record = self.connections.add_channel(&self.connection, number, elsewhere)?;
         self.connections.broker.events.announce(|| self.connection.channel_event("channel.created", number));
         Ok(record)
     }

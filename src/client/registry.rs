@@ -15,7 +15,7 @@ use super::links::SessionRecord;
 use super::short_lived::{Churner, Opened, ShortLived};
 use super::stream_records::StreamRecords;
 use crate::auth::BackendKind;
-use crate::broker::{AppliedEvent, Broker, Inbox, Key, SessionId, TAKEN_OVER, Vhost};
+use crate::broker::{AppliedEvent, Broker, ClientCounts, Inbox, Key, SessionId, TAKEN_OVER, Vhost};
 use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
 use crate::journal::{Id, LaneId};
@@ -291,9 +291,13 @@ struct Registry {
 struct Counts(foldhash::HashMap<String, u64>);
 
 impl Counts {
-    /// The limit, if it is reached.
-    fn reached(&self, name: &str, limit: Option<u64>) -> Option<u64> {
-        limit.filter(|&limit| self.0.get(name).copied().unwrap_or(0) >= limit)
+    fn of(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    /// The limit, if it is reached together with the count of the other nodes.
+    fn reached(&self, name: &str, elsewhere: u64, limit: Option<u64>) -> Option<u64> {
+        limit.filter(|&limit| self.of(name).saturating_add(elsewhere) >= limit)
     }
 
     fn add(&mut self, name: &str) {
@@ -320,7 +324,20 @@ impl Connections {
         });
         let weak = Arc::downgrade(&connections);
         connections.broker.observe(move |event| _ = weak.upgrade().inspect(|connections| connections.close_for(event)));
+        let weak = Arc::downgrade(&connections);
+        *connections.broker.client_counter.write() = Some(Box::new(move |user, vhost| {
+            weak.upgrade().map(|connections| connections.count(user, vhost)).unwrap_or_default()
+        }));
         connections
+    }
+
+    fn count(&self, user: &str, vhost: &str) -> ClientCounts {
+        let registry = self.registry.lock();
+        ClientCounts {
+            vhost_connections: registry.by_vhost.of(vhost),
+            user_connections: registry.by_user.of(user),
+            user_channels: registry.channels_by_user.of(user),
+        }
     }
 
     fn close_for(&self, event: AppliedEvent<'_>) {
@@ -412,6 +429,7 @@ impl Connections {
         &self,
         vhost: &Vhost,
         connection: &Arc<Connection>,
+        elsewhere: ClientCounts,
         check_admitted: impl FnOnce() -> Result<(), Exception>,
     ) -> Result<(), Exception> {
         let (vhost_limit, Connection { id, user, vhost, .. }) = (vhost.spec().max_connections, &**connection);
@@ -422,11 +440,11 @@ impl Connections {
         let refuse = |text: String| Err(ReplyCode::NotAllowed.because(text));
         if let Some(limit) = registry.limit.filter(|&limit| registry.all.len() >= limit) {
             return refuse(format!("connection refused: node connection limit ({limit}) is reached"));
-        } else if let Some(limit) = registry.by_vhost.reached(vhost, vhost_limit) {
+        } else if let Some(limit) = registry.by_vhost.reached(vhost, elsewhere.vhost_connections, vhost_limit) {
             return refuse(format!(
                 "access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached"
             ));
-        } else if let Some(limit) = registry.by_user.reached(user, user_limit) {
+        } else if let Some(limit) = registry.by_user.reached(user, elsewhere.user_connections, user_limit) {
             return refuse(format!("connection refused for user '{user}': user connection limit ({limit}) is reached"));
         }
         registry.by_vhost.add(vhost);
@@ -464,11 +482,12 @@ impl Connections {
         &self,
         connection: &Connection,
         number: u16,
+        elsewhere: u64,
     ) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
         let user = &connection.user;
         let limit = self.broker.user(user).and_then(|user| user.max_channels);
         let open = &mut self.registry.lock().channels_by_user;
-        if let Some(limit) = open.reached(user, limit) {
+        if let Some(limit) = open.reached(user, elsewhere, limit) {
             return Err(ReplyCode::NotAllowed.because(format_args!(
                 "number of channels opened for user '{user}' has reached the maximum allowed user limit of ({limit})"
             )));

@@ -15,8 +15,8 @@ use super::member::{Member, random};
 use super::net::{Call, PEER_TIMEOUT};
 use super::proposals::Deferred;
 use super::raft_types::Proposal;
-use super::version::AMQP10;
-use crate::broker::{Applied, Change, Peers, Queue, QueueNodes, ReplyLine, StreamAddresses};
+use super::version::{AMQP10, CLIENT_COUNTS};
+use crate::broker::{Applied, Change, ClientCounts, Peers, Queue, QueueNodes, ReplyLine, StreamAddresses};
 use crate::events::Actor;
 use crate::exception::{Exception, ReplyCode};
 
@@ -201,6 +201,18 @@ impl Peers for Arc<Member> {
             Some(async move { Some((name, link.call(Call::StreamAddresses).await.ok()?)) })
         });
         join_all(asked).map(|answers| answers.into_iter().flatten().collect()).boxed()
+    }
+
+    fn count_clients(&self, user: &str, vhost: &str) -> BoxFuture<'static, ClientCounts> {
+        let state = self.state.lock();
+        let nodes = state.layout.nodes.iter().filter(|_| state.layout.version >= CLIENT_COUNTS);
+        // On the control link, so that no client waits behind messages.
+        let asked = nodes.filter_map(|node| state.peers.get(&node.id)?.links.as_ref()).map(|links| {
+            let call = Call::CountClients { user: user.into(), vhost: vhost.into() };
+            let (broker, answer) = (self.broker.clone(), links.control.call::<ClientCounts>(call));
+            async move { broker.timeout(PEER_TIMEOUT, answer).await.ok()?.ok() }
+        });
+        join_all(asked).map(|all| all.into_iter().flatten().fold(ClientCounts::default(), ClientCounts::plus)).boxed()
     }
 
     fn line_to(&self, node: &str) -> Option<Box<dyn ReplyLine>> {

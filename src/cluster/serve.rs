@@ -170,6 +170,7 @@ impl Member {
             Call::Fill(site, proposal) => encode(self.fill(&site, proposal).await),
             Call::FindUsed(site, after, ids) => encode(self.used_here(&site, after, ids).await),
             Call::StreamAddresses => encode(io::Result::Ok(self.broker.stream_addresses.read().clone())),
+            Call::CountClients { user, vhost } => encode(io::Result::Ok(self.broker.count_own_clients(&user, &vhost))),
             Call::Recall => {
                 self.recall();
                 Ok(Bytes::new())

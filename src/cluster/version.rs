@@ -12,6 +12,8 @@ pub const NEWEST_VERSION: u32 = 6;
 pub const SHARED_DEPTHS: u32 = 6;
 /// From this version on, an entry may have the format of AMQP 1.0 or be a chunk, and federation may be defined.
 pub const AMQP10: u32 = 6;
+/// From this version on, the limits on connections and channels count those of all nodes.
+pub const CLIENT_COUNTS: u32 = 6;
 
 /// Of what was stored before versions were recorded.
 pub fn unrecorded() -> u32 {

@@ -101,7 +101,7 @@ impl Clients {
                 tls: None,
             };
             let session = Session::of_operator(&connections, "/").ok()?;
-            stop.run_until_cancelled(amqp::serve_session(Box::new(far), session, listed, settings).ok()?).await
+            stop.run_until_cancelled(amqp::serve_session(Box::new(far), session, listed, settings).await.ok()?).await
         };
         runtime.spawn(serve);
         let mut client = Client::new(Socket::new(Box::new(near)));

@@ -11,6 +11,7 @@ pub struct MethodId(pub u16, pub u16);
 impl MethodId {
     pub const CONNECTION_CLOSE: Self = Self(10, 50);
     pub const CONNECTION_UPDATE_SECRET: Self = Self(10, 70);
+    pub const CHANNEL_OPEN: Self = Self(20, 10);
     pub const BASIC_CONSUME: Self = Self(60, 20);
     pub const BASIC_PUBLISH: Self = Self(60, 40);
     pub const BASIC_DELIVER: Self = Self(60, 60);

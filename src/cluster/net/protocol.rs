@@ -104,6 +104,11 @@ pub enum Call {
     Depths(u64, BTreeMap<PlacementId, Depths>),
     /// From version 6. Returns where the stream protocol's clients find that node.
     StreamAddresses,
+    /// From version 6. Returns what counts there towards the limits of this user and this vhost.
+    CountClients {
+        user: String,
+        vhost: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

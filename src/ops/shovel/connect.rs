@@ -135,7 +135,7 @@ impl Connector {
             tls: None,
         };
         let (near, far) = tokio::io::duplex(PIPE);
-        tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone())?);
+        tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone()).await?);
         let mut client = Client::new(Socket::new(Box::new(near)));
         client.cluster_name = Some(self.broker.cluster_name());
         Ok(client)

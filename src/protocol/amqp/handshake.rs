@@ -140,10 +140,11 @@ impl Handshake {
         let open @ Method::ConnectionOpen { vhost, .. } = Method::decode(&payload)? else {
             return Err(expected("connection.open"));
         };
-        let link = Session::open(connections, principal, vhost).await.and_then(|session| {
-            Ok(Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone())?, settings))
-        });
-        match link {
+        let opened = match Session::open(connections, principal, vhost).await {
+            Ok(session) => OpenConnection::new(session, client, settings.limits(), stop.clone()).await,
+            Err(refusal) => Err(refusal),
+        };
+        match opened.map(|client| Link::new(client, settings)) {
             Ok(mut link) => {
                 link.output.method(0, Method::ConnectionOpenOk { reserved: b"" });
                 Ok(link)

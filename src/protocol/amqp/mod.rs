@@ -77,13 +77,13 @@ pub(super) async fn serve_after(
 }
 
 /// Serves a client inside the node, which needs no handshake: its first frame opens a channel.
-pub fn serve_session(
+pub async fn serve_session(
     transport: Box<dyn Transport>,
     session: Session,
     client: Client,
     settings: Arc<Settings>,
 ) -> Result<impl Future<Output = ()>, Exception> {
     let stop = CancellationToken::new();
-    let link = link::Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone())?, &settings);
+    let link = link::Link::new(OpenConnection::new(session, client, settings.limits(), stop.clone()).await?, &settings);
     Ok(connection::Connection::start(Pipe::new(transport), link, Vec::new()).run(stop))
 }

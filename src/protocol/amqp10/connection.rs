@@ -91,6 +91,10 @@ impl Connection {
                 self.end_session(channel, None);
                 Ok(true)
             }
+            (Performative::Begin(_), None) => match shared.client.has_channel_count() {
+                true => self.frame_without_session(channel, &performative).map(|()| true),
+                false => Ok(false),
+            },
             (Performative::Close(_), _) => Ok(self.answer_close()),
             (other, _) => self.frame_without_session(channel, other).map(|()| true),
         }
@@ -348,6 +352,7 @@ impl Protocol for Connection {
         self.busy.retain(|channel| self.sessions.get(channel).is_some_and(|session| session.is_busy()));
         self.last_busy = None;
         advanced |= self.poll_login(context);
+        advanced |= self.shared.client.poll_channel_count(context);
         if self.input_ended.is_some()
             && !self.is_unfinished()
             && let Some(reason) = self.input_ended.take()

@@ -167,6 +167,7 @@ impl Handshake<'_> {
             .await
             .map_err(|refusal| fault(UNAUTHORIZED_ACCESS, refusal.text))?;
         let client = OpenConnection::new(session, client, common.limits(), stop.clone())
+            .await
             .map_err(|refusal| fault(RESOURCE_LIMIT_EXCEEDED, refusal.text))?;
         let (peer, name, user) = (client.info().peer, client.info().provided_name(), client.session.user());
         tracing::info!(%peer, name, user, vhost, protocol = "AMQP 1.0", "connection opened");

@@ -54,7 +54,7 @@ pub async fn run(
             tls,
         };
         let limited = |refusal: Exception| Reason::QuotaExceeded.because(refusal.text);
-        let client = OpenConnection::new(session, client, Limits::NONE, stop.clone()).map_err(limited)?;
+        let client = OpenConnection::new(session, client, Limits::NONE, stop.clone()).await.map_err(limited)?;
         let channel = client.open_channel(1).map_err(limited)?;
         // MQTT allows a client one and a half times its keep-alive.
         let dead_after = (connect.keep_alive > 0).then(|| Duration::from_secs(connect.keep_alive.into()) * 3 / 2);

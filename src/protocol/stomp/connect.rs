@@ -103,7 +103,7 @@ async fn open(
         heartbeat: receive.div_ceil(1000).try_into().unwrap_or(u16::MAX),
         tls,
     };
-    let client = OpenConnection::new(session, client, settings.limits, stop.clone())?;
+    let client = OpenConnection::new(session, client, settings.limits, stop.clone()).await?;
     let mut connection = Connection::new(client, version, Output::new(via.is_websocket()))?;
     connection.output.frame("CONNECTED", b"", |frame| {
         frame.header("server", &settings.server).header("session", &connection.name);

@@ -154,7 +154,7 @@ impl Handshake<'_> {
             let session = Session::open(self.connections, principal, vhost).await?;
             let limits = self.settings.common.limits();
             Connection::new(
-                OpenConnection::new(session, self.client.clone(), limits, self.stop.clone())?,
+                OpenConnection::new(session, self.client.clone(), limits, self.stop.clone()).await?,
                 self.settings,
             )
         };

@@ -16,6 +16,16 @@ fn a_link_works_the_same_through_any_node() {
     credit::drain_a_backlog(&cluster[1]);
 }
 
+#[test]
+fn sessions_count_together_with_the_channels_on_other_nodes() {
+    let cluster = Cluster::start(2);
+    cluster[0].script(r#"set_user_limits guest {"max-channels":2}"#);
+    let (mut raw, _other) = (Raw::connect(&cluster[1]), cluster[0].client());
+    raw.channel = 1;
+    raw.begin();
+    raw.expect("begin, end resource-limit-exceeded");
+}
+
 #[tokio::test]
 async fn credit_drains_annotations_and_accepted_messages_outlive_the_leader() {
     let mut cluster = Cluster::start(3);

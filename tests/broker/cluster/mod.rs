@@ -12,6 +12,7 @@ mod filters;
 mod force;
 mod forming;
 mod in_transit;
+mod limits;
 mod remote;
 mod replicated;
 mod sole_replica;

@@ -59,7 +59,7 @@ impl Connection {
                     break;
                 }
             };
-            if let Some(pause) = self.reason_to_pause(&frame, held) {
+            if let Some(pause) = self.reason_to_pause(&frame, held).or_else(|| self.await_channel_count(&frame, held)) {
                 return (input.len() - rest.len(), Some(pause));
             }
             let before = rest.len();
@@ -108,6 +108,15 @@ impl Connection {
                 && self.waiting.iter().any(|&number| self.must_hold(number));
             (self.held_bytes > MAX_HELD || closes_early).then_some(Pause::Broker)
         }
+    }
+
+    /// A `channel.open` that is to be carried out now may need the other nodes' count of the user's channels.
+    #[inline]
+    fn await_channel_count(&mut self, frame: &Frame<'_>, held: bool) -> Option<Pause> {
+        let opens = frame.is_method(MethodId::CHANNEL_OPEN)
+            && self.phase == Phase::Open
+            && (held || !self.must_hold(frame.channel));
+        (opens && !self.link.client.has_channel_count()).then_some(Pause::Broker)
     }
 
     /// A publish may take its content from `rest` too.

@@ -174,6 +174,8 @@ impl Protocol for Connection {
             }
             after = number;
         }
+        // After the held frames, one of which may have asked for it.
+        advanced |= self.link.client.poll_channel_count(context);
         if let Some(reason) = self.input_ended.take_if(|_| self.held_bytes == 0) {
             self.lose(&reason, Phase::Closed);
         }
