@@ -17,7 +17,7 @@ use super::{
     Api, Body, Caller, Error, Object, Others, Routes, Scope, State, View, Who, change, connections, consumers, fields,
     placement, sorted, traffic,
 };
-use crate::broker::{Alteration, Counts, Freshness, Queue, QueueSpec, QueueType, SessionId};
+use crate::broker::{Alteration, Condition, Counts, Freshness, Queue, QueueSpec, QueueType, SessionId};
 use crate::cluster;
 use crate::exception::Resource;
 use crate::message::Millis;
@@ -67,6 +67,14 @@ struct Changes {
 struct Conditions {
     if_empty: bool,
     if_unused: bool,
+    if_at_most: Option<u64>,
+}
+
+/// A misspelt one must not purge the queue.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct PurgeConditions {
+    if_at_most: Option<u64>,
 }
 
 async fn list(api: State, scope: Scope, others: Others, sampling: Sampling, view: View) -> Result<Response, Error> {
@@ -145,18 +153,29 @@ async fn delete(
     api: State,
     caller: Caller,
     Path((vhost, queue)): VhostAndName,
-    Query(only): Query<Conditions>,
+    Query(Conditions { if_empty, if_unused, if_at_most }): Query<Conditions>,
 ) -> Result<StatusCode, Error> {
     let (session, missing) =
         (caller.session(&api.connections, &vhost).await?, Resource::queue(&vhost, &queue).not_found());
-    change::delete(&api, missing, async move { session.delete_queue(&queue, only.if_unused, only.if_empty).await })
-        .await
+    let condition = match if_at_most {
+        Some(messages) => Condition::AtMost { messages, if_unused, if_empty },
+        None => Condition::Asked { if_unused, if_empty },
+    };
+    let deleted = change::delete(&api, missing, async move { session.delete_queue_if(&queue, condition).await }).await;
+    // RabbitMQ answers 400 if one of its own conditions fails.
+    if if_at_most.is_some() { deleted.map_err(Error::bad_is_failed_condition) } else { deleted }
 }
 
-async fn purge(api: State, caller: Caller, Path((vhost, queue)): VhostAndName) -> Result<StatusCode, Error> {
+async fn purge(
+    api: State,
+    caller: Caller,
+    Path((vhost, queue)): VhostAndName,
+    Query(PurgeConditions { if_at_most }): Query<PurgeConditions>,
+) -> Result<StatusCode, Error> {
     let session = caller.session(&api.connections, &vhost).await?;
     let queue = session.ask_readable_queue(&queue).await?;
-    change::durably(&api, async move { session.purge(&queue).await }).await?;
+    let purged = change::durably(&api, async move { session.purge(&queue, if_at_most).await }).await;
+    purged.map_err(|error| if if_at_most.is_some() { error.bad_is_failed_condition() } else { error })?;
     Ok(StatusCode::NO_CONTENT)
 }
 

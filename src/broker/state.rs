@@ -266,6 +266,11 @@ impl Broker {
         self.check_upgraded("cannot store the messages of AMQP 1.0 or the stream protocol")
     }
 
+    /// Fails while a member of the cluster cannot make a purge or a deletion depend on a count of messages.
+    pub fn check_at_most(&self) -> Result<(), Exception> {
+        self.check_upgraded("cannot limit how many messages are lost")
+    }
+
     pub(super) fn check_federation(&self) -> Result<(), Exception> {
         self.check_upgraded("has no federation")
     }

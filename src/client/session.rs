@@ -310,8 +310,11 @@ impl Session {
     }
 
     /// For a queue that it may read. Returns how many messages were waiting, and where their removal is durable.
-    pub async fn purge(&self, queue: &Arc<Queue>) -> Result<(u64, Position), Exception> {
-        let (count, position) = queue.purge().await?;
+    pub async fn purge(&self, queue: &Arc<Queue>, at_most: Option<u64>) -> Result<(u64, Position), Exception> {
+        if at_most.is_some() {
+            self.broker.check_at_most()?;
+        }
+        let (count, position) = queue.purge(at_most).await?;
         self.record("queue.purged", queue, count, serde_json::Value::Null).await;
         Ok((count, position))
     }
@@ -425,26 +428,32 @@ impl Session {
     }
 
     pub async fn delete_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
+        self.delete_queue_if(name, Condition::Asked { if_unused, if_empty }).await
+    }
+
+    pub async fn delete_queue_if(&self, name: &str, condition: Condition) -> Result<Applied, Exception> {
         self.ask_queue(Access::Configure, name).await?;
-        let applied = self.delete_known_queue(name, if_unused, if_empty).await?;
+        if matches!(condition, Condition::AtMost { .. }) {
+            self.broker.check_at_most()?;
+        }
+        let applied = self.delete_known_queue(name, condition).await?;
         if applied.changed {
             return Ok(applied);
         }
         // The cluster may have a queue of that name which this node has not heard of.
         self.broker.refresh_definitions().await?;
         if self.vhost.queue(name).is_ok() {
-            self.delete_known_queue(name, if_unused, if_empty).await
+            self.delete_known_queue(name, condition).await
         } else {
             Ok(applied)
         }
     }
 
-    async fn delete_known_queue(&self, name: &str, if_unused: bool, if_empty: bool) -> Result<Applied, Exception> {
+    async fn delete_known_queue(&self, name: &str, condition: Condition) -> Result<Applied, Exception> {
         self.check_owner_if_exists(name).and(delay::check_not_internal(Resource::queue(&self.vhost.name, name)))?;
         if let Ok(queue) = self.vhost.queue(name) {
             queue.flush_dead_letters().await;
         }
-        let condition = Condition::Asked { if_unused, if_empty };
         self.apply(Change::DeleteQueue { vhost: self.vhost_name(), name: name.into(), condition }).await
     }
 

@@ -154,7 +154,7 @@ impl Member {
                 true => Command::Delete {
                     placement_id,
                     mark,
-                    if_empty: condition.is_if_empty(),
+                    if_empty: condition.counts_messages(),
                     origin: self.origin(),
                     met: Some(condition),
                 },

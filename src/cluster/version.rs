@@ -10,7 +10,8 @@ pub const NEWEST_VERSION: u32 = 6;
 
 /// From this version on, nodes tell each other their queues' depths unasked.
 pub const SHARED_DEPTHS: u32 = 6;
-/// From this version on, an entry may have the format of AMQP 1.0 or be a chunk, and federation may be defined.
+/// From this version on, an entry may have the format of AMQP 1.0 or be a chunk, federation may be defined, and a
+/// purge or a deletion may depend on a count of messages.
 pub const AMQP10: u32 = 6;
 /// From this version on, the limits on connections and channels count those of all nodes.
 pub const CLIENT_COUNTS: u32 = 6;

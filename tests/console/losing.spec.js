@@ -127,13 +127,29 @@ test('a second tap or click does nothing', async ({ ui, page, broker }) => {
 test('a purge that the broker already has cannot be cancelled, and says so', async ({ ui, page, broker }) => {
   await broker.fill('jobs', ['a']);
   await ui.open('queues/%2F/jobs');
-  const slow = new Promise((resolve) => page.route('**/contents', resolve));
+  const slow = new Promise((resolve) => page.route('**/contents?*', resolve));
   await ui.press('Purge');
   await ui.refused('Purge queue', 'cannot be called back');
   await expect(ui.button('Cancel')).toBeDisabled();
   await (await slow).continue();
   await expect(ui.toasts).toHaveText('Queue purged.');
 });
+
+for (const action of ['Purge', 'Delete']) {
+  test(`${action} asks again about a message that arrives after the last count`, async ({ ui, page, broker }) => {
+    const jobs = await broker.fill('jobs', ['a']);
+    await ui.open('queues/%2F/jobs');
+    await page.route(/if-at-most=1$/, async (route) => {
+      await jobs.put(['late']);
+      await route.continue();
+    });
+    await ui.press(action);
+    await ui.refused(`${action} queue`, 'risen from 1 to 2');
+    expect(await jobs.depth()).toBe(2);
+    await ui.submit(`${action} queue`);
+    await expect(ui.toasts).toHaveText(`Queue ${action.toLowerCase()}d.`);
+  });
+}
 
 test('a deletion names the auto-delete exchanges that go with it', async ({ ui, broker }) => {
   const jobs = await broker.fill('jobs', ['a']);

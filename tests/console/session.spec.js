@@ -136,7 +136,7 @@ test('a request that gets no answer ends, and a change is then not said to have 
   await page.clock.install();
   await ui.open('queues/%2F/jobs');
   await ui.press('Purge');
-  const held = new Promise((resolve) => page.route('**/contents', resolve));
+  const held = new Promise((resolve) => page.route('**/contents?*', resolve));
   await ui.press('Purge queue');
   await held;
   await page.clock.fastForward(60_000);

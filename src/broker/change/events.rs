@@ -80,7 +80,7 @@ impl Edit<'_> {
             Condition::Abandoned(_) => Some("its last consumer has gone"),
             Condition::Expired(_) => Some("it was unused for longer than its x-expires"),
             _ if spec.owner.is_some() && self.is_disowning => Some("its connection has closed"),
-            Condition::Asked { .. } | Condition::Fenced { .. } => None,
+            Condition::Asked { .. } | Condition::AtMost { .. } | Condition::Fenced { .. } => None,
         };
         let class = match reason {
             _ if spec.owner.is_some() => Class::Temporary,

@@ -172,11 +172,11 @@ impl<'a> Locked<'a> {
     }
 
     pub fn refuses_publishes(&self) -> bool {
-        self.is_held() || self.state.fence.is_some_and(Condition::is_if_empty)
+        self.is_held() || self.state.fence.is_some_and(Condition::counts_messages)
     }
 
-    /// A deleted queue takes messages and drops them, as if it had been deleted a moment later, unless it had to be
-    /// empty.
+    /// A deleted queue takes messages and drops them, as if it had been deleted a moment later, unless the deletion
+    /// counted its messages.
     pub fn enqueue<'e>(
         &mut self,
         entries: impl ExactSizeIterator<Item = Entry<'e>>,

@@ -92,14 +92,20 @@ pub enum Condition {
     Fenced {
         if_empty: bool,
     },
+    /// As `Asked`, and it has at most this many messages, the unacked ones included.
+    AtMost {
+        messages: u64,
+        if_unused: bool,
+        if_empty: bool,
+    },
 }
 
 impl Condition {
     pub const ALWAYS: Self = Self::Asked { if_unused: false, if_empty: false };
 
-    /// Such a deletion loses no confirmed message, so a publish that comes too late for it is refused.
-    pub fn is_if_empty(self) -> bool {
-        matches!(self, Self::Asked { if_empty: true, .. } | Self::Fenced { if_empty: true })
+    /// Such a deletion loses no message that it has not counted, so a publish that comes too late for it is refused.
+    pub fn counts_messages(self) -> bool {
+        matches!(self, Self::Asked { if_empty: true, .. } | Self::Fenced { if_empty: true } | Self::AtMost { .. })
     }
 }
 
@@ -278,9 +284,26 @@ impl Queue {
         Ok(self.counts())
     }
 
-    pub(crate) fn purge_here(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
+    pub(crate) fn purge_here(self: &Arc<Self>, at_most: Option<u64>) -> Result<(u64, Position), Exception> {
         self.unless_stream("queue.purge")?;
-        self.run(|queue| queue.check_open().map(|()| (queue.state.rules.purge(&mut queue.turn), queue.log())))
+        self.run(|queue| {
+            queue.check_open()?;
+            if let Some(most) = at_most {
+                let rules = &queue.state.rules;
+                let delayed = rules.delayed(&mut queue.turn.lanes).0;
+                self.check_at_most(rules.backlog().0 + delayed + rules.pending_dead_letters().0, most)?;
+            }
+            Ok((queue.state.rules.purge(&mut queue.turn), queue.log()))
+        })
+    }
+
+    fn check_at_most(&self, messages: u64, most: u64) -> Result<(), Exception> {
+        if messages <= most {
+            return Ok(());
+        }
+        let of = self.resource();
+        Err(ReplyCode::PreconditionFailed
+            .because(format_args!("{of} would lose more messages than {most}: {messages}")))
     }
 
     pub(super) fn purge_transient(self: &Arc<Self>) {
@@ -360,7 +383,7 @@ impl Queue {
                 consumer.spec.inbox.clone().push(Event::Cancelled(consumer));
             }
             state.serving.server_mut().into_iter().for_each(|server| server.end_sessions());
-            state.serving.proxy_mut().into_iter().for_each(|proxy| proxy.close(self, condition.is_if_empty()));
+            state.serving.proxy_mut().into_iter().for_each(|proxy| proxy.close(self, condition.counts_messages()));
             Ok(Some(messages))
         })
     }
@@ -420,9 +443,18 @@ impl Locked<'_> {
         let uncommitted = self.state.serving.server().map_or(0, |server| server.uncommitted());
         let waiting = rules.backlog().0 + rules.retrying().0 + rules.pending_dead_letters().0;
         match condition {
-            Condition::Asked { if_empty: true, .. } if waiting + uncommitted > 0 => return refuse("not empty"),
-            Condition::Asked { if_unused: true, .. } if !rules.common().consumers.is_empty() => {
+            Condition::Asked { if_empty: true, .. } | Condition::AtMost { if_empty: true, .. }
+                if waiting + uncommitted > 0 =>
+            {
+                return refuse("not empty");
+            }
+            Condition::Asked { if_unused: true, .. } | Condition::AtMost { if_unused: true, .. }
+                if !rules.common().consumers.is_empty() =>
+            {
                 return refuse("in use");
+            }
+            Condition::AtMost { messages, .. } => {
+                self.queue.check_at_most(waiting + uncommitted + rules.with_consumers(), messages)?;
             }
             Condition::Asked { .. } | Condition::Fenced { .. } => {}
             Condition::Abandoned(id) if id == own && rules.common().consumers.is_empty() => {}

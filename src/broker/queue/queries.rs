@@ -24,6 +24,7 @@ pub enum Query {
     MayDelete(Condition),
     Stream(StreamQuery),
     GiveWay,
+    PurgeAtMost(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -128,12 +129,12 @@ impl Queue {
         }
     }
 
-    /// Returns how many messages were waiting, and where their removal is durable.
-    pub async fn purge(self: &Arc<Self>) -> Result<(u64, Position), Exception> {
-        match self.ask_and_wait(Query::Purge).await? {
+    /// Returns how many messages were waiting, and where their removal is durable. It fails if they are more than `at_most`.
+    pub async fn purge(self: &Arc<Self>, at_most: Option<u64>) -> Result<(u64, Position), Exception> {
+        match self.ask_and_wait(at_most.map_or(Query::Purge, Query::PurgeAtMost)).await? {
             None => {
                 self.flush_dead_letters().await;
-                self.purge_here()
+                self.purge_here(at_most)
             }
             Some(Response::Messages(Some(count))) => Ok((count, Position::default())),
             Some(_) => Err(unanswered()),
@@ -144,7 +145,9 @@ impl Queue {
     pub async fn may_delete(self: &Arc<Self>, condition: Condition) -> Result<Option<u64>, Exception> {
         // A queue that goes by itself asks from its own node, under that node's id for it.
         let answer = match condition {
-            Condition::Asked { .. } => self.ask_and_wait(Query::MayDelete(condition)).await?,
+            Condition::Asked { .. } | Condition::AtMost { .. } => {
+                self.ask_and_wait(Query::MayDelete(condition)).await?
+            }
             _ => None,
         };
         match answer {

@@ -347,8 +347,8 @@ impl Queue {
                 let answer = self.answer_here(query);
                 broker.runtime().spawn(async move { queue.answer(number, serial, answer.await) });
             }
-            Query::Purge => {
-                let purged = self.purge_here();
+            Query::Purge | Query::PurgeAtMost(_) => {
+                let purged = self.purge_here(if let Query::PurgeAtMost(most) = query { Some(most) } else { None });
                 let stored = async move {
                     let answer = match purged {
                         Ok((count, _)) => queue.stored().await.map(|()| Response::Messages(Some(count))),

@@ -133,7 +133,7 @@ impl Declarer {
             }
             Method::QueuePurge { queue, no_wait, .. } => {
                 let (messages, position) =
-                    session.purge(&session.ask_readable_queue(&self.queue_name(queue)?).await?).await?;
+                    session.purge(&session.ask_readable_queue(&self.queue_name(queue)?).await?, None).await?;
                 (position, no_wait, Method::QueuePurgeOk { messages: count(messages) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait, .. } => {

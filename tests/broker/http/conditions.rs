@@ -1,5 +1,6 @@
 //! Changes that are made only to what their author has seen.
 
+use super::assert_answers;
 use crate::support::*;
 
 #[test]
@@ -37,4 +38,32 @@ fn a_conditional_change_neither_undoes_another_nor_brings_back_what_was_deleted(
     assert_eq!(http.with("If-Match", "\"other\"").status("DELETE policies/%2F/p", Value::Null), 412);
     assert_eq!(http.with("If-Match", "*").status("DELETE policies/%2F/p", Value::Null), 204);
     assert_eq!(http.get("queues/%2F/q")["policy"], Value::Null);
+}
+
+#[test]
+fn a_purge_or_a_deletion_loses_no_more_messages_than_it_is_allowed() {
+    let (alone, cluster) = (Broker::start(), Cluster::start(2));
+    for (server, asked, kind) in
+        [(&alone, &alone, "classic"), (&cluster[0], &cluster[1], "classic"), (&cluster[0], &cluster[1], "quorum")]
+    {
+        let mut client = server.client();
+        client.run([queue("q").with(Durable).args(json!({"x-queue-type": kind})), confirm_select()]);
+        client.fill("q", "unacked a b");
+        client.confirms(3);
+        client.run([get("q")]);
+        eventually(200, || asked.http().send("GET queues/%2F/q", "").status);
+        assert_answers(
+            &asked.http(),
+            &[
+                ("DELETE queues/%2F/q?if-at-most=2", Value::Null, 412, "more messages than 2: 3"),
+                ("DELETE queues/%2F/q?if-at-most=3&if-empty=true", Value::Null, 412, "not empty"),
+                ("DELETE queues/%2F/q/contents?if-at-mots=1", Value::Null, 400, "unknown field"),
+                ("DELETE queues/%2F/q/contents?if-at-most=1", Value::Null, 412, "more messages than 1: 2"),
+                ("DELETE queues/%2F/q/contents?if-at-most=2", Value::Null, 204, ""),
+                ("DELETE queues/%2F/q?if-at-most=0", Value::Null, 412, "more messages than 0: 1"),
+                ("DELETE queues/%2F/q?if-at-most=1", Value::Null, 204, ""),
+            ],
+        );
+        eventually(404, || server.http().send("GET queues/%2F/q", "").status);
+    }
 }

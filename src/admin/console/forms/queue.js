@@ -135,11 +135,17 @@ const waiting = (queue) => ({
   'waiting to be dead-lettered': queue.messages_dlx,
 });
 
+/**
+ * As text, since a query leaves out the number 0.
+ * @param {number} [limit]
+ */
+const atMost = (limit) => ({ 'if-at-most': limit?.toString() });
+
 /** @param {Named} queue */
 export function purgeQueue({ vhost, name }) {
   return confirmRemoval({
     action: 'Purge queue',
-    target: path`queues/${vhost}/${name}/contents`,
+    target: (limit) => withQuery(path`queues/${vhost}/${name}/contents`, atMost(limit)),
     done: 'Queue purged.',
     async assess(signal) {
       const queue = await loadQueue({ vhost, name }, signal);
@@ -150,7 +156,7 @@ export function purgeQueue({ vhost, name }) {
         : 'They cannot be brought back.';
       const held = queue.messages_unacknowledged > 0 && ` The ${count(queue.messages_unacknowledged)} unacked stay.`;
       const start = h('p', {}, quoted(name), ' of vhost ', quoted(vhost), ` will lose ${amount}.`);
-      return { size, isUncertain: queue.stale, text: [start, list, h('p', {}, size > 0 && fate, held)] };
+      return { size, limit: size, isUncertain: queue.stale, text: [start, list, h('p', {}, size > 0 && fate, held)] };
     },
   });
 }
@@ -161,7 +167,8 @@ export function deleteQueue({ vhost, name }) {
   const target = path`queues/${vhost}/${name}`;
   return confirmRemoval({
     action: 'Delete queue',
-    target: () => withQuery(target, { 'if-empty': ifEmpty.value(), 'if-unused': ifUnused.value() }),
+    target: (limit) =>
+      withQuery(target, { 'if-empty': ifEmpty.value(), 'if-unused': ifUnused.value(), ...atMost(limit) }),
     done: 'Queue deleted.',
     section: 'queues',
     fields: [ifEmpty, ifUnused],
@@ -183,6 +190,7 @@ export function deleteQueue({ vhost, name }) {
       const start = h('p', {}, quoted(name), ' of vhost ', quoted(vhost), lost);
       return {
         size: size + more.size,
+        limit: queue.messages,
         isUncertain: queue.stale,
         terms: more.terms,
         text: [start, list, cancelled, more.text],

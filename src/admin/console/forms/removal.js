@@ -10,7 +10,7 @@ import { confirmLoss } from '../parts/loss.js';
 /**
  * @typedef {object} Removal
  * @property {string} action
- * @property {string | (() => string)} target A path of the API.
+ * @property {string | ((limit?: number) => string)} target A path of the API, for a loss of at most `limit` messages.
  * @property {() => Record<string, string>} [headers]
  * @property {string} done
  * @property {string} [section] Whose list to go to, once the object of the page is gone.
@@ -18,8 +18,10 @@ import { confirmLoss } from '../parts/loss.js';
 
 /** @param {Removal & ({text: Content} | Pick<Question, 'assess' | 'fields' | 'validate'>)} removal */
 export function confirmRemoval({ action, target, headers, done, section, ...question }) {
-  async function submit() {
-    await request('DELETE', typeof target === 'string' ? target : target(), { headers: headers?.() });
+  /** @param {number | void} limit */
+  async function submit(limit) {
+    const address = typeof target === 'string' ? target : target(limit ?? undefined);
+    await request('DELETE', address, { headers: headers?.() });
     if (section) go(listAddress(section));
     return done;
   }

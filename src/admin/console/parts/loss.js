@@ -2,6 +2,7 @@
 
 /** @import {Content} from '../core/dom.js' */
 /** @import {Form, Outcome} from './dialog.js' */
+import { ApiError } from '../core/api.js';
 import { h, patch } from '../core/dom.js';
 import { count } from '../core/format.js';
 import { confirmDestruction } from './dialog.js';
@@ -11,6 +12,7 @@ import { checkField } from './fields.js';
  * @typedef {object} Loss
  * @property {Content} text
  * @property {number} [size] How many messages it concerns.
+ * @property {number} [limit] The count that the broker can check as it makes the change, if it can check one.
  * @property {string} [counts] In place of `size`, where the broker counts in words. Any change is taken for a rise.
  * @property {boolean} [isUncertain] The broker could not count everything.
  * @property {string} [terms] The rest of what the user agrees to, which must not change either.
@@ -23,7 +25,7 @@ import { checkField } from './fields.js';
  * @property {(signal: AbortSignal) => Promise<Loss>} assess Is asked at first, and again after the yes.
  * @property {Loss} [first] What `assess` has just said.
  * @property {() => void} [validate] Throws unless the fields are right.
- * @property {() => Promise<Outcome>} submit
+ * @property {(limit?: number) => Promise<Outcome>} submit Fails with 412 if the broker counts more than `limit`.
  * @property {Form<void>['fields']} [fields]
  */
 
@@ -41,6 +43,27 @@ export function confirmLoss({ action, title = `${action}?`, assess, first, valid
     patch(element, loss.text);
   }
 
+  /**
+   * Counts again, and throws if the loss is no longer the one that was shown.
+   * @param {AbortSignal} signal
+   * @returns {Promise<number | undefined>} The limit that the user has agreed to.
+   */
+  async function recount(signal) {
+    const [before, now] = [shown, await assess(signal)];
+    show(now);
+    if (now.terms !== before?.terms) throw new Error('Nothing was done, since this has changed. Read it again.');
+    if (now.isUncertain && !before?.isUncertain)
+      throw new Error('Nothing was done, since the count is no longer certain. Read it again.');
+    if (anyway.value()) return undefined;
+    const [then, size] = [before?.size ?? 0, now.size ?? 0];
+    if (size > then || now.counts !== before?.counts) {
+      anyway.element.hidden = false;
+      const how = size > then ? `risen from ${count(then)} to ${count(size)}` : 'changed';
+      throw new Error(`Nothing was done, since the count has ${how}.`);
+    }
+    return now.isUncertain || now.limit === undefined ? undefined : Math.max(now.limit, before?.limit ?? 0);
+  }
+
   return confirmDestruction({
     title,
     action,
@@ -48,18 +71,19 @@ export function confirmLoss({ action, title = `${action}?`, assess, first, valid
     load: async (signal) => show(first ?? (await assess(signal))),
     async check(signal) {
       validate?.();
-      const [before, now] = [shown, await assess(signal)];
-      show(now);
-      if (now.terms !== before?.terms) throw new Error('Nothing was done, since this has changed. Read it again.');
-      if (now.isUncertain && !before?.isUncertain)
-        throw new Error('Nothing was done, since the count is no longer certain. Read it again.');
-      const [then, size] = [before?.size ?? 0, now.size ?? 0];
-      if ((size <= then && now.counts === before?.counts) || anyway.value()) return;
-      anyway.element.hidden = false;
-      const how = size > then ? `risen from ${count(then)} to ${count(size)}` : 'changed';
-      throw new Error(`Nothing was done, since the count has ${how}.`);
+      return recount(signal);
     },
-    submit,
+    async submit(limit, stop) {
+      try {
+        return await submit(limit);
+      } catch (error) {
+        if (limit !== undefined && error instanceof ApiError && error.status === 412) {
+          anyway.element.hidden = false;
+          await recount(stop);
+        }
+        throw error;
+      }
+    },
   });
 }
 

@@ -62,7 +62,7 @@ pub async fn purge(session: &Session, name: &str) -> Answer {
     if queue.kind == QueueType::Stream {
         return Err(Status::BadRequest.because(format_args!("purge not supported by {}", queue.resource())));
     }
-    let (count, position) = session.purge(&queue).await.map_err(failure)?;
+    let (count, position) = session.purge(&queue, None).await.map_err(failure)?;
     Ok(removed(count, position))
 }
 
