@@ -96,6 +96,6 @@ pub enum Settlement {
     Reject,
     /// It has been moved to another queue, which no client did.
     Moved,
-    /// It goes back without having reached a client.
+    /// It goes back without having reached a consumer, so no delivery limit counts it and no retry delays it.
     Unseen,
 }

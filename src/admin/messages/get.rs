@@ -62,8 +62,9 @@ async fn get_and_settle(
     let position = client.settle(match request.ackmode {
         AckMode::AckRequeueFalse if json.is_ok() => Settlement::Ack,
         AckMode::RejectRequeueFalse if json.is_ok() => Settlement::Reject,
-        AckMode::RejectRequeueTrue => Settlement::Requeue,
-        _ => Settlement::Return,
+        AckMode::RejectRequeueTrue if json.is_ok() => Settlement::Requeue,
+        // A look is no attempt to process the message, and neither is a get that has failed.
+        _ => Settlement::Unseen,
     });
     Ok((json?, position))
 }

@@ -154,6 +154,8 @@ impl<C: Consumer> WorkQueue<C> {
                     mark if KeptMark::is_mark(mark) => self.kept.get_or_insert_default().put_back(span),
                     mark if mark > DeathMark::MAX_COUNT => self.dead_letters.get_or_insert_default().put_back(span),
                     _ => {
+                        // To a trace it is a return like any other.
+                        turn.note_settlement(&span, Settlement::Return);
                         self.head_expires = Millis(0);
                         self.ready.put_back(span);
                     }

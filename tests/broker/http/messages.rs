@@ -59,6 +59,25 @@ fn a_get_settles_as_its_mode_says() {
 }
 
 #[test]
+fn a_look_marks_a_message_but_only_a_rejection_counts_or_delays_it() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for (arguments, left_after_rejection) in [
+        (json!({"x-queue-type": "quorum", "x-delivery-limit": 0}), 0),
+        (json!({"x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000}), 1),
+    ] {
+        client.run([delete("q"), queue("q").with(Durable).args(arguments), put("q", "m")]);
+        client.await_ready("q", 1);
+        for redelivered in ["false", "true", "true"] {
+            assert_eq!(column(&fetch(&broker, json!({})), "redelivered"), redelivered);
+        }
+        assert_eq!(column(&fetch(&broker, json!({"ackmode": "reject_requeue_true"})), "payload"), "m");
+        let queue = broker.http().get("queues/%2F/q");
+        assert_eq!([&queue["messages"], &queue["messages_ready"]], [left_after_rejection, 0]);
+    }
+}
+
+#[test]
 fn a_get_reads_from_disk_and_stops_at_64_mib() {
     let broker = Broker::with_config("storage.page_memory = '1MiB'");
     let mut client = broker.client();

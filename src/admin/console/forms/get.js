@@ -112,7 +112,7 @@ export function getMessages(source, show) {
   return openForm({
     title: `Get from ${source.name}`,
     action: 'Get',
-    text: 'A message that is put back is marked redelivered, and counts towards a delivery limit, at which it is dropped or dead-lettered. Peek changes nothing.',
+    text: 'A message that is put back is marked redelivered. Peek changes nothing.',
     fields: [count, mode],
     check: async (signal) => (mode.value() === PUT_BACK ? null : assess(signal)),
     submit(first) {
