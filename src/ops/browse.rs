@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Error;
 use crate::auth::Access;
-use crate::broker::{Among, Filter, Found, Queue, Redrive, Redriven, Walk};
+use crate::broker::{Among, BackPressure, Broker, Filter, Found, Queue, Redrive, Redriven, Walk};
 use crate::client::{Operation, Session};
 
 const TIME_SLICE: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Browser {
         let mut redrive = Redrive::new(&session.broker, &find_target, &queue, to.as_deref(), dry_run)?;
         let before = so_far.moved.clone();
         redrive.report = so_far;
-        let carried = self.carry(&session, &mut redrive).await;
+        let carried = self.carry(&session, &mut redrive, dry_run).await;
         let kind = if self.cursor.walk.among == Among::Waiting { "queue.redriven" } else { "queue.rewound" };
         for (target, count) in redrive.report.moved.iter().filter(|_| !dry_run) {
             if let count @ 1.. = count.saturating_sub(before.get(target).copied().unwrap_or(0)) {
@@ -124,13 +124,16 @@ impl Browser {
         Ok(report)
     }
 
-    async fn carry(&mut self, session: &Session, redrive: &mut Redrive<'_>) -> Result<(), Error> {
+    async fn carry(&mut self, session: &Session, redrive: &mut Redrive<'_>, dry_run: bool) -> Result<(), Error> {
         while let Some(found) = self.next_matches().await? {
             let targets: BTreeSet<_> =
                 found.iter().filter(|_| session.asks()).filter_map(|one| redrive.target_name(one)).collect();
             for name in targets {
                 // Without an answer the queue is refused, and the report says so.
                 _ = session.await_rights(Operation::Queue(Access::Write, &name)).await;
+            }
+            if !dry_run {
+                check_alarms(&session.broker, &redrive.report)?;
             }
             redrive.carry(found).await?;
         }
@@ -159,4 +162,12 @@ impl Browser {
         }
         Ok(())
     }
+}
+
+/// A move writes its messages anew, so an alarm stops it as it does a publisher.
+fn check_alarms(broker: &Broker, so_far: &Redriven) -> Result<(), Error> {
+    broker.watch_resources();
+    let Some(BackPressure::Alarm(alarms)) = broker.pressure() else { return Ok(()) };
+    let moved = so_far.moved.values().copied().fold(0, u64::saturating_add);
+    Err(Error::Unavailable(format!("publishers are blocked: {alarms}; messages moved so far: {moved}")))
 }

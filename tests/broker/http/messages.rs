@@ -113,3 +113,31 @@ fn a_publish_that_cannot_be_taken_says_why() {
     );
     assert_eq!(client.ready("q"), 0);
 }
+
+#[test]
+fn an_alarm_stops_a_redrive_and_a_rewind_but_no_dry_run_peek_or_deletion() {
+    const REDRIVE: &str = "POST queues/%2F/q/redrive";
+    const REWIND: &str = "POST queues/%2F/q/rewind";
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("to"), queue("q").args(json!({"x-rewind-window": 3_600_000})), put("q", "kept"), purge("q")]);
+    client.fill("q", "a b");
+    client.await_ready("q", 2);
+    let cursor = broker.http().ok(REDRIVE, json!({"to": "to", "dry_run": true}))["selection"].clone();
+    assert_answers(
+        &broker.http(),
+        &[
+            ("PUT node/memory-high-watermark", json!({"absolute": 1}), 204, ""),
+            (REDRIVE, json!({"to": "to"}), 503, "publishers are blocked: low on memory"),
+            (REDRIVE, json!({"to": "to", "cursor": cursor}), 503, "publishers are blocked: low on memory"),
+            (REWIND, json!({"since": "1h"}), 503, "publishers are blocked: low on memory"),
+            (REDRIVE, json!({"to": "to", "dry_run": true}), 200, r#""moved":{"to":2}"#),
+            (REWIND, json!({"since": "1h", "dry_run": true}), 200, r#""moved":{"q":1}"#),
+            ("POST queues/%2F/q/peek", json!({}), 200, r#""matched":2"#),
+            ("POST queues/%2F/q/delete-messages", json!({"limit": 1}), 200, r#""deleted":1"#),
+            ("PUT node/memory-high-watermark", json!({"absolute": 1u64 << 40}), 204, ""),
+            (REDRIVE, json!({"to": "to"}), 200, r#""moved":{"to":1}"#),
+        ],
+    );
+    assert_eq!(client.drain("to"), "b");
+}
