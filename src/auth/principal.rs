@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use super::answers::Answers;
 use super::backend::{BackendKind, Question, Refusal};
+use super::ldap::fold_user_name;
 use super::question::OwnedQuestion;
 use super::user::UserSpec;
 use crate::exception::{Exception, ReplyCode, Resource};
@@ -38,6 +39,16 @@ impl Principal {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What all spellings of the name have in common, if the back end takes several for one user.
+    pub fn folded_name(&self) -> Option<String> {
+        (self.authenticated_by == BackendKind::Ldap).then(|| fold_user_name(&self.name))
+    }
+
+    /// Whether a restriction on the user `name` holds for this one.
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.name || self.folded_name().is_some_and(|own| own == fold_user_name(name))
     }
 
     /// Tells users of different back ends apart: `ldap:ann` is not the node's own `ann`.

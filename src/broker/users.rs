@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::{Broker, vhost};
+use crate::auth::ldap::fold_user_name;
 use crate::auth::{Attempt, BackendKind, Chain, LoginThrottle, Principal, Refusal, Refusals, UserSpec};
 use crate::flavor::Flavor;
 
@@ -24,7 +25,7 @@ impl Broker {
     /// `origin` is what `loopback_users` goes by, and `None` counts as local. The error is for the log, not the client.
     pub async fn log_in(&self, attempt: Attempt<'_>, origin: Option<IpAddr>) -> Result<Principal, Refusals> {
         match self.try_backends(attempt).await {
-            (Some(principal), _) if self.is_kept_out(principal.name(), origin) => {
+            (Some(principal), _) if self.keeps_out(&principal, origin) => {
                 let refusal = Refusal::Denied("this user can only connect from loopback".into());
                 Err(Refusals(vec![(principal.authenticated_by, refusal)]))
             }
@@ -40,9 +41,27 @@ impl Broker {
         self.chain().renew(&|name| self.user(name), old, secret).await
     }
 
+    /// Before a login, by the name as it was typed. [`Self::keeps_out`] has the last word.
     pub fn is_kept_out(&self, user: &str, peer: Option<IpAddr>) -> bool {
-        let remote = peer.is_some_and(|peer| !peer.to_canonical().is_loopback());
-        remote && self.loopback_users.read().iter().any(|name| name == user)
+        is_remote(peer) && self.loopback_users.read().iter().any(|name| name == user)
+    }
+
+    pub fn keeps_out(&self, user: &Principal, peer: Option<IpAddr>) -> bool {
+        is_remote(peer) && self.is_loopback_user(user)
+    }
+
+    pub fn is_loopback_user(&self, user: &Principal) -> bool {
+        self.loopback_users.read().iter().any(|name| user.answers_to(name))
+    }
+
+    /// The name under which limits count a user who has several spellings. A namesake with limits comes first.
+    pub fn name_for_limits(&self, user: &Principal) -> Option<String> {
+        let folded = user.folded_name()?;
+        let limited = vhost::all(&self.users).into_iter().filter(|own| {
+            (own.max_connections.is_some() || own.max_channels.is_some()) && fold_user_name(&own.name) == folded
+        });
+        let namesake = limited.min_by(|a, b| a.name.cmp(&b.name)).or_else(|| self.user(user.name()));
+        Some(namesake.map_or(folded, |own| own.name.clone()))
     }
 
     /// For `guest` from outside, whom RabbitMQ's image admits. It holds for any password, so a client
@@ -67,4 +86,8 @@ impl Broker {
     pub fn user(&self, name: &str) -> Option<Arc<UserSpec>> {
         vhost::find(&self.users, name)
     }
+}
+
+fn is_remote(peer: Option<IpAddr>) -> bool {
+    peer.is_some_and(|peer| !peer.to_canonical().is_loopback())
 }

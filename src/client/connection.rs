@@ -125,7 +125,7 @@ impl OpenConnection {
     /// Comes just before each channel that the client asks for. If false, other nodes are being asked for the user's
     /// channels: call it again once [`Self::poll_channel_count`] has returned true.
     pub fn has_channel_count(&mut self) -> bool {
-        self.peer_channels.refresh(&self.session)
+        self.peer_channels.refresh(&self.session, self.registration.connection.limited_user())
     }
 
     #[inline]

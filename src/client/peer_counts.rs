@@ -11,7 +11,8 @@ use crate::broker::ClientCounts;
 
 /// For a new connection, and for the channel that some protocols open with it.
 pub async fn for_connection(session: &Session) -> ClientCounts {
-    let (broker, user, vhost) = (&session.broker, session.user(), &session.vhost);
+    let (broker, vhost, other_name) = (&session.broker, &session.vhost, session.name_for_limits());
+    let user = other_name.as_deref().unwrap_or(session.user());
     let is_limited = vhost.spec().max_connections.is_some()
         || broker.user(user).is_some_and(|user| user.max_connections.is_some() || user.max_channels.is_some());
     match is_limited.then(|| broker.count_clients_of_peers(user, &vhost.name)).flatten() {
@@ -34,11 +35,11 @@ impl PeerChannels {
     }
 
     /// Returns whether the count is up to date, for one channel. Otherwise it is being asked for.
-    pub fn refresh(&mut self, session: &Session) -> bool {
+    pub fn refresh(&mut self, session: &Session, user: &str) -> bool {
         if std::mem::take(&mut self.is_fresh) {
             return true;
         }
-        let (broker, user) = (&session.broker, session.user());
+        let broker = &session.broker;
         if self.asking.is_none() && broker.user(user).is_some_and(|user| user.max_channels.is_some()) {
             (self.count, self.asking) = (0, broker.count_clients_of_peers(user, &session.vhost.name));
         }

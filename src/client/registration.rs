@@ -25,7 +25,9 @@ impl Registration {
         elsewhere: ClientCounts,
     ) -> Result<Self, Exception> {
         let user = (session.user(), session.backend());
-        let connection = Arc::new(Connection::new(session.id, user, &session.vhost.name, client, stop));
+        let mut connection = Connection::new(session.id, user, &session.vhost.name, client, stop);
+        connection.name_for_limits = session.name_for_limits();
+        let connection = Arc::new(connection);
         session.connections.add(&session.vhost, &connection, elsewhere, || session.check_admitted())?;
         session.broker.events.announce(|| connection.opened());
         Ok(Self { connections: session.connections.clone(), vhost: session.vhost.clone(), connection })

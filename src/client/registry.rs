@@ -119,6 +119,8 @@ pub struct Connection {
     pub user: String,
     /// Where the user's rights come from. Two back ends may each have a user of that name.
     pub backend: BackendKind,
+    /// In place of `user`, if that is one of several spellings.
+    pub(super) name_for_limits: Option<String>,
     pub vhost: String,
     pub client: Arc<Client>,
     pub connected_at: Millis,
@@ -151,6 +153,7 @@ impl Connection {
             id,
             user: user.into(),
             backend,
+            name_for_limits: None,
             vhost: vhost.into(),
             client: Arc::new(client),
             connected_at: Millis::now(),
@@ -166,6 +169,11 @@ impl Connection {
             inbox: Arc::default(),
             inquiries: Mutex::default(),
         }
+    }
+
+    /// Whose limits it counts against.
+    pub(super) fn limited_user(&self) -> &str {
+        self.name_for_limits.as_deref().unwrap_or(&self.user)
     }
 
     /// As RabbitMQ names it.
@@ -433,7 +441,7 @@ impl Connections {
         check_admitted: impl FnOnce() -> Result<(), Exception>,
     ) -> Result<(), Exception> {
         let (vhost_limit, Connection { id, user, vhost, .. }) = (vhost.spec().max_connections, &**connection);
-        let user_limit = self.broker.user(user).and_then(|user| user.max_connections);
+        let user_limit = self.broker.user(connection.limited_user()).and_then(|user| user.max_connections);
         let mut registry = self.registry.lock();
         // Under the lock, or a deletion that has just closed the user's connections would miss this one.
         check_admitted()?;
@@ -444,11 +452,13 @@ impl Connections {
             return refuse(format!(
                 "access to vhost '{vhost}' refused for user '{user}': connection limit ({limit}) is reached"
             ));
-        } else if let Some(limit) = registry.by_user.reached(user, elsewhere.user_connections, user_limit) {
+        } else if let Some(limit) =
+            registry.by_user.reached(connection.limited_user(), elsewhere.user_connections, user_limit)
+        {
             return refuse(format!("connection refused for user '{user}': user connection limit ({limit}) is reached"));
         }
         registry.by_vhost.add(vhost);
-        registry.by_user.add(user);
+        registry.by_user.add(connection.limited_user());
         registry.all.insert(*id, connection.clone());
         registry.by_vhost_and_id.insert((vhost.clone(), *id), connection.clone());
         self.broker.churn.connections_opened.add(connection.connected_at, 1);
@@ -457,7 +467,7 @@ impl Connections {
 
     /// Returns false the second time.
     pub(super) fn remove(&self, connection: &Connection) -> bool {
-        let (registry, Connection { id, user, vhost, .. }) = (&mut *self.registry.lock(), connection);
+        let (registry, Connection { id, vhost, .. }) = (&mut *self.registry.lock(), connection);
         let was_listed = registry.all.remove(id).is_some();
         if was_listed {
             registry.past_bytes = plus(registry.past_bytes, connection.bytes());
@@ -467,7 +477,7 @@ impl Connections {
             }
             registry.by_vhost_and_id.remove(&(vhost.clone(), *id));
             registry.by_vhost.subtract(vhost, 1);
-            registry.by_user.subtract(user, 1);
+            registry.by_user.subtract(connection.limited_user(), 1);
             let now = Millis::now();
             self.broker.churn.connections_closed.add(now, 1);
             if ShortLived::is_one(connection.connected_at, &connection.traffic(None, now), now) {
@@ -484,7 +494,7 @@ impl Connections {
         number: u16,
         elsewhere: u64,
     ) -> Result<Arc<Mutex<ChannelRecord>>, Exception> {
-        let user = &connection.user;
+        let user = connection.limited_user();
         let limit = self.broker.user(user).and_then(|user| user.max_channels);
         let open = &mut self.registry.lock().channels_by_user;
         if let Some(limit) = open.reached(user, elsewhere, limit) {
@@ -522,7 +532,7 @@ impl Connections {
             }
         }
         self.broker.churn.channels_closed.add(Millis::now(), closed.len() as i64);
-        self.registry.lock().channels_by_user.subtract(&connection.user, closed.len());
+        self.registry.lock().channels_by_user.subtract(connection.limited_user(), closed.len());
         closed.into_iter().map(|(number, _)| number).collect()
     }
 

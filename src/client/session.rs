@@ -423,6 +423,11 @@ impl Session {
         }
     }
 
+    /// The name under which limits count the user, if its own is one of several spellings.
+    pub(super) fn name_for_limits(&self) -> Option<String> {
+        self.external().and_then(|user| self.broker.name_for_limits(&user))
+    }
+
     fn check_owner_if_exists(&self, queue: &str) -> Result<(), Exception> {
         self.vhost.find_queue(queue).map_or(Ok(()), |queue| self.check_owner(&queue))
     }
@@ -442,11 +447,7 @@ impl Session {
         }
         // The cluster may have a queue of that name which this node has not heard of.
         self.broker.refresh_definitions().await?;
-        if self.vhost.queue(name).is_ok() {
-            self.delete_known_queue(name, condition).await
-        } else {
-            Ok(applied)
-        }
+        if self.vhost.queue(name).is_ok() { self.delete_known_queue(name, condition).await } else { Ok(applied) }
     }
 
     async fn delete_known_queue(&self, name: &str, condition: Condition) -> Result<Applied, Exception> {

@@ -174,7 +174,7 @@ async fn describe(broker: &Broker, principal: &Principal, vhost: &str) -> User {
         expires: principal
             .expires()
             .map(|expires| humantime::format_rfc3339_seconds(expires.min(last_time())).to_string()),
-        loopback_only: broker.loopback_users.read().iter().any(|listed| listed == name),
+        loopback_only: broker.is_loopback_user(principal),
         rights,
     }
 }

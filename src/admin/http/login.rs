@@ -80,7 +80,7 @@ pub(super) async fn log_in(api: &Api, remote: &Remote, parts: &Parts, offered: O
 /// For the caller of a session, which may have moved to another address.
 fn unless_kept_out(api: &Api, remote: &Remote, parts: &Parts, caller: Caller) -> Result<Caller, Error> {
     let origin = if is_relayed(parts) { Ipv4Addr::UNSPECIFIED.into() } else { remote.address.ip() };
-    let is_kept_out = api.broker.is_kept_out(caller.name().unwrap_or_default(), Some(origin));
+    let is_kept_out = matches!(&caller, Caller::User(user, _) if api.broker.keeps_out(user, Some(origin)));
     if is_kept_out { Err(ended("its user can only connect from loopback")) } else { Ok(caller) }
 }
 

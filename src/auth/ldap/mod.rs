@@ -17,7 +17,7 @@ mod tests;
 pub use backend::Ldap;
 pub use connection::{Identity, Server, Transport};
 pub use directory::Pooling;
-pub use names::Template;
+pub use names::{Template, fold_user_name};
 pub use query::{Query, TagQueries};
 pub use rules::{Groups, Policy, Rule};
 pub use settings::{Bind, Lookup, Settings};

@@ -3,6 +3,9 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 use crate::pattern::Pattern;
 
 const VARIABLES: [&str; 14] = [
@@ -40,6 +43,17 @@ impl<'a> Variables<'a> {
     pub fn get(&self, name: &str) -> Option<&'a str> {
         self.0.iter().find(|(known, _)| *known == name).map(|&(_, value)| value)
     }
+}
+
+/// What is left of a user's name without all that a directory may ignore: letter case, spaces, invisible characters and
+/// variant forms (RFC 4518), accents (Active Directory), and the domain that `${ad_user}` leaves out. It errs towards
+/// taking two names for one, so it serves to restrict a user, and never to grant anything.
+pub fn fold_user_name(name: &str) -> String {
+    let plain = String::from_iter(name.split_once('\\').map_or(name, |(_, user)| user).nfkd());
+    // By way of upper case, so that `ß` is `ss`.
+    let mut folded = plain.to_lowercase().to_uppercase().to_lowercase();
+    folded.retain(|c| c.is_ascii_punctuation() || c.is_alphanumeric() && !is_combining_mark(c));
+    folded
 }
 
 pub fn check_variable(name: &str) -> Result<(), String> {

@@ -76,6 +76,25 @@ fn rabbitmqs_files_give_rabbitmqs_verdicts() {
 }
 
 #[test]
+fn no_spelling_of_a_name_escapes_loopback_users_or_a_limit() {
+    let slapd = Slapd::start();
+    let rules = "rules = [{vhosts = '*', tags = ['management']}]";
+    let settings = config(&[&slapd.url()], &format!("{BY_PATTERN}{rules}"));
+    let broker = Broker::with_config(&format!("loopback_users = ['ann']\n{settings}"));
+    let status = |http: Http, user, password| http.login(user, password).send("GET whoami", "").status;
+    let remote = || broker.anonymous("HTTP").with("X-Forwarded-For", "192.0.2.1");
+    assert_eq!(status(remote(), "bob", "hunter2-bob"), 200);
+    broker.script("add_user ann local\nset_user_limits ann {\"max-connections\":1}");
+    let _first = broker.login("Ann", "hunter2-ann", "/").unwrap();
+    // The last starts with a full-width letter.
+    for name in ["ANN", " ann ", "\u{ff41}nn"] {
+        let statuses = [broker.anonymous("HTTP"), remote()].map(|http| status(http, name, "hunter2-ann"));
+        assert_eq!(statuses, [200, 401], "{name}");
+        assert_refused(broker.login(name, "hunter2-ann", "/"), "connection 530");
+    }
+}
+
+#[test]
 fn rules_give_groups_their_rights_over_every_protocol() {
     let slapd = Slapd::start();
     let rules = r#"
