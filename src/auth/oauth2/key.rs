@@ -107,6 +107,21 @@ impl Key {
         Ok(Self { material, algorithm })
     }
 
+    /// How many bytes a shared secret should have (RFC 7518, 3.2), if it has fewer. Where neither the key nor the list
+    /// of `allowed` algorithms names its hash, that is taken for the shortest.
+    pub fn wanted_length(&self, allowed: Option<&[Algorithm]>) -> Option<usize> {
+        let Material::Shared(secret) = &self.material else { return None };
+        let algorithms =
+            if self.algorithm.is_some() { self.algorithm.as_slice() } else { allowed.unwrap_or(&[Algorithm::Hs256]) };
+        let lengths = algorithms.iter().filter_map(|algorithm| match algorithm {
+            Algorithm::Hs256 => Some(32),
+            Algorithm::Hs384 => Some(48),
+            Algorithm::Hs512 => Some(64),
+            _ => None,
+        });
+        lengths.max().filter(|&length| secret.len() < length)
+    }
+
     /// The key's kind decides which algorithms it takes, so a public key never serves as a shared secret.
     pub fn verify(&self, algorithm: Algorithm, signed: &[u8], signature: &[u8]) -> Result<(), &'static str> {
         use Algorithm::*;

@@ -41,9 +41,20 @@ struct KeySet {
 impl KeyStore {
     /// Refuses a file that cannot be used now.
     pub fn new(server: &ResourceServer) -> Result<Self, String> {
-        server.key_files.iter().try_for_each(|(id, file)| read(file, id).map(drop))?;
+        let warn_if_short = |id: &str, key: &Key| {
+            if let Some(length) = key.wanted_length(server.algorithms.as_deref()) {
+                tracing::warn!(
+                    key = id,
+                    "an OAuth 2 shared secret has fewer than {length} bytes, so whoever sees a token may guess it"
+                );
+            }
+        };
+        server.key_files.iter().try_for_each(|(id, file)| read(file, id).map(|key| warn_if_short(id, &key)))?;
         let fixed = server.keys.iter().map(|(id, text)| match Key::parse(text.reveal(), id) {
-            Ok(key) => Ok((id.clone(), key)),
+            Ok(key) => {
+                warn_if_short(id, &key);
+                Ok((id.clone(), key))
+            }
             Err(reason) => Err(format!("the key '{id}' cannot be used: {reason}")),
         });
         let source = server.jwks_uri.clone().map(Source::Jwks).or_else(|| server.discovery().map(Source::Discovery));

@@ -52,6 +52,21 @@ fn each_algorithm_works_with_each_form_of_key() {
 }
 
 #[test]
+fn a_short_shared_secret_works_and_is_warned_of_once() {
+    let provider = Provider::start();
+    let short = Signer { id: "short", algorithm: "HS256", secret: b"hunter2".into() };
+    fs::write(provider.pki.path("file"), short.jwk().to_string()).unwrap();
+    let of_32_bytes = |algorithm| json!({"kty": "MAC", "alg": algorithm, "value": "x".repeat(32)});
+    let (enough, wide) = (of_32_bytes("HS256"), of_32_bytes("HS512"));
+    let keys = format!("key_files.short = '@/file'\nkeys.enough = '{enough}'\nkeys.wide = '{wide}'");
+    let broker = Broker::with_config(&provider.config(&keys));
+    assert!(whoami(&broker, &short.sign(&provider.claims(json!({})))).is_some());
+    let log = broker.log();
+    let warnings = ["", "32 bytes", "64 bytes"].map(|end| log.matches(&format!("secret has fewer than {end}")).count());
+    assert!(warnings == [2, 1, 1] && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
 fn a_published_key_serves_only_if_it_is_public_and_for_signatures() {
     let provider = Provider::start();
     let shared = Signer { id: "shared", algorithm: "HS256", secret: b"a shared secret".into() };
