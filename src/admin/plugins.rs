@@ -11,29 +11,11 @@ use serde_json::{Value, json};
 
 use super::{Api, Body, Error, ListenerPlugin, NodeCommand, Routes, State, View, Who, body, change};
 use crate::broker::{Definition, EVENT_PLUGIN, Key};
-use crate::flavor::catalog::{self, Support};
+use crate::flavor::catalog;
 use crate::routing::PluginSpec;
 
 /// RabbitMQ's name for a plugin is this and leveret's.
 const RABBITMQ: &str = "rabbitmq_";
-/// What is a plugin in RabbitMQ, and always there in leveret.
-const BUILT_IN: [&str; 15] = [
-    "amqp1_0",
-    "auth_backend_cache",
-    "auth_backend_http",
-    "auth_backend_ldap",
-    "auth_backend_oauth2",
-    "auth_mechanism_ssl",
-    "consistent_hash_exchange",
-    "delayed_message_exchange",
-    "federation",
-    "federation_management",
-    "management_agent",
-    "random_exchange",
-    "shovel",
-    "shovel_management",
-    "web_dispatch",
-];
 
 impl ListenerPlugin {
     fn listeners(self, api: &Api) -> Vec<String> {
@@ -70,7 +52,7 @@ fn describe_all(api: &Api) -> Vec<Value> {
         .into_iter()
         .map(|plugin| plugin.describe(api))
         .chain([describe_event_exchange(api)])
-        .chain(BUILT_IN.map(describe_built_in))
+        .chain(catalog::built_in().map(describe_built_in))
         .chain(installed)
         .collect()
 }
@@ -81,7 +63,7 @@ pub fn enabled(api: &Api) -> Vec<String> {
         ListenerPlugin::ALL.into_iter().filter(|plugin| !plugin.listeners(api).is_empty()).map(ListenerPlugin::name);
     plugins
         .chain(api.broker.event_exchange_vhost().map(|_| EVENT_PLUGIN))
-        .chain(BUILT_IN)
+        .chain(catalog::built_in())
         .map(rabbitmq_name)
         .chain(api.broker.plugin_names())
         .collect()
@@ -110,8 +92,7 @@ async fn switch(api: State, Body(Names { names }): Body<Names>, on: bool) -> Res
     let (mut plugins, mut built_in, mut has_events) = (Vec::new(), Vec::new(), false);
     for given in &names {
         let name = given.strip_prefix(RABBITMQ).unwrap_or(given);
-        // The catalog also has the parts that these bring along.
-        let is_built_in = catalog::support(&rabbitmq_name(name)) == Some(Support::BuiltIn);
+        let is_built_in = catalog::built_in().any(|known| known == name);
         if let Some(plugin) = ListenerPlugin::ALL.into_iter().find(|plugin| plugin.name() == name) {
             plugins.push(plugin);
             plugins.extend(plugin.dependent().filter(|dependent| !on && !dependent.listeners(&api).is_empty()));

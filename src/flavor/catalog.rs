@@ -46,6 +46,11 @@ pub fn all() -> impl Iterator<Item = (String, Support)> {
         .flat_map(|(names, support)| names.split(' ').map(move |name| (format!("{PREFIX}{name}"), support)))
 }
 
+/// Those that are always there, without RabbitMQ's prefix.
+pub fn built_in() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.split(' ')
+}
+
 /// `None` if RabbitMQ comes with no such plugin.
 pub fn support(name: &str) -> Option<Support> {
     all().find(|(known, _)| known == name).map(|(_, support)| support)
