@@ -147,19 +147,15 @@ impl Config {
             overlay(&mut keys, read_file(file)?);
             files.push(file.into());
         }
-        let mut config: Self = keys.clone().try_into().map_err(|error| Error::Wrong(error.message().into()))?;
+        let mut config: Self = keys.clone().try_into().map_err(|error| Error::Wrong(without_value(&error)))?;
         let mut in_file = config.clone();
         for (name, value) in &variables {
             let name = name.to_string_lossy();
             notes.extend(rabbitmq::warn_if_unused(&name).filter(|_| environment.is_none() && !value.is_empty()));
             if let Some((section, key)) = key_of_variable(&name).filter(|_| !describes_service(&name, value)) {
                 let wrong = |reason: &str| Error::Wrong(format!("{name}: {reason}"));
-                if key == "shovels" {
-                    // Before parsing, whose error would quote the passwords.
-                    return Err(wrong("shovels can be set only in the config file"));
-                }
                 let text = value.to_str().ok_or_else(|| wrong("the value is not UTF-8"))?;
-                config = set(&mut keys, section, &key, text).map_err(|error| wrong(error.message()))?;
+                config = set(&mut keys, section, &key, text).map_err(|error| wrong(&without_value(&error)))?;
             }
         }
         // A path in the file starts at the file's folder, and one in a variable where the process was started.
@@ -237,9 +233,17 @@ fn read_file(file: &Path) -> Result<Table, flavor::Error> {
         locate(&error, key.map_or_else(|| error.message().into(), |key| format!("{key}: {}", error.message())))
     };
     serde_path_to_error::deserialize::<_, Config>(toml::Deserializer::parse(&text).map_err(syntax)?)
-        .map_err(|error| locate(error.inner(), format!("{}: {}", error.path(), error.inner().message())))?;
+        .map_err(|error| locate(error.inner(), format!("{}: {}", error.path(), without_value(error.inner()))))?;
     // Only now, since its error about a value would quote the value.
     text.parse().map_err(syntax)
+}
+
+/// serde quotes a string that stands where another type belongs, and that may be a secret, such as a shovel's URI.
+fn without_value(error: &toml::de::Error) -> String {
+    let message = error.message();
+    let quoted =
+        message.split_once(": string \"").and_then(|(fault, rest)| Some((fault, rest.rsplit_once("\", expected ")?.1)));
+    quoted.map_or_else(|| message.into(), |(fault, expected)| format!("{fault}: string, expected {expected}"))
 }
 
 fn overlay(keys: &mut Table, over: Table) {

@@ -168,8 +168,6 @@ fn the_variables_of_a_kubernetes_service_are_not_settings() {
         ("LEVERET_MQTT_EDGE_SERVICE_PORT", "1883"),
     ];
     assert_eq!(load("", &variables, &[]).unwrap(), load("", &[], &[]).unwrap());
-    let shovels = load("", &[("LEVERET_SHOVELS", "amqp://a:secret@b")], &[]).unwrap_err();
-    assert_eq!(shovels, "LEVERET_SHOVELS: shovels can be set only in the config file");
     assert!(load("", &[("LEVERET_AMQP_PORT", "5673")], &[]).unwrap_err().starts_with("LEVERET_AMQP_PORT: "));
 }
 
@@ -255,9 +253,15 @@ fn no_mistake_shows_the_password() {
         "default_pass = 2024202420242024202420242024",
         "default_password = 'hunter2'",
         "[log]\ndefault_pass = 'hunter2'",
+        "shovels.a = 'amqp://a:hunter2@b'",
     ] {
         let error = load(file, &[], &[]).unwrap_err();
         assert!(!error.contains("hunter") && !error.contains("20242024"), "{error}");
+    }
+    for key in ["SHOVELS", "AUTH_OAUTH2", "AUTH_HTTP", "AUTH_LDAP", "AUTH_LDAP_RULES", "AUTH_LDAP_STARTTLS"] {
+        let name = format!("LEVERET_{key}");
+        let error = load("", &[(&name, "amqp://a:hunter2@b\", expected hunter2")], &[]).unwrap_err();
+        assert!(error.starts_with(&format!("{name}: invalid type")) && !error.contains("hunter"), "{error}");
     }
     assert!(!format!("{:?}", load("default_pass = 'hunter2'", &[], &[]).unwrap()).contains("hunter"));
 }
