@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::MIB;
@@ -22,7 +22,6 @@ use crate::flavor::{CookieSource, Flavor};
 use crate::logging;
 use crate::protocol::amqp::Mechanism;
 use crate::resources::Watermark;
-use crate::resources::total_memory;
 use crate::tls::CertificateName;
 use crate::trust::Cookie;
 
@@ -237,12 +236,16 @@ pub struct Cluster {
     pub cookie_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [storage] section")]
 pub struct Storage {
-    /// The node's budget for message pages in RAM, in bytes.
-    #[serde(deserialize_with = "values::size::<_, _, MIB, { bytesize::TIB }>")]
-    pub page_memory: usize,
+    /// The node's budget for message pages in RAM, in bytes. The default depends on the machine.
+    #[serde(deserialize_with = "page_memory")]
+    pub page_memory: Option<usize>,
+}
+
+fn page_memory<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<usize>, D::Error> {
+    values::size::<_, _, MIB, { bytesize::TIB }>(from).map(Some)
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -466,15 +469,5 @@ impl Default for Alarms {
 impl Default for Events {
     fn default() -> Self {
         Self { max_size: 48 * MIB, max_age: Duration::from_secs(30 * 24 * 3600), exchange_vhost: None }
-    }
-}
-
-/// Each core may keep a few busy queues going, so the budget grows with their number.
-impl Default for Storage {
-    fn default() -> Self {
-        const LEAST: usize = 16 << 20;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let share = total_memory(Path::new("/")).map_or(LEAST, |total| (total / 32) as usize);
-        Self { page_memory: (cores * (4 << 20)).min(share).max(LEAST) }
     }
 }

@@ -145,7 +145,7 @@ fn run(
     let broker = Broker::recover(
         name,
         directory,
-        config.storage.page_memory,
+        config.storage.page_memory.unwrap_or_else(crate::resources::default_page_memory),
         runtime.handle().clone(),
         crate::cluster::new_proxy,
     )?;

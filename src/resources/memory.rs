@@ -14,6 +14,14 @@ pub fn total_memory(root: &Path) -> Option<u64> {
     limits.chain(kilobytes(&root.join("proc/meminfo"), "MemTotal:")).min()
 }
 
+/// For message pages in RAM. Each core may keep a few busy queues going, so the budget grows with their number.
+pub fn default_page_memory() -> usize {
+    const LEAST: usize = 16 << 20;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = total_memory(Path::new("/")).map_or(LEAST, |total| (total / 32) as usize);
+    (cores * (4 << 20)).min(share).max(LEAST)
+}
+
 /// `line` is `ID:CONTROLLERS:PATH`, with no controllers in version 2.
 fn group_limit(mounts: &Path, line: &str) -> Option<u64> {
     let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;

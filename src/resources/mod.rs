@@ -8,6 +8,6 @@ mod trend;
 
 pub use alarms::{Alarms, Resources, Watermark};
 pub use bulk::bulk_work;
-pub use memory::{resident_memory, total_memory};
+pub use memory::{default_page_memory, resident_memory, total_memory};
 pub use spare::SpareBuffer;
 pub use trend::{Decline, Trend};
