@@ -148,6 +148,11 @@ impl Lane {
         self.pages_cost + self.tail.bytes.capacity()
     }
 
+    /// The part of its memory that other lanes may share.
+    pub fn large_bodies(&self) -> impl Iterator<Item = &[u8]> {
+        self.pages.values().map(|page| page.entries.parts()[1]).filter(|body| !body.is_empty())
+    }
+
     /// Adds an entry under the next id. `coming` is how many bytes may follow at once, this entry included.
     #[inline(always)]
     pub fn append(&mut self, entry: &Entry<'_>, stamp: Stamp, coming: usize) {

@@ -1,5 +1,6 @@
 //! A queue's handle on its messages.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -42,5 +43,15 @@ impl Store {
     /// The bytes of messages that are in RAM.
     pub fn memory(&self) -> usize {
         self.queue_store.memory.load(Ordering::Relaxed)
+    }
+
+    /// The same for a sum over stores, which counts a shared body once. `counted` gathers the bodies' addresses.
+    pub fn memory_beyond(&self, counted: &mut HashSet<usize>) -> usize {
+        let (locked, mut memory) = (self.lock(), 0);
+        for lane in locked.contents.lanes.iter() {
+            let repeated = lane.large_bodies().filter(|body| !counted.insert(body.as_ptr().addr()));
+            memory += lane.memory().saturating_sub(repeated.map(<[u8]>::len).sum());
+        }
+        memory
     }
 }

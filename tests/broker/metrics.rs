@@ -162,3 +162,16 @@ fn a_detailed_scrape_has_only_the_families_and_vhosts_that_it_names() {
         assert!(reply.status == 400 && reply.text.contains(cause), "{reply:?}");
     }
 }
+
+#[test]
+fn the_memory_breakdown_counts_a_shared_body_once() {
+    const SIZE: usize = 2 << 20;
+    let broker = Broker::with_config("storage.page_memory = '1GiB'");
+    let mut client = broker.client();
+    client.run(["a", "b", "c"].into_iter().flat_map(|name| [queue(name), bind(name, "amq.fanout", "")]));
+    client.run([confirm_select(), publish("amq.fanout", "", vec![1; SIZE]).transient()]);
+    client.confirms(1);
+    let series = scrape(&broker, "/memory-breakdown");
+    assert_eq!(series["memory_classic_queue_erlang_process_bytes"] as usize / SIZE, 1, "{series:?}");
+    assert!(series["memory_other_system_bytes"] > 0.0);
+}

@@ -1,5 +1,6 @@
 //! The metrics of the node as a whole.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use rustix::process::{Resource, getrlimit};
@@ -139,16 +140,17 @@ pub fn usage(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
 
 /// The messages in RAM by type of queue, and the rest. The names are RabbitMQ's.
 pub fn memory(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
-    let mut rest = scrape.resources().memory_used;
+    let (mut rest, mut bodies) = (scrape.resources().memory_used, HashSet::new());
     for (name, kind) in [
         ("memory_classic_queue_erlang_process_bytes", QueueType::Classic),
         ("memory_quorum_queue_erlang_process_bytes", QueueType::Quorum),
         ("memory_stream_erlang_process_bytes", QueueType::Stream),
     ] {
         let queues = scrape.chosen_queues().filter(|queue| queue.kind == kind);
-        let bytes: u64 = queues.map(|queue| queue.counts().memory as u64).sum();
+        let bytes: u64 = queues.map(|queue| queue.store.memory_beyond(&mut bodies) as u64).sum();
         known(page, name, "Memory that the messages in queues of this type take", Some(bytes))?;
-        rest = rest.map(|rest| rest.saturating_sub(bytes));
+        // If messages take more than is resident, as when they are swapped out, the rest is not known.
+        rest = rest.and_then(|rest| rest.checked_sub(bytes));
     }
     known(page, "memory_other_system_bytes", "Resident memory other than messages in queues", rest)
 }
