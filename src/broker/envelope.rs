@@ -69,7 +69,7 @@ impl<'a> Envelope<'a> {
             properties: sections.stored_head,
             body: Body::Borrowed(sections.stored_body),
             persistent: header.durable,
-            priority: header.priority.unwrap_or(0),
+            priority: header.effective_priority(),
             ttl: header.ttl.map(u64::from),
             ..Message::default()
         };

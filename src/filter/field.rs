@@ -3,9 +3,6 @@
 use super::operand::Operand;
 use crate::message::amqp10::{Head, Value};
 
-/// Of a message that states none.
-const DEFAULT_PRIORITY: u8 = 4;
-
 /// In the order of the properties section.
 pub const PROPERTIES: [&str; 13] = [
     "message-id",
@@ -39,7 +36,7 @@ impl Field {
     /// `None` for an application property that the message lacks.
     pub fn find<'a>(&self, head: &Head<'a>) -> Option<Value<'a>> {
         match self {
-            Self::Priority => Some(Value::UByte(head.header.priority.unwrap_or(DEFAULT_PRIORITY))),
+            Self::Priority => Some(Value::UByte(head.header.effective_priority())),
             Self::Property(index) => Some(head.property(*index)),
             Self::ApplicationProperty(name) => head.application_properties.get(name),
         }

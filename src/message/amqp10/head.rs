@@ -74,6 +74,12 @@ pub struct Header {
 }
 
 impl Header {
+    /// Its priority, or the specification's default if it states none.
+    #[inline]
+    pub fn effective_priority(&self) -> u8 {
+        self.priority.unwrap_or(4)
+    }
+
     #[inline]
     fn read(list: List<'_>) -> Result<Self, DecodeError> {
         let mut items = list.iter();

@@ -127,7 +127,7 @@ impl Unpacked {
             properties: annotated.as_deref().unwrap_or(head),
             body: Body::Borrowed(body),
             persistent: true,
-            priority: header.priority.unwrap_or(0),
+            priority: header.effective_priority(),
             ttl: header.ttl.map(u64::from),
             ..Message::default()
         };

@@ -95,6 +95,19 @@ fn queues_deduplicate_group_rank_expire_and_end_cycles() {
 }
 
 #[test]
+fn a_message_without_a_priority_ranks_as_4_and_is_given_none() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    client.run([queue("q").args(json!({"x-max-priority": 9})), put("q", "3").priority(3), put("q", "4").priority(4)]);
+    assert_eq!(client.ready("q"), 2);
+    send(&broker, "/queues/q", &[with_fields(&[], "none")]);
+    client.run([put("q", "later").priority(4), put("q", "5").priority(5)]);
+    let got = client.fetch_all("q");
+    assert_eq!(summary(&got), "5 4 none later 3");
+    assert_eq!(*got[2].properties.priority(), None);
+}
+
+#[test]
 fn an_operator_finds_deletes_and_traces_messages() {
     let broker = Broker::start();
     let mut client = broker.client();
