@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rmqtt_codec::v5::PublishProperties;
 
-use super::codec::{property, put_binary};
+use super::codec::{expiry_seconds, property, put_binary};
 use super::fault::{Fault, Reason};
 use super::topic;
 use crate::broker::Envelope;
@@ -61,7 +61,8 @@ pub fn encode_properties(
     ];
     headers.extend(own.into_iter().filter_map(|(name, value)| Some((name, value?))));
     let (headers, mut buffer) = (Table::from_iter(headers), Vec::new());
-    let expiration = given.message_expiry_interval.map(|seconds| format!("{}000", seconds.get().min(MAX_EXPIRY)));
+    let expiry = given.message_expiry_interval.map(|read| expiry_seconds(read).min(MAX_EXPIRY));
+    let expiration = expiry.map(|seconds| (u64::from(seconds) * 1000).to_string());
     let properties = Properties {
         content_type: given.content_type.as_ref().map(|text| str::as_bytes(text)),
         headers: (!headers.is_empty()).then(|| headers.to_raw(&mut buffer)),
@@ -174,7 +175,7 @@ fn put(out: &mut Vec<u8>, property: u8, value: Option<&[u8]>) {
 fn put_expiry(out: &mut Vec<u8>, message: &Message<'_>, age: u64) {
     if let Some(ttl) = message.ttl {
         out.push(property::MESSAGE_EXPIRY);
-        out.extend((ttl.saturating_sub(age).div_ceil(1000).max(1) as u32).to_be_bytes());
+        out.extend((ttl.saturating_sub(age).div_ceil(1000).max(ttl.min(1)) as u32).to_be_bytes());
     }
 }
 

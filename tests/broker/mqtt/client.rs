@@ -98,7 +98,11 @@ impl Hello {
 
     /// At QoS 1, to the topic `wills`.
     pub fn will(self, payload: &str, delay: u32) -> Self {
-        let properties = if self.level == 5 { sized(&long(0x18, delay)) } else { Vec::new() };
+        self.will_with(payload, &long(0x18, delay))
+    }
+
+    pub fn will_with(self, payload: &str, properties: &[u8]) -> Self {
+        let properties = if self.level == 5 { sized(properties) } else { Vec::new() };
         Self { flags: self.flags | 0x0C, will: [properties, text("wills"), text(payload)].concat(), ..self }
     }
 

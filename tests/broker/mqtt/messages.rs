@@ -218,3 +218,24 @@ fn a_shared_subscription_deals_its_messages_out_and_ends_with_its_last_member() 
     drop(other);
     eventually(String::new(), || queues(&broker));
 }
+
+#[test]
+fn a_message_or_a_will_with_an_expiry_of_0_reaches_only_those_who_are_there() {
+    let (broker, away) = (start(""), v5("away").resuming(600));
+    away.to(&broker).subscribed("#", 1).disconnect();
+    let (mut present, mut publisher) = (v5("present").to(&broker).subscribed("#", 1), v5("p").to(&broker));
+    // The other properties have bytes that look like an expiry.
+    let given = [string(0x09, long(0x02, 0)), user_property("k", "v"), vec![0x01, 1], long(0x02, 0)].concat();
+    let mut expect = |summary: &str| {
+        let got = present.receive();
+        assert_eq!(got.summary(), summary);
+        assert!(got.properties.starts_with(&[long(0x02, 0), string(0x09, long(0x02, 0))].concat()), "{got:?}");
+    };
+    assert_eq!(publisher.publish(message("t", "now", 1).flagged(RETAIN).with(&[0x23, 0, 1]).with(&given)), 0);
+    expect("t=now/1");
+    drop(v5("c").will_with("gone", &[long(0x18, 0), given].concat()).to(&broker));
+    expect("wills=gone/1");
+
+    publisher.publish(message("t", "later", 1));
+    away.to(&broker).subscribed("t", 1).expect("t=later/1");
+}

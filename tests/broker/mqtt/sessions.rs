@@ -253,3 +253,15 @@ fn a_silent_client_is_dropped_after_one_and_a_half_keep_alives() {
     lively.ping();
     mourner.expect("wills=silent/1");
 }
+
+#[test]
+fn in_mqtt_5_a_client_without_an_id_needs_no_clean_start() {
+    let broker = start("");
+    let client = v5("").resuming(600).to(&broker).subscribed("t", 1);
+    assert!(!client.session_present());
+    let start = memchr::memmem::find(&client.greeting, b"mqtt-").unwrap();
+    let assigned = String::from_utf8(client.greeting[start..].into()).unwrap();
+    client.disconnect();
+    v5("p").to(&broker).publish(message("t", "m", 1));
+    v5(&assigned).resuming(600).to(&broker).expect("t=m/1");
+}

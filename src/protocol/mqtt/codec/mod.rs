@@ -1,6 +1,7 @@
 //! Packets. rmqtt-codec reads the rare and intricate ones. It wants a buffer of its own for each, and sets aside
 //! whatever size a header declares, so the framing, and the packets that come with every message, are read here.
 
+mod leniency;
 mod output;
 
 use std::num::{NonZeroU16, NonZeroU32};
@@ -11,6 +12,7 @@ use rmqtt_codec::v5::{self, PublishProperties, SubscriptionOptions};
 use tokio_util::codec::Decoder;
 
 use super::fault::{Fault, Reason};
+pub use leniency::expiry_seconds;
 pub use output::{Output, put_binary, put_length};
 
 /// First bytes. That of PUBLISH has flags added.
@@ -33,7 +35,7 @@ pub mod kind {
     pub const AUTH: u8 = 0xF0;
 }
 
-/// The identifiers of the properties that the broker writes.
+/// The identifiers of the properties that the broker writes, or steps over.
 pub mod property {
     pub const UTF8_PAYLOAD: u8 = 0x01;
     pub const MESSAGE_EXPIRY: u8 = 0x02;
@@ -43,8 +45,10 @@ pub mod property {
     pub const SUBSCRIPTION_ID: u8 = 0x0B;
     pub const SESSION_EXPIRY: u8 = 0x11;
     pub const ASSIGNED_CLIENT_ID: u8 = 0x12;
+    pub const WILL_DELAY: u8 = 0x18;
     pub const REASON_STRING: u8 = 0x1F;
     pub const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
+    pub const TOPIC_ALIAS: u8 = 0x23;
     pub const USER: u8 = 0x26;
     pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
 }
@@ -166,7 +170,10 @@ impl<'a> Packet<'a> {
     /// In the terms of MQTT 5, where a session that is not clean is one that asks never to expire.
     pub fn connect(self, version: Version) -> Result<v5::Connect, Fault> {
         if version == Version::V5 {
-            let Some(v5::Packet::Connect(connect)) = self.as_v5()? else { return Err(malformed("no CONNECT")) };
+            let mut whole = self.whole.to_vec();
+            leniency::adapt_connect(&mut whole[self.whole.len() - self.body.len()..]);
+            let adapted = Packet { whole: &whole, ..self }.as_v5()?;
+            let Some(v5::Packet::Connect(connect)) = adapted else { return Err(malformed("no CONNECT")) };
             // The library checks this only in MQTT 3.
             if connect.last_will.is_none() && self.body.get(CONNECT_FLAGS).is_some_and(|flags| flags & WILL_FLAGS != 0)
             {
@@ -230,6 +237,8 @@ impl<'a> Packet<'a> {
         let (body, mut whole) = (&self.body[..self.body.len() - payload.len()], vec![self.kind]);
         put_length(&mut whole, body.len());
         whole.extend_from_slice(body);
+        let start = whole.len() - properties.len();
+        leniency::raise_expiry(&mut whole[start..]);
         match (Packet { kind: self.kind, body, whole: &whole }).as_v5()? {
             Some(v5::Packet::Publish(publish)) => Ok((publish.properties.map(Box::new), payload)),
             _ => Err(malformed("no PUBLISH")),
