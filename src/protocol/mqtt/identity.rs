@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::Entry;
+use crate::message::{Entry, Message};
 
 /// An entry's id is not enough: each priority counts from 0, so does a queue that is declared again, and a crash gives
 /// the ids of unsynced messages to new ones. The stamp tells those apart, and the checksum does so even if the clock
@@ -16,11 +16,15 @@ pub enum Identity {
     IdOnly(u64),
 }
 
+pub fn checksum(message: &Message<'_>) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    [message.routing_key, message.properties, message.body.bytes()].iter().for_each(|part| hasher.update(part));
+    hasher.finalize()
+}
+
 impl Identity {
     pub fn of(entry: &Entry<'_>) -> Self {
-        let (message, mut checksum) = (entry.message(), crc32fast::Hasher::new());
-        [message.routing_key, message.properties, message.body.bytes()].iter().for_each(|part| checksum.update(part));
-        Self::Full(entry.id(), entry.stamp().0, checksum.finalize())
+        Self::Full(entry.id(), entry.stamp().0, checksum(&entry.message()))
     }
 
     pub fn id(self) -> u64 {
@@ -40,7 +44,7 @@ impl Identity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::{Body, Message, Stamp};
+    use crate::message::{Body, Stamp};
 
     fn identity(id: u64, stamp: u64, body: &[u8]) -> Identity {
         let (mut encoded, mut stored) = (Vec::new(), Vec::new());

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use serde::{Deserialize, Serialize};
+
 use super::fault::{Fault, Reason};
+use super::subscriptions::Options;
 use super::topic;
 use crate::broker::{Change, Content, Position, RetainedMessage, Vhost};
 use crate::client::Session;
@@ -28,7 +31,18 @@ pub async fn store(session: &Arc<Session>, topic: &str, content: Content, limit:
     Ok(broker.apply(Change::Retain { vhost: vhost.name.clone(), topic: topic.into(), message }).await?.position)
 }
 
+/// A retained message that a persistent session has sent, and that awaits its PUBACK or PUBREC.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Unacknowledged {
+    pub packet_id: u16,
+    pub topic: String,
+    /// Tells it from a later message of its topic. Entry ids and stamps differ between nodes.
+    pub checksum: u32,
+    pub options: Options,
+}
+
 /// A subscription's way through the retained messages that match it. It holds none of them.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Search {
     pub filter: String,
     /// The last topic that has been looked at.
@@ -51,12 +65,12 @@ impl Search {
         Self { filter, after: None, has_seen_all: false, found: Vec::new() }
     }
 
-    /// Offers the next matches to `send`, each with its age in milliseconds. That returns whether it had room.
+    /// Offers the next matches to `send`, which returns whether it had room.
     pub fn step(
         &mut self,
         vhost: &Vhost,
         context: &mut Context<'_>,
-        mut send: impl FnMut(&Entry<'_>, u64) -> bool,
+        mut send: impl FnMut(&Entry<'_>) -> bool,
     ) -> Progress {
         if self.found.is_empty() && !self.has_seen_all {
             self.find_more(vhost);
@@ -64,7 +78,7 @@ impl Search {
         while let Some((_, topic)) = self.found.last() {
             let Poll::Ready(page) = vhost.retained.poll_read(topic, context) else { return Progress::Stalled };
             if let Some(entry) = page.as_ref().and_then(|page| page.iter().next())
-                && !send(&entry, Millis::now().0.saturating_sub(entry.stamp().time().0))
+                && !send(&entry)
             {
                 return Progress::Stalled;
             }

@@ -10,7 +10,7 @@ use super::completed::Completed;
 use super::fault::Fault;
 use super::identity::Identity;
 use super::message;
-use super::retained;
+use super::retained::{self, Search, Unacknowledged};
 use super::subscriptions::{self, Options};
 use super::unfinished::UnfinishedPublishes;
 use crate::auth::Principal;
@@ -56,6 +56,12 @@ pub struct State {
     pub released: BTreeMap<u16, Option<Identity>>,
     #[serde(skip_serializing_if = "Completed::is_empty")]
     pub completed: Completed,
+    /// In the order in which they were sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retained: Vec<Unacknowledged>,
+    /// While the client is away, the retained messages that its subscriptions at QoS 1 and 2 have yet to be sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub searches: Vec<Search>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

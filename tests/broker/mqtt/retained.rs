@@ -102,3 +102,44 @@ fn a_node_that_joins_later_has_them_and_keeps_them() {
     eventually(true, || v5("s").try_to(&cluster[late]).is_ok());
     v5("s").to(&cluster[late]).subscribed("#", 1).expect("b=2/1r c=3/1r");
 }
+
+#[test]
+fn one_that_was_not_acknowledged_is_sent_again_with_its_packet_id() {
+    let (mut broker, hello) = (start(""), v5("s").resuming(600));
+    for (topic, qos) in [("t/a", 1), ("t/b", 2), ("t/c", 1), ("t/d", 2)] {
+        v5("p").to(&broker).publish(message(topic, "m", qos).flagged(RETAIN));
+    }
+    let mut subscriber = hello.to(&broker);
+    assert_eq!(subscriber.try_subscribe("t/+", 2, &[0x0B, 7]), 2);
+    let [a, b, c, d] = [(); 4].map(|()| subscriber.peek());
+    subscriber.answer(PUBACK, c.id);
+    subscriber.answer(PUBREC, d.id);
+    subscriber.answered(PUBREL, d.id);
+    let again = [a.flagged(DUP), b.flagged(DUP)];
+    for stop in [Broker::crash, |_: &mut Broker| ()] {
+        stop(&mut broker);
+        subscriber = hello.to(&broker);
+        subscriber.answered(PUBREL, d.id);
+        assert_eq!([subscriber.peek(), subscriber.peek()], again);
+        subscriber.expect("");
+    }
+    subscriber.answer(PUBACK, again[0].id);
+    subscriber.answer(PUBCOMP, d.id);
+    subscriber.disconnect();
+
+    v5("p").to(&broker).publish(retained("t/b", "successor"));
+    let mut subscriber = hello.to(&broker);
+    subscriber.answered(PUBREL, again[1].id);
+    subscriber.expect("t/b=successor/1");
+}
+
+#[test]
+fn those_that_had_no_room_follow_after_a_reconnect() {
+    let (broker, hello) = (start(""), v5("s").resuming(600).with(&[0x21, 0, 1]));
+    ["t/a", "t/b", "t/c"].into_iter().for_each(|topic| _ = v5("p").to(&broker).publish(retained(topic, "m")));
+    let mut subscriber = hello.to(&broker).subscribed("t/+", 1);
+    assert_eq!([subscriber.receive().topic, subscriber.peek().topic], ["t/a", "t/b"]);
+    subscriber.disconnect();
+    hello.to(&broker).expect("t/b=m/1r* t/c=m/1r");
+    hello.to(&broker).expect("");
+}

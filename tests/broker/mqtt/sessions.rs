@@ -100,19 +100,16 @@ fn each_step_of_qos_2_goes_on_where_it_was_with_the_same_packet_id() {
 fn a_packet_id_that_the_client_may_hold_is_released_before_another_message_has_it() {
     for stop in [|_: &mut Broker| (), Broker::crash] {
         let (mut broker, hello) = (start(""), v5("s").resuming(600));
-        v5("p").to(&broker).publish(message("kept", "m", 2).flagged(RETAIN));
-        let mut subscriber = hello.to(&broker).subscribed("$share/g/t", 2).subscribed("kept", 2);
-        let retained = subscriber.peek();
+        let mut subscriber = hello.to(&broker).subscribed("$share/g/t", 2);
         v5("p").to(&broker).publish(message("t", "unanswered", 2));
         let shared = subscriber.peek();
         stop(&mut broker);
 
         let mut subscriber = hello.to(&broker);
-        let held = [retained.id, shared.id];
-        held.into_iter().for_each(|id| _ = subscriber.answered(PUBREL, id));
+        subscriber.answered(PUBREL, shared.id);
         let again = subscriber.receive();
-        assert!(again.summary() == "t=unanswered/2*" && !held.contains(&again.id), "{again:?}");
-        held.into_iter().for_each(|id| subscriber.answer(PUBCOMP, id));
+        assert!(again.summary() == "t=unanswered/2*" && again.id != shared.id, "{again:?}");
+        subscriber.answer(PUBCOMP, shared.id);
 
         // Only the PUBREL is repeated for a message that has had its PUBREC.
         v5("p").to(&broker).publish(message("t", "received", 2));

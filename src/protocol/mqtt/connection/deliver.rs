@@ -10,9 +10,9 @@ use crate::client::Source;
 use crate::message::{Entry, Message, Millis};
 use crate::protocol::mqtt::codec::{Version, property, put_length};
 use crate::protocol::mqtt::fault::{Fault, Reason};
-use crate::protocol::mqtt::identity::Identity;
+use crate::protocol::mqtt::identity::{Identity, checksum};
 use crate::protocol::mqtt::message::Reading;
-use crate::protocol::mqtt::retained::{Progress, Search};
+use crate::protocol::mqtt::retained::{Progress, Search, Unacknowledged};
 use crate::protocol::mqtt::subscriptions::Options;
 use crate::protocol::mqtt::topic;
 
@@ -23,6 +23,8 @@ const HIGH_WATER: usize = 128 * 1024;
 pub enum Waiting {
     Delivery(Run),
     Retained(Search, Options),
+    /// A retained message that an earlier connection has sent with this packet id.
+    Unacknowledged(u16),
 }
 
 pub struct Run {
@@ -55,6 +57,8 @@ struct Outgoing<'a> {
     entry: Option<&'a Entry<'a>>,
     redelivered: bool,
     from_retained: bool,
+    /// The packet id of a retained message that is sent again.
+    earlier_id: Option<u16>,
 }
 
 impl Connection {
@@ -66,6 +70,7 @@ impl Connection {
             let progress = match &mut first {
                 Waiting::Delivery(run) => self.send_run(run, &mut matches, &mut advanced),
                 Waiting::Retained(search, options) => self.send_retained(search, *options, &mut advanced, context),
+                Waiting::Unacknowledged(id) => self.resend_retained(*id, context),
             };
             advanced |= progress != Progress::Stalled;
             if progress != Progress::Done {
@@ -124,6 +129,7 @@ impl Connection {
                 entry: Some(&entry),
                 redelivered,
                 from_retained: false,
+                earlier_id: None,
             };
             if !self.send(&outgoing, &mut properties) {
                 progress = Progress::Stalled;
@@ -177,29 +183,40 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Progress {
         let (vhost, mut properties) = (self.client.session.vhost.clone(), Vec::new());
-        search.step(&vhost, context, |entry, age| {
-            let (message, subscriptions, origin) = (&entry.message(), &[options], Origin::default());
-            let topic = &String::from_utf8_lossy(message.routing_key);
-            let outgoing = Outgoing {
-                topic,
-                message,
-                age,
-                subscriptions,
-                origin,
-                entry: None,
-                redelivered: false,
-                from_retained: true,
-            };
-            let sent = self.send(&outgoing, &mut properties);
+        search.step(&vhost, context, |entry| {
+            let sent = self.send_one_retained(entry, options, None, &mut properties);
             *advanced |= sent;
             sent
         })
     }
 
+    /// Returns false if the client has no room.
+    pub(super) fn send_one_retained(
+        &mut self,
+        entry: &Entry<'_>,
+        options: Options,
+        earlier_id: Option<u16>,
+        properties: &mut Vec<u8>,
+    ) -> bool {
+        let message = &entry.message();
+        let outgoing = Outgoing {
+            topic: &String::from_utf8_lossy(message.routing_key),
+            message,
+            age: Millis::now().0.saturating_sub(entry.stamp().time().0),
+            subscriptions: &[options],
+            origin: Origin::default(),
+            entry: None,
+            redelivered: earlier_id.is_some(),
+            from_retained: true,
+            earlier_id,
+        };
+        self.send(&outgoing, properties)
+    }
+
     /// Returns false if the client has no room. A message that it does not want, or cannot be sent, is done.
     #[inline]
     fn send(&mut self, outgoing: &Outgoing<'_>, properties: &mut Vec<u8>) -> bool {
-        let &Outgoing { topic, message, age, subscriptions, origin, entry, redelivered, from_retained } = outgoing;
+        let &Outgoing { topic, message, age, subscriptions, origin, entry, redelivered, from_retained, .. } = outgoing;
         if self.output.bytes.len() >= HIGH_WATER {
             return false;
         } else if topic.is_empty() {
@@ -230,7 +247,11 @@ impl Connection {
             self.state.completed.forget_before(entry.stamp().time());
         }
         if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
-            let id = if qos == 0 { Some(0) } else { self.packet_id(origin, identity, redelivered) };
+            let id = match outgoing.earlier_id {
+                _ if qos == 0 => Some(0),
+                Some(id) => self.in_flight.has_room().then_some(id),
+                None => self.packet_id(origin, identity, redelivered),
+            };
             let Some(id) = id else { return false };
             let flags = u8::from(redelivered && qos > 0) << 3 | qos << 1 | u8::from(retain);
             if !self.output.publish(flags, topic, id, properties, &message.payload()) {
@@ -238,6 +259,11 @@ impl Connection {
                 return true;
             } else if qos > 0 {
                 self.await_answer(id, qos, origin, identity);
+                if from_retained && !redelivered && self.state.lasting {
+                    let (topic, checksum, options) = (topic.into(), checksum(message), subscriptions[0]);
+                    self.state.retained.push(Unacknowledged { packet_id: id, topic, checksum, options });
+                    self.unsaved = true;
+                }
                 return true;
             }
         }

@@ -42,6 +42,11 @@ impl InFlight {
         Self { window, by_id: Default::default(), last_id: u16::MAX }
     }
 
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.by_id.len() < self.window.into()
+    }
+
     pub fn shrink(&mut self) {
         if self.by_id.is_empty() {
             self.by_id.shrink_to_fit();
@@ -71,10 +76,10 @@ impl Connection {
         }
     }
 
-    /// Sends again the PUBRELs that had no answer. What is not from the session's own queue will not come again under
-    /// its packet id, so that is released too.
+    /// Sends again the PUBRELs that had no answer. What is from a shared queue will not come again under its packet
+    /// id, so that is released too.
     pub(super) fn resume_in_flight(&mut self) {
-        let State { unanswered, released, completed, .. } = &mut self.state;
+        let State { unanswered, released, completed, retained, .. } = &mut self.state;
         if !self
             .client
             .session
@@ -86,7 +91,8 @@ impl Connection {
                 message.take_if(|message| matches!(message, Identity::IdOnly(_)));
             }
         }
-        released.extend(unanswered.extract_if(.., |_, message| message.is_none()));
+        let is_retained = |id: u16| retained.iter().any(|sent| sent.packet_id == id);
+        released.extend(unanswered.extract_if(.., |&id, message| message.is_none() && !is_retained(id)));
         completed.forget_bare_ids();
         released.clone().into_keys().for_each(|id| self.release_earlier(id));
     }
@@ -103,11 +109,33 @@ impl Connection {
         self.output.acknowledge(kind::PUBREL, id, Reason::Success);
     }
 
+    /// Forgets a retained message that could not be sent again, and frees its packet id.
+    pub(super) fn give_up_if_unsent(&mut self, id: u16) {
+        if self.in_flight.by_id.contains_key(&id) {
+            return;
+        }
+        self.state.retained.retain(|sent| sent.packet_id != id);
+        self.unsaved = true;
+        if self.state.unanswered.remove(&id).is_some() {
+            self.state.released.insert(id, None);
+            self.release_earlier(id);
+        }
+    }
+
+    /// After a PUBREC, the message must never be sent again. A PUBACK can wait for the next save, unless it is the last.
+    #[cold]
+    fn note_retained_answer(&mut self, kind: u8, id: u16) {
+        if let Some(place) = self.state.retained.iter().position(|sent| sent.packet_id == id) {
+            self.state.retained.remove(place);
+            self.unsaved |= kind == kind::PUBREC || self.state.retained.is_empty();
+        }
+    }
+
     /// `None` until the client has answered something.
     #[inline]
     pub(super) fn packet_id(&mut self, origin: Origin, identity: Option<Identity>, redelivered: bool) -> Option<u16> {
         let (in_flight, unanswered) = (&mut self.in_flight, &self.state.unanswered);
-        if in_flight.by_id.len() >= in_flight.window.into() {
+        if !in_flight.has_room() {
             return None;
         }
         let own_id = |message| {
@@ -144,6 +172,9 @@ impl Connection {
 
     #[inline]
     pub(super) fn acknowledged(&mut self, kind: u8, (id, accepted): (u16, bool)) -> Result<(), Fault> {
+        if !self.state.retained.is_empty() && kind != kind::PUBCOMP {
+            self.note_retained_answer(kind, id);
+        }
         // A client may well answer what an earlier connection had sent.
         let Some(sent) = self.in_flight.by_id.get_mut(&id) else {
             if kind == kind::PUBREC && accepted {

@@ -4,6 +4,7 @@ mod deliver;
 mod in_flight;
 mod publish;
 mod replies;
+mod resend;
 mod subscribe;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -48,7 +49,8 @@ pub struct Connection {
     channel: OpenChannel,
     shared: Arc<Shared>,
     pub state: State,
-    /// Whether a step of QoS 2, or a repeat, has changed the state. Nothing is written to the client until it has been saved.
+    /// Whether a step of QoS 2, a repeat or a retained message has changed the state. Nothing is written to the client
+    /// until it has been saved.
     unsaved: bool,
     output: Output,
     phase: Phase,
@@ -105,6 +107,7 @@ impl Connection {
         if resumed {
             self.resume_subscriptions().await?;
             self.resume_in_flight();
+            self.resume_retained();
         }
         let (session, peer) = (&self.client.session, self.client.info().peer);
         let (client_id, user, vhost) = (session.client_id(), session.user(), &session.vhost.name);
@@ -272,6 +275,7 @@ impl Connection {
 
     pub async fn leave(&mut self) {
         _ = self.stop_deliveries(|_| true);
+        self.suspend_retained();
         self.subscriber.close(&mut self.client, &mut self.channel);
         self.report();
         let session = self.client.session.clone();
