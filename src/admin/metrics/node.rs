@@ -115,6 +115,9 @@ pub fn churn(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         counter("mqtt_messages_unsendable", "Messages that an MQTT subscriber could not be sent", |c| {
             c.mqtt_unsendable.total() as u64
         }),
+        counter("mqtt_repeats_dropped", "Messages at QoS 0 dropped since their subscriber may have had them", |c| {
+            c.mqtt_repeats_dropped.total() as u64
+        }),
     ];
     page.one(METRICS, &scrape.api.broker.churn)
 }

@@ -1,6 +1,7 @@
 //! MQTT 3.1, 3.1.1 and 5.0, as an adapter on the topic exchange. A subscription is a binding to one of the client's
 //! queues; the vhost keeps the rest of a session, and the retained messages.
 
+mod at_most_once;
 mod certificate;
 mod codec;
 mod completed;

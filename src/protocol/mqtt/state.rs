@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::at_most_once::AtMostOnce;
 use super::completed::Completed;
 use super::fault::Fault;
 use super::identity::Identity;
@@ -62,6 +63,8 @@ pub struct State {
     /// While the client is away, the retained messages that its subscriptions at QoS 1 and 2 have yet to be sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub searches: Vec<Search>,
+    #[serde(skip_serializing_if = "AtMostOnce::is_empty")]
+    pub at_most_once: AtMostOnce,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -114,6 +114,52 @@ fn qos_2_stays_exactly_once_when_a_node_dies_with_messages_in_flight() {
 }
 
 #[test]
+fn qos_0_is_not_repeated_after_a_failover_and_a_backlog_is_not_dropped() {
+    let mut cluster = Cluster::proxied(0).grown(3, LISTEN);
+    let [low, high, away] = ["low", "high", "away"].map(|id| v5(id).resuming(600));
+    for (hello, qos) in [(&low, 0), (&high, 1), (&away, 0)] {
+        hello.to(&cluster[0]).subscribed("t", qos).disconnect();
+    }
+    await_replicas(&cluster[0], 3);
+    let [mut low, mut high] = [low, high].map(|hello| hello.to(&cluster[2]));
+    let [mut before, mut after] = [0, 1].map(|node| v5(&format!("p{node}")).to(&cluster[node]));
+    before.publish(message("t", "first", 0));
+    [&mut low, &mut high].into_iter().for_each(|client| client.expect("t=first/0"));
+
+    // The leader delivers these, and never gets their acks.
+    cluster.network().stall(2, 0);
+    before.send(&message("t", "once", 0));
+    before.publish(message("t", "confirmed", 1));
+    cluster[0].kill();
+    cluster.network().heal();
+    after.publish(message("t", "last", 1));
+    low.expect("t=once/0 t=confirmed/0 t=last/0");
+    assert_eq!(high.receive().summary(), "t=once/0");
+    // At QoS 1 a message may come twice.
+    for message in std::iter::repeat_with(|| high.peek()).take_while(|message| message.payload != b"last") {
+        assert_eq!(message.payload, b"confirmed");
+    }
+    away.to(&cluster[1]).expect("t=first/0 t=once/0 t=confirmed/0 t=last/0");
+}
+
+#[test]
+fn qos_0_that_a_crashed_connection_may_have_sent_is_dropped_and_counted() {
+    let (mut broker, [lost, away]) = (start(""), ["lost", "away"].map(|id| v5(id).resuming(600)));
+    [&lost, &away].into_iter().for_each(|hello| hello.to(&broker).subscribed("t", 0).disconnect());
+    v5("p").to(&broker).publish(message("t", "doubtful", 1));
+    // This stands for a delivery whose ack has not reached the disk.
+    let mut holder = broker.client();
+    holder.fetch("mqtt-subscription-lostqos0");
+    let _connected = lost.to(&broker);
+    broker.crash();
+
+    v5("p").to(&broker).publish(message("t", "next", 1));
+    lost.to(&broker).expect("t=next/0");
+    away.to(&broker).expect("t=doubtful/0 t=next/0");
+    assert!(broker.anonymous("metrics").send("GET /metrics", "").text.contains("_mqtt_repeats_dropped_total 1\n"));
+}
+
+#[test]
 fn a_message_that_was_completed_before_its_queue_brought_it_again_is_not_sent_twice() {
     let (mut broker, hello) = (start(""), v5("s").resuming(600));
     let mut subscriber = hello.to(&broker).subscribed("t", 2);

@@ -8,6 +8,7 @@ use super::in_flight::Origin;
 use crate::broker::{Consumer, Delivery, Event, Settlement};
 use crate::client::Source;
 use crate::message::{Entry, Message, Millis};
+use crate::protocol::mqtt::at_most_once::Lane;
 use crate::protocol::mqtt::codec::{Version, property, put_length};
 use crate::protocol::mqtt::fault::{Fault, Reason};
 use crate::protocol::mqtt::identity::{Identity, checksum};
@@ -55,6 +56,8 @@ struct Outgoing<'a> {
     origin: Origin,
     /// `None` for a retained message.
     entry: Option<&'a Entry<'a>>,
+    /// `None` unless it is from a durable queue.
+    lane: Option<Lane>,
     redelivered: bool,
     from_retained: bool,
     /// The packet id of a retained message that is sent again.
@@ -110,9 +113,10 @@ impl Connection {
     fn send_run(&mut self, run: &mut Run, matches: &mut Matches, advanced: &mut bool) -> Progress {
         let Run { consumer, delivery, offset, tag } = run;
         let (now, before, mut properties) = (Millis::now(), *offset, Vec::new());
-        // The queue for QoS 0 has ids of its own, and never brings a message again.
+        // The queue for QoS 0 has ids of its own, and its messages get no packet ids.
         let is_own = !consumer.spec.no_ack && !consumer.spec.tag.starts_with(topic::SHARE);
         let redelivered = delivery.redelivered;
+        let lane = consumer.queue.spec.durable.then(|| Lane::new(&consumer.queue.spec.name, delivery.span.lane));
         let (mut sent, mut progress) = (0, Progress::Done);
         if self.output.bytes.len() < HIGH_WATER {
             self.output.bytes.reserve((delivery.entries.size() - *offset).min(HIGH_WATER));
@@ -127,6 +131,7 @@ impl Connection {
                 subscriptions: &matches.subscriptions,
                 origin: Origin { tag: *tag, message: (is_own && message.persistent).then(|| entry.id()) },
                 entry: Some(&entry),
+                lane,
                 redelivered,
                 from_retained: false,
                 earlier_id: None,
@@ -206,6 +211,7 @@ impl Connection {
             subscriptions: &[options],
             origin: Origin::default(),
             entry: None,
+            lane: None,
             redelivered: earlier_id.is_some(),
             from_retained: true,
             earlier_id,
@@ -247,6 +253,10 @@ impl Connection {
             self.state.completed.forget_before(entry.stamp().time());
         }
         if let Some(qos) = granted.map(|granted| granted.min(reading.qos)).filter(|_| !was_received) {
+            if qos == 0 && !self.claim_only_sending(outgoing) {
+                self.settle(origin, Settlement::Ack);
+                return true;
+            }
             let id = match outgoing.earlier_id {
                 _ if qos == 0 => Some(0),
                 Some(id) => self.in_flight.has_room().then_some(id),
@@ -268,6 +278,19 @@ impl Connection {
             }
         }
         self.settle(origin, Settlement::Ack);
+        true
+    }
+
+    /// Notes a message as sent at QoS 0. Returns false, and counts it as dropped, if the client may have had it.
+    #[inline]
+    fn claim_only_sending(&mut self, outgoing: &Outgoing<'_>) -> bool {
+        let Some((lane, entry)) = outgoing.lane.zip(outgoing.entry) else { return true };
+        let (sent, broker) = (&mut self.state.at_most_once, &self.client.session.broker);
+        if outgoing.redelivered && sent.may_have_sent(broker, lane, entry) {
+            broker.churn.mqtt_repeats_dropped.add(Millis::now(), 1);
+            return false;
+        }
+        sent.note_sent(lane, entry);
         true
     }
 
