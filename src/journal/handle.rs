@@ -87,6 +87,10 @@ impl Journal {
         self.engine.log.synced(position)
     }
 
+    pub fn is_synced(&self, position: Position) -> bool {
+        self.engine.log.is_synced(position)
+    }
+
     /// Whether messages arrive faster than the disk takes them, so that publishers should pause.
     pub fn congested(&self) -> bool {
         self.engine.congested()

@@ -86,6 +86,10 @@ impl Log {
         self.unsynced_bytes.load(Ordering::Relaxed)
     }
 
+    pub fn is_synced(&self, position: Position) -> bool {
+        self.synced.load(Ordering::Acquire) >= position.0
+    }
+
     pub fn synced(self: &Arc<Self>, position: Position) -> Synced {
         Synced { log: self.clone(), position, waiting: None }
     }
@@ -128,7 +132,7 @@ pub struct Synced {
 
 impl Synced {
     fn reached(&self) -> bool {
-        self.log.synced.load(Ordering::Acquire) >= self.position.0
+        self.log.is_synced(self.position)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A stream: each consumer reads the one lane from a place of its own. Only age and size remove messages.
 
+use std::collections::VecDeque;
+
 use super::common::{Admission, Common};
 use super::consumers::{Consumer, Cursor, Member};
 use super::delivery::{Annotation, Delivery, Settlement};
@@ -10,7 +12,7 @@ use super::spec::arguments::{Settings, interval};
 use super::spec::excess::Size;
 use super::tracking::{Tracked, Tracking};
 use super::turn::{Reason, Turn};
-use crate::journal::{LaneId, Lanes, Read, Record};
+use crate::journal::{LaneId, Lanes, Position, Read, Record};
 use crate::message::{Entries, Entry, Millis, Value};
 
 /// Where a consumer starts: `x-stream-offset`.
@@ -52,6 +54,8 @@ pub struct Stream<C> {
     pub tracking: Option<Box<Tracking>>,
     /// Consumers see only what is on disk, so a crash cannot give an offset that they saw to another message.
     pub synced: u64,
+    /// Later ends, oldest first, each with the position at which it is on disk.
+    unsynced: VecDeque<(Position, u64)>,
     /// For the caller to take and filter. Each comes back through [`Stream::take_selection`].
     pub candidates: Vec<Candidates<C>>,
 }
@@ -61,7 +65,31 @@ impl<C: Consumer> Stream<C> {
         let end = lanes.summaries().find(|lane| lane.id == STREAM_LANE).map_or(0, |lane| lane.next);
         let (retained, last_batch) = (Ready::recover(lanes), end.saturating_sub(1));
         let (tracking, candidates) = (Tracking::unread(lanes), Vec::new());
-        Self { common, retained, head_expires: Millis(0), end, last_batch, tracking, synced: end, candidates }
+        let (head_expires, unsynced) = (Millis(0), VecDeque::new());
+        Self { common, retained, head_expires, end, last_batch, tracking, synced: end, unsynced, candidates }
+    }
+
+    /// Notes that all messages so far are on disk at `logged`, and shows consumers those that are by now.
+    pub fn reveal(&mut self, lanes: &mut Lanes<'_>, logged: Position, is_synced: impl Fn(Position) -> bool) {
+        let end = lanes.summary(STREAM_LANE).next;
+        if end > self.unsynced.back().map_or(self.synced, |&(_, end)| end) {
+            self.unsynced.push_back((logged, end));
+        }
+        while let Some((_, end)) = self.unsynced.pop_front_if(|(position, _)| is_synced(*position)) {
+            self.synced = end;
+        }
+    }
+
+    /// Where all of its messages are on disk, unless consumers can see them all.
+    pub fn awaited_position(&self) -> Option<Position> {
+        self.unsynced.back().map(|&(position, _)| position)
+    }
+
+    /// How many of its messages consumers could not see if the rules ran now.
+    pub fn hidden(&self, is_synced: impl Fn(Position) -> bool) -> u64 {
+        let safe = self.unsynced.iter().take_while(|&&(position, _)| is_synced(position)).last();
+        let visible = safe.map_or(self.synced, |&(_, end)| end);
+        self.retained.within(STREAM_LANE, visible..self.end.max(visible)).map(|ids| ids.end - ids.start).sum()
     }
 
     pub fn configure(&mut self, settings: Settings) {

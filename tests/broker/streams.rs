@@ -129,3 +129,24 @@ fn what_a_log_cannot_do_is_refused() {
         ),
     ]);
 }
+
+#[test]
+fn a_message_is_counted_once_it_is_on_disk_and_no_later() {
+    use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+    let broker = Broker::start();
+    append(&broker, json!({}), "a");
+    let listed = || broker.api("GET queues/%2F/s", Value::Null).1["messages"].clone();
+    assert_eq!(listed(), 1);
+    let mut client = broker.client();
+    client.run([put("s", "unconfirmed")]);
+    assert_eq!(client.ready("s"), 2);
+
+    let usual = getrlimit(Resource::Fsize);
+    prlimit(Some(broker.pid()), Resource::Fsize, Rlimit { current: Some(100_000), ..usual }).unwrap();
+    client.run([confirm_select()]);
+    client.send(&put("s", "x".repeat(200_000)));
+    assert_eq!(client.confirms(1), [false]);
+    assert_eq!((broker.client().ready("s"), listed()), (2, json!(2)));
+    prlimit(Some(broker.pid()), Resource::Fsize, usual).unwrap();
+    client.await_ready("s", 3);
+}

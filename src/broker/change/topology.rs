@@ -221,7 +221,7 @@ impl Edit<'_> {
 
     pub(super) fn delete_queue(&mut self, vhost: &Vhost, name: &str, condition: Condition) -> Result<(), Exception> {
         let Some(queue) = find(&vhost.queues, name) else { return Ok(()) };
-        let held = queue.is_served_here().then(|| queue.counts().messages());
+        let held = queue.is_served_here().then(|| queue.stored_counts().messages());
         let Some(messages) = queue.close(condition)? else { return Ok(()) };
         self.tell_queue_deleted(&queue, condition, held);
         self.broker.changed_queues.add(queue.id, Weak::new());

@@ -185,7 +185,7 @@ impl Queue {
             }
         }
         let until = self.run_here(|queue| queue.turn.lanes.cursors())?;
-        let counts = self.counts();
+        let counts = self.stored_counts();
         let total = match among {
             Among::Waiting => counts.ready + counts.delayed + counts.dead_letters,
             Among::Unacked => counts.unacked,

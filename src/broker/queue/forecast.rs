@@ -105,7 +105,7 @@ impl NewLimits {
     /// Fails unless this node serves the queue.
     pub async fn losses(&self, deadline: Instant) -> Result<Losses, Exception> {
         let Self { queue, old, new } = self;
-        let (now, counts) = (Millis::now(), queue.counts());
+        let (now, counts) = (Millis::now(), queue.stored_counts());
         let (messages, kept) = (counts.messages(), self.kept_losses(counts.kept));
         let mut losses =
             Losses { messages, kept, dead_lettered: new.dead_letter_exchange.is_some(), ..Losses::default() };

@@ -358,6 +358,9 @@ impl<'a> Locked<'a> {
             self.provide_id_cache();
             self.provide_annotations();
             self.provide_tracking();
+            if let State { rules: Rules::Stream(stream), logged, .. } = &mut *self.state {
+                stream.reveal(&mut self.turn.lanes, *logged, |position| self.queue.is_synced(position));
+            }
             self.state.rules.advance(&mut self.turn);
             self.replicate();
             if self.turn.lanes.is_loading() {
@@ -534,17 +537,9 @@ impl Queue {
     }
 }
 
-/// Shows a stream's consumers its new messages, once they are on disk.
+/// Runs a stream's rules once its new messages are on disk, which shows them to its consumers.
 async fn reveal_synced(services: Arc<dyn Services>, queue: Arc<Queue>) {
-    let (end, position) = {
-        let state = queue.state.lock();
-        (if let Rules::Stream(stream) = &state.rules { stream.end } else { 0 }, state.logged)
-    };
+    let position = queue.state.lock().logged;
     synced_at_last(services.journal(), position).await;
-    queue.run(|queue| {
-        queue.state.awaiting_sync = false;
-        if let Rules::Stream(stream) = &mut queue.state.rules {
-            stream.synced = stream.synced.max(end);
-        }
-    });
+    queue.run(|queue| queue.state.awaiting_sync = false);
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::locked::State;
 use super::{Consumer, Queue};
 use crate::broker::trace::TraceEventRef;
 use crate::message::{Entry, Millis};
 use crate::metrics::{Drops, Reading, Readings, Stat};
-use crate::queue::{Delivery, Kept, Obstacle, Overdue, Reason, Trace, TraceKind};
+use crate::queue::{Delivery, Kept, Obstacle, Overdue, Reason, Rules, Trace, TraceKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
@@ -56,8 +57,24 @@ impl Counts {
 }
 
 impl Queue {
+    /// A stream's message counts only once it is on disk, and so can be read.
     pub fn counts(&self) -> Counts {
         let state = self.state.lock();
+        let mut counts = self.counts_of(&state);
+        if let Rules::Stream(stream) = &state.rules {
+            let hidden = stream.hidden(|position| self.is_synced(position));
+            counts.ready = counts.ready.saturating_sub(hidden);
+            counts.persistent = counts.persistent.saturating_sub(hidden);
+        }
+        counts
+    }
+
+    /// The same with all of a stream's messages, for whoever would drop them or walk through them.
+    pub(in crate::broker) fn stored_counts(&self) -> Counts {
+        self.counts_of(&self.state.lock())
+    }
+
+    fn counts_of(&self, state: &State) -> Counts {
         if let Some(report) = state.serving.report() {
             return Counts { memory: self.store.memory(), ..report.counts };
         }

@@ -117,6 +117,10 @@ impl Queue {
     pub async fn touch(self: &Arc<Self>) -> Result<Counts, Exception> {
         match self.ask_and_wait(Query::Touch).await? {
             None => {
+                if let Some(synced) = self.pending_sync() {
+                    // What the disk has refused is left out of the counts.
+                    _ = synced.await;
+                }
                 let counts = self.touch_unless_deleted()?;
                 if counts.dead_letters == 0 {
                     return Ok(counts);

@@ -9,7 +9,8 @@ use super::locked::State;
 use super::queries::{Query, Response, unanswered};
 use super::{Consumer, Locked, Queue};
 use crate::exception::{Exception, ReplyCode};
-use crate::queue::{MAX_NAMES, Rules, Tracked};
+use crate::journal::{Position, Synced};
+use crate::queue::{MAX_NAMES, QueueType, Rules, Tracked};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum StreamQuery {
@@ -55,6 +56,19 @@ impl Queue {
     ) -> impl Future<Output = Result<Response, Exception>> + use<> {
         let (response, queue) = (self.run_here(|locked| locked.answer(query)).flatten(), self.clone());
         async move { queue.stored().await.and(response) }
+    }
+
+    pub(super) fn is_synced(&self, position: Position) -> bool {
+        self.services.upgrade().is_some_and(|services| services.journal().is_synced(position))
+    }
+
+    /// For a stream with messages that are not on disk yet. A declare waits for this, to count its client's publishes.
+    pub(crate) fn pending_sync(&self) -> Option<Synced> {
+        if self.kind != QueueType::Stream {
+            return None;
+        }
+        let Rules::Stream(stream) = &self.state.lock().rules else { return None };
+        Some(self.services.upgrade()?.journal().synced(stream.awaited_position()?))
     }
 
     /// For a member of a group that was told to stop, and has.

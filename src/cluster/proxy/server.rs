@@ -337,7 +337,14 @@ impl Queue {
     fn consider(self: &Arc<Self>, number: u64, serial: u64, query: Query) {
         let (Some(broker), queue) = (self.services.upgrade(), self.clone()) else { return };
         match query {
-            Query::Touch => self.answer(number, serial, self.touch_unless_deleted().map(Response::Counts)),
+            Query::Touch => {
+                let answer = move || queue.answer(number, serial, queue.touch_unless_deleted().map(Response::Counts));
+                let Some(synced) = self.pending_sync() else { return answer() };
+                broker.runtime().spawn(async move {
+                    _ = synced.await;
+                    answer();
+                });
+            }
             Query::MayDelete(condition) => {
                 let messages = self.run(|queue| queue.may_delete(condition));
                 self.answer(number, serial, messages.map(Response::Messages));
