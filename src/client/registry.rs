@@ -44,6 +44,8 @@ impl Client {
     pub const NEVER_LOCAL: &str = "never_local";
     /// The capability with which a client asks for all of a message's headers, even beyond its `frame_max`.
     pub const WHOLE_HEADERS: &str = "whole_headers";
+    /// The capability with which both sides agree to carry AMQP 1.0 messages unconverted in AMQP 0-9-1's frames.
+    pub const AMQP10_MESSAGES: &str = "amqp10_messages";
 
     pub fn can(&self, capability: &str) -> bool {
         let capabilities = self.properties.get("capabilities").and_then(Value::as_table);

@@ -161,6 +161,8 @@ impl<'a> ContentHeader<'a> {
     pub const BASIC: u16 = 60;
     /// What it holds before its properties: the class, the weight and the size of the body.
     pub const FIXED: usize = 12;
+    /// Property flags that no property list has. Between leverets, the head of an AMQP 1.0 message follows them.
+    pub const AMQP10: &'static [u8] = &[0, 1];
 
     #[inline(always)]
     pub fn decode(payload: &'a [u8]) -> Option<Self> {

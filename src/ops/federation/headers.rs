@@ -1,8 +1,9 @@
 //! What a link records in the messages that it brings, and in the bindings that it sends upstream.
 
 use super::plan::LinkKey;
-use crate::message::{Properties, Table, Value};
-use crate::ops::shovel::{Incoming, Intake, Uri};
+use crate::message::amqp10::{CC, Head};
+use crate::message::{Format, HeaderValue, Properties, Table, Value};
+use crate::ops::shovel::{Incoming, Intake, Uri, sections};
 use crate::routing::{Downstream, RECEIVED_FROM};
 
 /// The argument that lists the links which a binding has crossed, the last one first.
@@ -22,10 +23,31 @@ fn field<'a>(hop: &'a Value, key: &str) -> Option<&'a Value> {
 
 /// A user's name means nothing on another broker, unless that is trusted.
 fn rewrite(message: &mut Incoming, trusts_user_id: bool, edit: impl FnOnce(&Incoming, &mut Table)) {
-    if let Some(own) = Properties::decode(&message.properties) {
+    if message.format == Format::Amqp10 {
+        annotate(message, edit);
+        if !trusts_user_id && let Some(head) = sections::without_user_id(&message.properties, message.body.len()) {
+            message.properties = head;
+        }
+    } else if let Some(own) = Properties::decode(&message.properties) {
         let kept = Properties { user_id: own.user_id.filter(|_| trusts_user_id), ..own };
         message.properties = kept.encode_with_headers(|headers| edit(message, headers));
     }
+}
+
+/// Of all headers, only the links that the message has crossed.
+fn history(message: &Incoming) -> Table {
+    Table::from_iter(message.header(RECEIVED_FROM).map(|hops| (RECEIVED_FROM, hops)))
+}
+
+/// In AMQP 1.0 a link's headers are annotations, so the bare message stays as it is.
+fn annotate(message: &mut Incoming, edit: impl FnOnce(&Incoming, &mut Table)) {
+    let (head, mut headers) = (Head::stored(&message.properties), history(message));
+    if let Some(keys) = head.annotations.get(CC) {
+        headers.insert("CC", HeaderValue::Amqp10(keys).decode());
+    }
+    edit(message, &mut headers);
+    let removed = headers.remove("CC").is_none().then_some(CC);
+    message.properties = sections::with_headers(&head, &headers, removed);
 }
 
 /// `cluster` is the upstream's name.
@@ -44,7 +66,7 @@ pub fn exchange_intake(
     hop.insert("vhost", uri.vhost.as_str().into());
     Box::new(move |message| {
         // An upstream without the exchange type for this sends everything.
-        if !here.admits(Properties::decode(&message.properties).and_then(|own| own.headers).unwrap_or_default()) {
+        if !here.admits(history(message).to_raw(&mut Vec::new())) {
             return false;
         }
         rewrite(message, trusts_user_id, |message, headers| {

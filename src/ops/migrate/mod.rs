@@ -304,7 +304,8 @@ impl Migration {
     }
 
     async fn open_checked(&mut self, uri: &Uri) -> Result<Source> {
-        let mut source = Source::open(uri, &self.name, self.max_message_size).await?;
+        let mut source =
+            Source::open(uri, &self.name, self.max_message_size, self.broker.check_amqp10().is_ok()).await?;
         let is_own = self.connections.all().iter().any(|one| one.client.provided_name() == Some(&self.name));
         ensure!(!is_own, "it is this node");
         if !self.is_identified {

@@ -10,7 +10,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::Envelope;
 use crate::exception::ReplyCode;
-use crate::message::{Body, Message, Properties, RawTable, Table};
+use crate::message::amqp10::Head;
+use crate::message::{Body, Format, Message, Properties, RawTable, Table};
 use crate::ops::shovel::{self, Assembly, CLOSE_TIMEOUT, Client, Closed, Incoming, Uri, declare};
 use crate::wire::{FrameKind, Method};
 
@@ -51,9 +52,10 @@ pub struct Source {
 }
 
 impl Source {
-    /// `name` is what the broker lists the connection under.
-    pub async fn open(uri: &Uri, name: &str, max_message_size: usize) -> Result<Self> {
-        let client = shovel::open(uri, name).await?;
+    /// `name` is what the broker lists the connection under. With `takes_amqp10`, a leveret converts no message.
+    pub async fn open(uri: &Uri, name: &str, max_message_size: usize, takes_amqp10: bool) -> Result<Self> {
+        let capability = takes_amqp10.then_some(crate::client::Client::AMQP10_MESSAGES);
+        let client = shovel::open_with(uri, name, capability.as_slice()).await?;
         Ok(Self { client, assembly: Assembly::default(), max_message_size, unanswered: 0, heard: Instant::now() })
     }
 
@@ -208,9 +210,14 @@ impl Source {
 pub fn convert<'a>(incoming: &'a Incoming, rewritten: &'a mut Vec<u8>) -> Result<Message<'a>> {
     let Incoming { exchange, routing_key, properties, body, too_large, .. } = incoming;
     too_large.map_or(Ok(()), Err)?;
-    let decoded = Properties::decode(properties).context("a message's properties are malformed")?;
-    let envelope = Envelope::new((exchange, routing_key), (properties, &decoded), Body::Borrowed(body), rewritten)?;
+    let message = if incoming.format == Format::Amqp10 {
+        let header = Head::stored(properties).header;
+        Message { priority: header.priority.unwrap_or(0), ttl: header.ttl.map(u64::from), ..incoming.message() }
+    } else {
+        let decoded = Properties::decode(properties).context("a message's properties are malformed")?;
+        Envelope::new((exchange, routing_key), (properties, &decoded), Body::Borrowed(body), rewritten)?.message
+    };
     // Even a transient one would have outlasted a crash of this node, had it stayed where it was.
     // The source has accepted it, so here it is no duplicate.
-    Ok(Message { persistent: true, moved: true, ..envelope.message })
+    Ok(Message { persistent: true, moved: true, ..message })
 }

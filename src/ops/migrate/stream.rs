@@ -16,7 +16,8 @@ use super::row::Row;
 use super::source::convert;
 use super::transfer::{IDLE_TIMEOUT, QUIET, STOPPED, Transfer, WINDOW};
 use crate::client::Connections;
-use crate::message::{Properties, Table, Value};
+use crate::message::amqp10::Head;
+use crate::message::{Format, Properties, Table, Value};
 use crate::ops::shovel::{Incoming, STREAM_OFFSET, Uri};
 use crate::ops::stream_client::StreamClient;
 use crate::wire::stream::{Code, Start};
@@ -30,6 +31,10 @@ const OVERTIME: Duration = Duration::from_secs(2);
 fn take_offset(message: &mut Incoming) -> Result<u64> {
     if let Some(why) = message.too_large.filter(|_| message.properties.is_empty()) {
         return Err(why.into());
+    } else if message.format == Format::Amqp10 {
+        let offset = message.stream_offset();
+        message.properties = Head::stored(&message.properties).annotated(Some(STREAM_OFFSET), |_| {});
+        return offset.context("a message has no offset");
     }
     let properties = Properties::decode(&message.properties).context("a message's properties are malformed")?;
     let mut headers = properties.headers.unwrap_or_default().decode();

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use super::socket::Socket;
 use super::uri::Uri;
 use crate::exception::ReplyCode;
-use crate::message::Table;
+use crate::message::{RawValue, Table};
 use crate::wire::{
     ContentHeader, FRAME_OVERHEAD, Frame, FrameError, FrameKind, FrameStart, Long, MIN_FRAME_MAX, Method,
     PROTOCOL_HEADER,
@@ -53,6 +53,8 @@ pub struct Client {
     /// Whether the broker has said so in the handshake.
     pub is_leveret: bool,
     pub cluster_name: Option<String>,
+    /// Whether the broker takes AMQP 1.0 messages unconverted.
+    pub takes_amqp10: bool,
 }
 
 fn encode_message(publish: Method<'_>, (properties, body): (&[u8], &[u8]), frame_max: u32, out: &mut Vec<u8>) {
@@ -66,7 +68,15 @@ fn encode_message(publish: Method<'_>, (properties, body): (&[u8], &[u8]), frame
 impl Client {
     /// For a connection that is open already, or that [`Client::greet`] opens next.
     pub fn new(socket: Socket) -> Self {
-        Self { socket, discard: 0, frame_max: FRAME_MAX, blocked: false, is_leveret: false, cluster_name: None }
+        Self {
+            socket,
+            discard: 0,
+            frame_max: FRAME_MAX,
+            blocked: false,
+            is_leveret: false,
+            cluster_name: None,
+            takes_amqp10: false,
+        }
     }
 
     /// Begins the handshake.
@@ -75,9 +85,12 @@ impl Client {
         let start = self.reply(|method| {
             let Method::ConnectionStart { properties, .. } = method else { return None };
             let text = |key: &[u8]| Some(String::from_utf8_lossy(properties.get(key)?.as_string()?).into_owned());
-            Some((text(b"platform").is_some_and(|platform| platform.starts_with("leveret ")), text(b"cluster_name")))
+            let is_leveret = text(b"platform").is_some_and(|platform| platform.starts_with("leveret "));
+            let capabilities = properties.get(b"capabilities").and_then(RawValue::as_table).unwrap_or_default();
+            let takes_amqp10 = capabilities.get(crate::client::Client::AMQP10_MESSAGES.as_bytes()).is_some();
+            Some((is_leveret, text(b"cluster_name"), takes_amqp10))
         });
-        (self.is_leveret, self.cluster_name) = start.await?;
+        (self.is_leveret, self.cluster_name, self.takes_amqp10) = start.await?;
         Ok(())
     }
 

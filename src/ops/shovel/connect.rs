@@ -42,7 +42,9 @@ impl Connector {
 
     /// Returns a client whose channel is open. The broker's side of a pipe is spawned on `tasks`.
     pub async fn connect(&self, shovel: &Shovel, uri: &Uri, tasks: &TaskTracker) -> Result<Client> {
-        let properties = properties(&shovel.connection_name(), self.may_be_local(shovel));
+        let never_local = (!self.may_be_local(shovel)).then_some(client::Client::NEVER_LOCAL);
+        let capabilities = Vec::from_iter(never_local.into_iter().chain([client::Client::AMQP10_MESSAGES]));
+        let properties = properties(&shovel.connection_name(), &capabilities);
         let mut client = match uri.host {
             Some(_) => {
                 let (socket, poses_as_local) = self.dial(shovel, uri).await?;
@@ -138,24 +140,30 @@ impl Connector {
         tasks.spawn(amqp::serve_session(Box::new(far), session, listed, self.amqp.clone()).await?);
         let mut client = Client::new(Socket::new(Box::new(near)));
         client.cluster_name = Some(self.broker.cluster_name());
+        client.takes_amqp10 = self.broker.check_amqp10().is_ok();
         Ok(client)
     }
 }
 
 /// A connection to a broker on the network, with its channel open. `name` is what the broker lists it under.
 pub async fn open(uri: &Uri, name: &str) -> Result<Client> {
+    open_with(uri, name, &[]).await
+}
+
+/// The same, for a client that has more capabilities.
+pub async fn open_with(uri: &Uri, name: &str, capabilities: &[&str]) -> Result<Client> {
     let (host, port) = uri.host.as_ref().context("it has no host")?;
     let open = async {
         let mut client = Client::new(dial((host, *port), uri).await?.0);
         client.greet().await?;
-        client.log_in(uri, &properties(name, true)).await?;
+        client.log_in(uri, &properties(name, capabilities)).await?;
         client.open_channel().await.map(|()| client)
     };
     tokio::time::timeout(uri.connection_timeout, open).await.map_err(|_| anyhow!("it did not answer in time"))?
 }
 
-fn properties(connection_name: &str, may_be_local: bool) -> Table {
-    let capabilities = CAPABILITIES.into_iter().chain((!may_be_local).then_some(client::Client::NEVER_LOCAL));
+fn properties(connection_name: &str, more_capabilities: &[&str]) -> Table {
+    let capabilities = CAPABILITIES.iter().chain(more_capabilities).copied();
     Table::from_iter([
         ("product", Value::from("leveret")),
         ("connection_name", connection_name.into()),

@@ -1,5 +1,6 @@
 //! A shovel's destination, in either protocol.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
@@ -7,10 +8,11 @@ use anyhow::{Result, bail};
 use super::client::Client;
 use super::declare;
 use super::incoming::{Assembly, Incoming};
-use super::rewrite::Rewrite;
+use super::rewrite::{Rewrite, to_amqp091};
 use super::sender::Sender;
 use super::settings::End;
 use super::socket::Socket;
+use crate::message::{Converted, Format, Message};
 use crate::wire::{FrameKind, Method};
 
 pub enum Destination {
@@ -63,10 +65,17 @@ impl Destination {
         let Incoming { exchange, routing_key, properties, body, .. } = message;
         match self {
             Self::Amqp091(client, _) => {
-                let rewritten = rewrite.properties(properties);
-                let properties = rewritten.as_ref().unwrap_or(properties);
-                client.check_fit(properties)?;
-                client.publish(rewrite.publish(exchange, routing_key), properties, body);
+                let mut converted = Converted::default();
+                let may_stay = client.takes_amqp10 && message.format == Format::Amqp10;
+                let (properties, body) = match may_stay.then(|| rewrite.unconverted(message)).flatten() {
+                    Some(head) => (Cow::from(head), &body[..]),
+                    None => {
+                        let Message { properties, body, .. } = to_amqp091(message, &mut converted);
+                        (rewrite.properties(properties).map_or(Cow::from(properties), Cow::from), body.bytes())
+                    }
+                };
+                client.check_fit(&properties)?;
+                client.publish(rewrite.publish(exchange, routing_key), &properties, body);
             }
             Self::Amqp10(sender) => sender.send(&rewrite.head(properties, body.len()), body),
         }

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::message::{Format, Properties};
+use crate::message::amqp10::Sections;
+use crate::message::{Body, Format, Message, Value};
 use crate::wire::{ContentHeader, FrameKind, Method};
 
 /// The header in which a stream gives a message's offset, and the consumer's argument that says where to start.
@@ -41,8 +42,18 @@ impl Incoming {
     }
 
     pub fn stream_offset(&self) -> Option<u64> {
-        let headers = Properties::decode(&self.properties)?.headers?;
-        headers.get(STREAM_OFFSET.as_bytes())?.as_integer()?.try_into().ok()
+        self.header(STREAM_OFFSET)?.as_integer()?.try_into().ok()
+    }
+
+    /// In AMQP 1.0, an annotation or else an application property.
+    pub fn header(&self, name: &str) -> Option<Value> {
+        Some(self.message().header(name)?.decode())
+    }
+
+    /// Without its persistence, priority and time to live, which are in its properties.
+    pub fn message(&self) -> Message<'_> {
+        let Self { format, exchange, routing_key, properties, body, .. } = self;
+        Message { format: *format, exchange, routing_key, properties, body: Body::Borrowed(body), ..Message::default() }
     }
 
     /// Of the body, unless that has been discarded.
@@ -72,7 +83,9 @@ impl Assembly {
                 } else {
                     (size > most as u64).then_some(TooLarge::Body { size, most })
                 };
-                (message.properties, *awaited) = (properties.into(), Some(size));
+                let head = properties.strip_prefix(ContentHeader::AMQP10);
+                message.format = if head.is_some() { Format::Amqp10 } else { Format::Amqp091 };
+                (message.properties, *awaited) = (head.unwrap_or(properties).into(), Some(size));
             }
             (FrameKind::Body, Some((message, Some(awaited)))) => {
                 *awaited =
@@ -83,8 +96,19 @@ impl Assembly {
             }
             _ => bail!("a message's frames are out of order"),
         }
-        Ok(self.0.take_if(|(_, awaited)| *awaited == Some(0)).map(|(message, _)| message))
+        Ok(self.0.take_if(|(_, awaited)| *awaited == Some(0)).map(|(message, _)| checked(message)))
     }
+}
+
+/// A head is read as if it were sound, so the sections of an AMQP 1.0 message are checked once, here.
+fn checked(mut message: Incoming) -> Incoming {
+    if message.format == Format::Amqp10 && message.too_large.is_none() {
+        let payload = [&message.properties[..], &message.body[..]].concat();
+        if !Sections::decode(&payload).is_ok_and(|sections| sections.stored_body.len() == message.body.len()) {
+            (message.too_large, message.body) = (Some(TooLarge::Sections), Vec::new());
+        }
+    }
+    message
 }
 
 fn announced(method: Method<'_>) -> Result<Incoming> {

@@ -16,7 +16,7 @@ mod receiver;
 mod resume;
 mod rewrite;
 mod runner;
-mod sections;
+pub mod sections;
 mod sender;
 pub mod session;
 mod settings;
@@ -38,7 +38,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use client::{CLOSE_TIMEOUT, Client, Closed, FRAME_MAX};
-pub use connect::{Connector, dial, open};
+pub use connect::{Connector, dial, open, open_with};
 pub use incoming::{Assembly, Incoming, STREAM_OFFSET};
 pub use keys::Keys;
 pub use runner::{REVIEW_EVERY, runs_here};

@@ -1,14 +1,16 @@
 //! What a shovel changes of a message: its format, its address, and the properties that its definition sets or adds.
 
 use super::incoming::Incoming;
+use super::sections;
 use super::settings::{AMQP10, Settings};
 use super::status::{Kind, Shovel};
 use crate::message::amqp10::{self, Facts, Head};
-use crate::message::{Body, Converted, Format, Message, Millis, Properties, Table, Value};
-use crate::wire::Method;
+use crate::message::{Converted, Format, Message, Millis, Properties, Table, Value};
+use crate::wire::{ContentHeader, Method};
 
 const CC: &str = "CC";
 const BCC: &str = "BCC";
+const SHOVELLED: &str = "x-shovelled";
 
 pub struct Rewrite<'a> {
     settings: &'a Settings,
@@ -30,30 +32,38 @@ impl<'a> Rewrite<'a> {
         Self { settings, hop: settings.forward_headers.then(|| fields.collect()) }
     }
 
-    /// Gives a message the destination's format.
+    /// Converts a message for a destination of AMQP 1.0. Any other says only when it connects which formats it takes.
     pub fn convert(&self, incoming: &mut Incoming) {
-        let format = if self.settings.destination.protocol == AMQP10 { Format::Amqp10 } else { Format::Amqp091 };
-        if incoming.format == format {
+        if self.settings.destination.protocol != AMQP10 || incoming.format == Format::Amqp10 {
             return;
         }
-        let Incoming { exchange, routing_key, properties, body, .. } = &*incoming;
-        let body = Body::Borrowed(body);
-        let mut message =
-            Message { format: incoming.format, exchange, routing_key, properties, body, ..Message::default() };
-        if format == Format::Amqp10 {
-            let (own, mut head) = (Properties::decode(properties).unwrap_or_default(), Vec::new());
-            (message.persistent, message.priority) = (own.delivery_mode == Some(2), own.priority.unwrap_or(0));
-            message.ttl = own.expiration.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
-            message.write_amqp10(&Facts::default(), &mut head);
-            incoming.properties = head;
-        } else {
-            let (header, mut converted) = (Head::stored(properties).header, Converted::default());
-            (message.persistent, message.priority) = (header.durable, header.priority.unwrap_or(0));
-            message.ttl = header.ttl.map(u64::from);
-            let Message { properties, body, .. } = message.to_amqp091(None, &mut converted);
-            (incoming.properties, incoming.body) = (properties.into(), body.bytes().into());
+        let (mut message, mut head) = (incoming.message(), Vec::new());
+        let own = Properties::decode(message.properties).unwrap_or_default();
+        (message.persistent, message.priority) = (own.delivery_mode == Some(2), own.priority.unwrap_or(0));
+        message.ttl = own.expiration.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+        message.write_amqp10(&Facts::default(), &mut head);
+        (incoming.format, incoming.properties) = (Format::Amqp10, head);
+    }
+
+    /// What takes the place of the properties, for a leveret that gets an AMQP 1.0 message unconverted. `None` if the
+    /// definition sets properties that only AMQP 0-9-1 has.
+    pub fn unconverted(&self, incoming: &Incoming) -> Option<Vec<u8>> {
+        let set = self.settings.properties.as_deref().and_then(Properties::decode).unwrap_or_default();
+        if (Properties { delivery_mode: None, priority: None, ..set }) != Properties::default() {
+            return None;
         }
-        incoming.format = format;
+        let mut head = Head::stored(&incoming.properties);
+        head.header.durable = set.delivery_mode.map_or(head.header.durable, |mode| mode == 2);
+        head.header.priority = set.priority.or(head.header.priority);
+        let earlier = self.hop.as_ref().and_then(|_| incoming.header(SHOVELLED));
+        let mut headers = Table::from_iter(earlier.map(|hops| (SHOVELLED, hops)));
+        self.edit_headers(&mut headers, [None; 2]);
+        // As with `CC`. A stream or another broker may also deliver one that is no list of keys, which would be refused.
+        let is_key = |key| matches!(key, amqp10::Value::String(_));
+        let keys = head.annotations.get(amqp10::CC).and_then(amqp10::Value::as_list);
+        let keeps_cc = self.settings.destination.queue.is_none() && keys.is_some_and(|keys| keys.iter().all(is_key));
+        let head = sections::with_headers(&head, &headers, (!keeps_cc).then_some(amqp10::CC));
+        Some([ContentHeader::AMQP10, &head[..]].concat())
     }
 
     /// The sections before the body, for a destination of AMQP 1.0.
@@ -125,12 +135,23 @@ impl<'a> Rewrite<'a> {
     fn edit_headers(&self, headers: &mut Table, dropped: [Option<&str>; 2]) {
         dropped.into_iter().flatten().for_each(|name| _ = headers.remove(name));
         if let Some(hop) = &self.hop {
-            let mut hops = if let Some(Value::Array(hops)) = headers.remove("x-shovelled") { hops } else { Vec::new() };
+            let mut hops = if let Some(Value::Array(hops)) = headers.remove(SHOVELLED) { hops } else { Vec::new() };
             hops.push(Value::Table(hop.clone()));
-            headers.insert("x-shovelled", Value::Array(hops));
+            headers.insert(SHOVELLED, Value::Array(hops));
         }
         if self.settings.timestamp_header {
             headers.insert("x-shovelled-timestamp", Value::I64(Millis::now().seconds() as i64));
         }
     }
+}
+
+/// A message of either format in that of AMQP 0-9-1.
+pub fn to_amqp091<'a>(incoming: &'a Incoming, converted: &'a mut Converted) -> Message<'a> {
+    let mut message = incoming.message();
+    if message.format == Format::Amqp10 {
+        let header = Head::stored(message.properties).header;
+        (message.persistent, message.priority) = (header.durable, header.priority.unwrap_or(0));
+        message.ttl = header.ttl.map(u64::from);
+    }
+    message.to_amqp091(None, converted)
 }

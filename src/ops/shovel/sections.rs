@@ -1,8 +1,9 @@
-//! What a shovel sets in a message that it sends over AMQP 1.0.
+//! What a shovel sets in a message of AMQP 1.0.
 
 use std::collections::BTreeMap;
 
 use super::keys::Keys;
+use crate::message::Table;
 use crate::message::amqp10::{Head, Properties, Value, Writer, section};
 use crate::ops::json::pairs_as_object;
 
@@ -32,6 +33,33 @@ fn set<'a>(properties: &mut Properties<'a>, name: &str, text: &'a str) -> bool {
         _ => return false,
     }
     true
+}
+
+/// `head` with these headers as annotations, and without the annotation `removed`.
+pub fn with_headers(head: &Head<'_>, headers: &Table, removed: Option<&str>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    headers.write_amqp10(&mut Writer::new(&mut encoded));
+    let added = Value::decode(&encoded).ok().and_then(|(value, _)| value.as_map()).unwrap_or_default();
+    head.annotated(removed, |map| {
+        added.iter().for_each(|(key, value)| _ = map.symbol(key.as_text().unwrap_or_default()).put(value));
+    })
+}
+
+/// `head` without its `user-id`, for a body of that size. `None` if it has none.
+pub fn without_user_id(head: &[u8], body_size: usize) -> Option<Vec<u8>> {
+    let (head, mut encoded) = (Head::stored(head), Vec::new());
+    let properties = Some(head.properties()).filter(|properties| !properties.user_id.is_null())?;
+    let mut out = Writer::new(&mut encoded);
+    head.header.write(&mut out);
+    out.described(section::MESSAGE_ANNOTATIONS).put(Value::Map(head.annotations));
+    Properties { user_id: Value::Null, ..properties }.write(&mut out);
+    if !head.application_properties.is_empty() {
+        out.described(section::APPLICATION_PROPERTIES).put(Value::Map(head.application_properties));
+    }
+    if head.opens_data {
+        out.described(section::DATA).binary_start(body_size);
+    }
+    Some(encoded)
 }
 
 impl SetSections {

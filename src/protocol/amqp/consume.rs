@@ -8,12 +8,13 @@ use super::channel::{Channel, Mode, Next};
 use super::declare::queue_name;
 use super::link::Link;
 use super::output::MAX_REPLIES;
+use super::unconverted::Scratch;
 use super::wait::Wait;
 use crate::auth::Access;
 use crate::broker::{Consumer, Delivery, Got, Queue, REPLY_TO, Settlement, generated_name};
 use crate::client::{ConsumeRequest, Operation, Request, Source};
 use crate::exception::{Exception, ReplyCode};
-use crate::message::{Converted, Entry, Message, RawTable};
+use crate::message::{Entry, Message, RawTable};
 use crate::metrics::Stat;
 use crate::wire::{Method, ack_frame, repeat_deliver_frame};
 
@@ -99,11 +100,11 @@ impl Channel {
     pub fn deliver(&mut self, consumer: &Arc<Consumer>, delivery: &Delivery, link: &mut Link) {
         let first_tag = self.subscriber.deliver(&mut link.client, &mut self.open, Source::consumer(consumer), delivery);
         let (consumer_tag, redelivered) = (&consumer.spec.tag, delivery.redelivered);
-        let mut converted = Converted::default();
+        let mut scratch = Scratch::default();
         // The last method frame that was encoded, and the entry that it was for.
         let mut model: Option<(Range<usize>, Entry<'_>)> = None;
         for (delivery_tag, entry) in (first_tag..).zip(delivery.entries.iter()) {
-            let Message { exchange, routing_key, properties, body, .. } = delivery.to_amqp091(&entry, &mut converted);
+            let Message { exchange, routing_key, properties, body, .. } = scratch.message(delivery, &entry, link);
             let out = link.output.bytes.buffer();
             match &model {
                 Some((frame, earlier)) if earlier.has_address_of(&entry) => {
@@ -151,9 +152,9 @@ impl Channel {
                 let delivery_tag = self.subscriber.deliver(&mut link.client, &mut self.open, source, &delivery);
                 let (redelivered, messages) = (delivery.redelivered, left.try_into().unwrap_or(u32::MAX));
                 for entry in delivery.entries.iter() {
-                    let converted = &mut Converted::default();
+                    let mut scratch = Scratch::default();
                     let Message { exchange, routing_key, properties, body, .. } =
-                        delivery.to_amqp091(&entry, converted);
+                        scratch.message(&delivery, &entry, link);
                     self.reply(link, Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, messages });
                     if !link.output.content(self.number, properties, body) {
                         link.report_trimming(Some(&queue.spec.name));

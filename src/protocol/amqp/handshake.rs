@@ -235,8 +235,9 @@ pub fn server_properties(broker: &Broker, settings: &Settings) -> Table {
     } else {
         ("leveret", env!("CARGO_PKG_VERSION"))
     };
+    let capabilities = CAPABILITIES.into_iter().chain(broker.check_amqp10().is_ok().then_some(Client::AMQP10_MESSAGES));
     Table::from_iter([
-        ("capabilities", Value::Table(CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect())),
+        ("capabilities", Value::Table(capabilities.map(|name| (name, Value::Bool(true))).collect())),
         ("cluster_name", broker.cluster_name().as_str().into()),
         ("copyright", "Copyright (c) The leveret authors".into()),
         (

@@ -10,6 +10,8 @@ pub struct Link {
     pub frame_max: u32,
     pub max_message_size: usize,
     pub output: Output,
+    /// Whether AMQP 1.0 messages pass [unconverted](super::unconverted).
+    pub carries_amqp10: bool,
     /// The channels that have something in the connection's batch.
     pub batched_channels: Vec<u16>,
     warned_of_trimming: bool,
@@ -21,6 +23,8 @@ impl Link {
         let mut output = Output::new(frame_max);
         output.whole_headers = client.info().can(Client::WHOLE_HEADERS);
         Self {
+            // Such a message's head cannot be trimmed.
+            carries_amqp10: output.whole_headers && client.info().can(Client::AMQP10_MESSAGES),
             client,
             frame_max,
             max_message_size: settings.max_message_size,

@@ -14,6 +14,7 @@ mod output;
 mod publish;
 mod transaction;
 mod trim;
+mod unconverted;
 mod wait;
 
 use std::sync::Arc;

@@ -7,11 +7,12 @@ use super::confirms::ConfirmMode;
 use super::fault::Fault;
 use super::link::Link;
 use super::output::Output;
+use super::unconverted;
 use super::wait::{Postponed, Wait};
 use crate::broker::{Envelope, REPLY_TO, SHARABLE_BODY};
 use crate::client::Reservation;
 use crate::exception::{Exception, ReplyCode};
-use crate::message::{Body, MAX_NESTING, Properties};
+use crate::message::{Body, Format, Properties};
 use crate::metrics::Stat;
 use crate::wire::{AlikePublishes, ContentHeader, Frame, FrameKind, Method, MethodId};
 
@@ -96,7 +97,8 @@ impl Channel {
     fn publish_alike(&mut self, method: &Frame<'_>, properties: &[u8], rest: &mut &[u8], link: &mut Link) {
         let most = link.max_message_size.min(link.frame_max as usize).min(SHARABLE_BODY - 1);
         let mut alike = AlikePublishes::new(method, properties, most, rest);
-        if !alike.any_follow() {
+        // The body of an AMQP 1.0 message has to be checked together with its head.
+        if !alike.any_follow() || properties.starts_with(ContentHeader::AMQP10) {
             return;
         }
         let (first, client) = (link.client.batch.published(), &mut link.client);
@@ -158,19 +160,20 @@ impl Channel {
         rights: Rights,
         link: &mut Link,
     ) -> Result<(), Exception> {
-        let malformed = || {
-            ReplyCode::FrameError
-                .because(format_args!("the properties are malformed, or nested over {MAX_NESTING} deep"))
-        };
-        let properties = Properties::decode(encoded).ok_or_else(malformed)?;
-        if properties.reply_to == Some(REPLY_TO.as_bytes()) {
+        let decoded = Properties::decode(encoded);
+        if let Some(properties) = &decoded
+            && properties.reply_to == Some(REPLY_TO.as_bytes())
+        {
             let missing = || ReplyCode::PreconditionFailed.because("fast reply consumer does not exist");
             let reply_to = Some(self.subscriber.reply_queue().ok_or_else(missing)?.as_bytes());
-            let encoded = Properties { reply_to, ..properties }.encode();
+            let encoded = Properties { reply_to, ..*properties }.encode();
             return self.publish(address, mandatory, &encoded, body, rights, link);
         }
         let mut rewritten = Vec::new();
-        let mut envelope = Envelope::new(address, (encoded, &properties), body, &mut rewritten)?;
+        let mut envelope = match &decoded {
+            Some(properties) => Envelope::new(address, (encoded, properties), body, &mut rewritten)?,
+            None => unconverted::envelope(address, (encoded, body), &mut rewritten, link)?,
+        };
         if rights == Rights::Unknown
             && let Some(request) = link.client.session.fetch_publish_rights(&link.client.batch, &envelope)
         {
@@ -178,7 +181,9 @@ impl Channel {
             self.wait = Some(Wait::Rights(request, Postponed::Publish(message)));
             return Ok(());
         }
-        let (number, returned_properties) = (self.number, envelope.message.properties);
+        let number = self.number;
+        let returned_properties =
+            if envelope.message.format == Format::Amqp10 { encoded } else { envelope.message.properties };
         let send_back = |output: &mut Output| {
             let (exchange, routing_key) = address;
             output.method(number, Method::BasicReturn { code: 312, text: "NO_ROUTE", exchange, routing_key });

@@ -51,6 +51,46 @@ pub fn message_with(properties: Properties<'_>, body: impl AsRef<[u8]>) -> Vec<u
     bytes
 }
 
+/// The bare part and the footer of a message that no conversion keeps. Its text is `a`, and comes last.
+pub fn unconvertible(user_id: Option<&str>) -> Vec<u8> {
+    let (mut bytes, user_id) = (Vec::new(), user_id.map(|name| amqp10::Value::Binary(name.as_bytes())).into());
+    let mut writer = Writer::new(&mut bytes);
+    let (message_id, group_sequence) = (amqp10::Value::ULong(7), amqp10::Value::UInt(3));
+    Properties {
+        message_id,
+        user_id,
+        to: "there".into(),
+        subject: "kept".into(),
+        group_sequence,
+        ..Properties::default()
+    }
+    .write(&mut writer);
+    writer.described(section::APPLICATION_PROPERTIES).map(|map| _ = map.string("CC").symbol("typed"));
+    writer.described(section::DATA).binary(b"body");
+    writer.described(section::FOOTER).map(|map| _ = map.symbol("x-sum").string("a"));
+    bytes
+}
+
+/// Sends one message on a connection of its own.
+#[track_caller]
+pub fn send_one(broker: &Broker, address: &str, payload: &[u8]) {
+    let mut raw = Raw::connect(broker);
+    raw.attach(sender(0, address));
+    raw.publish(0, payload);
+    raw.expect("accepted 0");
+}
+
+/// Takes one message, which must end with these bytes.
+#[track_caller]
+pub fn expect_one(broker: &Broker, address: &str, end: &[u8]) -> Raw {
+    let mut raw = Raw::connect(broker);
+    raw.attach(settled(receiver(0, address)));
+    raw.credit(0, (0, 1), "");
+    let reply = raw.next();
+    assert!(raw.payload.ends_with(end), "{reply}: {}", raw.payload.escape_ascii());
+    raw
+}
+
 pub fn sender<'a>(handle: u32, address: impl Into<Option<&'a str>>) -> Attach<'a> {
     let target = Some(LinkTarget::Node(Target { address: address.into(), ..Target::default() }));
     Attach { name: "out", handle, target, initial_delivery_count: Some(0), ..Attach::default() }

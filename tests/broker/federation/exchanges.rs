@@ -1,4 +1,5 @@
 use super::*;
+use crate::amqp10::raw::{expect_one, send_one, unconvertible};
 
 #[test]
 fn only_what_is_bound_here_crosses_and_it_says_where_it_is_from() {
@@ -55,6 +56,27 @@ fn a_ring_gives_each_site_each_message_once_and_so_does_a_pair() {
             clients.iter_mut().for_each(|client| client.expect(&format!("end{number}")));
         }
     }
+}
+
+#[test]
+fn an_amqp10_message_crosses_unchanged_but_for_its_user_and_does_not_return() {
+    let sites = ["a", "b"].map(Site::start);
+    let mut clients = sites.each_ref().map(|site| subscriber(site, "k"));
+    for (site, other) in sites.iter().zip(sites.iter().rev()) {
+        set_upstream(site, "u", other.uri(), json!({"max-hops": 5}));
+        federate(site, "^x$");
+    }
+    sites.iter().for_each(|site| await_running(site, 1));
+    for user in [None, Some("guest"), None] {
+        send_one(&sites[0], "/exchanges/x/k", &unconvertible(user));
+    }
+    clients[1].await_ready("q", 3);
+    (0..2).for_each(|_| _ = expect_one(&sites[1], "/queues/q", &unconvertible(None)));
+    assert_eq!(clients[1].fetch("q").headers()["x-received-from"][0]["cluster-name"], "a");
+    // This follows on the same link whatever might have gone back.
+    store(&sites[1], [publish("x", "k", "end")]);
+    clients[0].run([consume("q", "c").with(NoAck)]);
+    assert_eq!(summary(&clients[0].receive(4)), "body body body end");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Ends that speak AMQP 1.0.
 
+use leveret::message::amqp10::{Properties, Value as Item, Writer, section};
+
 use super::*;
-use crate::amqp10::raw::{Raw, message_with, receiver, sender};
+use crate::amqp10::raw::{Fields, Raw, expect_one, message_with, receiver, send_one, sender, unconvertible};
 
 /// With AMQP 1.0 at those `sides`, which are `broker`'s.
 fn set_amqp10(runner: &Broker, broker: &Broker, sides: &[&str], more: Value) {
@@ -40,7 +42,6 @@ fn either_end_converts_and_a_full_queue_loses_nothing() {
 
 #[test]
 fn between_two_such_ends_the_bare_message_stays_unless_properties_are_set() {
-    use leveret::message::amqp10::{Properties, Value as Item};
     let broker = Broker::start();
     broker.client().run([queue("from"), queue("to")]);
     let mut raw = Raw::connect(&broker);
@@ -72,6 +73,51 @@ fn between_two_such_ends_the_bare_message_stays_unless_properties_are_set() {
     let got = client.fetch("to");
     assert_eq!((got.text(), got.properties.content_type()), ("b", &Some("text/csv".into())));
     assert_eq!((&got.headers()["k"], &got.headers()["via"]), (&json!(1), &json!("s")));
+}
+
+#[test]
+fn between_leverets_the_bare_message_stays_whatever_the_ends_speak() {
+    let (broker, other, sent) = (Broker::start(), Broker::start(), unconvertible(Some("guest")));
+    broker.client().run([queue("from"), queue("to")]);
+    let (uri, mut client) = (format!("amqp://guest:guest@{}", other.address), other.client());
+    client.run([queue("from"), queue("to")]);
+    let local =
+        json!({"src-protocol": "local", "dest-protocol": "local", "dest-publish-properties": {"delivery_mode": 2}});
+    let remote = json!({"src-uri": uri, "dest-uri": uri, "dest-add-forward-headers": true});
+    for (site, sides, mut value) in [
+        (&broker, &[][..], local),
+        (&broker, &["src"], json!({})),
+        (&broker, &["dest"], json!({})),
+        (&other, &[], remote),
+    ] {
+        let count = if value["dest-add-forward-headers"] == true { 2 } else { 1 };
+        value["src-delete-after"] = count.into();
+        (0..count).for_each(|_| send_one(site, "/queues/from", &sent));
+        set_amqp10(&broker, site, sides, value);
+        eventually(String::new(), || broker.script("list_parameters -s"));
+        expect_one(site, "/queues/to", &sent);
+    }
+    assert_eq!(client.fetch("to").headers()["x-shovelled"][0]["shovel-name"], "s");
+}
+
+#[test]
+fn an_unconverted_message_is_checked_like_any_other() {
+    let broker = Broker::start();
+    broker.script("add_user bob pw\nset_permissions bob .* .* .*\nset_topic_permissions bob amq.topic ^open$ .*");
+    let mut client = broker.client();
+    client.run([queue("from"), queue("to"), bind("to", "amq.topic", "#")]);
+    let cc = Fields::new(|map| _ = map.symbol("x-cc").list(|keys| _ = keys.string("closed")));
+    let mut copied = Vec::new();
+    Writer::new(&mut copied).described(section::MESSAGE_ANNOTATIONS).put(Item::Map(cc.map().unwrap()));
+    copied.extend(unconvertible(None));
+    let value = json!({"dest-uri": "amqp://bob:pw@", "dest-queue": null, "dest-exchange": "amq.topic", "dest-exchange-key": "open"});
+    set(&broker, "s", value);
+    for (payload, reason) in [(unconvertible(Some("guest")), "user_id property"), (copied, "access to topic 'closed'")]
+    {
+        send_one(&broker, "/queues/from", &payload);
+        await_status(&broker, "reason", reason);
+    }
+    assert_eq!(client.ready("to"), 0);
 }
 
 #[test]

@@ -90,6 +90,16 @@ fn messages_arrive_as_they_were_published() {
 }
 
 #[test]
+fn an_amqp10_message_of_another_leveret_is_not_converted() {
+    use crate::amqp10::raw::{expect_one, send_one, unconvertible};
+    let (source, target, sent) = (Broker::start(), Broker::start(), unconvertible(Some("guest")));
+    source.client().run([queue("q")]);
+    send_one(&source, "/queues/q", &sent);
+    migrate(&source, &target, &[]).output();
+    expect_one(&target, "/queues/q", &sent);
+}
+
+#[test]
 fn a_delayed_exchange_comes_over_and_no_message_is_taken_for_a_duplicate() {
     let (source, target) = (Broker::start(), Broker::start());
     source.client().run([delayed_exchange("later", "topic"), queue("q"), bind("q", "later", "#")]);
