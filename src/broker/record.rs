@@ -13,6 +13,8 @@ use crate::journal::Id;
 pub const TAKEN_OVER: &str = "another connection has taken over the session";
 /// An entry with such a name is an MQTT session, and the rest of the name is its client id.
 pub const SESSION_PREFIX: &str = "mqtt-session/";
+/// An entry with such a name is the progress of the shovel with the rest of the name, and goes with that shovel.
+pub const SHOVEL_PREFIX: &str = "shovel/";
 /// A retained message has this form only in a backup and in a cluster's snapshot, and in data format 1.
 pub(super) const RETAINED_PREFIX: &str = "mqtt-retained/";
 

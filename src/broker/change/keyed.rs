@@ -6,7 +6,9 @@ use super::Edit;
 use crate::broker::policy::Policies;
 use crate::broker::retained::Retained;
 use crate::broker::vhost::find;
-use crate::broker::{AppliedEvent, Definition, Exchange, ExchangeSpec, Key, PolicySpec, Vhost, VhostSpec};
+use crate::broker::{
+    AppliedEvent, Definition, Exchange, ExchangeSpec, Key, PolicySpec, SHOVEL_PREFIX, Vhost, VhostSpec,
+};
 use crate::exception::{Exception, ReplyCode, Resource};
 use crate::journal::Id;
 
@@ -158,7 +160,8 @@ impl Edit<'_> {
                 self.edit_policies(broker.vhost(vhost)?, |policies| policies.remove(*operator, name))
             }
             Key::Plugin(name) => _ = broker.plugins.remove(name),
-            Key::Shovel { .. } | Key::Upstream { .. } | Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
+            Key::Shovel { vhost, name } => self.remove_record(vhost, &format!("{SHOVEL_PREFIX}{name}")),
+            Key::Upstream { .. } | Key::GlobalParameter(_) | Key::Record { .. } | Key::Seeded => {}
         }
         broker.observers.notify(AppliedEvent::Removed(key));
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::bookmark::Bookmark;
 use super::in_flight::InFlight;
@@ -70,6 +70,8 @@ pub struct Shovel {
     pub spec: ParameterSpec,
     pub status: Mutex<Status>,
     pub bookmark: watch::Sender<Bookmark>,
+    /// Notified when [`Status::remaining`] has changed.
+    pub counted: Notify,
     /// Whether both ends are open.
     pub is_moving: watch::Sender<bool>,
     /// Set before it is stopped, if that is because its definition is gone.
@@ -90,8 +92,8 @@ impl Shovel {
             remaining: None,
             blocked: false,
         };
-        let (bookmark, is_moving, is_deleted) = Default::default();
-        Self { kind, vhost, spec, status: Mutex::new(status), bookmark, is_moving, is_deleted }
+        let (bookmark, counted, is_moving, is_deleted) = Default::default();
+        Self { kind, vhost, spec, status: Mutex::new(status), bookmark, counted, is_moving, is_deleted }
     }
 
     pub fn is_link(&self) -> bool {
@@ -135,7 +137,10 @@ impl Shovel {
     pub fn count_forwarded(&self, count: u64) {
         let status = &mut *self.status.lock();
         status.forwarded += count;
-        status.remaining = status.remaining.map(|left| left.saturating_sub(count));
+        if let Some(left) = &mut status.remaining {
+            *left = left.saturating_sub(count);
+            self.counted.notify_one();
+        }
     }
 
     pub fn count_unroutable(&self) {

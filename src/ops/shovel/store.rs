@@ -1,4 +1,4 @@
-//! Keeps a shovel's bookmark in the vhost's key-value entries, where it outlasts a restart and every node has it.
+//! Keeps a shovel's bookmark and count in the vhost's key-value entries, which outlast a restart and are on every node.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,86 +7,118 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::bookmark::Bookmark;
-use super::settings::Settings;
+use super::settings::{DeleteAfter, Settings};
 use super::status::{Kind, Shovel};
-use crate::broker::{Broker, Change, Definition, Key, KeyValue};
+use crate::broker::{Broker, Change, Definition, Key, KeyValue, SHOVEL_PREFIX};
 
-/// A crash repeats what was confirmed in this time.
+/// A crash repeats, or does not count, what was confirmed in this time.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// For the last write, which a cluster without a majority never answers.
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Stored {
-    source: Value,
-    bookmark: Bookmark,
-}
-
-pub struct Store {
-    broker: Arc<Broker>,
-    vhost: String,
-    name: String,
     /// A bookmark is void once this part of the definition changes.
     source: Value,
-    saved: Bookmark,
+    bookmark: Bookmark,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<Count>,
 }
 
-impl Store {
-    /// Also returns the stored bookmark.
-    pub fn open(
-        broker: Arc<Broker>,
-        Shovel { kind, vhost, spec, .. }: &Shovel,
-        settings: &Settings,
-    ) -> (Self, Bookmark) {
-        let prefix = if let Kind::Static = kind { "static shovel" } else { "shovel" };
-        let (end, name) = (&settings.source, format!("{prefix}/{}", spec.name));
+/// Of a shovel that deletes itself.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Count {
+    /// The count is void once this part of the definition changes.
+    order: Value,
+    remaining: u64,
+}
+
+pub struct Store<'a> {
+    broker: Arc<Broker>,
+    shovel: &'a Shovel,
+    name: String,
+    /// See [`Count::order`].
+    order: Value,
+    saved: Stored,
+}
+
+impl<'a> Store<'a> {
+    /// Gives the shovel its stored bookmark and count.
+    pub fn open(broker: Arc<Broker>, shovel: &'a Shovel, settings: &Settings) -> Self {
+        let (Shovel { kind, vhost, spec, .. }, end) = (shovel, &settings.source);
+        let name = match kind {
+            Kind::Static if settings.delete_after == DeleteAfter::Never => format!("static shovel/{}", spec.name),
+            // Each node's copy counts for itself.
+            Kind::Static => format!("static shovel on {}/{}", broker.node_name, spec.name),
+            _ => format!("{SHOVEL_PREFIX}{}", spec.name),
+        };
         let offset = &spec.value["src-consumer-args"]["x-stream-offset"];
         let source =
             json!([end.uris.first().map(|uri| &uri.vhost), end.queue.as_ref().or(end.address.as_ref()), offset]);
+        let order = json!([source, end.exchange, end.exchange_key, settings.delete_after]);
         let stored = broker.record(vhost, &name).and_then(|record| serde_json::from_str::<Stored>(&record.value).ok());
-        let saved = stored.filter(|stored| stored.source == source).map(|stored| stored.bookmark).unwrap_or_default();
-        (Self { broker, vhost: vhost.into(), name, source, saved: saved.clone() }, saved)
+        let bookmark = stored.as_ref().filter(|stored| stored.source == source).map(|stored| stored.bookmark.clone());
+        let saved = Stored { source, bookmark: bookmark.unwrap_or_default(), count: stored.and_then(|all| all.count) };
+        shovel.bookmark.send_replace(saved.bookmark.clone());
+        shovel.status.lock().remaining =
+            saved.count.as_ref().filter(|count| count.order == order).map(|count| count.remaining);
+        Self { broker, shovel, name, order, saved }
     }
 
-    pub async fn keep_saving(&mut self, bookmark: &watch::Sender<Bookmark>) -> Infallible {
-        let mut changes = bookmark.subscribe();
+    pub async fn keep_saving(&mut self) -> Infallible {
+        let mut changes = self.shovel.bookmark.subscribe();
         loop {
             changes.mark_unchanged();
-            let outcome = self.save(bookmark).await;
-            if outcome.is_ok() && changes.changed().await.is_ok() && self.saved.resume_at().is_none() {
-                // The first offset is saved at once.
-                continue;
+            // The first offset and the first count are saved at once.
+            let is_urgent = self.save().await.is_ok()
+                && tokio::select! {
+                    _ = changes.changed() => self.saved.bookmark.resume_at().is_none(),
+                    () = self.shovel.counted.notified() => self.saved.count.is_none(),
+                };
+            if !is_urgent {
+                sleep(SAVE_INTERVAL).await;
             }
-            sleep(SAVE_INTERVAL).await;
         }
     }
 
-    pub async fn save_last(&mut self, bookmark: &watch::Sender<Bookmark>) {
-        if !matches!(timeout(LAST_WRITE_TIMEOUT, self.save(bookmark)).await, Ok(Ok(()))) {
-            let (vhost, entry) = (&self.vhost, &self.name);
-            tracing::warn!(vhost, entry, "cannot save a shovel's stream offset; it may repeat messages");
+    pub async fn save_last(&mut self) {
+        if !matches!(timeout(LAST_WRITE_TIMEOUT, self.save()).await, Ok(Ok(()))) {
+            let (vhost, entry) = (&self.shovel.vhost, &self.name);
+            tracing::warn!(vhost, entry, "cannot save a shovel's stream offset or count; it may move more messages");
         }
     }
 
-    async fn save(&mut self, bookmark: &watch::Sender<Bookmark>) -> Result<()> {
-        let stored = Stored { source: self.source.clone(), bookmark: bookmark.borrow().abridged() };
-        if stored.bookmark != self.saved {
-            let (vhost, name, value) = (self.vhost.clone(), self.name.clone(), serde_json::to_string(&stored)?.into());
+    async fn save(&mut self) -> Result<()> {
+        let remaining = self.shovel.status.lock().remaining;
+        let stored = Stored {
+            source: self.saved.source.clone(),
+            bookmark: self.shovel.bookmark.borrow().abridged(),
+            count: remaining.map(|remaining| Count { order: self.order.clone(), remaining }),
+        };
+        if stored != self.saved && self.is_defined() {
+            let (vhost, name) = (self.shovel.vhost.clone(), self.name.clone());
+            let value = serde_json::to_string(&stored)?.into();
             let record = KeyValue { vhost, name, holder: None, durable: true, value };
             let applied = self.broker.apply(Change::Declare(Definition::Record(record))).await?;
             self.broker.synced(applied.position).await?;
-            self.saved = stored.bookmark;
+            self.saved = stored;
         }
         Ok(())
     }
 
+    /// One that has deleted itself must leave no count for the next of its name.
+    fn is_defined(&self) -> bool {
+        let key = Key::Shovel { vhost: self.shovel.vhost.clone(), name: self.shovel.spec.name.clone() };
+        matches!(self.shovel.kind, Kind::Static) || self.broker.definition(&key).is_some()
+    }
+
+    /// The entry goes with the shovel's definition, but a write may have been on its way then.
     pub async fn remove(self) {
-        if self.broker.record(&self.vhost, &self.name).is_some() {
-            let key = Key::Record { vhost: self.vhost, name: self.name };
+        if self.broker.record(&self.shovel.vhost, &self.name).is_some() {
+            let key = Key::Record { vhost: self.shovel.vhost.clone(), name: self.name };
             _ = timeout(LAST_WRITE_TIMEOUT, self.broker.apply(Change::Remove(key))).await;
         }
     }

@@ -38,6 +38,8 @@ struct Worker<'a> {
     tasks: &'a TaskTracker,
     /// Whether it is known that the source needs no standby consumer.
     source_is_leveret: bool,
+    /// Whether it has worked out how many messages it is to move.
+    has_count: bool,
     source: Option<Source<'a>>,
     destination: Option<Destination>,
     /// How often each has failed. The next attempt takes its next URI.
@@ -51,17 +53,16 @@ pub async fn run(connector: Arc<Connector>, shovel: Arc<Shovel>, stop: Cancellat
         Ok(settings) => settings,
         Err(reason) => return shovel.enter(State::Terminated(reason)),
     };
-    let (mut store, bookmark) = Store::open(connector.broker.clone(), &shovel, &settings);
-    shovel.bookmark.send_replace(bookmark);
+    let mut store = Store::open(connector.broker.clone(), &shovel, &settings);
     let tasks = TaskTracker::new();
     let connect = |uri| connector.connect(&shovel, uri, &tasks);
     tokio::select! {
         () = move_messages(&connector, (&shovel, &settings), &tasks, &stop) => {}
         never = lease::keep(&settings, &shovel.is_moving, connect) => match never {},
-        never = store.keep_saving(&shovel.bookmark) => match never {},
+        never = store.keep_saving() => match never {},
     }
     if !shovel.is_deleted.load(SeqCst) {
-        store.save_last(&shovel.bookmark).await;
+        store.save_last().await;
     }
     tasks.close();
     tasks.wait().await;
@@ -85,6 +86,7 @@ pub async fn move_messages(
         stop,
         tasks,
         source_is_leveret: false,
+        has_count: false,
         source: None,
         destination: None,
         source_failures: 0,
@@ -243,12 +245,15 @@ impl<'a> Worker<'a> {
             }
             match self.source.insert(source) {
                 Source::Amqp10(receiver) => {
-                    let remaining = remaining(shovel, settings.delete_after, None)?;
+                    let remaining = remaining(shovel, settings.delete_after, None, !self.has_count)?;
+                    self.has_count = true;
                     receiver.attach(&shovel.spec.name, &settings.source, remaining).await
                 }
                 Source::Amqp091(consumer) => {
                     let (queue, ready) = declare::source(&mut consumer.client, &settings.source).await?;
-                    match remaining(shovel, settings.delete_after, ready)? {
+                    let remaining = remaining(shovel, settings.delete_after, ready, !self.has_count)?;
+                    self.has_count = true;
+                    match remaining {
                         Some(0) => Ok(()),
                         remaining => consumer.consume(queue, remaining, is_standby).await,
                     }
@@ -296,12 +301,17 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// How many messages are still to be moved. A queue's length counts as it was at the first attempt.
-fn remaining(shovel: &Shovel, delete_after: DeleteAfter, ready: Option<u32>) -> Result<Option<u64>> {
+/// How many messages are still to be moved. The count is set when the source is first opened, and then only falls.
+fn remaining(shovel: &Shovel, delete_after: DeleteAfter, ready: Option<u32>, is_first: bool) -> Result<Option<u64>> {
+    let remaining = &mut shovel.status.lock().remaining;
     let total = match delete_after {
         DeleteAfter::Never => return Ok(None),
+        _ if !is_first => return Ok(*remaining),
         DeleteAfter::QueueLength => ready.context("it tells a queue's length only to who may configure it")?.into(),
         DeleteAfter::Count(count) => count,
     };
-    Ok(Some(*shovel.status.lock().remaining.get_or_insert(total)))
+    // After a crash the stored count may be more than the queue has left, and the shovel would wait for the rest.
+    *remaining = Some(remaining.map_or(total, |stored| stored.min(total)));
+    shovel.counted.notify_one();
+    Ok(*remaining)
 }

@@ -105,6 +105,32 @@ fn a_shovel_deletes_itself_after_its_count() {
 }
 
 #[test]
+fn a_shovels_count_outlasts_a_restart_but_not_its_deletion() {
+    let mut broker = Broker::start();
+    broker.client().run([queue("from"), queue("to")]);
+    let move_one = |broker: &Broker, word| {
+        broker.client().fill("from", word);
+        eventually(json!(1), || status(broker)["forwarded"].clone());
+    };
+    set(&broker, "s", json!({"src-delete-after": 3}));
+    move_one(&broker, "a");
+    broker.script("restart_shovel s");
+    eventually(json!(0), || status(&broker)["forwarded"].clone());
+    await_status(&broker, "state", "running");
+    move_one(&broker, "b");
+    broker.restart();
+    let mut client = broker.client();
+    client.fill("from", "c d e f g");
+    for (moved, left) in [(3, 4), (6, 1)] {
+        eventually(String::new(), || broker.script("list_parameters -s"));
+        assert_eq!((client.ready("to"), client.ready("from")), (moved, left));
+        if left > 1 {
+            set(&broker, "s", json!({"src-delete-after": 3}));
+        }
+    }
+}
+
+#[test]
 fn a_full_or_deleted_destination_loses_nothing() {
     let broker = Broker::start();
     let mut client = broker.client();
