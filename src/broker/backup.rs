@@ -71,6 +71,7 @@ fn lasting(mut definitions: Vec<Definition>) -> Vec<Definition> {
             false
         }
         Definition::Binding { vhost, spec } => !exclusive.contains(&(vhost.clone(), spec.destination.clone())),
+        Definition::Record(record) if record.name.starts_with(super::UPSTREAM_QUEUE_PREFIX) => false,
         Definition::Record(record) => record.durable && Excess::queue_of(record).is_none(),
         Definition::Seeded => false,
         _ => true,

@@ -64,7 +64,7 @@ pub use queue::{
 };
 pub(crate) use queue::{Locked, Unsent};
 pub use queue::{NewProxy, Query, QueueProxy, QueueServer, Receipt, Refusal, Reply, Report, Response, Serving, WINDOW};
-pub use record::{Amendment, KeyValue, SESSION_PREFIX, SHOVEL_PREFIX, TAKEN_OVER};
+pub use record::{Amendment, KeyValue, SESSION_PREFIX, SHOVEL_PREFIX, TAKEN_OVER, UPSTREAM_QUEUE_PREFIX};
 pub use recovery::{OpenError, Stored};
 pub use rehearsal::Rehearsal;
 pub use request::{Applied, Change};

@@ -15,6 +15,9 @@ pub const TAKEN_OVER: &str = "another connection has taken over the session";
 pub const SESSION_PREFIX: &str = "mqtt-session/";
 /// An entry with such a name is the progress of the shovel with the rest of the name, and goes with that shovel.
 pub const SHOVEL_PREFIX: &str = "shovel/";
+/// An entry with such a name is a queue that a federation link has made upstream. Observers hear when one is set or
+/// removed. A backup has none, since a restored copy must not delete the queues of the original.
+pub const UPSTREAM_QUEUE_PREFIX: &str = "federation-queue/";
 /// A retained message has this form only in a backup and in a cluster's snapshot, and in data format 1.
 pub(super) const RETAINED_PREFIX: &str = "mqtt-retained/";
 

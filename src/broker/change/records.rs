@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Edit;
 use crate::broker::definition::Definitions;
-use crate::broker::record::{Amendment, KeyValue, Kind, RETAINED_PREFIX, TAKEN_OVER};
+use crate::broker::record::{Amendment, KeyValue, Kind, RETAINED_PREFIX, TAKEN_OVER, UPSTREAM_QUEUE_PREFIX};
 use crate::broker::retained::{PinnedRetained, RetainedMessage};
 use crate::broker::{AppliedEvent, Broker, Definition, Excess, Key, Queue, Vhost};
 use crate::exception::{Exception, ReplyCode};
@@ -95,6 +95,9 @@ impl Edit<'_> {
                 Excess::queue_of(record)
                     .and_then(|name| vhost.queue(name).ok())
                     .inspect(|queue| queue.keep_excess(record));
+                if record.name.starts_with(UPSTREAM_QUEUE_PREFIX) {
+                    self.broker.observers.notify(AppliedEvent::Set(&record.key()));
+                }
             }
         }
         Ok(())
@@ -127,6 +130,9 @@ impl Edit<'_> {
         };
         if let Some((id, durable)) = removed {
             self.forget(id, durable);
+            if name.starts_with(UPSTREAM_QUEUE_PREFIX) {
+                self.broker.observers.notify(AppliedEvent::Removed(&key(vhost, name)));
+            }
         }
     }
 

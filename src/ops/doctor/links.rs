@@ -1,7 +1,7 @@
 //! Findings about shovels and federation links.
 
 use super::finding::{Finding, Kind, Severity, counted};
-use crate::ops::federation::Federation;
+use crate::ops::federation::{Federation, Leftover};
 use crate::ops::shovel::{Shovels, State, Status};
 
 /// `listing` is the command that shows it.
@@ -26,5 +26,10 @@ pub fn findings(shovels: &Shovels, federation: &Federation) -> impl Iterator<Ite
         let remedy = "Set the upstream with `leveretctl set_parameter federation-upstream`, or correct the policy.";
         Finding { vhost: Some(vhost), ..Finding::new(Kind::NoUpstream, Severity::Warning, summary, remedy) }
     });
-    of_shovels.chain(of_links).chain(of_policies)
+    let of_leftovers = federation.leftovers().into_iter().map(|Leftover { key, uri, queue, reason }| {
+        let summary = format!("The link to {key} has left the queue '{queue}' at {uri}, where it may fill: {reason}");
+        let remedy = "Remove that cause, or delete the queue there. This node tries to delete it for 7 days.";
+        Finding { vhost: Some(key.vhost), ..Finding::new(Kind::LinkDown, Severity::Warning, summary, remedy) }
+    });
+    of_shovels.chain(of_links).chain(of_leftovers).chain(of_policies)
 }

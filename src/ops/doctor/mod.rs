@@ -61,8 +61,12 @@ pub fn examine(broker: &Broker, view: Option<&View>, visible: &Visible, theirs: 
         all.extend(found.map(|finding| Finding { vhost: Some(vhost.name.clone()), ..finding }));
     }
     if let Some((shovels, federation)) = &visible.links {
-        let is_visible =
-            |finding: &Finding| visible.vhosts.iter().any(|vhost| finding.vhost.as_ref() == Some(&vhost.name));
+        // A link's former queue may outlast its vhost.
+        let is_deleted = |name: &String| visible.access && broker.vhost(name).is_err();
+        let is_visible = |finding: &Finding| {
+            visible.vhosts.iter().any(|vhost| finding.vhost.as_ref() == Some(&vhost.name))
+                || finding.vhost.as_ref().is_some_and(is_deleted)
+        };
         all.extend(links::findings(shovels, federation).filter(is_visible));
     }
     if let Some(view) = view {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::headers;
 use super::plan::LinkKey;
@@ -15,7 +16,7 @@ use super::upstream::PURPOSE;
 use crate::broker::{BindingSpec, ExchangeSpec};
 use crate::exception::ReplyCode;
 use crate::message::{RawTable, Table};
-use crate::ops::shovel::{CLOSE_TIMEOUT, Client, Closed, Uri, declare};
+use crate::ops::shovel::{CLOSE_TIMEOUT, Client, Closed, Connector, Shovel, Uri, declare};
 use crate::routing::{Downstream, FEDERATION_UPSTREAM};
 use crate::wire::Method;
 
@@ -64,7 +65,19 @@ fn declare_transient(queue: &str, passive: bool) -> Method<'_> {
     Method::QueueDeclare { ticket: 0, queue, passive, durable, exclusive, auto_delete, no_wait, arguments }
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    /// With the rights of that shovel.
+    pub async fn connect(
+        connector: &Connector,
+        tasks: &TaskTracker,
+        (shovel, uri): (&Shovel, &'a Uri),
+        key: &'a LinkKey,
+        here: &'a Downstream,
+    ) -> Result<Self> {
+        let client = within(uri.connection_timeout, connector.connect(shovel, uri, tasks)).await?;
+        Ok(Self { client, uri, key, here, is_plain: false })
+    }
+
     fn queue(&self) -> String {
         self.key.source_queue(&self.here.cluster, &self.uri.vhost)
     }

@@ -1,5 +1,7 @@
-//! The queue that an exchange's link had upstream before its URI or this cluster's name changed. Left bound it would
-//! fill for good, and deleted at once it would take its messages along. So it is unbound, emptied and then deleted.
+//! A queue upstream that no link uses any more. Left bound it would fill for good.
+//!
+//! If its link has been removed, it is deleted with its messages. If the link's URI or this cluster's name has changed,
+//! those are still wanted, so it is unbound, emptied and then deleted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,119 +13,97 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::bindings::{Binder, Counts};
-use super::link::Link;
-use crate::ops::shovel::Connector;
+use super::link::{Link, new_shovel};
+use super::plan::{LinkKey, LinkSpec, Member};
+use super::record::QueueRecord;
+use crate::ops::shovel::{Connector, Shovel};
+use crate::routing::Downstream;
 
-/// The former upstream may be gone for good.
-const ATTEMPTS: u32 = 60;
 const COUNT_EVERY: Duration = Duration::from_millis(250);
 
-/// Dropping it while it is still there logs a warning.
-pub struct FormerQueue {
-    /// It has been stopped.
-    link: Arc<Link>,
-    /// See [`Link::upstream_queue`].
-    pub place: (String, String),
-    /// Cancelled once it has been dealt with, or is in use again.
-    pub done: CancellationToken,
+pub struct FormerQueue<'a> {
+    connector: &'a Connector,
+    /// The other sides of its pipes.
+    tasks: &'a TaskTracker,
+    key: LinkKey,
+    pub member: Arc<Member>,
+    here: Downstream,
+    /// Gives its connections the link's name and rights.
+    shovel: Shovel,
 }
 
-impl FormerQueue {
-    /// `None` unless that link's queue is to go with it.
-    pub fn of(link: Arc<Link>) -> Option<Self> {
-        Some(Self { place: link.upstream_queue()?, link, done: CancellationToken::new() })
+impl<'a> FormerQueue<'a> {
+    pub fn new(record: &QueueRecord, connector: &'a Connector, tasks: &'a TaskTracker) -> Result<Self, String> {
+        let (key, member) = (record.key(), Arc::new(record.member()?));
+        let (cluster, max_hops) = (record.cluster.clone(), member.upstream.max_hops);
+        let here = Downstream { cluster, vhost: key.vhost.clone(), max_hops };
+        Ok(Self { connector, tasks, shovel: new_shovel(&key, &member, ""), key, member, here })
     }
 
-    /// It begins only once `successor` gets the exchange's messages.
-    pub async fn retire(&self, successor: &Link, connector: &Connector, stop: &CancellationToken) {
-        let tasks = TaskTracker::new();
-        tokio::select! {
-            biased;
-            () = stop.cancelled() => {}
-            () = self.done.cancelled() => {}
-            () = self.keep_trying(successor, connector, &tasks) => self.done.cancel(),
-        }
-        tasks.close();
-        tasks.wait().await;
+    /// Ends well once nothing is left to do. `namesakes` are the links whose queues have the same name at other URIs.
+    pub async fn clean_up(&self, failures: usize, successor: Option<&Link>, namesakes: &[Arc<Link>]) -> Result<()> {
+        let uris = &self.member.upstream.uris;
+        let uri = &uris[failures % uris.len()];
+        let mut binder =
+            match Binder::connect(self.connector, self.tasks, (&self.shovel, uri), &self.key, &self.here).await {
+                // The queue has gone with its vhost.
+                Err(_) if uri.host.is_none() && self.connector.broker.vhost(&uri.vhost).is_err() => return Ok(()),
+                Err(error) if error.to_string().ends_with(&format!("vhost {} not found", uri.vhost)) => return Ok(()),
+                connected => connected?,
+            };
+        let outcome = self.remove(&mut binder, successor, namesakes).await;
+        binder.close().await;
+        outcome
     }
 
-    /// For when its successor has been removed.
-    pub async fn remove(&self, connector: &Connector) {
-        self.done.run_until_cancelled(self.link.remove_upstream(connector)).await;
-        self.done.cancel();
-    }
-
-    async fn keep_trying(&self, successor: &Link, connector: &Connector, tasks: &TaskTracker) {
-        for attempt in 1..=ATTEMPTS {
-            successor.await_bindings().await;
-            match self.attempt(successor, connector, tasks).await {
-                Ok(()) => return,
-                Err(error) if attempt == ATTEMPTS => self.warn(&format!("{error:#}")),
-                Err(_) => sleep(self.link.spec.member.upstream.reconnect_delay).await,
-            }
-        }
-    }
-
-    async fn attempt(&self, successor: &Link, connector: &Connector, tasks: &TaskTracker) -> Result<()> {
-        let mut binder = self.link.connect(connector, tasks, false).await?;
-        let is_emptied = async {
-            let mut other = successor.connect(connector, tasks, false).await?;
+    async fn remove(&self, binder: &mut Binder<'_>, successor: Option<&Link>, namesakes: &[Arc<Link>]) -> Result<()> {
+        let (link, vhost) = (self.key.to_string(), &self.key.vhost);
+        for namesake in namesakes {
+            let mut other = match namesake.connect(self.connector, self.tasks, false).await {
+                // This broker answers, so another upstream that does not is elsewhere.
+                Err(_) if namesake.key != self.key => continue,
+                connected => connected?,
+            };
             let is_shared = binder.has_queue_of(&mut other).await;
             other.close().await;
             if is_shared? {
-                let (link, vhost) = (self.link.key.to_string(), &self.link.key.vhost);
                 tracing::info!(link, vhost, "a link's new URI leads to the queue that it had");
-                return Ok(false);
+                return Ok(());
             }
-            self.empty(&mut binder, connector, tasks).await
-        };
-        let is_emptied = is_emptied.await;
-        binder.close().await;
-        if is_emptied? {
-            self.link.remove_upstream(connector).await;
+        }
+        if let Some(Counts { consumers, .. }) = binder.counts().await? {
+            ensure!(consumers == 0, "it has a consumer");
+            if let Some(successor) = successor {
+                self.empty(binder, successor).await?;
+            }
+        }
+        match binder.remove_all().await? {
+            0 => tracing::info!(link, vhost, "deleted a link's former queue upstream"),
+            messages => {
+                tracing::warn!(link, vhost, messages, "deleted a removed link's queue upstream, with its messages")
+            }
         }
         Ok(())
     }
 
-    /// Returns whether the queue is there.
-    async fn empty(&self, binder: &mut Binder<'_>, connector: &Connector, tasks: &TaskTracker) -> Result<bool> {
-        let Some(Counts { consumers, .. }) = binder.counts().await? else { return Ok(false) };
-        ensure!(consumers == 0, "it has a consumer");
+    async fn empty(&self, binder: &mut Binder<'_>, successor: &Link) -> Result<()> {
         binder.unbind().await?;
-        let stop = CancellationToken::new();
+        let spec =
+            LinkSpec { member: self.member.clone(), cluster: self.here.cluster.clone(), ..successor.spec.clone() };
+        let (link, stop) = (Arc::new(Link::new(self.key.clone(), spec)), CancellationToken::new());
         let await_empty = async {
             let _stop = stop.clone().drop_guard();
             loop {
                 sleep(COUNT_EVERY).await;
-                if binder.counts().await?.is_none_or(|counts| counts.ready == 0) && self.link.status().pending == 0 {
+                if binder.counts().await?.is_none_or(|counts| counts.ready == 0) && link.status().pending == 0 {
                     return anyhow::Ok(());
                 }
             }
         };
-        join(await_empty, self.link.drain(connector, tasks, &stop)).await.0?;
+        join(await_empty, link.drain(self.connector, self.tasks, &stop)).await.0?;
         // What was on its way at the stop goes back to the queue.
         sleep(COUNT_EVERY).await;
         ensure!(binder.counts().await?.unwrap_or_default() == Counts::default(), "it is not empty yet");
-        Ok(true)
-    }
-
-    fn warn(&self, reason: &str) {
-        let (link, vhost, (uri, queue)) = (self.link.key.to_string(), &self.link.key.vhost, &self.place);
-        tracing::warn!(
-            link,
-            vhost,
-            uri,
-            queue,
-            reason,
-            "a link's former queue stays upstream; delete it there if it is unused"
-        );
-    }
-}
-
-impl Drop for FormerQueue {
-    fn drop(&mut self) {
-        if !self.done.is_cancelled() {
-            self.warn("the link has ended here");
-        }
+        Ok(())
     }
 }

@@ -2,9 +2,11 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -12,7 +14,8 @@ use tokio_util::task::TaskTracker;
 
 use super::bindings::{Binder, lacks_exchange_type};
 use super::headers;
-use super::plan::{LinkKey, LinkSpec};
+use super::plan::{LinkKey, LinkSpec, Member};
+use super::record::QueueRecord;
 use crate::broker::{Exchange, Queue, Target};
 use crate::message::Value;
 use crate::ops::shovel::{self, Connector, End, ForLink, Kind, Settings, Shovel, State, Status, Uri};
@@ -24,6 +27,8 @@ const REPAIR_EVERY: Duration = Duration::from_secs(90);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The least and the most time between two uses of a queue that expires. A policy may change how soon it does.
 const USE_EVERY: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(60)];
+/// For a record that is written as the link ends, which a cluster without a majority never answers.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// With a suffix, the name of an exchange's queue is that of its internal exchange.
 const MAX_QUEUE_NAME: usize = 253;
 
@@ -35,19 +40,27 @@ pub struct Link {
     bindings: watch::Sender<State>,
     here: Downstream,
     use_is_due: Arc<Notify>,
+    /// Whether it may have declared its queue upstream since it last recorded that.
+    owes_record: AtomicBool,
+}
+
+/// The part of a link that connects and moves messages. `policy` is empty if there is none.
+pub(super) fn new_shovel(key: &LinkKey, member: &Member, policy: &str) -> Shovel {
+    let connection_name = match policy {
+        "" => format!("Federation link (upstream: {})", key.upstream),
+        policy => format!("Federation link (upstream: {}, policy: {policy})", key.upstream),
+    };
+    let mut parameter = member.spec.clone();
+    (parameter.name, parameter.value) = (key.to_string(), serde_json::Value::Null);
+    let kind = Kind::Link { connection_name, trusts_user_id: member.upstream.trusts_user_id };
+    Shovel::new(kind, key.vhost.clone(), parameter)
 }
 
 impl Link {
     pub fn new(key: LinkKey, spec: LinkSpec) -> Self {
-        let (upstream, mut parameter) = (&spec.member.upstream, spec.member.spec.clone());
-        let connection_name = match spec.policy.as_str() {
-            "" => format!("Federation link (upstream: {})", key.upstream),
-            policy => format!("Federation link (upstream: {}, policy: {policy})", key.upstream),
-        };
-        (parameter.name, parameter.value) = (key.to_string(), serde_json::Value::Null);
-        let kind = Kind::Link { connection_name, trusts_user_id: upstream.trusts_user_id };
+        let upstream = &spec.member.upstream;
         Self {
-            shovel: Shovel::new(kind, key.vhost.clone(), parameter),
+            shovel: new_shovel(&key, &spec.member, &spec.policy),
             bindings: watch::Sender::new(if let Target::Queue(_) = spec.target {
                 State::Running
             } else {
@@ -55,6 +68,7 @@ impl Link {
             }),
             here: Downstream { cluster: spec.cluster.clone(), vhost: key.vhost.clone(), max_hops: upstream.max_hops },
             use_is_due: Arc::default(),
+            owes_record: AtomicBool::new(false),
             key,
             spec,
         }
@@ -106,6 +120,7 @@ impl Link {
             }
         }
         let new_intake = Box::new(move |uri: &Uri, cluster: Option<&str>| {
+            link.owes_record.store(true, SeqCst);
             let (key, trusts_user_id) = (&link.key, link.spec.member.upstream.trusts_user_id);
             match link.spec.target {
                 Target::Exchange(_) => headers::exchange_intake(key, link.here.clone(), trusts_user_id, (uri, cluster)),
@@ -150,9 +165,12 @@ impl Link {
         }
         tasks.close();
         tasks.wait().await;
+        if self.owes_record.load(SeqCst) {
+            _ = timeout(LAST_WRITE_TIMEOUT, self.record_queue(connector)).await;
+        }
     }
 
-    /// Runs it once more after it has been stopped, without sending any binding.
+    /// Runs it without sending any binding.
     pub(super) async fn drain(self: &Arc<Self>, connector: &Connector, tasks: &TaskTracker, stop: &CancellationToken) {
         shovel::move_messages(connector, (&self.shovel, &self.settings()), tasks, stop).await;
     }
@@ -200,9 +218,8 @@ impl Link {
     ) -> Result<Binder<'a>> {
         let (uris, current) = (&self.spec.member.upstream.uris, self.shovel.status.lock().uris[0].clone());
         let uri = uris.iter().find(|uri| uri.to_string() == current).or(uris.first()).context("it has no URI")?;
-        let connecting = timeout(uri.connection_timeout, connector.connect(&self.shovel, uri, tasks));
-        let client = connecting.await.map_err(|_| anyhow!("it did not answer in time"))??;
-        Ok(Binder { client, uri, key: &self.key, here: &self.here, is_plain })
+        let binder = Binder::connect(connector, tasks, (&self.shovel, uri), &self.key, &self.here).await?;
+        Ok(Binder { is_plain, ..binder })
     }
 
     /// The shovel declares the queue, so this starts anew whenever that has connected.
@@ -249,6 +266,7 @@ impl Link {
         slot: &mut Option<Binder<'a>>,
     ) -> Result<Infallible> {
         let (mut changes, wanted) = (exchange.watch_bindings(), || connector.broker.bindings(exchange));
+        self.record_queue(connector).await?;
         let binder = slot.insert(self.connect(connector, tasks, is_plain).await?);
         let mut bound = binder.rebuild(&exchange.spec, &wanted()).await?;
         // To declare it anew would drop the messages that wait in it.
@@ -281,41 +299,24 @@ impl Link {
                 // Each update looks at every binding, so a storm of changes must not keep it busy.
                 sleep(began.elapsed().min(IDLE_TIMEOUT)).await;
             } else {
+                self.record_queue(connector).await?;
                 binder.repair(&mut bound, &exchange.spec, &wanted()).await?;
                 repair_at = Instant::now() + REPAIR_EVERY;
             }
         }
     }
 
-    /// For an exchange's link that is no longer defined.
-    pub async fn remove_upstream(&self, connector: &Connector) {
-        let (link, vhost, tasks) = (self.key.to_string(), &self.key.vhost, TaskTracker::new());
-        let remove = async {
-            let mut binder = self.connect(connector, &tasks, false).await?;
-            let dropped = binder.remove_all().await;
-            binder.close().await;
-            dropped
-        };
-        match remove.await {
-            Ok(0) => {}
-            Ok(messages) => {
-                tracing::warn!(link, vhost, messages, "deleted a removed link's queue upstream, with its messages")
-            }
-            Err(error) => {
-                let (queue, reason) = (self.upstream_queue().map(|(_, queue)| queue), format!("{error:#}"));
-                tracing::warn!(
-                    link,
-                    vhost,
-                    queue,
-                    reason,
-                    "cannot delete a removed link's queue upstream; delete it there"
-                );
-            }
+    /// Makes sure that its queue upstream is deleted some day, even if this node is not there to see the link end.
+    async fn record_queue(&self, connector: &Connector) -> Result<()> {
+        if let Some(place) = self.upstream_queue() {
+            QueueRecord::new(&self.key, &self.spec, place).store(&connector.broker).await?;
         }
+        self.owes_record.store(false, SeqCst);
+        Ok(())
     }
 
     /// The URI and the name of the queue that it has made upstream, if that is to go with it.
-    pub fn upstream_queue(&self) -> Option<(String, String)> {
+    fn upstream_queue(&self) -> Option<(String, String)> {
         self.spec
             .upstream_queue(&self.key)
             .filter(|(_, name)| !self.spec.member.upstream.keeps_queue && name.len() <= MAX_QUEUE_NAME)

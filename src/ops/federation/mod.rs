@@ -1,17 +1,18 @@
 //! Federation: links that bring an upstream broker's messages to the exchanges and queues that policies name.
 
 mod bindings;
+mod cleanup;
 mod former;
 mod headers;
 mod link;
 mod plan;
+mod record;
 mod upstream;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
@@ -19,49 +20,24 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
+pub use cleanup::Leftover;
 pub use link::Link;
 pub use upstream::{QUEUES, check};
 
 use super::shovel::{Connector, REVIEW_EVERY, runs_here};
-use crate::broker::{AppliedEvent, Key, Target};
+use crate::broker::{AppliedEvent, Key, Target, UPSTREAM_QUEUE_PREFIX};
 use crate::cluster::{Cluster, NodeView};
-use former::FormerQueue;
+use cleanup::Cleanups;
 use plan::{LinkKey, LinkSpec, Plan};
+use record::Stored;
 
-/// A link that is defined again within this time keeps its queue upstream.
-const GRACE: Duration = Duration::from_secs(1);
 /// Planning visits every queue of a federated vhost, so it then pauses for this many times as long as that took.
 const PAUSE_FACTOR: u32 = 20;
-/// How many former queues of one link may wait to be retired.
-const MAX_FORMER: usize = 16;
 
-/// The URI and the name of each queue upstream that some link is to use.
-type QueuesInUse = BTreeSet<(String, String)>;
-
-/// A link's latest task. It starts only when the one before has ended.
-struct Worker {
-    task: JoinHandle<()>,
-    link: Arc<Link>,
-    is_removed: Arc<AtomicBool>,
-    former: Vec<Arc<FormerQueue>>,
-}
-
-impl Worker {
-    /// What the link that replaces it has to retire, the latest first.
-    fn former_queues(&self, in_use: &QueuesInUse) -> Vec<Arc<FormerQueue>> {
-        let own = FormerQueue::of(self.link.clone()).map(Arc::new);
-        let mut all = Vec::from_iter(own.into_iter().chain(self.former.iter().cloned()));
-        spare(&all, in_use);
-        all.retain(|queue| !queue.done.is_cancelled());
-        all.truncate(MAX_FORMER);
-        all
-    }
-}
-
-fn spare(former: &[Arc<FormerQueue>], in_use: &QueuesInUse) {
-    former.iter().filter(|queue| in_use.contains(&queue.place)).for_each(|queue| queue.done.cancel());
-}
+/// Each link's latest task. It starts only when the one before has ended.
+type Workers = BTreeMap<LinkKey, JoinHandle<()>>;
 
 /// Keeps this node running the links that are its own.
 pub struct Federation {
@@ -72,6 +48,7 @@ pub struct Federation {
     /// Removing an entry stops its link.
     running: Mutex<BTreeMap<LinkKey, (Arc<Link>, DropGuard)>>,
     idle_policies: Mutex<Vec<(String, String)>>,
+    cleanups: Mutex<Cleanups>,
 }
 
 impl Federation {
@@ -80,6 +57,9 @@ impl Federation {
         let (notify, in_use) = (changed.clone(), is_in_use.clone());
         connector.broker.observe(move |event| {
             let matters = match event {
+                AppliedEvent::Set(Key::Record { name, .. }) | AppliedEvent::Removed(Key::Record { name, .. }) => {
+                    name.starts_with(UPSTREAM_QUEUE_PREFIX)
+                }
                 AppliedEvent::Set(key) | AppliedEvent::Removed(key) => {
                     matches!(key, Key::Upstream { .. } | Key::Policy { .. } | Key::GlobalParameter(_))
                 }
@@ -90,7 +70,15 @@ impl Federation {
                 notify.notify_one();
             }
         });
-        Arc::new(Self { connector, changed, is_in_use, running: Mutex::default(), idle_policies: Mutex::default() })
+        let cleanups = Mutex::new(Cleanups::new(connector.clone(), changed.clone()));
+        Arc::new(Self {
+            connector,
+            changed,
+            is_in_use,
+            running: Mutex::default(),
+            idle_policies: Mutex::default(),
+            cleanups,
+        })
     }
 
     /// Those that run on this node.
@@ -108,16 +96,25 @@ impl Federation {
         self.changed.notify_one();
     }
 
+    /// The former queues upstream that this node has failed to delete so far.
+    pub fn leftovers(&self) -> Vec<Leftover> {
+        self.cleanups.lock().leftovers()
+    }
+
     /// Returns after `stop`, once every link has closed its connections.
     pub async fn run(self: Arc<Self>, cluster: Option<Arc<Cluster>>, stop: CancellationToken) {
-        let (mut workers, mut links, mut is_outdated) = (BTreeMap::new(), BTreeMap::new(), true);
+        let (mut workers, mut links, mut is_outdated) = (Workers::new(), BTreeMap::new(), true);
+        let cleaning = TaskTracker::new();
         while !stop.is_cancelled() {
             let (began, this) = (Instant::now(), self.clone());
-            if is_outdated && let Ok(plan) = spawn_blocking(move || this.plan()).await {
+            // The records are read first, so that the plan is no older than any of them.
+            let read = move || (Stored::all(&this.connector.broker), this.plan());
+            if is_outdated && let Ok((records, plan)) = spawn_blocking(read).await {
                 (links, *self.idle_policies.lock()) = (plan.links, plan.idle_policies);
+                self.cleanups.lock().set_records(records);
             }
-            let watched = cluster.as_ref().filter(|_| !links.is_empty());
-            self.review(&links, watched.and_then(|cluster| Some(cluster.outline()?.nodes)), &mut workers, &stop);
+            let watched = cluster.as_ref().filter(|_| !links.is_empty() || !self.cleanups.lock().is_empty());
+            self.review(&links, watched.and_then(|cluster| Some(cluster.outline()?.nodes)), &mut workers, &cleaning);
             let changed = async {
                 sleep((began.elapsed() * PAUSE_FACTOR).min(REVIEW_EVERY / 2)).await;
                 self.changed.notified().await;
@@ -129,7 +126,9 @@ impl Federation {
             };
         }
         self.running.lock().clear();
-        join_all(workers.into_values().map(|worker| worker.task)).await;
+        self.cleanups.lock().clear();
+        cleaning.close();
+        join(join_all(workers.into_values()), cleaning.wait()).await;
     }
 
     fn plan(&self) -> Plan {
@@ -143,61 +142,39 @@ impl Federation {
         &self,
         links: &BTreeMap<LinkKey, LinkSpec>,
         nodes: Option<Vec<NodeView>>,
-        workers: &mut BTreeMap<LinkKey, Worker>,
-        stop: &CancellationToken,
+        workers: &mut Workers,
+        cleaning: &TaskTracker,
     ) {
+        let is_assigned = |key: &LinkKey| runs_here(&self.connector.broker, nodes.as_deref(), &key.id());
         // A queue's link has to know of its consumers, as only the node that serves it does.
         let is_own = |(key, spec): &(&LinkKey, &LinkSpec)| match &spec.target {
             Target::Queue(queue) => queue.is_served_here(),
-            Target::Exchange(_) => runs_here(&self.connector.broker, nodes.as_deref(), &key.id()),
+            Target::Exchange(_) => is_assigned(key),
         };
         let own = Vec::from_iter(links.iter().filter(is_own));
-        let queues_in_use = QueuesInUse::from_iter(links.iter().filter_map(|(key, spec)| spec.upstream_queue(key)));
-        workers.retain(|_, worker| !worker.task.is_finished());
-        for (key, Worker { link, is_removed, former, .. }) in workers.iter() {
-            spare(former, &queues_in_use);
-            let is_unused = |queue| !queues_in_use.contains(&queue);
-            is_removed.store(!links.contains_key(key) && link.upstream_queue().is_some_and(is_unused), SeqCst);
-        }
+        workers.retain(|_, worker| !worker.is_finished());
         let running = &mut *self.running.lock();
         let mut before = std::mem::take(running);
         for (key, spec) in own {
             let kept = before.remove(key).filter(|(link, _)| link.spec.is_like(spec));
-            let start = || self.start(Link::new(key.clone(), spec.clone()), workers, &queues_in_use, stop);
+            let start = || self.start(Link::new(key.clone(), spec.clone()), workers);
             running.insert(key.clone(), kept.unwrap_or_else(start));
         }
+        let find = |key: &LinkKey| running.get(key).map(|(link, _)| link.clone());
+        self.cleanups.lock().review(links, find, is_assigned, cleaning);
     }
 
-    fn start(
-        &self,
-        link: Link,
-        workers: &mut BTreeMap<LinkKey, Worker>,
-        queues_in_use: &QueuesInUse,
-        node_stops: &CancellationToken,
-    ) -> (Arc<Link>, DropGuard) {
-        let (link, stop, is_removed) = (Arc::new(link), CancellationToken::new(), Arc::new(AtomicBool::new(false)));
-        let former = workers.get(&link.key).map(|worker| worker.former_queues(queues_in_use)).unwrap_or_default();
-        let previous = workers.remove(&link.key).map(|worker| worker.task);
+    fn start(&self, link: Link, workers: &mut Workers) -> (Arc<Link>, DropGuard) {
+        let (link, stop) = (Arc::new(link), CancellationToken::new());
+        let previous = workers.remove(&link.key);
         let task = tokio::spawn({
-            let (link, stop, is_removed) = (link.clone(), stop.clone(), is_removed.clone());
-            let (connector, node_stops, former) = (self.connector.clone(), node_stops.clone(), former.clone());
+            let (link, stop, connector) = (link.clone(), stop.clone(), self.connector.clone());
             async move {
                 join_all(previous).await;
-                let retire = join_all(former.iter().map(|queue| queue.retire(&link, &connector, &stop)));
-                join(link.run(&connector, &stop), retire).await;
-                stop.cancelled().await;
-                if is_removed.load(SeqCst) {
-                    node_stops.run_until_cancelled(sleep(GRACE)).await;
-                }
-                if is_removed.load(SeqCst) {
-                    node_stops.run_until_cancelled(link.remove_upstream(&connector)).await;
-                    for queue in &former {
-                        node_stops.run_until_cancelled(queue.remove(&connector)).await;
-                    }
-                }
+                link.run(&connector, &stop).await;
             }
         });
-        workers.insert(link.key.clone(), Worker { task, link: link.clone(), is_removed, former });
+        workers.insert(link.key.clone(), task);
         (link, stop.drop_guard())
     }
 }

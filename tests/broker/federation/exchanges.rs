@@ -217,3 +217,39 @@ fn another_uri_for_the_same_broker_keeps_the_queue_there() {
     store(&up, [publish("x", "k", "a")]);
     client.await_ready("q", 1);
 }
+
+#[test]
+fn a_former_queue_is_cleaned_up_once_its_upstream_is_back_even_after_a_crash_here() {
+    let (mut up, mut down) = (Site::start("up"), Site::start("down"));
+    up.script("add_user link hunter2\nset_permissions link .* .* .*");
+    let uri = format!("amqp://link:hunter2@{}/%2F", up.port.address());
+    subscriber(&down, "k").run([exchange("again", "topic"), bind("q", "again", "k"), exchange("removed", "topic")]);
+    set_upstream(&down, "u", uri.clone(), json!({}));
+    federate(&down, "^(x|again|removed)$");
+    down.script("add_vhost deleted\nset_permissions -p deleted guest .* .* .*");
+    down.client_in("deleted").run([exchange("y", "topic")]);
+    let upstream = json!({"uri": uri, "reconnect-delay": 0}).to_string();
+    down.ctl(&["set_parameter", "-p", "deleted", "federation-upstream", "u", &upstream]);
+    down.ctl(&["set_policy", "-p", "deleted", "p", "^y$", r#"{"federation-upstream": "u"}"#]);
+    await_running(&down, 4);
+    down.broker.kill();
+    store(&up, [publish("x", "k", "a"), publish("again", "k", "b")]);
+    up.broker.terminate();
+    down.resume();
+
+    let leftovers = |down: &Site| down.try_ctl(&["doctor"]).stdout.matches("has left the queue").count();
+    federate(&down, "^x$");
+    down.script("delete_vhost deleted");
+    eventually(3, || leftovers(&down));
+    federate(&down, "^(x|again)$");
+    eventually(2, || leftovers(&down));
+    assert!(down.log().contains("cannot delete a link's former queue") && !down.log().contains("hunter2"));
+    down.script("set_cluster_name renamed");
+    down.broker.kill();
+    up.resume();
+    down.resume();
+    eventually("federation: again -> renamed\nfederation: x -> renamed\n".into(), || link_queues(&up));
+    let arrived = BTreeSet::from_iter(down.client().fetch_all("q").iter().map(|got| got.text().to_owned()));
+    assert_eq!(Vec::from_iter(arrived), ["a", "b"]);
+    eventually(0, || leftovers(&down));
+}
