@@ -50,9 +50,6 @@ impl OfflineSessions {
                 && let Some(mut state) = owner.record().filter(|now| now.holder == Some(holder)).as_ref().and_then(State::of)
             {
                 let saved = state.left_at.is_some();
-                if !saved {
-                    state.at_most_once.note_unsaved_end(broker, &state.node);
-                }
                 state.left_at.get_or_insert(StoredTime(Millis::now()));
                 // Otherwise a connection has claimed it and has yet to save it, or this node has died in between.
                 let is_current = state.saved_by.is_none_or(|saver| saver == holder);

@@ -65,9 +65,6 @@ pub async fn run(owner: &Ownership, offline: &OfflineSessions, clean_start: bool
         owner.publish_will(*will).await;
     }
     if goes_on {
-        if old.left_at.is_none() && old.saved_by.is_some() {
-            old.at_most_once.note_unsaved_end(broker, &old.node);
-        }
         _ = tokio::time::timeout(HANDOVER, queue_released(owner)).await;
         return Ok(Some(old));
     }
