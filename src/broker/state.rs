@@ -232,11 +232,6 @@ impl Broker {
         self.peers().is_some_and(|peers| !peers.has_member(name))
     }
 
-    /// Whether that is another member of this node's cluster, and can be reached.
-    pub fn reaches_other_node(&self, name: &str) -> bool {
-        !self.is_this_node(name) && self.peers().is_some_and(|peers| peers.line_to(name).is_some())
-    }
-
     /// With `None`, a member refuses every change.
     pub fn set_peers(&self, peers: Option<Arc<dyn Peers>>) {
         *self.peers.write() = peers;

@@ -308,7 +308,7 @@ pub struct Churn {
     pub headers_trimmed: Meter,
     /// Messages that an MQTT subscriber could not be sent.
     pub mqtt_unsendable: Meter,
-    /// Messages at QoS 0 that were dropped, since their MQTT subscriber may have had them.
+    /// Messages at QoS 0 that were dropped, since they had been sent to their MQTT subscriber before.
     pub mqtt_repeats_dropped: Meter,
 }
 

@@ -115,7 +115,7 @@ pub fn churn(scrape: &Scrape<'_>, page: &mut Page<'_>) -> fmt::Result {
         counter("mqtt_messages_unsendable", "Messages that an MQTT subscriber could not be sent", |c| {
             c.mqtt_unsendable.total() as u64
         }),
-        counter("mqtt_repeats_dropped", "Messages at QoS 0 dropped since their subscriber may have had them", |c| {
+        counter("mqtt_repeats_dropped", "Messages at QoS 0 dropped since they had been sent before", |c| {
             c.mqtt_repeats_dropped.total() as u64
         }),
     ];

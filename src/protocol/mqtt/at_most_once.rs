@@ -1,15 +1,15 @@
 //! What a session has sent at QoS 0. A durable queue brings such a message again if its ack is lost with a node.
 //!
 //! The queue's redelivered flag is not enough, since a new leader sets it on a whole backlog that nobody has seen.
+//! What a connection had not saved when its own node failed is sent again, since it may be a confirmed message.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::Broker;
 use crate::journal::LaneId;
-use crate::message::{Entry, Millis, StoredTime};
+use crate::message::Entry;
 
 /// Messages at a higher QoS or for other members of a share end a run, so this is three full windows of the default size.
 const MAX_RUNS: usize = 384;
@@ -37,16 +37,11 @@ struct Run {
 pub struct AtMostOnce {
     /// The one that has grown last is at the back.
     runs: VecDeque<Run>,
-    /// When a connection was last found to have ended without saving its runs.
-    lost_at: Option<StoredTime>,
-    /// The other node that the session was last taken from, and when. Its connection counts as lost only while that
-    /// node cannot be reached. Otherwise it has acked all that it sent.
-    taken_from: Option<(String, StoredTime)>,
 }
 
 impl AtMostOnce {
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.lost_at.is_none() && self.taken_from.is_none()
+        self.runs.is_empty()
     }
 
     #[inline]
@@ -60,23 +55,11 @@ impl AtMostOnce {
         self.runs.push_back(Run { lane, ids: start..id + 1, last_stamp });
     }
 
-    /// The session's last connection, on `node`, has not saved what it sent.
-    pub fn note_unsaved_end(&mut self, broker: &Broker, node: &str) {
-        let now = StoredTime(Millis::now());
-        if broker.reaches_other_node(node) {
-            self.taken_from = Some((node.into(), now));
-        } else {
-            self.lost_at = Some(now);
-        }
-    }
-
     /// For a message that its queue has flagged as redelivered.
     #[cold]
-    pub fn may_have_sent(&self, broker: &Broker, lane: Lane, entry: &Entry<'_>) -> bool {
-        let (id, stamp) = (entry.id(), entry.stamp());
-        let is_before = |StoredTime(time): StoredTime| stamp.time() <= time;
-        self.runs.iter().any(|run| run.lane == lane && run.ids.contains(&id) && stamp.0 <= run.last_stamp)
-            || self.lost_at.is_some_and(is_before)
-            || self.taken_from.as_ref().is_some_and(|(node, at)| is_before(*at) && !broker.reaches_other_node(node))
+    pub fn has_sent(&self, lane: Lane, entry: &Entry<'_>) -> bool {
+        self.runs
+            .iter()
+            .any(|run| run.lane == lane && run.ids.contains(&entry.id()) && entry.stamp().0 <= run.last_stamp)
     }
 }

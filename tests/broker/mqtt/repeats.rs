@@ -143,20 +143,18 @@ fn qos_0_is_not_repeated_after_a_failover_and_a_backlog_is_not_dropped() {
 }
 
 #[test]
-fn qos_0_that_a_crashed_connection_may_have_sent_is_dropped_and_counted() {
-    let (mut broker, [lost, away]) = (start(""), ["lost", "away"].map(|id| v5(id).resuming(600)));
-    [&lost, &away].into_iter().for_each(|hello| hello.to(&broker).subscribed("t", 0).disconnect());
-    v5("p").to(&broker).publish(message("t", "doubtful", 1));
-    // This stands for a delivery whose ack has not reached the disk.
+fn a_crash_loses_no_confirmed_message_that_waits_for_a_connected_subscriber_at_qos_0() {
+    let (mut broker, hello) = (start(""), v5("s").resuming(600));
+    hello.to(&broker).subscribed("t", 0).disconnect();
+    v5("p").to(&broker).publish(message("t", "waiting", 1));
+    // This stands for a backlog that the connection has yet to reach.
     let mut holder = broker.client();
-    holder.fetch("mqtt-subscription-lostqos0");
-    let _connected = lost.to(&broker);
+    holder.fetch("mqtt-subscription-sqos0");
+    let _connected = hello.to(&broker);
     broker.crash();
 
     v5("p").to(&broker).publish(message("t", "next", 1));
-    lost.to(&broker).expect("t=next/0");
-    away.to(&broker).expect("t=doubtful/0 t=next/0");
-    assert!(broker.anonymous("metrics").send("GET /metrics", "").text.contains("_mqtt_repeats_dropped_total 1\n"));
+    hello.to(&broker).expect("t=waiting/0 t=next/0");
 }
 
 #[test]

@@ -281,12 +281,12 @@ impl Connection {
         true
     }
 
-    /// Notes a message as sent at QoS 0. Returns false, and counts it as dropped, if the client may have had it.
+    /// Notes a message as sent at QoS 0. Returns false, and counts it as dropped, if it has been sent before.
     #[inline]
     fn claim_only_sending(&mut self, outgoing: &Outgoing<'_>) -> bool {
         let Some((lane, entry)) = outgoing.lane.zip(outgoing.entry) else { return true };
         let (sent, broker) = (&mut self.state.at_most_once, &self.client.session.broker);
-        if outgoing.redelivered && sent.may_have_sent(broker, lane, entry) {
+        if outgoing.redelivered && sent.has_sent(lane, entry) {
             broker.churn.mqtt_repeats_dropped.add(Millis::now(), 1);
             return false;
         }
