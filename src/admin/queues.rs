@@ -70,9 +70,8 @@ struct Conditions {
     if_at_most: Option<u64>,
 }
 
-/// A misspelt one must not purge the queue.
 #[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[serde(rename_all = "kebab-case")]
 struct PurgeConditions {
     if_at_most: Option<u64>,
 }

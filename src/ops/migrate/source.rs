@@ -212,7 +212,7 @@ pub fn convert<'a>(incoming: &'a Incoming, rewritten: &'a mut Vec<u8>) -> Result
     too_large.map_or(Ok(()), Err)?;
     let message = if incoming.format == Format::Amqp10 {
         let header = Head::stored(properties).header;
-        Message { priority: header.priority.unwrap_or(0), ttl: header.ttl.map(u64::from), ..incoming.message() }
+        Message { priority: header.effective_priority(), ttl: header.ttl.map(u64::from), ..incoming.message() }
     } else {
         let decoded = Properties::decode(properties).context("a message's properties are malformed")?;
         Envelope::new((exchange, routing_key), (properties, &decoded), Body::Borrowed(body), rewritten)?.message

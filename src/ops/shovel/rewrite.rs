@@ -150,7 +150,7 @@ pub fn to_amqp091<'a>(incoming: &'a Incoming, converted: &'a mut Converted) -> M
     let mut message = incoming.message();
     if message.format == Format::Amqp10 {
         let header = Head::stored(message.properties).header;
-        (message.persistent, message.priority) = (header.durable, header.priority.unwrap_or(0));
+        (message.persistent, message.priority) = (header.durable, header.effective_priority());
         message.ttl = header.ttl.map(u64::from);
     }
     message.to_amqp091(None, converted)

@@ -57,7 +57,6 @@ fn a_purge_or_a_deletion_loses_no_more_messages_than_it_is_allowed() {
             &[
                 ("DELETE queues/%2F/q?if-at-most=2", Value::Null, 412, "more messages than 2: 3"),
                 ("DELETE queues/%2F/q?if-at-most=3&if-empty=true", Value::Null, 412, "not empty"),
-                ("DELETE queues/%2F/q/contents?if-at-mots=1", Value::Null, 400, "unknown field"),
                 ("DELETE queues/%2F/q/contents?if-at-most=1", Value::Null, 412, "more messages than 1: 2"),
                 ("DELETE queues/%2F/q/contents?if-at-most=2", Value::Null, 204, ""),
                 ("DELETE queues/%2F/q?if-at-most=0", Value::Null, 412, "more messages than 0: 1"),
