@@ -33,7 +33,7 @@ const ROUNDS_PER_SAVE: u32 = 10;
 type DepthsByQueue = BTreeMap<PlacementId, Depths>;
 
 /// What one other node has been told.
-struct Told {
+struct Recipient {
     link: Weak<Link>,
     /// The last call, until it is answered. No other is made meanwhile.
     call: Option<BoxFuture<'static, io::Result<()>>>,
@@ -41,7 +41,7 @@ struct Told {
     is_behind: bool,
 }
 
-impl Told {
+impl Recipient {
     fn tell(&mut self, link: &Arc<Link>, definitions: u64, all: &DepthsByQueue, changed: &DepthsByQueue) {
         if !self.link.ptr_eq(&Arc::downgrade(link)) {
             *self = Self { link: Arc::downgrade(link), call: None, is_behind: true };
@@ -58,7 +58,7 @@ impl Told {
 
 impl Member {
     pub async fn share_depths(self: Arc<Self>) {
-        let (mut last, mut told) = (DepthsByQueue::new(), BTreeMap::<NodeId, Told>::new());
+        let (mut last, mut recipients) = (DepthsByQueue::new(), BTreeMap::<NodeId, Recipient>::new());
         let (mut saved, mut reached) = (Instant::now(), 0);
         loop {
             let (all, count) = self.measure_own().await;
@@ -70,10 +70,11 @@ impl Member {
                 let links = BTreeMap::from_iter(
                     state.layout.nodes.iter().filter_map(|one| Some((one.id, state.link(one.id)?))),
                 );
-                told.retain(|id, _| links.contains_key(id));
+                recipients.retain(|id, _| links.contains_key(id));
                 for (&id, link) in links.iter().filter(|_| state.layout.version >= SHARED_DEPTHS) {
-                    let told = told.entry(id).or_insert(Told { link: Weak::new(), call: None, is_behind: true });
-                    told.tell(link, *self.definitions.borrow(), &all, &changed);
+                    let recipient =
+                        recipients.entry(id).or_insert(Recipient { link: Weak::new(), call: None, is_behind: true });
+                    recipient.tell(link, *self.definitions.borrow(), &all, &changed);
                 }
                 let has_lost_one = links.len() < std::mem::replace(&mut reached, links.len());
                 has_lost_one || state.last_known.is_urgent || saved.elapsed() >= pause * ROUNDS_PER_SAVE

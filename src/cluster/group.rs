@@ -25,7 +25,7 @@ pub struct Group {
     pub id: GroupId,
     pub raft: Raft,
     pub log: Log,
-    /// Told when the log can let go of something.
+    /// Notified when the log can let go of something.
     pub materialised: Arc<Notify>,
     /// How many snapshots are on their way to followers.
     pub snapshots: Arc<AtomicUsize>,

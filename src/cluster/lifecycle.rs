@@ -292,7 +292,7 @@ impl Cluster {
         let member = self.running()?;
         member.propose(&Command::Drain { name: member.name().into(), drained }).await.map_err(io::Error::other)?;
         if drained {
-            return Ok(member.await_relief().await);
+            return Ok(member.await_handover().await);
         }
         Ok(member.drained(&member.state.lock()))
     }

@@ -33,7 +33,7 @@ pub struct Replica {
     /// Whether this node may be leading the group. It is locked while an entry is applied, and before the member's state.
     may_lead: Mutex<bool>,
     pending: Mutex<Pending>,
-    /// Told when the log can let go of something.
+    /// Notified when the log can let go of something.
     materialised: Arc<Notify>,
 }
 

@@ -91,7 +91,7 @@ impl Member {
     }
 
     /// For a drain: waits until this node leads nothing, and no group needs it because other replicas are catching up.
-    pub async fn await_relief(&self) -> Drained {
+    pub async fn await_handover(&self) -> Drained {
         _ = self.await_successors(MAJORITY_TIMEOUT).await;
         // Only now, since a new leader does not know at first how far its followers are.
         let mut last = self.drained(&self.state.lock());

@@ -87,7 +87,7 @@ pub enum Command {
 }
 
 /// What a check says when it passes, and when it does not.
-type Verdict = Result<String, String>;
+type CheckResult = Result<String, String>;
 
 pub const QUORUM_CRITICAL: &[&str] = &["node-is-quorum-critical"];
 
@@ -120,14 +120,14 @@ pub async fn run(context: &Context, command: Command) -> Result<(), Failure> {
     let status: Value = context.client.get(node::STATUS).await?;
     let node = Cell(&status["name"]).to_string();
     context.output.banner(format_args!("{} ...", command.banner(&node)))?;
-    let passed = judge(context, command, &node, &status).await?.map_err(|why| Exit::Unavailable.because(why))?;
+    let passed = evaluate(context, command, &node, &status).await?.map_err(|why| Exit::Unavailable.because(why))?;
     context.output.conclude(&json!({"result": "ok", "node": node, "message": passed}), &passed)
 }
 
-async fn judge(context: &Context, command: Command, node: &str, status: &Value) -> Result<Verdict, Failure> {
+async fn evaluate(context: &Context, command: Command, node: &str, status: &Value) -> Result<CheckResult, Failure> {
     let Context { client, vhost, .. } = context;
     // Fails if the app is stopped.
-    let simply = async |check: &[&str], passed: String| -> Result<Verdict, Failure> {
+    let simply = async |check: &[&str], passed: String| -> Result<CheckResult, Failure> {
         Ok(client.check(check).await?.map(|()| passed).map_err(|failed| explain(&failed)))
     };
     let initialised = format!("Metadata store on node {node} has completed its initialization");
@@ -215,7 +215,7 @@ pub fn explain(failed: &Value) -> String {
     format!("{}{}", Cell(&failed["reason"]), String::from_iter(queues))
 }
 
-fn alarms(outcome: Result<(), Value>, node: &str, kind: &str) -> Verdict {
+fn alarms(outcome: Result<(), Value>, node: &str, kind: &str) -> CheckResult {
     let lines = |failed: Value| Vec::from_iter(items(&failed["alarms"]).map(|one| node::alarm(one).replace('\n', "")));
     outcome.map(|()| format!("Node {node} reported no {kind}")).map_err(|failed| lines(failed).join("; "))
 }
@@ -228,11 +228,16 @@ fn in_vhost(kind: &str, object: &Value) -> String {
     format!("{kind} '{}' in vhost '{}'", Cell(&object["name"]), Cell(&object["vhost"]))
 }
 
-fn none_of(found: Vec<String>, passed: String, failed: &str) -> Verdict {
+fn none_of(found: Vec<String>, passed: String, failed: &str) -> CheckResult {
     if found.is_empty() { Ok(passed) } else { Err(format!("{failed}: {}", found.join("; "))) }
 }
 
-async fn connect(context: &Context, node: &str, status: &Value, address: Option<String>) -> Result<Verdict, Failure> {
+async fn connect(
+    context: &Context,
+    node: &str,
+    status: &Value,
+    address: Option<String>,
+) -> Result<CheckResult, Failure> {
     let (mut reached, mut refused) = (Vec::new(), Vec::new());
     for listener in items(&status["listeners"]) {
         let Some(port) = listener["port"].as_u64().and_then(|port| u16::try_from(port).ok()) else { continue };

@@ -89,7 +89,7 @@ pub struct Engine {
     pub checkpoint_due: Signal,
     pub collection_asked: AtomicBool,
 
-    /// Told whenever congestion may have ended.
+    /// Notified whenever congestion may have ended.
     pub room: Notify,
 }
 

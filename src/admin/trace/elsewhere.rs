@@ -15,7 +15,7 @@ use crate::admin::{Api, Caller, Others};
 /// The line by which a node says that it watches, and has nothing to tell.
 pub const WATCHING: &[u8] = b"{\"event\":\"watching\"}\n";
 /// A node that has not even said that for so long is out of reach.
-const SILENCE: Duration = Duration::from_secs(5);
+const PEER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between two attempts to reach a node.
 const RETRY: Duration = Duration::from_secs(1);
 /// How many pieces may wait. Beyond that a node is not read from, and counts what is lost.
@@ -81,7 +81,7 @@ impl Elsewhere {
 
 async fn pass_on(mut lines: Incoming, sender: mpsc::Sender<Vec<u8>>) {
     let mut received = Vec::new();
-    while let Ok(Some(Ok(frame))) = timeout(SILENCE, lines.frame()).await {
+    while let Ok(Some(Ok(frame))) = timeout(PEER_TIMEOUT, lines.frame()).await {
         received.extend_from_slice(&frame.into_data().unwrap_or_default());
         let whole = memchr::memrchr(b'\n', &received).map_or(0, |last| last + 1);
         let events = received[..whole].split_inclusive(|&byte| byte == b'\n').filter(|&line| line != WATCHING);

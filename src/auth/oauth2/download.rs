@@ -105,7 +105,7 @@ impl<T: Send + Sync + 'static> Cached<T> {
     /// Tries for a new copy unless the one at hand is fresh and `suffices`. The result still may not suffice.
     pub async fn get(&self, suffices: impl Fn(&T) -> bool) -> Result<Arc<T>, String> {
         let max_stale = self.max_age.saturating_add(MAX_STALE);
-        let (running, patience) = {
+        let (running, longest_wait) = {
             let mut state = self.state.lock();
             if let Some(fresh) = state.younger_than(self.max_age).filter(|copy| suffices(copy)) {
                 return Ok(fresh);
@@ -113,15 +113,16 @@ impl<T: Send + Sync + 'static> Cached<T> {
             if state.running.is_none() && self.limiter.check().is_ok() {
                 state.running = Some(self.start());
             }
-            let patience = match (state.younger_than(max_stale).is_some_and(|copy| suffices(&copy)), &state.failure) {
+            let longest_wait = match (state.younger_than(max_stale).is_some_and(|copy| suffices(&copy)), &state.failure)
+            {
                 (true, Some(_)) => Duration::ZERO,
                 (true, None) => GRACE,
                 (false, _) => Duration::MAX,
             };
-            (state.running.clone(), patience)
+            (state.running.clone(), longest_wait)
         };
         if let Some(running) = running {
-            _ = timeout(patience, running.cancelled()).await;
+            _ = timeout(longest_wait, running.cancelled()).await;
         }
         let state = self.state.lock();
         let copy = state.younger_than(max_stale).filter(|copy| state.failure.is_none() || suffices(copy));

@@ -73,16 +73,16 @@ pub struct Member {
     pub queue_groups: Arc<AtomicUsize>,
     /// How many entries of the definitions' log have been applied.
     pub definitions: watch::Sender<u64>,
-    /// Told when the layout, a link or a leader has changed.
+    /// Notified when the layout, a link or a leader has changed.
     pub changed: watch::Sender<()>,
-    /// Told when the others should have this node's status at once.
+    /// Notified when the others should have this node's status at once.
     pub status_changed: watch::Sender<()>,
     pub proposals: Proposals,
-    /// Told when some queue may not be where it should be.
+    /// Notified when some queue may not be where it should be.
     pub misplaced: Notify,
-    /// Told when a queue may have a deletion mark that nobody acts on.
+    /// Notified when a queue may have a deletion mark that nobody acts on.
     pub marks_changed: Notify,
-    /// Told when another node has dialled this one, and so can probably be reached.
+    /// Notified when another node has dialled this one, and so can probably be reached.
     pub dialled: Notify,
     pub peer_added: Notify,
     /// To this node's own queues, which are spread over them: one for each of the runtime's threads.
