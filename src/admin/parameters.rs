@@ -164,7 +164,10 @@ async fn put(
 }
 
 async fn clear(api: State, caller: Caller, Path(target): Path<Target>) -> Result<StatusCode, Error> {
-    target.find(&api, &caller)?;
+    if target.find(&api, &caller).is_err() {
+        api.broker.refresh_definitions().await?;
+        target.find(&api, &caller)?;
+    }
     match target.writable_key(&caller)? {
         key @ (Key::Policy { .. } | Key::Shovel { .. } | Key::Upstream { .. }) => change::remove(&api, key).await,
         key => replace_limits(&api, key, BTreeMap::new()).await,

@@ -110,6 +110,9 @@ async fn put_topic(
 }
 
 async fn clear_topics(api: State, scope: Scope) -> Result<StatusCode, Error> {
+    if topics(&api, &scope).is_empty() {
+        api.broker.refresh_definitions().await?;
+    }
     for key in some_topics(&api, &scope)?.iter().filter_map(Definition::key) {
         change::remove(&api, key).await?;
     }

@@ -226,6 +226,12 @@ fn a_leader_that_is_cut_off_answers_what_it_can_and_expires_no_queue_that_is_in_
         (vec![queue("unheard").with(Passive)], "channel 404"),
     ]);
     // A deletion waits for the majority, which may have what this node has not heard of.
+    let (near, far) = (cluster[0].http(), cluster[1].http());
+    far.ok("PUT policies/%2F/p", json!({"pattern": "^none$", "definition": {"max-length": 1}}));
+    far.ok("PUT vhost-limits/%2F/max-queues", json!({"value": 100}));
+    far.ok("PUT topic-permissions/%2F/guest", json!({"exchange": "amq.topic", "write": ".*", "read": ".*"}));
+    let removals = ["policies/%2F/p", "parameters/vhost-limits/%2F/limits", "topic-permissions/%2F/guest"]
+        .map(|path| near.open(&near.request(&format!("DELETE {path}"), "")));
     let deleters =
         [delete("unwanted"), delete("absent"), delete_exchange("y"), unbind("far", "x", "new")].map(|request| {
             let mut deleter = cluster[0].client();
@@ -238,9 +244,9 @@ fn a_leader_that_is_cut_off_answers_what_it_can_and_expires_no_queue_that_is_in_
     for mut deleter in deleters {
         deleter.reply().unwrap();
     }
-    let http = cluster[1].http();
+    assert_eq!(removals.map(|removal| Reply::read(removal).status), [204; 3]);
     for path in ["queues/%2F/unwanted", "exchanges/%2F/y", "bindings/%2F/e/x/q/far/new"] {
-        eventually(404, || http.send(&format!("GET {path}"), "").status);
+        eventually(404, || far.send(&format!("GET {path}"), "").status);
     }
     // Once this is through, so is whatever the node had to say before.
     cluster[0].client().run([queue("later")]);
