@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::former::FormerQueue;
+use super::former::{FormerQueue, InUse};
 use super::link::Link;
 use super::plan::{LinkKey, LinkSpec};
 use super::record::{QueueRecord, Stored};
@@ -186,7 +186,7 @@ impl Job {
         let former = FormerQueue::new(&self.record, connector, tasks)?;
         let successor = if let Goal::Empty(link) = &self.goal { Some(&**link) } else { None };
         let (mut failures, mut delay) = (0, former.member.upstream.reconnect_delay.min(MAX_DELAY));
-        let mut failing_since = self.record.failing_since;
+        let (mut failing_since, mut in_use_since) = (self.record.failing_since, None);
         if successor.is_none() {
             // After a snapshot, a link is missing from the plan until its exchange has taken up its policy.
             connector.broker.await_policies(&self.record.key().vhost).await;
@@ -200,6 +200,12 @@ impl Job {
             let namesakes = self.namesakes.lock().clone();
             let Err(error) = former.clean_up(failures, successor, &namesakes).await else { return Ok(()) };
             let (reason, now) = (format!("{error:#}"), Millis::now().seconds());
+            // A consumer that stays is another's, such as the original of a restored copy. To wait until that is away
+            // would delete the messages that the queue keeps for it.
+            in_use_since = error.is::<InUse>().then(|| in_use_since.unwrap_or_else(Instant::now));
+            if in_use_since.is_some_and(|since| since.elapsed() >= former.consumer_timeout()) {
+                return Err(reason);
+            }
             failures += 1;
             let has_tried_all = failures >= former.member.upstream.uris.len();
             if now.saturating_sub(*failing_since.get_or_insert(now)) >= GIVE_UP_AFTER && has_tried_all {

@@ -20,6 +20,12 @@ use crate::ops::shovel::{Connector, Shovel};
 use crate::routing::Downstream;
 
 const COUNT_EVERY: Duration = Duration::from_millis(250);
+/// In seconds, for a URI that turns heartbeats off.
+const ASSUMED_HEARTBEAT: u16 = 60;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has a consumer")]
+pub struct InUse;
 
 pub struct FormerQueue<'a> {
     connector: &'a Connector,
@@ -38,6 +44,13 @@ impl<'a> FormerQueue<'a> {
         let (cluster, max_hops) = (record.cluster.clone(), member.upstream.max_hops);
         let here = Downstream { cluster, vhost: key.vhost.clone(), max_hops };
         Ok(Self { connector, tasks, shovel: new_shovel(&key, &member, ""), key, member, here })
+    }
+
+    /// How long the upstream may take to notice that a consumer's node has gone.
+    pub fn consumer_timeout(&self) -> Duration {
+        let seconds = |heartbeat| if heartbeat == 0 { ASSUMED_HEARTBEAT } else { heartbeat };
+        let longest = self.member.upstream.uris.iter().map(|uri| seconds(uri.heartbeat)).max();
+        Duration::from_secs(longest.unwrap_or_default().into()) * 3
     }
 
     /// Ends well once nothing is left to do. `namesakes` are the links whose queues have the same name at other URIs.
@@ -72,7 +85,7 @@ impl<'a> FormerQueue<'a> {
             }
         }
         if let Some(Counts { consumers, .. }) = binder.counts().await? {
-            ensure!(consumers == 0, "it has a consumer");
+            ensure!(consumers == 0, InUse);
             if let Some(successor) = successor {
                 self.empty(binder, successor).await?;
             }

@@ -253,3 +253,20 @@ fn a_former_queue_is_cleaned_up_once_its_upstream_is_back_even_after_a_crash_her
     assert_eq!(Vec::from_iter(arrived), ["a", "b"]);
     eventually(0, || leftovers(&down));
 }
+
+#[test]
+fn a_copy_that_drops_its_link_leaves_the_queue_that_the_original_uses() {
+    let (up, mut original, copy) = (Site::start("up"), Site::start("down"), Site::start("down"));
+    for (site, heartbeat) in [(&original, 60), (&copy, 1)] {
+        subscriber(site, "k");
+        set_upstream(site, "u", format!("{}/%2F?heartbeat={heartbeat}", up.uri()), json!({}));
+        federate(site, "^x$");
+        await_running(site, 1);
+    }
+    copy.script("clear_policy federated");
+    eventually(true, || copy.log().contains("a link's former queue stays upstream"));
+    original.broker.kill();
+    store(&up, [publish("x", "k", "a")]);
+    original.resume();
+    original.client().await_ready("q", 1);
+}
