@@ -152,6 +152,11 @@ impl Vhost {
         }
     }
 
+    /// What the policies give an exchange of that name, whether or not there is one.
+    pub fn exchange_policy(&self, name: &str) -> Option<Box<super::Effective>> {
+        self.policies().effective(name, None)
+    }
+
     pub(super) fn policies(&self) -> Arc<Policies> {
         self.policies.read().clone()
     }

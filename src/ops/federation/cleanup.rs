@@ -1,6 +1,6 @@
 //! Runs a task for each recorded queue upstream that no link is to use, on the node that would run its link.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -39,6 +39,8 @@ enum Goal {
     Keep,
     /// Its link has another queue now, and still wants its messages.
     Empty(Arc<Link>),
+    /// Its link has not come back since this node started. A transient exchange is gone until a client declares it.
+    AwaitLink,
     Delete,
 }
 
@@ -46,7 +48,7 @@ impl PartialEq for Goal {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Empty(one), Self::Empty(other)) => Arc::ptr_eq(one, other),
-            (Self::Keep, Self::Keep) | (Self::Delete, Self::Delete) => true,
+            (Self::Keep, Self::Keep) | (Self::AwaitLink, Self::AwaitLink) | (Self::Delete, Self::Delete) => true,
             _ => false,
         }
     }
@@ -69,11 +71,13 @@ pub struct Cleanups {
     /// Both by the name of the record's entry. Removing a job stops it.
     records: BTreeMap<String, Stored>,
     jobs: BTreeMap<String, (Arc<Job>, DropGuard)>,
+    /// The records that this node found at its start, and whose links it has not seen since. `None` until it has looked.
+    inherited: Option<BTreeSet<String>>,
 }
 
 impl Cleanups {
     pub fn new(connector: Arc<Connector>, changed: Arc<Notify>) -> Self {
-        Self { connector, changed, records: BTreeMap::new(), jobs: BTreeMap::new() }
+        Self { connector, changed, records: BTreeMap::new(), jobs: BTreeMap::new(), inherited: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,6 +104,7 @@ impl Cleanups {
             self.records.remove(&name);
         }
         self.records.retain(|name, known| !stored.contains_key(name) && known.is_orphan(&self.connector.broker));
+        self.inherited.get_or_insert_with(|| stored.keys().cloned().collect()).retain(|name| stored.contains_key(name));
         self.records.extend(stored);
     }
 
@@ -122,9 +127,18 @@ impl Cleanups {
         for (name, stored) in &self.records {
             let (key, namesakes) =
                 (stored.record.key(), by_queue.get(&stored.record.queue).map_or(&[][..], Vec::as_slice));
+            if let Some(inherited) = self.inherited.as_mut().filter(|_| links.contains_key(&key)) {
+                inherited.remove(name);
+            }
+            let is_awaited = || {
+                self.inherited.as_ref().is_some_and(|inherited| inherited.contains(name))
+                    && stored.record.failing_since.is_none()
+                    && stored.record.is_still_federated(&self.connector.broker)
+            };
             let goal = match namesakes.iter().find(|(uri, ..)| *uri == stored.record.uri) {
                 Some((.., spec)) if spec.member.upstream.keeps_queue => Goal::Keep,
                 Some(_) => continue,
+                None if is_awaited() => Goal::AwaitLink,
                 None => running(&key).map_or(Goal::Delete, Goal::Empty),
             };
             if !is_own(&key) {
@@ -183,6 +197,12 @@ impl Job {
 
     /// Fails with the last reason when it gives up.
     async fn keep_trying(&self, stored: &mut Stored, connector: &Connector, tasks: &TaskTracker) -> Result<(), String> {
+        if self.goal == Goal::AwaitLink {
+            let reason = "its exchange has not been declared since this node started".to_owned();
+            *self.failure.lock() = Some(reason.clone());
+            sleep(Duration::from_secs(GIVE_UP_AFTER)).await;
+            return Err(reason);
+        }
         let former = FormerQueue::new(&self.record, connector, tasks)?;
         let successor = if let Goal::Empty(link) = &self.goal { Some(&**link) } else { None };
         let (mut failures, mut delay) = (0, former.member.upstream.reconnect_delay.min(MAX_DELAY));

@@ -68,6 +68,15 @@ impl QueueRecord {
         }
     }
 
+    /// Whether its upstream is still defined, and a policy federates its exchange's name.
+    pub fn is_still_federated(&self, broker: &Broker) -> bool {
+        let policy = broker.vhost(&self.vhost).ok().and_then(|vhost| vhost.exchange_policy(&self.exchange)?.policy);
+        let policy = policy.map(|name| Key::Policy { vhost: self.vhost.clone(), operator: false, name });
+        let upstream = Key::Upstream { vhost: self.vhost.clone(), is_set: false, name: self.upstream.name.clone() };
+        matches!(policy.and_then(|key| broker.definition(&key)), Some(Definition::Policy { spec, .. }) if spec.federates())
+            && broker.definition(&upstream).is_some()
+    }
+
     pub fn member(&self) -> Result<Member, String> {
         let upstream = Upstream::read(upstream::fields(&self.upstream.value)?, &self.vhost)?;
         Ok(Member { spec: self.upstream.clone(), upstream })

@@ -270,3 +270,27 @@ fn a_copy_that_drops_its_link_leaves_the_queue_that_the_original_uses() {
     original.resume();
     original.client().await_ready("q", 1);
 }
+
+#[test]
+fn a_transient_exchanges_messages_wait_upstream_until_it_is_declared_again() {
+    let (mut up, mut down) = (Site::start("up"), Site::start("down"));
+    let transient = |name| exchange(name, "topic").without(Durable);
+    up.client().run([exchange("x", "topic")]);
+    down.client().run([transient("x"), transient("y"), queue("q"), bind("q", "x", "k")]);
+    set_upstream(&down, "u", up.uri(), json!({}));
+    federate(&down, "^(x|y)$");
+    await_running(&down, 2);
+    down.broker.kill();
+    store(&up, [publish("x", "k", "a")]);
+    down.resume();
+    eventually(2, || down.try_ctl(&["doctor"]).stdout.matches("has left the queue").count());
+    federate(&down, "^x$");
+    eventually("federation: x -> down\n".into(), || link_queues(&up));
+
+    // So that the binding is there before the link runs.
+    up.broker.terminate();
+    let mut client = down.client();
+    client.run([transient("x"), bind("q", "x", "k")]);
+    up.resume();
+    client.await_ready("q", 1);
+}
