@@ -57,15 +57,15 @@ fn fill(node: &Node, count: u64, size: impl Fn(u64) -> usize, persistent: bool) 
     client.await_confirms();
 }
 
-/// Takes `count` messages, which must come in order, and lets `judge` answer each tag.
-fn take(node: &Node, count: u64, prefetch: u16, judge: impl Fn(&mut Client, u64)) -> Client {
+/// Takes `count` messages, which must come in order, and lets `settle` answer each tag.
+fn take(node: &Node, count: u64, prefetch: u16, settle: impl Fn(&mut Client, u64)) -> Client {
     let mut client = node.client();
     client.qos(prefetch);
     client.consume("q");
     for expected in 0..count {
         let (tag, serial) = client.receive();
         assert_eq!(serial, expected);
-        judge(&mut client, tag);
+        settle(&mut client, tag);
     }
     assert_eq!(client.declare("q"), 0);
     client

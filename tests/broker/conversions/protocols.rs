@@ -158,8 +158,11 @@ fn what_another_protocol_cannot_hold_is_left_out_and_stops_no_consumer_or_shovel
     let mut subscriber = mqtt::v5("c").to(&broker).subscribed("t", 1);
     client.run(["q", "from"].into_iter().flat_map(|name| [queue(name), bind(name, "amq.topic", "t")]));
     client.run([queue("to"), bind("to", "amq.direct", "t")]);
-    let shovel =
-        json!({"src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-exchange": "amq.direct"});
+    // The property makes it convert the message.
+    let shovel = json!({
+        "src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-exchange": "amq.direct",
+        "dest-publish-properties": {"app_id": "s"},
+    });
     broker.ctl(&["set_parameter", "shovel", "s", &shovel.to_string()]);
 
     let properties = Properties {
@@ -192,7 +195,7 @@ fn what_another_protocol_cannot_hold_is_left_out_and_stops_no_consumer_or_shovel
     assert_eq!(client.fetch("q").properties, expected(&headers));
     subscriber.expect("t=odd/1");
     headers.as_object_mut().unwrap().remove("CC");
-    assert_eq!(client.fetch("to").properties, expected(&headers));
+    assert_eq!(client.fetch("to").properties, expected(&headers).with_app_id("s".into()));
 }
 
 #[test]
