@@ -127,6 +127,7 @@ async fn a_lone_node_of_0_2_0_opens_whole() {
     let fixture = Fixture::new("data-0.2.0-alone");
     let broker = fixture.open("data", "");
     assert_events_and_history(&broker);
+    assert_clean_up_resumes(&broker);
     assert_whole_0_2_0(&broker).await;
 }
 
@@ -135,6 +136,7 @@ async fn a_cluster_of_0_2_0_opens_whole() {
     let fixture = Fixture::new("data-0.2.0-cluster");
     let (nodes, _ports) = fixture.open_cluster(25920);
     assert_events_and_history(&nodes[0]);
+    assert_clean_up_resumes(&nodes[0]);
     assert_whole_0_2_0(&nodes[0]).await;
 }
 
@@ -157,6 +159,14 @@ fn assert_events_and_history(broker: &Broker) {
         let queue = get_json(broker, "queues/%2F/amqp10-classic?lengths_age=600&lengths_incr=5");
         queue["messages_details"]["samples"].as_array().is_some_and(|all| all.iter().any(|one| one["sample"] == 1))
     });
+}
+
+/// A removed federation link has yet to delete its queue upstream. A backup has no record of that.
+fn assert_clean_up_resumes(broker: &Broker) {
+    let has_queue = || get_json(broker, "queues?columns=name").to_string().contains("federation: copies");
+    assert!(has_queue());
+    broker.ctl(&["set_permissions", "linker", ".*", ".*", ".*"]);
+    eventually(false, has_queue);
 }
 
 async fn assert_whole_0_2_0(broker: &Broker) {
@@ -188,6 +198,12 @@ async fn assert_whole_0_2_0(broker: &Broker) {
     client.run([consume("federated", "all").with(NoAck)]);
     assert_eq!(client.receive(1)[0].text(), "far");
 
+    // This one has moved one of its two messages.
+    client.run([put("uncounted", "last"), put("uncounted", "beyond")]);
+    eventually(404, || broker.api("GET parameters/shovel/%2F/counter", Value::Null).0);
+    assert_eq!(["counted", "uncounted"].map(|name| bodies(&mut client, name)), ["old last", "beyond"]);
+
+    assert_eq!(v3("reader").resuming(0).to(broker).receive().payload, b"old");
     assert_qos_2_resumes(broker);
     assert_migration_resumes(broker);
 }
