@@ -23,7 +23,7 @@ const TOP_KEYS: &str = "shovels cluster_name pid_file plugins default_queue_type
 /// In the data directory, for a detached node that names no other.
 const LOG_FILE: &str = "leveret.log";
 
-/// An AMQP 0-9-1 message broker that stands in for RabbitMQ.
+/// A message broker that stands in for RabbitMQ.
 #[derive(Clone, Debug, Default, clap::Parser)]
 #[command(name = "leveret", version, after_help = "LEVERET_SECTION_KEY sets any other key: LEVERET_LOG_LEVEL=debug.")]
 pub struct Flags {

@@ -53,7 +53,7 @@ pub enum Command {
     ExplainRoute(super::explain::Options),
     /// Show which back end answers for a user or a token, the rights that result, and why an operation is refused
     ExplainAccess(super::explain_access::Options),
-    /// Measure the rates and latency of any AMQP 0-9-1 broker
+    /// Measure the rates and latency of any AMQP 0-9-1 or 1.0 broker
     Bench(super::bench::Options),
     /// Show leveretctl's version or, under RabbitMQ's names, the RabbitMQ that it follows
     Version,
