@@ -74,12 +74,14 @@ impl Contents {
     /// Notes a change in the memory of its pages. Returns whether they have grown by `most` with no reader in sight:
     /// none has ever come, or it is still busy with what is on disk. A replica's are soon settled without a read.
     pub fn is_backlog_after(&mut self, before: usize, after: usize, most: usize) -> bool {
+        /// Each lane has a file of its own, so a store with hundreds, such as a delay wheel's, waits for more.
+        const PER_LANE: usize = 128 << 10;
         // One large message may exceed `most`, though a reader has just taken it or asked for it.
         if std::mem::take(&mut self.is_being_read) {
             return false;
         }
         self.unread = (self.unread + after).saturating_sub(before);
-        let is_backlog = self.unread > most
+        let is_backlog = self.unread > most.max(self.lanes.len().saturating_sub(1) * PER_LANE)
             && !self.replica
             && (!self.was_read || self.lanes.iter().any(|lane| !lane.segments.is_empty()));
         if is_backlog {
