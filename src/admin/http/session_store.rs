@@ -42,13 +42,21 @@ impl Source {
     pub(super) async fn caller(self, api: &Api) -> Result<Option<Caller>, Error> {
         match self {
             Self::Caller(then) => then.again(&api.broker).await,
-            Self::OpenId(session) => match session.access_token().await {
-                Ok(token) => Offered::bearer(&token).repeat(&api.broker, None).await,
-                Err(Refusal::Denied(_)) => Ok(None),
-                Err(Refusal::Unavailable(_)) => {
-                    Err(Error::unavailable("the session's token has expired, and the provider does not answer"))
-                }
+            Self::OpenId(session) => match check_token(api, &session).await? {
+                // The token may have expired just before its check, which alone ends no session.
+                None => check_token(api, &session).await,
+                caller => Ok(caller),
             },
+        }
+    }
+}
+
+async fn check_token(api: &Api, session: &Arc<OpenIdSession>) -> Result<Option<Caller>, Error> {
+    match session.clone().access_token().await {
+        Ok(token) => Offered::bearer(&token).repeat(&api.broker, None).await,
+        Err(Refusal::Denied(_)) => Ok(None),
+        Err(Refusal::Unavailable(_)) => {
+            Err(Error::unavailable("the session's token has expired, and the provider does not answer"))
         }
     }
 }
