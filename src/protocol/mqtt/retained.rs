@@ -50,6 +50,9 @@ pub struct Search {
     has_seen_all: bool,
     /// The topics that are still to be sent, the next one last. Each has the id that its message had when it was found.
     found: Vec<(u64, Arc<str>)>,
+    began: StoredTime,
+    /// Whether it has outlasted a connection. What was retained since it began then waits in the session's queue.
+    pub was_suspended: bool,
 }
 
 #[derive(PartialEq)]
@@ -62,7 +65,8 @@ pub enum Progress {
 
 impl Search {
     pub fn new(filter: String) -> Self {
-        Self { filter, after: None, has_seen_all: false, found: Vec::new() }
+        let began = StoredTime(Millis::now());
+        Self { filter, after: None, has_seen_all: false, found: Vec::new(), began, was_suspended: false }
     }
 
     /// Offers the next matches to `send`, which returns whether it had room.
@@ -78,6 +82,7 @@ impl Search {
         while let Some((_, topic)) = self.found.last() {
             let Poll::Ready(page) = vhost.retained.poll_read(topic, context) else { return Progress::Stalled };
             if let Some(entry) = page.as_ref().and_then(|page| page.iter().next())
+                && !(self.was_suspended && entry.stamp().time() > self.began.0)
                 && !send(&entry)
             {
                 return Progress::Stalled;

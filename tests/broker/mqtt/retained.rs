@@ -143,3 +143,17 @@ fn those_that_had_no_room_follow_after_a_reconnect() {
     hello.to(&broker).expect("t/b=m/1r* t/c=m/1r");
     hello.to(&broker).expect("");
 }
+
+#[test]
+fn one_that_is_retained_while_its_subscriber_is_away_comes_once() {
+    let (broker, hello) = (start(""), v5("s").resuming(600).with(&[0x21, 0, 1]));
+    ["t/a", "t/b"].into_iter().for_each(|topic| _ = v5("p").to(&broker).publish(retained(topic, "old")));
+    let mut subscriber = hello.to(&broker).subscribed("t/+", 1);
+    assert_eq!(subscriber.peek().topic, "t/a");
+    subscriber.disconnect();
+    broker.client().outlast(5);
+    v5("p").to(&broker).publish(retained("t/b", "new"));
+    let mut subscriber = hello.to(&broker);
+    assert_eq!([(); 2].map(|()| subscriber.receive().summary()), ["t/a=old/1r*", "t/b=new/1"]);
+    subscriber.expect("");
+}
