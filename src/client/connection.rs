@@ -75,8 +75,10 @@ impl OpenConnection {
         limits: Limits,
         stop: CancellationToken,
     ) -> Result<Self, Exception> {
-        let elsewhere = peer_counts::for_connection(&session).await;
-        let registration = Registration::new(&session, client, stop, elsewhere)?;
+        let name_for_limits = session.external().and_then(|user| session.broker.name_for_limits(&user));
+        let user = name_for_limits.as_deref().unwrap_or(session.user());
+        let elsewhere = peer_counts::for_connection(&session, user).await;
+        let registration = Registration::new(&session, name_for_limits, client, stop, elsewhere)?;
         Ok(Self {
             throttle: Throttle::new(session.broker.clone(), registration.connection.clone()),
             session: Arc::new(session),

@@ -10,9 +10,8 @@ use super::session::Session;
 use crate::broker::ClientCounts;
 
 /// For a new connection, and for the channel that some protocols open with it.
-pub async fn for_connection(session: &Session) -> ClientCounts {
-    let (broker, vhost, other_name) = (&session.broker, &session.vhost, session.name_for_limits());
-    let user = other_name.as_deref().unwrap_or(session.user());
+pub async fn for_connection(session: &Session, user: &str) -> ClientCounts {
+    let Session { broker, vhost, .. } = session;
     let is_limited = vhost.spec().max_connections.is_some()
         || broker.user(user).is_some_and(|user| user.max_connections.is_some() || user.max_channels.is_some());
     match is_limited.then(|| broker.count_clients_of_peers(user, &vhost.name)).flatten() {

@@ -20,13 +20,14 @@ pub struct Registration {
 impl Registration {
     pub fn new(
         session: &Session,
+        name_for_limits: Option<String>,
         client: Client,
         stop: CancellationToken,
         elsewhere: ClientCounts,
     ) -> Result<Self, Exception> {
         let user = (session.user(), session.backend());
         let mut connection = Connection::new(session.id, user, &session.vhost.name, client, stop);
-        connection.name_for_limits = session.name_for_limits();
+        connection.name_for_limits = name_for_limits;
         let connection = Arc::new(connection);
         session.connections.add(&session.vhost, &connection, elsewhere, || session.check_admitted())?;
         session.broker.events.announce(|| connection.opened());
