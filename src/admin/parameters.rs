@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Api, Body, Caller, Error, Routes, Scope, State, View, Who, change, limits};
 use crate::broker::{CLUSTER_NAME, Definition, Key, ParameterSpec, UPSTREAM, UPSTREAM_SET, VhostSpec};
+use crate::exception::{Exception, ReplyCode};
 use crate::ops::definitions::describe::{self, LIMITS, LIMITS_NAME, OPERATOR_POLICY, POLICY, SHOVEL};
 use crate::ops::definitions::forms::{self, Policy};
 use crate::ops::definitions::limits::{Changes, none as no_limits};
@@ -69,10 +70,12 @@ impl Target {
         }
     }
 
-    fn find(&self, api: &Api, caller: &Caller) -> Result<Value, Error> {
+    fn find(&self, api: &Api, caller: &Caller) -> Result<Value, Exception> {
         let Self { component, vhost, name } = self;
         let found = self.key().and_then(|key| api.broker.definition(&key)).and_then(|one| as_parameter(caller, one));
-        found.ok_or_else(|| Error::not_found(format_args!("no {component} parameter '{name}' in vhost '{vhost}'")))
+        found.ok_or_else(|| {
+            ReplyCode::NotFound.because(format_args!("no {component} parameter '{name}' in vhost '{vhost}'"))
+        })
     }
 
     /// RabbitMQ lets a policymaker change limits and operator policies this way, though they exist to bind one.
@@ -136,7 +139,7 @@ async fn list(api: State, scope: Scope, path: Option<Path<Component>>, view: Vie
 }
 
 async fn show(api: State, caller: Caller, Path(target): Path<Target>) -> Result<Json<Value>, Error> {
-    target.find(&api, &caller).map(Json)
+    Ok(Json(target.find(&api, &caller)?))
 }
 
 async fn put(
@@ -164,10 +167,7 @@ async fn put(
 }
 
 async fn clear(api: State, caller: Caller, Path(target): Path<Target>) -> Result<StatusCode, Error> {
-    if target.find(&api, &caller).is_err() {
-        api.broker.refresh_definitions().await?;
-        target.find(&api, &caller)?;
-    }
+    api.broker.find_to_delete(|| target.find(&api, &caller)).await?;
     match target.writable_key(&caller)? {
         key @ (Key::Policy { .. } | Key::Shovel { .. } | Key::Upstream { .. }) => change::remove(&api, key).await,
         key => replace_limits(&api, key, BTreeMap::new()).await,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{Body, Error, Precondition, Routes, Scope, State, View, Who, change};
 use crate::auth::{PermissionSpec, TopicPermissionSpec};
 use crate::broker::{Definition, Key};
+use crate::exception::{Exception, ReplyCode};
 use crate::ops::definitions::describe;
 
 pub fn routes() -> Routes {
@@ -81,8 +82,9 @@ fn topics(api: &State, scope: &Scope) -> Vec<Definition> {
     )
 }
 
-fn some_topics(api: &State, scope: &Scope) -> Result<Vec<Definition>, Error> {
-    Some(topics(api, scope)).filter(|all| !all.is_empty()).ok_or_else(|| Error::not_found("no topic permissions"))
+fn some_topics(api: &State, scope: &Scope) -> Result<Vec<Definition>, Exception> {
+    let found = Some(topics(api, scope)).filter(|all| !all.is_empty());
+    found.ok_or_else(|| ReplyCode::NotFound.because("no topic permissions"))
 }
 
 async fn list_topics(api: State, scope: Scope, view: View) -> Result<Response, Error> {
@@ -110,10 +112,8 @@ async fn put_topic(
 }
 
 async fn clear_topics(api: State, scope: Scope) -> Result<StatusCode, Error> {
-    if topics(&api, &scope).is_empty() {
-        api.broker.refresh_definitions().await?;
-    }
-    for key in some_topics(&api, &scope)?.iter().filter_map(Definition::key) {
+    let all = api.broker.find_to_delete(|| some_topics(&api, &scope)).await?;
+    for key in all.iter().filter_map(Definition::key) {
         change::remove(&api, key).await?;
     }
     Ok(StatusCode::NO_CONTENT)

@@ -74,9 +74,7 @@ async fn clear<const OPERATOR: bool>(
     request: LimitChange,
 ) -> Result<Response, Error> {
     let key = Key::Policy { vhost: vhost.clone(), operator: OPERATOR, name };
-    if api.broker.definition(&key).is_none() {
-        api.broker.refresh_definitions().await?;
-    }
+    api.broker.find_to_delete(|| api.broker.definition(&key).ok_or_else(|| key.not_found())).await?;
     only.current(&api, &key)?;
     let change = only.replace(&api, key.clone(), None);
     request.carry_out(json!({}), move |broker: &Broker| broker.preview_policies(&vhost, &[], Some(&key)), change).await
