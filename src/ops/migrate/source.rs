@@ -10,7 +10,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::broker::Envelope;
 use crate::exception::ReplyCode;
-use crate::message::amqp10::Head;
 use crate::message::{Body, Format, Message, Properties, RawTable, Table};
 use crate::ops::shovel::{self, Assembly, CLOSE_TIMEOUT, Client, Closed, Incoming, Uri, declare};
 use crate::wire::{FrameKind, Method};
@@ -211,8 +210,7 @@ pub fn convert<'a>(incoming: &'a Incoming, rewritten: &'a mut Vec<u8>) -> Result
     let Incoming { exchange, routing_key, properties, body, too_large, .. } = incoming;
     too_large.map_or(Ok(()), Err)?;
     let message = if incoming.format == Format::Amqp10 {
-        let header = Head::stored(properties).header;
-        Message { priority: header.effective_priority(), ttl: header.ttl.map(u64::from), ..incoming.message() }
+        incoming.message()
     } else {
         let decoded = Properties::decode(properties).context("a message's properties are malformed")?;
         Envelope::new((exchange, routing_key), (properties, &decoded), Body::Borrowed(body), rewritten)?.message

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::client::Client;
 use super::declare;
 use super::incoming::{Assembly, Incoming};
-use super::rewrite::{Rewrite, to_amqp091};
+use super::rewrite::Rewrite;
 use super::sender::Sender;
 use super::settings::End;
 use super::socket::Socket;
@@ -70,7 +70,7 @@ impl Destination {
                 let (properties, body) = match may_stay.then(|| rewrite.unconverted(message)).flatten() {
                     Some(head) => (Cow::from(head), &body[..]),
                     None => {
-                        let Message { properties, body, .. } = to_amqp091(message, &mut converted);
+                        let Message { properties, body, .. } = message.message().to_amqp091(None, &mut converted);
                         (rewrite.properties(properties).map_or(Cow::from(properties), Cow::from), body.bytes())
                     }
                 };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use crate::message::amqp10::Sections;
+use crate::message::amqp10::{Head, Sections};
 use crate::message::{Body, Format, Message, Value};
 use crate::wire::{ContentHeader, FrameKind, Method};
 
@@ -50,10 +50,23 @@ impl Incoming {
         Some(self.message().header(name)?.decode())
     }
 
-    /// Without its persistence, priority and time to live, which are in its properties.
+    /// In AMQP 0-9-1 it lacks its persistence, priority and time to live, which are in its properties.
     pub fn message(&self) -> Message<'_> {
         let Self { format, exchange, routing_key, properties, body, .. } = self;
-        Message { format: *format, exchange, routing_key, properties, body: Body::Borrowed(body), ..Message::default() }
+        let mut message = Message {
+            format: *format,
+            exchange,
+            routing_key,
+            properties,
+            body: Body::Borrowed(body),
+            ..Message::default()
+        };
+        if *format == Format::Amqp10 {
+            let header = Head::stored(properties).header;
+            (message.persistent, message.priority) = (header.durable, header.effective_priority());
+            message.ttl = header.ttl.map(u64::from);
+        }
+        message
     }
 
     /// Of the body, unless that has been discarded.

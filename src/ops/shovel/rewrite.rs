@@ -5,7 +5,7 @@ use super::sections;
 use super::settings::{AMQP10, Settings};
 use super::status::{Kind, Shovel};
 use crate::message::amqp10::{self, Facts, Head};
-use crate::message::{Converted, Format, Message, Millis, Properties, Table, Value};
+use crate::message::{Format, Millis, Properties, Table, Value};
 use crate::wire::{ContentHeader, Method};
 
 const CC: &str = "CC";
@@ -100,11 +100,11 @@ impl<'a> Rewrite<'a> {
         let own = Properties::decode(encoded)?;
         let header = |name: &str| own.headers?.get(name.as_bytes());
         // The default exchange would also send the message to the queues that it names, of which the source may be one.
-        // A `BCC`, or a `CC` that is no array, is an application property of AMQP 1.0, and was never meant to route.
-        let drops_cc =
+        // A `BCC`, or a `CC` that is no array, is an application property of AMQP 1.0, which the destination would refuse.
+        let removes_cc =
             header(CC).is_some_and(|keys| self.settings.destination.queue.is_some() || keys.as_array().is_none());
-        let dropped = [drops_cc.then_some(CC), header(BCC).map(|_| BCC)];
-        let edits_headers = self.hop.is_some() || *timestamp_header || dropped != [None; 2];
+        let removed = [removes_cc.then_some(CC), header(BCC).map(|_| BCC)];
+        let edits_headers = self.hop.is_some() || *timestamp_header || removed != [None; 2];
         if set.is_none() && !edits_headers {
             return None;
         }
@@ -126,14 +126,19 @@ impl<'a> Rewrite<'a> {
             cluster_id: set.cluster_id.or(own.cluster_id),
         };
         Some(if edits_headers {
-            properties.encode_with_headers(|headers| self.edit_headers(headers, dropped))
+            properties.encode_with_headers(|headers| self.edit_headers(headers, removed))
         } else {
             properties.encode()
         })
     }
 
-    fn edit_headers(&self, headers: &mut Table, dropped: [Option<&str>; 2]) {
-        dropped.into_iter().flatten().for_each(|name| _ = headers.remove(name));
+    fn edit_headers(&self, headers: &mut Table, removed: [Option<&str>; 2]) {
+        for name in removed.into_iter().flatten() {
+            // Only an array holds routing keys. Anything else is the application's data.
+            if let Some(value) = headers.remove(name).filter(|value| !matches!(value, Value::Array(_))) {
+                headers.insert(&format!("{SHOVELLED}-{}", name.to_lowercase()), value);
+            }
+        }
         if let Some(hop) = &self.hop {
             let mut hops = if let Some(Value::Array(hops)) = headers.remove(SHOVELLED) { hops } else { Vec::new() };
             hops.push(Value::Table(hop.clone()));
@@ -143,15 +148,4 @@ impl<'a> Rewrite<'a> {
             headers.insert("x-shovelled-timestamp", Value::I64(Millis::now().seconds() as i64));
         }
     }
-}
-
-/// A message of either format in that of AMQP 0-9-1.
-pub fn to_amqp091<'a>(incoming: &'a Incoming, converted: &'a mut Converted) -> Message<'a> {
-    let mut message = incoming.message();
-    if message.format == Format::Amqp10 {
-        let header = Head::stored(message.properties).header;
-        (message.persistent, message.priority) = (header.durable, header.effective_priority());
-        message.ttl = header.ttl.map(u64::from);
-    }
-    message.to_amqp091(None, converted)
 }

@@ -194,7 +194,12 @@ fn what_another_protocol_cannot_hold_is_left_out_and_stops_no_consumer_or_shovel
     let expected = |headers: &Value| BasicProperties::default().with_delivery_mode(2).with_headers(table(headers));
     assert_eq!(client.fetch("q").properties, expected(&headers));
     subscriber.expect("t=odd/1");
-    headers.as_object_mut().unwrap().remove("CC");
+    headers["x-shovelled-cc"] = headers.as_object_mut().unwrap().remove("CC").unwrap();
+    assert_eq!(client.fetch("to").properties, expected(&headers).with_app_id("s".into()));
+
+    let blind = message(Properties::default(), &[("BCC", "b@example.com".into())], "blind");
+    send(&broker, "/exchanges/amq.topic/t", &[blind]);
+    let headers = json!({"x-shovelled-bcc": "b@example.com"});
     assert_eq!(client.fetch("to").properties, expected(&headers).with_app_id("s".into()));
 }
 
