@@ -57,7 +57,7 @@ test('a frozen broker is not live, and a purge that is cancelled meanwhile does 
   await ui.open('queues/%2F/jobs');
   await ui.press('Purge');
   await expect(ui.dialog).toContainText('will lose 1 message');
-  broker.freeze();
+  await broker.freeze();
   await ui.press('Purge queue');
   await ui.press('Cancel');
   await expect(page.getByRole('alert')).toContainText(/does not answer\. What is shown is from \d\d:/);
@@ -143,7 +143,7 @@ test('a request that gets no answer ends, and a change is then not said to have 
   const alert = ui.dialog.getByRole('alert');
   await expect(alert).toHaveText('The broker has not answered in time. Whether it has carried this out is not known.');
 
-  broker.freeze();
+  await broker.freeze();
   await ui.press('Purge queue');
   await expect(alert).toBeHidden();
   await page.clock.fastForward(30_000);

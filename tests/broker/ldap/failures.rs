@@ -4,8 +4,6 @@ use std::io::Read;
 use std::net::TcpListener;
 use std::thread;
 
-use rustix::process::Signal;
-
 use super::slapd::free_port;
 use super::*;
 
@@ -59,7 +57,7 @@ fn a_directory_that_hangs_or_is_down_admits_nobody_and_stops_no_known_traffic() 
     let [mut known, mut waiting] = [(); 2].map(|()| broker.login("ann", "hunter2-ann", "/").unwrap());
     known.run([queue("team")]);
 
-    slapd.signal(Signal::STOP);
+    slapd.freeze();
     let mut late = broker.offer_password("bob", "hunter2-bob");
     known.run([queue("team")]);
     broker.client().run([queue("local")]);
@@ -67,7 +65,7 @@ fn a_directory_that_hangs_or_is_down_admits_nobody_and_stops_no_known_traffic() 
     assert_refused(late.reply(), "connection 403");
     assert!(doctor(&broker).contains(&slapd.url()));
 
-    slapd.signal(Signal::CONT);
+    slapd.thaw();
     assert_verdicts(&broker, "yes ann hunter2-ann / queue squad");
     slapd.kill();
     assert_verdicts(&broker, "no ann hunter2-ann /");
@@ -96,9 +94,9 @@ fn connections_are_few_and_close_when_idle() {
     let count = |word: &str| slapd.log().matches(word).count();
     eventually(1, || count(" closed"));
     let broker = start(&slapd, &format!("{BY_PATTERN}{ANYONE}max_connections = 2\nidle_timeout = '2s'"));
-    slapd.signal(Signal::STOP);
+    slapd.freeze();
     let clients = [(); 8].map(|()| broker.offer_password("ann", "hunter2-ann"));
-    slapd.signal(Signal::CONT);
+    slapd.thaw();
     clients.into_iter().for_each(|mut client| _ = client.reply().unwrap());
     assert!((1..=2).contains(&(count(" ACCEPT from") - 1)), "{}", slapd.log());
     eventually(true, || count(" closed") == count(" ACCEPT from"));
@@ -152,11 +150,11 @@ fn a_wrong_setting_stops_the_start_and_is_named() {
 fn the_users_of_a_later_step_do_not_wait_for_a_directory_that_hangs() {
     let slapd = Slapd::start();
     let broker = start(&slapd, &format!("{BY_PATTERN}{ANYONE}timeout = '1s'"));
-    slapd.signal(Signal::STOP);
+    slapd.freeze();
     // The second is refused unasked, which is no sign of life.
     assert_verdicts(&broker, "no ann hunter2-ann /\nno ann  /\nyes guest guest /");
     assert!(!broker.log().contains("answers again"));
-    slapd.signal(Signal::CONT);
+    slapd.thaw();
     assert_verdicts(&broker, "yes ann hunter2-ann /");
     assert!(!slapd.log().contains("uid=guest"));
     assert_verdicts(&broker, "yes guest guest /");

@@ -67,8 +67,12 @@ impl Slapd {
         fs::read_to_string(self.pki.path("log")).unwrap()
     }
 
-    pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    pub fn freeze(&self) {
+        freeze(Pid::from_child(&self.process));
+    }
+
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
     }
 
     pub fn kill(&mut self) {

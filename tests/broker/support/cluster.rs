@@ -5,10 +5,10 @@ use std::net::{SocketAddr, UdpSocket};
 use std::ops::{Index, IndexMut};
 use std::path::Path;
 
-use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Signal, kill_process};
 use tokio::net::TcpSocket;
 
-use super::{Broker, Network, eventually};
+use super::{Broker, Network, eventually, freeze};
 
 const COOKIE: &str = "a-cookie-that-is-only-for-tests";
 
@@ -78,11 +78,8 @@ impl Broker {
         self.address = self.listener("amqp").unwrap();
     }
 
-    /// Returns once all its threads have stopped, which may be well after the signal.
     pub fn freeze(&self) {
-        kill_process(self.pid(), Signal::STOP).unwrap();
-        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        eventually(true, || waitid(WaitId::Pid(self.pid()), options).unwrap().is_some());
+        freeze(self.pid());
     }
 
     pub fn thaw(&self) {

@@ -26,7 +26,7 @@ pub use http::{Http, Reply};
 pub use network::Network;
 pub use operator::assert_refused;
 pub use pki::{Pki, Recipe};
-pub use programs::{Ended, confined, leveret, leveretctl};
+pub use programs::{Ended, confined, freeze, leveret, leveretctl};
 pub use request::{Flag::*, *};
 pub use serde_json::{Value, json};
 pub use table::{table, to_json};

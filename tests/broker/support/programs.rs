@@ -5,7 +5,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::{PATIENCE, Value};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
+use super::{PATIENCE, Value, eventually};
 
 pub fn leveret(home: &Path) -> Command {
     confined(env!("CARGO_BIN_EXE_leveret"), home)
@@ -21,6 +23,13 @@ pub fn confined(program: &str, home: &Path) -> Command {
     command.env_clear().env("HOME", home).envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(home);
     command.env("LEVERET_HTTP_LISTEN", "off").env("LEVERET_METRICS_LISTEN", "off");
     command
+}
+
+/// Returns once all the child's threads have stopped, which may be well after the signal.
+pub fn freeze(child: Pid) {
+    kill_process(child, Signal::STOP).unwrap();
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    eventually(true, || waitid(WaitId::Pid(child), options).unwrap().is_some());
 }
 
 /// How a program ended, and what it said.

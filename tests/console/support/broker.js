@@ -2,12 +2,13 @@
 
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, readFile, readdir, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { expect } from '@playwright/test';
 import amqp from 'amqplib';
 
 const PROGRAM = process.env.LEVERET ?? fileURLToPath(new URL('../../../target/debug/leveret', import.meta.url));
@@ -45,8 +46,13 @@ export class Broker {
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  freeze() {
+  /** Resolves once all its threads have stopped, which may be well after the signal. */
+  async freeze() {
     this.process.kill('SIGSTOP');
+    const folder = `/proc/${this.process.pid}/task`;
+    const states = async () =>
+      Promise.all((await readdir(folder)).map((thread) => readFile(`${folder}/${thread}/status`, 'utf8')));
+    await expect(async () => (await states()).forEach((state) => expect(state).toMatch(/^State:\sT/m))).toPass();
   }
 
   thaw() {
