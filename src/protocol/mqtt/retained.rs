@@ -50,9 +50,6 @@ pub struct Search {
     has_seen_all: bool,
     /// The topics that are still to be sent, the next one last. Each has the id that its message had when it was found.
     found: Vec<(u64, Arc<str>)>,
-    began: StoredTime,
-    /// Whether it has outlasted a connection. What was retained since it began then waits in the session's queue.
-    pub was_suspended: bool,
 }
 
 #[derive(PartialEq)]
@@ -65,8 +62,7 @@ pub enum Progress {
 
 impl Search {
     pub fn new(filter: String) -> Self {
-        let began = StoredTime(Millis::now());
-        Self { filter, after: None, has_seen_all: false, found: Vec::new(), began, was_suspended: false }
+        Self { filter, after: None, has_seen_all: false, found: Vec::new() }
     }
 
     /// Offers the next matches to `send`, which returns whether it had room.
@@ -82,7 +78,6 @@ impl Search {
         while let Some((_, topic)) = self.found.last() {
             let Poll::Ready(page) = vhost.retained.poll_read(topic, context) else { return Progress::Stalled };
             if let Some(entry) = page.as_ref().and_then(|page| page.iter().next())
-                && !(self.was_suspended && entry.stamp().time() > self.began.0)
                 && !send(&entry)
             {
                 return Progress::Stalled;

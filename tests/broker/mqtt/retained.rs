@@ -145,15 +145,24 @@ fn those_that_had_no_room_follow_after_a_reconnect() {
 }
 
 #[test]
-fn one_that_is_retained_while_its_subscriber_is_away_comes_once() {
+fn one_that_is_retained_after_its_subscriber_has_left_comes_once() {
+    let (broker, hello) = (start(""), v5("s").resuming(600));
+    let mut subscriber = hello.to(&broker);
+    subscriber.write(&[packet(0x82, &[&[0, 1, 0], &text("t/+"), &[1]]), packet(0xE0, &[])].concat());
+    subscriber.reply(0x90);
+    subscriber.end();
+    v5("p").to(&broker).publish(retained("t/a", "new"));
+    hello.to(&broker).expect("t/a=new/1");
+}
+
+#[test]
+fn an_unsent_one_is_sent_although_the_queue_has_dropped_its_successor() {
     let (broker, hello) = (start(""), v5("s").resuming(600).with(&[0x21, 0, 1]));
+    broker.script(r#"set_policy none ^mqtt- {"max-length":0}"#);
     ["t/a", "t/b"].into_iter().for_each(|topic| _ = v5("p").to(&broker).publish(retained(topic, "old")));
     let mut subscriber = hello.to(&broker).subscribed("t/+", 1);
     assert_eq!(subscriber.peek().topic, "t/a");
     subscriber.disconnect();
-    broker.client().outlast(5);
     v5("p").to(&broker).publish(retained("t/b", "new"));
-    let mut subscriber = hello.to(&broker);
-    assert_eq!([(); 2].map(|()| subscriber.receive().summary()), ["t/a=old/1r*", "t/b=new/1"]);
-    subscriber.expect("");
+    hello.to(&broker).expect("t/a=old/1r* t/b=new/1r");
 }

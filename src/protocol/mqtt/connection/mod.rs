@@ -8,8 +8,9 @@ mod resend;
 mod subscribe;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use rmqtt_codec::v5::DisconnectReasonCode;
 use tokio_util::sync::CancellationToken;
@@ -211,7 +212,11 @@ impl Connection {
             && let Some(packet) = Packet::split(&whole, usize::MAX)?
         {
             match packet.kind {
-                kind::SUBSCRIBE => self.subscribe(packet.subscribe(self.output.version)?, stop).await?,
+                kind::SUBSCRIBE => {
+                    self.subscribe(packet.subscribe(self.output.version)?, stop).await?;
+                    // Before a DISCONNECT is read, or the search would also find what is retained after that.
+                    poll_fn(|context| Poll::Ready(self.deliver(context))).await?;
+                }
                 kind::UNSUBSCRIBE => self.unsubscribe(packet.unsubscribe(self.output.version)?, stop).await?,
                 _ => self.publish_deferred(packet).await?,
             }

@@ -21,11 +21,10 @@ impl Connection {
     /// Leaves the unfinished searches to the next connection.
     pub(super) fn suspend_retained(&mut self) {
         for waiting in std::mem::take(&mut self.waiting) {
-            if let Waiting::Retained(mut search, options) = waiting
+            if let Waiting::Retained(search, options) = waiting
                 && options.qos > 0
                 && self.state.lasting
             {
-                search.was_suspended = true;
                 self.state.searches.push(search);
             }
         }
