@@ -27,11 +27,11 @@ const PART: &str = "/api/backup/part";
 const BUSY: &str = "too many backups are under way";
 
 pub fn routes() -> Routes {
-    Routes::new().get("/api/backup", Who::Administrator, whole).post(PART, Who::Administrator, part).post(
-        "/api/restore",
-        Who::Administrator,
-        restore,
-    )
+    Routes::new()
+        .get("/api/backup", Who::Administrator, whole)
+        .post(PART, Who::Administrator, part)
+        .post("/api/restore", Who::Administrator, restore)
+        .conditional()
 }
 
 fn reply(file: ByteStream) -> Response {

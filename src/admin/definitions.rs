@@ -31,10 +31,13 @@ pub fn routes() -> Routes {
     Routes::new()
         .get("/api/definitions", Who::Administrator, show)
         .post("/api/definitions", Who::Administrator, import)
+        .conditional()
         .get("/api/all-configuration", Who::Administrator, show)
         .post("/api/all-configuration", Who::Administrator, import)
+        .conditional()
         .get("/api/definitions/{vhost}", Who::Administrator, show)
         .post("/api/definitions/{vhost}", Who::Administrator, import)
+        .conditional()
 }
 
 async fn show(api: State, vhost: Option<Path<String>>, Query(asked): Query<Download>) -> Result<Response, Error> {

@@ -23,6 +23,7 @@ pub fn routes() -> Routes {
         .get("/api/exchanges/{vhost}/{exchange}", Who::Management, show)
         .put("/api/exchanges/{vhost}/{exchange}", Who::Management, declare)
         .delete("/api/exchanges/{vhost}/{exchange}", Who::Management, delete)
+        .conditional()
 }
 
 /// An exchange's name in a path, where `amq.default` stands for the empty one.

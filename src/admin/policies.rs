@@ -23,7 +23,9 @@ fn of_kind<const OPERATOR: bool>(all: &str, author: Who) -> Routes {
         .get(one, author, show::<OPERATOR>)
         .get(&format!("{one}/matches"), Who::Management, list_matches::<OPERATOR>)
         .put(one, author, put::<OPERATOR>)
+        .conditional()
         .delete(one, author, clear::<OPERATOR>)
+        .conditional()
 }
 
 type VhostAndName = Path<(String, String)>;

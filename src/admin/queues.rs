@@ -37,8 +37,11 @@ pub fn routes() -> Routes {
         .get("/api/queues/{vhost}/{queue}", Who::Management, show)
         .put("/api/queues/{vhost}/{queue}", Who::Management, declare)
         .patch("/api/queues/{vhost}/{queue}", Who::Management, alter)
+        .conditional()
         .delete("/api/queues/{vhost}/{queue}", Who::Management, delete)
+        .conditional()
         .delete("/api/queues/{vhost}/{queue}/contents", Who::Management, purge)
+        .conditional()
 }
 
 type VhostAndName = Path<(String, String)>;
@@ -71,7 +74,7 @@ struct Conditions {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct PurgeConditions {
     if_at_most: Option<u64>,
 }

@@ -178,3 +178,29 @@ fn a_shorter_rewind_window_counts_what_is_kept() {
         assert_eq!(printed.starts_with(line), is_counted, "{change}: {printed}");
     }
 }
+
+#[test]
+fn no_change_ignores_a_dry_run_or_a_condition() {
+    let broker = Broker::start();
+    let (http, mut client) = (broker.http(), broker.client());
+    client.run([queue("name"), put("name", "m")]);
+    broker.script(r#"set_operator_policy name ^name {"max-length":5}"#);
+    let routes = http.get("routes");
+    for route in routes.as_array().unwrap().iter().filter(|route| route["method"] != "GET") {
+        let [method, path] = ["method", "path"].map(|field| route[field].as_str().unwrap());
+        let filled = path.trim_start_matches("/api/").split('/').map(|segment| match segment {
+            "{vhost}" => "%2F",
+            "{component}" => "operator_policy",
+            _ if segment.starts_with('{') => "name",
+            _ => segment,
+        });
+        let target = Vec::from_iter(filled).join("/");
+        for name in ["dry-run", "if_at_most"] {
+            let reply = http.send(&format!("{method} {target}?{name}=1"), "{}");
+            assert!(reply.status == 400 && reply.text.contains(name), "{method} {target}: {}", reply.text);
+        }
+    }
+    assert_eq!(http.send("DELETE parameters/operator_policy/%2F/name?dry_run=true", "").status, 400);
+    assert_eq!(client.ready("name"), 1);
+    assert_eq!(http.send("DELETE parameters/operator_policy/%2F/name?columns=name", "").status, 204);
+}

@@ -12,6 +12,7 @@ use axum::routing::{self, MethodFilter};
 use axum::{Json, Router};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use url::form_urlencoded;
 
 use super::{Who, browser, error, login, others};
 use crate::admin::{Api, Error};
@@ -25,6 +26,7 @@ struct Route {
     filter: MethodFilter,
     path: String,
     who: Who,
+    takes_conditions: bool,
     handler: AnyHandler,
 }
 
@@ -51,7 +53,15 @@ impl Routes {
     methods!(get GET, put PUT, post POST, patch PATCH, delete DELETE);
 
     fn with(mut self, method: Method, filter: MethodFilter, path: &str, who: Who, handler: AnyHandler) -> Self {
-        self.0.push(Route { method, filter, path: path.into(), who, handler });
+        self.0.push(Route { method, filter, path: path.into(), who, takes_conditions: false, handler });
+        self
+    }
+
+    /// Says that the last route reads `dry_run` or `if-` conditions from its query, and refuses those it does not know.
+    pub fn conditional(mut self) -> Self {
+        if let Some(route) = self.0.last_mut() {
+            route.takes_conditions = true;
+        }
         self
     }
 
@@ -84,11 +94,15 @@ impl Routes {
 
     pub fn into_router(self, api: &Arc<Api>) -> Router {
         let options = self.options();
-        let guarded = self.0.into_iter().fold(options, |router, Route { filter, path, who, handler, .. }| {
-            let guarded =
-                move |State(api): State<Arc<Api>>, request: Request| guard(api, who, handler.clone(), request);
-            router.route(&path, routing::on(filter, guarded))
-        });
+        let guarded = self.0.into_iter().fold(
+            options,
+            |router, Route { method, filter, path, who, takes_conditions, handler }| {
+                let handler = if takes_conditions || method == Method::GET { handler } else { unconditional(handler) };
+                let guarded =
+                    move |State(api): State<Arc<Api>>, request: Request| guard(api, who, handler.clone(), request);
+                router.route(&path, routing::on(filter, guarded))
+            },
+        );
         let guarded = guarded
             .method_not_allowed_fallback(async || {
                 Error::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
@@ -102,6 +116,21 @@ impl Routes {
             .layer(map_response(error::as_json))
             .layer(map_response(browser::protect))
     }
+}
+
+/// Unknown parameters are ignored, as in RabbitMQ, but not one that is meant to hold the change back.
+fn unconditional(handler: AnyHandler) -> AnyHandler {
+    Arc::new(move |request, api| {
+        let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        let condition = query.map(|(name, _)| name.into_owned()).find(|name| {
+            let letters = name.to_lowercase().replace(['-', '_'], "");
+            letters == "dryrun" || letters.starts_with("if")
+        });
+        let Some(name) = condition else { return handler(request, api) };
+        let refusal =
+            Error::bad_request(format_args!("this route does not take '{name:.100}', so nothing was changed"));
+        Box::pin(std::future::ready(refusal.into_response()))
+    })
 }
 
 /// Runs before any of the body is read.
