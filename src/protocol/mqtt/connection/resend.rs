@@ -11,6 +11,8 @@ impl Connection {
     /// These go before any other delivery, which could take one of their packet ids.
     pub(super) fn resume_retained(&mut self) {
         self.waiting.extend(self.state.retained.iter().map(|sent| Waiting::Unacknowledged(sent.packet_id)));
+        // Left in the stored session, a search would repeat its QoS 0 messages after a crash.
+        self.unsaved |= !self.state.searches.is_empty();
         for search in std::mem::take(&mut self.state.searches) {
             if let Some(options) = self.subscriptions.get(&search.filter) {
                 self.waiting.push_back(Waiting::Retained(search, options));
