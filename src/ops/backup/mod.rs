@@ -5,6 +5,7 @@ mod fill;
 mod frames;
 mod into_cluster;
 mod into_node;
+mod links;
 mod options;
 mod plan;
 mod restore;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::options::Options;
-use super::selection;
+use super::{links, selection};
 use crate::backup::{Contents, Listed};
 use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
 use crate::cluster::Cluster;
@@ -21,6 +21,8 @@ pub struct Plan {
     pub definitions: Vec<Definition>,
     /// Those that are imported once the queues have been stopped for the restore.
     pub late: Vec<Definition>,
+    /// Shovels and upstreams come last. They would publish to the queues, or miss their place in a stream that is empty.
+    pub links: Vec<Definition>,
     /// Each queue of the backup.
     pub queues: Vec<(Listed, Action)>,
     /// Whether no queues have been named.
@@ -131,11 +133,13 @@ impl Plan {
         let missing = contents.missing.iter().filter(|one| options.wants(&one.vhost, &one.name));
         warnings.extend(missing.map(|one| Printable(one).to_string()));
         let used = find_used(broker, cluster, &contents.queues, options)?;
+        let shovels = links::Running::find(broker, &definitions);
         let obstacles = BTreeMap::from_iter(definitions.iter().filter_map(|definition| {
             let Definition::Queue { vhost, spec } = definition else { return None };
-            Some(((vhost.clone(), spec.name.clone()), obstacle(broker, vhost, spec, &delayed, &used)?))
+            let obstacle = obstacle(broker, vhost, spec, &delayed, &used).or_else(|| shovels.obstacle(vhost, spec))?;
+            Some(((vhost.clone(), spec.name.clone()), obstacle))
         }));
-        let mut late = lift_queue_limits(&mut definitions);
+        let late = lift_queue_limits(&mut definitions);
         definitions.retain(|definition| match definition {
             // A client may be using the node's own.
             Definition::Record(record) => !broker.has_record(&record.vhost, &record.name),
@@ -145,10 +149,8 @@ impl Plan {
         });
         let mut report = definitions::import_stored(broker, definitions.clone(), true).map_err(Error::Invalid)?;
         report.warnings.extend(warnings);
-        // A shovel or a link starts at once, and would declare its queues or publish to them first.
-        late.extend(
-            definitions.extract_if(.., |one| matches!(one, Definition::Shovel { .. } | Definition::Upstream { .. })),
-        );
+        let links = Vec::from_iter(definitions.extract_if(.., |one| links::is_link(one)));
+        report.warnings.extend(links::reaching_out(&links));
 
         let mut faults = Vec::new();
         let queues = Vec::from_iter(contents.queues.into_iter().map(|listed| {
@@ -165,7 +167,7 @@ impl Plan {
                 faults.join("\n")
             )));
         }
-        Ok(Self { definitions, late, queues, is_whole: options.only.is_none(), report, left_out })
+        Ok(Self { definitions, late, links, queues, is_whole: options.only.is_none(), report, left_out })
     }
 
     pub fn result(mut self, warnings: Vec<String>) -> Value {

@@ -20,6 +20,7 @@ use crate::broker::{Broker, KeyValue, Restored};
 use crate::cluster::Cluster;
 use crate::events::{Actor, Class, Event};
 use crate::journal::Record;
+use crate::ops::definitions::import_stored;
 use crate::ops::{Error, Progress};
 use crate::text::Printable;
 
@@ -94,6 +95,10 @@ impl Restore {
         );
         self.broker.events.record(Class::Removals, Event::new("backup.restored").by(Actor::current().as_deref()));
         warnings.iter().for_each(|warning| tracing::warn!("restore: {}", Printable(warning)));
+        if !self.plan.links.is_empty() {
+            import_stored(&self.broker, self.plan.links.clone(), false)
+                .map_err(|cause| format!("the messages were restored, but not every shovel and upstream: {cause}"))?;
+        }
         Ok(self.plan.result(warnings))
     }
 }

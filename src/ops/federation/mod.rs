@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 
 pub use cleanup::Leftover;
 pub use link::Link;
-pub use upstream::{QUEUES, check};
+pub use upstream::{QUEUES, check, is_remote};
 
 use super::shovel::{Connector, REVIEW_EVERY, runs_here};
 use crate::broker::{AppliedEvent, Key, Target, UPSTREAM_QUEUE_PREFIX};

@@ -103,6 +103,12 @@ pub fn members(set: &Value) -> Result<Vec<(String, Fields)>, String> {
     set.as_array().ok_or("an upstream set is a list")?.iter().map(member).collect()
 }
 
+/// Whether an upstream with this definition is on another broker.
+pub fn is_remote(value: &Value) -> bool {
+    let upstream = fields(value).and_then(|fields| Upstream::read(fields, "/"));
+    upstream.is_ok_and(|upstream| upstream.uris.iter().any(|uri| uri.host.is_some()))
+}
+
 pub fn check(is_set: bool, name: &str, value: &Value) -> Result<(), String> {
     if !is_set {
         return Upstream::read(fields(value)?, "/").map(drop);

@@ -4,6 +4,7 @@ mod in_transit;
 mod in_use;
 mod into_cluster;
 mod limits;
+mod links;
 mod migrate;
 mod restore;
 mod shared_bodies;
