@@ -69,7 +69,8 @@ async fn restore(api: State, Query(query): Query<Vec<(String, String)>>, body: B
     let received = spawn_blocking(move || {
         let chunks = std::iter::from_fn(|| Handle::current().block_on(api.stop.run_until_cancelled(body.next()))?);
         let chunks = chunks.map(|chunk| chunk.map_err(io::Error::other));
-        let received = Restore::receive(&api.broker, api.cluster().cloned(), &api.node.data_dir, &options, chunks);
+        let (cluster, statics) = (api.cluster().cloned(), api.node.shovels.statics());
+        let received = Restore::receive(&api.broker, cluster, statics, &api.node.data_dir, &options, chunks);
         // A client that is cut off while it sends would not hear why.
         tokio::spawn(async move { while let Some(Ok(_)) = body.next().await {} });
         received.map(|restore| (restore, api.stop.clone()))

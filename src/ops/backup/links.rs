@@ -1,11 +1,12 @@
 //! What a restore has to know of shovels and federation upstreams, which start to move messages once they are defined.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::broker::{Broker, Definition, Key, QueueSpec, QueueType, SHOVEL_PREFIX};
+use crate::broker::{Broker, Definition, Key, QueueSpec, QueueType};
 use crate::exception::Resource;
 use crate::ops::federation;
-use crate::ops::shovel::Settings;
+use crate::ops::shovel::{Settings, Shovel, StoredPlace};
 use crate::text::Printable;
 
 pub fn is_link(definition: &Definition) -> bool {
@@ -16,13 +17,17 @@ pub fn is_link(definition: &Definition) -> bool {
 pub struct Running(BTreeMap<(String, String), Key>);
 
 impl Running {
-    pub fn find(broker: &Broker, backup: &[Definition]) -> Self {
-        let with_position = backup.iter().filter_map(|definition| {
+    /// `statics` are those of the node's config.
+    pub fn find(broker: &Broker, statics: &[Arc<Shovel>], backup: &[Definition]) -> Self {
+        Self(BTreeMap::from_iter(backup.iter().filter_map(|definition| {
             let Definition::Record(record) = definition else { return None };
-            Some(Key::Shovel { vhost: record.vhost.clone(), name: record.name.strip_prefix(SHOVEL_PREFIX)?.into() })
-        });
-        Self(BTreeMap::from_iter(with_position.filter_map(|key| {
-            let Definition::Shovel { spec, .. } = broker.definition(&key)? else { return None };
+            let place = StoredPlace::of(record)?;
+            let key = Key::Shovel { vhost: record.vhost.clone(), name: place.shovel.into() };
+            let spec = match broker.definition(&key) {
+                _ if place.is_static => statics.iter().find(|one| one.spec.name == place.shovel)?.spec.clone(),
+                Some(Definition::Shovel { spec, .. }) => spec,
+                _ => return None,
+            };
             let source = Settings::read(&spec.value).ok()?.source;
             let uri = source.uris.into_iter().find(|uri| uri.host.is_none())?;
             Some(((uri.vhost, source.queue?), key))
@@ -32,9 +37,8 @@ impl Running {
     /// A shovel reads its position only when it starts, so one that runs would take a restored stream from its beginning.
     pub fn obstacle(&self, vhost: &str, spec: &QueueSpec) -> Option<String> {
         let (shovel, queue) = (self.0.get(&(vhost.into(), spec.name.clone()))?, Resource::queue(vhost, &spec.name));
-        (spec.kind(queue).ok()? == QueueType::Stream).then(|| {
-            format!("{shovel} would move the messages of {queue} again; delete it, and restore it by --with-access")
-        })
+        (spec.kind(queue).ok()? == QueueType::Stream)
+            .then(|| format!("{shovel} would move the messages of {queue} again; remove it until the restore is done"))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
 use crate::cluster::Cluster;
 use crate::exception::Resource;
 use crate::journal::Id;
+use crate::ops::shovel::Shovel;
 use crate::ops::{Error, definitions};
 use crate::text::Printable;
 
@@ -112,6 +113,7 @@ impl Plan {
     pub fn new(
         broker: &Arc<Broker>,
         cluster: Option<&Cluster>,
+        statics: &[Arc<Shovel>],
         contents: Contents,
         options: &Options,
     ) -> Result<Self, Error> {
@@ -133,7 +135,7 @@ impl Plan {
         let missing = contents.missing.iter().filter(|one| options.wants(&one.vhost, &one.name));
         warnings.extend(missing.map(|one| Printable(one).to_string()));
         let used = find_used(broker, cluster, &contents.queues, options)?;
-        let shovels = links::Running::find(broker, &definitions);
+        let shovels = links::Running::find(broker, statics, &definitions);
         let obstacles = BTreeMap::from_iter(definitions.iter().filter_map(|definition| {
             let Definition::Queue { vhost, spec } = definition else { return None };
             let obstacle = obstacle(broker, vhost, spec, &delayed, &used).or_else(|| shovels.obstacle(vhost, spec))?;

@@ -21,6 +21,7 @@ use crate::cluster::Cluster;
 use crate::events::{Actor, Class, Event};
 use crate::journal::Record;
 use crate::ops::definitions::import_stored;
+use crate::ops::shovel::Shovel;
 use crate::ops::{Error, Progress};
 use crate::text::Printable;
 
@@ -38,10 +39,11 @@ pub struct Restore {
 }
 
 impl Restore {
-    /// Checks the backup in `chunks`, and keeps it in `data_dir`. It blocks.
+    /// Checks the backup in `chunks`, and keeps it in `data_dir`. `statics` are the config's shovels. It blocks.
     pub fn receive(
         broker: &Arc<Broker>,
         cluster: Option<Arc<Cluster>>,
+        statics: &[Arc<Shovel>],
         data_dir: &Path,
         options: &Options,
         chunks: impl Iterator<Item = io::Result<Bytes>>,
@@ -62,7 +64,8 @@ impl Restore {
         let Some(Frame::Contents(contents)) = reader.frame().map_err(refused)? else {
             return Err(refused(Fault::Foreign));
         };
-        let (plan, mut with_records) = (Plan::new(broker, cluster.as_deref(), contents, options)?, BTreeSet::new());
+        let (plan, mut with_records) =
+            (Plan::new(broker, cluster.as_deref(), statics, contents, options)?, BTreeSet::new());
         let mut restored = vec![Restored::default(); plan.queues.len()];
         while let Some(frame) = reader.frame().map_err(refused)? {
             match frame {

@@ -6,12 +6,13 @@ use super::options::NamedQueues;
 use crate::broker::{Broker, Definition, ExchangeSpec, PolicySpec};
 use crate::exception::Resource;
 use crate::ops::definitions::{Access, Additions};
+use crate::ops::shovel::StoredPlace;
 use crate::ops::{Error, losses};
 use crate::routing::Destination;
 use crate::text::Printable;
 
 /// Keeps the named queues, and what a queue that is missing here needs: its vhost, and its bindings from exchanges
-/// that the node has. Returns a warning for each binding that is left out.
+/// that the node has. A stream keeps its shovels' positions. Returns a warning for each binding that is left out.
 pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues) -> Result<Vec<String>, Error> {
     let found = BTreeSet::from_iter(all.iter().filter_map(|definition| match definition {
         Definition::Queue { vhost, spec } if *vhost == only.vhost => Some(&spec.name),
@@ -42,6 +43,10 @@ pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues
             }
             _ => false,
         },
+        Definition::Record(record) => {
+            let has_vhost = record.vhost == only.vhost || broker.vhost(&record.vhost).is_ok();
+            has_vhost && StoredPlace::of(record).is_some_and(|place| only.has(&place.vhost, &place.stream))
+        }
         _ => false,
     });
     Ok(warnings)

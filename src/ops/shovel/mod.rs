@@ -45,6 +45,7 @@ pub use runner::{REVIEW_EVERY, runs_here};
 pub use settings::{AckMode, End, ForLink, Intake, PREFETCH, RECONNECT_DELAY, Settings};
 pub use socket::Socket;
 pub use status::{Kind, Shovel, State, Status};
+pub use store::StoredPlace;
 pub use uri::{Tls, Uri};
 pub use worker::{keeping_alive, move_messages};
 
@@ -83,6 +84,10 @@ impl Shovels {
             }
         });
         Arc::new(Self { broker, connector, changed, running: Mutex::default(), statics })
+    }
+
+    pub fn statics(&self) -> &[Arc<Shovel>] {
+        &self.statics
     }
 
     /// Those that run on this node.

@@ -18,6 +18,8 @@ use crate::broker::{Broker, Change, Definition, Key, KeyValue, SHOVEL_PREFIX};
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// For the last write, which a cluster without a majority never answers.
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How the name of a static shovel's entry starts.
+const STATIC: &str = "static shovel";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Stored {
@@ -36,6 +38,26 @@ struct Count {
     remaining: u64,
 }
 
+/// Whose place in which stream an entry holds.
+pub struct StoredPlace<'a> {
+    pub is_static: bool,
+    pub shovel: &'a str,
+    pub vhost: String,
+    pub stream: String,
+}
+
+impl<'a> StoredPlace<'a> {
+    pub fn of(record: &'a KeyValue) -> Option<Self> {
+        let (is_static, (_, shovel)) = (record.name.starts_with(STATIC), record.name.split_once('/')?);
+        if !is_static && !record.name.starts_with(SHOVEL_PREFIX) {
+            return None;
+        }
+        let Stored { source, bookmark, .. } = serde_json::from_str(&record.value).ok()?;
+        let (vhost, stream) = (source[0].as_str()?.into(), source[1].as_str()?.into());
+        bookmark.resume_at().map(|_| Self { is_static, shovel, vhost, stream })
+    }
+}
+
 pub struct Store<'a> {
     broker: Arc<Broker>,
     shovel: &'a Shovel,
@@ -50,9 +72,9 @@ impl<'a> Store<'a> {
     pub fn open(broker: Arc<Broker>, shovel: &'a Shovel, settings: &Settings) -> Self {
         let (Shovel { kind, vhost, spec, .. }, end) = (shovel, &settings.source);
         let name = match kind {
-            Kind::Static if settings.delete_after == DeleteAfter::Never => format!("static shovel/{}", spec.name),
+            Kind::Static if settings.delete_after == DeleteAfter::Never => format!("{STATIC}/{}", spec.name),
             // Each node's copy counts for itself.
-            Kind::Static => format!("static shovel on {}/{}", broker.node_name, spec.name),
+            Kind::Static => format!("{STATIC} on {}/{}", broker.node_name, spec.name),
             _ => format!("{SHOVEL_PREFIX}{}", spec.name),
         };
         let offset = &spec.value["src-consumer-args"]["x-stream-offset"];

@@ -2,32 +2,75 @@
 
 use super::*;
 
-#[test]
-fn a_shovel_resumes_at_its_place_in_a_restored_stream() {
-    let (mut source, new, used) = (Broker::start(), Broker::start(), Broker::start());
+const STATIC: &str = "[shovels.s]\nsrc-uri = 'amqp://'\nsrc-queue = 'log'\nsrc-consumer-args.x-stream-offset = 'first'
+    dest-uri = 'amqp://'\ndest-queue = 'to'\nsrc-queue-args.x-queue-type = 'stream'\n";
+
+fn set_shovel(broker: &Broker) {
     let shovel = json!({
         "src-uri": "amqp://", "src-queue": "log", "src-consumer-args": {"x-stream-offset": "first"},
-        "dest-uri": "amqp://", "dest-queue": "to",
+        "src-queue-args": {"x-queue-type": "stream"}, "dest-uri": "amqp://", "dest-queue": "to",
     });
-    for broker in [&source, &used] {
-        broker.client().run([typed("log", "stream"), queue("to")]);
-        broker.ctl(&["set_parameter", "shovel", "s", &shovel.to_string()]);
-    }
-    fill(&source, "log", 0..3, 1);
-    eventually(json!(3), || source.http().get("shovels")[0]["forwarded"].clone());
-    // A stop saves the shovel's place.
-    source.terminate();
-    let file = back_up(&source);
+    broker.ctl(&["set_parameter", "shovel", "s", &shovel.to_string()]);
+}
 
-    restore(&used, &file, &[]).assert_fails(70, "shovel 's' in vhost '/' would move the messages of queue 'log'");
-    used.script("delete_shovel s");
-    for target in [new, used] {
-        assert_eq!(restore(&target, &file, &["--with-access"]).stderr, "");
-        fill(&target, "log", 3..4, 1);
-        let mut client = target.client();
-        client.run([consume("to", "all")]);
-        assert_eq!(numbers(&client.receive(4)), [0, 1, 2, 3]);
+fn await_forwarded(broker: &Broker, count: u32) {
+    let status = || ["state", "forwarded"].map(|field| broker.http().get("shovels")[0][field].clone());
+    eventually([json!("running"), json!(count)], status);
+}
+
+/// Returns a backup from after the shovel has moved three messages. A stop saves its place.
+fn back_up_shovelled(source: &mut Broker) -> PathBuf {
+    await_forwarded(source, 0);
+    fill(source, "log", 0..3, 1);
+    await_forwarded(source, 3);
+    source.terminate();
+    back_up(source)
+}
+
+fn assert_refused_for_shovel(target: &Broker, file: &Path, options: &[&str]) {
+    await_forwarded(target, 0);
+    restore(target, file, options).assert_fails(70, "shovel 's' in vhost '/' would move the messages of queue 'log'");
+}
+
+#[track_caller]
+fn assert_resumes(target: &Broker) {
+    fill(target, "log", 3..4, 1);
+    let mut client = target.client();
+    client.run([consume("to", "all")]);
+    assert_eq!(numbers(&client.receive(4)), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_shovel_resumes_at_its_place_in_a_restored_stream() {
+    let (mut source, new) = (Broker::start(), Broker::start());
+    set_shovel(&source);
+    let file = back_up_shovelled(&mut source);
+    restore(&new, &file, &[]).output();
+    assert_resumes(&new);
+
+    for options in [&[][..], &["--queue", "log", "--queue", "to"]] {
+        let used = Broker::start();
+        set_shovel(&used);
+        assert_refused_for_shovel(&used, &file, options);
+        used.script("delete_shovel s");
+        eventually(String::new(), || used.script("list_connections -s"));
+        restore(&used, &file, options).output();
+        set_shovel(&used);
+        assert_resumes(&used);
     }
+}
+
+#[test]
+fn a_static_shovel_resumes_at_its_place_in_a_restored_stream() {
+    let (mut source, mut target) = (Broker::with_config(STATIC), Broker::with_config(STATIC));
+    let file = back_up_shovelled(&mut source);
+    assert_refused_for_shovel(&target, &file, &[]);
+    target.edit_config(|config| config.replace(STATIC, ""));
+    target.crash();
+    restore(&target, &file, &[]).output();
+    target.edit_config(|config| format!("{config}\n{STATIC}"));
+    target.crash();
+    assert_resumes(&target);
 }
 
 #[test]
