@@ -25,6 +25,7 @@ pub struct Publisher {
     /// What it has sent that is not in the batch yet. Repeated ids are not in the chunk.
     chunk: Option<ChunkBuilder>,
     ids: Vec<u64>,
+    repeats: Vec<u64>,
     deleted: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
@@ -47,12 +48,15 @@ impl Publisher {
     fn seal(&mut self, publisher: u8, batch: &mut Batch) -> Option<Sent> {
         let (chunk, stream) = (self.chunk.take()?, &self.record.stream);
         let messages = chunk.messages();
-        if !self.record.name.is_empty() && !self.ids.is_sorted_by(|earlier, later| earlier < later) {
-            // The Rust client panics at a second confirm for one id.
-            let count = self.ids.len();
-            self.ids.sort_unstable();
-            self.ids.dedup();
-            self.record.confirmed.add(Millis::now(), (count - self.ids.len()) as i64);
+        if !self.repeats.is_empty() {
+            // The Rust client drops the rest of a frame at a second confirm for one id, so repeats come last and once.
+            let mut repeats = std::mem::take(&mut self.repeats);
+            let count = repeats.len();
+            repeats.retain(|id| self.ids.binary_search(id).is_err());
+            repeats.sort_unstable();
+            repeats.dedup();
+            self.record.confirmed.add(Millis::now(), (count - repeats.len()) as i64);
+            self.ids.append(&mut repeats);
         }
         let number = (messages > 0).then(|| batch.put_chunk(stream, &chunk.finish(stream.spec.name.as_bytes())));
         Some(Sent { publisher, record: self.record.clone(), number, ids: std::mem::take(&mut self.ids), messages })
@@ -76,7 +80,8 @@ impl Connection {
             let (published, confirmed, errored) = Default::default();
             let record = Arc::new(PublisherRecord { stream, name: name.into(), published, confirmed, errored });
             self.channel.report_streams(|listed| _ = listed.publishers.insert(id, record.clone()));
-            self.publishers.insert(id, Publisher { record, highest: None, chunk: None, ids: Vec::new(), deleted });
+            let (ids, repeats) = (Vec::new(), Vec::new());
+            self.publishers.insert(id, Publisher { record, highest: None, chunk: None, ids, repeats, deleted });
             return Ok(());
         };
         Err(self.refusal(&ReplyCode::PreconditionFailed.because(why)))
@@ -111,11 +116,12 @@ impl Connection {
                 chunk.reserve(messages.encoded.len());
                 chunk
             });
-            publisher.ids.push(publishing_id);
             // A repeat is answered after its original, and not at all if that is refused.
             if publisher.highest >= Some(publishing_id) {
+                publisher.repeats.push(publishing_id);
                 continue;
             }
+            publisher.ids.push(publishing_id);
             publisher.highest = is_named.then_some(publishing_id);
             chunk.add(publishing_id, filter_value, item);
             self.channel.tally.published_to_stream(item.messages.into(), item.content.len());

@@ -133,6 +133,8 @@ pub struct StreamClient {
     pub chunks: VecDeque<Chunk>,
     /// The code for each publishing id that has been answered.
     pub answers: BTreeMap<u64, u16>,
+    /// The ids in the last confirm, in its order.
+    pub last_confirm: Vec<u64>,
     /// Whatever else has come unasked.
     pub notices: VecDeque<String>,
     last_update: u32,
@@ -148,8 +150,8 @@ impl StreamClient {
     }
 
     pub fn over(socket: Client) -> Self {
-        let (properties, chunks, answers, notices) = Default::default();
-        Self { socket, requests: 0, properties, chunks, answers, notices, last_update: 0 }
+        let (properties, chunks, answers, last_confirm, notices) = Default::default();
+        Self { socket, requests: 0, properties, chunks, answers, last_confirm, notices, last_update: 0 }
     }
 
     pub fn open(mut self, user: &str, password: &str, vhost: &str) -> Result<Self, u16> {
@@ -181,7 +183,10 @@ impl StreamClient {
         };
         let input = &mut &frame[..];
         match (input.get_u16(), input.get_u16()) {
-            (0x03, _) => self.answers.extend(take_list(&mut &input[1..], |input| (input.get_u64(), OK))),
+            (0x03, _) => {
+                self.last_confirm = take_list(&mut &input[1..], |input| input.get_u64());
+                self.answers.extend(self.last_confirm.iter().map(|&id| (id, OK)));
+            }
             (0x04, _) => self.answers.extend(take_list(&mut &input[1..], |input| (input.get_u64(), input.get_u16()))),
             (0x08, version) => {
                 let subscription = input.get_u8();

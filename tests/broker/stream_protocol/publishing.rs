@@ -7,6 +7,7 @@ fn a_named_publisher_is_deduplicated_across_connections_and_a_crash() {
     assert_eq!(writer.sequence("till", "s"), Ok(0));
     writer.store(0, "a b");
     writer.store(1, "again c");
+    assert_eq!(writer.last_confirm, [2, 1], "a repeat comes last");
     StreamClient::writer(&broker, "till", "s").store(2, "again d");
     StreamClient::writer(&broker, "other", "s").store(1, "e");
     let mut unnamed = StreamClient::writer(&broker, "", "s");
