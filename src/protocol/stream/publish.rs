@@ -1,5 +1,6 @@
 //! Publishers. What one sends in a read becomes a chunk, and is confirmed when that is safe.
 
+use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Context;
@@ -22,6 +23,8 @@ pub struct Publisher {
     pub record: Arc<PublisherRecord>,
     /// The highest id that it has sent, if it has a name.
     highest: Option<u64>,
+    /// Spans the ids that were refused. Once a higher id is stored they would pass for repeats, and be confirmed.
+    refused: Option<RangeInclusive<u64>>,
     /// What it has sent that is not in the batch yet. Repeated ids are not in the chunk.
     chunk: Option<ChunkBuilder>,
     ids: Vec<u64>,
@@ -43,6 +46,13 @@ impl Publisher {
     pub fn unconfirmed(&self) -> u64 {
         let PublisherRecord { published, confirmed, errored, .. } = &*self.record;
         (published.total() - confirmed.total() - errored.total()) as u64
+    }
+
+    fn note_refused(&mut self, id: u64) {
+        if !self.record.name.is_empty() && self.highest < Some(id) {
+            let (first, last) = self.refused.take().map_or((id, id), RangeInclusive::into_inner);
+            self.refused = Some(first.min(id)..=last.max(id));
+        }
     }
 
     fn seal(&mut self, publisher: u8, batch: &mut Batch) -> Option<Sent> {
@@ -81,7 +91,8 @@ impl Connection {
             let record = Arc::new(PublisherRecord { stream, name: name.into(), published, confirmed, errored });
             self.channel.report_streams(|listed| _ = listed.publishers.insert(id, record.clone()));
             let (ids, repeats) = (Vec::new(), Vec::new());
-            self.publishers.insert(id, Publisher { record, highest: None, chunk: None, ids, repeats, deleted });
+            let publisher = Publisher { record, highest: None, refused: None, chunk: None, ids, repeats, deleted };
+            self.publishers.insert(id, publisher);
             return Ok(());
         };
         Err(self.refusal(&ReplyCode::PreconditionFailed.because(why)))
@@ -102,12 +113,16 @@ impl Connection {
         };
         publisher.record.published.add(Millis::now(), messages.count.into());
         if self.client.session.check_queue(Access::Write, &publisher.record.stream.spec.name).is_err() {
+            all().for_each(|publishing_id| publisher.note_refused(publishing_id));
             return self.refuse(id, all(), Code::ACCESS_REFUSED);
         }
         let (most, mut refused) = (self.settings.common.max_message_size, Vec::new());
         let is_named = !publisher.record.name.is_empty();
         for (publishing_id, filter_value, item) in messages.items() {
-            if item.content.len() > most || item.is_miscounted() {
+            let is_repeat = publisher.highest >= Some(publishing_id);
+            let was_refused = is_repeat && publisher.refused.as_ref().is_some_and(|ids| ids.contains(&publishing_id));
+            if was_refused || item.content.len() > most || item.is_miscounted() {
+                publisher.note_refused(publishing_id);
                 refused.push(publishing_id);
                 continue;
             }
@@ -117,12 +132,15 @@ impl Connection {
                 chunk
             });
             // A repeat is answered after its original, and not at all if that is refused.
-            if publisher.highest >= Some(publishing_id) {
+            if is_repeat {
                 publisher.repeats.push(publishing_id);
                 continue;
             }
             publisher.ids.push(publishing_id);
             publisher.highest = is_named.then_some(publishing_id);
+            if let Some(ids) = publisher.refused.take_if(|ids| *ids.start() == publishing_id) {
+                publisher.refused = (publishing_id < *ids.end()).then(|| publishing_id + 1..=*ids.end());
+            }
             chunk.add(publishing_id, filter_value, item);
             self.channel.tally.published_to_stream(item.messages.into(), item.content.len());
             if chunk.is_full() {

@@ -22,6 +22,23 @@ fn a_named_publisher_is_deduplicated_across_connections_and_a_crash() {
 }
 
 #[test]
+fn a_refused_id_that_is_sent_again_is_stored_or_refused_but_never_only_confirmed() {
+    let broker = start();
+    broker.script("add_user ann secret\nset_permissions ann .* .* .*");
+    let mut ann = StreamClient::log_in(&broker, "ann", "secret", "/").unwrap();
+    assert_eq!([ann.create("s", &[]), ann.declare(0, "till", "s")], [OK; 2]);
+    broker.script("set_permissions ann ^$ ^$ ^$");
+    ann.publish(0, 1, &["a", "b"].map(entry));
+    assert_eq!(ann.answered(2), [REFUSED; 2]);
+    broker.script("set_permissions ann .* .* .*");
+    ann.store(1, "a");
+    ann.store(3, "c");
+    ann.publish(0, 1, &["a", "b", "c", "d"].map(entry));
+    assert_eq!(ann.answered(4), [OK, PRECONDITION, OK, OK]);
+    StreamClient::reader(&broker, "s", First).expect_messages("0:a 1:c 2:d");
+}
+
+#[test]
 fn the_publishers_of_one_connection_keep_its_order() {
     let broker = start();
     let mut client = StreamClient::writer(&broker, "", "s");
