@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Routes, State, Who, body, progress};
+use super::{Error, Others, Routes, State, Who, body, progress, shovels};
 use crate::cluster::Cluster;
 use crate::endpoint::exchange;
 use crate::events::Actor;
@@ -62,15 +62,20 @@ async fn open_part(cluster: Arc<Cluster>, node: String, release: CancellationTok
     Ok(body.into_data_stream().map(|chunk| chunk.map_err(io::Error::other)).boxed())
 }
 
-async fn restore(api: State, Query(query): Query<Vec<(String, String)>>, body: Body) -> Result<Response, Error> {
+async fn restore(
+    api: State,
+    others: Others,
+    Query(query): Query<Vec<(String, String)>>,
+    body: Body,
+) -> Result<Response, Error> {
     let options = restore_options(query)?;
     let permit = api.restore_permit().await?;
-    let mut body = body.into_data_stream();
+    let (statics, mut body) = (shovels::statics(&api, &others).await, body.into_data_stream());
     let received = spawn_blocking(move || {
         let chunks = std::iter::from_fn(|| Handle::current().block_on(api.stop.run_until_cancelled(body.next()))?);
         let chunks = chunks.map(|chunk| chunk.map_err(io::Error::other));
-        let (cluster, statics) = (api.cluster().cloned(), api.node.shovels.statics());
-        let received = Restore::receive(&api.broker, cluster, statics, &api.node.data_dir, &options, chunks);
+        let cluster = api.cluster().cloned();
+        let received = Restore::receive(&api.broker, cluster, &statics, &api.node.data_dir, &options, chunks);
         // A client that is cut off while it sends would not hear why.
         tokio::spawn(async move { while let Some(Ok(_)) = body.next().await {} });
         received.map(|restore| (restore, api.stop.clone()))

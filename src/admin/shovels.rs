@@ -1,5 +1,7 @@
 //! `/api/shovels`: how each shovel is doing. One is defined as a [parameter](super::parameters).
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
@@ -27,6 +29,14 @@ async fn list(api: State, scope: Scope, others: Others, view: View) -> Result<Re
     };
     let name = |shovel: &Value| shovel["name"].as_str().unwrap_or_default().into();
     view.list_across((&others, "name"), own, name, |shovel, out| out.extend(shovel.clone())).await
+}
+
+/// The names of the static shovels on the nodes in reach.
+pub async fn statics(api: &Api, others: &Others) -> BTreeSet<String> {
+    let own = Value::from_iter(api.node.shovels.all().iter().map(|one| describe(api, one)));
+    let theirs = others.ask_at("/api/shovels").await;
+    let all = theirs.iter().chain([&own]).filter_map(Value::as_array).flatten();
+    all.filter(|one| one["type"] == "static").filter_map(|one| Some(one["name"].as_str()?.into())).collect()
 }
 
 /// As in RabbitMQ, this is the parameter.

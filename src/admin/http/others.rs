@@ -173,7 +173,7 @@ impl Others {
     /// What each has at another path.
     pub async fn ask_at(&self, target: &str) -> Vec<Value> {
         let Some(relay) = &self.0 else { return Vec::new() };
-        parse(relay.fetch(target).await)
+        parse(Relay { method: Method::GET, ..relay.clone() }.fetch(target).await)
     }
 
     /// The same, for a health check, whose failure is an answer too.

@@ -1,45 +1,43 @@
 //! What a restore has to know of shovels and federation upstreams, which start to move messages once they are defined.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::{Broker, Definition, Key, QueueSpec, QueueType};
 use crate::exception::Resource;
 use crate::ops::federation;
-use crate::ops::shovel::{Settings, Shovel, StoredPlace};
+use crate::ops::shovel::{Settings, StoredPlace};
 use crate::text::Printable;
 
 pub fn is_link(definition: &Definition) -> bool {
     matches!(definition, Definition::Shovel { .. } | Definition::Upstream { .. })
 }
 
-/// The node's shovels whose position is in the backup, by the vhost and name of their source on this broker.
+/// The shovels that run here and have a position in the backup, by the vhost and name of its stream. Their URIs are not
+/// looked at, since any host may be this broker.
 pub struct Running(BTreeMap<(String, String), Key>);
 
 impl Running {
-    /// `statics` are those of the node's config.
-    pub fn find(broker: &Broker, statics: &[Arc<Shovel>], backup: &[Definition]) -> Self {
+    /// `statics` names the shovels in the nodes' configs.
+    pub fn find(broker: &Broker, statics: &BTreeSet<String>, backup: &[Definition]) -> Self {
         Self(BTreeMap::from_iter(backup.iter().filter_map(|definition| {
             let Definition::Record(record) = definition else { return None };
-            let place = StoredPlace::of(record)?;
-            let key = Key::Shovel { vhost: record.vhost.clone(), name: place.shovel.into() };
-            let spec = match broker.definition(&key) {
-                _ if place.is_static => statics.iter().find(|one| one.spec.name == place.shovel)?.spec.clone(),
-                Some(Definition::Shovel { spec, .. }) => spec,
-                _ => return None,
-            };
-            let source = Settings::read(&spec.value).ok()?.source;
-            let uri = source.uris.into_iter().find(|uri| uri.host.is_none())?;
-            Some(((uri.vhost, source.queue?), key))
+            let StoredPlace { is_static, shovel, vhost, stream } = StoredPlace::of(record)?;
+            let key = Key::Shovel { vhost: record.vhost.clone(), name: shovel.into() };
+            let runs = if is_static { statics.contains(shovel) } else { broker.definition(&key).is_some() };
+            runs.then_some(((vhost, stream), key))
         })))
     }
 
-    /// A shovel reads its position only when it starts, so one that runs would take a restored stream from its beginning.
+    /// A shovel reads its position only when it starts, so one that runs would repeat or skip restored messages.
     pub fn obstacle(&self, vhost: &str, spec: &QueueSpec) -> Option<String> {
         let (shovel, queue) = (self.0.get(&(vhost.into(), spec.name.clone()))?, Resource::queue(vhost, &spec.name));
-        (spec.kind(queue).ok()? == QueueType::Stream)
-            .then(|| format!("{shovel} would move the messages of {queue} again; remove it until the restore is done"))
+        is_stream(vhost, spec)
+            .then(|| format!("{shovel} would miss its position in {queue}; remove it until the restore is done"))
     }
+}
+
+pub fn is_stream(vhost: &str, spec: &QueueSpec) -> bool {
+    spec.kind(Resource::queue(vhost, &spec.name)).is_ok_and(|kind| kind == QueueType::Stream)
 }
 
 /// A warning if a restored copy would compete with its original for other brokers' messages.

@@ -14,7 +14,7 @@ use crate::broker::{Broker, Definition, Queue, QueueSpec, VhostSpec, delay};
 use crate::cluster::Cluster;
 use crate::exception::Resource;
 use crate::journal::Id;
-use crate::ops::shovel::Shovel;
+use crate::ops::shovel::StoredPlace;
 use crate::ops::{Error, definitions};
 use crate::text::Printable;
 
@@ -113,7 +113,7 @@ impl Plan {
     pub fn new(
         broker: &Arc<Broker>,
         cluster: Option<&Cluster>,
-        statics: &[Arc<Shovel>],
+        statics: &BTreeSet<String>,
         contents: Contents,
         options: &Options,
     ) -> Result<Self, Error> {
@@ -141,10 +141,18 @@ impl Plan {
             let obstacle = obstacle(broker, vhost, spec, &delayed, &used).or_else(|| shovels.obstacle(vhost, spec))?;
             Some(((vhost.clone(), spec.name.clone()), obstacle))
         }));
+        let streams = BTreeSet::from_iter(definitions.iter().filter_map(|definition| {
+            let Definition::Queue { vhost, spec } = definition else { return None };
+            let name = (vhost.clone(), spec.name.clone());
+            (links::is_stream(vhost, spec) && !obstacles.contains_key(&name)).then_some(name)
+        }));
         let late = lift_queue_limits(&mut definitions);
         definitions.retain(|definition| match definition {
-            // A client may be using the node's own.
-            Definition::Record(record) => !broker.has_record(&record.vhost, &record.name),
+            // A client may be using the node's own. But a shovel's position there is not one in the restored stream.
+            Definition::Record(record) => {
+                !broker.has_record(&record.vhost, &record.name)
+                    || StoredPlace::of(record).is_some_and(|place| streams.contains(&(place.vhost, place.stream)))
+            }
             // It comes with its exchange.
             Definition::Queue { spec, .. } => delay::exchange_of(&spec.name).is_none(),
             _ => true,

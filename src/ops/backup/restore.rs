@@ -21,7 +21,6 @@ use crate::cluster::Cluster;
 use crate::events::{Actor, Class, Event};
 use crate::journal::Record;
 use crate::ops::definitions::import_stored;
-use crate::ops::shovel::Shovel;
 use crate::ops::{Error, Progress};
 use crate::text::Printable;
 
@@ -39,11 +38,11 @@ pub struct Restore {
 }
 
 impl Restore {
-    /// Checks the backup in `chunks`, and keeps it in `data_dir`. `statics` are the config's shovels. It blocks.
+    /// Checks the backup in `chunks`, and keeps it in `data_dir`. `statics` names the configs' shovels. It blocks.
     pub fn receive(
         broker: &Arc<Broker>,
         cluster: Option<Arc<Cluster>>,
-        statics: &[Arc<Shovel>],
+        statics: &BTreeSet<String>,
         data_dir: &Path,
         options: &Options,
         chunks: impl Iterator<Item = io::Result<Bytes>>,

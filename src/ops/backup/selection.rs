@@ -12,7 +12,7 @@ use crate::routing::Destination;
 use crate::text::Printable;
 
 /// Keeps the named queues, and what a queue that is missing here needs: its vhost, and its bindings from exchanges
-/// that the node has. A stream keeps its shovels' positions. Returns a warning for each binding that is left out.
+/// that the node has. A stream keeps its shovels' positions. Returns a warning for each of those that is left out.
 pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues) -> Result<Vec<String>, Error> {
     let found = BTreeSet::from_iter(all.iter().filter_map(|definition| match definition {
         Definition::Queue { vhost, spec } if *vhost == only.vhost => Some(&spec.name),
@@ -43,10 +43,20 @@ pub fn keep_named(broker: &Broker, all: &mut Vec<Definition>, only: &NamedQueues
             }
             _ => false,
         },
-        Definition::Record(record) => {
-            let has_vhost = record.vhost == only.vhost || broker.vhost(&record.vhost).is_ok();
-            has_vhost && StoredPlace::of(record).is_some_and(|place| only.has(&place.vhost, &place.stream))
-        }
+        Definition::Record(record) => match StoredPlace::of(record) {
+            Some(StoredPlace { shovel, vhost, stream, .. }) if only.has(&vhost, &stream) => {
+                let has_vhost = record.vhost == only.vhost || broker.vhost(&record.vhost).is_ok();
+                if !has_vhost {
+                    let warning = format!(
+                        "there is no vhost '{}', so the position of its shovel '{shovel}' in '{stream}' is left out",
+                        record.vhost
+                    );
+                    warnings.push(Printable(warning).to_string());
+                }
+                has_vhost
+            }
+            _ => false,
+        },
         _ => false,
     });
     Ok(warnings)

@@ -79,6 +79,10 @@ fn table<'de, D: Deserializer<'de>>(from: D) -> Result<Table, D::Error> {
 }
 
 impl Declaration {
+    pub fn queue(&self) -> Option<&str> {
+        if let Self::Queue(it) = self { Some(&it.queue.0) } else { None }
+    }
+
     /// Returns the name of the queue, if it declares one.
     pub async fn make(&self, client: &mut Client) -> Result<Option<String>> {
         let (ticket, no_wait, mut buffer) = (0, false, Vec::new());

@@ -86,10 +86,6 @@ impl Shovels {
         Arc::new(Self { broker, connector, changed, running: Mutex::default(), statics })
     }
 
-    pub fn statics(&self) -> &[Arc<Shovel>] {
-        &self.statics
-    }
-
     /// Those that run on this node.
     pub fn all(&self) -> Vec<Arc<Shovel>> {
         self.running.lock().values().map(|(shovel, _)| shovel).chain(&self.statics).cloned().collect()

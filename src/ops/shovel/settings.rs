@@ -111,6 +111,12 @@ impl End {
         self.queue.as_deref().filter(|name| !name.is_empty())
     }
 
+    /// The same, or the name that the declarations give it.
+    pub fn queue_name(&self) -> Option<&str> {
+        let declared = || self.declarations.iter().rev().find_map(Declaration::queue);
+        self.lasting_queue().or_else(|| self.queue.as_ref().and_then(|_| declared()))
+    }
+
     /// The URI to try after so many failures.
     pub fn uri(&self, failures: usize) -> &Uri {
         &self.uris[failures % self.uris.len()]

@@ -54,7 +54,7 @@ impl<'a> StoredPlace<'a> {
         }
         let Stored { source, bookmark, .. } = serde_json::from_str(&record.value).ok()?;
         let (vhost, stream) = (source[0].as_str()?.into(), source[1].as_str()?.into());
-        bookmark.resume_at().map(|_| Self { is_static, shovel, vhost, stream })
+        bookmark.argument().map(|_| Self { is_static, shovel, vhost, stream })
     }
 }
 
@@ -79,7 +79,7 @@ impl<'a> Store<'a> {
         };
         let offset = &spec.value["src-consumer-args"]["x-stream-offset"];
         let source =
-            json!([end.uris.first().map(|uri| &uri.vhost), end.queue.as_ref().or(end.address.as_ref()), offset]);
+            json!([end.uris.first().map(|uri| &uri.vhost), end.queue_name().or(end.address.as_deref()), offset]);
         let order = json!([source, end.exchange, end.exchange_key, settings.delete_after]);
         let stored = broker.record(vhost, &name).and_then(|record| serde_json::from_str::<Stored>(&record.value).ok());
         let bookmark = stored.as_ref().filter(|stored| stored.source == source).map(|stored| stored.bookmark.clone());

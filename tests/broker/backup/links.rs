@@ -6,11 +6,15 @@ const STATIC: &str = "[shovels.s]\nsrc-uri = 'amqp://'\nsrc-queue = 'log'\nsrc-c
     dest-uri = 'amqp://'\ndest-queue = 'to'\nsrc-queue-args.x-queue-type = 'stream'\n";
 
 fn set_shovel(broker: &Broker) {
+    set_shovel_with(broker, "amqp://", "/");
+}
+
+fn set_shovel_with(broker: &Broker, uri: &str, vhost: &str) {
     let shovel = json!({
-        "src-uri": "amqp://", "src-queue": "log", "src-consumer-args": {"x-stream-offset": "first"},
-        "src-queue-args": {"x-queue-type": "stream"}, "dest-uri": "amqp://", "dest-queue": "to",
+        "src-uri": uri, "src-queue": "log", "src-consumer-args": {"x-stream-offset": "first"},
+        "src-queue-args": {"x-queue-type": "stream"}, "dest-uri": uri, "dest-queue": "to",
     });
-    broker.ctl(&["set_parameter", "shovel", "s", &shovel.to_string()]);
+    broker.ctl(&["set_parameter", "-p", vhost, "shovel", "s", &shovel.to_string()]);
 }
 
 fn await_forwarded(broker: &Broker, count: u32) {
@@ -29,7 +33,7 @@ fn back_up_shovelled(source: &mut Broker) -> PathBuf {
 
 fn assert_refused_for_shovel(target: &Broker, file: &Path, options: &[&str]) {
     await_forwarded(target, 0);
-    restore(target, file, options).assert_fails(70, "shovel 's' in vhost '/' would move the messages of queue 'log'");
+    restore(target, file, options).assert_fails(70, "shovel 's' in vhost '/' would miss its position in queue 'log'");
 }
 
 #[track_caller]
@@ -71,6 +75,52 @@ fn a_static_shovel_resumes_at_its_place_in_a_restored_stream() {
     target.edit_config(|config| format!("{config}\n{STATIC}"));
     target.crash();
     assert_resumes(&target);
+}
+
+#[test]
+fn a_restored_stream_replaces_the_position_that_a_static_shovel_has_left() {
+    let at_next = STATIC.replace("'first'", "'next'");
+    let declared = STATIC.replace("'log'", "''").replace(
+        "src-queue-args.x-queue-type = 'stream'",
+        "src-declarations = [{method = 'queue.declare', queue = 'log', durable = true, \
+         arguments.x-queue-type = 'stream'}]",
+    );
+    for shovel in [at_next, declared] {
+        let mut broker = Broker::with_config(&shovel);
+        let file = back_up_shovelled(&mut broker);
+        broker.resume();
+        fill(&broker, "log", 7..9, 1);
+        await_forwarded(&broker, 2);
+        broker.edit_config(|config| config.replace(&shovel, ""));
+        broker.restart();
+        broker.script("delete_queue log\ndelete_queue to");
+        restore(&broker, &file, &["--queue", "log", "--queue", "to"]).output();
+        broker.edit_config(|config| format!("{config}\n{shovel}"));
+        broker.crash();
+        assert_resumes(&broker);
+    }
+}
+
+#[test]
+fn a_shovel_is_in_the_way_on_any_node_and_with_any_uri() {
+    let (mut source, cluster) = (Broker::with_config(STATIC), Cluster::empty().grown(1, STATIC).grown(1, ""));
+    assert_refused_for_shovel(&cluster[1], &back_up_shovelled(&mut source), &[]);
+
+    let mut source = Broker::start();
+    set_shovel(&source);
+    let (file, target) = (back_up_shovelled(&mut source), Broker::start());
+    set_shovel_with(&target, &format!("amqp://{}", target.address), "/");
+    assert_refused_for_shovel(&target, &file, &[]);
+}
+
+#[test]
+fn a_position_that_has_no_vhost_to_go_to_is_named() {
+    let mut source = Broker::start();
+    source.script("add_vhost other");
+    set_shovel_with(&source, "amqp:///%2f", "other");
+    let file = back_up_shovelled(&mut source);
+    let Ended { code, stderr, .. } = restore(&Broker::start(), &file, &["--queue", "log"]);
+    assert!(code == Some(0) && stderr.contains("no vhost 'other', so the position of its shovel 's'"), "{stderr}");
 }
 
 #[test]
