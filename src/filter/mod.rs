@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::HashSet;
 
-use crate::message::chunk::{Chunk, FILTER_VALUE};
+use crate::message::chunk::FILTER_VALUE;
 use crate::message::{Message, Table, Value};
 pub use properties::{PropertyFilter, Section};
 pub use sql::{Sql, SqlError};
@@ -68,21 +68,14 @@ impl StreamFilter {
         1 + self.properties.iter().map(PropertyFilter::weight).sum::<usize>() + self.sql.as_ref().map_or(0, Sql::weight)
     }
 
-    /// Whether any of the chunk's messages has a filter value that passes, or may have one.
-    pub fn may_match(&self, chunk: &Chunk<'_>) -> bool {
-        let Some(values) = self.values.as_ref().filter(|_| !chunk.is_copy()) else { return true };
-        chunk.has_unfiltered() && (self.match_unfiltered || values.contains(&b""[..]))
-            || chunk.filter_values().any(|value| values.contains(value))
+    /// RabbitMQ does not tell a missing filter value from an empty one.
+    pub fn passes(&self, value: &[u8]) -> bool {
+        self.values.as_ref().is_none_or(|values| value.is_empty() && self.match_unfiltered || values.contains(value))
     }
 
     /// `now` is in milliseconds since 1970. `scratch` is for a message that has to be converted.
     pub fn matches(&self, message: &Message<'_>, now: u64, scratch: &mut Vec<u8>) -> bool {
-        let passes = |values: &HashSet<Vec<u8>>| match message.text_header(FILTER_VALUE) {
-            // RabbitMQ does not tell a missing value from an empty one.
-            None | Some([]) => self.match_unfiltered || values.contains(&b""[..]),
-            Some(value) => values.contains(value),
-        };
-        if !self.values.as_ref().is_none_or(passes) {
+        if self.values.is_some() && !self.passes(message.text_header(FILTER_VALUE).unwrap_or_default()) {
             return false;
         } else if !self.has_expression() {
             return true;

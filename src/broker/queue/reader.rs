@@ -13,7 +13,7 @@ use super::{Consumer, Locked, Queue};
 use crate::host;
 use crate::journal::{Located, Scan};
 use crate::message::amqp10::Facts;
-use crate::message::chunk::Outgoing;
+use crate::message::chunk::{Excerpt, Outgoing};
 use crate::message::{Entries, Entry, Millis};
 use crate::metrics::Stat;
 use crate::queue::{Offset, Rules, STREAM_LANE};
@@ -170,14 +170,17 @@ impl Reader {
             let (chunk, span, end) = match first.chunk() {
                 _ if first.end() <= self.next || first.stamp().time() < self.since => (None, first.span(), first.end()),
                 Some(chunk) => {
-                    let is_wanted = self.consumer.filter.as_ref().is_none_or(|filter| filter.may_match(&chunk));
-                    let outgoing = is_wanted.then(|| Outgoing {
-                        first: first.id(),
-                        messages: chunk.messages,
-                        item_count: chunk.item_count,
-                        crc: chunk.crc,
+                    let wanted = match &self.consumer.filter {
+                        Some(filter) => chunk.trimmed(|value| filter.passes(value)),
+                        None => Some(chunk.whole()),
+                    };
+                    let outgoing = wanted.map(|Excerpt { skipped, messages, item_count, crc, data }| Outgoing {
+                        first: first.id() + u64::from(skipped),
+                        messages,
+                        item_count,
+                        crc,
                         time: first.stamp().time(),
-                        data: page.share(chunk.data),
+                        data: page.share(data),
                     });
                     (outgoing, first.span(), first.end())
                 }

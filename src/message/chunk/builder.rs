@@ -38,7 +38,7 @@ impl ChunkBuilder {
         Self { flags: IS_SEQUENCE, ..Self::new(name, Some(id)) }
     }
 
-    /// See [`Chunk::is_copy`](super::Chunk::is_copy).
+    /// For items from another broker, which does not say what filter values they have.
     pub fn copy(name: &[u8]) -> Self {
         Self { flags: IS_COPY, ..Self::new(name, None) }
     }

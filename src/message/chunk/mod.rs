@@ -64,6 +64,17 @@ pub struct Outgoing {
     pub data: Bytes,
 }
 
+/// Neighbouring items of a chunk.
+#[derive(Debug, PartialEq)]
+pub struct Excerpt<'a> {
+    /// How many of the chunk's messages come before them.
+    pub skipped: u32,
+    pub messages: u32,
+    pub item_count: u16,
+    pub crc: u32,
+    pub data: &'a [u8],
+}
+
 impl<'a> Entry<'a> {
     /// It takes the same time whatever the chunk's size.
     #[inline]
@@ -95,11 +106,11 @@ impl<'a> Chunk<'a> {
     }
 
     /// Whether any item lacks a filter value.
-    pub fn has_unfiltered(&self) -> bool {
+    fn has_unfiltered(&self) -> bool {
         self.flags & HAS_UNFILTERED != 0
     }
 
-    pub fn filter_values(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    fn filter_values(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let mut rest = self.values;
         std::iter::from_fn(move || {
             let size = rest.try_get_u16_le().ok()?;
@@ -113,6 +124,38 @@ impl<'a> Chunk<'a> {
         self.items().map(move |item| {
             let place = places.try_get_u16_le().ok().and_then(|place| place.checked_sub(1));
             (item, place.and_then(|place| values.get(usize::from(place)).copied()).unwrap_or_default())
+        })
+    }
+
+    pub fn whole(&self) -> Excerpt<'a> {
+        Excerpt { skipped: 0, messages: self.messages, item_count: self.item_count, crc: self.crc, data: self.data }
+    }
+
+    /// From the first item with a wanted filter value to the last. Those between stay, since offsets have no gaps.
+    pub fn trimmed(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Option<Excerpt<'a>> {
+        let wanted = self.filter_values().chain(self.has_unfiltered().then_some(&[][..])).map(&is_wanted);
+        match wanted.fold((false, true), |(any, all), one| (any || one, all && one)) {
+            (_, all) if all || self.is_copy() => return Some(self.whole()),
+            (false, _) => return None,
+            _ => {}
+        }
+        // Each place is in messages, items and bytes.
+        let (mut place, mut start, mut end) = ((0, 0, 0), None, (0, 0, 0));
+        for (item, value) in self.items_with_values().take(self.item_count.into()) {
+            let next = (place.0 + u32::from(item.messages), place.1 + 1, place.2 + item.encoded.len());
+            if is_wanted(value) {
+                (start, end) = (start.or(Some(place)), next);
+            }
+            place = next;
+        }
+        let (skipped, items, bytes) = start?;
+        let data = &self.data[bytes..end.2];
+        Some(Excerpt {
+            skipped,
+            messages: end.0 - skipped,
+            item_count: end.1 - items,
+            crc: crc32fast::hash(data),
+            data,
         })
     }
 
@@ -143,7 +186,7 @@ impl<'a> Chunk<'a> {
     }
 
     /// Whether it comes from another broker, which does not say what filter values its items have.
-    pub fn is_copy(&self) -> bool {
+    fn is_copy(&self) -> bool {
         self.flags & IS_COPY != 0
     }
 

@@ -39,6 +39,30 @@ fn unpack_all(chunk: &Entries, from: u64) -> Vec<(u64, Vec<u8>, Vec<u8>)> {
 }
 
 #[test]
+fn a_trimmed_chunk_runs_from_the_first_wanted_item_to_the_last() {
+    for seed in 0..500 {
+        let (mut random, mut builder) = (fastrand::Rng::with_seed(seed), ChunkBuilder::new(b"", None));
+        let items = Vec::from_iter((0..random.u8(1..8)).map(|nth| {
+            let (count, content) = (random.u16(1..4), vec![nth; random.usize(..5)]);
+            let encoded = if count == 1 { single(&content) } else { sub_batch(1, count, &content) };
+            (["", "a", "b"][random.usize(..3)].as_bytes(), u32::from(count), encoded)
+        }));
+        items.iter().for_each(|(value, _, encoded)| builder.add(0, value, Item::take(&mut &encoded[..]).unwrap()));
+        let (entries, wanted) = (stored(builder, 0), ["", "a"][random.usize(..2)].as_bytes());
+        let found = entries.iter().next().unwrap().chunk().unwrap().trimmed(|value| value == wanted);
+        let Some(first) = items.iter().position(|one| one.0 == wanted) else {
+            assert_eq!(found, None, "seed {seed}");
+            continue;
+        };
+        let kept = &items[first..=items.iter().rposition(|one| one.0 == wanted).unwrap()];
+        let [skipped, messages] = [&items[..first], kept].map(|part| part.iter().map(|one| one.1).sum());
+        let data = &Vec::from_iter(kept.iter().flat_map(|one| one.2.clone()));
+        let expected = Excerpt { skipped, messages, item_count: kept.len() as u16, crc: crc32fast::hash(data), data };
+        assert_eq!(found, Some(expected), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_chunk_gives_back_its_messages_from_any_offset_and_after_any_id() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -62,10 +62,10 @@ fn a_stored_offset_may_go_back_takes_no_offset_and_survives_a_crash() {
 }
 
 #[test]
-fn a_filter_skips_the_chunks_that_have_none_of_its_values() {
+fn a_filter_sends_a_chunk_from_its_first_match_to_its_last() {
     let broker = start();
     let mut writer = StreamClient::writer(&broker, "", "s");
-    for chunk in [&["eu", "us"][..], &["us"], &[""], &["uk"]] {
+    for chunk in [&["us", "eu", "us", "eu", "", "us"][..], &["us"], &[""], &["uk"]] {
         let start = fields().raw([0]).count(chunk.len());
         let frame = (0u64..).zip(chunk).fold(start, |all, (id, value)| {
             all.raw(id.to_be_bytes()).text(value).raw(entry(if value.is_empty() { "none" } else { value }))
@@ -73,14 +73,14 @@ fn a_filter_skips_the_chunks_that_have_none_of_its_values() {
         writer.socket.write(&frame.frame(0x02, 2));
         writer.answered(chunk.len());
     }
-    for (unfiltered, expected) in [("false", "0:eu 1:us 4:uk"), ("true", "0:eu 1:us 3:none 4:uk")] {
+    for (unfiltered, expected) in [("false", "1:eu 2:us 3:eu 8:uk"), ("true", "1:eu 2:us 3:eu 4:none 7:none 8:uk")] {
         let mut reader = StreamClient::connect(&broker);
         let filter = [("filter.0", "eu"), ("filter.1", "uk"), ("match-unfiltered", unfiltered)];
         assert_eq!(reader.subscribe(0, "s", (First, 9), &filter), OK);
         reader.expect_messages(expected);
     }
     let arguments = json!({"x-stream-offset": "first", "x-stream-filter": ["eu", "uk"]});
-    assert_eq!(summary(&over_amqp(&broker, "s", arguments, 2)), "eu uk");
+    assert_eq!(summary(&over_amqp(&broker, "s", arguments, 3)), "eu eu uk");
 }
 
 #[test]
