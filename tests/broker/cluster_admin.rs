@@ -150,6 +150,24 @@ fn clients_of_other_nodes_are_listed_and_closed_as_the_caller_s_tags_allow() {
 }
 
 #[test]
+fn a_peek_waits_for_a_queue_that_changes_its_leader() {
+    let cluster = Cluster::start(3);
+    cluster[0].client().run([quorum("orders")]);
+    cluster[0].client().fill("orders", "a");
+    let is_whole = |one: &Value| one["voter"] == true && one["lag"] == 0;
+    let replicas = || cluster[0].http().get("queues/%2F/orders")["replicas"].take();
+    eventually(3, || replicas().as_array().into_iter().flatten().filter(|one| is_whole(one)).count());
+    std::thread::scope(|scope| {
+        let drain = scope.spawn(|| cluster[0].script("drain"));
+        let apis = [1, 2].map(|node| cluster[node].http());
+        while !drain.is_finished() {
+            apis.iter().for_each(|api| _ = api.ok("POST queues/%2F/orders/peek", json!({})));
+        }
+    });
+    assert_eq!(crate::sifting::peeked(&cluster[1], "orders"), "a");
+}
+
+#[test]
 fn checks_findings_and_states_follow_alarms_a_drain_and_lost_nodes() {
     let mut cluster = with_queues();
     let http = cluster[1].http();

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::shown::{self, Encoding, MAX_REPLY, ReplyPermit};
 use crate::admin::{Api, Caller, Error, Others, State, body, placement};
@@ -22,6 +25,9 @@ use crate::ops;
 use crate::ops::browse::Browser;
 
 const DEFAULT_PEEK_LIMIT: u64 = 10;
+/// A queue that changes its leader has none for a moment.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
+const LEADER_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 
 /// What every one of these requests may have.
 #[derive(Deserialize)]
@@ -90,21 +96,34 @@ impl<T: DeserializeOwned + Send> FromRequest<Arc<Api>> for Browsing<T> {
             <(Path<(String, String)>, Caller, Others)>::from_request_parts(&mut parts, api).await?;
         let arrive = async {
             let session = caller.session(&api.connections, &vhost).await?;
-            let queue = session.ask_readable_queue(&name).await?;
+            let mut queue = session.ask_readable_queue(&name).await?;
             let json = body::read(Request::from_parts(parts, body), body::MAX_SIZE).await?;
-            match queue.is_served_here() {
-                true => Self::new(session, queue, &json).map(Ok),
-                false => relay(api, &others, &queue, json).await.map(Err),
+            let deadline = Instant::now() + LEADER_TIMEOUT;
+            while !queue.is_served_here() {
+                if others.is_empty() && api.cluster().is_some() {
+                    // The node that has relayed it asks again.
+                    return Ok(Err(StatusCode::MISDIRECTED_REQUEST.into_response()));
+                } else if let Some(answer) = relay(api, &others, &queue, json.clone()).await? {
+                    return Ok(Err(answer));
+                } else if Instant::now() >= deadline {
+                    return Err(Error::unavailable(format_args!("{} is down", queue.resource())));
+                }
+                sleep(LEADER_CHECK_INTERVAL).await;
+                queue = session.ask_readable_queue(&name).await?;
             }
+            Self::new(session, queue, &json).map(Ok)
         };
         arrive.await.map_err(IntoResponse::into_response)?
     }
 }
 
-async fn relay(api: &Api, others: &Others, queue: &Queue, json: Bytes) -> Result<Response, Error> {
-    let out_of_reach = || Error::unavailable(format_args!("{} is down", queue.resource()));
-    let node = placement::serving_node(api, queue).ok_or_else(out_of_reach)?;
-    others.forward_to(&node, json).await.map_err(|error| if error.is_not_found() { out_of_reach() } else { error })
+/// `None` if no other node has taken the request, so that it is safe to repeat.
+async fn relay(api: &Api, others: &Others, queue: &Queue, json: Bytes) -> Result<Option<Response>, Error> {
+    let Some(node) = placement::serving_node(api, queue) else { return Ok(None) };
+    match others.forward_to(&node, json).await {
+        Err(error) if error.is_not_found() => Ok(None),
+        answer => Ok(Some(answer?).filter(|answer| answer.status() != StatusCode::MISDIRECTED_REQUEST)),
+    }
 }
 
 impl<T: DeserializeOwned> Browsing<T> {
